@@ -1,0 +1,1 @@
+"""Kafka clients, set up so that an outage means waiting and never losing."""

@@ -1,0 +1,110 @@
+"""Sending messages, and knowing how many of them are safe."""
+
+import time
+from collections import OrderedDict
+from functools import partial
+from typing import NamedTuple
+
+from confluent_kafka import KafkaError, KafkaException, Message, Producer
+
+from jobledger_runtime.errors import UnavailableError
+from jobledger_runtime.kafka.clients import build_client, explain, is_summary
+from jobledger_runtime.kafka.settings import KafkaSettings
+
+_RETRY_SECONDS = 1.0
+_PROPERTIES = {
+    "enable.idempotence": True,
+    # Never give up on a message: later ones might succeed and leave a hole.
+    "message.timeout.ms": 0,
+    # As Java's clients do, so that any producer puts a key in the same partition.
+    "partitioner": "murmur2_random",
+    "compression.type": "lz4",
+    # A topic's size limit applies to the whole batch.
+    "batch.size": 256 * 1024,
+    "queue.buffering.max.kbytes": 64 * 1024,
+    "topic.metadata.propagation.max.ms": 5000,
+    "topic.metadata.refresh.interval.ms": 30_000,
+}
+
+
+class _Outgoing(NamedTuple):
+    key: bytes | None
+    value: bytes | None
+    headers: dict[str, str | bytes | None] | None
+
+
+class Publisher:
+    """Keeps each message until Kafka acknowledges it, and sends it again whenever a delivery fails.
+
+    `publish` never blocks or refuses: the caller bounds memory by watching `waiting_bytes`.
+    """
+
+    def __init__(self, settings: KafkaSettings, topic: str) -> None:
+        self._settings = settings
+        self._topic = topic
+        self._waiting: OrderedDict[int, _Outgoing] = OrderedDict()
+        self._to_retry: list[int] = []
+        self._retry_at = 0.0
+        self._broken = False
+        self.published = 0
+        self.waiting_bytes = 0
+        self.problem: UnavailableError | None = None
+        self._producer = self._connect()
+
+    @property
+    def acknowledged(self) -> int:
+        """How many messages, counted from the first and without a hole, Kafka has acknowledged."""
+        return next(iter(self._waiting), self.published)
+
+    def publish(
+        self, key: bytes | None, value: bytes | None, headers: dict[str, str | bytes | None] | None = None
+    ) -> None:
+        self._waiting[self.published] = _Outgoing(key, value, headers)
+        self.waiting_bytes += len(value or b"")
+        self._hand_over(self.published)
+        self.published += 1
+
+    def poll(self, seconds: float) -> None:
+        """Collect acknowledgements, waiting at most that long for the first."""
+        try:
+            self._producer.poll(seconds)
+        except KafkaException as error:
+            self._note_error(error.args[0])
+        if time.monotonic() < self._retry_at:
+            return
+        self._retry_at = time.monotonic() + _RETRY_SECONDS
+        if self._broken:
+            self._producer, self._broken = self._connect(), False
+            self._to_retry = list(self._waiting)
+        numbers, self._to_retry = self._to_retry, []
+        for number in numbers:
+            self._hand_over(number)
+
+    def _connect(self) -> Producer:
+        return build_client(Producer, self._settings, _PROPERTIES, self._note_error)
+
+    def _hand_over(self, number: int) -> None:
+        key, value, headers = self._waiting[number]
+        try:
+            self._producer.produce(
+                self._topic, value, key, on_delivery=partial(self._note_delivery, number), headers=headers
+            )
+        except BufferError:
+            self._to_retry.append(number)
+        except KafkaException as error:
+            self._note_delivery(number, error.args[0], None)
+
+    def _note_delivery(self, number: int, error: KafkaError | None, _message: Message | None) -> None:
+        if error is None:
+            self.waiting_bytes -= len(self._waiting.pop(number).value or b"")
+            if not self._to_retry:
+                self.problem = None
+        else:
+            self._to_retry.append(number)
+            self._note_error(error)
+
+    def _note_error(self, error: KafkaError) -> None:
+        if error.fatal() or error.code() == KafkaError._FATAL:
+            self._broken = True
+        if not (is_summary(error) and self.problem):
+            self.problem = explain(self._settings, error, self._topic)

@@ -1,0 +1,59 @@
+"""The `[kafka]` section."""
+
+import re
+from pathlib import Path
+
+from msgspec import Struct, field
+
+from jobledger_runtime.secret_files import read_secret
+
+# With other values for these, messages could be lost.
+_FIXED_PROPERTIES = (
+    "acks",
+    "auto.offset.reset",
+    "delivery.report.only.error",
+    "enable.auto.commit",
+    "enable.auto.offset.store",
+    "request.required.acks",
+)
+
+
+class KafkaSettings(Struct, frozen=True):
+    bootstrap_servers: str
+    prefix: str = "jobledger"
+    properties: dict[str, str | int | float | bool] = field(default_factory=dict)
+    partitions: int = 12
+    replication_factor: int | None = None
+
+    def __post_init__(self) -> None:
+        if not self.bootstrap_servers.strip():
+            raise ValueError('bootstrap_servers must name a broker, such as "kafka1:9092"')
+        if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,199}", self.prefix):
+            raise ValueError("prefix may hold only letters, digits, dots, dashes and underscores")
+        if self.partitions < 1 or (self.replication_factor is not None and self.replication_factor < 1):
+            raise ValueError("partitions and replication_factor must be at least 1")
+        for name in _FIXED_PROPERTIES:
+            if name in self.properties:
+                raise ValueError(f"the property {name} is fixed, so that no job is lost")
+
+    @property
+    def events_topic(self) -> str:
+        return f"{self.prefix}.events"
+
+    @property
+    def samples_topic(self) -> str:
+        return f"{self.prefix}.samples"
+
+    @property
+    def dead_topic(self) -> str:
+        return f"{self.prefix}.dead"
+
+    def client_properties(self) -> dict[str, str | int | float | bool]:
+        """What the site gives to librdkafka, with secrets read from their files."""
+        properties: dict[str, str | int | float | bool] = {"bootstrap.servers": self.bootstrap_servers}
+        for name, value in self.properties.items():
+            if name.endswith("_file"):
+                properties[name.removesuffix("_file")] = read_secret(name, Path(str(value)))
+            else:
+                properties[name] = value
+        return properties

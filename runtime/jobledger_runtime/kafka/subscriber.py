@@ -1,0 +1,135 @@
+"""Reading a topic in a group, committing only when told to."""
+
+import logging
+import time
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
+from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
+
+from jobledger_runtime.errors import UnavailableError
+from jobledger_runtime.kafka.clients import build_client, explain, is_summary
+from jobledger_runtime.kafka.settings import KafkaSettings
+
+_log = logging.getLogger(__name__)
+
+_PROPERTIES = {
+    "auto.offset.reset": "earliest",
+    "enable.auto.commit": False,
+    "enable.auto.offset.store": False,
+    "group.protocol": "classic",
+    "partition.assignment.strategy": "cooperative-sticky",
+    # How long a killed consumer's partitions stay unread.
+    "session.timeout.ms": 10_000,
+    "heartbeat.interval.ms": 1000,
+    "queued.max.messages.kbytes": 16 * 1024,
+    "fetch.queue.backoff.ms": 50,
+    "topic.metadata.refresh.interval.ms": 10_000,
+}
+_QUERY_SECONDS = 2
+
+
+class Subscriber:
+    def __init__(self, settings: KafkaSettings, topic: str, group: str) -> None:
+        self._settings = settings
+        self._topic = topic
+        self._paused = False
+        self._early: list[Message] = []
+        # For each partition that is ours: the next offset to handle, or None until we know it.
+        self._handled: dict[int, int | None] = {}
+        self._uncommitted: dict[int, int] = {}
+        self.problem: UnavailableError | None = None
+        self._consumer = build_client(Consumer, settings, _PROPERTIES | {"group.id": group}, self._note_error)
+        # Asked on the consumer's own connection, offsets would queue behind its long polls.
+        self._admin = build_client(AdminClient, settings, {}, lambda _error: None)
+        self._consumer.subscribe([topic], on_assign=self._assigned, on_revoke=self._revoked)
+
+    def fetch(self, most: int, seconds: float) -> list[Message]:
+        """The messages that are ready, waiting at most that long for the first."""
+        if self._paused:
+            self._paused = False
+            self._consumer.resume(self._consumer.assignment())
+        messages, self._early = self._early, []
+        messages += self._poll(0 if messages else seconds)
+        if messages:
+            # `consume` waits out its whole timeout unless it fills, so it only takes what is already here.
+            messages += self._without_errors(self._consumer.consume(most, 0))
+            self.problem = None
+        return messages
+
+    def wait(self, seconds: float) -> None:
+        """Stay in the group, but take no more messages until the next `fetch`."""
+        if not self._paused:
+            self._paused = True
+            self._consumer.pause(self._consumer.assignment())
+        self._early += self._poll(seconds)
+
+    def commit(self, messages: list[Message]) -> None:
+        """Record that these messages, and all before them, are handled."""
+        for message in messages:
+            partition, offset = message.partition(), message.offset()
+            if partition in self._handled and offset is not None:
+                self._handled[partition] = self._uncommitted[partition] = offset + 1
+        offsets = [TopicPartition(self._topic, *item) for item in self._uncommitted.items()]
+        if offsets:
+            try:
+                # Not waiting is safe: a commit that is lost only brings the messages again.
+                self._consumer.commit(offsets=offsets, asynchronous=True)
+                self._uncommitted.clear()
+            except KafkaException as error:
+                _log.info("Offsets are not committed yet: %s", error.args[0].str())
+
+    def lag(self) -> dict[int, int] | None:
+        """The messages not yet handled in each of our partitions, or None if the brokers do not say."""
+        self._admin.poll(0)
+        if not self._handled:
+            return {}
+        try:
+            if unknown := [number for number, offset in self._handled.items() if offset is None]:
+                for committed in self._consumer.committed(self._partitions(unknown), timeout=_QUERY_SECONDS):
+                    self._handled[committed.partition] = max(committed.offset, 0)
+            first, end = self._offsets(OffsetSpec.earliest()), self._offsets(OffsetSpec.latest())  # type: ignore[no-untyped-call]
+        except (KafkaException, TimeoutError):
+            return None
+        self.problem = None
+        return {number: max(end[number] - max(self._handled[number] or 0, first[number]), 0) for number in end}
+
+    def close(self) -> None:
+        self._consumer.close()
+
+    def _offsets(self, which: OffsetSpec) -> dict[int, int]:
+        wanted = dict.fromkeys(self._partitions(list(self._handled)), which)
+        answers = self._admin.list_offsets(wanted, request_timeout=_QUERY_SECONDS)
+        deadline = time.monotonic() + _QUERY_SECONDS
+        return {key.partition: answer.result(deadline - time.monotonic()).offset for key, answer in answers.items()}
+
+    def _partitions(self, numbers: list[int]) -> list[TopicPartition]:
+        return [TopicPartition(self._topic, number) for number in numbers]
+
+    def _poll(self, seconds: float) -> list[Message]:
+        message = self._consumer.poll(seconds)
+        return [] if message is None else self._without_errors([message])
+
+    def _without_errors(self, messages: list[Message]) -> list[Message]:
+        for message in messages:
+            if error := message.error():
+                self._note_error(error)
+        return [message for message in messages if not message.error()]
+
+    def _assigned(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        consumer.incremental_assign(partitions)
+        # A partition that we lost while paused comes back still paused.
+        (consumer.pause if self._paused else consumer.resume)(partitions)
+        self._handled.update((partition.partition, None) for partition in partitions)
+        if partitions:
+            _log.info("Reading partitions %s of %s", sorted(self._handled), self._topic)
+
+    def _revoked(self, _consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        for partition in partitions:
+            self._handled.pop(partition.partition, None)
+            self._uncommitted.pop(partition.partition, None)
+
+    def _note_error(self, error: KafkaError) -> None:
+        if error.fatal():
+            raise explain(self._settings, error, self._topic)
+        if not (is_summary(error) and self.problem):
+            self.problem = explain(self._settings, error, self._topic)

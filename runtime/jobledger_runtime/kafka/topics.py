@@ -1,0 +1,66 @@
+"""Creating and checking topics."""
+
+import time
+
+from confluent_kafka import KafkaError, KafkaException
+from confluent_kafka.admin import AdminClient, ClusterMetadata  # type: ignore[attr-defined]
+from confluent_kafka.cimpl import NewTopic
+
+from jobledger_runtime.kafka.clients import build_client, explain, is_summary
+from jobledger_runtime.kafka.settings import KafkaSettings
+
+_TIMEOUT_SECONDS = 10
+_DAY_MS = 86_400_000
+
+
+class Topics:
+    """Each call raises UnavailableError if the brokers do not answer within seconds."""
+
+    def __init__(self, settings: KafkaSettings) -> None:
+        self._settings = settings
+        self._errors: list[KafkaError] = []
+        self._admin = build_client(AdminClient, settings, {}, self._errors.append)
+
+    def require(self, topic: str) -> None:
+        if error := self._metadata(topic).topics[topic].error:
+            raise explain(self._settings, error, topic)
+
+    def create_missing(self) -> dict[str, bool]:
+        """Create our topics, leaving alone those that exist. Says for each whether it is new."""
+        settings = self._settings
+        existing = self._metadata(None).topics
+        wanted = {
+            settings.events_topic: (settings.partitions, 14 * _DAY_MS),
+            settings.samples_topic: (settings.partitions, 3 * _DAY_MS),
+            # What lands here is in no record yet, so it must not expire.
+            settings.dead_topic: (1, -1),
+        }
+        return {name: name not in existing and self._create(name, *shape) for name, shape in wanted.items()}
+
+    def _create(self, name: str, partitions: int, retention_ms: int) -> bool:
+        brokers_default = -1
+        topic = NewTopic(
+            name,
+            partitions,
+            self._settings.replication_factor or brokers_default,
+            config={"retention.ms": str(retention_ms), "cleanup.policy": "delete"},
+        )
+        try:
+            self._admin.create_topics([topic], request_timeout=3 * _TIMEOUT_SECONDS)[name].result()
+        except KafkaException as error:
+            if error.args[0].code() == KafkaError.TOPIC_ALREADY_EXISTS:
+                return False
+            raise explain(self._settings, error.args[0], name) from error
+        # Brokers learn of a topic a moment after the controller, and the next command expects it.
+        deadline = time.monotonic() + _TIMEOUT_SECONDS
+        while self._metadata(name).topics[name].error and time.monotonic() < deadline:
+            time.sleep(0.05)
+        return True
+
+    def _metadata(self, topic: str | None) -> ClusterMetadata:
+        try:
+            return self._admin.list_topics(topic, timeout=_TIMEOUT_SECONDS)
+        except KafkaException as error:
+            self._admin.poll(0)
+            causes = [cause for cause in self._errors if not is_summary(cause)]
+            raise explain(self._settings, causes[-1] if causes else error.args[0]) from error

@@ -1,0 +1,37 @@
+"""Stopping a service cleanly."""
+
+import signal
+import time
+from types import FrameType
+
+
+class StopRequest:
+    """True once the service should finish its current step and stop."""
+
+    def __init__(self) -> None:
+        self._requested = False
+
+    def __bool__(self) -> bool:
+        return self._requested
+
+    def set(self) -> None:
+        self._requested = True
+
+    def sleep(self, seconds: float) -> None:
+        """Wait that long, or until a stop is requested."""
+        deadline = time.monotonic() + seconds
+        while not self._requested and (left := deadline - time.monotonic()) > 0:
+            time.sleep(min(left, 0.1))
+
+
+def stop_on_signals() -> StopRequest:
+    """SIGTERM or SIGINT asks for a stop; the same signal again ends the process at once."""
+    request = StopRequest()
+
+    def handle(number: int, _frame: FrameType | None) -> None:
+        request.set()
+        signal.signal(number, signal.SIG_DFL)
+
+    signal.signal(signal.SIGTERM, handle)
+    signal.signal(signal.SIGINT, handle)
+    return request

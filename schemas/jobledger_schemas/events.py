@@ -1,0 +1,237 @@
+"""The events that producers send, in words that belong to no one scheduler.
+
+Events are facts: they may arrive twice and in any order. Times are seconds since 1970, UTC. Unknown is None, never 0.
+The Avro schemas in `avro/` are generated from these classes, descriptions included.
+"""
+
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct, field
+
+from jobledger_schemas.terms import DagResult, Outcome, RunEnding, State
+
+
+def _doc(description: str) -> Meta:
+    return Meta(description=description)
+
+
+class _Value(Struct, frozen=True, omit_defaults=True):
+    pass
+
+
+class Position(_Value, frozen=True):
+    """Where in its source an event was read. Within a source, a later place compares greater, field by field."""
+
+    source: Annotated[str, _doc("The kind of source, such as queue_log")]
+    origin: Annotated[int, _doc("When the source began; for a queue log, the birth of the queue")] = 0
+    generation: Annotated[int, _doc("The file's sequence number")] = 0
+    offset: Annotated[int, _doc("The byte just after the transaction")] = 0
+
+
+class Resources(_Value, frozen=True):
+    """An amount of hardware, over all nodes."""
+
+    cores: Annotated[int | None, _doc("CPU cores")] = None
+    gpus: Annotated[int | None, _doc("GPUs")] = None
+    memory_bytes: Annotated[int | None, _doc("Memory")] = None
+
+
+class Dag(_Value, frozen=True):
+    """A job's place in a DAG, and the progress of the DAG that it manages."""
+
+    node: Annotated[str | None, _doc("Its node name")] = None
+    parent: Annotated[str | None, _doc("The id of the DAG job that submitted it")] = None
+    root: Annotated[str | None, _doc("The id of the top-level DAG job")] = None
+    manager: Annotated[bool, _doc("Whether this job manages a DAG")] = False
+    nodes_total: Annotated[int | None, _doc("Nodes in the DAG that it manages")] = None
+    nodes_done: Annotated[int | None, _doc("Of those, the ones that succeeded")] = None
+    nodes_failed: Annotated[int | None, _doc("Of those, the ones that failed")] = None
+
+
+class Job(_Value, frozen=True):
+    """What identifies a job in a report."""
+
+    id: Annotated[str, _doc("<scheduler>#<job_id>#<epoch>; also the key of the Kafka message")]
+    system: Annotated[str, _doc("The batch system, such as htcondor")]
+    scheduler: Annotated[str, _doc("The schedd or server")]
+    job_id: Annotated[str, _doc("The scheduler's own id, such as 12.0")]
+    owner: Annotated[str | None, _doc("The authenticated account")] = None
+    user: Annotated[str | None, _doc("The same with its domain")] = None
+    accounting_user: Annotated[str | None, _doc("The user that the job asked to be charged as")] = None
+    group: Annotated[str | None, _doc("The accounting group")] = None
+    project: Annotated[str | None, _doc("The project")] = None
+    account: Annotated[str | None, _doc("The account string")] = None
+    queue: Annotated[str | None, _doc("The queue")] = None
+    name: Annotated[str | None, _doc("The batch or job name")] = None
+    array_id: Annotated[str | None, _doc("The array that it is a subjob of")] = None
+    labels: Annotated[dict[str, str], _doc("The attributes that the site lists as labels")] = field(
+        default_factory=dict
+    )
+    submit_time: Annotated[int | None, _doc("When it was submitted")] = None
+    chargeable: Annotated[bool, _doc("False for a job that only stands for others")] = True
+    request: Annotated[Resources | None, _doc("What it asks for")] = None
+    dag: Annotated[Dag | None, _doc("Set on DAG nodes and on jobs that manage a DAG")] = None
+    flags: Annotated[tuple[str, ...], _doc("Why something here is missing or doubted")] = ()
+
+
+class Status(_Value, frozen=True):
+    """How a job stood just after the event."""
+
+    state: Annotated[State, _doc("Its state")]
+    since: Annotated[int | None, _doc("When it entered that state")] = None
+    attempt: Annotated[int, _doc("The scheduler's count of starts, reconnects included; it never falls")] = 0
+    hold_count: Annotated[int, _doc("How often it has been held")] = 0
+
+
+class Run(_Value, frozen=True):
+    """One execution of a job, identified by its start time and attempt."""
+
+    start_time: Annotated[int, _doc("When it started")]
+    attempt: Annotated[int, _doc("The job's attempt when the producer first saw this run")]
+    reconnects: Annotated[int, _doc("How many further attempts continued this run")] = 0
+    observed: Annotated[bool, _doc("Whether the producer saw it start")] = True
+    hosts: Annotated[tuple[str, ...], _doc("The machines that it ran on")] = ()
+    cores: Annotated[int | None, _doc("Cores allocated, over all nodes")] = None
+    gpus: Annotated[int | None, _doc("GPUs allocated, over all nodes")] = None
+    memory_allocated_bytes: Annotated[int | None, _doc("Memory allocated, over all nodes")] = None
+    ended: Annotated[RunEnding | None, _doc("How it ended; null while it runs")] = None
+    end_time: Annotated[int | None, _doc("When it ended")] = None
+    wall_seconds: Annotated[float | None, _doc("Wall time of this run alone")] = None
+    cpu_seconds: Annotated[float | None, _doc("User plus system CPU of this run alone")] = None
+    memory_peak_bytes: Annotated[int | None, _doc("The most memory that it used")] = None
+    exit_code: Annotated[int | None, _doc("Only if the program exited by itself")] = None
+    exit_signal: Annotated[int | None, _doc("Only if the program died of a signal by itself")] = None
+
+
+class EarlierRuns(_Value, frozen=True):
+    """The totals of all runs before a given one. With that run, they are the job's totals."""
+
+    count: Annotated[int, _doc("How many runs")]
+    start_time: Annotated[int | None, _doc("When the first of them started")] = None
+    wall_seconds: Annotated[float | None, _doc("Their wall time")] = None
+    cpu_seconds: Annotated[float | None, _doc("Their CPU time")] = None
+
+
+class Hold(_Value, frozen=True):
+    """One time that a job was held."""
+
+    number: Annotated[int, _doc("1 for the job's first hold")]
+    time: Annotated[int | None, _doc("When it was held")] = None
+    code: Annotated[int | None, _doc("The scheduler's code for the cause")] = None
+    subcode: Annotated[int | None, _doc("The scheduler's detail of that code")] = None
+    reason: Annotated[str | None, _doc("The scheduler's words")] = None
+
+
+class End(_Value, frozen=True):
+    """How a job ended."""
+
+    outcome: Annotated[Outcome, _doc("The outcome")]
+    time: Annotated[int | None, _doc("When it ended")] = None
+    exit_code: Annotated[int | None, _doc("Of the run that completed the job")] = None
+    exit_signal: Annotated[int | None, _doc("Of the run that completed the job")] = None
+    reason: Annotated[str | None, _doc("The scheduler's words, for a removal")] = None
+    dag_result: Annotated[DagResult | None, _doc("Set on a job that manages a DAG")] = None
+    flags: Annotated[tuple[str, ...], _doc("Why something here is missing or doubted")] = ()
+
+
+class Ad(_Value, frozen=True):
+    """The scheduler's own attributes, without secrets. In Avro each half is a JSON object in a string."""
+
+    attributes: Annotated[dict[str, Any], _doc("Those that describe the job, the user's own among them")]
+    bookkeeping: Annotated[
+        dict[str, Any], _doc("The scheduler's ids, times and counters; only the ids until the job ends")
+    ]
+    truncated: Annotated[bool, _doc("Whether values were left out for their size")] = False
+
+
+class JobEvent(_Value, frozen=True):
+    """What every event in a job's life carries."""
+
+    job: Annotated[Job, _doc("The job")]
+    status: Annotated[Status, _doc("How it stood afterwards")]
+    position: Annotated[Position, _doc("Where the event was read")]
+    observed: Annotated[bool, _doc("True if seen happening, false if reconstructed from a later state")]
+    read_time: Annotated[float, _doc("When the producer read it")]
+
+
+class Submitted(JobEvent, frozen=True):
+    """A job entered the queue, or was first found there."""
+
+    ad: Annotated[Ad | None, _doc("Its attributes")] = None
+
+
+class RunStarted(JobEvent, frozen=True):
+    """A run began. A reconnect is not a run."""
+
+    run: Annotated[Run, _doc("The run")]
+    earlier: Annotated[EarlierRuns | None, _doc("The runs before it, if any")] = None
+
+
+class RunEnded(JobEvent, frozen=True):
+    """A run ended, and its usage is known as well as it will be."""
+
+    run: Annotated[Run, _doc("The run")]
+    earlier: Annotated[EarlierRuns | None, _doc("The runs before it, if any")] = None
+    requeued: Annotated[bool, _doc("Whether the job stays in the queue and may run again")] = False
+
+
+class Held(JobEvent, frozen=True):
+    """A job was put on hold."""
+
+    hold: Annotated[Hold, _doc("The hold")]
+
+
+class Released(JobEvent, frozen=True):
+    """A held job was released; its status has the time and the number of the hold."""
+
+
+class Updated(JobEvent, frozen=True):
+    """A job's description or status changed in some other way."""
+
+    ad: Annotated[Ad | None, _doc("Its attributes, if they changed")] = None
+
+
+class Finished(JobEvent, frozen=True):
+    """A job ended. This event stands alone: the job's final record can be derived from it."""
+
+    end: Annotated[End, _doc("How it ended")]
+    runs: Annotated[tuple[Run, ...], _doc("Its latest runs, oldest first")] = ()
+    earlier: Annotated[EarlierRuns | None, _doc("All runs before the last of those, if any")] = None
+    ad: Annotated[Ad | None, _doc("Its attributes")] = None
+
+
+class Aliased(JobEvent, frozen=True):
+    """The job's owner edited its id, so other sources will show it under a second id that must not be charged."""
+
+    alias: Annotated[str, _doc("The second id; also the key of the Kafka message")]
+
+
+class Sample(_Value, frozen=True):
+    """Measurements of a running job, taken on its worker node."""
+
+    id: Annotated[str, _doc("The job's id")]
+    run_start_time: Annotated[int, _doc("The start time of the run")]
+    time: Annotated[float, _doc("When the values were measured")]
+    host: Annotated[str, _doc("The worker node")]
+    values: Annotated[dict[str, float], _doc("The value of each series, by name")]
+
+
+class Heartbeat(_Value, frozen=True):
+    """A producer is alive, and has sent everything up to a position."""
+
+    system: Annotated[str, _doc("The batch system")]
+    scheduler: Annotated[str, _doc("The schedd or server; also the key of the Kafka message")]
+    time: Annotated[float, _doc("When it was sent")]
+    position: Annotated[Position, _doc("How far the producer has read")]
+
+
+Event = JobEvent | Sample | Heartbeat
+
+
+def key_of(event: Event) -> str:
+    """The Kafka key of an event: the id of the record that it changes."""
+    if isinstance(event, Aliased):
+        return event.alias
+    if isinstance(event, JobEvent):
+        return event.job.id
+    return event.id if isinstance(event, Sample) else event.scheduler

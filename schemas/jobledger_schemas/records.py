@@ -1,0 +1,128 @@
+"""The records that stores keep and `export` prints.
+
+Each field is declared here once: index mappings, SQLite columns, CSV columns and the field reference derive from it.
+"""
+
+from datetime import datetime
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct, field
+
+from jobledger_schemas.terms import DagResult, Outcome, RunEnding, State
+
+
+def _doc(description: str) -> Meta:
+    return Meta(description=description)
+
+
+class DagPlace(Struct, frozen=True, kw_only=True):
+    """A node's or sub-DAG's place in its DAG."""
+
+    node: Annotated[str | None, _doc("On a node or sub-DAG: its node name")] = None
+    parent: Annotated[str | None, _doc("The id of the DAGMan job that submitted it")] = None
+    root: Annotated[str | None, _doc("The id of the top-level DAGMan job")] = None
+
+
+class DagRecord(DagPlace, frozen=True, kw_only=True):
+    """A job's place in a DAG, and the state of the DAG that it manages."""
+
+    result: Annotated[
+        DagResult | None, _doc("On a finished DAGMan job: `succeeded`, `failed`, `aborted` or `removed`")
+    ] = None
+    nodes_total: Annotated[int | None, _doc("On a DAGMan job: the nodes in its DAG")] = None
+    nodes_done: Annotated[int | None, _doc("The nodes that succeeded")] = None
+    nodes_failed: Annotated[int | None, _doc("The nodes that failed")] = None
+
+
+class _Identified(Struct, frozen=True, kw_only=True):
+    """The fields that reports group by, which runs repeat from their job."""
+
+    id: Annotated[str, _doc("Unique for ever. A job's is `<scheduler>#<job_id>#<epoch>`; a run's begins with that")]
+    timestamp: Annotated[datetime | None, _doc("The record's latest time")] = field(name="@timestamp", default=None)
+    system: Annotated[str, _doc("The batch system: `htcondor`")]
+    scheduler: Annotated[str, _doc("The schedd")]
+    job_id: Annotated[str, _doc("The scheduler's own id, such as `12.0`")]
+    owner: Annotated[str | None, _doc("The authenticated account")] = None
+    user: Annotated[str | None, _doc("The same with its domain")] = None
+    accounting_user: Annotated[str | None, _doc("The user that the job asked to be charged as, if it asked")] = None
+    group: Annotated[str | None, _doc("The accounting group")] = None
+    project: Annotated[str | None, _doc("The project (`ProjectName`)")] = None
+    account: Annotated[str | None, _doc("The account string; HTCondor has none")] = None
+    queue: Annotated[str | None, _doc("The queue; HTCondor has none")] = None
+    name: Annotated[str | None, _doc("The batch name (`JobBatchName`)")] = None
+    array_id: Annotated[str | None, _doc("The array of a subjob; HTCondor has none")] = None
+    labels: Annotated[dict[str, str], _doc("The attributes listed in the setting `labels`, as text")] = field(
+        default_factory=dict
+    )
+    chargeable: Annotated[bool, _doc("False for DAGMan jobs, which have 0 core and GPU seconds")] = True
+
+
+class JobRecord(_Identified, frozen=True, kw_only=True):
+    """One job."""
+
+    state: Annotated[State, _doc("`idle`, `running`, `held` or `finished`")]
+    outcome: Annotated[
+        Outcome | None,
+        _doc(
+            "Once finished: `succeeded`, `failed` (by its own exit code or signal), `removed` or `unknown`; "
+            "`killed` (by a limit) and `lost` do not occur with HTCondor"
+        ),
+    ] = None
+    exit_code: Annotated[int | None, _doc("Of the run that completed the job, else null")] = None
+    exit_signal: Annotated[int | None, _doc("Of the run that completed the job, else null")] = None
+    end_reason: Annotated[str | None, _doc("Why it was removed, in the scheduler's words")] = None
+    submit_time: Annotated[datetime | None, _doc("Submission")] = None
+    start_time: Annotated[datetime | None, _doc("First start")] = None
+    end_time: Annotated[datetime | None, _doc("Completion or removal, however long it then stays in the queue")] = None
+    cores: Annotated[int | None, _doc("Over all nodes: what the last run was allocated, else the request")] = None
+    gpus: Annotated[int | None, _doc("Over all nodes: what the last run was allocated, else the request")] = None
+    memory_requested_bytes: Annotated[
+        int | None, _doc("Over all nodes: the request when the last run started; the allocation if that is unknown")
+    ] = None
+    memory_allocated_bytes: Annotated[int | None, _doc("Over all nodes: what the last run was allocated")] = None
+    memory_peak_bytes: Annotated[int | None, _doc("The most that any run used")] = None
+    wall_seconds: Annotated[float | None, _doc("The sum over the runs that have it; 0 if it never ran")] = None
+    cpu_seconds: Annotated[float | None, _doc("User plus system CPU, summed likewise")] = None
+    core_seconds: Annotated[float | None, _doc("Cores times wall time, summed likewise")] = None
+    gpu_seconds: Annotated[float | None, _doc("GPUs times wall time, summed likewise")] = None
+    run_count: Annotated[int, _doc("Its runs, a running one included. A reconnect is not a run")] = 0
+    hold_count: Annotated[int, _doc("Its holds, being submitted on hold included")] = 0
+    hold_code: Annotated[int | None, _doc("The scheduler's code for the latest hold")] = None
+    hold_reason: Annotated[str | None, _doc("The scheduler's words for the latest hold")] = None
+    dag: Annotated[DagRecord | None, _doc("Set on DAG nodes and DAGMan jobs")] = None
+    flags: Annotated[tuple[str, ...], _doc("Why a figure is missing, estimated or doubted")] = ()
+    ad: Annotated[
+        dict[str, Any], _doc("The scheduler's own attributes, under their own names, typed, and uncorrected")
+    ] = field(default_factory=dict)
+
+
+class RunRecord(_Identified, frozen=True, kw_only=True):
+    """One run of a job, or all of its runs that nobody observed."""
+
+    job: Annotated[str, _doc("The job's id")]
+    number: Annotated[int, _doc("1, 2, ... in order of start; it changes when earlier runs are learnt")]
+    start_time: Annotated[datetime | None, _doc("When the slot was taken, which is before input transfer")] = None
+    end_time: Annotated[datetime | None, _doc("When it ended")] = None
+    host: Annotated[str | None, _doc("The first of `hosts`")] = None
+    hosts: Annotated[tuple[str, ...], _doc("The machines that it ran on, each once")] = ()
+    cores: Annotated[int | None, _doc("Allocated over all nodes, else requested")] = None
+    gpus: Annotated[int | None, _doc("Allocated over all nodes, else requested")] = None
+    memory_allocated_bytes: Annotated[int | None, _doc("Allocated over all nodes")] = None
+    memory_peak_bytes: Annotated[int | None, _doc("The most that it used")] = None
+    ended: Annotated[
+        RunEnding | None,
+        _doc(
+            "`exited`, `signalled`, `evicted`, `held`, `removed`, `killed`, `not_started`, `lost` or `unknown`; "
+            "null while it runs"
+        ),
+    ] = None
+    exit_code: Annotated[int | None, _doc("Only if the program ended by itself")] = None
+    exit_signal: Annotated[int | None, _doc("Only if the program ended by itself")] = None
+    wall_seconds: Annotated[float | None, _doc("This run alone, across schedd restarts; null while it runs")] = None
+    cpu_seconds: Annotated[float | None, _doc("User plus system CPU")] = None
+    core_seconds: Annotated[float | None, _doc("`cores` times `wall_seconds`")] = None
+    gpu_seconds: Annotated[float | None, _doc("`gpus` times `wall_seconds`")] = None
+    reconstructed: Annotated[bool, _doc("True for the one record that stands for runs nobody observed")] = False
+    run_count: Annotated[int, _doc("The runs that this record stands for: 1 unless it is reconstructed")] = 1
+    dag: Annotated[DagPlace | None, _doc("Set on the runs of DAG nodes")] = None
+    flags: Annotated[tuple[str, ...], _doc("Why a figure is missing, estimated or doubted")] = ()
