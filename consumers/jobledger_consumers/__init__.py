@@ -1,0 +1,1 @@
+"""What events mean: the fold, and the stores. Nothing here knows a scheduler."""

@@ -1,0 +1,52 @@
+"""Records as text, always in UTF-8. Users' words stay words, in a terminal and in a spreadsheet."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable
+from typing import Any, BinaryIO
+
+import msgspec
+from msgspec import Struct
+
+from jobledger_consumers.stores.fields import STRUCTURED, Field, fields_of
+from jobledger_runtime.logs import printable
+
+# JSON allows these bare, but terminals obey some, and others end a line for some readers.
+_UNSAFE_IN_JSON = re.compile("[\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+def write_jsonl(records: Iterable[Struct], output: BinaryIO) -> None:
+    for record in records:
+        output.write(_json(record).encode() + b"\n")
+
+
+def write_csv(records: Iterable[Struct], record_class: type[Struct], output: BinaryIO) -> None:
+    fields = fields_of(record_class)
+    line = io.StringIO()
+    writer = csv.writer(line)
+
+    def write_row(cells: Iterable[Any]) -> None:
+        writer.writerow(cells)
+        output.write(line.getvalue().encode())
+        line.seek(0)
+        line.truncate()
+
+    write_row(field.name for field in fields)
+    for record in records:
+        document = msgspec.to_builtins(record)
+        write_row(_cell(field, field.value_in(document)) for field in fields)
+
+
+def _json(value: Any) -> str:
+    return _UNSAFE_IN_JSON.sub(lambda found: f"\\u{ord(found[0]):04x}", msgspec.json.encode(value).decode())
+
+
+def _cell(field: Field, value: Any) -> Any:
+    if field.kind in STRUCTURED or isinstance(value, bool):
+        return _json(value)
+    if not isinstance(value, str):
+        return value
+    text = printable(value)
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text

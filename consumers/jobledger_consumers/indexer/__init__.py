@@ -1,0 +1,1 @@
+"""Fetch, fold, write: from events to stored records."""

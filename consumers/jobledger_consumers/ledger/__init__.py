@@ -1,0 +1,1 @@
+"""The fold: `merge(state, event)`, which is order-free and repeatable, then `derive(state)`. No clock, no I/O."""

@@ -1,0 +1,25 @@
+"""What cannot be true. Each limit is far above anything real, and None passes them all."""
+
+_MOST_WALL_SECONDS = 10 * 365 * 86_400
+_MOST_DEVICES = 100_000_000
+# A job can use more cores than it was given, but not more than the largest machines have.
+_MOST_CORES_TAKEN = 4096
+_CLOCK_SLACK_SECONDS = 60
+_YEAR_10000 = 253_402_300_800
+
+
+def possible_wall(seconds: float | None) -> bool:
+    return seconds is None or 0 <= seconds <= _MOST_WALL_SECONDS
+
+
+def possible_cpu(seconds: float | None, wall_seconds: float | None, cores: int | None) -> bool:
+    wall = _MOST_WALL_SECONDS if wall_seconds is None else wall_seconds + _CLOCK_SLACK_SECONDS
+    return seconds is None or 0 <= seconds <= wall * max(cores or 0, _MOST_CORES_TAKEN)
+
+
+def possible_count(devices: int | None) -> bool:
+    return devices is None or 0 <= devices <= _MOST_DEVICES
+
+
+def possible_time(seconds: int | None) -> bool:
+    return seconds is None or 0 < seconds < _YEAR_10000

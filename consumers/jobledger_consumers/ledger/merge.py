@@ -1,0 +1,151 @@
+"""Folding an event into a job's state.
+
+Every part of the state is a maximum or a union, which is why order and repetition cannot matter.
+"""
+
+from bisect import bisect_left
+from collections.abc import Callable
+from operator import attrgetter
+from typing import Any, TypeVar
+
+import msgspec
+
+from jobledger_consumers.ledger.state import (
+    AdSource,
+    Credit,
+    DagLink,
+    Description,
+    Ending,
+    JobState,
+    Progress,
+    Sighting,
+    Stamp,
+)
+from jobledger_schemas.events import (
+    Ad,
+    Aliased,
+    EarlierRuns,
+    Finished,
+    Held,
+    Hold,
+    JobEvent,
+    Released,
+    Run,
+    RunEnded,
+    RunStarted,
+    Submitted,
+    Updated,
+)
+from jobledger_schemas.terms import Outcome, RunEnding, State
+
+Value = TypeVar("Value")
+
+_HOLDS_KEPT = 20
+_NO_RUNS = EarlierRuns(0)
+_by_stamp = attrgetter("stamp")
+_run_key = attrgetter("start_time", "attempt")
+_credit_rank = attrgetter("start_time", "observed", "attempt")
+
+
+def progress_of(event: JobEvent) -> Progress:
+    # A job closed as unknown has not truly ended: any later word of it replaces that.
+    truly_ended = event.status.state is State.FINISHED and not (
+        isinstance(event, Finished) and event.end.outcome is Outcome.UNKNOWN
+    )
+    position = event.position
+    return Progress(event.status.attempt, truly_ended, position.origin, position.generation, position.offset)
+
+
+def merge(state: JobState, event: JobEvent) -> None:
+    """Add what the event says to the state, in place."""
+    if isinstance(event, Aliased):
+        state.alias_of = sorted({*state.alias_of, (event.job.owner or "", event.job.id)})
+        return
+    stamp = Stamp(progress_of(event), event.read_time)
+    state.description = _greater(state.description, Description(stamp, event.job, event.status), _by_stamp)
+    state.hold_count = max(state.hold_count, event.status.hold_count)
+    if (dag := event.job.dag) and dag.parent:
+        state.dag_link = _greater(state.dag_link, DagLink(stamp, dag.parent, dag.root), _by_stamp)
+    match event:
+        case Submitted():
+            state.submission_seen |= event.observed
+            _merge_ad(state, event.ad, stamp)
+        case RunStarted() | RunEnded():
+            _merge_runs(state, (event.run,), event.earlier)
+        case Finished():
+            state.ending = _greater(state.ending, Ending(stamp, event.observed, event.end), _ending_rank)
+            _merge_runs(state, event.runs, event.earlier)
+            _merge_ad(state, event.ad, stamp)
+        case Updated():
+            _merge_ad(state, event.ad, stamp)
+        case Held():
+            _merge_hold(state, event.hold)
+        case Released() if event.status.since is not None:
+            state.releases = sorted({*state.releases, (event.status.hold_count, event.status.since)})[-_HOLDS_KEPT:]
+
+
+def better_sighting(known: Sighting | None, offered: Sighting) -> Sighting:
+    """Of two views of one run, the one that knows more."""
+    return _greater(known, offered, _sighting_rank)
+
+
+def _greater(known: Value | None, offered: Value, rank: Callable[[Value], Any]) -> Value:
+    if known is None:
+        return offered
+    known_rank, offered_rank = rank(known), rank(offered)
+    if known_rank != offered_rank:
+        return offered if offered_rank > known_rank else known
+    if known == offered:
+        return known
+    # Any rule would do for a tie, so long as it does not depend on which came first.
+    return max(known, offered, key=_canonical)
+
+
+def _canonical(value: Any) -> bytes:
+    return msgspec.json.encode(value, order="deterministic")
+
+
+def _ending_rank(ending: Ending) -> tuple[Any, ...]:
+    # Whoever watched the job end knows its first end time; a later look at the queue may show a later one.
+    return ending.stamp.progress.attempt, ending.stamp.progress.truly_ended, ending.observed, ending.stamp
+
+
+def _sighting_rank(run: Sighting) -> tuple[Any, ...]:
+    return (
+        run.ended is not None,
+        run.wall_seconds is not None,
+        run.attempt + run.reconnects,
+        run.observed,
+        run.ended is not RunEnding.UNKNOWN,
+        run.wall_seconds or 0,
+        run.cpu_seconds or 0,
+    )
+
+
+def _merge_runs(state: JobState, runs: tuple[Run, ...], earlier: EarlierRuns | None) -> None:
+    sightings = state.sightings
+    for run in runs:
+        offered = Sighting(*msgspec.structs.astuple(run))
+        index = bisect_left(sightings, _run_key(run), key=_run_key)
+        if index < len(sightings) and _run_key(sightings[index]) == _run_key(run):
+            sightings[index] = better_sighting(sightings[index], offered)
+        else:
+            sightings.insert(index, offered)
+    if runs:
+        last = runs[-1]
+        credit = Credit(last.start_time, last.observed, last.attempt, earlier or _NO_RUNS)
+        state.credit = _greater(state.credit, credit, _credit_rank)
+
+
+def _merge_hold(state: JobState, hold: Hold) -> None:
+    holds = {known.number: known for known in state.holds}
+    holds[hold.number] = _greater(holds.get(hold.number), hold, lambda view: view.reason is not None)
+    state.holds = [holds[number] for number in sorted(holds)[-_HOLDS_KEPT:]]
+
+
+def _merge_ad(state: JobState, ad: Ad | None, stamp: Stamp) -> None:
+    if ad is None:
+        return
+    offered = AdSource(stamp, len(ad.attributes), ad.truncated), ad.attributes | ad.bookkeeping
+    known = None if state.ad_source is None else (state.ad_source, state.ad)
+    state.ad_source, state.ad = _greater(known, offered, lambda pair: pair[0].stamp)

@@ -1,0 +1,155 @@
+"""From the sightings of a job's runs to the runs that it is charged for."""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import pairwise
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from jobledger_consumers.ledger.limits import possible_count, possible_cpu, possible_wall
+from jobledger_consumers.ledger.merge import better_sighting
+from jobledger_consumers.ledger.state import Credit, JobState, Sighting
+from jobledger_schemas.terms import Flag, RunEnding
+
+_RECONSTRUCTED = "reconstructed"
+
+
+class SettledRun(Struct):
+    id: str
+    run: Sighting
+    flags: set[Flag]
+    reconstructed: bool = False
+    count: int = 1
+
+
+def settle_runs(state: JobState, *, running: bool) -> list[SettledRun]:
+    """The job's runs in order of start, each once, with those that nobody observed as one."""
+    distinct = _distinct(state.sightings)
+    runs = [SettledRun(run_id, run, set()) for run_id, run in zip(_ids(state.id, distinct), distinct, strict=True)]
+    for settled in runs:
+        if settled.run.ended is None and not (running and settled is runs[-1]):
+            settled.run = replace(settled.run, ended=RunEnding.UNKNOWN)
+        _set_aside_impossible(settled)
+    if state.credit and state.credit.earlier.count and (missed := _account_for_credit(state.id, runs, state.credit)):
+        _set_aside_impossible(missed)
+        runs.append(missed)
+        runs.sort(key=lambda settled: (settled.run.start_time, not settled.reconstructed))
+    return runs
+
+
+def possible_run_ids(state: JobState) -> list[str]:
+    """Every id that a run of this job has had at any stage of the fold."""
+    ids = list(_ids(state.id, state.sightings))
+    if any(sighting.attempt > 1 for sighting in state.sightings):
+        ids.append(f"{state.id}#{_RECONSTRUCTED}")
+    return ids
+
+
+def _ids(job_id: str, runs: list[Sighting]) -> Iterator[str]:
+    # Not the attempt: sources disagree on that after a reconnect, and an id must not change as more is learnt.
+    in_that_second: Counter[int] = Counter()
+    for run in runs:
+        before = in_that_second[run.start_time]
+        in_that_second[run.start_time] += 1
+        yield f"{job_id}#{run.start_time}.{before}" if before else f"{job_id}#{run.start_time}"
+
+
+def _distinct(sightings: list[Sighting]) -> list[Sighting]:
+    runs: list[Sighting] = []
+    for sighting in sightings:
+        if runs and _same_run(known := runs[-1], sighting):
+            reconnects = max(_last_attempt(known), _last_attempt(sighting)) - known.attempt
+            runs[-1] = replace(better_sighting(known, sighting), attempt=known.attempt, reconnects=reconnects)
+        else:
+            runs.append(sighting)
+    return runs
+
+
+def _same_run(known: Sighting, later: Sighting) -> bool:
+    """A run first seen after a reconnect has its own start, but a later attempt."""
+    if known.start_time != later.start_time or later.observed:
+        return False
+    # Two runs share a second only if the first was over at once; wall time is rounded, so allow one.
+    was_over = known.end_time is not None and known.end_time <= later.start_time + 1
+    return not (was_over and _last_attempt(known) < later.attempt)
+
+
+def _last_attempt(run: Sighting) -> int:
+    return run.attempt + run.reconnects
+
+
+def _set_aside_impossible(settled: SettledRun) -> None:
+    run = settled.run
+    changes: dict[str, None] = {}
+    if not possible_wall(run.wall_seconds):
+        changes["wall_seconds"] = changes["end_time"] = None
+    if not possible_cpu(run.cpu_seconds, None if changes else run.wall_seconds, run.cores):
+        changes["cpu_seconds"] = None
+    if not possible_count(run.cores):
+        changes["cores"] = None
+    if not possible_count(run.gpus):
+        changes["gpus"] = None
+    if changes:
+        settled.run = replace(run, **changes)
+        settled.flags.add(Flag.USAGE_IMPOSSIBLE)
+
+
+def _account_for_credit(job_id: str, runs: list[SettledRun], credit: Credit) -> SettledRun | None:
+    """Place what the scheduler credited beyond the known runs: in a reconstructed run, or in runs left unclosed."""
+    upto = [each for each in runs if (each.run.start_time, each.run.attempt) <= (credit.start_time, credit.attempt)]
+    before = [each.run for each in upto[:-1]]
+    earlier = credit.earlier
+    wall = _remainder(earlier.wall_seconds, [run.wall_seconds for run in before])
+    cpu = _remainder(earlier.cpu_seconds, [run.cpu_seconds for run in before])
+    # The count is an estimate that a reconnect can inflate, so there must also be attempts left for the missed runs.
+    attempts_left = upto[-1].run.attempt - 1 - sum(1 + run.reconnects for run in before)
+    missed = min(earlier.count - len(before), attempts_left)
+    if missed <= 0:
+        _share_among_unclosed(upto, wall, cpu)
+        return None
+    holes = list(_holes([each.run for each in upto], earlier.start_time))
+    room = float(sum(end - start for start, end in holes))
+    nearest = next(each.run for each in upto if each.run.start_time >= holes[0][1])
+    run = Sighting(
+        start_time=holes[0][0],
+        attempt=0,
+        observed=False,
+        cores=nearest.cores,
+        gpus=nearest.gpus,
+        ended=RunEnding.UNKNOWN,
+        end_time=holes[-1][1],
+        wall_seconds=None if wall is None else min(wall, room),
+        cpu_seconds=cpu,
+    )
+    return SettledRun(f"{job_id}#{_RECONSTRUCTED}", run, {Flag.RUNS_RECONSTRUCTED}, reconstructed=True, count=missed)
+
+
+def _remainder(credited: float | None, known: list[float | None]) -> float | None:
+    return None if credited is None else max(credited - sum(value or 0 for value in known), 0.0)
+
+
+def _is_unclosed(run: Sighting) -> bool:
+    return run.ended is RunEnding.UNKNOWN and run.wall_seconds is None
+
+
+def _holes(runs: list[Sighting], first_start: int | None) -> Iterator[tuple[int, int]]:
+    """The spans in which missed runs can have run."""
+    first = runs[0]
+    if first.attempt > 1:
+        yield min(first_start or first.start_time, first.start_time), first.start_time
+    for run, following in pairwise(runs):
+        if _is_unclosed(run) or following.attempt > _last_attempt(run) + 1:
+            yield min(run.end_time or run.start_time, following.start_time), following.start_time
+
+
+def _share_among_unclosed(runs: list[SettledRun], wall: float | None, cpu: float | None) -> None:
+    for settled, following in pairwise(runs):
+        run = settled.run
+        if wall and _is_unclosed(run) and not settled.flags:
+            share = min(wall, float(following.run.start_time - run.start_time))
+            cpu_share = None if cpu is None else cpu * share / wall
+            settled.run = replace(run, wall_seconds=share, cpu_seconds=cpu_share, end_time=run.start_time + int(share))
+            settled.flags.add(Flag.WALL_ESTIMATED)
+            _set_aside_impossible(settled)
+            wall, cpu = wall - share, _remainder(cpu, [cpu_share])

@@ -1,0 +1,114 @@
+"""All that is known about one job. It is stored beside the record, so its encoding is a versioned format."""
+
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec import Struct, field
+
+from jobledger_schemas.events import EarlierRuns, End, Hold, Job, Run, Status
+
+STATE_VERSION = 1
+
+
+class Progress(NamedTuple):
+    """How far along a job was at an event. The first two fields compare across sources, the rest within one."""
+
+    attempt: int
+    truly_ended: bool
+    origin: int
+    generation: int
+    offset: int
+
+
+class Stamp(NamedTuple):
+    """Orders what events say. Reading the same place again, perhaps with other settings, wins."""
+
+    progress: Progress
+    read_time: float
+
+
+class Sighting(Run, frozen=True, array_like=True):
+    """One view of a run. It is stored as a bare array to stay small, so `Run` may only gain fields at its end."""
+
+
+class Description(Struct, frozen=True, array_like=True):
+    stamp: Stamp
+    job: Job
+    status: Status
+
+
+class DagLink(Struct, frozen=True, array_like=True):
+    stamp: Stamp
+    parent: str
+    root: str | None
+
+
+class Ending(Struct, frozen=True, array_like=True):
+    stamp: Stamp
+    observed: bool
+    end: End
+
+
+class Credit(Struct, frozen=True, array_like=True):
+    """What the runs before the sighting (`start_time`, `attempt`) add up to."""
+
+    start_time: int
+    observed: bool
+    attempt: int
+    earlier: EarlierRuns
+
+
+class AdSource(Struct, frozen=True, array_like=True):
+    stamp: Stamp
+    # The ad begins with this many attributes that describe the job; bookkeeping follows.
+    descriptive: int
+    truncated: bool
+
+
+class JobState(Struct, omit_defaults=True):
+    version: int
+    id: str
+    description: Description | None = None
+    submission_seen: bool = False
+    dag_link: DagLink | None = None
+    sightings: list[Sighting] = field(default_factory=list)
+    credit: Credit | None = None
+    hold_count: int = 0
+    holds: list[Hold] = field(default_factory=list)
+    # Pairs of a hold's number and the time of its release.
+    releases: list[tuple[int, int]] = field(default_factory=list)
+    ending: Ending | None = None
+    # Pairs of an owner and the id of their job that has also shown this id.
+    alias_of: list[tuple[str, str]] = field(default_factory=list)
+    ad_source: AdSource | None = None
+    ad: dict[str, Any] = field(default_factory=dict)
+
+
+class NewerStateError(ValueError):
+    """A later release wrote this state. Folding into it here would drop what that release added."""
+
+
+class _Version(Struct):
+    version: int
+
+
+_decode_version = msgspec.json.Decoder(_Version).decode
+_decode_state = msgspec.json.Decoder(JobState).decode
+
+
+def new_state(job_id: str) -> JobState:
+    return JobState(STATE_VERSION, job_id)
+
+
+def encode_state(state: JobState) -> bytes:
+    """The state without its ad, which the record beside it holds already."""
+    return msgspec.json.encode(msgspec.structs.replace(state, ad={}))
+
+
+def decode_state(encoded: bytes | str | msgspec.Raw, ad: dict[str, Any]) -> JobState:
+    version = _decode_version(encoded).version
+    if version > STATE_VERSION:
+        raise NewerStateError(f"its state has format {version}, and this release reads up to {STATE_VERSION}")
+    state = _decode_state(encoded)
+    state.ad = ad
+    return state

@@ -1,0 +1,1 @@
+"""The store for a site: Elasticsearch 8 or 9, or OpenSearch."""

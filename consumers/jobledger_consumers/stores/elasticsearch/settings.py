@@ -1,0 +1,40 @@
+"""The `[elasticsearch]` section."""
+
+import re
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from msgspec import Struct
+
+
+class ElasticsearchSettings(Struct, frozen=True):
+    url: str
+    prefix: str = "jobledger"
+    username: str | None = None
+    password: str | None = None
+    password_file: Path | None = None
+    api_key: str | None = None
+    api_key_file: Path | None = None
+    ca_file: Path | None = None
+    shards: int = 1
+
+    def __post_init__(self) -> None:
+        try:
+            parts = urlsplit(self.url)
+            usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        except ValueError:
+            usable = False
+        if not usable:
+            raise ValueError('url must look like "https://es.example.org:9200"')
+        if "@" in parts.netloc:
+            raise ValueError("url must hold no credentials; use username and password")
+        if not re.fullmatch(r"[a-z0-9][a-z0-9._-]{0,199}", self.prefix):
+            raise ValueError("prefix may hold only small letters, digits, dots, dashes and underscores")
+        passwords = [given for given in (self.password, self.password_file) if given is not None]
+        api_keys = [given for given in (self.api_key, self.api_key_file) if given is not None]
+        if len(passwords + api_keys) > 1:
+            raise ValueError("give only one of password, password_file, api_key and api_key_file")
+        if bool(passwords) != (self.username is not None):
+            raise ValueError("username and password go together")
+        if self.shards < 1:
+            raise ValueError("shards must be at least 1")

@@ -1,0 +1,62 @@
+"""The fields of a record as a flat list, for whatever needs columns or mappings."""
+
+from datetime import datetime
+from enum import Enum, auto
+from functools import cache
+from types import NoneType, UnionType
+from typing import Any, NamedTuple, get_args, get_origin, get_type_hints
+
+from msgspec import Struct, structs
+
+
+class Kind(Enum):
+    TEXT = auto()
+    INTEGER = auto()
+    REAL = auto()
+    BOOLEAN = auto()
+    TIME = auto()
+    TEXT_LIST = auto()
+    TEXT_MAP = auto()
+    OBJECT = auto()
+
+
+STRUCTURED = frozenset({Kind.TEXT_LIST, Kind.TEXT_MAP, Kind.OBJECT})
+_SCALAR_KINDS = {int: Kind.INTEGER, float: Kind.REAL, bool: Kind.BOOLEAN, datetime: Kind.TIME}
+
+
+class Field(NamedTuple):
+    # As in the JSON: ("owner",) or ("dag", "root").
+    path: tuple[str, ...]
+    kind: Kind
+    description: str
+
+    @property
+    def name(self) -> str:
+        return ".".join(self.path)
+
+    def value_in(self, document: dict[str, Any]) -> Any:
+        value = document[self.path[0]]
+        return value if len(self.path) == 1 or value is None else value[self.path[1]]
+
+
+@cache
+def fields_of(record_class: type[Struct]) -> tuple[Field, ...]:
+    hints = get_type_hints(record_class, include_extras=True)
+    flat: list[Field] = []
+    for field in structs.fields(record_class):
+        annotation, meta = get_args(hints[field.name])
+        if get_origin(annotation) is UnionType:
+            (annotation,) = (member for member in get_args(annotation) if member is not NoneType)
+        if get_origin(annotation) is None and issubclass(annotation, Struct):
+            flat += (inner._replace(path=(field.encode_name, *inner.path)) for inner in fields_of(annotation))
+        else:
+            flat.append(Field((field.encode_name,), _kind(annotation), meta.description))
+    return tuple(flat)
+
+
+def _kind(annotation: Any) -> Kind:
+    if get_origin(annotation) is tuple:
+        return Kind.TEXT_LIST
+    if get_origin(annotation) is dict:
+        return Kind.TEXT_MAP if get_args(annotation)[1] is str else Kind.OBJECT
+    return _SCALAR_KINDS.get(annotation, Kind.TEXT)

@@ -1,0 +1,108 @@
+"""Opening a database file: its format version, its journal, and its errors in plain words."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from jobledger_consumers.stores.sqlite.tables import JOBS, RUNS
+from jobledger_runtime.errors import JobledgerError, UnavailableError
+
+FORMAT_VERSION = 1
+_APPLICATION_ID = int.from_bytes(b"jobl")
+_BUSY_SECONDS = 10
+
+_SCHEMA = (
+    JOBS.create,
+    RUNS.create,
+    "CREATE INDEX runs_by_job ON runs (job)",
+    "CREATE TABLE fold_states (id TEXT PRIMARY KEY, revision INTEGER NOT NULL, state TEXT NOT NULL)",
+    "CREATE TABLE checkpoints (source TEXT PRIMARY KEY, checkpoint BLOB NOT NULL)",
+    f"PRAGMA application_id = {_APPLICATION_ID}",
+    f"PRAGMA user_version = {FORMAT_VERSION}",
+)
+_PASSING_TROUBLE = {
+    sqlite3.SQLITE_BUSY: "Close the program that keeps it locked.",
+    sqlite3.SQLITE_LOCKED: "Close the program that keeps it locked.",
+    sqlite3.SQLITE_FULL: "Free some space on its disk.",
+    sqlite3.SQLITE_IOERR: "Check its disk, and your quota there.",
+}
+_LASTING_TROUBLE = {
+    sqlite3.SQLITE_CANTOPEN: "Check that its folder exists, and that this account may use the file.",
+    sqlite3.SQLITE_READONLY: "Let this account write the file and its folder.",
+    sqlite3.SQLITE_NOTADB: "Give --db a jobledger database, or a new name.",
+}
+
+
+class Database:
+    def __init__(self, path: Path, *, writable: bool) -> None:
+        self.path = path
+        self._writable = writable
+        # Read-write even to read, so that SQLite can clear up after a crash; it falls back to read-only by itself.
+        uri = f"{path.absolute().as_uri()}?mode={'rwc' if writable else 'rw'}"
+        with self.explained():
+            if not writable and not path.exists():
+                raise JobledgerError(
+                    f"There is no database {path}", "Name yours with --db, or make one with `jobledger ingest`."
+                )
+            self.connection = sqlite3.connect(uri, uri=True, timeout=_BUSY_SECONDS, isolation_level=None)
+        try:
+            self._prepare()
+        except BaseException:
+            self.connection.close()
+            raise
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            cause = f"Cannot use the database {self.path}: {error.strerror}"
+            raise JobledgerError(cause, _LASTING_TROUBLE[sqlite3.SQLITE_CANTOPEN]) from error
+        except sqlite3.Error as error:
+            cause, code = f"Cannot use the database {self.path}: {error}", getattr(error, "sqlite_errorcode", 0) & 0xFF
+            if code in _PASSING_TROUBLE:
+                raise UnavailableError(cause, _PASSING_TROUBLE[code]) from error
+            raise JobledgerError(cause, _LASTING_TROUBLE.get(code, "Restore it from a backup.")) from error
+
+    @contextmanager
+    def transaction(self) -> Iterator[sqlite3.Connection]:
+        with self.explained():
+            self.connection.execute("BEGIN IMMEDIATE")
+            with self.connection:
+                yield self.connection
+
+    def close(self) -> None:
+        if self._writable:
+            # At rest it should be one plain file, which can be copied, or read from a read-only folder.
+            with suppress(sqlite3.OperationalError):
+                self.connection.execute("PRAGMA busy_timeout = 0")
+                self.connection.execute("PRAGMA journal_mode = DELETE")
+        self.connection.close()
+
+    def _prepare(self) -> None:
+        with self.explained():
+            if self._writable and self._is_empty():
+                with self.transaction():
+                    # Another process may have got here first.
+                    for statement in _SCHEMA if self._is_empty() else ():
+                        self.connection.execute(statement)
+            self._check_format()
+            if self._writable:
+                # With a write-ahead log, someone's long query does not hold up new records. While another program
+                # has the file open the switch may be refused, and the ordinary journal is just as safe.
+                with suppress(sqlite3.OperationalError):
+                    self.connection.execute("PRAGMA journal_mode = WAL")
+                self.connection.execute("PRAGMA synchronous = FULL")
+
+    def _is_empty(self) -> bool:
+        return self.connection.execute("SELECT 1 FROM sqlite_master").fetchone() is None
+
+    def _check_format(self) -> None:
+        if self.connection.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
+            raise JobledgerError(f"{self.path} is not a jobledger database", _LASTING_TROUBLE[sqlite3.SQLITE_NOTADB])
+        version = self.connection.execute("PRAGMA user_version").fetchone()[0]
+        if version > FORMAT_VERSION:
+            raise JobledgerError(
+                f"{self.path} has format {version}, and this release reads up to {FORMAT_VERSION}", "Upgrade jobledger."
+            )

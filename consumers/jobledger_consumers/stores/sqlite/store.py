@@ -1,0 +1,112 @@
+"""Records in one SQLite file."""
+
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from jobledger_consumers.ledger.state import NewerStateError, decode_state, encode_state
+from jobledger_consumers.stores.protocols import JobWrite, StoredJob, refuse_newer
+from jobledger_consumers.stores.sqlite.database import Database
+from jobledger_consumers.stores.sqlite.tables import JOBS, RUNS, Record, Table
+from jobledger_runtime.state_files import SavedState
+from jobledger_schemas.records import JobRecord, RunRecord
+
+_FETCH = "SELECT revision, fold_states.state, ad FROM fold_states LEFT JOIN jobs USING (id) WHERE id = ?"
+_CREATE_STATE = "INSERT OR IGNORE INTO fold_states (state, id, revision) VALUES (?, ?, 1)"
+_UPDATE_STATE = "UPDATE fold_states SET state = ?, revision = revision + 1 WHERE id = ? AND revision = ?"
+_TOTALS = """
+    SELECT owner, count(*), total(outcome = 'succeeded'), total(outcome = 'failed'), total(outcome = 'removed'),
+           total(state != 'finished'), total(flags != '[]'), total(run_count), total(core_seconds), total(cpu_seconds)
+    FROM jobs GROUP BY owner ORDER BY total(core_seconds) DESC, owner
+"""
+
+
+class OwnerTotals(NamedTuple):
+    owner: str | None
+    jobs: float
+    succeeded: float
+    failed: float
+    removed: float
+    unfinished: float
+    flagged: float
+    runs: float
+    core_seconds: float
+    cpu_seconds: float
+
+
+class SqliteStore:
+    def __init__(self, path: Path, *, writable: bool) -> None:
+        self._database = Database(path, writable=writable)
+
+    def __str__(self) -> str:
+        return str(self._database.path)
+
+    def close(self) -> None:
+        self._database.close()
+
+    def fetch(self, job_ids: Collection[str]) -> dict[str, StoredJob]:
+        found = {}
+        with self._database.explained():
+            for job_id in job_ids:
+                for revision, state, ad in self._database.connection.execute(_FETCH, (job_id,)).fetchall():
+                    try:
+                        found[job_id] = StoredJob(decode_state(state, msgspec.json.decode(ad or "{}")), (revision,))
+                    except NewerStateError as error:
+                        raise refuse_newer(job_id, error) from error
+        return found
+
+    def write(self, writes: Sequence[JobWrite]) -> list[str]:
+        conflicts = []
+        with self._database.transaction() as connection:
+            for state, revision, record, changed_runs, dropped_run_ids in writes:
+                values = (encode_state(state).decode(), state.id, *(revision or ()))
+                if not connection.execute(_UPDATE_STATE if revision else _CREATE_STATE, values).rowcount:
+                    conflicts.append(state.id)
+                    continue
+                if record is None:
+                    connection.execute("DELETE FROM jobs WHERE id = ?", (state.id,))
+                else:
+                    connection.execute(JOBS.upsert, JOBS.row(record))
+                connection.executemany(RUNS.upsert, map(RUNS.row, changed_runs))
+                connection.executemany("DELETE FROM runs WHERE id = ?", zip(dropped_run_ids))
+        return conflicts
+
+    def jobs(self) -> Iterator[JobRecord]:
+        return self._records(JOBS)
+
+    def runs(self) -> Iterator[RunRecord]:
+        return self._records(RUNS)
+
+    def totals_by_owner(self) -> list[OwnerTotals]:
+        """The largest users first."""
+        with self._database.explained():
+            return [OwnerTotals(*row) for row in self._database.connection.execute(_TOTALS)]
+
+    def checkpoint_of(self, source: str) -> SavedState:
+        """A checkpoint kept with the records, so that it is never ahead of a database that was replaced or restored."""
+        return _Checkpoint(self._database, source)
+
+    def _records(self, table: Table[Record]) -> Iterator[Record]:
+        with self._database.explained():
+            yield from map(table.record, self._database.connection.execute(table.select))
+
+
+class _Checkpoint:
+    def __init__(self, database: Database, source: str) -> None:
+        self._database = database
+        self._source = source
+
+    def __str__(self) -> str:
+        return f"the table checkpoints of {self._database.path}"
+
+    def load(self) -> bytes | None:
+        with self._database.explained():
+            query = "SELECT checkpoint FROM checkpoints WHERE source = ?"
+            rows = self._database.connection.execute(query, (self._source,)).fetchall()
+        return bytes(rows[0][0]) if rows else None
+
+    def save(self, value: bytes) -> None:
+        with self._database.transaction() as connection:
+            connection.execute("INSERT OR REPLACE INTO checkpoints VALUES (?, ?)", (self._source, value))

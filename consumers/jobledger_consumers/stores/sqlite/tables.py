@@ -1,0 +1,56 @@
+"""The `jobs` and `runs` tables: a plain column for each field of the record."""
+
+from collections.abc import Sequence
+from typing import Any, Generic, TypeVar
+
+import msgspec
+
+from jobledger_consumers.stores.fields import STRUCTURED, Kind, fields_of
+from jobledger_schemas.records import JobRecord, RunRecord
+
+Record = TypeVar("Record", JobRecord, RunRecord)
+
+_COLUMN_TYPES = {Kind.INTEGER: "INTEGER", Kind.BOOLEAN: "INTEGER", Kind.REAL: "REAL"}
+
+
+class Table(Generic[Record]):
+    def __init__(self, name: str, record_class: type[Record]) -> None:
+        self._record_class: type[Record] = record_class
+        self._fields = fields_of(record_class)
+        columns = ['"' + "_".join(field.path).lstrip("@") + '"' for field in self._fields]
+        definitions = (
+            f"{column} {_COLUMN_TYPES.get(field.kind, 'TEXT')}"
+            for column, field in zip(columns, self._fields, strict=True)
+        )
+        self.create = f"CREATE TABLE {name} ({', '.join(definitions)}, PRIMARY KEY (id))"
+        # An upsert, because REPLACE would empty any column that a user has added.
+        self.upsert = (
+            f"INSERT INTO {name} ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))}) "
+            f"ON CONFLICT (id) DO UPDATE SET {', '.join(f'{column} = excluded.{column}' for column in columns[1:])}"
+        )
+        self.select = f"SELECT {', '.join(columns)} FROM {name} ORDER BY id"
+        self._structured = [index for index, field in enumerate(self._fields) if field.kind in STRUCTURED]
+
+    def row(self, record: Record) -> list[Any]:
+        document = msgspec.to_builtins(record)
+        row = [field.value_in(document) for field in self._fields]
+        for index in self._structured:
+            row[index] = msgspec.json.encode(row[index]).decode()
+        return row
+
+    def record(self, row: Sequence[Any]) -> Record:
+        document: dict[str, Any] = {}
+        for field, value in zip(self._fields, row, strict=True):
+            if value is None:
+                continue
+            if field.kind in STRUCTURED:
+                value = msgspec.json.decode(value)
+            elif field.kind is Kind.BOOLEAN:
+                value = bool(value)
+            holder = document if len(field.path) == 1 else document.setdefault(field.path[0], {})
+            holder[field.path[-1]] = value
+        return msgspec.convert(document, self._record_class)
+
+
+JOBS = Table("jobs", JobRecord)
+RUNS = Table("runs", RunRecord)
