@@ -1,0 +1,3 @@
+from jobledger.main import main
+
+main()

@@ -1,0 +1,23 @@
+from pathlib import Path
+
+import click
+
+from jobledger.commands.options import PATH, config_option, db_option
+
+
+@click.command()
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=PATH)
+@db_option
+@config_option
+def ingest(paths: tuple[Path, ...], db: Path | None, config: Path | None) -> int:
+    """Read files or folders once, then print a summary.
+
+    A job_queue.log is read with the rotated generations beside it. Reading something again changes nothing. The records
+    go to --db if that is given, else to Kafka or Elasticsearch if one is configured, else to jobledger.db.
+    """
+    from jobledger.ingestion import ingest_paths
+    from jobledger.settings import load_settings
+    from jobledger_runtime.logs import start_logging
+
+    start_logging(service=False)
+    return 0 if ingest_paths(paths, load_settings(config), db) else 1

@@ -1,0 +1,23 @@
+from pathlib import Path
+
+import click
+
+from jobledger.commands.options import PATH, config_option
+
+
+@click.command()
+@click.argument("paths", metavar="[PATH]...", nargs=-1, type=PATH)
+@click.option("--db", type=PATH, metavar="FILE", help="The SQLite file. Default: jobledger.db.")
+@config_option
+def run(paths: tuple[Path, ...], db: Path | None, config: Path | None) -> None:
+    """Follow queue logs into SQLite, in one process.
+
+    With no PATH it follows this host's schedd. It goes on where it stopped, and opens no port unless [metrics] listen
+    is set.
+    """
+    from jobledger.one_machine import run_one_machine
+    from jobledger.settings import load_settings
+    from jobledger_runtime.logs import start_logging
+
+    start_logging(service=True)
+    run_one_machine(paths, load_settings(config), db)

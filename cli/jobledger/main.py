@@ -1,0 +1,55 @@
+"""The entry point, and the one place where errors become a line and an exit status."""
+
+import os
+import sys
+from typing import NoReturn
+
+import click
+
+from jobledger.commands.consume import consume
+from jobledger.commands.export import export
+from jobledger.commands.ingest import ingest
+from jobledger.commands.produce import produce
+from jobledger.commands.run import run
+from jobledger.commands.setup import setup
+from jobledger_runtime.errors import JobledgerError
+from jobledger_runtime.logs import printable
+
+
+@click.group(
+    commands=[ingest, run, produce, consume, setup, export], context_settings={"help_option_names": ["-h", "--help"]}
+)
+@click.version_option(package_name="jobledger")
+def jobledger() -> None:
+    """One exact record of every HTCondor job and of each of its runs.
+
+    Exit status: 0 done, 1 failed or done in part, 2 wrong call or settings.
+    """
+
+
+def main() -> NoReturn:
+    try:
+        status = jobledger.main(prog_name="jobledger", standalone_mode=False)
+        sys.stdout.flush()
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except click.UsageError as error:
+        command = error.ctx.command_path if error.ctx else "jobledger"
+        _fail(f"{' '.join(error.format_message().split())} See `{command} --help`.", error.exit_code)
+    except JobledgerError as error:
+        _fail(str(error), error.exit_status)
+    except click.Abort:
+        _fail("Interrupted. Nothing is lost, and it is safe to run the command again.", 1)
+    except OSError as error:
+        # Python flushes standard output again as it exits, which would fail the same way.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):
+            sys.exit(1)
+        _fail(f"Cannot go on: {error}. Check the disk, and where the output goes.", 1)
+    sys.exit(status or 0)
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    print(f"jobledger: {printable(message)}", file=sys.stderr)
+    sys.exit(status)

@@ -1,0 +1,63 @@
+"""All settings. Each part of the product declares its own section; this puts them together."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct, field
+
+from jobledger.settings_file import read_settings
+from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
+from jobledger_producers.htcondor.settings import ATTRIBUTE_NAME, AttributeSettings, ScheddSettings
+from jobledger_runtime.errors import SettingsError
+from jobledger_runtime.kafka.settings import KafkaSettings
+from jobledger_runtime.metrics import MetricsSettings
+
+_SYSTEM_SETTINGS = Path("/etc/jobledger/jobledger.toml")
+_MOST_LABELS = 32
+
+
+class Settings(Struct, frozen=True):
+    state_dir: Path | None = None
+    labels: tuple[str, ...] = ()
+    schedd: ScheddSettings = field(default_factory=ScheddSettings)
+    attributes: AttributeSettings = field(default_factory=AttributeSettings)
+    kafka: KafkaSettings | None = None
+    elasticsearch: ElasticsearchSettings | None = None
+    metrics: MetricsSettings = field(default_factory=MetricsSettings)
+    webhooks: tuple[dict[str, Any], ...] = ()
+
+    def __post_init__(self) -> None:
+        if len(self.labels) > _MOST_LABELS:
+            raise ValueError(f"labels may list at most {_MOST_LABELS} attributes")
+        for name in self.labels:
+            if not ATTRIBUTE_NAME.fullmatch(name):
+                raise ValueError(f"{name!r} in labels is not an attribute's name, such as PortalId")
+
+    def required_kafka(self) -> KafkaSettings:
+        if self.kafka is None:
+            raise SettingsError(
+                "This command needs Kafka, and none is configured",
+                "Set [kafka] bootstrap_servers, or use `jobledger run` on one machine.",
+            )
+        return self.kafka
+
+    def state_folder(self) -> Path:
+        return self.state_dir or _user_folder("XDG_STATE_HOME", ".local/state")
+
+
+def load_settings(named: Path | None) -> Settings:
+    return read_settings(Settings, named or _default_file(), os.environ)
+
+
+def _default_file() -> Path | None:
+    if named := os.environ.get("JOBLEDGER_CONFIG"):
+        return Path(named)
+    candidates = (_user_folder("XDG_CONFIG_HOME", ".config") / "jobledger.toml", _SYSTEM_SETTINGS)
+    # Under sudo, HOME may be a folder that this account cannot enter; os.path takes that for absent.
+    return next(filter(os.path.exists, candidates), None)
+
+
+def _user_folder(variable: str, under_home: str) -> Path:
+    home = Path(os.path.expanduser("~"))  # noqa: PTH111 (Path's own raises for an account with no home)
+    return Path(os.environ.get(variable) or home / under_home) / "jobledger"

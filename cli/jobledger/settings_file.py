@@ -1,0 +1,190 @@
+"""From a TOML file and the environment to checked settings, or to one line that says what is wrong."""
+
+import codecs
+import difflib
+import logging
+import os
+import re
+import tomllib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeVar, get_args, get_origin
+
+import msgspec
+from msgspec import Struct
+
+from jobledger_runtime.errors import SettingsError
+
+Loaded = TypeVar("Loaded", bound=Struct)
+
+_PREFIX = "JOBLEDGER_"
+_SEE_THE_DOCS = "See docs/settings.md."
+_WORDS = {
+    "`str`": "text in quotes",
+    "`int`": "a whole number",
+    "`float`": "a number",
+    "`bool`": "true or false",
+    "`array`": "a list",
+    "`object`": "a section",
+}
+
+
+def read_settings(shape: type[Loaded], path: Path | None, environment: Mapping[str, str]) -> Loaded:
+    values = _parse(path) if path else {}
+    _refuse_unknown(shape, values, (), path)
+    for key_path, annotation in _keys(shape):
+        _normalise(values, key_path, annotation, path)
+    overridden = _override(shape, values, environment)
+    try:
+        return msgspec.convert(values, shape, strict=False, dec_hook=_to_path)
+    except msgspec.ValidationError as error:
+        origin = " and ".join(filter(None, (str(path or ""), ", ".join(overridden))))
+        raise SettingsError(f"Wrong setting in {origin}: {_in_plain_words(error)}", _SEE_THE_DOCS) from error
+
+
+def _parse(path: Path) -> dict[str, Any]:
+    try:
+        raw = path.read_bytes()
+        # Editors on Windows save with a mark of the encoding.
+        text = raw.decode("utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+        return tomllib.loads(re.sub("\r(?!\n)", "\n", text))
+    except OSError as error:
+        raise SettingsError(
+            f"Cannot read the settings file {path}: {error.strerror}", "Check the path and its permissions."
+        ) from error
+    except UnicodeError as error:
+        raise SettingsError(f"The settings file {path} is not UTF-8 text", "Save it as UTF-8.") from error
+    except tomllib.TOMLDecodeError as error:
+        raise SettingsError(
+            f"The settings file {path} is not valid TOML: {error}", "Correct that line; text needs straight quotes."
+        ) from error
+
+
+def _section_shape(annotation: Any) -> type[Struct] | None:
+    members = (annotation, *get_args(annotation))
+    return next((each for each in members if get_origin(each) is None and _is_struct(each)), None)
+
+
+def _is_struct(annotation: Any) -> bool:
+    return isinstance(annotation, type) and issubclass(annotation, Struct)
+
+
+def _keys(shape: type[Struct]) -> Iterator[tuple[tuple[str, ...], Any]]:
+    """The path and type of every key."""
+    for field in msgspec.structs.fields(shape):
+        if section := _section_shape(field.type):
+            yield from (((field.name, *path), annotation) for path, annotation in _keys(section))
+        else:
+            yield (field.name,), field.type
+
+
+def _spelt(key_path: tuple[str, ...]) -> str:
+    return key_path[0] if len(key_path) == 1 else f"[{key_path[0]}] {key_path[1]}"
+
+
+def _refuse_unknown(root: type[Struct], values: dict[str, Any], section: tuple[str, ...], path: Path | None) -> None:
+    fields = {field.name: field.type for field in msgspec.structs.fields(root)}
+    if section:
+        fields = {key_path[1]: kind for key_path, kind in _keys(root) if key_path[:-1] == section}
+    for key, value in values.items():
+        if key not in fields:
+            raise SettingsError(f"Unknown setting {_spelt((*section, key))} in {path}", _suggest(root, key, fields))
+        if not section and _section_shape(fields[key]) and isinstance(value, dict):
+            _refuse_unknown(root, value, (key,), path)
+
+
+def _suggest(root: type[Struct], key: str, neighbours: Mapping[str, Any]) -> str:
+    if near := difflib.get_close_matches(key.lower(), neighbours, 1):
+        return f"Did you mean {near[0]}?"
+    elsewhere = {key_path[-1]: key_path for key_path, _ in _keys(root)}
+    if near := difflib.get_close_matches(key.lower(), elsewhere, 1, 0.8):
+        place = elsewhere[near[0]]
+        return f"Did you mean {_spelt(place)}{', above the first section' if len(place) == 1 else ''}?"
+    return f"The known ones there are {', '.join(neighbours)}."
+
+
+def _holder(values: dict[str, Any], key_path: tuple[str, ...], *, create: bool) -> dict[str, Any]:
+    if len(key_path) == 1:
+        return values
+    section = values.setdefault(key_path[0], {}) if create else values.get(key_path[0])
+    # A section that is no table is reported when the whole is checked.
+    return section if isinstance(section, dict) else {}
+
+
+def _normalise(values: dict[str, Any], key_path: tuple[str, ...], annotation: Any, path: Path | None) -> None:
+    holder, key = _holder(values, key_path, create=False), key_path[-1]
+    value = holder.get(key)
+    if Path in get_args(annotation):
+        holder.update({key: _beside(path, value)} if isinstance(value, str) else {})
+    elif get_origin(annotation) is dict and isinstance(value, dict):
+        holder[key] = {
+            name: _beside(path, member) if key == "properties" and name.endswith("_file") else member
+            for name, member in _flattened(value)
+        }
+
+
+def _beside(settings_file: Path | None, value: object) -> str:
+    """A service's working folder is anyone's guess, so relative paths start from the settings file."""
+    named = os.path.expanduser(str(value))  # noqa: PTH111 (Path's own raises for an unknown user)
+    return str(settings_file.absolute().parent / named) if settings_file else named
+
+
+def _flattened(table: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Unquoted, `security.protocol` is a nested table to TOML."""
+    for name, member in table.items():
+        if isinstance(member, dict):
+            yield from ((f"{name}.{inner}", value) for inner, value in _flattened(member))
+        else:
+            yield name, member
+
+
+def _override(shape: type[Struct], values: dict[str, Any], environment: Mapping[str, str]) -> list[str]:
+    known = {_PREFIX + "_".join(key_path).upper(): (key_path, kind) for key_path, kind in _keys(shape)}
+    used = []
+    for variable, text in sorted(environment.items()):
+        if variable in known and text:
+            key_path, annotation = known[variable]
+            holder, key = _holder(values, key_path, create=True), key_path[-1]
+            # Either form of a secret replaces the other.
+            holder.pop(key.removesuffix("_file") if key.endswith("_file") else f"{key}_file", None)
+            holder[key] = _from_text(variable, text, annotation)
+            used.append(variable)
+        elif variable not in known and variable.startswith(_PREFIX):
+            # Not an error: Kubernetes makes up such names from those of services.
+            for near in difflib.get_close_matches(variable, known, 1, 0.9):
+                logging.getLogger(__name__).warning(
+                    "%s is no setting, and is ignored. Did you mean %s?", variable, near
+                )
+    return used
+
+
+def _from_text(variable: str, text: str, annotation: Any) -> Any:
+    if get_origin(annotation) not in (tuple, dict):
+        return text
+    if not text.lstrip().startswith(("[", "{")):
+        return [member.strip() for member in text.split(",")]
+    try:
+        value = msgspec.json.decode(text)
+    except msgspec.DecodeError:
+        try:
+            value = tomllib.loads(f"value = {text}")["value"]
+        except tomllib.TOMLDecodeError as error:
+            raise SettingsError(f"{variable} is neither TOML nor JSON", _SEE_THE_DOCS) from error
+    return dict(_flattened(value)) if isinstance(value, dict) else value
+
+
+def _to_path(kind: type, value: Any) -> Path:
+    if kind is not Path or not isinstance(value, str) or "\0" in value:
+        raise ValueError("expected a path in quotes")
+    return Path(value)
+
+
+def _in_plain_words(error: msgspec.ValidationError) -> str:
+    problem, _, place = str(error).replace(" | null`", "`").partition(" - at `$.")
+    for term, words in _WORDS.items():
+        problem = problem.replace(term, words)
+    problem = re.sub(r"Object missing required field `(\w+)`", r"\1 is missing", problem)
+    problem = re.sub(r"Invalid enum value (.*)", r"\1 is not among the choices", problem)
+    section, _, key = re.sub(r"\[.*|`", "", place).partition(".")
+    where = f"[{section}] {key}" if key else section
+    return f"{where + ': ' if where else ''}{problem[0].lower()}{problem[1:]}"

@@ -1,0 +1,66 @@
+"""What `ingest` prints when it is done."""
+
+import shlex
+from collections.abc import Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from jobledger_consumers.stores.sqlite.store import OwnerTotals, SqliteStore
+from jobledger_producers.source import Sink, Tally
+from jobledger_runtime.logs import printable
+
+_OWNERS_SHOWN = 10
+_HEADINGS = ("jobs", "succeeded", "failed", "removed", "queued", "runs", "core hours", "CPU hours")
+
+
+def print_what_was_read(tallies: Sequence[Tally], sink: Sink) -> None:
+    jobs, files = sum(tally.jobs for tally in tallies), sum(tally.files for tally in tallies)
+    _say(f"Read {_count(jobs, 'job')} from {_count(files, 'file')}: {_count(sink.acknowledged, 'event')} into {sink}.")
+    troubles = (
+        (sum(tally.gaps for tally in tallies), "gap", "in the log, where jobs may be missing"),
+        (sum(tally.damaged_lines for tally in tallies), "damaged line", "skipped"),
+        (sum(tally.failed_jobs for tally in tallies), "change", "to a job could not be followed"),
+    )
+    for count, noun, rest in troubles:
+        if count:
+            _say(f"{_count(count, noun)} {rest}.")
+
+
+def print_what_is_stored(store: SqliteStore) -> None:
+    owners = store.totals_by_owner()
+    if not owners:
+        return
+    columns = (Column(heading, justify="right", no_wrap=True) for heading in _HEADINGS)
+    table = Table("owner", *columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1))
+    others = owners[_OWNERS_SHOWN:]
+    everyone = _sum("all", owners)
+    for row in (*owners[:_OWNERS_SHOWN], *([_sum(_count(len(others), "other"), others)] if others else []), everyone):
+        counts = (row.jobs, row.succeeded, row.failed, row.removed, row.unfinished, row.runs)
+        hours = (row.core_seconds / 3600, row.cpu_seconds / 3600)
+        table.add_row(
+            Text(printable(row.owner or "(unknown)")),
+            *(f"{each:,.0f}" for each in counts),
+            *(f"{each:,.2f}" for each in hours),
+        )
+    _say("The database now holds:\n")
+    console = Console()
+    # In a file or a pipe, no figure may be cut to fit a width.
+    (console if console.is_terminal else Console(width=1000)).print(table)
+    if everyone.flagged:
+        _say(f"\n{_count(int(everyone.flagged), 'job')} flagged: `flags` says which figure is missing or doubted.")
+    _say(f"\nTo see the records: jobledger export jobs --db {shlex.quote(str(store))}")
+
+
+def _sum(name: str, rows: Sequence[OwnerTotals]) -> OwnerTotals:
+    return OwnerTotals(name, *map(sum, zip(*(row[1:] for row in rows), strict=True)))
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _say(text: str) -> None:
+    print("\n".join(map(printable, text.split("\n"))))

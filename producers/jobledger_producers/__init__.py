@@ -1,0 +1,1 @@
+"""What happened: all knowledge of the schedulers, turned into events."""

@@ -1,0 +1,83 @@
+"""Whole lines from a file that may still be growing, or may be replaced under its name."""
+
+import os
+import pwd
+from pathlib import Path
+
+from jobledger_runtime.errors import InputError
+
+_CHUNK_BYTES = 512 * 1024
+_LONGEST_LINE = 16 * 1024 * 1024
+
+
+class LineFile:
+    """An open file. It stays readable after it is renamed or deleted, so a rotation loses nothing."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._file = path.open("rb", buffering=0)
+        self._inode = _inode(os.fstat(self._file.fileno()))
+        self._partial = b""
+        self.offset = 0
+
+    def close(self) -> None:
+        self._file.close()
+
+    def size(self) -> int:
+        return os.fstat(self._file.fileno()).st_size
+
+    def is_at(self, path: Path) -> bool:
+        try:
+            return _inode(path.stat()) == self._inode
+        except FileNotFoundError:
+            return False
+
+    def peek(self, length: int) -> bytes:
+        return os.pread(self._file.fileno(), length, 0)
+
+    def read_lines(self, up_to: int | None = None) -> tuple[int, list[bytes]] | None:
+        """The next lines without their newlines, and the offset from which their lengths count. None at the end.
+
+        A last line without its newline waits for it. One that is absurdly long loses its middle.
+        """
+        length = _CHUNK_BYTES if up_to is None else min(_CHUNK_BYTES, up_to - self.offset)
+        chunk = os.pread(self._file.fileno(), length, self.offset)
+        if not chunk:
+            return None
+        start = self.offset - len(self._partial)
+        self.offset += len(chunk)
+        if b"\n" not in chunk and len(self._partial) >= _LONGEST_LINE:
+            return start, []
+        *lines, self._partial = (self._partial + chunk).split(b"\n")
+        return start, lines
+
+    def carry_on_from(self, other: "LineFile") -> None:
+        """For a copy that has taken the other's place."""
+        self.offset, self._partial = other.offset, other._partial
+
+
+def _inode(status: os.stat_result) -> tuple[int, int]:
+    return status.st_dev, status.st_ino
+
+
+def unreadable(path: Path, error: OSError) -> InputError:
+    if isinstance(error, FileNotFoundError | NotADirectoryError):
+        return InputError(
+            f"{path} does not exist", "Check the path; `condor_config_val JOB_QUEUE_LOG` gives a schedd's."
+        )
+    if isinstance(error, PermissionError):
+        # Where the file is out of sight, it is a folder above it that keeps us out.
+        barrier = next(each for each in (path, *path.absolute().parents) if os.path.exists(each))  # noqa: PTH110
+        owner = _account(barrier.stat().st_uid)
+        return InputError(
+            f"The account {_account(os.geteuid())} may not read {path}",
+            f"Run jobledger as {owner}, who owns {'it' if barrier == path else barrier}: sudo -u {owner} jobledger ...",
+        )
+    return InputError(f"Cannot read {path}: {error.strerror}", "Check the path and its disk.")
+
+
+def _account(uid: int) -> str:
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return f"'#{uid}'"

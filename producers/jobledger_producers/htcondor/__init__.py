@@ -1,0 +1,1 @@
+"""HTCondor: its ads, and what they say about jobs and runs."""

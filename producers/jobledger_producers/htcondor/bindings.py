@@ -1,0 +1,47 @@
+"""The one typed wrapper around HTCondor's Python bindings, which are loaded on first use and exist only for Linux."""
+
+import os
+import warnings
+from functools import lru_cache
+from pathlib import Path
+
+Scalar = str | int | float | bool
+
+_USUAL_CONFIGURATIONS = ("/etc/condor/condor_config", "/usr/local/etc/condor_config", "~condor/condor_config")
+
+
+@lru_cache(maxsize=1024)
+def evaluate(ad_text: str, name: str) -> Scalar | None:
+    """One attribute of an ad in the old `Name = value` syntax. None unless it gives a scalar."""
+    try:
+        import classad2
+    except ImportError:
+        return None
+    try:
+        value = classad2.parseOne(ad_text, classad2.ParserType.Old).eval(name)
+    except (classad2.ClassAdException, ValueError, KeyError, RuntimeError, OverflowError):
+        return None
+    # Not isinstance: `undefined` and `error` come back as members of an integer enum.
+    return value if type(value) in (str, int, float, bool) else None
+
+
+def schedd_setting(name: str) -> str | None:
+    """From this host's HTCondor configuration, if it has one."""
+    configured = os.environ.get("CONDOR_CONFIG")
+    # Given a file that is not there, the bindings end the process.
+    if configured != "ONLY_ENV" and not any(map(_is_readable, [configured] if configured else _USUAL_CONFIGURATIONS)):
+        return None
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            import htcondor2
+    except ImportError:
+        return None
+    value = htcondor2.param.get(f"SCHEDD.{name}") or htcondor2.param.get(name)
+    return str(value) if value else None
+
+
+def _is_readable(path: str) -> bool:
+    try:
+        return os.access(Path(path).expanduser(), os.R_OK)
+    except RuntimeError:
+        return False

@@ -1,0 +1,64 @@
+"""How a program, a run and a job ended. Exit attributes go stale, so they are read only when known to be fresh."""
+
+from typing import NamedTuple
+
+from jobledger_producers.htcondor.ads import JobAd
+from jobledger_producers.htcondor.vocabulary import PARALLEL_UNIVERSE
+from jobledger_schemas.events import End, Run
+from jobledger_schemas.terms import Flag, Outcome, RunEnding
+
+# VacateReasonCode. 13 is an input transfer that failed.
+_NEVER_STARTED = frozenset({13, 1003, 1006})
+_SHADOW_OR_STARTER_FAILED = frozenset({1002, 1007, 1008, 1012})
+# A grid job's CompletionDate is by another machine's clock, and a busy schedd writes its own late.
+_EARLY_SLACK_SECONDS = 60
+_LATE_SLACK_SECONDS = 3600
+
+
+class Exit(NamedTuple):
+    ended: RunEnding
+    code: int | None = None
+    signal: int | None = None
+
+
+def own_exit(ad: JobAd) -> Exit:
+    if ad.is_true("exitbysignal"):
+        return Exit(RunEnding.SIGNALLED, signal=ad.integer("exitsignal"))
+    return Exit(RunEnding.EXITED, code=ad.integer("exitcode"))
+
+
+def vacated(code: int | None) -> Exit:
+    if code in _NEVER_STARTED:
+        return Exit(RunEnding.NOT_STARTED)
+    return Exit(RunEnding.LOST if code in _SHADOW_OR_STARTER_FAILED else RunEnding.EVICTED)
+
+
+def completion(ad: JobAd, last_run: Run | None, completed_at: int | None) -> End:
+    """For a job that reached JobStatus 4, as it did at `completed_at`."""
+    if last_run and last_run.ended in (RunEnding.EXITED, RunEnding.SIGNALLED):
+        exit_ = judged = Exit(last_run.ended, last_run.exit_code, last_run.exit_signal)
+    elif ad.universe == PARALLEL_UNIVERSE and ad.proc_id:
+        # Its nodes ran under the first proc, and share that one's fate.
+        exit_, judged = Exit(RunEnding.UNKNOWN), own_exit(ad.procs.get(0, ad))
+    else:
+        exit_ = judged = own_exit(ad)
+    good = judged.ended is RunEnding.EXITED and judged.code in (None, ad.integer("jobsuccessexitcode") or 0)
+    time, flags = completion_time(ad, last_run, completed_at)
+    return End(Outcome.SUCCEEDED if good else Outcome.FAILED, time, exit_.code, exit_.signal, flags=flags)
+
+
+def completion_time(ad: JobAd, last_run: Run | None, completed_at: int | None) -> tuple[int | None, tuple[str, ...]]:
+    """CompletionDate, unless it cannot be true: the schedd keeps one that the owner has set."""
+    stated, run_end = ad.time("completiondate"), last_run.end_time if last_run else None
+    seen = max(filter(None, (completed_at, run_end)), default=None)
+    if stated is None or seen is None:
+        return stated or seen, ()
+    if (run_end or seen) - _EARLY_SLACK_SECONDS <= stated <= seen + _LATE_SLACK_SECONDS:
+        return stated, ()
+    return seen, (Flag.TIME_IMPOSSIBLE.value,)
+
+
+def removal(ad: JobAd, last_run: Run | None) -> End:
+    # A running program is given time to stop, and its job ends no sooner.
+    times = (ad.time("enteredcurrentstatus"), last_run.end_time if last_run else None)
+    return End(Outcome.REMOVED, max(filter(None, times), default=None), reason=ad.sendable_text("removereason"))

@@ -1,0 +1,1 @@
+"""Recognising a job's runs, which JobStatus does not delimit."""

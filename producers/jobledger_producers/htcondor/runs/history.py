@@ -1,0 +1,127 @@
+"""What a producer remembers of one job's runs. It is part of the checkpoint."""
+
+from typing import NamedTuple
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from jobledger_producers.htcondor import resources
+from jobledger_producers.htcondor.ads import JobAd
+from jobledger_producers.htcondor.outcomes import Exit
+from jobledger_producers.htcondor.vocabulary import ON_THE_ACCESS_POINT, SCHEDULER_UNIVERSE
+from jobledger_schemas.events import EarlierRuns, Resources, Run
+from jobledger_schemas.terms import RunEnding
+
+_RECENT_RUNS = 16
+
+
+class RunNews(NamedTuple):
+    """A run that has just started, or ended."""
+
+    run: Run
+    earlier: EarlierRuns | None
+
+
+class OpenRun(Struct, omit_defaults=True):
+    """A run that has not ended, and the evidence so far of how it will."""
+
+    run: Run
+    # None between shadows.
+    shadow_birth: int | None = None
+    # The latest time that the schedd has credited it for.
+    credited_until: int | None = None
+    shadow_ended: bool = False
+    completions_before: int = 0
+    # Attributes that were written during this run, so are not left over from an earlier one.
+    fresh: set[str] = field(default_factory=set)
+    interrupted: RunEnding | None = None
+    vacate_code: int | None = None
+    exit_pending_at: int | None = None
+    exited_at: int | None = None
+    cpu_before_reconnect: float | None = None
+
+
+class RunHistory(Struct, omit_defaults=True):
+    attempt: int = 0
+    # JobRunCount as last seen. The owner can change it, which `attempt` does not follow downward.
+    shown_count: int = 0
+    open: OpenRun | None = None
+    recent: tuple[Run, ...] = ()
+    # All runs before the last one, which is the open one if there is one.
+    earlier: EarlierRuns | None = None
+    # RemoteWallClockTime when the last run ended.
+    credited: float = 0.0
+    # Whether another system runs the job, and only reports on it.
+    remote: bool = False
+
+    @property
+    def last(self) -> Run | None:
+        return self.open.run if self.open else self.recent[-1] if self.recent else None
+
+    def totals(self) -> EarlierRuns | None:
+        """Of all runs so far."""
+        last, earlier = self.last, self.earlier
+        if last is None:
+            return None
+        if earlier is None:
+            return EarlierRuns(1, last.start_time, last.wall_seconds, last.cpu_seconds)
+        return EarlierRuns(
+            earlier.count + 1,
+            earlier.start_time,
+            _add(earlier.wall_seconds, last.wall_seconds),
+            _add(earlier.cpu_seconds, last.cpu_seconds),
+        )
+
+    def begin(self, run: OpenRun, earlier: EarlierRuns | None) -> RunNews:
+        self.open, self.earlier = run, earlier
+        return RunNews(run.run, earlier)
+
+    def end(self, run: Run) -> RunNews:
+        """The open run has ended thus; or, with none open, the last one has new figures."""
+        others = self.recent if self.open else self.recent[:-1]
+        kept = (*others[1 - _RECENT_RUNS :], run)
+        while len(kept) > 1 and sum(len(each.hosts) for each in kept) > resources.MOST_HOSTS:
+            kept = kept[1:]
+        self.open, self.recent = None, kept
+        return RunNews(run, self.earlier)
+
+
+def new_run(ad: JobAd, scheduler: str, start: int, attempt: int, given: Resources, *, observed: bool) -> Run:
+    on_access_point = ad.universe in ON_THE_ACCESS_POINT
+    return Run(
+        start_time=start,
+        attempt=attempt,
+        observed=observed,
+        hosts=(scheduler.rpartition("@")[2],) if on_access_point else resources.hosts_of(ad),
+        cores=given.cores,
+        gpus=given.gpus,
+        memory_allocated_bytes=given.memory_bytes,
+    )
+
+
+def ended_run(run: Run, how: Exit, end_time: int | None, cpu: float | None, peak: int | None) -> Run:
+    return replace(
+        run,
+        ended=how.ended,
+        exit_code=how.code,
+        exit_signal=how.signal,
+        end_time=end_time,
+        wall_seconds=None if end_time is None else float(end_time - run.start_time),
+        cpu_seconds=cpu,
+        memory_peak_bytes=peak,
+    )
+
+
+def cpu_of_last_run(ad: JobAd) -> float | None:
+    # The schedd measures no CPU for its own children, and leaves the zeros of the submit.
+    return None if ad.universe == SCHEDULER_UNIVERSE else _add(ad.number("remoteusercpu"), ad.number("remotesyscpu"))
+
+
+def cpu_of_all_runs(ad: JobAd) -> float | None:
+    if ad.universe in ON_THE_ACCESS_POINT:
+        return None
+    return _add(ad.number("cumulativeremoteusercpu"), ad.number("cumulativeremotesyscpu"))
+
+
+def _add(first: float | None, second: float | None) -> float | None:
+    return None if first is None and second is None else (first or 0.0) + (second or 0.0)

@@ -1,0 +1,83 @@
+"""Runs that another system makes, as in the grid universe. There is no shadow: a manager copies figures in, late."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from jobledger_producers.htcondor import outcomes, resources
+from jobledger_producers.htcondor.ads import JobAd
+from jobledger_producers.htcondor.outcomes import Exit
+from jobledger_producers.htcondor.runs.history import OpenRun, RunHistory, RunNews, cpu_of_last_run, ended_run, new_run
+from jobledger_producers.htcondor.runs.unobserved import has_completed
+from jobledger_producers.htcondor.vocabulary import GRID_UNIVERSE, HELD, IDLE, ON_A_SLOT, REMOVED, TERMINAL, keys
+from jobledger_schemas.events import Run
+from jobledger_schemas.terms import RunEnding
+
+WATCHED_KEYS = keys("Managed JobCurrentStartDate ShadowBday RemoteWallClockTime RemoteUserCpu RemoteSysCpu")
+_STOPPED = {HELD: RunEnding.HELD, REMOVED: RunEnding.REMOVED}
+
+
+def runs_remotely(history: RunHistory, ad: JobAd) -> bool:
+    if not history.remote and history.open is None:
+        history.remote = ad.universe == GRID_UNIVERSE or ad.value("managed") in ("External", "ScheddDone")
+    # A job router can hand a job back, and the schedd then starts a shadow for it.
+    elif history.remote and ad.value("managed") == "Schedd" and ad.universe != GRID_UNIVERSE:
+        history.remote = False
+    return history.remote
+
+
+def advance(
+    history: RunHistory, ad: JobAd, scheduler: str, written: set[str], *, leaving: bool, observed: bool
+) -> Iterator[RunNews]:
+    status, last = ad.status, history.last
+    history.shown_count = ad.integer("jobruncount") or 0
+    start = ad.time("jobcurrentstartdate") or ad.time("shadowbday")
+    if start is None and last is None and status in TERMINAL:
+        start = _start_of_unseen_run(ad)
+    if start and (last is None or start > last.start_time):
+        if history.open:
+            yield _close(history, history.open.run, ad, Exit(RunEnding.EVICTED), start)
+        history.attempt = max(history.attempt + 1, history.shown_count)
+        run = new_run(ad, scheduler, start, history.attempt, resources.allocated(ad), observed=observed)
+        yield history.begin(OpenRun(run), history.totals())
+    # The start can be copied in while the status is still idle; only a return to idle ends a run.
+    still_idle = status == IDLE and observed and "jobstatus" not in written
+    if history.open and (leaving or not (status in ON_A_SLOT or still_idle)):
+        how = outcomes.own_exit(ad) if has_completed(ad) else Exit(_STOPPED.get(status, RunEnding.EVICTED))
+        yield _close(history, history.open.run, ad, how, None)
+    elif history.open is None and last is not None and (revised := _with_late_usage(history, last, ad)) != last:
+        yield history.end(revised)
+
+
+def _start_of_unseen_run(ad: JobAd) -> int | None:
+    """Of a job that started and ended between two polls."""
+    wall, end = ad.integer("remotewallclocktime"), ad.time("completiondate") or ad.time("enteredcurrentstatus")
+    return end - wall if wall and end and 0 < wall < end else None
+
+
+def _uncredited(history: RunHistory, ad: JobAd) -> int:
+    return max(round((ad.number("remotewallclocktime") or 0) - history.credited), 0)
+
+
+def _close(history: RunHistory, run: Run, ad: JobAd, how: Exit, next_start: int | None) -> RunNews:
+    reported = _uncredited(history, ad)
+    if reported:
+        end: int | None = min(run.start_time + reported, next_start or run.start_time + reported)
+    else:
+        # Removed jobs often get no usage; until some comes, the run lasted as long as it was seen to.
+        seen_until = next_start or ad.time("enteredcurrentstatus")
+        end = None if seen_until is None else max(seen_until, run.start_time)
+    history.credited += 0 if end is None else end - run.start_time
+    given = resources.allocated(ad)
+    run = replace(run, hosts=run.hosts or resources.hosts_of(ad), cores=given.cores, gpus=given.gpus)
+    cpu = None if next_start else cpu_of_last_run(ad)
+    return history.end(ended_run(run, how, end, cpu, resources.memory_peak_bytes(ad)))
+
+
+def _with_late_usage(history: RunHistory, run: Run, ad: JobAd) -> Run:
+    more, cpu = _uncredited(history, ad), cpu_of_last_run(ad)
+    history.credited += more
+    if more:
+        wall = (run.wall_seconds or 0.0) + more
+        run = replace(run, wall_seconds=wall, end_time=run.start_time + round(wall))
+    return replace(run, cpu_seconds=cpu) if cpu is not None and cpu > (run.cpu_seconds or 0.0) else run

@@ -1,0 +1,125 @@
+"""What an ad alone tells of runs that we did not watch: the last run, and the totals of those before it."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from jobledger_producers.htcondor import outcomes, resources
+from jobledger_producers.htcondor.ads import JobAd
+from jobledger_producers.htcondor.outcomes import Exit
+from jobledger_producers.htcondor.runs.history import (
+    OpenRun,
+    RunHistory,
+    RunNews,
+    cpu_of_all_runs,
+    cpu_of_last_run,
+    ended_run,
+    new_run,
+)
+from jobledger_producers.htcondor.vocabulary import COMPLETED, HELD, ON_A_SLOT, REMOVED
+from jobledger_schemas.events import EarlierRuns
+from jobledger_schemas.terms import RunEnding
+
+_INTERRUPTIONS = {HELD: RunEnding.HELD, REMOVED: RunEnding.REMOVED}
+_ROUNDING_SECONDS = 2
+
+
+def has_completed(ad: JobAd) -> bool:
+    """`condor_rm` of a job that has completed turns its status to 3, but leaves its CompletionDate."""
+    completed = ad.time("completiondate")
+    last_began = ad.time("jobcurrentstartdate") or ad.time("qdate") or 0
+    removed_at = ad.time("enteredcurrentstatus") or 0
+    return ad.status == COMPLETED or (
+        ad.status == REMOVED and bool(completed and last_began <= completed <= removed_at)
+    )
+
+
+def catch_up(history: RunHistory, ad: JobAd, scheduler: str, usage_keys: frozenset[str]) -> Iterator[RunNews]:
+    """Bring the history level with the ad. An open run that is not the ad's last is left for the fold to close."""
+    count = max(ad.integer("jobruncount") or 0, 0)
+    start = ad.time("jobcurrentstartdate") or ad.time("jobstartdate")
+    last, missed_shadows = history.last, count != history.shown_count
+    history.shown_count, history.attempt = count, max(history.attempt, count)
+    if start is None or (count == 0 and not ad.number("remotewallclocktime")):
+        return
+    birth = ad.time("shadowbday")
+    going = birth is not None or ad.status in ON_A_SLOT
+    if history.open and last and last.start_time == start:
+        run = history.open
+        run.run = replace(last, reconnects=history.attempt - last.attempt)
+    elif last and last.start_time == start and not (birth and going and (missed_shadows or ad.status in ON_A_SLOT)):
+        return
+    else:
+        same_run = last is not None and last.start_time == start
+        earlier = history.earlier if same_run else _earlier_runs(history, ad, start, count, birth)
+        history.attempt = max(history.attempt, 1 + (earlier.count if earlier else 0))
+        run = OpenRun(new_run(ad, scheduler, start, history.attempt, resources.allocated(ad), observed=False))
+        run.completions_before = (ad.integer("numjobcompletions") or 0) - ad.is_true("terminationpending")
+        started = history.begin(run, earlier)
+        if going:
+            yield started
+    # From here on the transactions tell; this is what they would have told so far.
+    run.fresh |= usage_keys & (ad.own.keys() | ad.shared.keys())
+    run.shadow_birth, run.shadow_ended = birth, birth is None
+    run.interrupted = run.interrupted or _INTERRUPTIONS.get(ad.status)
+    if ad.is_true("terminationpending"):
+        run.exit_pending_at = run.exit_pending_at or ad.time("lastjobleaserenewal")
+    if birth is None:
+        run.credited_until = _end_of_last_run(ad, start, history.earlier is None)
+    if not going:
+        history.credited = ad.number("remotewallclocktime") or 0.0
+        how = _how_it_ended(ad, start, run.credited_until)
+        yield history.end(
+            ended_run(run.run, how, run.credited_until, cpu_of_last_run(ad), resources.memory_peak_bytes(ad))
+        )
+
+
+def _earlier_runs(history: RunHistory, ad: JobAd, start: int, count: int, birth: int | None) -> EarlierRuns | None:
+    known = history.totals()
+    first_start = known.start_time if known else ad.time("jobstartdate")
+    if ad.time("joblaststartdate") is None and first_start in (None, start):
+        return None
+    wall, all_cpu = ad.number("remotewallclocktime"), cpu_of_all_runs(ad)
+    if wall is not None:
+        if birth is None:
+            wall -= (_end_of_last_run(ad, start, only_run=False) or start) - start
+        # What we have measured can be more than the schedd credited, which undercounts across its restarts.
+        wall = max(wall + (known.wall_seconds - history.credited if known and known.wall_seconds else 0.0), 0.0)
+    return EarlierRuns(
+        count=max(count - 1 - max(ad.integer("numjobreconnects") or 0, 0), known.count if known else 1),
+        start_time=first_start,
+        wall_seconds=wall,
+        cpu_seconds=None if all_cpu is None else max(all_cpu - (cpu_of_last_run(ad) or 0.0), 0.0),
+    )
+
+
+def _end_of_last_run(ad: JobAd, start: int, only_run: bool) -> int | None:
+    last_shadow = ad.number("lastremotewallclocktime")
+    if last_shadow is None and only_run:
+        last_shadow = ad.number("remotewallclocktime")
+    reconnected = ad.integer("numjobreconnects") or (only_run and (ad.integer("jobruncount") or 0) > 1)
+    if last_shadow is not None and not reconnected:
+        return start + round(last_shadow)
+    # The last shadow's time is only a part of the run, and when that shadow began is gone from the ad.
+    if has_completed(ad):
+        committed = ad.number("committedtime")
+        if committed and only_run and ad.get("checkpointnumber") is None:
+            return start + round(committed)
+        return ad.time("completiondate") or ad.time("enteredcurrentstatus")
+    vacated = ad.time("lastvacatetime")
+    if vacated and vacated >= start:
+        return vacated
+    return None if last_shadow is None else start + round(last_shadow)
+
+
+def _how_it_ended(ad: JobAd, start: int, end: int | None) -> Exit:
+    if has_completed(ad):
+        return outcomes.own_exit(ad)
+    entered = ad.time("enteredcurrentstatus")
+    if ad.status in _INTERRUPTIONS and entered and end and entered <= end + _ROUNDING_SECONDS:
+        return Exit(_INTERRUPTIONS[ad.status])
+    # Code 0 is a hold or a removal, and others below 1000 are the codes of holds.
+    code = ad.integer("vacatereasoncode")
+    if (ad.time("lastvacatetime") or 0) >= start and code and code >= 1000:
+        return outcomes.vacated(code)
+    return Exit(RunEnding.UNKNOWN)

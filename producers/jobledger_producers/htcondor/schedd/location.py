@@ -1,0 +1,30 @@
+"""Finding this host's schedd without asking it anything."""
+
+import re
+from pathlib import Path
+
+from jobledger_producers.htcondor import bindings
+from jobledger_producers.htcondor.settings import ScheddSettings, is_scheduler_name
+from jobledger_runtime.errors import SettingsError
+
+_NAME_LINE = re.compile(r'^Name = "(.+)"$', re.MULTILINE)
+
+
+def queue_log_of(settings: ScheddSettings) -> Path:
+    if settings.queue_log:
+        return settings.queue_log
+    if configured := bindings.schedd_setting("JOB_QUEUE_LOG"):
+        return Path(configured)
+    raise SettingsError(
+        "No queue log is named, and this host has no HTCondor configuration to ask",
+        "Set [schedd] queue_log, or CONDOR_CONFIG.",
+    )
+
+
+def advertised_name(queue_log: Path) -> str | None:
+    """From the ad that a schedd keeps of itself in its spool, which owners cannot edit."""
+    try:
+        found = _NAME_LINE.search(queue_log.with_name(".schedd_classad").read_text(errors="replace"))
+    except OSError:
+        return None
+    return found[1] if found and is_scheduler_name(found[1]) else None

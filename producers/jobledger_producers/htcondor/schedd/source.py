@@ -1,0 +1,274 @@
+"""A queue log as a Source: one generation after another, from the oldest kept or from a checkpoint."""
+
+import logging
+import time
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from pathlib import Path
+
+from jobledger_producers.follow import LineFile, unreadable
+from jobledger_producers.htcondor.attributes import AttributeReader
+from jobledger_producers.htcondor.redact import Redactor
+from jobledger_producers.htcondor.schedd.checkpoint import (
+    CHECKPOINT_VERSION,
+    Checkpoint,
+    Place,
+    decode_checkpoint,
+    encode_checkpoint,
+)
+from jobledger_producers.htcondor.schedd.generations import Generation, OpenGeneration, QueueLogFiles, generation_of
+from jobledger_producers.htcondor.schedd.location import advertised_name
+from jobledger_producers.htcondor.schedd.mirror import Mirror
+from jobledger_producers.htcondor.schedd.queue_log import QueueLogParser, SecondHeaderError, Transaction
+from jobledger_producers.htcondor.schedd.tracker import Tracker
+from jobledger_producers.htcondor.settings import AttributeSettings
+from jobledger_producers.source import CheckpointError, Tally
+from jobledger_runtime.errors import InputError
+from jobledger_schemas.events import JobEvent, Position
+
+_log = logging.getLogger(__name__)
+
+_BATCH_EVENTS = 1000
+_DAMAGE_REPORTS = 5
+
+
+class _Reading:
+    """One generation, as far as it has been read."""
+
+    def __init__(self, opened: OpenGeneration, parser: QueueLogParser, *, after_gap: bool) -> None:
+        self.generation, self.file = opened
+        self.parser = parser
+        self.after_gap = after_gap
+        self.mirror = Mirror()
+        self.in_snapshot = True
+        # The end of the last whole transaction, and of the snapshot when it was last previewed.
+        self.offset = 0
+        self.previewed = 0
+
+    def position(self) -> Position:
+        return Position("queue_log", *self.generation, self.offset)
+
+
+class ScheddSource:
+    def __init__(
+        self, files: QueueLogFiles, name: str | None, labels: Sequence[str], attributes: AttributeSettings
+    ) -> None:
+        self.tally = Tally()
+        self._files = files
+        self._attributes = AttributeReader(Redactor(attributes))
+        self._tracker = Tracker(name, labels, self.tally)
+        self._reading: _Reading | None = None
+        # Where the tracker stands; None before the first snapshot is taken in.
+        self._place: Place | None = None
+        self._saved_place: Place | None = None
+        self._between_reads = True
+        self._bytes_read = 0
+        self._accounted_offset = 0
+        self._batches = self._read_forever()
+
+    def __str__(self) -> str:
+        return str(self._files)
+
+    @property
+    def ends_in_transaction(self) -> bool:
+        return self._reading is not None and self._reading.parser.in_transaction
+
+    def restore(self, checkpoint: bytes) -> None:
+        saved = decode_checkpoint(checkpoint)
+        if saved.queue_log != str(self._files.current) and not self._holds_queue(saved.place.generation.origin):
+            # Going on would close all of the other schedd's jobs as vanished.
+            raise CheckpointError(f"it is of another schedd's log, {saved.queue_log}")
+        self._place = self._saved_place = saved.place
+        self._tracker.jobs, self._tracker.schedd_name = saved.jobs, saved.schedd_name
+
+    def read(self) -> list[JobEvent] | None:
+        try:
+            return next(self._batches)
+        except OSError as error:
+            raise unreadable(Path(error.filename or str(self)), error) from error
+        except SecondHeaderError as error:
+            raise InputError(
+                f"{self._reading.file.path if self._reading else self} has a second 107 line, at byte {error}",
+                "Give each generation as a file of its own, not joined.",
+            ) from error
+
+    def checkpoint(self) -> bytes | None:
+        if not self._between_reads or self._place is None or self._place == self._saved_place:
+            return None
+        self._saved_place, tracker = self._place, self._tracker
+        log = str(self._files.current)
+        return encode_checkpoint(Checkpoint(CHECKPOINT_VERSION, log, self._place, tracker.schedd_name, tracker.jobs))
+
+    def bytes_read(self) -> int:
+        return self._bytes_read
+
+    def bytes_unread(self) -> int:
+        reading = self._reading
+        try:
+            if reading is None:
+                return self._files.bytes_after(self._place.generation if self._place else None)
+            later = 0 if reading.file.is_at(self._files.current) else self._files.bytes_after(reading.generation)
+            return max(reading.file.size() - self._accounted_offset, 0) + later
+        except OSError as error:
+            raise unreadable(Path(error.filename or str(self)), error) from error
+
+    def close(self) -> None:
+        if self._reading:
+            self._reading.file.close()
+
+    def _holds_queue(self, origin: int) -> bool:
+        opened = self._files.open_from(Generation(origin, 0))
+        if opened:
+            opened.file.close()
+        return opened is not None and opened.generation.origin == origin
+
+    def _read_forever(self) -> Iterator[list[JobEvent] | None]:
+        self._tracker.schedd_name = self._tracker.schedd_name or advertised_name(self._files.current)
+        place = self._place
+        wanted, inclusive = (place.generation, not place.complete) if place else (None, False)
+        while (opened := self._files.open_from(wanted, inclusive=inclusive)) is None:
+            yield None
+        if place and opened.generation == place.generation and opened.file.size() >= place.offset:
+            reading = self._begin(opened, after_gap=False)
+            yield from self._rebuild_mirror(reading, place.offset)
+        else:
+            reading = yield from self._begin_after(opened)
+        while True:
+            opened = yield from self._read_generation(reading)
+            reading.file.close()
+            reading = yield from self._begin_after(opened)
+
+    def _begin(self, opened: OpenGeneration, *, after_gap: bool) -> _Reading:
+        self.tally.files += 1
+        self._accounted_offset = 0
+        self._reading = _Reading(opened, QueueLogParser(self._attributes, self._note_damage), after_gap=after_gap)
+        return self._reading
+
+    def _begin_after(self, opened: OpenGeneration) -> Generator[list[JobEvent], None, _Reading]:
+        last = self._place
+        continuous = last is not None and last.complete and opened.generation.follows(last.generation)
+        reading = self._begin(opened, after_gap=not continuous)
+        if last is not None and not continuous:
+            self.tally.gaps += 1
+            _log.warning(
+                "%s does not go on from byte %d of generation %d, but with generation %d. Jobs that came and went "
+                "in between are missed; raise MAX_JOB_QUEUE_LOG_ROTATIONS to keep more of the log.",
+                *(self, last.offset, last.generation.number, opened.generation.number),
+            )
+            if last.generation.origin != opened.generation.origin:
+                # A new queue uses the old one's numbers for other jobs.
+                end = Position("queue_log", *last.generation, last.offset + 1)
+                yield from self._in_batches(self._tracker.close_vanished(list(self._tracker.jobs), end, time.time()))
+        return reading
+
+    def _rebuild_mirror(self, reading: _Reading, offset: int) -> Iterator[list[JobEvent]]:
+        """Ads are not in the checkpoint, so they are read again up to it, in silence."""
+        self._accounted_offset = reading.offset = offset
+        while chunk := reading.file.read_lines(up_to=offset):
+            for records, _, in_snapshot in reading.parser.parse(*chunk):
+                if in_snapshot:
+                    reading.mirror.load(records)
+                else:
+                    reading.mirror.apply(records)
+            yield []
+        reading.in_snapshot = False
+        reading.mirror.written_behind_snapshot.clear()
+
+    def _read_generation(self, reading: _Reading) -> Generator[list[JobEvent] | None, None, OpenGeneration]:
+        """Returns the generation to read next, once there is one."""
+        while True:
+            yield from self._read_to_end(reading)
+            successor = self._successor(reading)
+            if successor is None:
+                yield from self._preview_snapshot(reading)
+                yield None
+            elif successor.generation != reading.generation:
+                # The schedd may have written more before it moved on, but writes nothing after.
+                yield from self._read_to_end(reading)
+                if reading.in_snapshot:
+                    yield from self._in_batches(self._take_in_snapshot(reading))
+                self._place = Place(reading.generation, reading.offset, complete=True)
+                return successor
+            elif successor.file.size() >= reading.file.offset:
+                successor.file.carry_on_from(reading.file)
+                reading.file.close()
+                reading.file = successor.file
+            else:
+                return successor
+
+    def _successor(self, reading: _Reading) -> OpenGeneration | None:
+        """A later generation; or this one again, if its file was replaced by a copy or cut short."""
+        file = reading.file
+        intact = file.size() >= file.offset and generation_of(file) == reading.generation
+        if intact and file.is_at(self._files.current):
+            return None
+        if later := self._files.open_from(reading.generation):
+            return later
+        again = self._files.open_from(reading.generation, inclusive=True)
+        if again and intact and file.is_at(again.file.path):
+            again.file.close()
+            return None
+        return again
+
+    def _read_to_end(self, reading: _Reading) -> Iterator[list[JobEvent]]:
+        while _is_unchanged(reading.file, reading.generation) and (chunk := reading.file.read_lines()):
+            transactions = reading.parser.parse(*chunk)
+            yield from self._in_batches(self._events_of(reading, transactions), read_up_to=reading.file.offset)
+
+    def _events_of(self, reading: _Reading, transactions: Iterable[Transaction]) -> Iterator[list[JobEvent]]:
+        now = time.time()
+        for records, end, in_snapshot in transactions:
+            if in_snapshot:
+                reading.mirror.load(records)
+                reading.offset = end
+                continue
+            if reading.in_snapshot:
+                yield from self._take_in_snapshot(reading)
+            reading.offset = end
+            position = reading.position()
+            for change in reading.mirror.apply(records):
+                yield self._tracker.observe(change, position, now)
+        yield self._tracker.say_ends()
+        if not reading.in_snapshot:
+            self._place = Place(reading.generation, reading.offset)
+
+    def _take_in_snapshot(self, reading: _Reading) -> Iterator[list[JobEvent]]:
+        reading.in_snapshot = False
+        position, after_gap = reading.position(), reading.after_gap
+        yield from self._tracker.reconcile(reading.mirror, position, time.time(), after_gap=after_gap, complete=True)
+        reading.mirror.written_behind_snapshot.clear()
+
+    def _preview_snapshot(self, reading: _Reading) -> Iterator[list[JobEvent]]:
+        """Say what a snapshot with nothing behind it shows, but remember none of it: more may yet come."""
+        has_news = reading.after_gap or reading.mirror.written_behind_snapshot
+        if reading.in_snapshot and has_news and reading.previewed < reading.offset:
+            reading.previewed = reading.offset
+            twin, position = self._tracker.copy(), reading.position()
+            yield from self._in_batches(
+                twin.reconcile(reading.mirror, position, time.time(), after_gap=reading.after_gap, complete=False)
+            )
+
+    def _in_batches(self, parts: Iterable[list[JobEvent]], read_up_to: int | None = None) -> Iterator[list[JobEvent]]:
+        """One transaction can concern every job in the queue. No checkpoint may be taken part-way through."""
+        self._between_reads = False
+        batch: list[JobEvent] = []
+        for events in parts:
+            batch += events
+            if len(batch) >= _BATCH_EVENTS:
+                yield batch
+                batch = []
+        if read_up_to is not None:
+            self._bytes_read += read_up_to - self._accounted_offset
+            self._accounted_offset = read_up_to
+        self._between_reads = True
+        yield batch
+
+    def _note_damage(self, offset: int) -> None:
+        self.tally.damaged_lines += 1
+        if self.tally.damaged_lines <= _DAMAGE_REPORTS and self._reading:
+            # Not the line itself: it may hold a secret.
+            _log.warning("Skipped a line that is no record, at byte %d of %s", offset, self._reading.file.path)
+
+
+def _is_unchanged(file: LineFile, generation: Generation) -> bool:
+    """A tool that copies over the file in place would have us read on in the middle of another generation."""
+    return generation_of(file) == generation

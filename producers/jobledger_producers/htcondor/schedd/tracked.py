@@ -1,0 +1,26 @@
+"""What a producer remembers of each job in the queue: all that a snapshot forgets. It holds no ad."""
+
+from msgspec import Struct, field
+
+from jobledger_producers.htcondor.runs.history import RunHistory
+from jobledger_schemas.events import End, Job, Status
+
+
+class TrackedJob(Struct, omit_defaults=True):
+    # As last sent.
+    job: Job
+    status: Status
+    ad_checksum: int = 0
+    # What the ad last showed, to tell what has changed.
+    shown_epoch: int = 0
+    shown_status: int = 0
+    shown_holds: int = 0
+    runs: RunHistory = field(default_factory=RunHistory)
+    completed: bool = False
+    completed_at: int | None = None
+    dag_aborted: bool = False
+    end: End | None = None
+    end_observed: bool = False
+    # The end is first sent without CompletionDate if that is late.
+    end_time_final: bool = False
+    figures_unsent: bool = False

@@ -1,0 +1,140 @@
+"""All jobs of one queue: which are new, which have gone, and when the last word on each is said."""
+
+import copy
+import logging
+from collections.abc import Iterator, Sequence
+
+from jobledger_producers.htcondor import dags
+from jobledger_producers.htcondor.ads import JobAd
+from jobledger_producers.htcondor.describe import identify
+from jobledger_producers.htcondor.identity import UNKNOWN_SCHEDULER, commonest_scheduler, epoch_of, parse_global_id
+from jobledger_producers.htcondor.schedd import transitions
+from jobledger_producers.htcondor.schedd.mirror import Change, Mirror
+from jobledger_producers.htcondor.schedd.tracked import TrackedJob
+from jobledger_producers.htcondor.schedd.transitions import Step
+from jobledger_producers.source import Tally
+from jobledger_schemas.events import Job, JobEvent, Position, Status
+from jobledger_schemas.ids import JobId
+from jobledger_schemas.terms import State
+
+_log = logging.getLogger(__name__)
+
+_MOST_WAITING_ENDS = 500
+_DEEPEST_DAG = 100
+
+
+class Tracker:
+    def __init__(self, name: str | None, labels: Sequence[str], tally: Tally) -> None:
+        self._configured_name = name
+        self._labels = labels
+        self._tally = tally
+        # Both are saved in the checkpoint.
+        self.jobs: dict[str, TrackedJob] = {}
+        self.schedd_name: str | None = None
+        # An end is written in several steps. Waiting for the end of the read makes them one event.
+        self._waiting_ends: dict[str, tuple[TrackedJob, Step]] = {}
+
+    def copy(self) -> "Tracker":
+        twin = Tracker(self._configured_name, self._labels, Tally())
+        twin.jobs, twin.schedd_name = copy.deepcopy(self.jobs), self.schedd_name
+        return twin
+
+    def observe(self, change: Change, position: Position, read_time: float) -> list[JobEvent]:
+        ad = change.ad
+        tracked = None if change.created else self.jobs.get(ad.job_id)
+        if change.created and change.destroyed:
+            return []
+        if tracked and not change.destroyed and transitions.is_uneventful(tracked, change.written):
+            return []
+        # A job that is neither new nor known was too incomplete to take up from the snapshot.
+        unseen = tracked is None and not change.created
+        step = Step(ad, change.written, position, read_time, not unseen, tracked is None, unseen, change.destroyed)
+        events = self._advance(tracked, step, change.first_global_id if change.created else None)
+        if change.destroyed:
+            self.jobs.pop(ad.job_id, None)
+        return events
+
+    def say_ends(self) -> list[JobEvent]:
+        """Call it after each read."""
+        waiting, self._waiting_ends = self._waiting_ends, {}
+        return [event for tracked, step in waiting.values() if (event := transitions.final_event(tracked, step))]
+
+    def reconcile(
+        self, mirror: Mirror, position: Position, read_time: float, *, after_gap: bool, complete: bool
+    ) -> Iterator[list[JobEvent]]:
+        """The real differences between what we know and a snapshot, a job at a time."""
+        ads = {ad.job_id: ad for ad in mirror.jobs()}
+        self.schedd_name = self.schedd_name or commonest_scheduler(ads.values())
+        if complete or after_gap:
+            gone = [key for key, tracked in self.jobs.items() if not _is_same_job(tracked, ads.get(key), after_gap)]
+            yield from self.close_vanished(gone, position, read_time)
+        for ad in _managers_first(ads):
+            tracked = self.jobs.get(ad.job_id)
+            # The file may be a copy that stops short in this ad; an id made up from half of it would be for ever.
+            if tracked is None and not complete and not all(map(ad.get, ("globaljobid", "jobstatus", "owner"))):
+                continue
+            written = mirror.written_behind_snapshot.get(ad, set())
+            first = tracked is None
+            yield self._advance(tracked, Step(ad, written, position, read_time, False, first, after_gap or first), None)
+        yield self.say_ends()
+
+    def close_vanished(self, job_ids: Sequence[str], position: Position, read_time: float) -> Iterator[list[JobEvent]]:
+        for job_id in job_ids:
+            tracked = self.jobs.pop(job_id)
+            if tracked.end is None:
+                yield [transitions.vanished_event(tracked, position, read_time)]
+
+    def _advance(self, tracked: TrackedJob | None, step: Step, first_global_id: object) -> list[JobEvent]:
+        events: list[JobEvent] = []
+        try:
+            tracked = tracked or self._take_up(step, first_global_id)
+            if len(self._waiting_ends) >= _MOST_WAITING_ENDS or (tracked.end and "jobruncount" in step.written):
+                # A job that is about to run again still had its end.
+                events += self.say_ends()
+            events += transitions.advance(tracked, step, self._labels)
+            if tracked.end:
+                self._waiting_ends[tracked.job.id] = tracked, step._replace(ad=step.ad.frozen())
+        except Exception as error:
+            # A fault of ours that one odd ad brings out must not stop the whole schedd's feed.
+            self._tally.failed_jobs += 1
+            _log.error("Cannot follow job %s at byte %d: %r", step.ad.job_id, step.position.offset, type(error))
+            _log.debug("The fault", exc_info=True)
+        return events
+
+    def _take_up(self, step: Step, first_global_id: object) -> TrackedJob:
+        ad = step.ad
+        written_by_schedd = parse_global_id(first_global_id) if first_global_id else None
+        if written_by_schedd and written_by_schedd.scheduler:
+            self.schedd_name = written_by_schedd.scheduler
+        scheduler = self._configured_name or self.schedd_name or commonest_scheduler([ad]) or UNKNOWN_SCHEDULER
+        epoch = epoch_of(ad, written_by_schedd)
+        job = identify(ad, JobId(scheduler, ad.job_id, epoch), self._job_in_queue)
+        tracked = self.jobs[ad.job_id] = TrackedJob(job, Status(State.IDLE), shown_epoch=epoch)
+        self._tally.jobs += 1
+        return tracked
+
+    def _job_in_queue(self, job_id: str) -> Job | None:
+        tracked = self.jobs.get(job_id)
+        return tracked.job if tracked else None
+
+
+def _is_same_job(tracked: TrackedJob, ad: JobAd | None, after_gap: bool) -> bool:
+    """Over a gap, cluster numbers may have come round again."""
+    if ad is None:
+        return False
+    if not after_gap or epoch_of(ad) == tracked.shown_epoch:
+        return True
+    return ad.text("owner") == tracked.job.owner and ad.time("qdate") == tracked.job.submit_time
+
+
+def _managers_first(ads: dict[str, JobAd]) -> list[JobAd]:
+    """Order of number is not enough once numbers have wrapped."""
+
+    def depth(ad: JobAd | None) -> int:
+        for levels in range(_DEEPEST_DAG):
+            if ad is None:
+                return levels
+            ad = ads.get(dags.parent_job_id(ad) or "")
+        return _DEEPEST_DAG
+
+    return sorted(ads.values(), key=depth)

@@ -1,0 +1,237 @@
+"""From what a transaction did to one job, to that job's events.
+
+Every event is a function of the log up to its position, never of where a read happened to stop.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from jobledger_producers.htcondor import dags, outcomes, resources
+from jobledger_producers.htcondor.ads import JobAd, sendable_ad
+from jobledger_producers.htcondor.describe import describe
+from jobledger_producers.htcondor.identity import epoch_of
+from jobledger_producers.htcondor.runs import remote, shadowed, unobserved
+from jobledger_producers.htcondor.runs.history import RunNews
+from jobledger_producers.htcondor.schedd.tracked import TrackedJob
+from jobledger_producers.htcondor.vocabulary import (
+    BOOKKEEPING,
+    COMPLETED,
+    HELD,
+    ON_A_SLOT,
+    PARALLEL_UNIVERSE,
+    TERMINAL,
+    keys,
+)
+from jobledger_schemas.events import (
+    Aliased,
+    End,
+    Finished,
+    Held,
+    Hold,
+    JobEvent,
+    Position,
+    Released,
+    RunEnded,
+    RunStarted,
+    Status,
+    Submitted,
+    Updated,
+)
+from jobledger_schemas.ids import JobId, parse_job_id
+from jobledger_schemas.terms import Flag, Outcome, State
+
+_IGNORED_KEYS = BOOKKEEPING - (
+    keys("JobStatus NumHolds") | shadowed.WATCHED_KEYS | remote.WATCHED_KEYS | dags.PROGRESS_KEYS
+)
+_SPOOLING_HOLD = 16
+
+# An event's class and its own fields; those common to all are known only once the whole transaction is looked at.
+_Draft = tuple[type[JobEvent], dict[str, Any]]
+
+
+class Step(NamedTuple):
+    """One look at a job's ad."""
+
+    ad: JobAd
+    written: set[str]
+    position: Position
+    read_time: float
+    # False for a look at a snapshot.
+    observed: bool = True
+    first: bool = False
+    # Whether the ad may have changed unseen since the last look.
+    after_gap: bool = False
+    leaving: bool = False
+
+
+def is_uneventful(tracked: TrackedJob, written: set[str]) -> bool:
+    return tracked.end is None and written <= _IGNORED_KEYS
+
+
+def advance(tracked: TrackedJob, step: Step, labels: Sequence[str]) -> list[JobEvent]:
+    """All events but the last word on a job that has ended, which `final_event` gives."""
+    ad, before = step.ad, (tracked.job, tracked.status)
+    edited = step.first or not step.observed or not step.written <= BOOKKEEPING
+    drafts: list[_Draft] = _aliases(tracked, step) if edited else []
+    news = _follow_runs(tracked, step)
+    drafts += (_run_draft(each, step) for each in news)
+    started = any(each.run.ended is None for each in news)
+    if started:
+        tracked.completed, tracked.completed_at, tracked.end, tracked.end_time_final = False, None, None, False
+    hold_count = _follow_status(tracked, step, drafts)
+    ends_now = tracked.end is None and tracked.runs.open is None and (ad.status in TERMINAL or step.leaving)
+    if edited or started or ends_now or not step.written.isdisjoint(dags.PROGRESS_KEYS):
+        # A request may depend on what the last run used, so it is read as it stands when a run starts.
+        reread = step.first or started or (edited and tracked.runs.last is None) or _edits_request(tracked, step)
+        request = resources.requested(ad) if reread else tracked.job.request
+        tracked.job = describe(tracked.job, ad, labels, request)
+        tracked.dag_aborted |= dags.shows_abort(ad)
+    tracked.status = _unfinished_status(tracked, step, hold_count) if tracked.end is None else tracked.status
+    if step.first or (edited and tracked.end is None and not ends_now):
+        _draft_ad(tracked, step, drafts)
+    if not drafts and tracked.end is None and not ends_now and before != (tracked.job, tracked.status):
+        drafts.append((Updated, {}))
+    status = replace(tracked.status, hold_count=hold_count)
+    events = [cls(tracked.job, status, step.position, step.observed, step.read_time, **own) for cls, own in drafts]
+    if ends_now or tracked.end:
+        _settle_end(tracked, step, hold_count, changed=bool(news) or tracked.job != before[0])
+    return events
+
+
+def final_event(tracked: TrackedJob, step: Step) -> JobEvent | None:
+    """`finished` if the figures are new, `updated` if only the ad is, else None."""
+    ad, checksum = sendable_ad(step.ad, finished=True)
+    ad_changed, tracked.ad_checksum = checksum != tracked.ad_checksum, checksum
+    if tracked.figures_unsent and tracked.end:
+        tracked.figures_unsent = False
+        common = (tracked.job, tracked.status, step.position, tracked.end_observed, step.read_time)
+        return Finished(*common, end=tracked.end, runs=tracked.runs.recent, earlier=tracked.runs.earlier, ad=ad)
+    return (
+        Updated(tracked.job, tracked.status, step.position, step.observed, step.read_time, ad) if ad_changed else None
+    )
+
+
+def vanished_event(tracked: TrackedJob, position: Position, read_time: float) -> Finished:
+    """For a job that left the queue unseen. Its open run stays as it is, for the fold to close."""
+    runs = (*tracked.runs.recent, *([tracked.runs.open.run] if tracked.runs.open else []))
+    status = replace(tracked.status, state=State.FINISHED)
+    end = End(Outcome.UNKNOWN, flags=(Flag.END_NOT_SEEN.value,))
+    return Finished(tracked.job, status, position, False, read_time, end, runs, tracked.runs.earlier)
+
+
+def _aliases(tracked: TrackedJob, step: Step) -> list[_Draft]:
+    epoch = epoch_of(step.ad)
+    if epoch == tracked.shown_epoch:
+        return []
+    tracked.shown_epoch = epoch
+    job = tracked.job
+    tracked.job = replace(job, flags=tuple(sorted({*job.flags, Flag.ID_EDITED.value})))
+    if epoch == parse_job_id(job.id).epoch:
+        return []
+    return [(Aliased, {"alias": str(JobId(job.scheduler, job.job_id, epoch))}), (Updated, {})]
+
+
+def _follow_runs(tracked: TrackedJob, step: Step) -> list[RunNews]:
+    history, ad, scheduler = tracked.runs, step.ad, tracked.job.scheduler
+    if step.first and step.observed:
+        # Whatever a new job's ad says of runs, its owner put there.
+        history.shown_count = ad.integer("jobruncount") or 0
+        history.credited = ad.number("remotewallclocktime") or 0.0
+        return []
+    if remote.runs_remotely(history, ad):
+        watched = step.observed or not step.after_gap
+        return list(remote.advance(history, ad, scheduler, step.written, leaving=step.leaving, observed=watched))
+    missed = not step.observed and (step.after_gap or not shadowed.agrees_with(history, ad))
+    news = list(shadowed.catch_up(history, ad, scheduler)) if missed else []
+    written = step.written | {"jobstatus"} if ad.status != tracked.shown_status else step.written
+    return [*news, *shadowed.advance(history, ad, scheduler, written, leaving=step.leaving)]
+
+
+def _run_draft(news: RunNews, step: Step) -> _Draft:
+    if news.run.ended is None:
+        return RunStarted, news._asdict()
+    return RunEnded, news._asdict() | {"requeued": step.ad.status not in TERMINAL and not step.leaving}
+
+
+def _edits_request(tracked: TrackedJob, step: Step) -> bool:
+    waiting = tracked.runs.open is None and tracked.end is None
+    return waiting and any(key.startswith("request") for key in step.written)
+
+
+def _follow_status(tracked: TrackedJob, step: Step, drafts: list[_Draft]) -> int:
+    """Note completion, holds and releases, and return the number of holds."""
+    ad, hold_count = step.ad, tracked.status.hold_count
+    status, previous = ad.status, tracked.shown_status
+    shown_holds = max(ad.integer("numholds") or 0, 0)
+    unseen_holds = max(shown_holds - tracked.shown_holds, 0) if step.after_gap else 0
+    if step.first and step.after_gap and (ad.get("stageinstart") or ad.integer("holdreasoncode") == _SPOOLING_HOLD):
+        # NumHolds leaves out the hold that a spooled job is born in.
+        unseen_holds += 1
+    hold_count += max(unseen_holds, status == HELD and previous != HELD)
+    if status == HELD and hold_count > tracked.status.hold_count:
+        hold = Hold(
+            hold_count,
+            ad.time("enteredcurrentstatus"),
+            ad.integer("holdreasoncode"),
+            ad.integer("holdreasonsubcode"),
+            ad.sendable_text("holdreason"),
+        )
+        drafts.append((Held, {"hold": hold}))
+    elif previous == HELD and status != HELD and status not in TERMINAL:
+        drafts.append((Released, {}))
+    if status == COMPLETED and not tracked.completed:
+        tracked.completed, tracked.completed_at = True, ad.time("enteredcurrentstatus")
+    elif step.after_gap and not tracked.completed:
+        tracked.completed = unobserved.has_completed(ad)
+    tracked.shown_status, tracked.shown_holds = status, shown_holds
+    return hold_count
+
+
+def _unfinished_status(tracked: TrackedJob, step: Step, hold_count: int) -> Status:
+    ad, known, run = step.ad, tracked.status, tracked.runs.open
+    # The other procs of a parallel job have no run of their own.
+    running = run is not None or (ad.status in ON_A_SLOT and ad.proc_id > 0 and ad.universe == PARALLEL_UNIVERSE)
+    if ad.status == HELD:
+        state = State.HELD
+    elif ad.status in TERMINAL and not running and not step.first:
+        # It is about to be finished, which only `finished` says.
+        state = known.state
+    else:
+        state = State.RUNNING if running else State.IDLE
+    since = known.since
+    if run is not None and state is State.RUNNING:
+        since = run.run.start_time if known.state is not State.HELD else ad.time("enteredcurrentstatus")
+        since = max(since or 0, known.since or 0) if known.state is State.RUNNING else since
+    elif state is not known.state or step.first:
+        since = ad.time("enteredcurrentstatus")
+    return Status(state, since, tracked.runs.attempt, hold_count)
+
+
+def _draft_ad(tracked: TrackedJob, step: Step, drafts: list[_Draft]) -> None:
+    ad, checksum = sendable_ad(step.ad, finished=False)
+    if step.first:
+        drafts.insert(0, (Submitted, {"ad": ad}))
+    elif checksum != tracked.ad_checksum:
+        drafts.append((Updated, {"ad": ad}))
+    tracked.ad_checksum = checksum
+
+
+def _settle_end(tracked: TrackedJob, step: Step, hold_count: int, *, changed: bool) -> None:
+    ad, last_run, end = step.ad, tracked.runs.last, tracked.end
+    if end is None:
+        tracked.end_observed = not step.after_gap
+        end = (
+            outcomes.completion(ad, last_run, tracked.completed_at)
+            if tracked.completed
+            else outcomes.removal(ad, last_run)
+        )
+        if tracked.job.dag and tracked.job.dag.manager:
+            end = replace(end, dag_result=dags.result_of(ad, end.outcome, aborted_before=tracked.dag_aborted))
+    elif not tracked.end_time_final:
+        time, flags = outcomes.completion_time(ad, last_run, tracked.completed_at)
+        end = replace(end, time=time, flags=flags)
+    tracked.end_time_final |= end.outcome is Outcome.REMOVED or ad.time("completiondate") is not None
+    tracked.figures_unsent |= changed or end != tracked.end
+    tracked.end, tracked.status = end, Status(State.FINISHED, end.time, tracked.runs.attempt, hold_count)

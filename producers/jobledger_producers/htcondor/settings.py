@@ -1,0 +1,43 @@
+"""The `[schedd]` and `[attributes]` sections."""
+
+import re
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct, field
+
+ATTRIBUTE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,99}")
+SCHEDULER_NAME = re.compile(r"[^#\x00-\x1f\x7f]{1,255}")
+_MOST_TYPED = 500
+
+AttributeType = Literal["keyword", "long", "double", "boolean", "date"]
+
+
+class ScheddSettings(Struct, frozen=True):
+    queue_log: Path | None = None
+    history: Path | None = None
+    name: str | None = None
+    resync_seconds: float = 900
+
+    def __post_init__(self) -> None:
+        if self.name is not None and not is_scheduler_name(self.name):
+            raise ValueError("name must have 1 to 255 bytes, and no #")
+        if not self.resync_seconds >= 0:
+            raise ValueError("resync_seconds must be 0 or more")
+
+
+class AttributeSettings(Struct, frozen=True):
+    keep: tuple[str, ...] = ()
+    drop: tuple[str, ...] = ()
+    types: dict[str, AttributeType] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if len(self.types) > _MOST_TYPED:
+            raise ValueError(f"types may list at most {_MOST_TYPED} attributes")
+        for name in self.types:
+            if not ATTRIBUTE_NAME.fullmatch(name):
+                raise ValueError(f"{name!r} in types is not an attribute's name")
+
+
+def is_scheduler_name(name: str) -> bool:
+    return SCHEDULER_NAME.fullmatch(name) is not None and len(name.encode(errors="replace")) <= 255

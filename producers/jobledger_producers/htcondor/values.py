@@ -1,0 +1,106 @@
+"""Literals in the old ClassAd syntax, as Python values.
+
+This does not use HTCondor's parser: it runs for most lines of the log, and no value that a user writes may be able to
+crash the process. Anything but a literal stays text, marked as HTCondor marks expressions in JSON.
+"""
+
+import re
+from math import isfinite
+from typing import Any
+
+DEEPEST_NESTING = 32
+
+NOT_A_LITERAL: Any = object()
+_WORDS = {"true": True, "false": False, "undefined": None}
+_NUMBER = re.compile(r"[-+]?(?:([0-9]{1,19})|(?:[0-9]+\.[0-9]*|\.[0-9]+|[0-9]+(?=[eE]))(?:[eE][-+]?[0-9]+)?)")
+# In a string only \" is an escape; in a quoted name, backslash is.
+_TOKEN = re.compile(r"""\s*("(?:\\"|[^"])*"|'(?:\\.|[^'\\])*+'|[][{}(),;=]|[^][{}(),;="'\s]+|\S)""")
+_CLOSERS = {"{": "}", "[": "]"}
+
+
+def marked_expression(text: str) -> str:
+    return f"/Expr({text})/"
+
+
+def parse_scalar(text: str) -> Any:
+    """A string, number, boolean or None; else NOT_A_LITERAL."""
+    if text.startswith('"'):
+        inner = text[1:-1]
+        if len(text) > 1 and text.endswith('"') and '"' not in inner.replace('\\"', ""):
+            return inner.replace('\\"', '"')
+        return NOT_A_LITERAL
+    if number := _NUMBER.fullmatch(text):
+        value = int(text) if number[1] else float(text)
+        return value if isfinite(value) and (not number[1] or -(2**63) <= value < 2**63) else NOT_A_LITERAL
+    return _WORDS.get(text.lower(), NOT_A_LITERAL) if len(text) <= len("undefined") else NOT_A_LITERAL
+
+
+def parse_structure(text: str) -> Any:
+    """A list or a nested ad; else NOT_A_LITERAL. Raises RecursionError if it is nested too deeply."""
+    if not text.startswith(("{", "[")):
+        return NOT_A_LITERAL
+    reader = _StructureReader(text)
+    try:
+        value = reader.structure(1)
+    except (IndexError, ValueError):
+        return NOT_A_LITERAL
+    return value if reader.is_done else NOT_A_LITERAL
+
+
+def tokens_of(text: str) -> list[str]:
+    return _TOKEN.findall(text.rstrip())
+
+
+class _StructureReader:
+    def __init__(self, text: str) -> None:
+        self._text = text
+        self._tokens = list(_TOKEN.finditer(text.rstrip()))
+        self._next = 0
+
+    @property
+    def is_done(self) -> bool:
+        return self._next == len(self._tokens)
+
+    def structure(self, depth: int) -> list[Any] | dict[str, Any]:
+        if depth > DEEPEST_NESTING:
+            raise RecursionError
+        closer = _CLOSERS[self._take()]
+        separator = "," if closer == "}" else ";"
+        names, members = [], []
+        while self._peek() != closer:
+            if closer == "]":
+                names.append(self._name())
+            members.append(self._member(depth, (separator, closer)))
+            if self._peek() == separator:
+                self._take()
+        self._take()
+        return members if closer == "}" else dict(zip(names, members, strict=True))
+
+    def _name(self) -> str:
+        name = self._take()
+        if self._take() != "=":
+            raise ValueError
+        return re.sub(r"\\(.)", r"\1", name[1:-1]) if name.startswith("'") else name
+
+    def _member(self, depth: int, ends: tuple[str, str]) -> Any:
+        first = self._next
+        if self._peek() in _CLOSERS:
+            inner = self.structure(depth + 1)
+            if self._peek() in ends:
+                return inner
+        unclosed = 0
+        while unclosed or self._peek() not in ends:
+            token = self._take()
+            unclosed += (token in ("(", "[", "{")) - (token in (")", "]", "}"))
+        if self._next == first:
+            raise ValueError
+        text = self._text[self._tokens[first].start(1) : self._tokens[self._next - 1].end()]
+        value = parse_scalar(text)
+        return marked_expression(text) if value is NOT_A_LITERAL else value
+
+    def _peek(self) -> str:
+        return self._tokens[self._next][1]
+
+    def _take(self) -> str:
+        self._next += 1
+        return self._tokens[self._next - 1][1]

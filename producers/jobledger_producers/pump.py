@@ -1,0 +1,143 @@
+"""The loop that moves events from sources to a sink. It owns checkpoints and lag.
+
+A checkpoint is taken between two reads, and saved only when every event sent before it is acknowledged.
+"""
+
+import logging
+import time
+from collections.abc import Callable, Sequence
+
+from prometheus_client import CollectorRegistry
+
+from jobledger_producers.lag import Lag
+from jobledger_producers.metrics import ProducerMetrics, SourceReading
+from jobledger_producers.source import CheckpointError, DamagedCheckpointError, Sink, Source
+from jobledger_runtime.errors import JobledgerError, UnavailableError
+from jobledger_runtime.logs import OutageLog
+from jobledger_runtime.shutdown import StopRequest
+from jobledger_runtime.state_files import SavedState
+
+_log = logging.getLogger(__name__)
+
+_IDLE_SECONDS = 0.1
+_STOP_SECONDS = 5
+_PATIENCE_SECONDS = 30
+_CHECKPOINT_SECONDS = 2
+# A large queue's checkpoint is saved less often, to spare the schedd's disk.
+_CHECKPOINT_BYTES_PER_SECOND = 100_000
+
+
+class Feed:
+    """A source, with the place where its checkpoint is kept."""
+
+    def __init__(self, source: Source, saved: SavedState) -> None:
+        self.source = source
+        self.lag = Lag()
+        self._saved = saved
+        self._outage = OutageLog("the checkpoint")
+        self._due = 0.0
+        # A checkpoint, and the number of events that must be acknowledged before it may be saved.
+        self._unsaved: tuple[bytes, int] | None = None
+        self._restore()
+
+    def take_checkpoint(self, sink: Sink, *, now: bool = False) -> None:
+        if not now and (self._unsaved or time.monotonic() < self._due):
+            return
+        if (checkpoint := self.source.checkpoint()) is not None:
+            self._unsaved = checkpoint, sink.sent
+            self._due = time.monotonic() + max(_CHECKPOINT_SECONDS, len(checkpoint) / _CHECKPOINT_BYTES_PER_SECOND)
+
+    def save_if_acknowledged(self, sink: Sink) -> None:
+        if self._unsaved and self._unsaved[1] <= sink.acknowledged:
+            try:
+                self._saved.save(self._unsaved[0])
+            except UnavailableError as error:
+                # Events keep flowing; the next checkpoint tries again.
+                self._outage.report(error)
+            else:
+                self._outage.clear()
+            self._unsaved = None
+
+    def _restore(self) -> None:
+        if (checkpoint := self._saved.load()) is None:
+            return
+        try:
+            self.source.restore(checkpoint)
+        except DamagedCheckpointError as error:
+            self.source.tally.gaps += 1
+            _log.warning(
+                "The checkpoint in %s is damaged (%s). Reading again from the oldest log that is kept: nothing will "
+                "count twice, but jobs that ended unread before it are missed.",
+                self._saved,
+                error,
+            )
+        except CheckpointError as error:
+            raise JobledgerError(
+                f"Cannot use the checkpoint in {self._saved}: {error}",
+                "Run the release and settings that wrote it, or remove it to read the log again.",
+            ) from error
+
+
+def follow(feeds: Sequence[Feed], sink: Sink, registry: CollectorRegistry, stop: StopRequest) -> None:
+    """Until told to stop. Whatever ails the sink, this waits."""
+    metrics = ProducerMetrics({str(feed.source): SourceReading(0, None, feed.source.tally) for feed in feeds})
+    registry.register(metrics)
+    outage = OutageLog(str(sink))
+    while not stop:
+        busy = False
+        for feed in feeds:
+            events = None if sink.is_full else feed.source.read()
+            if events is not None:
+                busy = True
+                sink.send(events)
+                feed.lag.note_read(feed.source.bytes_read(), sink.sent)
+            feed.take_checkpoint(sink)
+        _measure(feeds, sink, metrics)
+        sink.poll(0 if busy else _IDLE_SECONDS)
+        for feed in feeds:
+            feed.save_if_acknowledged(sink)
+        if sink.problem:
+            outage.report(sink.problem)
+        else:
+            outage.clear()
+    _finish(feeds, sink)
+
+
+def drain(source: Source, sink: Sink, on_progress: Callable[[], None]) -> None:
+    """Read the source to its end, and return when all of it is durable. Gives up on a sink that stays stuck."""
+    exhausted = False
+    acknowledged, moved_at = sink.acknowledged, time.monotonic()
+    while not exhausted or sink.acknowledged < sink.sent:
+        events = None
+        if not exhausted and not sink.is_full:
+            events = source.read()
+            exhausted = events is None
+            sink.send(events or [])
+            on_progress()
+        sink.poll(_IDLE_SECONDS if events is None and sink.acknowledged < sink.sent else 0)
+        if sink.acknowledged > acknowledged or sink.acknowledged == sink.sent:
+            acknowledged, moved_at = sink.acknowledged, time.monotonic()
+        elif time.monotonic() - moved_at > _PATIENCE_SECONDS:
+            raise sink.problem or UnavailableError(f"No answer from {sink}", "Check the server, and try again.")
+
+
+def _measure(feeds: Sequence[Feed], sink: Sink, metrics: ProducerMetrics) -> None:
+    if sink.acknowledged > metrics.acknowledged:
+        metrics.last_acknowledged = time.time()
+    metrics.sent, metrics.acknowledged = sink.sent, sink.acknowledged
+    for feed in feeds:
+        feed.lag.note_available(feed.source.bytes_read() + feed.source.bytes_unread(), time.monotonic())
+        feed.lag.note_acknowledged(sink.acknowledged)
+        metrics.sources[str(feed.source)] = SourceReading(feed.lag.bytes, feed.lag.since, feed.source.tally)
+
+
+def _finish(feeds: Sequence[Feed], sink: Sink) -> None:
+    deadline = time.monotonic() + _STOP_SECONDS
+    while sink.acknowledged < sink.sent and time.monotonic() < deadline:
+        sink.poll(_IDLE_SECONDS)
+    for feed in feeds:
+        feed.save_if_acknowledged(sink)
+        feed.take_checkpoint(sink, now=True)
+        feed.save_if_acknowledged(sink)
+    if waiting := sink.sent - sink.acknowledged:
+        _log.warning("%d events were not acknowledged; the next start sends them again", waiting)
