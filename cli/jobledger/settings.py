@@ -8,13 +8,13 @@ from msgspec import Struct, field
 
 from jobledger.settings_file import read_settings
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
-from jobledger_producers.htcondor.settings import ATTRIBUTE_NAME, AttributeSettings, ScheddSettings
+from jobledger_producers.htcondor.settings import AttributeSettings, ScheddSettings
 from jobledger_runtime.errors import SettingsError
 from jobledger_runtime.kafka.settings import KafkaSettings
 from jobledger_runtime.metrics import MetricsSettings
+from jobledger_schemas.events import LABEL_NAME, MOST_LABELS
 
 _SYSTEM_SETTINGS = Path("/etc/jobledger/jobledger.toml")
-_MOST_LABELS = 32
 
 
 class Settings(Struct, frozen=True):
@@ -28,10 +28,10 @@ class Settings(Struct, frozen=True):
     webhooks: tuple[dict[str, Any], ...] = ()
 
     def __post_init__(self) -> None:
-        if len(self.labels) > _MOST_LABELS:
-            raise ValueError(f"labels may list at most {_MOST_LABELS} attributes")
+        if len(self.labels) > MOST_LABELS:
+            raise ValueError(f"labels may list at most {MOST_LABELS} attributes")
         for name in self.labels:
-            if not ATTRIBUTE_NAME.fullmatch(name):
+            if not LABEL_NAME.fullmatch(name):
                 raise ValueError(f"{name!r} in labels is not an attribute's name, such as PortalId")
 
     def required_kafka(self) -> KafkaSettings:

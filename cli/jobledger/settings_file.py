@@ -184,7 +184,6 @@ def _in_plain_words(error: msgspec.ValidationError) -> str:
     for term, words in _WORDS.items():
         problem = problem.replace(term, words)
     problem = re.sub(r"Object missing required field `(\w+)`", r"\1 is missing", problem)
-    problem = re.sub(r"Invalid enum value (.*)", r"\1 is not among the choices", problem)
     section, _, key = re.sub(r"\[.*|`", "", place).partition(".")
     where = f"[{section}] {key}" if key else section
     return f"{where + ': ' if where else ''}{problem[0].lower()}{problem[1:]}"

@@ -18,7 +18,7 @@ class SourceReading(NamedTuple):
     tally: Tally
 
 
-@dataclass
+@dataclass(eq=False)
 class ProducerMetrics(Collector):
     """The pump sets these fields; the metrics thread only reads them."""
 

@@ -2,6 +2,7 @@
 
 from functools import cache
 from io import BytesIO
+from math import isfinite
 from typing import Any, NamedTuple
 
 import fastavro
@@ -9,11 +10,12 @@ import msgspec
 from fastavro.schema import fingerprint, to_parsing_canonical_form
 
 from jobledger_schemas import _avro
-from jobledger_schemas.events import Event, JobEvent, key_of
+from jobledger_schemas.events import LABEL_NAME, MOST_LABELS, Event, Finished, JobEvent, RunEnded, RunStarted, key_of
 from jobledger_schemas.ids import parse_job_id
 
 _MAGIC = b"\xc3\x01"
 _HEADER_BYTES = 10
+_DEEPEST_JSON = 100
 _JSON_FIELDS = ("attributes", "bookkeeping")
 
 
@@ -60,12 +62,37 @@ def _read_body(known: _Format, stream: BytesIO) -> Event:
         raise ValueError("bytes are left over")
     if ad := body.get("ad"):
         for name in _JSON_FIELDS:
-            ad[name] = msgspec.json.decode(ad[name])
+            ad[name] = _read_json(ad[name])
     # Fields that an older schema lacks take the class's defaults.
     event = msgspec.convert(body, known.event_class)
     if isinstance(event, JobEvent):
-        parse_job_id(key_of(event))
+        _refuse_unstorable(event)
     return event
+
+
+def _refuse_unstorable(event: JobEvent) -> None:
+    """What Avro can say but no store can keep. Our producers never send it; another program might."""
+    parse_job_id(key_of(event))
+    if len(event.job.labels) > MOST_LABELS or not all(map(LABEL_NAME.fullmatch, event.job.labels)):
+        raise ValueError("its labels are too many, or not plain names")
+    figures: list[float | None] = [event.read_time]
+    if isinstance(event, RunStarted | RunEnded | Finished):
+        for usage in (event.earlier, *(event.runs if isinstance(event, Finished) else (event.run,))):
+            figures += (usage.wall_seconds, usage.cpu_seconds) if usage else ()
+    if not all(isfinite(figure or 0) for figure in figures):
+        raise ValueError("a figure is not a finite number")
+
+
+def _read_json(text: str) -> Any:
+    value = msgspec.json.decode(text)
+    if text.count("[") + text.count("{") > _DEEPEST_JSON:
+        level = [value]
+        for _ in range(_DEEPEST_JSON):
+            members = (each.values() if isinstance(each, dict) else each for each in level)
+            level = [member for group in members for member in group if isinstance(member, dict | list)]
+        if level:
+            raise ValueError("its ad is nested too deeply")
+    return value
 
 
 @cache

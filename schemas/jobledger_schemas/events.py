@@ -4,11 +4,16 @@ Events are facts: they may arrive twice and in any order. Times are seconds sinc
 The Avro schemas in `avro/` are generated from these classes, descriptions included.
 """
 
+import re
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct, field
 
 from jobledger_schemas.terms import DagResult, Outcome, RunEnding, State
+
+# Each label becomes a field of its own in an index.
+LABEL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,99}")
+MOST_LABELS = 32
 
 
 def _doc(description: str) -> Meta:

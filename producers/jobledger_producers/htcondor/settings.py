@@ -2,7 +2,6 @@
 
 import re
 from pathlib import Path
-from typing import Literal
 
 from msgspec import Struct, field
 
@@ -10,7 +9,7 @@ ATTRIBUTE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,99}")
 SCHEDULER_NAME = re.compile(r"[^#\x00-\x1f\x7f]{1,255}")
 _MOST_TYPED = 500
 
-AttributeType = Literal["keyword", "long", "double", "boolean", "date"]
+_TYPES = ("keyword", "long", "double", "boolean", "date")
 
 
 class ScheddSettings(Struct, frozen=True):
@@ -29,12 +28,14 @@ class ScheddSettings(Struct, frozen=True):
 class AttributeSettings(Struct, frozen=True):
     keep: tuple[str, ...] = ()
     drop: tuple[str, ...] = ()
-    types: dict[str, AttributeType] = field(default_factory=dict)
+    types: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if len(self.types) > _MOST_TYPED:
             raise ValueError(f"types may list at most {_MOST_TYPED} attributes")
-        for name in self.types:
+        for name, kind in self.types.items():
+            if kind not in _TYPES:
+                raise ValueError(f"the type of {name} must be {', '.join(_TYPES[:-1])} or {_TYPES[-1]}")
             if not ATTRIBUTE_NAME.fullmatch(name):
                 raise ValueError(f"{name!r} in types is not an attribute's name")
 

@@ -2,8 +2,6 @@
 
 from collections.abc import Mapping
 
-from jobledger_producers.htcondor.settings import AttributeType
-
 # JobStatus
 IDLE, RUNNING, REMOVED, COMPLETED, HELD, TRANSFERRING_OUTPUT, SUSPENDED = range(1, 8)
 ON_A_SLOT = frozenset({RUNNING, TRANSFERRING_OUTPUT, SUSPENDED})
@@ -65,7 +63,7 @@ BOOKKEEPING = keys("""
     DAG_JobsSubmitted DAG_JobsCompleted DAG_JobsIdle DAG_JobsHeld DAG_JobsRunning
 """)
 
-_USUAL_TYPES: dict[AttributeType, str] = {
+_USUAL_TYPES = {
     "keyword": "GlobalJobId Owner User AcctGroup AcctGroupUser AccountingGroup ProjectName JobBatchName DAGNodeName "
     "LastRemoteHost",
     "long": "ClusterId ProcId JobStatus JobUniverse ExitCode DAGManJobId NumJobStarts LastHoldReasonCode",
@@ -75,7 +73,7 @@ _USUAL_TYPES: dict[AttributeType, str] = {
 }
 
 
-def indexed_types(listed: Mapping[str, AttributeType]) -> dict[str, AttributeType]:
+def indexed_types(listed: Mapping[str, str]) -> dict[str, str]:
     """The attributes that sites' panels commonly use, and those that this site lists, which win."""
     types = {name.lower(): (name, kind) for kind, names in _USUAL_TYPES.items() for name in names.split()}
     types |= {name.lower(): (name, kind) for name, kind in listed.items()}

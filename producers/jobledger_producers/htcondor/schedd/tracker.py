@@ -122,9 +122,13 @@ def _is_same_job(tracked: TrackedJob, ad: JobAd | None, after_gap: bool) -> bool
     """Over a gap, cluster numbers may have come round again."""
     if ad is None:
         return False
-    if not after_gap or epoch_of(ad) == tracked.shown_epoch:
+    epoch = epoch_of(ad)
+    if not after_gap or epoch == tracked.shown_epoch:
         return True
-    return ad.text("owner") == tracked.job.owner and ad.time("qdate") == tracked.job.submit_time
+    # Short of a whole new submission, a changed epoch is the owner's edit.
+    submitted_later = min(epoch, ad.time("qdate") or 0) > max(tracked.status.since or 0, tracked.job.submit_time or 0)
+    born_together = parse_global_id(ad.value("globaljobid")).job_id == ad.job_id
+    return ad.text("owner") == tracked.job.owner and not (submitted_later and born_together)
 
 
 def _managers_first(ads: dict[str, JobAd]) -> list[JobAd]:

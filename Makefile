@@ -1,0 +1,47 @@
+# The first Python here that is 3.11 or later; override it with `make PYTHON=...`.
+PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3.11; do \
+	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+
+.PHONY: demo test quick lint generated constraints
+
+demo: .venv/.product
+	rm -f demo.db
+	JOBLEDGER_CONFIG=/dev/null $(BIN)/jobledger ingest examples/capture --db demo.db
+
+test: .venv/.tools
+	$(BIN)/pytest
+
+# Everything that needs no server.
+quick: .venv/.tools
+	$(BIN)/pytest -m 'not slow'
+
+lint: .venv/.tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict
+	$(BIN)/lint-imports
+
+# After changing an event or a record: Avro schemas and the field reference.
+generated: .venv/.tools
+	$(BIN)/python scripts/generate.py
+
+# Pins what is installed now.
+constraints: .venv/.tools
+	$(BIN)/python -m pip freeze --exclude-editable > constraints.txt
+
+$(BIN)/pip:
+	@test -n "$(PYTHON)" || { echo "jobledger needs Python 3.11 or later. Install it, or give PYTHON=..." >&2; exit 1; }
+	@# Debian and Ubuntu leave venv's pip out of their Python.
+	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || { apt-get update -q && apt-get install -y -q python3-venv; } \
+		|| { echo "This Python cannot make a virtual environment. Install python3-venv." >&2; exit 1; }
+	$(PYTHON) -m venv .venv
+
+.venv/.product: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) --editable .
+	@touch $@
+
+.venv/.tools: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) --editable '.[dev]'
+	@touch $@ .venv/.product

@@ -1,0 +1,130 @@
+from pathlib import Path
+
+import pytest
+
+from jobledger.settings import Settings
+from jobledger.settings_file import read_settings
+from jobledger_runtime.errors import SettingsError
+
+CONTRACT = """
+state_dir = "/var/lib/jobledger"
+labels = ["PortalId"]
+[schedd]
+queue_log = "/var/lib/condor/spool/job_queue.log"
+history = "/var/lib/condor/spool/history"
+name = "ce1.example.org"
+resync_seconds = 900
+[kafka]
+bootstrap_servers = "kafka1:9092"
+prefix = "jobledger"
+properties = { "security.protocol" = "SASL_SSL" }
+[elasticsearch]
+url = "https://es.example.org:9200"
+prefix = "jobledger"
+[metrics]
+listen = "127.0.0.1:9711"
+[[webhooks]]
+name = "portal"
+url = "https://portal.example.org/hooks/jobs"
+secret = "whsec_..."
+"""
+
+
+@pytest.fixture
+def load(tmp_path):
+    def read(text, encoding="utf-8", **environment):
+        (tmp_path / "settings.toml").write_bytes(text.encode(encoding))
+        return read_settings(Settings, tmp_path / "settings.toml", environment)
+
+    return read
+
+
+@pytest.mark.parametrize(
+    ("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("utf-8", "\r")]
+)
+def test_the_contracts_settings_load_however_they_were_saved(load, encoding, newline):
+    settings = load(CONTRACT.replace("\n", newline), encoding)
+    assert (settings.labels, settings.schedd.name, settings.kafka.events_topic) == (
+        ("PortalId",),
+        "ce1.example.org",
+        "jobledger.events",
+    )
+
+
+def test_the_example_loads():
+    assert read_settings(Settings, Path(__file__).parents[2] / "examples/jobledger.toml", {}).attributes.drop
+
+
+def test_the_environment_overrides_keys_of_every_type(load):
+    settings = load(
+        CONTRACT,
+        JOBLEDGER_STATE_DIR="/state",
+        JOBLEDGER_LABELS="A, B",
+        JOBLEDGER_SCHEDD_NAME="007",
+        JOBLEDGER_SCHEDD_RESYNC_SECONDS="0",
+        JOBLEDGER_KAFKA_PROPERTIES="{ linger.ms = 7 }",
+        JOBLEDGER_ATTRIBUTES_TYPES='{"Energy": "double"}',
+        JOBLEDGER_KAFKA_PORT="tcp://set-by-kubernetes",
+    )
+    assert (settings.state_dir, settings.labels) == (Path("/state"), ("A", "B"))
+    assert (settings.schedd.name, settings.schedd.resync_seconds) == ("007", 0)
+    assert (settings.kafka.properties, settings.attributes.types) == ({"linger.ms": 7}, {"Energy": "double"})
+
+
+def test_paths_start_at_the_settings_file_and_secrets_are_read_only_on_use(load, tmp_path):
+    settings = load('state_dir = "state"\n[kafka]\nbootstrap_servers = "k:1"\nproperties.sasl.password_file = "secret"')
+    assert settings.state_dir == tmp_path / "state"
+    with pytest.raises(SettingsError, match=r"Cannot read sasl\.password_file"):
+        settings.kafka.client_properties()
+    (tmp_path / "secret").write_text(" pass word \n")
+    assert settings.kafka.client_properties()["sasl.password"] == " pass word "
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ('[kafka]\nbootstrap_server = "k"', "Did you mean bootstrap_servers?"),
+        ('[Kafka]\nbootstrap_servers = "k"', "Did you mean kafka?"),
+        ('[schedd]\nlabels = ["A"]', "Did you mean labels, above the first section?"),
+        ('queue_log = "x"', "Did you mean [schedd] queue_log?"),
+        ("[metrics]\nzzz = 1", "known ones there are listen"),
+        ("[kafka]", "bootstrap_servers is missing"),
+        ("kafka = 5", "kafka: expected a section"),
+        ('labels = "PortalId"', "labels: expected a list"),
+        ('labels = ["a.b"]', "not an attribute's name"),
+        ("state_dir = 5", "state_dir: expected a path"),
+        ('[schedd]\nresync_seconds = "often"', "[schedd] resync_seconds: expected a number"),
+        ('[schedd]\nname = "a#b"', "no #"),
+        ('[attributes]\ntypes = { A = "number" }', "keyword, long, double, boolean or date"),
+        ('[metrics]\nlisten = "9711"', "HOST:PORT"),
+        ('[elasticsearch]\nurl = "es:9200"', "url must look like"),
+        ('[elasticsearch]\nurl = "http://me:hunter2@es:9200"', "use username and password"),
+        ('[elasticsearch]\nurl = "http://es"\nprefix = "Ledger"', "small letters"),
+        ('[kafka]\nbootstrap_servers = "k"\nproperties = { acks = 0 }', "acks is fixed"),
+        ("[schedd]\nname = hunter2", "line 2"),
+    ],
+)
+def test_a_wrong_setting_is_named_with_its_remedy(load, text, words):
+    with pytest.raises(SettingsError) as raised:
+        load(text)
+    assert words in str(raised.value)
+    assert "hunter2" not in str(raised.value)
+
+
+def test_wrong_calls_and_settings_end_with_status_2_and_one_line(jobledger, log):
+    assert "missing.toml" in jobledger.error("ingest", log.path, "--config", "missing.toml", status=2)
+    assert "--help" in jobledger.error("export", "things", status=2)
+    assert "[kafka] bootstrap_servers" in jobledger.error("produce", "schedd", status=2)
+    jobledger.configure(
+        schedd={"queue_log": log.path}, kafka={"bootstrap_servers": "127.0.0.1:1", "properties": {"no.such": 1}}
+    )
+    assert "no.such" in jobledger.error("produce", "schedd", status=2)
+    assert "[elasticsearch] url" in jobledger.error("consume", status=2)
+
+
+def test_the_users_own_settings_file_is_found(jobledger, log, tmp_path):
+    (tmp_path / ".config/jobledger").mkdir(parents=True)
+    (tmp_path / ".config/jobledger/jobledger.toml").write_text('[schedd]\nname = "mine"')
+    log.submit(1)
+    jobledger("ingest", log.path, JOBLEDGER_CONFIG="")
+    assert jobledger.export("jobs")[0]["scheduler"] == "mine"

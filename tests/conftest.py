@@ -1,0 +1,80 @@
+import os
+import uuid
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.servers import condor, machine, search
+from tests.servers.kafka import Kafka
+from tests.support.command import Jobledger
+from tests.support.queue_logs import QueueLog
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+_SERVERS = {"pool", "kafka", "elasticsearch8", "elasticsearch9", "opensearch", "secure_elasticsearch"}
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if _SERVERS.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
+
+
+def _serve(name, start):
+    try:
+        server = start()
+    except machine.CannotRunHereError as error:
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"{name} cannot run here: {error}")
+    yield server
+    server.close()
+
+
+@pytest.fixture(scope="session")
+def pool():
+    yield from _serve("HTCondor", condor.Pool)
+
+
+@pytest.fixture(scope="session")
+def kafka():
+    yield from _serve("Kafka", Kafka)
+
+
+@pytest.fixture(scope="session")
+def elasticsearch8():
+    yield from _serve("Elasticsearch 8", lambda: search.elasticsearch("8.19.20"))
+
+
+@pytest.fixture(scope="session")
+def elasticsearch9():
+    yield from _serve("Elasticsearch 9", lambda: search.elasticsearch("9.5.2"))
+
+
+@pytest.fixture(scope="session")
+def opensearch():
+    yield from _serve("OpenSearch", lambda: search.opensearch("3.5.0"))
+
+
+@pytest.fixture(scope="module")
+def secure_elasticsearch():
+    yield from _serve("Elasticsearch 8", lambda: search.elasticsearch("8.19.20", secure=True))
+
+
+@pytest.fixture
+def prefix():
+    """Tests share the servers, so each has its own topics and indices."""
+    return f"jobledger-{uuid.uuid4().hex[:8]}"
+
+
+@pytest.fixture
+def log(tmp_path):
+    return QueueLog(tmp_path / "spool")
+
+
+@pytest.fixture
+def jobledger(tmp_path):
+    command = Jobledger(tmp_path)
+    yield command
+    command.close()

@@ -1,0 +1,133 @@
+"""The fold alone, on events from real captures and on arbitrary ones."""
+
+from functools import cache
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from msgspec.structs import replace
+
+from jobledger_consumers.ledger.derive import derive
+from jobledger_consumers.ledger.merge import merge
+from jobledger_consumers.ledger.runs import possible_run_ids
+from jobledger_consumers.ledger.state import decode_state, encode_state, new_state
+from jobledger_schemas import events as e
+from jobledger_schemas.terms import Outcome, RunEnding, State
+from tests.support import captures
+from tests.support.folding import events_of, fields, records_of, states_of
+from tests.support.queue_logs import T0
+
+JOB = e.Job(f"ap#1.0#{T0}", "htcondor", "ap", "1.0", owner="alice")
+
+
+@cache
+def captured(name):
+    return events_of(captures.queue_log(name))
+
+
+@pytest.mark.parametrize("name", captures.NAMES)
+@settings(max_examples=25)
+@given(st.randoms(use_true_random=True))
+def test_any_order_and_repetition_of_real_events_gives_the_same_records(name, random):
+    delivered = [event for event in captured(name) for _ in range(random.randint(1, 3))]
+    random.shuffle(delivered)
+    assert records_of(delivered) == records_of(captured(name))
+
+
+def arbitrary_event(random):
+    """Few distinct values, so that events often tie and contradict each other."""
+
+    def pick(*choices):
+        return random.choice(choices)
+
+    def run():
+        start, wall = T0 + pick(0, 0, 100, 200), pick(None, 0.0, 1.0, 50.0, 500.0, -1.0, 1e300)
+        end = start + int(wall) if wall is not None and wall < 1000 else None
+        shape = {"reconnects": pick(0, 1), "observed": pick(True, False), "cores": pick(None, 1, 4), "gpus": pick(0, 1)}
+        usage = {"ended": pick(None, *RunEnding), "end_time": end, "wall_seconds": wall, "cpu_seconds": pick(None, 7.0)}
+        return e.Run(start, random.randint(1, 6), **shape, **usage)
+
+    dag = pick(None, e.Dag("A"), e.Dag("A", "p1", "r"), e.Dag("A", "p2", "r"))
+    job = replace(JOB, project=pick("x", "y"), dag=dag, chargeable=pick(True, True, False))
+    status = e.Status(pick(*State), T0 + pick(0, 5), random.randint(0, 2), random.randint(0, 30))
+    common = (job, status, e.Position("queue_log", 1, 1, pick(1, 2)), pick(True, False), pick(1.0, 2.0))
+    earlier = pick(
+        None, e.EarlierRuns(random.randint(1, 4), pick(None, T0 - 50, T0 + 150), pick(None, 80.0), pick(None, 9.0))
+    )
+    ad = pick(None, e.Ad({"a": pick(1, "1")}, {}), e.Ad({"a": 1}, {"b": 2}, True))
+    return pick(
+        e.Submitted(*common, ad),
+        e.Updated(*common, ad),
+        e.Held(*common, e.Hold(status.hold_count, reason=pick(None, "a", "b"))),
+        e.Released(*common),
+        e.RunStarted(*common, run(), earlier),
+        e.RunEnded(*common, run(), earlier),
+        e.Finished(*common, e.End(pick(*Outcome), T0 + pick(1, 2)), (run(), run()), earlier, ad),
+    )
+
+
+@settings(max_examples=400)
+@given(st.randoms(use_true_random=True), st.integers(1, 12))
+def test_contradictory_events_fold_alike_in_any_order_and_through_storage(random, count):
+    events = [arbitrary_event(random) for _ in range(count)]
+    delivered = events + random.choices(events, k=count)
+    random.shuffle(delivered)
+    state, ever_stored = new_state(JOB.id), set()
+    for event in delivered:
+        merge(state, event)
+        state = decode_state(encode_state(state), state.ad)
+        job, runs = derive(state)
+        ever_stored |= {run.id for run in runs}
+        assert len({run.id for run in runs}) == len(runs)
+        for figure in ("wall_seconds", "cpu_seconds", "core_seconds", "gpu_seconds"):
+            assert (getattr(job, figure) or 0) == pytest.approx(sum(getattr(run, figure) or 0 for run in runs))
+    assert derive(state) == derive(states_of(events)[JOB.id])
+    assert ever_stored <= set(possible_run_ids(state))
+
+
+def event(kind, offset, state=State.FINISHED, attempt=1, observed=True, job=JOB, **own):
+    return kind(job, e.Status(state, None, attempt), e.Position("queue_log", 1, 1, offset), observed, 0.0, **own)
+
+
+def test_a_true_end_replaces_an_unknown_one_even_from_an_earlier_place():
+    unknown = event(e.Finished, 9, observed=False, end=e.End(Outcome.UNKNOWN))
+    true = event(e.Finished, 1, observed=False, end=e.End(Outcome.FAILED, T0))
+    assert records_of([unknown, true])[0][0]["outcome"] == "failed"
+    assert records_of([unknown, event(e.Updated, 10, State.IDLE)])[0][0]["state"] == "idle"
+
+
+def test_the_end_that_was_watched_beats_one_read_from_the_queue_later():
+    watched = event(e.Finished, 1, end=e.End(Outcome.REMOVED, T0))
+    later = event(e.Finished, 9, observed=False, end=e.End(Outcome.REMOVED, T0 + 500))
+    assert records_of([later, watched])[0][0]["end_time"] == "2026-03-02T10:00:00Z"
+
+
+@pytest.mark.parametrize(
+    ("owner", "seen_submitted", "kept"), [("alice", False, 0), ("alice", True, 1), ("bob", False, 1)]
+)
+def test_an_edited_id_cannot_erase_the_job_that_really_had_it(owner, seen_submitted, kept):
+    alias = event(e.Aliased, 5, job=replace(JOB, id="ap#1.0#7", owner=owner), alias=JOB.id)
+    assert len(records_of([alias, event(e.Submitted, 1, State.IDLE, observed=seen_submitted)])[0]) == kept
+
+
+def test_unobserved_runs_are_charged_no_more_than_the_time_they_can_have_had():
+    last = e.Run(T0 + 100, 3, cores=2, gpus=0, ended=RunEnding.EXITED, wall_seconds=10.0, cpu_seconds=1.0)
+    finished = event(
+        e.Finished, 1, end=e.End(Outcome.SUCCEEDED), runs=(last,), earlier=e.EarlierRuns(2, T0, 9999.0, 5.0)
+    )
+    (job,), _ = records_of([finished])
+    assert fields(job, "run_count", "wall_seconds", "core_seconds", "flags") == (3, 110, 220, ["runs_reconstructed"])
+
+
+def test_a_job_with_thousands_of_runs_stays_exact_and_its_messages_small(log):
+    job = log.submit(1)
+    for number in range(2000):
+        log.start(job, 20 * number)
+        log.evict(job, 20 * number + 10)
+    log.status(job, 3, 50_000)
+    events = events_of(log.path)
+    (state,) = states_of(events).values()
+    assert (derive(state).job.run_count, derive(state).job.wall_seconds) == (2000, 20_000)
+    assert len(encode_state(state)) < 2000 * 100
+    assert len(events[-1].runs) == 16
+    assert fields(records_of(events[-1:])[0][0], "run_count", "wall_seconds") == (2000, 20_000)

@@ -1,0 +1,190 @@
+"""What holds for SQLite, Elasticsearch 8 and 9, and OpenSearch alike."""
+
+import json
+import random
+from contextlib import closing
+
+import pytest
+
+from jobledger_consumers.indexer.fold import index_events
+from jobledger_runtime.errors import JobledgerError, UnavailableError
+from jobledger_schemas.events import Aliased, Finished, RunEnded, Submitted
+from tests.support import captures
+from tests.support.folding import events_of, fields, records_of
+from tests.support.queue_logs import T0, job_id, text
+
+
+class Intercepted:
+    """The store, with something happening between its fetch and its write."""
+
+    def __init__(self, store, change):
+        self._store, self._change, self.fetch = store, change, store.fetch
+
+    def write(self, writes):
+        return self._store.write(self._change(writes))
+
+
+def evicted_many_times(log, times):
+    job = log.submit(1)
+    for number in range(times):
+        log.start(job, 100 * number)
+        log.use_cpu(job, 3)
+        log.evict(job, 100 * number + 10)
+    log.start(job, 100 * times)
+    log.complete(job, 100 * times + 10)
+    return events_of(log.path)
+
+
+def test_an_empty_store_has_no_records(ledger):
+    assert ledger.records() == ([], [])
+    assert ledger.store.fetch([job_id("1.0")]) == {}
+
+
+def test_all_captured_jobs_match(ledger):
+    events = [event for name in captures.NAMES for event in events_of(captures.queue_log(name))]
+    ledger.index(events)
+    jobs, runs = ledger.records()
+    assert len(jobs) == 193
+    captures.assert_as_expected(jobs, runs)
+    assert json.dumps([jobs, runs]) == json.dumps(records_of(events))
+
+
+def test_events_in_any_order_batches_and_repetition_give_the_same_records(ledger):
+    events = [event for name in ("reruns", "compaction") for event in events_of(captures.queue_log(name))]
+    chance = random.Random(1)
+    delivered = events + chance.sample(events, len(events) // 2)
+    chance.shuffle(delivered)
+    while delivered:
+        ledger.index([delivered.pop() for _ in range(min(chance.randint(1, 40), len(delivered)))])
+    assert ledger.records() == records_of(events)
+
+
+def test_unfinished_jobs_are_visible(ledger, log):
+    log.submit(1)
+    log.submit(2, JobStatus=5, HoldReason=text("later"))
+    log.start(log.submit(3), 10)
+    ledger.ingest(log)
+    jobs, (run,) = ledger.records()
+    assert [fields(job, "state", "wall_seconds", "hold_reason") for job in jobs] == [
+        ("idle", 0, None),
+        ("held", 0, "later"),
+        ("running", None, None),
+    ]
+    assert fields(run, "ended", "end_time", "host") == (None, None, "node1")
+
+
+def test_the_reconstructed_run_shrinks_and_goes_as_runs_are_learnt(ledger, log):
+    events = evicted_many_times(log, 19)
+    early_runs = [event for event in events if isinstance(event, RunEnded)][:4]
+    steps = [[event for event in events if isinstance(event, Finished)], *([run] for run in reversed(early_runs))]
+    for missed, step in zip((4, 3, 2, 1, 0), steps, strict=True):
+        ledger.index(step)
+        (job,), runs = ledger.records()
+        assert fields(job, "run_count", "wall_seconds", "cpu_seconds") == (20, 200, 57)
+        assert [fields(run, "run_count", "wall_seconds") for run in runs if run["reconstructed"]] == [
+            (missed, 10 * missed)
+        ][:missed]
+        assert sorted(run["number"] for run in runs) == list(range(1, len(runs) + 1))
+    assert (job["flags"], len(runs)) == ([], 20)
+
+
+def test_runs_missed_by_a_crash_after_the_job_was_written_are_mended_on_redelivery(ledger, log):
+    events = evicted_many_times(log, 19)
+    ledger.index(events[-1:])
+
+    def lose_runs(writes):
+        return [write._replace(changed_runs=[], dropped_run_ids=[]) for write in writes]
+
+    index_events(Intercepted(ledger.store, lose_runs), events[:-1])
+    assert ledger.records() != records_of(events)
+    ledger.index(events[:1])
+    assert ledger.records() == records_of(events)
+
+
+def test_a_new_run_rewrites_no_other(ledger, log):
+    events = evicted_many_times(log, 30)
+    ledger.index(events[:-2])
+    written = []
+    index_events(Intercepted(ledger.store, lambda writes: written.extend(writes) or writes), events[-2:])
+    assert [run.number for write in written for run in write.changed_runs] == [31]
+
+
+@pytest.mark.parametrize("already_stored", [0, 1], ids=["creating", "updating"])
+def test_two_writers_of_one_job_lose_nothing(ledger, log, already_stored):
+    events = evicted_many_times(log, 3)
+    ledger.index(events[:already_stored])
+    rivals = [events[1:5]]
+    with closing(ledger.open()) as other:
+
+        def let_the_other_in(writes):
+            index_events(other, rivals.pop() if rivals else [])
+            return writes
+
+        index_events(Intercepted(ledger.store, let_the_other_in), [events[0], *events[5:-1]])
+    assert ledger.records() == records_of(events[:-1])
+
+
+def test_a_writer_that_never_wins_says_so(ledger, log):
+    events = evicted_many_times(log, 0)
+    with pytest.raises(UnavailableError, match="Another writer"):
+        index_events(Intercepted(ledger.store, lambda writes: ledger.index(events) or writes), events)
+
+
+@pytest.mark.parametrize("alias_first", [True, False])
+def test_an_edited_id_is_not_a_second_job(ledger, log, alias_first):
+    job = log.submit(1)
+    log.set(job, GlobalJobId=text(job_id(job, 77)))
+    log.start(job, 10)
+    log.complete(job, 110, leave=False)
+    watched = events_of(log.path)
+    log.compact(keep=False)
+    # Whoever looks only now knows the job by its edited id.
+    late = events_of(log.path)
+    assert any(isinstance(event, Aliased) and event.alias == late[0].job.id for event in watched)
+    for events in (watched, late) if alias_first else (late, watched):
+        ledger.index(events)
+    jobs, runs = ledger.records()
+    assert [fields(each, "id", "core_seconds", "flags") for each in jobs] == [(job_id(job), 100, ["id_edited"])]
+    assert [run["job"] for run in runs] == [job_id(job)]
+
+
+def test_awkward_ads_and_ids_are_kept_whole(ledger, log):
+    odd = {
+        "_id": text("mine"),
+        "_index": 5,
+        "a": "[ 'a.b' = 1; a = [ b = 2 ]; '' = 3; '.' = 4 ]",
+        "Notes": text("\U0001f680" * 20_000),
+        "ExitStatus": text("zero"),
+        "RequestDisk": "{ 1, [ x = 2 ] }",
+        "Big": 2**63 - 1,
+        "Huge": "1e308",
+        "Deep": "{" * 32 + "}" * 32,
+        "JobBatchName": text("\x00'\"; DROP TABLE jobs; --"),
+    }
+    log.run_through(1, **odd)
+    log.run_through(2, a=1, _id=text("mine"), DAGManJobId=text("x"), ProjectName="{ }")
+    log.submit(3, at=-T0 + 1)
+    log.submit(4, at=10**17)
+    ledger.ingest(log, labels=["_id", "Notes"])
+    jobs, runs = ledger.records()
+    assert [jobs, runs] == list(records_of(events_of(log.path, labels=["_id", "Notes"])))
+    assert (len(jobs), jobs[0]["flags"], len(jobs[0]["ad"]["Notes"])) == (4, [], 20_000)
+
+
+def test_more_records_than_a_search_returns_are_all_listed(ledger, log):
+    log.submit(1, procs=10_050)
+    ledger.index(event for event in events_of(log.path) if isinstance(event, Submitted))
+    assert len({job["id"] for job in ledger.records()[0]}) == 10_050
+
+
+def test_a_state_from_a_newer_release_is_left_alone(ledger, log):
+    events = evicted_many_times(log, 0)
+
+    def from_the_future(writes):
+        writes[0].state.version += 1
+        return writes
+
+    index_events(Intercepted(ledger.store, from_the_future), events[:1])
+    with pytest.raises(JobledgerError, match=r"newer jobledger .* Upgrade"):
+        ledger.index(events)
+    assert ledger.records()[0][0]["state"] == "idle"

@@ -1,0 +1,127 @@
+"""What holds for Elasticsearch 8 and 9 and OpenSearch."""
+
+from contextlib import closing
+
+import pytest
+
+from jobledger_consumers.indexer.fold import index_events
+from jobledger_runtime.errors import JobledgerError, SettingsError, UnavailableError
+from tests.support.folding import events_of, fields, records_of
+from tests.support.queue_logs import T0, iso, text
+
+
+@pytest.fixture
+def ledger(search_ledger):
+    return search_ledger
+
+
+def mapped_fields(ledger):
+    return ledger.server.ask("GET", f"/{ledger.prefix}-jobs-*/_field_caps?fields=*")["fields"]
+
+
+def test_any_scalar_attribute_can_be_filtered_and_grouped_on(ledger, log):
+    log.run_through(1, Detector=text("north"), NumEvents=7, IsProd="true")
+    log.run_through(2, DETECTOR=text("north"), NumEvents=7.5)
+    log.submit(3, detector=text("South pole"), Samples=text("x" * 5000))
+    ledger.ingest(log)
+    assert ledger.job_ids({"term": {"ad_terms": "detector=north"}}) == ["1.0", "2.0"]
+    for term, job in (
+        ("numevents=7", "1.0"),
+        ("numevents=7.5", "2.0"),
+        ("isprod=true", "1.0"),
+        ("samples=" + "x" * 5000, "3.0"),
+    ):
+        assert ledger.job_ids({"term": {"ad_terms": term}}) == [job]
+    assert ledger.job_ids({"prefix": {"ad_terms": "completiondate="}}) == []
+    by_detector = {
+        "terms": {"field": "ad_terms", "include": "detector=.*"},
+        "aggs": {"used": {"sum": {"field": "core_seconds"}}},
+    }
+    buckets = ledger.search(aggs={"by": by_detector})["aggregations"]["by"]["buckets"]
+    assert [(bucket["key"], bucket["used"]["value"]) for bucket in buckets] == [
+        ("detector=north", 200),
+        ("detector=South pole", 0),
+    ]
+
+
+def test_listed_attributes_have_their_type_and_a_misfit_costs_only_itself(ledger, log):
+    for cluster, score in enumerate((10, 100, 9, text("10.5"), text("five"), "[ x = 1 ]", 'real("NaN")'), 1):
+        log.run_through(cluster, myscore=score, Due=T0 if cluster == 1 else 0, Ok="true" if cluster == 2 else 7)
+    with closing(ledger.open(MyScore="double", Due="date", Ok="boolean")) as store:
+        store.set_up()
+        index_events(store, events_of(log.path))
+    assert ledger.job_ids({"range": {"ad_typed.MyScore": {"gt": 9}}}) == ["1.0", "2.0", "4.0"]
+    assert ledger.job_ids({"range": {"ad_typed.Due": {"lte": iso(0)}}}) == ["1.0"]
+    assert ledger.job_ids({"exists": {"field": "ad_typed.Ok"}}) == ["2.0"]
+    assert len(ledger.job_ids({"range": {"ad_typed.CompletionDate": {"gte": iso(110), "lte": iso(110)}}})) == 7
+    assert [job["flags"] for job in ledger.records()[0]] == [[]] * 7
+
+
+def test_6000_new_attribute_names_add_no_field(ledger, log):
+    log.submit(9999)
+    ledger.ingest(log)
+    before = mapped_fields(ledger)
+    for cluster in range(1, 6001):
+        log.submit(cluster, **{f"Site{cluster}Bytes": 1})
+    ledger.ingest(log)
+    assert ledger.search(size=0, track_total_hits=True)["hits"]["total"]["value"] == 6001
+    assert ledger.job_ids({"term": {"ad_terms": "site5999bytes=1"}}) == ["5999.0"]
+    assert mapped_fields(ledger) == before
+
+
+def test_setup_can_be_repeated_and_adds_new_types_to_existing_indices(ledger, log):
+    log.run_through(1, Energy=5, PortalId=text("2026-01-01"))
+    ledger.store.set_up()
+    ledger.ingest(log, labels=["PortalId"])
+    with closing(ledger.open(Energy="long")) as store:
+        assert store.set_up() == store.set_up() == [f"{ledger.prefix}-runs", f"{ledger.prefix}-jobs"]
+        index_events(store, events_of(log.path, labels=["PortalId"]))
+    assert ledger.job_ids({"range": {"ad_typed.Energy": {"gt": 4}}}) == ["1.0"]
+    assert list(mapped_fields(ledger)["labels.PortalId"]) == ["keyword"]
+    ledger.server.ask("PUT", f"/{ledger.prefix}-jobs-2001.01")
+    mapping = ledger.server.ask("GET", f"/{ledger.prefix}-jobs-2001.01/_mapping")
+    assert mapping[f"{ledger.prefix}-jobs-2001.01"]["mappings"]["_meta"] == {"jobledger_format": 1}
+
+
+def test_a_changed_type_is_reported_and_loses_no_job(ledger, log):
+    log.run_through(1, Energy=5)
+    with closing(ledger.open(Energy="long")) as store:
+        index_events(store, events_of(log.path))
+    log.run_through(2, Energy=text("high"))
+    with closing(ledger.open(Energy="keyword")) as store:
+        with pytest.raises(SettingsError, match="Energy"):
+            store.set_up()
+        index_events(store, events_of(log.path))
+    jobs, _ = ledger.records()
+    assert [fields(job, "core_seconds", "flags") for job in jobs] == [(100, []), (100, ["ad_not_indexed"])]
+    assert jobs[1]["ad"]["Energy"] == "high"
+
+
+def test_the_month_of_the_id_chooses_the_index(ledger, log):
+    job = log.submit(1)
+    log.start(job, 90 * 86_400)
+    log.submit(2, at=-T0 + 1)
+    ledger.ingest(log)
+    indices = ledger.server.ask("GET", f"/_resolve/index/{ledger.prefix}-*")["indices"]
+    assert [index["name"].removeprefix(ledger.prefix) for index in indices] == [
+        "-jobs-2026.03",
+        "-jobs-undated",
+        "-runs-2026.03",
+    ]
+
+
+@pytest.mark.parametrize("kind", ["jobs", "runs"])
+def test_a_closed_index_is_waited_for_and_never_taken_for_empty(ledger, log, kind):
+    job = log.submit(1)
+    log.start(job, 10)
+    ledger.ingest(log)
+    log.complete(job, 110)
+    events, index = events_of(log.path), f"{ledger.prefix}-{kind}-2026.03"
+    ledger.server.ask("POST", f"/{index}/_close")
+    with pytest.raises(UnavailableError, match="index_closed"):
+        ledger.index(events[2:])
+    with pytest.raises(JobledgerError, match="is closed"):
+        ledger.records()
+    ledger.server.ask("POST", f"/{index}/_open")
+    ledger.index(events[2:])
+    assert ledger.records() == records_of(events)

@@ -1,0 +1,188 @@
+"""The producer and the consumer as processes, on real Kafka and Elasticsearch."""
+
+import json
+import shutil
+
+import pytest
+from confluent_kafka import Producer
+
+from jobledger_schemas import decode
+from tests.support import captures
+from tests.support.folding import fields
+from tests.support.pipeline import configure_pipeline, messages_in
+
+
+@pytest.fixture
+def site(jobledger, prefix, kafka, elasticsearch8, log):
+    configure_pipeline(jobledger, prefix, kafka, elasticsearch8, log.path)
+    yield jobledger
+    jobledger.close()
+    elasticsearch8.drop_indices(prefix)
+
+
+@pytest.fixture
+def wait_for_finished(elasticsearch8, prefix):
+    def wait(service, count):
+        def found():
+            return elasticsearch8.documents(f"{prefix}-jobs-*", query={"term": {"state": "finished"}})
+
+        service.wait_until(lambda: len(found()) >= count, f"{count} finished jobs")
+        return found()
+
+    return wait
+
+
+def test_the_captures_through_six_producers_and_two_consumers(site, kafka, elasticsearch8, prefix, tmp_path):
+    assert site("setup").stdout.count("created") == 3
+    assert site("setup").stdout.count("exists") == 3
+    consumers = [site.start("consume"), site.start("consume")]
+    for consumer in consumers:
+        consumer.wait_for_metric("jobledger_consumer_partitions", lambda count: count == 2)
+    producers = [
+        site.start(
+            "produce",
+            "schedd",
+            JOBLEDGER_SCHEDD_QUEUE_LOG=str(captures.queue_log(name)),
+            JOBLEDGER_STATE_DIR=str(tmp_path / name),
+        )
+        for name in captures.NAMES
+    ]
+    for producer in producers:
+        producer.wait_for_metric("jobledger_producer_events_acknowledged_total", lambda count: count > 0)
+        producer.wait_for_metric("jobledger_producer_lag_bytes", lambda lag: lag == 0)
+        assert producer.metric("jobledger_producer_lag_seconds") == 0
+    sent = sum(producer.metric("jobledger_producer_events_sent_total") for producer in producers)
+    consumers[0].wait_until(
+        lambda: sum(each.metric("jobledger_store_events_total") for each in consumers) == sent, "all"
+    )
+    for consumer in consumers:
+        consumer.wait_for_metric("jobledger_consumer_lag_messages", lambda lag: lag == 0)
+        assert (
+            consumer.metric("jobledger_store_delay_seconds_count")
+            == consumer.metric("jobledger_store_events_total")
+            > 0
+        )
+    for service in (*producers, *consumers):
+        service.stop()
+
+    elasticsearch8.ask("POST", f"/{prefix}-*/_refresh")
+    captures.assert_as_expected(site.export("jobs"), site.export("runs"))
+    messages = messages_in(kafka, f"{prefix}.events")
+    assert len(messages) == sent
+    assert all(decode(message.value()).job.id == message.key().decode() for message in messages)
+    assert len(list(tmp_path.glob("*/schedd.checkpoint"))) == len(producers)
+    captures.assert_no_canary(b"".join(message.value() for message in messages))
+    captures.assert_no_canary(b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()))
+    captures.assert_no_canary(json.dumps(elasticsearch8.documents(f"{prefix}-*")).encode())
+
+
+def test_ingest_produces_to_kafka_and_consume_can_fill_sqlite(site, tmp_path):
+    assert "jobledger setup" in site.error("ingest", captures.CAPTURES, status=1)
+    site("setup")
+    summary = site("ingest", captures.CAPTURES).stdout
+    assert "193 jobs" in summary
+    consumer = site.start("consume", "--db", "kafka.db")
+    consumer.wait_for_metric("jobledger_store_events_total", lambda count: f" {count:,.0f} events" in summary)
+    consumer.stop()
+    captures.assert_as_expected(site.export("jobs", "--db", "kafka.db"), site.export("runs", "--db", "kafka.db"))
+
+
+def test_after_a_clean_stop_neither_service_repeats_itself(site, log, kafka, prefix, wait_for_finished):
+    site("setup")
+    sent = 0
+    for cluster in (1, 2):
+        producer, consumer = site.start("produce", "schedd"), site.start("consume")
+        log.run_through(cluster)
+        wait_for_finished(consumer, cluster)
+        messages = messages_in(kafka, f"{prefix}.events")
+        assert consumer.metric("jobledger_store_events_total") == len(messages) - sent
+        assert sum(message.key().startswith(b"ap.example.org#1.0") for message in messages) == (sent or len(messages))
+        sent = len(messages)
+        producer.stop()
+        consumer.stop()
+        log.compact()
+
+
+def test_while_kafka_is_away_the_producer_waits_and_its_checkpoint_stays_put(site, log, kafka, wait_for_finished):
+    site("setup")
+    producer, consumer = site.start("produce", "schedd"), site.start("consume")
+    log.run_through(1)
+    wait_for_finished(consumer, 1)
+    kafka.stop()
+    try:
+        log.run_through(2)
+        producer.wait_for_metric("jobledger_producer_lag_seconds", lambda lag: lag > 3)
+        assert producer.metric("jobledger_producer_lag_bytes") > 0
+        assert producer.metric("jobledger_producer_events_acknowledged_total") < producer.metric(
+            "jobledger_producer_events_sent_total"
+        )
+        producer.wait_for_log("Waiting for the topic .* Check that it is running")
+        producer.stop()
+        producer = site.start("produce", "schedd")
+        log.run_through(3)
+    finally:
+        kafka.start()
+    assert sorted(fields(job, "job_id", "wall_seconds") for job in wait_for_finished(consumer, 3)) == [
+        (f"{cluster}.0", 100) for cluster in (1, 2, 3)
+    ]
+    producer.wait_for_metric("jobledger_producer_lag_seconds", lambda lag: lag == 0)
+
+
+def test_services_started_before_setup_say_so_and_then_go_on(site, log, wait_for_finished):
+    log.run_through(1)
+    producer, consumer = site.start("produce", "schedd"), site.start("consume")
+    for service in (producer, consumer):
+        service.wait_for_log("Create the topics with `jobledger setup`")
+    site("setup")
+    assert len(wait_for_finished(consumer, 1)) == 1
+
+
+def test_while_the_index_refuses_the_consumer_waits_and_its_offsets_stay_put(
+    site, log, elasticsearch8, prefix, wait_for_finished
+):
+    site("setup")
+    site.start("produce", "schedd")
+    consumer = site.start("consume")
+    log.run_through(1)
+    wait_for_finished(consumer, 1)
+    elasticsearch8.ask("PUT", f"/{prefix}-jobs-*/_settings", {"index.blocks.write": True})
+    log.run_through(2)
+    consumer.wait_for_log("Waiting for the store: .*403")
+    consumer.wait_for_metric("jobledger_consumer_lag_messages", lambda lag: lag > 0)
+    consumer.stop()
+    consumer = site.start("consume")
+    consumer.wait_for_metric("jobledger_store_errors_total", lambda errors: errors > 0)
+    log.run_through(3)
+    elasticsearch8.ask("PUT", f"/{prefix}-jobs-*/_settings", {"index.blocks.write": False})
+    assert [job["wall_seconds"] for job in wait_for_finished(consumer, 3)] == [100] * 3
+    consumer.wait_for_metric("jobledger_consumer_lag_messages", lambda lag: lag == 0)
+
+
+def test_a_message_that_is_no_event_is_kept_aside_and_holds_up_nothing(site, log, kafka, prefix, wait_for_finished):
+    site("setup")
+    stranger = Producer({"bootstrap.servers": kafka.address, "log_level": 0})
+    for partition in range(4):
+        stranger.produce(f"{prefix}.events", b"rubbish" if partition else None, b"key", partition)
+    assert stranger.flush(60) == 0
+    log.run_through(1)
+    site("ingest", log.path)
+    consumer = site.start("consume")
+    wait_for_finished(consumer, 1)
+    consumer.wait_until(lambda: len(messages_in(kafka, f"{prefix}.dead")) == 4, "the dead letters")
+    dead = messages_in(kafka, f"{prefix}.dead")
+    assert [message.value() for message in dead].count(b"rubbish") == 3
+    assert dict(dead[0].headers())["reason"] == b"not in Avro's single-object encoding"
+    assert consumer.metric("jobledger_consumer_dead_letters_total") == 4
+
+
+def test_a_second_producer_is_refused_and_a_damaged_checkpoint_is_survived(site, log, tmp_path, wait_for_finished):
+    site("setup")
+    log.run_through(1)
+    producer, consumer = site.start("produce", "schedd"), site.start("consume")
+    assert "Another producer is using" in site.error("produce", "schedd", status=1)
+    wait_for_finished(consumer, 1)
+    producer.stop()
+    shutil.copy(log.path, tmp_path / "state/schedd.checkpoint")
+    log.run_through(2)
+    site.start("produce", "schedd").wait_for_log("checkpoint in .* is damaged")
+    assert [job["run_count"] for job in wait_for_finished(consumer, 2)] == [1, 1]

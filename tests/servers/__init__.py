@@ -1,0 +1,1 @@
+"""Real servers for the tests: installed if missing, started on loopback, stopped at the end."""

@@ -1,0 +1,63 @@
+"""One Apache Kafka broker, from Apache's own jars."""
+
+import shutil
+import signal
+import subprocess
+import tempfile
+from pathlib import Path
+
+from tests.servers import machine
+
+VERSION = "4.3.1"
+_LIBRARIES = (("org.apache.kafka", "kafka_2.13", VERSION), ("org.slf4j", "slf4j-simple", "1.7.36"))
+
+
+def _download(target):
+    dependencies = "".join(
+        f"<dependency><groupId>{group}</groupId><artifactId>{name}</artifactId><version>{version}</version></dependency>"
+        for group, name, version in _LIBRARIES
+    )
+    target.mkdir()
+    (target / "pom.xml").write_text(
+        "<project><modelVersion>4.0.0</modelVersion><groupId>local</groupId><artifactId>broker</artifactId>"
+        f"<version>1</version><packaging>pom</packaging><dependencies>{dependencies}</dependencies></project>"
+    )
+    machine.maven(target, "dependency:copy-dependencies", "-DoutputDirectory=libs")
+
+
+class Kafka:
+    def __init__(self):
+        libraries = machine.install(f"kafka-{VERSION}", _download) / "libs"
+        java = machine.java_home(17) / "bin/java"
+        self._java = [java, "-Xmx512m", "-Djava.net.preferIPv4Stack=true", "-cp", f"{libraries}/*"]
+        self._home = Path(tempfile.mkdtemp(prefix="kafka-", dir=machine.folder("nodes")))
+        self._properties = self._home / "server.properties"
+        self.address, controller = (f"127.0.0.1:{machine.free_port()}" for _ in range(2))
+        settings = {
+            "process.roles": "broker,controller",
+            "node.id": 1,
+            "controller.quorum.voters": f"1@{controller}",
+            "controller.listener.names": "CONTROLLER",
+            "listeners": f"PLAINTEXT://{self.address},CONTROLLER://{controller}",
+            "advertised.listeners": f"PLAINTEXT://{self.address}",
+            "log.dirs": self._home / "data",
+            "auto.create.topics.enable": "false",
+            "group.initial.rebalance.delay.ms": 0,
+            "offsets.topic.num.partitions": 1,
+            "offsets.topic.replication.factor": 1,
+        }
+        self._properties.write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
+        formatting = ["kafka.tools.StorageTool", "format", "-t", "jobledgerTestCluster0A", "-c", self._properties]
+        subprocess.run([*self._java, *formatting], check=True, capture_output=True)
+        self.start()
+
+    def start(self):
+        self._server = machine.ServerProcess([*self._java, "kafka.Kafka", self._properties], self._home / "log")
+        self._server.wait_until(lambda: b"Kafka Server started" in self._server.log.read_bytes())
+
+    def stop(self):
+        self._server.stop()
+
+    def close(self):
+        self._server.stop(signal.SIGKILL)
+        shutil.rmtree(self._home)

@@ -1,0 +1,142 @@
+"""What the servers need from this machine: a folder, ports, Java, and programs from its package manager."""
+
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from functools import cache
+from pathlib import Path
+
+IS_ROOT = os.geteuid() == 0
+# Not in a home folder: the search servers run as nobody, who must be able to reach it.
+ROOT = Path(os.environ.get("TEST_SERVERS_DIR") or Path(tempfile.gettempdir(), f"jobledger-servers-{os.geteuid()}"))
+
+
+class CannotRunHereError(Exception):
+    """This machine lacks something that we cannot install. The tests skip, unless CI=true."""
+
+
+def folder(name):
+    ROOT.mkdir(mode=0o755, parents=True, exist_ok=True)
+    if ROOT.stat().st_uid != os.geteuid():
+        raise CannotRunHereError(f"{ROOT} belongs to another account; set TEST_SERVERS_DIR")
+    (ROOT / name).mkdir(parents=True, exist_ok=True)
+    return ROOT / name
+
+
+def install(name, build):
+    """The folder `name`, filled once by `build(folder)`. An interrupted install is done again."""
+    target = folder(name)
+    if not (target / ".installed").exists():
+        shutil.rmtree(target)
+        build(target)
+        (target / ".installed").touch()
+    return target
+
+
+def install_step(*command, **options):
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False, **options)
+    if done.returncode:
+        raise CannotRunHereError(f"`{' '.join(map(str, command))}` failed: {(done.stdout + done.stderr)[-600:]}")
+
+
+def program(name, debian_package):
+    path = f"{os.environ['PATH']}:/usr/sbin:/sbin"
+    if not shutil.which(name, path=path):
+        apt_install(debian_package)
+    return shutil.which(name, path=path)
+
+
+def apt_install(package):
+    if not (IS_ROOT and shutil.which("apt-get")):
+        raise CannotRunHereError(f"install the package {package}, or run the tests as root on Debian or Ubuntu")
+    quiet = os.environ | {"DEBIAN_FRONTEND": "noninteractive"}
+    install_step("apt-get", "update", "-q", env=quiet)
+    install_step("apt-get", "install", "-y", "-q", "--no-install-recommends", package, env=quiet)
+
+
+def maven(directory, *arguments):
+    directory.mkdir(parents=True, exist_ok=True)
+    java_home(17)
+    install_step(program("mvn", "maven"), "-B", "-q", *arguments, cwd=directory)
+
+
+def from_conda_forge(name, package):
+    def build(target):
+        if not shutil.which("micromamba"):
+            raise CannotRunHereError(f"{package} comes from conda-forge; install micromamba to get it")
+        install_step("micromamba", "create", "-y", "-q", "-p", target, "-c", "conda-forge", package)
+
+    return install(name, build)
+
+
+@cache
+def java_home(oldest):
+    """The oldest Java here that is at least that version."""
+
+    def suitable():
+        homes = [*Path("/usr/lib/jvm").glob("*"), Path(os.environ.get("JAVA_HOME", "/usr"))]
+        versions = {home: _java_version(home) for home in homes}
+        return min((home for home in homes if versions[home] >= oldest), key=versions.get, default=None)
+
+    if suitable() is None and IS_ROOT and shutil.which("apt-get"):
+        apt_install("default-jre-headless")
+    return suitable() or from_conda_forge("java", "openjdk=21") / "lib/jvm"
+
+
+def _java_version(home):
+    if not ((home / "release").exists() and (home / "bin/java").exists()):
+        return 0
+    return int(re.search(r'JAVA_VERSION="(\d+)', (home / "release").read_text())[1])
+
+
+def free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]
+
+
+def wait_for(condition, what, seconds=120):
+    """The first true value of `condition()`. The limit only catches a hang; it is not a test of speed."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"gave up waiting for {what() if callable(what) else what}")
+        time.sleep(0.05)
+    return value
+
+
+class ServerProcess:
+    """A server and its children, with their output in a file."""
+
+    def __init__(self, command, log, **options):
+        self.log = log
+        with log.open("wb") as output:
+            self._process = subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True, **options
+            )
+
+    @property
+    def pid(self):
+        return self._process.pid
+
+    def wait_until(self, ready):
+        def is_ready():
+            assert self._process.poll() is None, f"the server exited: {self.log.read_text()[-2000:]}"
+            return ready()
+
+        try:
+            wait_for(is_ready, f"the server whose log is {self.log}", 240)
+        except BaseException:
+            self.stop(signal.SIGKILL)
+            raise
+
+    def stop(self, how=signal.SIGTERM):
+        if self._process.poll() is None:
+            # Asked to stop, a server stops its own children.
+            (os.killpg if how == signal.SIGKILL else os.kill)(self._process.pid, how)
+        self._process.wait(120)

@@ -1,0 +1,145 @@
+"""One node of Elasticsearch (Elastic's own minimal build) or of OpenSearch."""
+
+import json
+import pwd
+import shutil
+import signal
+import ssl
+import subprocess
+import tempfile
+import urllib.error
+import urllib.request
+import zipfile
+from base64 import b64encode
+from pathlib import Path
+
+from tests.servers import machine
+
+# Each has the password <name>-secret. The tenant has only what docs/settings.md says that the consumer needs.
+_ROLES = {"admin": "superuser", "tenant": "tenant"}
+_TENANT = 'tenant: {indices: [{names: ["jobledger-*"], privileges: [read, write, create_index]}]}\n'
+
+
+def elasticsearch(version, *, secure=False):
+    def download(target):
+        artifact = f"org.elasticsearch.distribution.integ-test-zip:elasticsearch:{version}:zip"
+        machine.maven(target, "dependency:copy", f"-Dartifact={artifact}", f"-DoutputDirectory={target}")
+        with zipfile.ZipFile(target / f"elasticsearch-{version}.zip") as archive:
+            archive.extractall(target)
+        for script in target.glob("*/bin/*"):
+            script.chmod(0o755)
+
+    distribution = machine.install(f"elasticsearch-{version}", download) / f"elasticsearch-{version}"
+    node = SearchServer("elasticsearch", "ES", distribution, machine.java_home(17 if version < "9" else 21))
+    node.settings |= {"xpack.security.autoconfiguration.enabled": False, "xpack.security.enabled": secure}
+    if secure:
+        node.require_tls_and_passwords()
+    node.start()
+    return node
+
+
+def opensearch(version):
+    environment = machine.from_conda_forge(f"opensearch-{version}", f"opensearch={version}")
+    node = SearchServer("opensearch", "OPENSEARCH", environment / "libexec/opensearch", environment / "lib/jvm")
+    # This build does not start with them.
+    for module in ("ingest-geoip", "repository-url", "transport-grpc"):
+        shutil.rmtree(node.home / "modules" / module)
+    node.start()
+    return node
+
+
+class SearchServer:
+    def __init__(self, product, variable_prefix, distribution, java_home):
+        self._product = product
+        self.home = Path(tempfile.mkdtemp(prefix=f"{product}-", dir=machine.folder("nodes")))
+        shutil.copytree(distribution, self.home, dirs_exist_ok=True)
+        for name in ("tmp", "plugins", "logs"):
+            (self.home / name).mkdir(exist_ok=True)
+        self._environment = {
+            "PATH": "/usr/bin:/bin",
+            "LANG": "C.UTF-8",
+            f"{variable_prefix}_JAVA_HOME": str(java_home),
+            f"{variable_prefix}_TMPDIR": str(self.home / "tmp"),
+            f"{variable_prefix}_JAVA_OPTS": "-Xms1g -Xmx1g -Djava.net.preferIPv4Stack=true",
+        }
+        port = machine.free_port()
+        self.url, self.ca_file = f"http://127.0.0.1:{port}", None
+        self.settings = {
+            "discovery.type": "single-node",
+            "network.host": "127.0.0.1",
+            "http.port": port,
+            "transport.port": 0,
+            "cluster.routing.allocation.disk.threshold_enabled": False,
+        }
+
+    def require_tls_and_passwords(self):
+        config = self.home / "config"
+        self.url, self.ca_file = self.url.replace("http:", "https:"), config / "ca.crt"
+        make = [machine.program("openssl", "openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-days", "30"]
+        signed = ["-CA", "ca.crt", "-CAkey", "ca.key", "-addext", "subjectAltName=IP:127.0.0.1"]
+        for name, extras in (
+            ("ca", ["-addext", "keyUsage=critical,keyCertSign"]),
+            ("node", [*signed, "-addext", "basicConstraints=CA:false"]),
+        ):
+            files = ["-subj", f"/CN={name}", "-keyout", f"{name}.key", "-out", f"{name}.crt"]
+            subprocess.run([*make, *files, *extras], cwd=config, check=True, capture_output=True)
+        (config / "roles.yml").write_text(_TENANT)
+        for user, role in _ROLES.items():
+            add = [self.home / "bin/elasticsearch-users", "useradd", user, "-p", f"{user}-secret", "-r", role]
+            subprocess.run(add, env=self._environment, check=True, capture_output=True)
+        self.settings["xpack.security.http.ssl"] = {"enabled": True, "certificate": "node.crt", "key": "node.key"}
+
+    def start(self):
+        lines = (f"{name}: {json.dumps(value)}\n" for name, value in self.settings.items())
+        (self.home / "config" / f"{self._product}.yml").write_text("".join(lines))
+        account = {}
+        if machine.IS_ROOT:
+            # It refuses to run as root.
+            nobody = pwd.getpwnam("nobody")
+            account = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+            subprocess.run(["chown", "-R", f"{nobody.pw_uid}:{nobody.pw_gid}", self.home], check=True)
+        command, log = [self.home / "bin" / self._product], self.home / "logs/console.log"
+        self._server = machine.ServerProcess(command, log, env=self._environment, cwd=self.home, **account)
+        self._server.wait_until(self._is_ready)
+
+    def close(self):
+        self._server.stop(signal.SIGKILL)
+        shutil.rmtree(self.home, ignore_errors=True)
+
+    def ask(self, method, path, body=None):
+        """As an admin would, with none of the product's code."""
+        headers = {"content-type": "application/json"}
+        if self.ca_file:
+            headers["authorization"] = "Basic " + b64encode(b"admin:admin-secret").decode()
+        request = urllib.request.Request(self.url + path, body and json.dumps(body).encode(), headers, method=method)
+        tls = (
+            [urllib.request.HTTPSHandler(context=ssl.create_default_context(cafile=self.ca_file))]
+            if self.ca_file
+            else []
+        )
+        with urllib.request.build_opener(urllib.request.ProxyHandler({}), *tls).open(request, timeout=60) as answer:
+            return json.load(answer)
+
+    def search(self, indices, **body):
+        return self.ask("POST", f"/{indices}/_search?allow_partial_search_results=false", {"size": 1000} | body)
+
+    def documents(self, indices, **body):
+        def answer():
+            try:
+                return self.search(indices, **body)
+            except urllib.error.HTTPError as error:
+                # 503 while a new index's shard is starting.
+                if error.code != 503:
+                    raise
+
+        return [hit["_source"] for hit in machine.wait_for(answer, "the shards")["hits"]["hits"]]
+
+    def drop_indices(self, prefix):
+        for index in self.ask("GET", f"/_resolve/index/{prefix}-*?expand_wildcards=open,closed")["indices"]:
+            self.ask("DELETE", f"/{index['name']}")
+
+    def _is_ready(self):
+        try:
+            return self.ask("GET", "/_cluster/health?wait_for_status=yellow&timeout=1s")
+        except (urllib.error.URLError, OSError):
+            return False

@@ -1,0 +1,1 @@
+"""What many tests share: captures, made-up logs, and running the command."""

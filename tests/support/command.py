@@ -1,0 +1,124 @@
+"""The `jobledger` command, run as a user would run it."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import urllib.request
+from pathlib import Path
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.servers.machine import wait_for
+
+_COMMAND = [str(Path(sys.executable).with_name("jobledger"))]
+
+
+class Jobledger:
+    """With a working folder and a home of its own, so that it finds no settings but the test's."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.config = folder / "jobledger.toml"
+        self.config.touch()
+        inherited = {name: value for name, value in os.environ.items() if not re.match("JOBLEDGER_|XDG_|CONDOR_", name)}
+        self.environment = inherited | {"HOME": str(folder), "JOBLEDGER_CONFIG": str(self.config)}
+        self._services = []
+
+    def configure(self, **settings):
+        plain = {key: value for key, value in settings.items() if not isinstance(value, dict)}
+        sections = (f"[{name}]\n{_toml(keys)}" for name, keys in settings.items() if isinstance(keys, dict))
+        self.config.write_text(_toml(plain) + "".join(sections))
+
+    def __call__(self, *arguments, status=0, **environment):
+        done = subprocess.run(
+            [*_COMMAND, *map(str, arguments)],
+            cwd=self.folder,
+            env=self.environment | environment,
+            capture_output=True,
+            encoding="utf-8",
+            timeout=300,
+            check=False,
+        )
+        assert done.returncode == status, done.stderr
+        return done
+
+    def error(self, *arguments, status, **environment):
+        """The one line that it fails with."""
+        done = self(*arguments, status=status, **environment)
+        (line,) = done.stderr.splitlines()
+        assert line.startswith("jobledger: ")
+        return line
+
+    def export(self, kind, *arguments):
+        return [
+            json.loads(line, parse_constant=_refuse) for line in self("export", kind, *arguments).stdout.splitlines()
+        ]
+
+    def start(self, *arguments, **environment):
+        log = self.folder / f"{arguments[0]}-{len(self._services)}.log"
+        environment = self.environment | {"JOBLEDGER_METRICS_LISTEN": "127.0.0.1:0"} | environment
+        self._services.append(Service([*_COMMAND, *map(str, arguments)], log, cwd=self.folder, env=environment))
+        return self._services[-1]
+
+    def close(self):
+        for service in self._services:
+            service.kill()
+
+
+class Service:
+    def __init__(self, command, log, **options):
+        self._log = log
+        with log.open("wb") as output:
+            self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, **options)
+        self.wait_for_log("Following|Folding")
+
+    @property
+    def log(self):
+        return self._log.read_text()
+
+    def wait_until(self, condition, what):
+        def holds():
+            assert self.process.poll() is None, self.log
+            return condition()
+
+        return wait_for(holds, lambda: f"{what}; the log has: {self.log}")
+
+    def wait_for_log(self, pattern):
+        return self.wait_until(lambda: re.search(pattern, self.log), pattern)
+
+    def metric(self, name):
+        url = self.wait_for_log(r"Metrics are at (\S+)")[1]
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=30) as answer:
+            families = text_string_to_metric_families(answer.read().decode())
+        values = [sample.value for family in families for sample in family.samples if sample.name == name]
+        assert values, f"there is no metric {name}"
+        return sum(values)
+
+    def wait_for_metric(self, name, condition):
+        self.wait_until(lambda: condition(self.metric(name)), name)
+
+    def stop(self):
+        self.process.send_signal(signal.SIGTERM)
+        assert self.process.wait(120) == 0, self.log
+        assert "Traceback" not in self.log
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+
+def _toml(keys):
+    return "".join(f"{key} = {_toml_value(value)}\n" for key, value in keys.items())
+
+
+def _toml_value(value):
+    if isinstance(value, dict):
+        return "{" + ", ".join(f'"{key}" = {_toml_value(member)}' for key, member in value.items()) + "}"
+    return json.dumps(value, default=str)
+
+
+def _refuse(constant):
+    raise AssertionError(f"{constant} is not JSON")
