@@ -23,9 +23,10 @@ lint: .venv/.tools
 	$(BIN)/mypy --strict
 	$(BIN)/lint-imports
 
-# After changing an event or a record: Avro schemas and the field reference.
+# After changing an event or a record: Avro schemas, the field reference, and samples of new formats.
 generated: .venv/.tools
 	$(BIN)/python scripts/generate.py
+	$(BIN)/python -m tests.support.released
 
 # Pins what is installed now.
 constraints: .venv/.tools

@@ -147,7 +147,7 @@ def test_progress_is_shown_on_a_terminal(jobledger):
     with subprocess.Popen(command, cwd=jobledger.folder, env=environment, stdout=subprocess.DEVNULL, stderr=theirs):
         os.close(theirs)
         shown = b""
-        with open(ours, "rb", buffering=0) as terminal, contextlib.suppress(OSError):
+        with os.fdopen(ours, "rb", buffering=0) as terminal, contextlib.suppress(OSError):
             while more := terminal.read(4096):
                 shown += more
     assert b"100%" in shown

@@ -38,7 +38,7 @@ def assert_works_once_installed(requirement, checkout, tmp_path):
     exported = (run(scripts / "jobledger", "export", kind, **alone) for kind in ("jobs", "runs"))
     captures.assert_as_expected(*([json.loads(line) for line in lines.splitlines()] for lines in exported), "dags")
     # SQLite alone never opens the Avro schemas.
-    message = next((captures.DATA / "released").glob("messages/Finished.*"))
+    message = next((captures.DATA / "released").glob("messages/Finished.v1.avro"))
     read = "import sys, jobledger_schemas as s; print(s.decode(open(sys.argv[1], 'rb').read()).end.outcome)"
     assert run(scripts / "python", "-c", read, message, **alone) == "failed\n"
 

@@ -260,7 +260,7 @@ def test_a_run_is_one_run_across_restarts_of_the_schedd_and_the_producer(site, j
     assert site.producer.metric("jobledger_producer_gaps_total") == 0
 
 
-def test_no_secret_left_the_host_and_every_job_ended_once(site, jobs):
+def test_no_secret_left_the_host_and_no_job_in_history_was_missed(site, jobs):
     assert "with arguments ...: (errno=2" in site.job(jobs["no_program"], "held")["hold_reason"]
     site.producer.wait_for_metric("jobledger_producer_lag_bytes", lambda lag: lag == 0)
     queue_logs = b"".join(path.read_bytes() for path in site.pool.queue_log.parent.glob("job_queue.log*"))

@@ -1,0 +1,85 @@
+"""Samples of every stored format, as the release that introduced it wrote them.
+
+`make generated` adds those that are missing, and never changes one.
+"""
+
+import json
+import shutil
+import tempfile
+from contextlib import closing
+from enum import Enum
+from pathlib import Path
+from types import UnionType
+from typing import Annotated, Any, get_args, get_origin, get_type_hints
+
+import msgspec
+
+from jobledger_consumers.indexer.fold import index_events
+from jobledger_consumers.ledger.state import STATE_VERSION, encode_state
+from jobledger_consumers.stores.sqlite.database import FORMAT_VERSION
+from jobledger_consumers.stores.sqlite.store import SqliteStore
+from jobledger_producers.htcondor.schedd.checkpoint import CHECKPOINT_VERSION
+from jobledger_schemas import encode
+from jobledger_schemas._avro import EVENT_CLASSES, shipped_schemas
+from tests.support import captures
+from tests.support.folding import read_all, source_of, states_of
+
+FOLDER = captures.DATA / "released"
+# The other samples are of this capture, read up to a byte where jobs are idle, running, held and finished.
+CAPTURE, CUT = "reruns", 150_000
+_NAMED_VALUES = {"id": "ap.example.org#1.0#1772445600", "alias": "ap.example.org#1.0#7", "outcome": "failed"}
+
+
+def filled(annotation, name="", salt=1):
+    """A value in which no field is at its default, and neighbours differ."""
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin in (Annotated, UnionType):
+        return filled(arguments[0], name, salt)
+    if origin is tuple:
+        return (filled(arguments[0], name, salt),)
+    if origin is dict:
+        return {"Name": [1, 2.5, None, {"é": True}] if arguments[1] is Any else filled(arguments[1], name, salt)}
+    if name in _NAMED_VALUES:
+        return annotation(_NAMED_VALUES[name])
+    if issubclass(annotation, Enum):
+        return list(annotation)[-1]
+    if issubclass(annotation, msgspec.Struct):
+        hints = get_type_hints(annotation, include_extras=True)
+        return annotation(
+            *(filled(hints[field], field, salt + index) for index, field in enumerate(annotation.__struct_fields__))
+        )
+    return {str: f"{name} é", int: 2**32 + salt, float: salt + 0.5, bool: name not in ("chargeable", "observed")}[
+        annotation
+    ]
+
+
+def add_missing_samples():
+    (FOLDER / "messages").mkdir(parents=True, exist_ok=True)
+    for event_class in EVENT_CLASSES:
+        path = FOLDER / f"messages/{event_class.__name__}.v{len(shipped_schemas(event_class))}.avro"
+        _add(path, encode(event := filled(event_class)))
+        _add(path.with_suffix(".json"), msgspec.json.encode(event))
+    with tempfile.TemporaryDirectory() as scratch:
+        log, database = Path(scratch, "job_queue.log"), Path(scratch, "sample")
+        log.write_bytes(captures.queue_log(CAPTURE).read_bytes()[:CUT])
+        with closing(source_of(log)) as source:
+            events, checkpoint = read_all(source), source.checkpoint()
+        _add(
+            FOLDER / f"checkpoint.v{CHECKPOINT_VERSION}.json",
+            checkpoint.replace(scratch.encode(), b"/var/lib/condor/spool"),
+        )
+        states = [{"fold": json.loads(encode_state(state)), "ad": state.ad} for state in states_of(events).values()]
+        _add(FOLDER / f"fold-states.v{STATE_VERSION}.json", json.dumps(states).encode())
+        with closing(SqliteStore(database, writable=True)) as store:
+            index_events(store, events)
+        if not (kept := FOLDER / f"database.v{FORMAT_VERSION}.sqlite").exists():
+            shutil.copy(database, kept)
+
+
+def _add(path, content):
+    if not path.exists():
+        path.write_bytes(content)
+
+
+if __name__ == "__main__":
+    add_missing_samples()

@@ -1,0 +1,37 @@
+"""The reference pages name everything that exists."""
+
+import re
+from pathlib import Path
+
+from prometheus_client import CollectorRegistry
+
+from jobledger.settings import Settings
+from jobledger.settings_file import _keys
+from jobledger_consumers.indexer.metrics import StoreMetrics, TopicMetrics
+from jobledger_producers.metrics import ProducerMetrics
+from jobledger_schemas._avro import EVENT_CLASSES
+from jobledger_schemas.terms import Flag
+from scripts.generate import RECORDS_PAGE, with_field_tables
+
+DOCS = Path(__file__).parent.parent / "docs"
+
+
+def quoted_in(page):
+    return set(re.findall(r"`([^`\n]+)`", (DOCS / page).read_text()))
+
+
+def test_the_field_reference_is_up_to_date():
+    assert with_field_tables(RECORDS_PAGE.read_text()) == RECORDS_PAGE.read_text(), "run `make generated`"
+    assert {"core_seconds", "reconstructed", *Flag} <= quoted_in("records.md")
+
+
+def test_every_setting_and_event_is_described():
+    assert {path[-1] for path, _ in _keys(Settings)} <= quoted_in("settings.md")
+    assert {event_class.__name__ for event_class in EVENT_CLASSES} <= quoted_in("events.md")
+
+
+def test_the_metrics_described_are_those_served():
+    registry = CollectorRegistry()
+    StoreMetrics(registry), TopicMetrics(registry), registry.register(ProducerMetrics({}))
+    served = {family.name + "_total" * (family.type == "counter") for family in registry.collect()}
+    assert served == {name for name in quoted_in("operating.md") if name.startswith("jobledger_")}

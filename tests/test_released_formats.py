@@ -1,0 +1,52 @@
+"""What a release has stored opens whole in this one, and the work goes on from it."""
+
+import json
+import shutil
+from contextlib import closing
+
+import pytest
+
+from jobledger_consumers.indexer.fold import index_events
+from jobledger_consumers.ledger.derive import derive
+from jobledger_consumers.ledger.merge import merge
+from jobledger_consumers.ledger.state import decode_state, new_state
+from jobledger_consumers.stores.sqlite.store import SqliteStore
+from tests.support import captures, released
+from tests.support.folding import as_json, events_of, read_all, records_of, source_of
+
+LOG = captures.queue_log(released.CAPTURE)
+
+
+def samples(pattern):
+    return pytest.mark.parametrize("sample", sorted(released.FOLDER.glob(pattern)), ids=lambda path: path.name)
+
+
+def events_after_the_cut():
+    return [event for event in events_of(LOG) if event.position.offset > released.CUT]
+
+
+@samples("checkpoint.*")
+def test_a_checkpoint(sample, tmp_path):
+    (tmp_path / "start").write_bytes(LOG.read_bytes()[: released.CUT])
+    rest = read_all(source_of(LOG, sample.read_bytes()))
+    assert min(event.position.offset for event in rest) > released.CUT
+    captures.assert_as_expected(*records_of(events_of(tmp_path / "start") + rest), released.CAPTURE)
+
+
+@samples("database.*")
+def test_a_database(sample, tmp_path):
+    with closing(SqliteStore(shutil.copy(sample, tmp_path / "copy"), writable=True)) as store:
+        assert {job.state for job in store.jobs()} == {"idle", "running", "held", "finished"}
+        index_events(store, events_after_the_cut())
+        captures.assert_as_expected(as_json(store.jobs()), as_json(store.runs()), released.CAPTURE)
+
+
+@samples("fold-states.*")
+def test_the_fold_states_in_index_documents(sample):
+    stored = (decode_state(json.dumps(each["fold"]), each["ad"]) for each in json.loads(sample.read_bytes()))
+    states = {state.id: state for state in stored}
+    for event in events_after_the_cut():
+        merge(states.setdefault(event.job.id, new_state(event.job.id)), event)
+    records = [derive(state) for state in states.values()]
+    jobs, runs = as_json(each.job for each in records), as_json(run for each in records for run in each.runs)
+    captures.assert_as_expected(jobs, runs, released.CAPTURE)
