@@ -5,7 +5,7 @@ from contextlib import closing
 from pathlib import Path
 
 from jobledger.settings import Settings
-from jobledger.sources import configured_queue_log, named_queue_logs, refuse_one_name_for_many, schedd_source
+from jobledger.sources import configured_schedd, named_schedds
 from jobledger.store_sink import StoreSink
 from jobledger.stores import DEFAULT_DB
 from jobledger_consumers.indexer.metrics import StoreMetrics
@@ -19,13 +19,12 @@ _log = logging.getLogger(__name__)
 
 def run_one_machine(paths: tuple[Path, ...], settings: Settings, db: Path | None) -> None:
     stop = stop_on_signals()
-    logs = named_queue_logs(paths) if paths else [configured_queue_log(settings)]
-    refuse_one_name_for_many(logs, settings)
+    sources = named_schedds(paths, settings) if paths else [configured_schedd(settings)]
     if settings.webhooks:
         _log.warning("This release sends no webhooks, so [[webhooks]] has no effect")
     with closing(SqliteStore(db or DEFAULT_DB, writable=True)) as store:
-        feeds = [Feed(schedd_source(log, settings), store.checkpoint_of(str(log.current))) for log in logs]
+        feeds = [Feed(source, store.checkpoint_of(str(source))) for source in sources]
         registry = serve_metrics(settings.metrics, OFF)
         metrics = StoreMetrics(registry)
-        _log.info("Following %s into %s", ", ".join(map(str, logs)), store)
+        _log.info("Following %s into %s", ", ".join(map(str, sources)), store)
         follow(feeds, StoreSink(store, metrics.note_stored, metrics.errors.inc), registry, stop)

@@ -1,45 +1,52 @@
-"""From settings to sources."""
+"""From settings to the sources that a service follows."""
 
+import os
 from pathlib import Path
 
 from jobledger.settings import Settings
 from jobledger_producers.detect import find_inputs, require_queue_log
 from jobledger_producers.htcondor.schedd.generations import QueueLogFiles
-from jobledger_producers.htcondor.schedd.location import queue_log_of
+from jobledger_producers.htcondor.schedd.location import history_of, queue_log_of
 from jobledger_producers.htcondor.schedd.source import ScheddSource
-from jobledger_runtime.errors import SettingsError
+from jobledger_runtime.errors import InputError, SettingsError
 
 
-def schedd_source(files: QueueLogFiles, settings: Settings) -> ScheddSource:
-    return ScheddSource(files, settings.schedd.name, settings.labels, settings.attributes)
+def configured_schedd(settings: Settings) -> ScheddSource:
+    log = _to_follow(queue_log_of(settings.schedd))
+    history = history_of(settings.schedd, log.current, ask_htcondor=settings.schedd.queue_log is None)
+    return schedd_source(log, settings, history)
 
 
-def configured_queue_log(settings: Settings) -> QueueLogFiles:
-    return _to_follow(queue_log_of(settings.schedd))
+def named_schedds(paths: tuple[Path, ...], settings: Settings) -> list[ScheddSource]:
+    found = {log.current: log for path in paths for log in _queue_logs_at(path)}
+    refuse_one_name_for_many(len(found), settings)
+    return [
+        schedd_source(log, settings, history_of(settings.schedd, log.current, ask_htcondor=False))
+        for log in found.values()
+    ]
 
 
-def named_queue_logs(paths: tuple[Path, ...]) -> list[QueueLogFiles]:
-    """A file may still be empty; in a folder there must be a log to find."""
-    in_folders = find_inputs([path for path in paths if _is_folder(path)])
-    if in_folders.errors:
-        raise in_folders.errors[0]
-    logs = [*in_folders.queue_logs, *(_to_follow(path) for path in paths if not _is_folder(path))]
-    return list({log.current: log for log in logs}.values())
+def schedd_source(files: QueueLogFiles, settings: Settings, history: Path | None = None) -> ScheddSource:
+    return ScheddSource(files, settings.schedd.name, settings.labels, settings.attributes, history)
 
 
-def refuse_one_name_for_many(logs: list[QueueLogFiles], settings: Settings) -> None:
-    if settings.schedd.name and len(logs) > 1:
+def refuse_one_name_for_many(queue_logs: int, settings: Settings) -> None:
+    if settings.schedd.name and queue_logs > 1:
         raise SettingsError(
-            f"[schedd] name would give {len(logs)} queue logs the same name, and their jobs could merge",
+            f"[schedd] name would give {queue_logs} queue logs the same name, and their jobs could merge",
             "Read one at a time, or leave the name out.",
         )
 
 
-def _is_folder(path: Path) -> bool:
-    try:
-        return path.is_dir()
-    except PermissionError:
-        return False
+def _queue_logs_at(path: Path) -> list[QueueLogFiles]:
+    if not os.path.isdir(path):  # noqa: PTH112 (Path's own raises if a folder above is closed to us)
+        return [_to_follow(path)]
+    inputs = find_inputs([path])
+    if inputs.errors:
+        raise inputs.errors[0]
+    if not inputs.queue_logs:
+        raise InputError(f"There is no queue log in {path} to follow", "Load history with `jobledger ingest`.")
+    return inputs.queue_logs
 
 
 def _to_follow(path: Path) -> QueueLogFiles:

@@ -16,9 +16,15 @@ _OWNERS_SHOWN = 10
 _HEADINGS = ("jobs", "succeeded", "failed", "removed", "queued", "runs", "core hours", "CPU hours")
 
 
-def print_what_was_read(tallies: Sequence[Tally], sink: Sink) -> None:
-    jobs, files = sum(tally.jobs for tally in tallies), sum(tally.files for tally in tallies)
-    _say(f"Read {_count(jobs, 'job')} from {_count(files, 'file')}: {_count(sink.acknowledged, 'event')} into {sink}.")
+def print_what_was_read(queue_logs: Sequence[Tally], history: Tally | None, sink: Sink) -> None:
+    if queue_logs:
+        jobs, files = sum(tally.jobs for tally in queue_logs), sum(tally.files for tally in queue_logs)
+        _say(f"Read {_count(jobs, 'job')} from {_count(files, 'queue log file')}.")
+    if history:
+        runs = f" and {_count(history.runs, 'run')}" if history.runs else ""
+        _say(f"Read the ads of {_count(history.jobs, 'job')}{runs} from {_count(history.files, 'history file')}.")
+    _say(f"Sent {_count(sink.acknowledged, 'event')} to {sink}.")
+    tallies = [*queue_logs, *([history] if history else [])]
     troubles = (
         (sum(tally.gaps for tally in tallies), "gap", "in the log, where jobs may be missing"),
         (sum(tally.damaged_lines for tally in tallies), "damaged line", "skipped"),

@@ -1,47 +1,66 @@
 """Which of the paths that a person gives hold something that we read."""
 
-import codecs
 import re
 import stat
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from pathlib import Path
 
 from jobledger_producers.follow import unreadable
+from jobledger_producers.htcondor.history.ad_files import holds_ads
 from jobledger_producers.htcondor.schedd.generations import QueueLogFiles, current_log_of, may_be_queue_log
+from jobledger_producers.saved_files import SavedFile
 from jobledger_runtime.errors import InputError
 
-_GIVE_A_QUEUE_LOG = "Give a schedd's job_queue.log, or the folder that holds it."
-_HEAD_BYTES = 4096
+_WHAT_WE_READ = "Give a job_queue.log, a history file, the output of condor_history -long or -json, or their folder."
+_HEAD_BYTES = 1024 * 1024
+_RAW_HEAD_BYTES = 4096
 _OTHER_FORMATS = (
-    (re.compile(rb"\x1f\x8b|BZh|\xfd7zXZ|\x28\xb5\x2f\xfd|PK\x03\x04"), "is compressed", "Unpack it first."),
-    (re.compile(rb"\xff\xfe|\xfe\xff"), "is saved as UTF-16", "Give the file as the schedd wrote it, or as UTF-8."),
+    (re.compile(rb"107 [0-9]+ Creation.*\r(?!\n)"), "has only carriage returns to end its lines", "Give the original."),
+    (re.compile(rb"107 [0-9]+ Creation"), "is a queue log that is compressed, or saved as UTF-16", "Unpack it first."),
+    (re.compile(rb"\x28\xb5\x2f\xfd|PK\x03\x04"), "is compressed with zip or zstd", "Unpack it first."),
     (re.compile(rb"10[1-6] "), "begins in the middle of a queue log", "Give the whole file, from its 107 line."),
-    (re.compile(rb"[0-9]{3} \([0-9]+\.[0-9]+"), "is a job event log, which this release does not read", None),
-    (re.compile(rb"\w+ = "), "holds ads as in a history file, which this release does not read", None),
+    (re.compile(rb"[0-9]{3} \([0-9]+\.[0-9]+"), "is a job event log, which this release does not read", _WHAT_WE_READ),
 )
+# A compaction in progress; the negotiator's log and the startd's history, which have the same formats.
+_NOT_THE_SCHEDDS = re.compile(r"\..*|.*\.tmp|Accountant.*|startd_history.*", re.DOTALL)
+_OUR_NAMES = ("job_queue.log", "history", "epoch_history")
+
+
+class _Format(Enum):
+    QUEUE_LOG = auto()
+    ADS = auto()
 
 
 @dataclass
 class Inputs:
     queue_logs: list[QueueLogFiles] = field(default_factory=list)
+    ad_files: list[Path] = field(default_factory=list)
     errors: list[InputError] = field(default_factory=list)
 
 
 def find_inputs(paths: Sequence[Path]) -> Inputs:
     """Generations of one log are read together and in order, however they were named or found."""
     inputs = Inputs()
-    named: dict[Path, set[Path]] = {}
+    found: dict[Path, _Format] = {}
     for path in paths:
         try:
-            for log in _queue_logs_at(path):
-                log = log.parent.resolve() / log.name
-                named.setdefault(current_log_of(log), set()).add(log)
+            files = dict(_search(path, inputs.errors)) if path.is_dir() else {path: _format_of(path)}
+            if not files and not inputs.errors:
+                raise InputError(f"There is no queue log or history in {path}", _WHAT_WE_READ)
+            found |= {file.parent.resolve() / file.name: kind for file, kind in files.items()}
         except OSError as error:
             inputs.errors.append(unreadable(Path(error.filename or path), error))
         except InputError as error:
             inputs.errors.append(error)
-    for current, logs in named.items():
+    generations: dict[Path, list[Path]] = {}
+    for file, kind in found.items():
+        (generations.setdefault(current_log_of(file), []) if kind is _Format.QUEUE_LOG else inputs.ad_files).append(
+            file
+        )
+    for current, logs in generations.items():
         inputs.queue_logs.append(QueueLogFiles(current, only=None if current in logs else sorted(logs)))
     return inputs
 
@@ -49,57 +68,54 @@ def find_inputs(paths: Sequence[Path]) -> Inputs:
 def require_queue_log(path: Path) -> None:
     """For a log that is to be followed, which may still be empty."""
     try:
-        if (head := _head(path)) and not may_be_queue_log(head):
-            raise _unrecognised(path, head)
+        if _raw_head(path) and _format_of(path) is not _Format.QUEUE_LOG:
+            raise InputError(
+                f"{path} holds ads, and only a queue log can be followed", "Load it with `jobledger ingest`."
+            )
     except OSError as error:
         raise unreadable(path, error) from error
 
 
-def _queue_logs_at(path: Path) -> list[Path]:
-    if not path.is_dir():
-        require_queue_log(path)
-        if not _head(path):
-            raise InputError(f"{path} is empty", _GIVE_A_QUEUE_LOG)
-        return [path]
-    if logs := list(_search(path)):
-        return logs
-    raise InputError(f"There is no queue log in {path}", _GIVE_A_QUEUE_LOG)
-
-
-def _search(folder: Path) -> Iterator[Path]:
-    entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
-    logs = [entry for entry in entries if entry.is_file() and _is_queue_log_among_others(entry)]
-    yield from logs
+def _search(folder: Path, errors: list[InputError]) -> Iterator[tuple[Path, _Format]]:
+    entries = sorted(entry for entry in folder.iterdir() if not _NOT_THE_SCHEDDS.fullmatch(entry.name))
+    is_spool = (folder / "spool_version").exists()
+    for entry in filter(Path.is_file, entries):
+        # Other files are none of our business, but these must not be passed over in silence.
+        must_be_read = entry.name.startswith(_OUR_NAMES) and entry.stat().st_size > 0
+        try:
+            if must_be_read or len(_raw_head(entry)) > len(b"107 "):
+                kind = _format_of(entry)
+                is_spool |= kind is _Format.QUEUE_LOG
+                yield entry, kind
+        except (OSError, InputError) as error:
+            if must_be_read:
+                errors.append(unreadable(entry, error) if isinstance(error, OSError) else error)
     # The folders inside a spool hold users' files, which must never be taken for the schedd's word.
-    if not logs:
-        for entry in entries:
-            if entry.is_dir() and not entry.is_symlink():
-                yield from _search(entry)
+    for entry in () if is_spool else entries:
+        if entry.is_dir() and not entry.is_symlink():
+            try:
+                yield from _search(entry, errors)
+            except OSError as error:
+                errors.append(unreadable(entry, error))
 
 
-def _is_queue_log_among_others(path: Path) -> bool:
-    # A compaction in progress, and the negotiator's log, which has the same format.
-    if path.suffix == ".tmp" or path.name.startswith("Accountant"):
-        return False
-    try:
-        head = _head(path)
-    except PermissionError:
-        if path.name.startswith("job_queue.log"):
-            raise
-        return False
-    return len(head) > len(b"107 ") and may_be_queue_log(head)
-
-
-def _head(path: Path) -> bytes:
+def _raw_head(path: Path) -> bytes:
     if not stat.S_ISREG(path.stat().st_mode):
         raise InputError(f"{path} is not a plain file", "Give the path of a schedd's job_queue.log.")
     with path.open("rb") as file:
-        return file.read(_HEAD_BYTES)
+        return file.read(_RAW_HEAD_BYTES)
 
 
-def _unrecognised(path: Path, head: bytes) -> InputError:
-    head = head.removeprefix(codecs.BOM_UTF8).lstrip()
+def _format_of(path: Path) -> _Format:
+    if may_be_queue_log(_raw_head(path)):
+        return _Format.QUEUE_LOG
+    with closing(SavedFile(path)) as file:
+        head = file.head(_HEAD_BYTES).lstrip()
+    if holds_ads(head):
+        return _Format.ADS
+    if not head:
+        raise InputError(f"{path} is empty", _WHAT_WE_READ)
     for pattern, cause, remedy in _OTHER_FORMATS:
         if pattern.match(head):
-            return InputError(f"{path} {cause}", remedy or _GIVE_A_QUEUE_LOG)
-    return InputError(f"{path} is in no format that jobledger recognises", _GIVE_A_QUEUE_LOG)
+            raise InputError(f"{path} {cause}", remedy)
+    raise InputError(f"{path} is in no format that jobledger recognises", _WHAT_WE_READ)

@@ -7,7 +7,7 @@ from pathlib import Path
 from jobledger_runtime.errors import InputError
 
 _CHUNK_BYTES = 512 * 1024
-_LONGEST_LINE = 16 * 1024 * 1024
+LONGEST_LINE = 16 * 1024 * 1024
 
 
 class LineFile:
@@ -46,7 +46,7 @@ class LineFile:
             return None
         start = self.offset - len(self._partial)
         self.offset += len(chunk)
-        if b"\n" not in chunk and len(self._partial) >= _LONGEST_LINE:
+        if b"\n" not in chunk and len(self._partial) >= LONGEST_LINE:
             return start, []
         *lines, self._partial = (self._partial + chunk).split(b"\n")
         return start, lines

@@ -11,7 +11,7 @@ from prometheus_client import CollectorRegistry
 
 from jobledger_producers.lag import Lag
 from jobledger_producers.metrics import ProducerMetrics, SourceReading
-from jobledger_producers.source import CheckpointError, DamagedCheckpointError, Sink, Source
+from jobledger_producers.source import CheckpointError, DamagedCheckpointError, LiveSource, Sink, Source
 from jobledger_runtime.errors import JobledgerError, UnavailableError
 from jobledger_runtime.logs import OutageLog
 from jobledger_runtime.shutdown import StopRequest
@@ -30,7 +30,7 @@ _CHECKPOINT_BYTES_PER_SECOND = 100_000
 class Feed:
     """A source, with the place where its checkpoint is kept."""
 
-    def __init__(self, source: Source, saved: SavedState) -> None:
+    def __init__(self, source: LiveSource, saved: SavedState) -> None:
         self.source = source
         self.lag = Lag()
         self._saved = saved

@@ -1,5 +1,7 @@
 """The two ends of a producer."""
 
+import logging
+import traceback
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -9,13 +11,31 @@ from jobledger_schemas.events import JobEvent
 
 @dataclass
 class Tally:
-    """What a source has met since it started. The last three mean that something may be missing."""
+    """What a source has met since it started."""
 
     files: int = 0
     jobs: int = 0
+    # Ads of single runs, which are not counted as jobs.
+    runs: int = 0
+    # The rest mean that something may be missing.
     damaged_lines: int = 0
     failed_jobs: int = 0
+    failed_files: int = 0
     gaps: int = 0
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether all the input that there was could be read."""
+        return not (self.damaged_lines or self.failed_jobs or self.failed_files)
+
+    def note_failed_job(self, which: str, error: Exception) -> None:
+        """For a fault of ours that one odd ad brings out. It must not stop a whole schedd's feed."""
+        self.failed_jobs += 1
+        # Where it happened, but not the error's text, which may quote the ad.
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        logging.getLogger(__name__).error(
+            "Cannot follow job %s: %s in %s, line %s", which, type(error).__name__, place.name, place.lineno
+        )
 
 
 class Source(Protocol):
@@ -23,14 +43,8 @@ class Source(Protocol):
 
     tally: Tally
 
-    def restore(self, checkpoint: bytes) -> None:
-        """Before the first `read`: go on from where that checkpoint was taken. Raises CheckpointError."""
-
     def read(self) -> list[JobEvent] | None:
         """Do a bounded amount of work, which may give no event. None if there is nothing more to read for now."""
-
-    def checkpoint(self) -> bytes | None:
-        """What `restore` needs to give exactly the events not read yet; None if there is nothing new to save."""
 
     def bytes_read(self) -> int:
         """Input whose events have all been given. It never falls."""
@@ -39,6 +53,16 @@ class Source(Protocol):
         """Input that exists beyond that."""
 
     def close(self) -> None: ...
+
+
+class LiveSource(Source, Protocol):
+    """One that goes on growing, and can be taken up again after a restart."""
+
+    def restore(self, checkpoint: bytes) -> None:
+        """Before the first `read`: go on from where that checkpoint was taken. Raises CheckpointError."""
+
+    def checkpoint(self) -> bytes | None:
+        """What `restore` needs to give exactly the events not read yet; None if there is nothing new to save."""
 
 
 class CheckpointError(ValueError):

@@ -106,6 +106,7 @@ class Run(_Value, frozen=True):
     memory_peak_bytes: Annotated[int | None, _doc("The most memory that it used")] = None
     exit_code: Annotated[int | None, _doc("Only if the program exited by itself")] = None
     exit_signal: Annotated[int | None, _doc("Only if the program died of a signal by itself")] = None
+    flags: Annotated[tuple[str, ...], _doc("Why a figure is estimated or left out")] = ()
 
 
 class EarlierRuns(_Value, frozen=True):

@@ -26,7 +26,7 @@ def assert_holds(jobledger, *names):
 
 def test_a_folder_of_schedds_twice_gives_all_193_jobs_once(jobledger):
     first = jobledger("ingest", captures.CAPTURES)
-    assert (first.stdout.startswith("Read 193 jobs from 23 files"), first.stderr) == (True, "")
+    assert (first.stdout.startswith("Read 193 jobs from 23 queue log files"), first.stderr) == (True, "")
     assert ["all", "193", "131", "42", "20", "0", "214"] in [line.split()[:7] for line in first.stdout.splitlines()]
     exported = jobledger("export", "jobs").stdout
     jobledger("ingest", captures.CAPTURES)
@@ -42,7 +42,7 @@ def test_a_queue_log_brings_its_rotated_generations(jobledger):
 
 def test_generations_named_in_any_order_are_read_in_theirs(jobledger):
     files = sorted((captures.CAPTURES / "compaction").glob("job_queue.log*"), reverse=True)
-    assert "from 16 files" in jobledger("ingest", *files).stdout
+    assert "from 16 queue log files" in jobledger("ingest", *files).stdout
     assert_holds(jobledger, "compaction")
 
 
@@ -91,7 +91,8 @@ def test_users_files_in_a_spool_are_not_read(jobledger, log):
         (gzip.compress(b"107 1 CreationTimestamp 5\n"), "Unpack it"),
         ("107 1 CreationTimestamp 5\n".encode("utf-16"), "UTF-16"),
         (b"103 1.0 JobStatus 4\n", "middle of a queue log"),
-        (b'Owner = "alice"\n', "history file"),
+        (b'Owner = "alice"\n', "no format"),
+        (b"000 (001.000.000) 2026-12-25 04:50:06 Job submitted", "event log"),
     ],
     ids=lambda case: case if isinstance(case, str) else "",
 )
@@ -213,3 +214,37 @@ def test_a_producer_never_loads_the_search_client(jobledger, log):
     imported = {line.rpartition("|")[2].strip() for line in producer.log.splitlines()}
     assert "confluent_kafka" in imported
     assert not imported & {"elasticsearch", "elastic_transport", "rich"}
+
+
+@pytest.mark.parametrize("form", ["long", "json"])
+@pytest.mark.parametrize("path", ["-", "/dev/stdin"])
+def test_a_querys_output_can_be_piped_in(jobledger, tmp_path, form, path):
+    printed = gzip.decompress((captures.DATA / f"queries/basic.{form}.gz").read_bytes()).decode(errors="replace")
+    (tmp_path / "scratch").mkdir()
+    assert "31 jobs" in jobledger("ingest", path, stdin=printed, TMPDIR=str(tmp_path / "scratch")).stdout
+    assert_holds(jobledger, "basic")
+    assert not list((tmp_path / "scratch").iterdir())
+
+
+def test_a_damaged_archive_gives_what_it_has_and_stops_no_other(jobledger, tmp_path):
+    packed = gzip.compress((captures.CAPTURES / "dags/history").read_bytes())
+    (tmp_path / "old.gz").write_bytes(packed[: len(packed) // 2])
+    assert "cannot be unpacked" in jobledger.error("ingest", "old.gz", captures.CAPTURES / "basic/history", status=1)
+    assert 31 < len(jobledger.export("jobs")) < 31 + 58
+
+
+def test_in_a_folder_a_history_file_that_makes_no_sense_is_not_passed_over(jobledger, log):
+    log.run_through(1)
+    log.history.with_name("history.20260101T000000").write_bytes(bytes(100))
+    log.history.with_name("notes.txt").write_text("Name = value\n")
+    assert "history.20260101T000000" in jobledger.error("ingest", log.path.parent, status=1)
+    assert len(jobledger.export("jobs")) == 1
+
+
+def test_nodes_in_history_are_linked_to_a_dag_that_is_still_in_the_queue(jobledger, log):
+    log.submit(1, JobUniverse=7, Cmd=text("condor_dagman"))
+    log.run_through(2, DAGManJobId=1, DAGNodeName=text("A"))
+    log.compact(keep=False)
+    jobledger("ingest", log.history, log.path)
+    dag, node = jobledger.export("jobs")
+    assert (dag["state"], node["dag"]["parent"]) == ("idle", dag["id"])

@@ -77,3 +77,19 @@ def test_a_port_in_use_and_a_missing_log_get_one_line(jobledger, log):
         listen = f"127.0.0.1:{taken.getsockname()[1]}"
         assert "[metrics] listen" in jobledger.error("run", log.path, status=1, JOBLEDGER_METRICS_LISTEN=listen)
     assert "does not exist" in jobledger.error("run", "nowhere/job_queue.log", status=1)
+
+
+def test_after_two_compactions_unseen_it_catches_up_through_history(jobledger, log):
+    first = log.submit(1)
+    log.start(first, 0)
+    service = jobledger.start("run", log.path)
+    wait_for_states(service, jobledger, "running")
+    service.stop()
+    log.complete(first, 70)
+    log.compact(keep=False)
+    log.run_through(2)
+    log.compact(keep=False)
+    service = jobledger.start("run", log.path)
+    wait_for_states(service, jobledger, "finished", "finished")
+    assert [fields(job, "outcome", "wall_seconds") for job in jobledger.export("jobs")] == [("succeeded", 70), ("succeeded", 100)]
+    assert service.metric("jobledger_producer_gaps_total") == 1

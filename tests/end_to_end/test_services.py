@@ -82,7 +82,7 @@ def test_ingest_produces_to_kafka_and_consume_can_fill_sqlite(site, tmp_path):
     summary = site("ingest", captures.CAPTURES).stdout
     assert "193 jobs" in summary
     consumer = site.start("consume", "--db", "kafka.db")
-    consumer.wait_for_metric("jobledger_store_events_total", lambda count: f" {count:,.0f} events" in summary)
+    consumer.wait_for_metric("jobledger_store_events_total", lambda count: f"Sent {count:,.0f} events" in summary)
     consumer.stop()
     captures.assert_as_expected(site.export("jobs", "--db", "kafka.db"), site.export("runs", "--db", "kafka.db"))
 

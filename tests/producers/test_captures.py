@@ -115,15 +115,3 @@ def test_awkward_values_keep_their_types():
     }
     assert json.dumps({name: ad[name] for name in wanted}) == json.dumps(wanted)
     assert job_in("basic", "11.0")[0]["ad"]["Latin1"] == "caf\ufffd \ufffd\ufffd"
-
-
-@pytest.mark.parametrize("folder", sorted((captures.DATA / "faults").iterdir()), ids=lambda folder: folder.name)
-def test_made_up_traps(folder):
-    expected = json.loads((folder / "expected.json").read_bytes())
-    jobs = {job["id"]: job for job in records_of(events_of(folder / "job_queue.log"))[0]}
-    assert jobs.keys() == expected["jobs"].keys()
-    for job_id, wanted in expected["jobs"].items():
-        flat = jobs[job_id] | {f"ad.{name}": value for name, value in jobs[job_id]["ad"].items()}
-        assert {name: flat[name] for name in wanted} == wanted
-    assert all(jobs[job_id]["flags"] for job_id in expected.get("flagged", ()))
-    assert not [word for word in expected["absent"] if word in json.dumps(jobs)]

@@ -48,7 +48,7 @@ def test_the_backlog_covers_later_generations_but_not_a_half_written_transaction
     log.compact()
     log.run_through(2)
     log.append("105 ", "103 0.0 NextClusterNum 3")
-    source, size = source_of(log.path), sum(path.stat().st_size for path in log.path.parent.iterdir())
+    source, size = source_of(log.path), sum(path.stat().st_size for path in log.path.parent.glob("job_queue.*"))
     assert source.bytes_unread() == size
     for _ in iter(source.read, None):
         assert source.bytes_read() + source.bytes_unread() == size

@@ -16,6 +16,14 @@ def queue_log(name):
     return CAPTURES / name / "job_queue.log"
 
 
+def history(name):
+    return sorted((CAPTURES / name).glob("history*"))
+
+
+def epoch_history(name):
+    return CAPTURES / name / "epoch_history.gz"
+
+
 def expected_jobs(*names):
     jobs = {}
     for name in names or NAMES:

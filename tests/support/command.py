@@ -32,11 +32,12 @@ class Jobledger:
         sections = (f"[{name}]\n{_toml(keys)}" for name, keys in settings.items() if isinstance(keys, dict))
         self.config.write_text(_toml(plain) + "".join(sections))
 
-    def __call__(self, *arguments, status=0, **environment):
+    def __call__(self, *arguments, status=0, stdin="", **environment):
         done = subprocess.run(
             [*_COMMAND, *map(str, arguments)],
             cwd=self.folder,
             env=self.environment | environment,
+            input=stdin,
             capture_output=True,
             encoding="utf-8",
             timeout=300,

@@ -5,14 +5,15 @@ import msgspec
 from jobledger_consumers.ledger.derive import derive
 from jobledger_consumers.ledger.merge import merge
 from jobledger_consumers.ledger.state import new_state
+from jobledger_producers.htcondor.history.source import HistorySource
 from jobledger_producers.htcondor.schedd.generations import QueueLogFiles
 from jobledger_producers.htcondor.schedd.source import ScheddSource
 from jobledger_producers.htcondor.settings import AttributeSettings
 from jobledger_schemas.events import key_of
 
 
-def source_of(path, checkpoint=None, *, name=None, labels=(), **attributes):
-    source = ScheddSource(QueueLogFiles(path), name, labels, AttributeSettings(**attributes))
+def source_of(path, checkpoint=None, *, name=None, labels=(), history=None, **attributes):
+    source = ScheddSource(QueueLogFiles(path), name, labels, AttributeSettings(**attributes), history)
     if checkpoint:
         source.restore(checkpoint)
     return source
@@ -30,6 +31,13 @@ def events_of(path, **settings):
         return read_all(source)
     finally:
         source.close()
+
+
+def history_events(*paths):
+    source = HistorySource(paths, None, (), AttributeSettings())
+    events = read_all(source)
+    assert source.tally.is_whole
+    return events
 
 
 def states_of(events):

@@ -18,7 +18,7 @@ class QueueLog:
 
     def __init__(self, folder, birth=BIRTH):
         folder.mkdir(exist_ok=True)
-        self.path = folder / "job_queue.log"
+        self.path, self.history = folder / "job_queue.log", folder / "history"
         self._birth, self._generation, self._ads = birth, 1, {}
         self._begin_file()
 
@@ -99,8 +99,10 @@ class QueueLog:
         return job
 
     def destroy(self, job):
-        del self._ads[job]
         cluster = job.split(".")[0]
+        final = self._ads[f"0{cluster}.-1"] | self._ads.pop(job)
+        with self.history.open("a", errors="surrogateescape") as file:
+            file.write("".join(f"{name} = {value}\n" for name, value in final.items()) + "*** Offset = 0\n")
         last = not any(key.startswith(f"{cluster}.") for key in self._ads)
         if last:
             del self._ads[f"0{cluster}.-1"]

@@ -12,8 +12,11 @@ from jobledger.commands.options import PATH, config_option, db_option
 def ingest(paths: tuple[Path, ...], db: Path | None, config: Path | None) -> int:
     """Read files or folders once, then print a summary.
 
-    A job_queue.log is read with the rotated generations beside it. Reading something again changes nothing. The records
-    go to --db if that is given, else to Kafka or Elasticsearch if one is configured, else to jobledger.db.
+    It takes a job_queue.log, with the rotated generations beside it; history and epoch history, compressed or not; and
+    the output of condor_history -long or -json. A PATH of - is standard input. Any mix, in any order and any number of
+    times, gives one record per job.
+
+    The records go to --db if that is given, else to Kafka or Elasticsearch if one is configured, else to jobledger.db.
     """
     from jobledger.ingestion import ingest_paths
     from jobledger.settings import load_settings

@@ -20,7 +20,7 @@ def schedd(config: Path | None) -> None:
     import logging
 
     from jobledger.settings import load_settings
-    from jobledger.sources import configured_queue_log, schedd_source
+    from jobledger.sources import configured_schedd
     from jobledger_producers.kafka_sink import KafkaSink
     from jobledger_producers.pump import Feed, follow
     from jobledger_runtime.logs import start_logging
@@ -32,7 +32,7 @@ def schedd(config: Path | None) -> None:
     stop = stop_on_signals()
     settings = load_settings(config)
     kafka = settings.required_kafka()
-    source = schedd_source(configured_queue_log(settings), settings)
+    source = configured_schedd(settings)
     sink = KafkaSink(kafka)
     feed = Feed(source, StateFile(settings.state_folder() / "schedd.checkpoint"))
     registry = serve_metrics(settings.metrics, "127.0.0.1:9711")

@@ -29,7 +29,7 @@ def derive(state: JobState) -> Records | None:
     job = description.job
     shared = _shared_fields(job)
     place = _dag_place(state, job)
-    settled = settle_runs(state, running=description.status.state is State.RUNNING)
+    settled = settle_runs(state, job.submit_time, running=description.status.state is State.RUNNING)
     runs = [_run_record(job, run, number, shared, place) for number, run in enumerate(settled, 1)]
     return Records(_job_record(state, description, runs, shared, place), runs)
 
@@ -69,7 +69,7 @@ def _run_record(
     job: Job, settled: SettledRun, number: int, shared: dict[str, Any], place: DagPlace | None
 ) -> RunRecord:
     run = settled.run
-    flags = {flag.value for flag in settled.flags}
+    flags = {*run.flags, *(flag.value for flag in settled.flags)}
     if run.ended is not None and job.chargeable:
         needed = {Flag.WALL_MISSING: run.wall_seconds, Flag.CPU_MISSING: run.cpu_seconds, Flag.CORES_MISSING: run.cores}
         flags.update(flag.value for flag, figure in needed.items() if figure is None)

@@ -5,6 +5,7 @@ _MOST_DEVICES = 100_000_000
 # A job can use more cores than it was given, but not more than the largest machines have.
 _MOST_CORES_TAKEN = 4096
 _CLOCK_SLACK_SECONDS = 60
+_OTHER_CLOCK_SLACK_SECONDS = 3600
 _YEAR_10000 = 253_402_300_800
 
 
@@ -19,6 +20,10 @@ def possible_cpu(seconds: float | None, wall_seconds: float | None, cores: int |
 
 def possible_count(devices: int | None) -> bool:
     return devices is None or 0 <= devices <= _MOST_DEVICES
+
+
+def possible_start(start_time: int | None, submit_time: int | None) -> bool:
+    return start_time is None or submit_time is None or start_time >= submit_time - _OTHER_CLOCK_SLACK_SECONDS
 
 
 def possible_time(seconds: int | None) -> bool:

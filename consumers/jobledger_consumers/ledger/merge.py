@@ -116,6 +116,7 @@ def _sighting_rank(run: Sighting) -> tuple[Any, ...]:
         run.wall_seconds is not None,
         run.attempt + run.reconnects,
         run.observed,
+        not run.flags,
         run.ended is not RunEnding.UNKNOWN,
         run.wall_seconds or 0,
         run.cpu_seconds or 0,
@@ -139,7 +140,7 @@ def _merge_runs(state: JobState, runs: tuple[Run, ...], earlier: EarlierRuns | N
 
 def _merge_hold(state: JobState, hold: Hold) -> None:
     holds = {known.number: known for known in state.holds}
-    holds[hold.number] = _greater(holds.get(hold.number), hold, lambda view: view.reason is not None)
+    holds[hold.number] = _greater(holds.get(hold.number), hold, lambda view: view.time is not None)
     state.holds = [holds[number] for number in sorted(holds)[-_HOLDS_KEPT:]]
 
 

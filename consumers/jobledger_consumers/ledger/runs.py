@@ -7,7 +7,7 @@ from itertools import pairwise
 from msgspec import Struct
 from msgspec.structs import replace
 
-from jobledger_consumers.ledger.limits import possible_count, possible_cpu, possible_wall
+from jobledger_consumers.ledger.limits import possible_count, possible_cpu, possible_start, possible_wall
 from jobledger_consumers.ledger.merge import better_sighting
 from jobledger_consumers.ledger.state import Credit, JobState, Sighting
 from jobledger_schemas.terms import Flag, RunEnding
@@ -23,15 +23,21 @@ class SettledRun(Struct):
     count: int = 1
 
 
-def settle_runs(state: JobState, *, running: bool) -> list[SettledRun]:
+def settle_runs(state: JobState, submit_time: int | None, *, running: bool) -> list[SettledRun]:
     """The job's runs in order of start, each once, with those that nobody observed as one."""
     distinct = _distinct(state.sightings)
     runs = [SettledRun(run_id, run, set()) for run_id, run in zip(_ids(state.id, distinct), distinct, strict=True)]
     for settled in runs:
         if settled.run.ended is None and not (running and settled is runs[-1]):
             settled.run = replace(settled.run, ended=RunEnding.UNKNOWN)
+        if not possible_start(settled.run.start_time, submit_time):
+            settled.run = replace(settled.run, wall_seconds=None)
+            settled.flags.add(Flag.USAGE_IMPOSSIBLE)
         _set_aside_impossible(settled)
-    if state.credit and state.credit.earlier.count and (missed := _account_for_credit(state.id, runs, state.credit)):
+    credit = state.credit
+    if credit and not possible_start(credit.earlier.start_time, submit_time):
+        credit = replace(credit, earlier=replace(credit.earlier, start_time=submit_time))
+    if credit and credit.earlier.count and (missed := _account_for_credit(state.id, runs, credit)):
         _set_aside_impossible(missed)
         runs.append(missed)
         runs.sort(key=lambda settled: (settled.run.start_time, not settled.reconstructed))

@@ -13,6 +13,11 @@ PROGRESS_KEYS = keys("DAG_Status DAG_NodesTotal DAG_NodesDone DAG_NodesFailed")
 _STATUS_OK, _STATUS_ABORTED = 0, 3
 
 
+def is_manager(ad: JobAd) -> bool:
+    program = (ad.text("cmd") or "").replace("\\", "/").rpartition("/")[2].removesuffix(".exe")
+    return program == "condor_dagman" and ad.universe == SCHEDULER_UNIVERSE
+
+
 def parent_job_id(ad: JobAd) -> str | None:
     cluster = ad.integer("dagmanjobid")
     return None if cluster is None else f"{cluster}.0"
@@ -20,8 +25,7 @@ def parent_job_id(ad: JobAd) -> str | None:
 
 def place_in_dag(ad: JobAd, owner: str | None, job_in_queue: Callable[[str], Job | None]) -> Dag | None:
     """Worked out once, while the DAGMan job is in the queue: later its number may be gone, or another's."""
-    program = (ad.text("cmd") or "").replace("\\", "/").rpartition("/")[2].removesuffix(".exe")
-    manager = ad.universe == SCHEDULER_UNIVERSE and program == "condor_dagman"
+    manager = is_manager(ad)
     parent_id = parent_job_id(ad)
     if parent_id is None:
         return Dag(manager=True) if manager else None

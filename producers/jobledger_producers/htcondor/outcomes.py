@@ -33,6 +33,13 @@ def vacated(code: int | None) -> Exit:
     return Exit(RunEnding.LOST if code in _SHADOW_OR_STARTER_FAILED else RunEnding.EVICTED)
 
 
+def stopped_with(code: int | None) -> Exit:
+    """By VacateReasonCode alone. Those below 1000 are the codes of holds, and 0 is a hold or a removal."""
+    if not code:
+        return Exit(RunEnding.UNKNOWN)
+    return vacated(code) if code >= 1000 or code in _NEVER_STARTED else Exit(RunEnding.HELD)
+
+
 def completion(ad: JobAd, last_run: Run | None, completed_at: int | None) -> End:
     """For a job that reached JobStatus 4, as it did at `completed_at`."""
     if last_run and last_run.ended in (RunEnding.EXITED, RunEnding.SIGNALLED):

@@ -16,12 +16,13 @@ from jobledger_producers.htcondor.runs.history import (
     ended_run,
     new_run,
 )
-from jobledger_producers.htcondor.vocabulary import COMPLETED, HELD, ON_A_SLOT, REMOVED
+from jobledger_producers.htcondor.vocabulary import COMPLETED, HELD, ON_A_SLOT, REMOVED, TERMINAL
 from jobledger_schemas.events import EarlierRuns
-from jobledger_schemas.terms import RunEnding
+from jobledger_schemas.terms import Flag, RunEnding
 
 _INTERRUPTIONS = {HELD: RunEnding.HELD, REMOVED: RunEnding.REMOVED}
 _ROUNDING_SECONDS = 2
+_STOPPING_SECONDS = 3600
 
 
 def has_completed(ad: JobAd) -> bool:
@@ -51,7 +52,7 @@ def catch_up(history: RunHistory, ad: JobAd, scheduler: str, usage_keys: frozens
         return
     else:
         same_run = last is not None and last.start_time == start
-        earlier = history.earlier if same_run else _earlier_runs(history, ad, start, count, birth)
+        earlier = history.earlier if same_run else earlier_runs(history, ad, start, count, birth)
         history.attempt = max(history.attempt, 1 + (earlier.count if earlier else 0))
         run = OpenRun(new_run(ad, scheduler, start, history.attempt, resources.allocated(ad), observed=False))
         run.completions_before = (ad.integer("numjobcompletions") or 0) - ad.is_true("terminationpending")
@@ -65,7 +66,8 @@ def catch_up(history: RunHistory, ad: JobAd, scheduler: str, usage_keys: frozens
     if ad.is_true("terminationpending"):
         run.exit_pending_at = run.exit_pending_at or ad.time("lastjobleaserenewal")
     if birth is None:
-        run.credited_until = _end_of_last_run(ad, start, history.earlier is None)
+        run.credited_until, doubt = _checked_end(ad, start, _end_of_last_run(ad, start, history.earlier is None))
+        run.run = replace(run.run, flags=(doubt.value,) if doubt else ())
     if not going:
         history.credited = ad.number("remotewallclocktime") or 0.0
         how = _how_it_ended(ad, start, run.credited_until)
@@ -74,7 +76,7 @@ def catch_up(history: RunHistory, ad: JobAd, scheduler: str, usage_keys: frozens
         )
 
 
-def _earlier_runs(history: RunHistory, ad: JobAd, start: int, count: int, birth: int | None) -> EarlierRuns | None:
+def earlier_runs(history: RunHistory, ad: JobAd, start: int, count: int, birth: int | None) -> EarlierRuns | None:
     known = history.totals()
     first_start = known.start_time if known else ad.time("jobstartdate")
     if ad.time("joblaststartdate") is None and first_start in (None, start):
@@ -112,14 +114,26 @@ def _end_of_last_run(ad: JobAd, start: int, only_run: bool) -> int | None:
     return None if last_shadow is None else start + round(last_shadow)
 
 
+def _checked_end(ad: JobAd, start: int, credited_end: int | None) -> tuple[int | None, Flag | None]:
+    """No run outlasts its job's stay in the queue, whatever usage the owner has set."""
+    entered = ad.time("enteredcurrentstatus")
+    if ad.status not in TERMINAL or entered is None:
+        return credited_end, None
+    job_end = (has_completed(ad) and ad.status == REMOVED and ad.time("completiondate")) or entered
+    if credited_end is None:
+        # A removed job may have waited for days since its last run.
+        return (job_end, Flag.WALL_ESTIMATED) if has_completed(ad) else (None, None)
+    if credited_end > max(entered, ad.time("jobfinishedhookdone") or 0) + _STOPPING_SECONDS:
+        return None, Flag.USAGE_IMPOSSIBLE
+    return credited_end, None
+
+
 def _how_it_ended(ad: JobAd, start: int, end: int | None) -> Exit:
     if has_completed(ad):
         return outcomes.own_exit(ad)
     entered = ad.time("enteredcurrentstatus")
     if ad.status in _INTERRUPTIONS and entered and end and entered <= end + _ROUNDING_SECONDS:
         return Exit(_INTERRUPTIONS[ad.status])
-    # Code 0 is a hold or a removal, and others below 1000 are the codes of holds.
-    code = ad.integer("vacatereasoncode")
-    if (ad.time("lastvacatetime") or 0) >= start and code and code >= 1000:
-        return outcomes.vacated(code)
+    if (ad.time("lastvacatetime") or 0) >= start:
+        return outcomes.stopped_with(ad.integer("vacatereasoncode"))
     return Exit(RunEnding.UNKNOWN)

@@ -21,10 +21,15 @@ def queue_log_of(settings: ScheddSettings) -> Path:
     )
 
 
-def advertised_name(queue_log: Path) -> str | None:
+def history_of(settings: ScheddSettings, queue_log: Path, *, ask_htcondor: bool) -> Path:
+    configured = settings.history or (bindings.schedd_setting("HISTORY") if ask_htcondor else None)
+    return Path(configured) if configured else queue_log.with_name("history")
+
+
+def advertised_name(in_spool: Path) -> str | None:
     """From the ad that a schedd keeps of itself in its spool, which owners cannot edit."""
     try:
-        found = _NAME_LINE.search(queue_log.with_name(".schedd_classad").read_text(errors="replace"))
+        found = _NAME_LINE.search(in_spool.with_name(".schedd_classad").read_text(errors="replace"))
     except OSError:
         return None
     return found[1] if found and is_scheduler_name(found[1]) else None

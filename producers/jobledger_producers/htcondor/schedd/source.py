@@ -7,6 +7,8 @@ from pathlib import Path
 
 from jobledger_producers.follow import LineFile, unreadable
 from jobledger_producers.htcondor.attributes import AttributeReader
+from jobledger_producers.htcondor.history.source import HistorySource, history_files
+from jobledger_producers.htcondor.history.survey import KnownJob
 from jobledger_producers.htcondor.redact import Redactor
 from jobledger_producers.htcondor.schedd.checkpoint import (
     CHECKPOINT_VERSION,
@@ -50,10 +52,18 @@ class _Reading:
 
 class ScheddSource:
     def __init__(
-        self, files: QueueLogFiles, name: str | None, labels: Sequence[str], attributes: AttributeSettings
+        self,
+        files: QueueLogFiles,
+        name: str | None,
+        labels: Sequence[str],
+        attributes: AttributeSettings,
+        history: Path | None = None,
     ) -> None:
+        """`history` is read over a gap in the log."""
         self.tally = Tally()
         self._files = files
+        self._history = history
+        self._settings = name, labels, attributes
         self._attributes = AttributeReader(Redactor(attributes))
         self._tracker = Tracker(name, labels, self.tally)
         self._reading: _Reading | None = None
@@ -71,6 +81,9 @@ class ScheddSource:
     @property
     def ends_in_transaction(self) -> bool:
         return self._reading is not None and self._reading.parser.in_transaction
+
+    def known_jobs(self) -> list[KnownJob]:
+        return [KnownJob(tracked.job, tracked.shown_epoch) for tracked in self._tracker.jobs.values()]
 
     def restore(self, checkpoint: bytes) -> None:
         saved = decode_checkpoint(checkpoint)
@@ -150,15 +163,29 @@ class ScheddSource:
         if last is not None and not continuous:
             self.tally.gaps += 1
             _log.warning(
-                "%s does not go on from byte %d of generation %d, but with generation %d. Jobs that came and went "
-                "in between are missed; raise MAX_JOB_QUEUE_LOG_ROTATIONS to keep more of the log.",
+                "%s does not go on from byte %d of generation %d, but with generation %d. Only history can tell of "
+                "jobs that left the queue in between; raise MAX_JOB_QUEUE_LOG_ROTATIONS to keep more of the log.",
                 *(self, last.offset, last.generation.number, opened.generation.number),
             )
+            yield from self._in_batches(self._read_history())
             if last.generation.origin != opened.generation.origin:
                 # A new queue uses the old one's numbers for other jobs.
                 end = Position("queue_log", *last.generation, last.offset + 1)
                 yield from self._in_batches(self._tracker.close_vanished(list(self._tracker.jobs), end, time.time()))
         return reading
+
+    def _read_history(self) -> Iterator[list[JobEvent]]:
+        """All of it: jobs that are recorded already do not change, and no time in an ad is safe to skip by."""
+        paths = history_files(self._history) if self._history else []
+        if self._history and not paths:
+            _log.warning("There is no %s, so those jobs are missed. Check [schedd] history.", self._history)
+        name, labels, attributes = self._settings
+        history = HistorySource(paths, name, labels, attributes, self.known_jobs())
+        yield from iter(history.read, None)
+        self.tally.damaged_lines += history.tally.damaged_lines
+        self.tally.failed_jobs += history.tally.failed_jobs
+        if paths:
+            _log.info("Read %d jobs from %d history files", history.tally.jobs, history.tally.files)
 
     def _rebuild_mirror(self, reading: _Reading, offset: int) -> Iterator[list[JobEvent]]:
         """Ads are not in the checkpoint, so they are read again up to it, in silence."""

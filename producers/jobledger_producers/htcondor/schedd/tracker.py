@@ -1,7 +1,6 @@
 """All jobs of one queue: which are new, which have gone, and when the last word on each is said."""
 
 import copy
-import logging
 from collections.abc import Iterator, Sequence
 
 from jobledger_producers.htcondor import dags
@@ -16,8 +15,6 @@ from jobledger_producers.source import Tally
 from jobledger_schemas.events import Job, JobEvent, Position, Status
 from jobledger_schemas.ids import JobId
 from jobledger_schemas.terms import State
-
-_log = logging.getLogger(__name__)
 
 _MOST_WAITING_ENDS = 500
 _DEEPEST_DAG = 100
@@ -95,10 +92,7 @@ class Tracker:
             if tracked.end:
                 self._waiting_ends[tracked.job.id] = tracked, step._replace(ad=step.ad.frozen())
         except Exception as error:
-            # A fault of ours that one odd ad brings out must not stop the whole schedd's feed.
-            self._tally.failed_jobs += 1
-            _log.error("Cannot follow job %s at byte %d: %r", step.ad.job_id, step.position.offset, type(error))
-            _log.debug("The fault", exc_info=True)
+            self._tally.note_failed_job(f"{step.ad.job_id}, at byte {step.position.offset}", error)
         return events
 
     def _take_up(self, step: Step, first_global_id: object) -> TrackedJob:

@@ -89,7 +89,7 @@ def advance(tracked: TrackedJob, step: Step, labels: Sequence[str]) -> list[JobE
         tracked.job = describe(tracked.job, ad, labels, request)
         tracked.dag_aborted |= dags.shows_abort(ad)
     tracked.status = _unfinished_status(tracked, step, hold_count) if tracked.end is None else tracked.status
-    if step.first or (edited and tracked.end is None and not ends_now):
+    if (step.first and not step.leaving) or (edited and tracked.end is None and not ends_now):
         _draft_ad(tracked, step, drafts)
     if not drafts and tracked.end is None and not ends_now and before != (tracked.job, tracked.status):
         drafts.append((Updated, {}))

@@ -1,0 +1,159 @@
+"""Splitting a file into ads, whether it has `Name = value` lines or JSON."""
+
+import codecs
+import json
+import re
+from collections.abc import Iterator
+from enum import Enum, auto
+from itertools import chain
+from typing import Any, NamedTuple
+
+from jobledger_producers.follow import LONGEST_LINE
+from jobledger_producers.htcondor.values import DEEPEST_NESTING
+from jobledger_producers.saved_files import SavedFile
+from jobledger_runtime.errors import InputError
+
+_LARGEST_JSON_AD = 64 * 1024 * 1024
+_BETWEEN_JSON_ADS = re.compile(r"[\s\[\],]*")
+_LOOKS_LIKE_ADS = re.compile(rb"\s*(?:\w+\s*=|\*\*\*|--|[\[{])")
+_NAMES_A_JOB = re.compile(rb'(?:^|[\r"])\s*ClusterId(?:\s*=|"\s*:)', re.IGNORECASE | re.MULTILINE)
+_BANNER_KIND = re.compile(rb"\*\*\*\s*(\w+)\s+(?![\s=])")
+
+
+class Closing(Enum):
+    """What followed an ad."""
+
+    # In the output of a query, and in per-job files.
+    NOTHING = auto()
+    HISTORY_BANNER = auto()
+    EPOCH_BANNER = auto()
+    # The file ended where a banner was due.
+    TORN = auto()
+
+
+class RawAd(NamedTuple):
+    # Each is `Name = value`, as far as the file is sound.
+    lines: list[bytes]
+    closing: Closing
+    banner: bytes = b""
+
+
+def holds_ads(head: bytes) -> bool:
+    is_empty_answer = re.fullmatch(rb"\s*\[\s*\]\s*", head)
+    return bool(is_empty_answer or (_LOOKS_LIKE_ADS.match(head) and _NAMES_A_JOB.search(head)))
+
+
+def read_ads(file: SavedFile) -> Iterator[RawAd]:
+    is_json = file.head(4096).lstrip().startswith((b"[", b"{"))
+    return _json_ads(file) if is_json else _text_ads(_lines(file.chunks()))
+
+
+def _lines(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    partial = b""
+    for chunk in chunks:
+        # No value can hold a carriage return, so each is a line's end.
+        text = partial + chunk
+        if b"\r" in text:
+            text = text[:-1].replace(b"\r\n", b"\n").replace(b"\r", b"\n") + text[-1:]
+        *lines, partial = text.split(b"\n")
+        partial = partial[:LONGEST_LINE]
+        yield from lines
+    yield partial
+
+
+def _text_ads(lines: Iterator[bytes]) -> Iterator[RawAd]:
+    ad: list[bytes] = []
+    has_banners = False
+    for block, banner in _blocks(lines):
+        # A blank line may be a stray one. Two ads always have names in common; two parts of one have none.
+        if ad and block and not _names(ad).isdisjoint(_names(block)):
+            yield RawAd(ad, Closing.NOTHING)
+            ad = []
+        ad += block
+        if banner:
+            has_banners = True
+            kind = _BANNER_KIND.match(banner)
+            # Epoch history also holds ads of transfers and checkpoints.
+            if ad and (kind is None or kind[1].upper() == b"EPOCH"):
+                yield RawAd(ad, Closing.EPOCH_BANNER if kind else Closing.HISTORY_BANNER, banner)
+            ad = []
+    if ad:
+        yield RawAd(ad, Closing.TORN if has_banners else Closing.NOTHING)
+
+
+def _blocks(lines: Iterator[bytes]) -> Iterator[tuple[list[bytes], bytes]]:
+    """Runs of lines, each with the banner that ended it, if it was not a blank line."""
+    block: list[bytes] = []
+    # The blank lines between the first two lines, and so between any two: a file can be double-spaced.
+    spacing: int | None = None
+    blanks = 0
+    for line in lines:
+        line = line.strip()
+        if not line:
+            blanks += 1
+            continue
+        if spacing is None and block:
+            spacing = blanks
+        if line.startswith(b"***"):
+            yield block, line
+            block = []
+        elif not line.startswith((b"#", b"--")):
+            if block and blanks > (spacing or 0):
+                yield block, b""
+                block = []
+            block.append(line)
+        blanks = 0
+    yield block, b""
+
+
+def _names(lines: list[bytes]) -> set[bytes]:
+    return {line.partition(b"=")[0].rstrip().lower() for line in lines}
+
+
+def _json_ads(file: SavedFile) -> Iterator[RawAd]:
+    """An array, several arrays, or an ad on each line."""
+    to_text = codecs.getincrementaldecoder("utf-8")(errors="replace").decode
+    decode = json.JSONDecoder(strict=False).raw_decode
+    text, count, problem = "", 0, ""
+    for chunk in chain(file.chunks(), [b""]):
+        text += to_text(chunk)
+        start = 0
+        while (start := _skip_separators(text, start)) < len(text):
+            try:
+                ad, start = decode(text, start)
+            except (ValueError, RecursionError) as error:
+                # Usually the ad only goes on in the next chunk.
+                problem = getattr(error, "msg", "a value is too large")
+                break
+            count += 1
+            members = ad.items() if isinstance(ad, dict) else ()
+            lines = [f"{name} = {_in_old_syntax(value, 0)}".encode(errors="replace") for name, value in members]
+            yield RawAd(lines, Closing.NOTHING)
+        text = text[start:]
+        if len(text) > _LARGEST_JSON_AD:
+            break
+    if text:
+        raise InputError(
+            f"{file.path} is not valid JSON after {count} ads: {problem}", "Print it again with `condor_history -json`."
+        )
+
+
+def _skip_separators(text: str, start: int) -> int:
+    found = _BETWEEN_JSON_ADS.match(text, start)
+    return found.end() if found else start
+
+
+def _in_old_syntax(value: Any, depth: int) -> str:
+    if isinstance(value, str):
+        if value.startswith("/Expr(") and value.endswith(")/"):
+            return value[len("/Expr(") : -len(")/")]
+        return '"' + value.replace('"', '\\"') + '"'
+    if not isinstance(value, list | dict):
+        return "undefined" if value is None else json.dumps(value)
+    if depth > DEEPEST_NESTING:
+        # Deep enough already to be set aside.
+        return "{}"
+    if isinstance(value, list):
+        return "{ " + ",".join(_in_old_syntax(member, depth + 1) for member in value) + " }"
+    quoted = {"'" + re.sub(r"(['\\])", r"\\\1", name) + "'": member for name, member in value.items()}
+    return "[ " + "; ".join(f"{name} = {_in_old_syntax(member, depth + 1)}" for name, member in quoted.items()) + " ]"

@@ -1,0 +1,95 @@
+"""Epoch history: the job's ad as its shadow saw it at the end of each run, before the schedd credited that run."""
+
+import re
+from collections import OrderedDict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from jobledger_producers.htcondor import outcomes, resources
+from jobledger_producers.htcondor.ads import JobAd, sendable_ad
+from jobledger_producers.htcondor.describe import describe
+from jobledger_producers.htcondor.outcomes import Exit
+from jobledger_producers.htcondor.runs.history import RunHistory, cpu_of_last_run, ended_run, new_run
+from jobledger_producers.htcondor.runs.unobserved import earlier_runs
+from jobledger_schemas.events import EarlierRuns, End, Finished, Job, JobEvent, Position, Run, RunEnded, Status
+from jobledger_schemas.terms import Flag, Outcome, RunEnding, State
+
+_BANNER_TIME = re.compile(rb"CurrentTime\s*=\s*([0-9]{1,11})\b", re.IGNORECASE)
+_JOBS_REMEMBERED = 50_000
+
+
+class _LastRun(NamedTuple):
+    run: Run
+    earlier: EarlierRuns | None
+    shadow_birth: int
+    holds: int
+
+
+class EpochReader:
+    """A run's ad is written a moment before its end. The job's next ad has the exact time, and mends it."""
+
+    def __init__(self, labels: Sequence[str]) -> None:
+        self._labels = labels
+        self._last_runs: OrderedDict[str, _LastRun] = OrderedDict()
+
+    def events_of_run(self, ad: JobAd, job: Job, banner: bytes, read_time: float) -> list[JobEvent]:
+        start, stamped = ad.time("jobcurrentstartdate"), _BANNER_TIME.search(banner)
+        written = ad.time("epochwritedate") or (int(stamped[1]) if stamped else None)
+        if start is None:
+            return []
+        count, holds = max(ad.integer("jobruncount") or 1, 1), max(ad.integer("numholds") or 0, 0)
+        birth = ad.time("shadowbday") or start
+        earlier = earlier_runs(RunHistory(), ad, start, count, birth)
+        attempt = max(count, 1 + (earlier.count if earlier else 0))
+        how = _how_it_ended(ad, start)
+        run = new_run(ad, job.scheduler, start, attempt, resources.allocated(ad), observed=False)
+        run = ended_run(run, how, written, cpu_of_last_run(ad), resources.memory_peak_bytes(ad))
+        run = replace(run, flags=(Flag.WALL_ESTIMATED.value,))
+
+        job = describe(job, ad, self._labels, resources.requested(ad))
+        position = Position("epoch_history", origin=0, generation=0, offset=written or 0)
+        events: list[JobEvent] = []
+        last = self._last_runs.pop(job.id, None)
+        if last and birth == start and (mended := _mended(last, ad, attempt, holds)):
+            status = Status(State.IDLE, mended.end_time, mended.attempt, holds)
+            events.append(
+                RunEnded(job, status, replace(position, offset=0), False, read_time, mended, last.earlier, True)
+            )
+        if _completes_job(ad, how):
+            end = outcomes.completion(ad, run, written)
+        else:
+            # Nothing here says what became of the job. Any other word of it replaces this.
+            end = End(Outcome.UNKNOWN, flags=(Flag.END_NOT_SEEN.value,))
+            self._last_runs[job.id] = _LastRun(run, earlier, birth, holds)
+            if len(self._last_runs) > _JOBS_REMEMBERED:
+                self._last_runs.popitem(last=False)
+        status, sent_ad = Status(State.FINISHED, written, attempt, holds), sendable_ad(ad, finished=True)[0]
+        return [*events, Finished(job, status, position, False, read_time, end, (run,), earlier, sent_ad)]
+
+
+def _mended(last: _LastRun, ad: JobAd, attempt: int, holds: int) -> Run | None:
+    run, shadow_seconds = last.run, ad.number("lastremotewallclocktime")
+    if shadow_seconds is None or attempt != run.attempt + 1 or ad.time("joblaststartdate") != run.start_time:
+        return None
+    end = last.shadow_birth + round(shadow_seconds)
+    ended = RunEnding.HELD if run.ended is RunEnding.UNKNOWN and holds > last.holds else run.ended
+    return replace(run, ended=ended, end_time=end, wall_seconds=float(end - run.start_time), flags=())
+
+
+def _how_it_ended(ad: JobAd, start: int) -> Exit:
+    # The schedd deletes the code at each start, but the time stays, and can be of a run that ended in this second.
+    if ad.get("vacatereasoncode") is not None:
+        return outcomes.stopped_with(ad.integer("vacatereasoncode"))
+    if (ad.time("lastvacatetime") or 0) > start:
+        return Exit(RunEnding.UNKNOWN)
+    exited = ad.is_true("exitbysignal") or ad.integer("exitcode") is not None
+    return outcomes.own_exit(ad) if exited and ad.integer("numjobcompletions") != 0 else Exit(RunEnding.UNKNOWN)
+
+
+def _completes_job(ad: JobAd, how: Exit) -> bool:
+    if how.ended not in (RunEnding.EXITED, RunEnding.SIGNALLED) or ad.integer("holdreasoncode"):
+        return False
+    leaves = ad.get("onexitremove") is None or ad.is_true("onexitremove")
+    return leaves and (ad.get("onexithold") is None or ad.value("onexithold") is False)

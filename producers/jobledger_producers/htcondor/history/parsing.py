@@ -1,0 +1,31 @@
+"""From the lines of one ad to a job's ad."""
+
+import re
+
+from jobledger_producers.htcondor.ads import Attributes, JobAd
+from jobledger_producers.htcondor.attributes import AttributeReader
+
+_ASSIGNMENT = re.compile(rb"([^\s=]+)\s*=\s*(\S.*)", re.DOTALL)
+
+
+def parse_ad(lines: list[bytes], reader: AttributeReader) -> tuple[JobAd | None, int]:
+    """The ad, or None if it does not say which job it is of; and the number of lines that are no assignment."""
+    attributes: Attributes = {}
+    damaged = 0
+    remembered = reader.remembered
+    for line in lines:
+        attribute = remembered.get(line.replace(b" = ", b" ", 1))
+        if attribute is None:
+            if parts := _ASSIGNMENT.fullmatch(line):
+                attribute = reader.read(b"%b %b" % parts.groups())
+            else:
+                damaged += 1
+        # Old releases repeat names, and the last value holds.
+        if attribute:
+            attributes[attribute.key] = attribute
+    unplaced = JobAd(0, 0, attributes, {}, {})
+    cluster, proc = unplaced.integer("clusterid"), unplaced.integer("procid")
+    has_epoch = "globaljobid" in attributes or "qdate" in attributes
+    if cluster is None or proc is None or cluster < 1 or proc < 0 or not has_epoch or "jobstatus" not in attributes:
+        return None, damaged
+    return JobAd(cluster, proc, attributes, {}, {}), damaged

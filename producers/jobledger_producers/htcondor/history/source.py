@@ -1,0 +1,145 @@
+"""Files of past jobs' ads, read once."""
+
+import logging
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, suppress
+from pathlib import Path
+
+from jobledger_producers.follow import unreadable
+from jobledger_producers.htcondor.attributes import AttributeReader
+from jobledger_producers.htcondor.history.ad_files import Closing, RawAd, read_ads
+from jobledger_producers.htcondor.history.epochs import EpochReader
+from jobledger_producers.htcondor.history.parsing import parse_ad
+from jobledger_producers.htcondor.history.past_jobs import events_of_job
+from jobledger_producers.htcondor.history.survey import FileNames, KnownJob, Survey
+from jobledger_producers.htcondor.redact import Redactor
+from jobledger_producers.htcondor.schedd.location import advertised_name
+from jobledger_producers.htcondor.settings import AttributeSettings
+from jobledger_producers.saved_files import SavedFile
+from jobledger_producers.source import Tally
+from jobledger_runtime.errors import InputError
+from jobledger_schemas.events import JobEvent
+
+_log = logging.getLogger(__name__)
+
+_BATCH_ADS = 500
+_DAMAGE_REPORTS = 5
+_PASSES = 2
+
+
+class HistorySource:
+    """A file that cannot be read is logged and counted, and the others are still read."""
+
+    def __init__(
+        self,
+        paths: Sequence[Path],
+        name: str | None,
+        labels: Sequence[str],
+        attributes: AttributeSettings,
+        known: Iterable[KnownJob] = (),
+    ) -> None:
+        """`known` are jobs that a queue log has shown, whose ids and DAG links are better than history's."""
+        self.tally = Tally()
+        self._paths = paths
+        self._labels = labels
+        self._reader = AttributeReader(Redactor(attributes))
+        self._survey = Survey(self._reader, name, known)
+        self._epochs = EpochReader(labels)
+        self._work = _PASSES * sum(map(_size, paths))
+        self._work_done = self._reports = 0
+        self._batches = self._read_all()
+
+    def __str__(self) -> str:
+        return str(self._paths[0]) if len(self._paths) == 1 else "history"
+
+    def read(self) -> list[JobEvent] | None:
+        return next(self._batches, None)
+
+    def bytes_read(self) -> int:
+        return self._work_done // _PASSES
+
+    def bytes_unread(self) -> int:
+        return max(self._work // _PASSES - self.bytes_read(), 0)
+
+    def close(self) -> None:
+        """Files are open only while they are read."""
+
+    def _read_all(self) -> Iterator[list[JobEvent]]:
+        names = {path: FileNames(advertised_name(path)) for path in self._paths}
+        for path in self._paths:
+            # The second pass meets the same trouble, and reports it.
+            with suppress(OSError, InputError):
+                for count, raw in enumerate(self._ads_in(path), 1):
+                    self._survey.note(raw, names[path])
+                    if count % _BATCH_ADS == 0:
+                        yield []
+        self._survey.finish()
+        batch: list[JobEvent] = []
+        for path in self._paths:
+            try:
+                for number, raw in enumerate(self._ads_in(path), 1):
+                    batch += self._events_of(raw, names[path], f"ad {number} of {path}")
+                    if len(batch) >= _BATCH_ADS:
+                        yield batch
+                        batch = []
+                self.tally.files += 1
+            except (OSError, InputError) as error:
+                self.tally.failed_files += 1
+                _log.error("%s", unreadable(path, error) if isinstance(error, OSError) else error)
+        yield batch
+
+    def _ads_in(self, path: Path) -> Iterator[RawAd]:
+        before = self._work_done
+        with closing(SavedFile(path)) as file:
+            for raw in read_ads(file):
+                self._work_done = before + file.offset
+                yield raw
+
+    def _events_of(self, raw: RawAd, names: FileNames, place: str) -> list[JobEvent]:
+        if raw.closing is Closing.TORN:
+            _log.warning("Left out %s, which has no banner yet: the schedd may still be writing it", place)
+            return []
+        ad, damaged = parse_ad(raw.lines, self._reader)
+        if ad is None:
+            self.tally.damaged_lines += max(len(raw.lines), 1)
+            self._report(f"Skipped {place}: it needs ClusterId, ProcId, JobStatus, and GlobalJobId or QDate")
+            return []
+        if damaged:
+            self.tally.damaged_lines += damaged
+            self._report(f"Skipped a line that is not `Name = value` in {place}")
+        try:
+            shown_id = self._survey.id_of(ad, names)
+            ad = self._survey.with_its_procs(ad, shown_id)
+            job = self._survey.identify(ad, shown_id)
+            # `condor_history -epochs` prints no banners.
+            if raw.closing is Closing.EPOCH_BANNER or (raw.closing is Closing.NOTHING and ad.get("epochwritedate")):
+                self.tally.runs += 1
+                return self._epochs.events_of_run(ad, job, raw.banner, time.time())
+            self.tally.jobs += 1
+            in_history = raw.closing is Closing.HISTORY_BANNER
+            return events_of_job(ad, job, shown_id, self._labels, time.time(), in_history=in_history)
+        except Exception as error:
+            self.tally.note_failed_job(f"{ad.job_id}, {place}", error)
+            return []
+
+    def _report(self, problem: str) -> None:
+        self._reports += 1
+        if self._reports <= _DAMAGE_REPORTS:
+            _log.warning("%s", problem)
+
+
+def history_files(current: Path) -> list[Path]:
+    """A schedd's history, with those rotated out of it as `<name>.YYYYMMDDTHHMMSS`."""
+    try:
+        rotated = sorted(each for each in current.parent.iterdir() if each.name.startswith(f"{current.name}.2"))
+        return [*rotated, *([current] if current.exists() else [])]
+    except OSError:
+        return []
+
+
+def _size(path: Path) -> int:
+    try:
+        return path.stat().st_size
+    except OSError:
+        return 0

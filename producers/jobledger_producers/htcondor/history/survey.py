@@ -1,0 +1,123 @@
+"""A first pass over all files, for what one ad cannot say of itself.
+
+That is its schedd's true name, its DAGMan job, which history lists after it, and the other procs of a parallel job.
+"""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from jobledger_producers.htcondor import dags
+from jobledger_producers.htcondor.ads import JobAd
+from jobledger_producers.htcondor.attributes import AttributeReader
+from jobledger_producers.htcondor.describe import identify
+from jobledger_producers.htcondor.history.ad_files import Closing, RawAd
+from jobledger_producers.htcondor.history.parsing import parse_ad
+from jobledger_producers.htcondor.identity import UNKNOWN_SCHEDULER, epoch_of, parse_global_id
+from jobledger_producers.htcondor.vocabulary import PARALLEL_UNIVERSE, keys
+from jobledger_schemas.events import Job
+from jobledger_schemas.ids import JobId, parse_job_id
+
+_NAME = re.compile(rb'\nglobaljobid\s*=\s*"([^#\n]{1,255})#')
+_OWNER = re.compile(rb"\nowner\s*=\s*(.*)")
+_OF_INTEREST = (b"condor_dagman", b"\nallremotehosts")
+_MOST_NAMES = 10_000
+_DEEPEST_DAG = 100
+# Of a DAGMan job or a parallel job's proc, only this much is kept until the second pass.
+_KEPT_KEYS = keys("""
+    GlobalJobId QDate Owner User JobUniverse Cmd DAGManJobId
+    RequestCpus RequestGPUs RequestMemory MaxHosts OrigMaxHosts ExitCode ExitSignal ExitBySignal
+""")
+
+
+class FileNames:
+    """Which names in one file's GlobalJobIds to believe. An owner can edit them, but only on their own jobs."""
+
+    def __init__(self, advertised: str | None) -> None:
+        self._advertised = advertised
+        self._jobs: Counter[bytes] = Counter()
+        self._first_owner: dict[bytes, bytes] = {}
+        self._shared: set[bytes] = set()
+        self._of_one_schedd = False
+
+    def note(self, raw: RawAd, text: bytes, lowered: bytes) -> None:
+        self._of_one_schedd |= raw.closing is not Closing.NOTHING
+        found, owner = _NAME.search(lowered), _OWNER.search(lowered)
+        name = text[found.start(1) : found.end(1)] if found else None
+        if name and (name in self._jobs or len(self._jobs) < _MOST_NAMES):
+            self._jobs[name] += 1
+            if owner and self._first_owner.setdefault(name, owner[1]) != owner[1]:
+                self._shared.add(name)
+
+    def scheduler_of(self, ad: JobAd) -> str:
+        shown = parse_global_id(ad.value("globaljobid"))
+        name = shown.scheduler if shown.job_id == ad.job_id else None
+        # A schedd can have been renamed, and a query's output can hold several.
+        if name and (name.encode() in self._shared or not self._of_one_schedd):
+            return name
+        return self._advertised or self._commonest() or UNKNOWN_SCHEDULER
+
+    def _commonest(self) -> str | None:
+        name = max(self._jobs, key=lambda each: (each in self._shared, self._jobs[each]), default=b"")
+        return parse_global_id(f"{name.decode(errors='replace')}#0").scheduler
+
+
+class KnownJob(NamedTuple):
+    """A job as the queue log knows it, and the epoch that history will show for it."""
+
+    job: Job
+    shown_epoch: int
+
+
+class Survey:
+    def __init__(self, reader: AttributeReader, name: str | None, known: Iterable[KnownJob]) -> None:
+        self._reader = reader
+        self._name = name
+        self._known = {JobId(each.job.scheduler, each.job.job_id, each.shown_epoch): each.job for each in known}
+        self._unplaced: list[tuple[JobAd, FileNames]] = []
+        self._managers: dict[tuple[str, str], dict[int, JobAd | Job]] = defaultdict(dict)
+        self._parallel: dict[tuple[str, int, int | None], dict[int, JobAd]] = defaultdict(dict)
+        for job in self._known.values():
+            if job.dag and job.dag.manager:
+                self._managers[job.scheduler, job.job_id][parse_job_id(job.id).epoch] = job
+
+    def note(self, raw: RawAd, names: FileNames) -> None:
+        text = b"\n" + b"\n".join(raw.lines)
+        lowered = text.lower()
+        names.note(raw, text, lowered)
+        if any(word in lowered for word in _OF_INTEREST) and (ad := parse_ad(raw.lines, self._reader)[0]):
+            kept = {key: attribute for key, attribute in ad.own.items() if key in _KEPT_KEYS}
+            self._unplaced.append((JobAd(ad.cluster_id, ad.proc_id, kept, {}, {}), names))
+
+    def finish(self) -> None:
+        """Call it when every ad has been noted."""
+        for ad, names in self._unplaced:
+            job_id = self.id_of(ad, names)
+            if ad.universe == PARALLEL_UNIVERSE:
+                self._parallel[job_id.scheduler, ad.cluster_id, ad.time("qdate")][ad.proc_id] = ad
+            elif dags.is_manager(ad):
+                self._managers[job_id.scheduler, job_id.job_id].setdefault(job_id.epoch, ad)
+        self._unplaced.clear()
+
+    def id_of(self, ad: JobAd, names: FileNames) -> JobId:
+        return JobId(self._name or names.scheduler_of(ad), ad.job_id, epoch_of(ad))
+
+    def with_its_procs(self, ad: JobAd, job_id: JobId) -> JobAd:
+        if procs := self._parallel.get((job_id.scheduler, ad.cluster_id, ad.time("qdate"))):
+            return JobAd(ad.cluster_id, ad.proc_id, ad.own, ad.shared, procs)
+        return ad
+
+    def identify(self, ad: JobAd, job_id: JobId, depth: int = 0) -> Job:
+        def manager(number: str) -> Job | None:
+            # Numbers are used again, so it is the last job with that one to be born before this.
+            candidates = self._managers.get((job_id.scheduler, number), {})
+            epoch = max((each for each in candidates if each <= job_id.epoch), default=None)
+            if epoch is None or depth > _DEEPEST_DAG:
+                return None
+            found = candidates[epoch]
+            if isinstance(found, JobAd):
+                found = candidates[epoch] = self.identify(found, JobId(job_id.scheduler, number, epoch), depth + 1)
+            return found
+
+        return self._known.get(job_id) or identify(ad, job_id, manager)

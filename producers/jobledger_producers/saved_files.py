@@ -1,0 +1,70 @@
+"""The bytes of a file as people keep it: perhaps compressed, perhaps saved by Windows."""
+
+import bz2
+import codecs
+import gzip
+import lzma
+import zlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import IO, Any
+
+from jobledger_runtime.errors import InputError
+
+_CHUNK_BYTES = 1024 * 1024
+_UNPACKERS: dict[bytes, Callable[[IO[bytes]], Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
+
+
+class SavedFile:
+    """Held open, so that it can be read twice even if it is rotated away meanwhile."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._file = path.open("rb")
+
+    def close(self) -> None:
+        self._file.close()
+
+    @property
+    def offset(self) -> int:
+        """In the file as it is on disk."""
+        return self._file.tell()
+
+    def chunks(self) -> Iterator[bytes]:
+        """From the start, unpacked and as UTF-8. What precedes any damage is given before InputError is raised."""
+        self._file.seek(0)
+        magic = self._file.read(8)
+        self._file.seek(0)
+        unpack = next((opener for start, opener in _UNPACKERS.items() if magic.startswith(start)), None)
+        if unpack is None:
+            yield from _as_utf8(iter(lambda: self._file.read(_CHUNK_BYTES), b""))
+            return
+        stream = unpack(self._file)
+        try:
+            # read1, because read drops what it has gathered when it meets damage.
+            yield from _as_utf8(iter(lambda: stream.read1(_CHUNK_BYTES), b""))
+        except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
+            raise InputError(f"{self.path} cannot be unpacked to its end: {error}", "Copy it again.") from error
+
+    def head(self, length: int) -> bytes:
+        head = b""
+        try:
+            for chunk in self.chunks():
+                head += chunk
+                if len(head) >= length:
+                    break
+        except InputError:
+            if not head:
+                raise
+        return head
+
+
+def _as_utf8(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    first = next(chunks, b"")
+    if first.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        decoder = codecs.getincrementaldecoder("utf-16")(errors="replace")
+        yield decoder.decode(first).encode()
+        yield from (decoder.decode(chunk).encode() for chunk in chunks)
+    else:
+        yield first.removeprefix(codecs.BOM_UTF8)
+        yield from chunks
