@@ -1,7 +1,9 @@
 """The entry point, and the one place where errors become a line and an exit status."""
 
+import io
 import os
 import sys
+from pathlib import Path
 from typing import NoReturn
 
 import click
@@ -28,6 +30,11 @@ def jobledger() -> None:
 
 
 def main() -> NoReturn:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A name that the terminal's encoding lacks must not cost the summary.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    elif sys.stdout is None:
+        sys.stdout = Path(os.devnull).open("w")  # noqa: SIM115
     try:
         status = jobledger.main(prog_name="jobledger", standalone_mode=False)
         sys.stdout.flush()

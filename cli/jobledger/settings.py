@@ -54,8 +54,12 @@ def _default_file() -> Path | None:
     if named := os.environ.get("JOBLEDGER_CONFIG"):
         return Path(named)
     candidates = (_user_folder("XDG_CONFIG_HOME", ".config") / "jobledger.toml", _SYSTEM_SETTINGS)
-    # Under sudo, HOME may be a folder that this account cannot enter; os.path takes that for absent.
-    return next(filter(os.path.exists, candidates), None)
+    return next(filter(_may_exist, candidates), None)
+
+
+def _may_exist(file: Path) -> bool:
+    # Settings in a folder that is closed to us must not pass for none. But under sudo, HOME itself may be closed.
+    return os.access(file, os.F_OK) or (os.access(file.parent, os.F_OK) and not os.access(file.parent, os.X_OK))
 
 
 def _user_folder(variable: str, under_home: str) -> Path:

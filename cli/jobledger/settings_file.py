@@ -39,7 +39,8 @@ def read_settings(shape: type[Loaded], path: Path | None, environment: Mapping[s
         return msgspec.convert(values, shape, strict=False, dec_hook=_to_path)
     except msgspec.ValidationError as error:
         origin = " and ".join(filter(None, (str(path or ""), ", ".join(overridden))))
-        raise SettingsError(f"Wrong setting in {origin}: {_in_plain_words(error)}", _SEE_THE_DOCS) from error
+        sections = {key_path[0] for key_path, _ in _keys(shape) if len(key_path) > 1}
+        raise SettingsError(f"Wrong setting in {origin}: {_in_plain_words(error, sections)}", _SEE_THE_DOCS) from error
 
 
 def _parse(path: Path) -> dict[str, Any]:
@@ -179,11 +180,11 @@ def _to_path(kind: type, value: Any) -> Path:
     return Path(value)
 
 
-def _in_plain_words(error: msgspec.ValidationError) -> str:
+def _in_plain_words(error: msgspec.ValidationError, sections: set[str]) -> str:
     problem, _, place = str(error).replace(" | null`", "`").partition(" - at `$.")
     for term, words in _WORDS.items():
         problem = problem.replace(term, words)
     problem = re.sub(r"Object missing required field `(\w+)`", r"\1 is missing", problem)
     section, _, key = re.sub(r"\[.*|`", "", place).partition(".")
-    where = f"[{section}] {key}" if key else section
+    where = f"[{section}] {key}".rstrip() if key or section in sections else section
     return f"{where + ': ' if where else ''}{problem[0].lower()}{problem[1:]}"

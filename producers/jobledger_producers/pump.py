@@ -35,7 +35,7 @@ class Feed:
         self.lag = Lag()
         self._saved = saved
         self._outage = OutageLog("the checkpoint")
-        self._due = 0.0
+        self._due = self._retry_at = 0.0
         # A checkpoint, and the number of events that must be acknowledged before it may be saved.
         self._unsaved: tuple[bytes, int] | None = None
         self._restore()
@@ -47,16 +47,17 @@ class Feed:
             self._unsaved = checkpoint, sink.sent
             self._due = time.monotonic() + max(_CHECKPOINT_SECONDS, len(checkpoint) / _CHECKPOINT_BYTES_PER_SECOND)
 
-    def save_if_acknowledged(self, sink: Sink) -> None:
-        if self._unsaved and self._unsaved[1] <= sink.acknowledged:
+    def save_if_acknowledged(self, sink: Sink, *, now: bool = False) -> None:
+        if self._unsaved and self._unsaved[1] <= sink.acknowledged and (now or time.monotonic() >= self._retry_at):
             try:
                 self._saved.save(self._unsaved[0])
             except UnavailableError as error:
-                # Events keep flowing; the next checkpoint tries again.
+                # Events keep flowing meanwhile.
                 self._outage.report(error)
+                self._retry_at = time.monotonic() + _CHECKPOINT_SECONDS
             else:
                 self._outage.clear()
-            self._unsaved = None
+                self._unsaved = None
 
     def _restore(self) -> None:
         if (checkpoint := self._saved.load()) is None:
@@ -136,8 +137,8 @@ def _finish(feeds: Sequence[Feed], sink: Sink) -> None:
     while sink.acknowledged < sink.sent and time.monotonic() < deadline:
         sink.poll(_IDLE_SECONDS)
     for feed in feeds:
-        feed.save_if_acknowledged(sink)
+        feed.save_if_acknowledged(sink, now=True)
         feed.take_checkpoint(sink, now=True)
-        feed.save_if_acknowledged(sink)
+        feed.save_if_acknowledged(sink, now=True)
     if waiting := sink.sent - sink.acknowledged:
         _log.warning("%d events were not acknowledged; the next start sends them again", waiting)

@@ -12,7 +12,9 @@ if TYPE_CHECKING:
     from prometheus_client import CollectorRegistry
 
 OFF = "off"
-_ADDRESS = re.compile(r"(?:\[(?P<ipv6>[0-9a-fA-F:.]+)\]|(?P<host>[\w.-]+)):(?P<port>[0-9]{1,5})")
+_ADDRESS = re.compile(
+    r"(?:\[(?P<ipv6>[0-9a-fA-F:.]+)\]|(?P<host>[A-Za-z0-9_-]{1,63}(?:\.[A-Za-z0-9_-]{1,63})*)):(?P<port>[0-9]{1,5})"
+)
 
 
 class MetricsSettings(Struct, frozen=True):

@@ -72,7 +72,8 @@ def _read_body(known: _Format, stream: BytesIO) -> Event:
 
 def _refuse_unstorable(event: JobEvent) -> None:
     """What Avro can say but no store can keep. Our producers never send it; another program might."""
-    parse_job_id(key_of(event))
+    for job_id in {event.job.id, key_of(event)}:
+        parse_job_id(job_id)
     if len(event.job.labels) > MOST_LABELS or not all(map(LABEL_NAME.fullmatch, event.job.labels)):
         raise ValueError("its labels are too many, or not plain names")
     figures: list[float | None] = [event.read_time]

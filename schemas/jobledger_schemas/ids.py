@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 # A search server refuses a whole request for one id over 512 bytes, and a run's id adds to its job's.
 MAX_ID_BYTES = 440
+# An event log does not tell a job's true id, so the ids made from one begin with this, and can equal no other.
+EVENT_LOG_PREFIX = "eventlog:"
 
 
 class JobId(NamedTuple):

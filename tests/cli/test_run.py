@@ -1,5 +1,6 @@
 """`jobledger run`: one machine, no servers."""
 
+import os
 import socket
 from pathlib import Path
 
@@ -91,5 +92,17 @@ def test_after_two_compactions_unseen_it_catches_up_through_history(jobledger, l
     log.compact(keep=False)
     service = jobledger.start("run", log.path)
     wait_for_states(service, jobledger, "finished", "finished")
-    assert [fields(job, "outcome", "wall_seconds") for job in jobledger.export("jobs")] == [("succeeded", 70), ("succeeded", 100)]
+    assert [fields(job, "outcome", "wall_seconds") for job in jobledger.export("jobs")] == [
+        ("succeeded", 70),
+        ("succeeded", 100),
+    ]
     assert service.metric("jobledger_producer_gaps_total") == 1
+
+
+def test_a_path_need_not_be_utf8(jobledger, tmp_path):
+    log = QueueLog(tmp_path / os.fsdecode(b"caf\xe9"))
+    log.submit(1)
+    service = jobledger.start("run", log.path)
+    wait_for_states(service, jobledger, "idle")
+    service.wait_for_metric("jobledger_producer_lag_bytes", lambda lag: lag == 0)
+    service.stop()

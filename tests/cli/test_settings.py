@@ -89,7 +89,7 @@ def test_paths_start_at_the_settings_file_and_secrets_are_read_only_on_use(load,
         ('queue_log = "x"', "Did you mean [schedd] queue_log?"),
         ("[metrics]\nzzz = 1", "known ones there are listen"),
         ("[kafka]", "bootstrap_servers is missing"),
-        ("kafka = 5", "kafka: expected a section"),
+        ("kafka = 5", "[kafka]: expected a section"),
         ('labels = "PortalId"', "labels: expected a list"),
         ('labels = ["a.b"]', "not an attribute's name"),
         ("state_dir = 5", "state_dir: expected a path"),
@@ -101,6 +101,9 @@ def test_paths_start_at_the_settings_file_and_secrets_are_read_only_on_use(load,
         ('[elasticsearch]\nurl = "http://me:hunter2@es:9200"', "use username and password"),
         ('[elasticsearch]\nurl = "http://es"\nprefix = "Ledger"', "small letters"),
         ('[kafka]\nbootstrap_servers = "k"\nproperties = { acks = 0 }', "acks is fixed"),
+        ('[kafka]\nbootstrap_servers = "k"\nproperties.topic.auto.offset.reset = "latest"', "is fixed"),
+        ('[kafka]\nbootstrap_servers = "k"\npartitions = 99999999999', "from 1 to"),
+        ('[metrics]\nlisten = "a..b:1"', "HOST:PORT"),
         ("[schedd]\nname = hunter2", "line 2"),
     ],
 )
@@ -113,6 +116,7 @@ def test_a_wrong_setting_is_named_with_its_remedy(load, text, words):
 
 def test_wrong_calls_and_settings_end_with_status_2_and_one_line(jobledger, log):
     assert "missing.toml" in jobledger.error("ingest", log.path, "--config", "missing.toml", status=2)
+    assert "empty" in jobledger.error("ingest", "", status=2)
     assert "--help" in jobledger.error("export", "things", status=2)
     assert "[kafka] bootstrap_servers" in jobledger.error("produce", "schedd", status=2)
     jobledger.configure(

@@ -188,3 +188,21 @@ def test_a_state_from_a_newer_release_is_left_alone(ledger, log):
     with pytest.raises(JobledgerError, match=r"newer jobledger .* Upgrade"):
         ledger.index(events)
     assert ledger.records()[0][0]["state"] == "idle"
+
+
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+def test_an_end_seen_only_under_the_edited_id_is_charged_to_the_first(ledger, log, order):
+    job = log.submit(1)
+    log.start(job, 0)
+    log.set(job, GlobalJobId=text(job_id(job, 10**6)))
+    readings = [events_of(log.path)]
+    log.compact(keep=False)
+    log.evict(job, 40)
+    log.start(job, 50)
+    log.complete(job, 110)
+    readings.append(events_of(log.path))
+    for which in order:
+        ledger.index(readings[which])
+    (record,), runs = ledger.records()
+    assert fields(record, "id", "outcome", "core_seconds", "flags") == (job_id(job), "succeeded", 100, ["id_edited"])
+    assert [fields(run, "job", "ended") for run in runs] == [(job_id(job), "evicted"), (job_id(job), "exited")]

@@ -125,3 +125,15 @@ def test_a_closed_index_is_waited_for_and_never_taken_for_empty(ledger, log, kin
     ledger.server.ask("POST", f"/{index}/_open")
     ledger.index(events[2:])
     assert ledger.records() == records_of(events)
+
+
+@pytest.mark.parametrize("kind", ["jobs", "runs"])
+def test_a_deleted_index_is_filled_again_with_its_mapping_and_nothing_stale(ledger, log, kind):
+    job = log.submit(1)
+    log.start(job, 10)
+    for _ in range(3):
+        ledger.ingest(log)
+    ledger.server.ask("DELETE", f"/{ledger.prefix}-{kind}-2026.03")
+    log.complete(job, 110)
+    ledger.ingest(log)
+    assert ledger.records() == log.records()

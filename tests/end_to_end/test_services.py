@@ -4,12 +4,15 @@ import json
 import shutil
 
 import pytest
-from confluent_kafka import Producer
+from confluent_kafka import OFFSET_END, Producer, TopicPartition
+from confluent_kafka.admin import AdminClient
 
 from jobledger_schemas import decode
+from tests.servers.machine import free_port
 from tests.support import captures
 from tests.support.folding import fields
 from tests.support.pipeline import configure_pipeline, messages_in
+from tests.support.queue_logs import QueueLog
 
 
 @pytest.fixture
@@ -108,8 +111,11 @@ def test_while_kafka_is_away_the_producer_waits_and_its_checkpoint_stays_put(sit
     producer, consumer = site.start("produce", "schedd"), site.start("consume")
     log.run_through(1)
     wait_for_finished(consumer, 1)
+    quiet = {"JOBLEDGER_SCHEDD_QUEUE_LOG": str(QueueLog(site.folder / "quiet").path), "JOBLEDGER_STATE_DIR": "quiet"}
+    idle = site.start("produce", "schedd", **quiet)
     kafka.stop()
     try:
+        idle.wait_for_log("Waiting for the topic")
         log.run_through(2)
         producer.wait_for_metric("jobledger_producer_lag_seconds", lambda lag: lag > 3)
         assert producer.metric("jobledger_producer_lag_bytes") > 0
@@ -126,6 +132,7 @@ def test_while_kafka_is_away_the_producer_waits_and_its_checkpoint_stays_put(sit
         (f"{cluster}.0", 100) for cluster in (1, 2, 3)
     ]
     producer.wait_for_metric("jobledger_producer_lag_seconds", lambda lag: lag == 0)
+    idle.wait_for_log("No longer waiting")
 
 
 def test_services_started_before_setup_say_so_and_then_go_on(site, log, wait_for_finished):
@@ -160,9 +167,9 @@ def test_while_the_index_refuses_the_consumer_waits_and_its_offsets_stay_put(
 
 def test_a_message_that_is_no_event_is_kept_aside_and_holds_up_nothing(site, log, kafka, prefix, wait_for_finished):
     site("setup")
-    stranger = Producer({"bootstrap.servers": kafka.address, "log_level": 0})
-    for partition in range(4):
-        stranger.produce(f"{prefix}.events", b"rubbish" if partition else None, b"key", partition)
+    stranger = Producer({"bootstrap.servers": kafka.address, "log_level": 0, "message.max.bytes": 2_000_000})
+    for partition, value in enumerate((None, b"rubbish", b"rubbish", bytes(1_020_000))):
+        stranger.produce(f"{prefix}.events", value, b"key", partition)
     assert stranger.flush(60) == 0
     log.run_through(1)
     site("ingest", log.path)
@@ -170,7 +177,8 @@ def test_a_message_that_is_no_event_is_kept_aside_and_holds_up_nothing(site, log
     wait_for_finished(consumer, 1)
     consumer.wait_until(lambda: len(messages_in(kafka, f"{prefix}.dead")) == 4, "the dead letters")
     dead = messages_in(kafka, f"{prefix}.dead")
-    assert [message.value() for message in dead].count(b"rubbish") == 3
+    assert [message.value() for message in dead].count(b"rubbish") == 2
+    assert sum("truncated" in dict(message.headers()) for message in dead) == 1
     assert dict(dead[0].headers())["reason"] == b"not in Avro's single-object encoding"
     assert consumer.metric("jobledger_consumer_dead_letters_total") == 4
 
@@ -186,3 +194,35 @@ def test_a_second_producer_is_refused_and_a_damaged_checkpoint_is_survived(site,
     log.run_through(2)
     site.start("produce", "schedd").wait_for_log("checkpoint in .* is damaged")
     assert [job["run_count"] for job in wait_for_finished(consumer, 2)] == [1, 1]
+
+
+def test_consumers_of_different_stores_each_get_every_event(site, wait_for_finished):
+    site("setup")
+    site("ingest", captures.queue_log("basic"))
+    into_file = site.start("consume", "--db", "copy.db")
+    into_file.wait_until(lambda: len(site.export("runs", "--db", "copy.db")) == 31, "the copy")
+    into_file.stop()
+    assert len(wait_for_finished(site.start("consume"), 31)) == 31
+
+
+def test_events_that_expired_unread_are_reported(site, log, kafka, prefix, wait_for_finished):
+    site("setup")
+    log.run_through(1)
+    site("ingest", log.path)
+    admin = AdminClient({"bootstrap.servers": kafka.address, "log_level": 0})
+    expired = len(messages_in(kafka, f"{prefix}.events"))
+    everything = [TopicPartition(f"{prefix}.events", number, OFFSET_END) for number in range(4)]
+    for deletion in admin.delete_records(everything).values():
+        deletion.result()
+    site("ingest", log.path)
+    consumer = site.start("consume")
+    wait_for_finished(consumer, 1)
+    consumer.wait_for_metric("jobledger_consumer_expired_messages_total", lambda count: count == expired)
+    assert f"removed {expired} messages" in consumer.log
+
+
+def test_with_kafka_away_the_consumer_does_not_claim_to_know_its_lag(jobledger):
+    consumer = jobledger.start("consume", "--db", "x.db", JOBLEDGER_KAFKA_BOOTSTRAP_SERVERS=f"127.0.0.1:{free_port()}")
+    consumer.wait_for_log("Waiting for Kafka: .*Connection refused")
+    assert consumer.metric("jobledger_consumer_lag_measured_timestamp_seconds") == 0
+    consumer.stop()

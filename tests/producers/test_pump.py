@@ -53,3 +53,17 @@ def test_the_backlog_covers_later_generations_but_not_a_half_written_transaction
     for _ in iter(source.read, None):
         assert source.bytes_read() + source.bytes_unread() == size
     assert source.bytes_unread() == 0
+
+
+def test_a_checkpoint_that_could_not_be_saved_is_tried_again(log, tmp_path):
+    saved, sink = StateFile(tmp_path / "state/checkpoint"), CountingSink()
+    log.submit(1)
+    feed = Feed(source_of(log.path), saved)
+    read_all(feed.source)
+    feed.take_checkpoint(sink)
+    (tmp_path / "state/checkpoint.new").mkdir()
+    feed.save_if_acknowledged(sink)
+    (tmp_path / "state/checkpoint.new").rmdir()
+    assert saved.load() is None
+    feed.save_if_acknowledged(sink, now=True)
+    assert saved.load()

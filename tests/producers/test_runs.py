@@ -281,3 +281,83 @@ def test_an_edit_of_the_cluster_alone_reaches_each_job_that_does_not_mask_it(log
 def test_the_accounting_group_is_the_one_that_the_negotiator_charges(log, attributes, wanted):
     log.submit(1, **{name: text(value) for name, value in attributes.items()})
     assert fields(log.only_job()[0], "group", "accounting_user") == wanted
+
+
+def test_a_job_removed_just_before_a_crash_ends_although_its_shadow_never_does(log):
+    job = log.submit(1)
+    log.start(job, 0)
+    log.status(job, 3, 50)
+    log.compact()
+    log.set_bare(job, JobFinishedHookDone=T0 + 70)
+    record, runs = log.only_job()
+    assert (record["outcome"], endings(runs)) == ("removed", [("removed", 50)])
+
+
+def test_a_job_held_just_before_a_crash_is_charged_until_the_hold(log):
+    job = log.submit(1)
+    log.start(job, 0)
+    log.end_shadow(job, 39)
+    log.start_shadow(job, 45)
+    log.status(job, 5, 53)
+    log.compact()
+    log.set(job, ShadowBday=None)
+    assert [fields(run, "ended", "wall_seconds", "flags") for run in log.only_job()[1]] == [
+        ("held", 53, ["wall_estimated"])
+    ]
+
+
+@pytest.mark.parametrize(
+    "edits",
+    [
+        [{"JobStatus": 4, "JobFinishedHookDone": T0 + 1}, {"JobStatus": 2}],
+        [{"TerminationPending": "true", "LastJobLeaseRenewal": T0}, {"ShadowBday": T0 + 5, "JobRunCount": 1}],
+    ],
+    ids=["a false end", "a false reconnect"],
+)
+def test_an_owners_edits_do_not_end_a_run_early(log, edits):
+    job = log.submit(1)
+    log.start(job, 0)
+    for edit in edits:
+        log.set(job, **edit)
+    log.set(job, TerminationPending="true", LastJobLeaseRenewal=T0 + 100)
+    log.complete(job, 100, code=3)
+    record, runs = log.only_job()
+    assert (fields(record, "exit_code", "end_time"), endings(runs)) == ((3, iso(100)), [("exited", 100)])
+
+
+def test_a_run_whose_shadows_birth_was_wiped_is_charged_until_its_removal(log):
+    job = log.submit(1)
+    log.start(job, 0)
+    log.set(job, ShadowBday=0)
+    log.status(job, 3, 17)
+    assert endings(log.only_job()[1]) == [("removed", 17)]
+
+
+def test_a_finished_jobs_charge_cannot_be_moved_to_another_group(log):
+    job = log.submit(1, AccountingGroup=text("ga.alice"))
+    log.start(job, 0)
+    log.complete(job, 100, leave=False)
+    log.set(job, AccountingGroup=text("gb.alice"))
+    record, (run,) = log.only_job()
+    assert (record["group"], run["group"], record["ad"]["AccountingGroup"]) == ("ga", "ga", "gb.alice")
+
+
+def test_a_first_look_after_a_reconnect_does_not_count_part_of_the_run_twice(log):
+    job = log.submit(1)
+    log.start(job, 0)
+    log.evict(job, 7)
+    log.start(job, 100)
+    log.end_shadow(job, 115)
+    for at in (120, 140):
+        log.start_shadow(job, at)
+    log.compact(keep=False)
+    log.complete(job, 160)
+    assert fields(log.only_job()[0], "run_count", "wall_seconds") == (2, 67)
+
+
+def test_a_first_look_at_a_grid_job_keeps_earlier_runs_apart(log):
+    job = log.submit(1, JobUniverse=9, JobStartDate=T0, JobLastStartDate=T0, RemoteWallClockTime=17.0, JobRunCount=2)
+    start_remotely(log, job, 100)
+    log.compact(keep=False)
+    log.status(job, 4, 120, RemoteWallClockTime=37.0, ExitCode=0)
+    assert [fields(run, "reconstructed", "wall_seconds") for run in log.only_job()[1]] == [(True, 17), (False, 20)]

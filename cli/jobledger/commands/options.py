@@ -1,11 +1,23 @@
 """Options that several commands share."""
 
+import os
 from pathlib import Path
+from typing import Any
 
 import click
 
-# Click's own checks are off: ours say more, such as which account can read a file.
-PATH = click.Path(path_type=Path, readable=False)
+
+class _NamedPath(click.Path):
+    """Without click's own checks: ours say more, such as which account can read a file."""
+
+    def convert(self, value: str | os.PathLike[str], param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if value == "":
+            # As from a shell variable that is not set. To Python it would mean this folder.
+            self.fail("it is empty.", param, ctx)
+        return Path(value)
+
+
+PATH = _NamedPath()
 
 config_option = click.option(
     "--config",

@@ -21,6 +21,7 @@ from jobledger_schemas.events import JobEvent
 _log = logging.getLogger(__name__)
 
 _BATCH_MESSAGES = 2000
+_LARGEST_DEAD_LETTER = 990_000
 _POLL_SECONDS = 0.2
 _LAG_EVERY_SECONDS = 2
 _LONGEST_BACKOFF_SECONDS = 5
@@ -40,7 +41,9 @@ class Consumer:
         self._dead_letter_outage = OutageLog("the dead-letter topic")
         self._lag_due = 0.0
         self._dead_letters: Publisher | None = None
-        self._subscriber = Subscriber(settings, settings.events_topic, f"{settings.prefix}.consume")
+        # In one group, consumers of different stores would each get only a part of the events.
+        group = f"{settings.prefix}.consume.{store.identity()}"
+        self._subscriber = Subscriber(settings, settings.events_topic, group, self._topic_metrics.expired.inc)
 
     def run(self) -> None:
         try:
@@ -68,7 +71,13 @@ class Consumer:
         place = f"{message.topic()}/{message.partition()}/{message.offset()}"
         _log.warning("Message %s goes to %s: %s", place, self._settings.dead_topic, reason)
         self._dead_letters = self._dead_letters or Publisher(self._settings, self._settings.dead_topic)
-        self._dead_letters.publish(message.key(), message.value(), {"reason": reason[:1000], "from": place})
+        key, value = message.key(), message.value()
+        headers: dict[str, str | bytes | None] = {"reason": reason[:1000], "from": place}
+        if len(key or b"") + len(value or b"") > _LARGEST_DEAD_LETTER:
+            # It might never be accepted whole, and everything behind it would wait.
+            key, value = key and key[:1000], value and value[:_LARGEST_DEAD_LETTER]
+            headers["truncated"] = "true"
+        self._dead_letters.publish(key, value, headers)
         self._topic_metrics.dead_letters.inc()
 
     def _store_events(self, events: list[JobEvent]) -> bool:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
+from jobledger_consumers.ledger.aliases import events_for_true_job
 from jobledger_consumers.ledger.derive import derive
 from jobledger_consumers.ledger.merge import merge, progress_of
 from jobledger_consumers.ledger.runs import possible_run_ids
@@ -16,17 +17,26 @@ _MOST_ROUNDS = 50
 
 def index_events(store: WritableStore, events: Iterable[JobEvent]) -> None:
     """On return the events are durably in the store. After an error, give them again."""
+    states = _fold_into(store, events)
+    # One step only: two ids can each be called the other's alias.
+    _fold_into(store, [event for state in states for event in events_for_true_job(state)])
+
+
+def _fold_into(store: WritableStore, events: Iterable[JobEvent]) -> Iterable[JobState]:
     waiting: dict[str, list[JobEvent]] = defaultdict(list)
     for event in events:
         waiting[key_of(event)].append(event)
+    states: dict[str, JobState] = {}
     for _ in range(_MOST_ROUNDS):
         if not waiting:
-            return
+            return states.values()
         stored = store.fetch(waiting)
-        conflicts = store.write([_fold(job_id, stored.get(job_id), batch) for job_id, batch in waiting.items()])
-        waiting = {job_id: waiting[job_id] for job_id in conflicts}
-    if waiting:
-        raise UnavailableError(f"Another writer keeps changing {next(iter(waiting))}", "Try again when it is done.")
+        writes = [_fold(job_id, stored.get(job_id), batch) for job_id, batch in waiting.items()]
+        states |= {write.state.id: write.state for write in writes}
+        waiting = {job_id: waiting[job_id] for job_id in store.write(writes)}
+    raise UnavailableError(
+        f"Another writer keeps changing {next(iter(waiting), 'a job')}", "Try again when it is done."
+    )
 
 
 def _fold(job_id: str, stored: StoredJob | None, events: list[JobEvent]) -> JobWrite:

@@ -44,6 +44,11 @@ class TopicMetrics:
         self._measured = Gauge(
             "jobledger_consumer_lag_measured_timestamp_seconds", "When Kafka last told the lag", registry=registry
         )
+        self.expired = Counter(
+            "jobledger_consumer_expired_messages",
+            "Messages that Kafka removed before they were read",
+            registry=registry,
+        )
         self.dead_letters = Counter(
             "jobledger_consumer_dead_letters", "Messages that could not be decoded", registry=registry
         )

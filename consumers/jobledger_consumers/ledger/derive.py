@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from math import fsum
 from typing import Any, NamedTuple
 
+from jobledger_consumers.ledger.aliases import true_identity
 from jobledger_consumers.ledger.limits import possible_time
 from jobledger_consumers.ledger.runs import SettledRun, settle_runs
 from jobledger_consumers.ledger.state import Description, JobState
@@ -24,7 +25,7 @@ class Records(NamedTuple):
 def derive(state: JobState) -> Records | None:
     """The job's records; None if this id is only a second name of a job that is charged under its first."""
     description = state.description
-    if description is None or _is_alias(state, description.job):
+    if description is None or true_identity(state):
         return None
     job = description.job
     shared = _shared_fields(job)
@@ -32,11 +33,6 @@ def derive(state: JobState) -> Records | None:
     settled = settle_runs(state, job.submit_time, running=description.status.state is State.RUNNING)
     runs = [_run_record(job, run, number, shared, place) for number, run in enumerate(settled, 1)]
     return Records(_job_record(state, description, runs, shared, place), runs)
-
-
-def _is_alias(state: JobState, job: Job) -> bool:
-    # An edit must not erase a job that really had this id: one seen submitted under it, or another user's.
-    return not state.submission_seen and any(owner == (job.owner or "") for owner, _ in state.alias_of)
 
 
 def _shared_fields(job: Job) -> dict[str, Any]:

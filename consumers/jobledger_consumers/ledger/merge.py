@@ -12,6 +12,7 @@ import msgspec
 
 from jobledger_consumers.ledger.state import (
     AdSource,
+    AliasClaim,
     Credit,
     DagLink,
     Description,
@@ -59,7 +60,8 @@ def progress_of(event: JobEvent) -> Progress:
 def merge(state: JobState, event: JobEvent) -> None:
     """Add what the event says to the state, in place."""
     if isinstance(event, Aliased):
-        state.alias_of = sorted({*state.alias_of, (event.job.owner or "", event.job.id)})
+        claim = AliasClaim(event.job.id, event.job.owner or "", event.job.submit_time or 0)
+        state.alias_of = sorted({*state.alias_of, claim})
         return
     stamp = Stamp(progress_of(event), event.read_time)
     state.description = _greater(state.description, Description(stamp, event.job, event.status), _by_stamp)

@@ -65,6 +65,14 @@ class AdSource(Struct, frozen=True, array_like=True):
     truncated: bool
 
 
+class AliasClaim(NamedTuple):
+    """A job, by its first id, that has also shown the id of this state."""
+
+    id: str
+    owner: str
+    submit_time: int
+
+
 class JobState(Struct, omit_defaults=True):
     version: int
     id: str
@@ -78,8 +86,7 @@ class JobState(Struct, omit_defaults=True):
     # Pairs of a hold's number and the time of its release.
     releases: list[tuple[int, int]] = field(default_factory=list)
     ending: Ending | None = None
-    # Pairs of an owner and the id of their job that has also shown this id.
-    alias_of: list[tuple[str, str]] = field(default_factory=list)
+    alias_of: list[AliasClaim] = field(default_factory=list)
     ad_source: AdSource | None = None
     ad: dict[str, Any] = field(default_factory=dict)
 

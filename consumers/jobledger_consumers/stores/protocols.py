@@ -26,6 +26,9 @@ class JobWrite(NamedTuple):
 
 
 class WritableStore(Protocol):
+    def identity(self) -> str:
+        """A lasting name. Consumers share out the events only if their stores have the same one."""
+
     def fetch(self, job_ids: Collection[str]) -> dict[str, StoredJob]:
         """The jobs that exist. One that is left out is certain not to."""
 

@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
 
@@ -27,9 +28,8 @@ def evaluate(ad_text: str, name: str) -> Scalar | None:
 
 def schedd_setting(name: str) -> str | None:
     """From this host's HTCondor configuration, if it has one."""
-    configured = os.environ.get("CONDOR_CONFIG")
     # Given a file that is not there, the bindings end the process.
-    if configured != "ONLY_ENV" and not any(map(_is_readable, [configured] if configured else _USUAL_CONFIGURATIONS)):
+    if not _has_configuration():
         return None
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -38,6 +38,23 @@ def schedd_setting(name: str) -> str | None:
         return None
     value = htcondor2.param.get(f"SCHEDD.{name}") or htcondor2.param.get(name)
     return str(value) if value else None
+
+
+def query_schedd(address: str, version: str, constraint: str, names: list[str]) -> Iterator[str]:
+    """The schedd's jobs in the old syntax: those attributes, or all if none is named. It blocks, and may raise."""
+    if not _has_configuration():
+        os.environ["CONDOR_CONFIG"] = "ONLY_ENV"
+    import classad2
+    import htcondor2
+
+    schedd = htcondor2.Schedd(classad2.ClassAd({"MyAddress": address, "CondorVersion": version}))
+    for ad in schedd.query(constraint, names):
+        yield ad.printOld()
+
+
+def _has_configuration() -> bool:
+    configured = os.environ.get("CONDOR_CONFIG")
+    return configured == "ONLY_ENV" or any(map(_is_readable, [configured] if configured else _USUAL_CONFIGURATIONS))
 
 
 def _is_readable(path: str) -> bool:

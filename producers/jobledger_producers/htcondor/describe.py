@@ -23,7 +23,10 @@ def identify(ad: JobAd, job_id: JobId, job_in_queue: Callable[[str], Job | None]
     dag = dags.place_in_dag(ad, owner, job_in_queue)
     queued = ad.time("qdate")
     doubted = queued is not None and job_id.epoch > 0 and not _could_be_submit_time(ad, queued, job_id.epoch)
-    born = job_id.epoch or None
+    # Where the job was doing things before its supposed birth, it is the epoch that was edited.
+    last_change = ad.time("enteredcurrentstatus") or job_id.epoch
+    epoch_is_false = job_id.epoch > last_change + _CLOCK_SLACK_SECONDS
+    born = queued if epoch_is_false and queued and queued < job_id.epoch else job_id.epoch or None
     return Job(
         id=str(job_id),
         system="htcondor",

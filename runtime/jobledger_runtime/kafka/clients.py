@@ -45,10 +45,9 @@ def build_client(
         return client_class(
             shared | defaults | settings.client_properties() | {"error_cb": on_error, "logger": _SILENT}
         )
-    except KafkaException as error:
-        raise SettingsError(
-            f"Kafka's client refuses the settings: {error.args[0].str()}", "Correct [kafka] properties."
-        ) from error
+    except (KafkaException, TypeError, ValueError, AttributeError) as error:
+        cause = error.args[0].str() if isinstance(error, KafkaException) else error
+        raise SettingsError(f"Kafka's client refuses the settings: {cause}", "Correct [kafka] properties.") from error
 
 
 def explain(settings: KafkaSettings, error: KafkaError, topic: str | None = None) -> UnavailableError:

@@ -2,6 +2,7 @@
 
 import time
 from collections import OrderedDict
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from jobledger_runtime.kafka.clients import build_client, explain, is_summary
 from jobledger_runtime.kafka.settings import KafkaSettings
 
 _RETRY_SECONDS = 1.0
+_PROBE_SECONDS = 0.2
 _PROPERTIES = {
     "enable.idempotence": True,
     # Never give up on a message: later ones might succeed and leave a hole.
@@ -76,9 +78,17 @@ class Publisher:
         if self._broken:
             self._producer, self._broken = self._connect(), False
             self._to_retry = list(self._waiting)
+        if self.problem and not self._waiting:
+            self._probe()
         numbers, self._to_retry = self._to_retry, []
         for number in numbers:
             self._hand_over(number)
+
+    def _probe(self) -> None:
+        """With nothing to send, no acknowledgement would ever tell us that Kafka is back."""
+        with suppress(KafkaException):
+            if not self._producer.list_topics(self._topic, timeout=_PROBE_SECONDS).topics[self._topic].error:
+                self.problem = None
 
     def _connect(self) -> Producer:
         return build_client(Producer, self._settings, _PROPERTIES, self._note_error)

@@ -10,6 +10,7 @@ from jobledger_runtime.secret_files import read_secret
 # With other values for these, messages could be lost.
 _FIXED_PROPERTIES = (
     "acks",
+    "auto.commit.enable",
     "auto.offset.reset",
     "delivery.report.only.error",
     "enable.auto.commit",
@@ -30,10 +31,10 @@ class KafkaSettings(Struct, frozen=True):
             raise ValueError('bootstrap_servers must name a broker, such as "kafka1:9092"')
         if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,199}", self.prefix):
             raise ValueError("prefix may hold only letters, digits, dots, dashes and underscores")
-        if self.partitions < 1 or (self.replication_factor is not None and self.replication_factor < 1):
-            raise ValueError("partitions and replication_factor must be at least 1")
-        for name in _FIXED_PROPERTIES:
-            if name in self.properties:
+        if not all(1 <= count <= 10_000 for count in (self.partitions, self.replication_factor) if count is not None):
+            raise ValueError("partitions and replication_factor must be from 1 to 10000")
+        for name in self.properties:
+            if name.removeprefix("topic.").removesuffix("_file") in _FIXED_PROPERTIES:
                 raise ValueError(f"the property {name} is fixed, so that no job is lost")
 
     @property

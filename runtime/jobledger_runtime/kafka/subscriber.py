@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Callable
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
@@ -29,7 +30,9 @@ _QUERY_SECONDS = 2
 
 
 class Subscriber:
-    def __init__(self, settings: KafkaSettings, topic: str, group: str) -> None:
+    def __init__(self, settings: KafkaSettings, topic: str, group: str, on_expired: Callable[[int], None]) -> None:
+        """`on_expired` is told of messages that retention removed before the group had read them."""
+        self._on_expired = on_expired
         self._settings = settings
         self._topic = topic
         self._paused = False
@@ -65,10 +68,14 @@ class Subscriber:
 
     def commit(self, messages: list[Message]) -> None:
         """Record that these messages, and all before them, are handled."""
+        if None in self._handled.values():
+            # The last chance to see where the group had stopped.
+            self.lag()
         for message in messages:
             partition, offset = message.partition(), message.offset()
             if partition in self._handled and offset is not None:
-                self._handled[partition] = self._uncommitted[partition] = offset + 1
+                self._uncommitted[partition] = offset + 1
+                self._handled[partition] = max(offset + 1, self._handled[partition] or 0)
         offsets = [TopicPartition(self._topic, *item) for item in self._uncommitted.items()]
         if offsets:
             try:
@@ -81,9 +88,12 @@ class Subscriber:
     def lag(self) -> dict[int, int] | None:
         """The messages not yet handled in each of our partitions, or None if the brokers do not say."""
         self._admin.poll(0)
-        if not self._handled:
-            return {}
         try:
+            if not self._handled:
+                if self._admin.list_topics(self._topic, timeout=_QUERY_SECONDS).topics[self._topic].error:
+                    return None
+                self.problem = None
+                return {}
             if unknown := [number for number, offset in self._handled.items() if offset is None]:
                 for committed in self._consumer.committed(self._partitions(unknown), timeout=_QUERY_SECONDS):
                     self._handled[committed.partition] = max(committed.offset, 0)
@@ -91,7 +101,16 @@ class Subscriber:
         except (KafkaException, TimeoutError):
             return None
         self.problem = None
-        return {number: max(end[number] - max(self._handled[number] or 0, first[number]), 0) for number in end}
+        for number, oldest in first.items():
+            if (expired := oldest - (self._handled[number] or 0)) > 0:
+                _log.error(
+                    "Kafka removed %d messages of partition %d unread, so records may be missing. Load the schedds' "
+                    "history with `jobledger ingest`, and raise the topic's retention.",
+                    *(expired, number),
+                )
+                self._on_expired(expired)
+                self._handled[number] = oldest
+        return {number: max(end[number] - (self._handled[number] or 0), 0) for number in end}
 
     def close(self) -> None:
         self._consumer.close()

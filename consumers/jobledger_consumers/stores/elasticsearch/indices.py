@@ -37,7 +37,7 @@ class Indices:
         self._client = client
         self._settings = settings
         self._types = types
-        self._known_to_exist: set[str] = set()
+        self._missing: set[str] = set()
 
     def name(self, kind: IndexKind, job_id: str) -> str:
         epoch = parse_job_id(job_id).epoch
@@ -54,16 +54,16 @@ class Indices:
             index["name"]: "closed" not in index["attributes"] for index in self._client.read(answer).get("indices", ())
         }
 
+    def note_missing(self, index: str) -> None:
+        self._missing.add(index)
+
     def ensure(self, kind: IndexKind, index: str) -> None:
-        """Create the index with our mapping, which a write would not do where `setup` has not been run."""
-        if index not in self._known_to_exist:
+        """Create a missing index with our mapping, which a write would not do where `setup` has not been run."""
+        if index in self._missing:
             answer = self._client.ask("PUT", f"/{index}", self._definition(kind))
             if error_in(answer).get("type") != "resource_already_exists_exception":
                 self._client.read(answer)
-            self._known_to_exist.add(index)
-
-    def forget(self) -> None:
-        self._known_to_exist.clear()
+            self._missing.remove(index)
 
     def set_up(self, kind: IndexKind) -> str:
         """Install the template, add new fields to the indices that exist, and return the template's name."""

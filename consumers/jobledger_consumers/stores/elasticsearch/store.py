@@ -1,6 +1,7 @@
 """Records in monthly indices. A job's document is written first, and its runs are versioned by it."""
 
 import logging
+import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -32,14 +33,16 @@ _BAD_DOCUMENT = ("document_parsing_exception", "mapper_parsing_exception")
 
 class _Source(Struct):
     fold: Raw
+    revision: int = 0
     ad: dict[str, Any] = field(default_factory=dict)
 
 
-class _Fetched(Struct, rename={"id": "_id", "seq_no": "_seq_no", "term": "_primary_term", "source": "_source"}):
-    id: str
-    seq_no: int = 0
-    term: int = 0
-    source: _Source | None = None
+class _Fetched(Struct):
+    index: str = field(name="_index")
+    id: str = field(name="_id")
+    seq_no: int = field(name="_seq_no", default=0)
+    term: int = field(name="_primary_term", default=0)
+    source: _Source | None = field(name="_source", default=None)
     error: dict[str, Any] | None = None
 
 
@@ -47,9 +50,8 @@ class _FetchAnswer(Struct):
     docs: list[_Fetched]
 
 
-class _Item(Struct, rename={"version": "_version"}):
+class _Item(Struct):
     status: int
-    version: int = 0
     error: dict[str, Any] | None = None
 
     @property
@@ -64,6 +66,7 @@ class _BulkAnswer(Struct):
 class ElasticsearchStore:
     def __init__(self, settings: ElasticsearchSettings, attribute_types: Mapping[str, str]) -> None:
         self._name = f"Elasticsearch at {settings.url}"
+        self._prefix = settings.prefix
         self._client = SearchClient(settings)
         self._indices = Indices(self._client, settings, attribute_types)
         self._typed = TypedAttributes(attribute_types)
@@ -73,6 +76,9 @@ class ElasticsearchStore:
 
     def close(self) -> None:
         self._client.close()
+
+    def identity(self) -> str:
+        return self._prefix
 
     def set_up(self) -> list[str]:
         """Install the index templates, and return their names."""
@@ -89,6 +95,8 @@ class ElasticsearchStore:
 
     def fetch(self, job_ids: Collection[str]) -> dict[str, StoredJob]:
         wanted = [{"_index": self._indices.name("jobs", job_id), "_id": job_id} for job_id in job_ids]
+        # Asking a runs index for nothing tells whether it exists.
+        wanted += ({"_index": name, "_id": "-"} for name in {self._indices.name("runs", job_id) for job_id in job_ids})
         found = {}
         for fetched in self._client.read(self._client.ask("POST", "/_mget", {"docs": wanted}), _FetchAnswer).docs:
             if fetched.source:
@@ -96,9 +104,9 @@ class ElasticsearchStore:
                     state = decode_state(fetched.source.fold, fetched.source.ad)
                 except NewerStateError as error:
                     raise refuse_newer(fetched.id, error) from error
-                found[fetched.id] = StoredJob(state, (fetched.seq_no, fetched.term))
+                found[fetched.id] = StoredJob(state, (fetched.seq_no, fetched.term, fetched.source.revision))
             elif fetched.error and fetched.error.get("type") == "index_not_found_exception":
-                self._indices.forget()
+                self._indices.note_missing(fetched.index)
             elif fetched.error:
                 # The job may well exist; taking it for new would overwrite it.
                 forbidden = fetched.error.get("type") == "security_exception"
@@ -108,13 +116,16 @@ class ElasticsearchStore:
     def write(self, writes: Sequence[JobWrite]) -> list[str]:
         conflicts: list[str] = []
         run_actions: list[bytes] = []
-        items = self._bulk([self._job_action(write, searchable_ad=True) for write in writes])
-        for write, item in zip(writes, items, strict=True):
+        # From the clock, so that runs are still replaced after a jobs index is deleted and filled again.
+        now = time.time_ns() // 1_000_000
+        revised = [(write, max(now, write.revision[2] + 1 if write.revision else 0)) for write in writes]
+        items = self._bulk([self._job_action(write, revision, searchable_ad=True) for write, revision in revised])
+        for (write, revision), item in zip(revised, items, strict=True):
             if item.is_bad_document:
                 _log.warning("The ad of %s is stored but not indexed: %s", write.state.id, describe(item.error or {}))
-                (item,) = self._bulk([self._job_action(write, searchable_ad=False)])
+                (item,) = self._bulk([self._job_action(write, revision, searchable_ad=False)])
             if self._succeeded(item):
-                run_actions += self._run_actions(write, item.version)
+                run_actions += self._run_actions(write, revision)
             else:
                 conflicts.append(write.state.id)
         for item in self._bulk(run_actions):
@@ -134,7 +145,7 @@ class ElasticsearchStore:
             raise self._client.refusal(item.status, item.error)
         return item.error is None
 
-    def _job_action(self, write: JobWrite, *, searchable_ad: bool) -> bytes:
+    def _job_action(self, write: JobWrite, revision: int, *, searchable_ad: bool) -> bytes:
         state, record = write.state, write.record
         target: dict[str, Any] = {"_index": self._indices.name("jobs", state.id), "_id": state.id}
         if write.revision:
@@ -142,7 +153,7 @@ class ElasticsearchStore:
         else:
             self._indices.ensure("jobs", target["_index"])
             action = {"create": target}
-        beside: dict[str, Any] = {"fold": Raw(encode_state(state))}
+        beside: dict[str, Any] = {"revision": revision, "fold": Raw(encode_state(state))}
         if record is None:
             return b"%b\n%b\n" % (_encode(action), _encode(beside))
         if searchable_ad:
@@ -167,15 +178,16 @@ class ElasticsearchStore:
     def _bulk(self, actions: list[bytes]) -> list[_Item]:
         items: list[_Item] = []
         for body in _bodies(actions):
-            answer = self._client.ask(
-                "POST", "/_bulk?filter_path=items.*.status,items.*._version,items.*.error", body, NDJSON
-            )
+            answer = self._client.ask("POST", "/_bulk?filter_path=items.*.status,items.*.error", body, NDJSON)
             items += (item for entry in self._client.read(answer, _BulkAnswer).items for item in entry.values())
         return items
 
     def _records(self, kind: IndexKind, record_class: type[Record]) -> Iterator[Record]:
         # A search passes over a closed index without a word.
-        if closed := [index for index, is_open in self._indices.existing(kind).items() if not is_open]:
+        existing = self._indices.existing(kind)
+        if not existing:
+            _log.warning("There is no index %s yet; check [elasticsearch] prefix", self._indices.pattern(kind))
+        if closed := [index for index, is_open in existing.items() if not is_open]:
             raise JobledgerError(f"The index {closed[0]} is closed, so records would be missing", "Open it.")
         target = f"/{self._indices.pattern(kind)}/_search?allow_partial_search_results=false"
         # An alias has a fold state and no record.

@@ -18,6 +18,7 @@ _SCHEMA = (
     "CREATE INDEX runs_by_job ON runs (job)",
     "CREATE TABLE fold_states (id TEXT PRIMARY KEY, revision INTEGER NOT NULL, state TEXT NOT NULL)",
     "CREATE TABLE checkpoints (source TEXT PRIMARY KEY, checkpoint BLOB NOT NULL)",
+    "CREATE TABLE identity AS SELECT 'sqlite-' || lower(hex(randomblob(6))) AS name",
     f"PRAGMA application_id = {_APPLICATION_ID}",
     f"PRAGMA user_version = {FORMAT_VERSION}",
 )

@@ -46,6 +46,10 @@ class SqliteStore:
     def close(self) -> None:
         self._database.close()
 
+    def identity(self) -> str:
+        with self._database.explained():
+            return str(self._database.connection.execute("SELECT name FROM identity").fetchall()[0][0])
+
     def fetch(self, job_ids: Collection[str]) -> dict[str, StoredJob]:
         found = {}
         with self._database.explained():

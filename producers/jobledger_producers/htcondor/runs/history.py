@@ -35,6 +35,8 @@ class OpenRun(Struct, omit_defaults=True):
     # Attributes that were written during this run, so are not left over from an earlier one.
     fresh: set[str] = field(default_factory=set)
     interrupted: RunEnding | None = None
+    # The latest time at which it was told to stop.
+    stopped_at: int | None = None
     vacate_code: int | None = None
     exit_pending_at: int | None = None
     exited_at: int | None = None
@@ -46,6 +48,8 @@ class RunHistory(Struct, omit_defaults=True):
     # JobRunCount as last seen. The owner can change it, which `attempt` does not follow downward.
     shown_count: int = 0
     open: OpenRun | None = None
+    # The last run, if it was closed although its shadow had not ended, and may yet.
+    presumed_over: OpenRun | None = None
     recent: tuple[Run, ...] = ()
     # All runs before the last one, which is the open one if there is one.
     earlier: EarlierRuns | None = None
@@ -73,8 +77,13 @@ class RunHistory(Struct, omit_defaults=True):
         )
 
     def begin(self, run: OpenRun, earlier: EarlierRuns | None) -> RunNews:
-        self.open, self.earlier = run, earlier
+        self.open, self.presumed_over, self.earlier = run, None, earlier
         return RunNews(run.run, earlier)
+
+    def reopen(self, run: OpenRun) -> RunNews:
+        """The last run was not over after all."""
+        self.recent = self.recent[:-1]
+        return self.begin(run, self.earlier)
 
     def end(self, run: Run) -> RunNews:
         """The open run has ended thus; or, with none open, the last one has new figures."""

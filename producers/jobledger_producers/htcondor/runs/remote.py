@@ -8,7 +8,7 @@ from jobledger_producers.htcondor import outcomes, resources
 from jobledger_producers.htcondor.ads import JobAd
 from jobledger_producers.htcondor.outcomes import Exit
 from jobledger_producers.htcondor.runs.history import OpenRun, RunHistory, RunNews, cpu_of_last_run, ended_run, new_run
-from jobledger_producers.htcondor.runs.unobserved import has_completed
+from jobledger_producers.htcondor.runs.unobserved import earlier_runs, has_completed
 from jobledger_producers.htcondor.vocabulary import GRID_UNIVERSE, HELD, IDLE, ON_A_SLOT, REMOVED, TERMINAL, keys
 from jobledger_schemas.events import Run
 from jobledger_schemas.terms import RunEnding
@@ -38,8 +38,13 @@ def advance(
         if history.open:
             yield _close(history, history.open.run, ad, Exit(RunEnding.EVICTED), start)
         history.attempt = max(history.attempt + 1, history.shown_count)
+        earlier = history.totals()
+        if last is None and not observed:
+            earlier = earlier_runs(history, ad, start, history.shown_count, start if status in ON_A_SLOT else None)
+            history.credited = (earlier.wall_seconds if earlier else None) or 0.0
+            history.attempt = max(history.attempt, 1 + (earlier.count if earlier else 0))
         run = new_run(ad, scheduler, start, history.attempt, resources.allocated(ad), observed=observed)
-        yield history.begin(OpenRun(run), history.totals())
+        yield history.begin(OpenRun(run), earlier)
     # The start can be copied in while the status is still idle; only a return to idle ends a run.
     still_idle = status == IDLE and observed and "jobstatus" not in written
     if history.open and (leaving or not (status in ON_A_SLOT or still_idle)):

@@ -23,13 +23,14 @@ from jobledger_producers.htcondor.vocabulary import (
     TERMINAL,
     keys,
 )
-from jobledger_schemas.terms import RunEnding
+from jobledger_schemas.terms import Flag, RunEnding
 
 _INTERRUPTIONS = {HELD: RunEnding.HELD, REMOVED: RunEnding.REMOVED}
 _EXIT = keys("ExitCode ExitSignal")
 _CPU = keys("RemoteUserCpu RemoteSysCpu")
 _MEMORY = keys("ResidentSetSize ResidentSetSize_RAW")
 _VACATE = keys("VacateReasonCode LastVacateTime")
+_SIGNS_OF_LIFE = keys("TerminationPending LastVacateTime")
 _PROVISIONED = keys("CpusProvisioned GPUsProvisioned MemoryProvisioned")
 _SLOT = _PROVISIONED | keys("MachineAttrCpus0")
 _EVIDENCE = _EXIT | _CPU | _MEMORY | _VACATE | _SLOT | keys("RequeueReason")
@@ -38,6 +39,10 @@ WATCHED_KEYS = _EVIDENCE | keys("ShadowBday JobRunCount WallClockCheckpoint Term
 
 def advance(history: RunHistory, ad: JobAd, scheduler: str, written: set[str], *, leaving: bool) -> Iterator[RunNews]:
     status = ad.status
+    if (run := history.presumed_over) and "shadowbday" in written and "lastremotewallclocktime" in written:
+        yield history.reopen(run)
+    elif run:
+        _gather_evidence(run, ad, status, written)
     if "jobruncount" in written:
         history.shown_count = ad.integer("jobruncount") or 0
         if "shadowbday" in written and (birth := ad.time("shadowbday")):
@@ -45,10 +50,12 @@ def advance(history: RunHistory, ad: JobAd, scheduler: str, written: set[str], *
     if (run := history.open) is None:
         return
     _gather_evidence(run, ad, status, written)
-    # If the schedd was killed at the very end, nothing more is written about the shadow.
-    forgotten = status == COMPLETED and "jobfinishedhookdone" in written
-    if leaving or forgotten or (run.shadow_birth is None and status not in ON_A_SLOT):
+    if leaving or (run.shadow_birth is None and status not in ON_A_SLOT):
         yield _close(history, run, ad)
+    elif status in TERMINAL and (ad.time("jobfinishedhookdone") or 0) >= run.run.start_time:
+        # If the schedd was killed while the job was ending, nothing more is ever written about the shadow.
+        yield _close(history, run, ad)
+        history.presumed_over = run
 
 
 def agrees_with(history: RunHistory, ad: JobAd) -> bool:
@@ -89,8 +96,12 @@ def _gather_evidence(run: OpenRun, ad: JobAd, status: int, written: set[str]) ->
             run.shadow_ended = True
     if "wallclockcheckpoint" in written and run.shadow_birth:
         _credit(run, run.shadow_birth, ad.number("wallclockcheckpoint"))
-    if "terminationpending" in written and ad.is_true("terminationpending"):
-        run.exit_pending_at = run.exit_pending_at or ad.time("lastjobleaserenewal")
+    if not written.isdisjoint(_SIGNS_OF_LIFE):
+        # Whatever the ad said before, the program had not exited.
+        run.exited_at = None
+        run.exit_pending_at = ad.time("lastjobleaserenewal") if ad.is_true("terminationpending") else None
+    if "lastvacatetime" in written:
+        run.stopped_at = ad.time("lastvacatetime")
     if "vacatereasoncode" in written and ad.get("vacatereasoncode") is None:
         written = written - {"vacatereasoncode"}
     elif "vacatereasoncode" in written:
@@ -102,8 +113,9 @@ def _gather_evidence(run: OpenRun, ad: JobAd, status: int, written: set[str]) ->
     if first_report:
         given = resources.allocated(ad, run.fresh)
         run.run = replace(run.run, cores=given.cores, gpus=given.gpus, memory_allocated_bytes=given.memory_bytes)
-    if "jobstatus" in written and run.interrupted is None:
-        run.interrupted = _INTERRUPTIONS.get(status)
+    if "jobstatus" in written and status in _INTERRUPTIONS and run.interrupted is None:
+        run.interrupted = _INTERRUPTIONS[status]
+        run.stopped_at = run.stopped_at or ad.time("enteredcurrentstatus")
 
 
 def _credit(run: OpenRun, birth: int, seconds: float | None) -> None:
@@ -118,16 +130,19 @@ def _close(history: RunHistory, run: OpenRun, ad: JobAd) -> RunNews:
         cpu = 0.0
     peak = None if run.fresh.isdisjoint(_MEMORY) else resources.memory_peak_bytes(ad)
     history.credited = ad.number("remotewallclocktime") or 0.0
-    return history.end(ended_run(run.run, how, _end_time(run, ad), cpu, peak))
+    end, is_exact = _end_time(run, ad)
+    flags = () if is_exact or end is None else (Flag.WALL_ESTIMATED.value,)
+    return history.end(ended_run(replace(run.run, flags=run.run.flags or flags), how, end, cpu, peak))
 
 
-def _end_time(run: OpenRun, ad: JobAd) -> int | None:
+def _end_time(run: OpenRun, ad: JobAd) -> tuple[int | None, bool]:
+    """And whether it is exact; if not, it is the last time that the run is known to have been going."""
     if run.exited_at or run.shadow_ended:
-        return run.exited_at or run.credited_until
-    if ad.status == COMPLETED or (ad.status in TERMINAL and run.shadow_birth):
+        return run.exited_at or run.credited_until, True
+    if ad.status == COMPLETED or (ad.status in TERMINAL and run.shadow_birth and run.interrupted is not RunEnding.HELD):
         # As after `condor_rm -forcex`, which writes no usage.
-        return ad.time("enteredcurrentstatus")
-    return run.credited_until
+        return ad.time("enteredcurrentstatus"), True
+    return max(filter(None, (run.credited_until, run.stopped_at)), default=None), False
 
 
 def _cpu(run: OpenRun, ad: JobAd) -> float | None:

@@ -62,7 +62,8 @@ def catch_up(history: RunHistory, ad: JobAd, scheduler: str, usage_keys: frozens
     # From here on the transactions tell; this is what they would have told so far.
     run.fresh |= usage_keys & (ad.own.keys() | ad.shared.keys())
     run.shadow_birth, run.shadow_ended = birth, birth is None
-    run.interrupted = run.interrupted or _INTERRUPTIONS.get(ad.status)
+    if run.interrupted is None and ad.status in _INTERRUPTIONS:
+        run.interrupted, run.stopped_at = _INTERRUPTIONS[ad.status], ad.time("enteredcurrentstatus")
     if ad.is_true("terminationpending"):
         run.exit_pending_at = run.exit_pending_at or ad.time("lastjobleaserenewal")
     if birth is None:
@@ -77,22 +78,35 @@ def catch_up(history: RunHistory, ad: JobAd, scheduler: str, usage_keys: frozens
 
 
 def earlier_runs(history: RunHistory, ad: JobAd, start: int, count: int, birth: int | None) -> EarlierRuns | None:
-    known = history.totals()
+    """`birth` is that of the last run's shadow, if the schedd has not credited it yet."""
+    known, previous_start = history.totals(), ad.time("joblaststartdate")
     first_start = known.start_time if known else ad.time("jobstartdate")
-    if ad.time("joblaststartdate") is None and first_start in (None, start):
+    if previous_start is None and first_start in (None, start):
         return None
     wall, all_cpu = ad.number("remotewallclocktime"), cpu_of_all_runs(ad)
     if wall is not None:
-        if birth is None:
-            wall -= (_end_of_last_run(ad, start, only_run=False) or start) - start
         # What we have measured can be more than the schedd credited, which undercounts across its restarts.
-        wall = max(wall + (known.wall_seconds - history.credited if known and known.wall_seconds else 0.0), 0.0)
+        wall += known.wall_seconds - history.credited if known and known.wall_seconds else 0.0
+        wall = max(_less_last_run(wall, ad, first_start, start, birth), 0.0)
+    # A crash can hide a reconnect from the counters, but not move the start dates.
+    only_one = previous_start is not None and previous_start == first_start != start
+    estimate = 1 if only_one else count - 1 - max(ad.integer("numjobreconnects") or 0, 0)
     return EarlierRuns(
-        count=max(count - 1 - max(ad.integer("numjobreconnects") or 0, 0), known.count if known else 1),
+        count=max(estimate, known.count if known else 1),
         start_time=first_start,
         wall_seconds=wall,
         cpu_seconds=None if all_cpu is None else max(all_cpu - (cpu_of_last_run(ad) or 0.0), 0.0),
     )
+
+
+def _less_last_run(credited: float, ad: JobAd, first_start: int | None, start: int, birth: int | None) -> float:
+    """How much of a reconnected run was credited is unknown; in doubt this charges less."""
+    until = birth or _checked_end(ad, start, _end_of_last_run(ad, start, only_run=False))[0] or start
+    at_least, vacated = credited - (until - start), ad.time("lastvacatetime")
+    reconnected = (birth or start) > start
+    if reconnected and first_start and vacated and (ad.time("joblaststartdate") or start) <= vacated <= start:
+        return max(at_least, min(credited, float(vacated - first_start)))
+    return at_least
 
 
 def _end_of_last_run(ad: JobAd, start: int, only_run: bool) -> int | None:
@@ -100,8 +114,8 @@ def _end_of_last_run(ad: JobAd, start: int, only_run: bool) -> int | None:
     if last_shadow is None and only_run:
         last_shadow = ad.number("remotewallclocktime")
     reconnected = ad.integer("numjobreconnects") or (only_run and (ad.integer("jobruncount") or 0) > 1)
-    if last_shadow is not None and not reconnected:
-        return start + round(last_shadow)
+    if not reconnected:
+        return None if last_shadow is None else start + round(last_shadow)
     # The last shadow's time is only a part of the run, and when that shadow began is gone from the ad.
     if has_completed(ad):
         committed = ad.number("committedtime")
@@ -122,7 +136,8 @@ def _checked_end(ad: JobAd, start: int, credited_end: int | None) -> tuple[int |
     job_end = (has_completed(ad) and ad.status == REMOVED and ad.time("completiondate")) or entered
     if credited_end is None:
         # A removed job may have waited for days since its last run.
-        return (job_end, Flag.WALL_ESTIMATED) if has_completed(ad) else (None, None)
+        ended_with_job = has_completed(ad) or ad.integer("lastjobstatus") in ON_A_SLOT
+        return (job_end, Flag.WALL_ESTIMATED) if ended_with_job else (None, None)
     if credited_end > max(entered, ad.time("jobfinishedhookdone") or 0) + _STOPPING_SECONDS:
         return None, Flag.USAGE_IMPOSSIBLE
     return credited_end, None

@@ -52,7 +52,8 @@ class QueueLogFiles:
         self._only = only
 
     def __str__(self) -> str:
-        return str(self._only[0] if self._only else self.current)
+        # A name need not be UTF-8, and this one goes into checkpoints and metrics.
+        return bytes(self._only[0] if self._only else self.current).decode(errors="backslashreplace")
 
     def open_from(self, wanted: Generation | None, *, inclusive: bool = False) -> OpenGeneration | None:
         """The first generation after `wanted`, or that one itself; None if the schedd has not written it yet."""

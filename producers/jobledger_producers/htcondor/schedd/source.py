@@ -45,6 +45,7 @@ class _Reading:
         # The end of the last whole transaction, and of the snapshot when it was last previewed.
         self.offset = 0
         self.previewed = 0
+        self.preview: Tracker | None = None
 
     def position(self) -> Position:
         return Position("queue_log", *self.generation, self.offset)
@@ -83,11 +84,12 @@ class ScheddSource:
         return self._reading is not None and self._reading.parser.in_transaction
 
     def known_jobs(self) -> list[KnownJob]:
-        return [KnownJob(tracked.job, tracked.shown_epoch) for tracked in self._tracker.jobs.values()]
+        tracker = (self._reading and self._reading.preview) or self._tracker
+        return [KnownJob(tracked.job, tracked.shown_epoch) for tracked in tracker.jobs.values()]
 
     def restore(self, checkpoint: bytes) -> None:
         saved = decode_checkpoint(checkpoint)
-        if saved.queue_log != str(self._files.current) and not self._holds_queue(saved.place.generation.origin):
+        if saved.queue_log != str(self) and not self._holds_queue(saved.place.generation.origin):
             # Going on would close all of the other schedd's jobs as vanished.
             raise CheckpointError(f"it is of another schedd's log, {saved.queue_log}")
         self._place = self._saved_place = saved.place
@@ -108,8 +110,9 @@ class ScheddSource:
         if not self._between_reads or self._place is None or self._place == self._saved_place:
             return None
         self._saved_place, tracker = self._place, self._tracker
-        log = str(self._files.current)
-        return encode_checkpoint(Checkpoint(CHECKPOINT_VERSION, log, self._place, tracker.schedd_name, tracker.jobs))
+        return encode_checkpoint(
+            Checkpoint(CHECKPOINT_VERSION, str(self), self._place, tracker.schedd_name, tracker.jobs)
+        )
 
     def bytes_read(self) -> int:
         return self._bytes_read
@@ -259,7 +262,7 @@ class ScheddSource:
             self._place = Place(reading.generation, reading.offset)
 
     def _take_in_snapshot(self, reading: _Reading) -> Iterator[list[JobEvent]]:
-        reading.in_snapshot = False
+        reading.in_snapshot, reading.preview = False, None
         position, after_gap = reading.position(), reading.after_gap
         yield from self._tracker.reconcile(reading.mirror, position, time.time(), after_gap=after_gap, complete=True)
         reading.mirror.written_behind_snapshot.clear()
@@ -270,6 +273,7 @@ class ScheddSource:
         if reading.in_snapshot and has_news and reading.previewed < reading.offset:
             reading.previewed = reading.offset
             twin, position = self._tracker.copy(), reading.position()
+            reading.preview = twin
             yield from self._in_batches(
                 twin.reconcile(reading.mirror, position, time.time(), after_gap=reading.after_gap, complete=False)
             )

@@ -32,7 +32,7 @@ class Tracker:
         self._waiting_ends: dict[str, tuple[TrackedJob, Step]] = {}
 
     def copy(self) -> "Tracker":
-        twin = Tracker(self._configured_name, self._labels, Tally())
+        twin = Tracker(self._configured_name, self._labels, self._tally)
         twin.jobs, twin.schedd_name = copy.deepcopy(self.jobs), self.schedd_name
         return twin
 
@@ -85,7 +85,7 @@ class Tracker:
         events: list[JobEvent] = []
         try:
             tracked = tracked or self._take_up(step, first_global_id)
-            if len(self._waiting_ends) >= _MOST_WAITING_ENDS or (tracked.end and "jobruncount" in step.written):
+            if len(self._waiting_ends) >= _MOST_WAITING_ENDS or (tracked.end and "shadowbday" in step.written):
                 # A job that is about to run again still had its end.
                 events += self.say_ends()
             events += transitions.advance(tracked, step, self._labels)

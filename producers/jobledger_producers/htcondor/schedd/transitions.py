@@ -82,7 +82,8 @@ def advance(tracked: TrackedJob, step: Step, labels: Sequence[str]) -> list[JobE
         tracked.completed, tracked.completed_at, tracked.end, tracked.end_time_final = False, None, None, False
     hold_count = _follow_status(tracked, step, drafts)
     ends_now = tracked.end is None and tracked.runs.open is None and (ad.status in TERMINAL or step.leaving)
-    if edited or started or ends_now or not step.written.isdisjoint(dags.PROGRESS_KEYS):
+    # Once a job has ended, no edit can move its charge to another group.
+    if tracked.end is None and (edited or started or ends_now or not step.written.isdisjoint(dags.PROGRESS_KEYS)):
         # A request may depend on what the last run used, so it is read as it stands when a run starts.
         reread = step.first or started or (edited and tracked.runs.last is None) or _edits_request(tracked, step)
         request = resources.requested(ad) if reread else tracked.job.request
@@ -156,8 +157,7 @@ def _run_draft(news: RunNews, step: Step) -> _Draft:
 
 
 def _edits_request(tracked: TrackedJob, step: Step) -> bool:
-    waiting = tracked.runs.open is None and tracked.end is None
-    return waiting and any(key.startswith("request") for key in step.written)
+    return tracked.runs.open is None and any(key.startswith("request") for key in step.written)
 
 
 def _follow_status(tracked: TrackedJob, step: Step, drafts: list[_Draft]) -> int:
