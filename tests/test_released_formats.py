@@ -6,11 +6,13 @@ from contextlib import closing
 
 import pytest
 
+from jobledger_consumers.backup import restore
 from jobledger_consumers.indexer.fold import index_events
 from jobledger_consumers.ledger.derive import derive
 from jobledger_consumers.ledger.merge import merge
 from jobledger_consumers.ledger.state import decode_state, new_state
 from jobledger_consumers.stores.sqlite.store import SqliteStore
+from jobledger_schemas.records import JobRecord, RunRecord
 from tests.support import captures, released
 from tests.support.folding import as_json, events_of, read_all, records_of, source_of
 
@@ -36,9 +38,11 @@ def test_a_checkpoint(sample, tmp_path):
 @samples("database.*")
 def test_a_database(sample, tmp_path):
     with closing(SqliteStore(shutil.copy(sample, tmp_path / "copy"), writable=True)) as store:
-        assert {job.state for job in store.jobs()} == {"idle", "running", "held", "finished"}
+        assert {job.state for job in store.records(JobRecord)} == {"idle", "running", "held", "finished"}
         index_events(store, events_after_the_cut())
-        captures.assert_as_expected(as_json(store.jobs()), as_json(store.runs()), released.CAPTURE)
+        captures.assert_as_expected(
+            as_json(store.records(JobRecord)), as_json(store.records(RunRecord)), released.CAPTURE
+        )
 
 
 @samples("fold-states.*")
@@ -50,3 +54,13 @@ def test_the_fold_states_in_index_documents(sample):
     records = [derive(state) for state in states.values()]
     jobs, runs = as_json(each.job for each in records), as_json(run for each in records for run in each.runs)
     captures.assert_as_expected(jobs, runs, released.CAPTURE)
+
+
+@samples("backup.*")
+def test_a_backup(sample, tmp_path):
+    with closing(SqliteStore(tmp_path / "new", writable=True)) as store:
+        restore(sample.name, sample.read_bytes().splitlines(), store)
+        index_events(store, events_after_the_cut())
+        captures.assert_as_expected(
+            as_json(store.records(JobRecord)), as_json(store.records(RunRecord)), released.CAPTURE
+        )

@@ -1,24 +1,25 @@
 """`jobledger ingest`: files, once, to wherever records go."""
 
 import logging
-import shutil
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import BinaryIO
 
+from jobledger.pipes import as_plain_file
 from jobledger.settings import Settings
-from jobledger.sources import refuse_one_name_for_many, schedd_source
+from jobledger.sources import refuse_one_name_for_many
 from jobledger.store_sink import StoreSink
 from jobledger.stores import open_store
 from jobledger.summary import print_what_is_stored, print_what_was_read
+from jobledger_consumers.backup import is_backup, restore
 from jobledger_consumers.stores.sqlite.store import SqliteStore
-from jobledger_producers.detect import find_inputs
-from jobledger_producers.htcondor.history.source import HistorySource
+from jobledger_producers.detect import Inputs, find_inputs
+from jobledger_producers.htcondor.history.source import HistorySource, history_files
 from jobledger_producers.htcondor.history.survey import KnownJob
+from jobledger_producers.htcondor.schedd.source import ScheddSource
 from jobledger_producers.pump import drain
+from jobledger_producers.saved_files import SavedFile
 from jobledger_producers.source import Sink, Source, Tally
 from jobledger_runtime.errors import InputError
 from jobledger_runtime.logs import printable
@@ -29,48 +30,58 @@ _log = logging.getLogger(__name__)
 def ingest_paths(paths: tuple[Path, ...], settings: Settings, db: Path | None) -> bool:
     """Whether all of the input could be read. One bad file does not stop the others."""
     with ExitStack() as cleanup:
-        inputs = find_inputs([_as_plain_file(path, cleanup) for path in paths])
+        files = [as_plain_file(path, cleanup) for path in paths]
+        backups = [path for path in files if _is_backup(path)]
+        inputs = find_inputs([path for path in files if path not in backups])
         refuse_one_name_for_many(len(inputs.queue_logs), settings)
         for error in inputs.errors:
             _log.error("%s", error)
-        if not inputs.queue_logs and not inputs.ad_files:
+        whole = [_restore(path, settings, db) for path in backups]
+        if inputs.queue_logs or inputs.ad_files:
+            whole.append(_send(inputs, settings, *_open_destination(settings, db, cleanup)))
+    return all(whole) and not inputs.errors
+
+
+def _send(inputs: Inputs, settings: Settings, sink: Sink, database: SqliteStore | None) -> bool:
+    common = settings.schedd.name, settings.labels, settings.attributes
+    tallies: list[Tally] = []
+    known: list[KnownJob] = []
+    for log in inputs.queue_logs:
+        # Over a gap, only history that was given is read.
+        beside = history_files(log.current.with_name("history"))
+        source = ScheddSource(log, *common, beside.copy if set(beside) <= set(inputs.ad_files) else tuple)
+        tallies.append(_read(source, sink))
+        if source.ends_in_transaction:
+            _log.warning("%s ends inside a transaction, which counts once the schedd has finished it", source)
+        known += source.known_jobs() if inputs.ad_files else ()
+    history = HistorySource(inputs.ad_files, *common, known)
+    print_what_was_read(tallies, _read(history, sink) if inputs.ad_files else None, sink)
+    if database:
+        print_what_is_stored(database)
+    return all(tally.is_whole for tally in (*tallies, history.tally))
+
+
+def _is_backup(path: Path) -> bool:
+    # Whatever is wrong with a file is reported when it is tried as another format.
+    with suppress(OSError, InputError):
+        if path.is_file():
+            with closing(SavedFile(path)) as file:
+                return is_backup(file.head(100))
+    return False
+
+
+def _restore(path: Path, settings: Settings, db: Path | None) -> bool:
+    """Straight into the store, even where there is Kafka: a backup holds states, not events."""
+    with closing(open_store(settings, db, writable=True)) as store, closing(SavedFile(path)) as file:
+        try:
+            print(printable(f"Restored {restore(str(path), file.lines(), store):,} jobs from {path} into {store}."))
+        except InputError as error:
+            _log.error("%s", error)
             return False
-        sink, database = _open_destination(settings, db, cleanup)
-        tallies: list[Tally] = []
-        known: list[KnownJob] = []
-        for log in inputs.queue_logs:
-            source = schedd_source(log, settings)
-            tallies.append(_read(source, sink))
-            if source.ends_in_transaction:
-                _log.warning("%s ends inside a transaction, which counts once the schedd has finished it", source)
-            known += source.known_jobs() if inputs.ad_files else ()
-        history = HistorySource(inputs.ad_files, settings.schedd.name, settings.labels, settings.attributes, known)
-        print_what_was_read(tallies, _read(history, sink) if inputs.ad_files else None, sink)
-        if database:
-            print_what_is_stored(database)
-    return not inputs.errors and all(tally.is_whole for tally in (*tallies, history.tally))
-
-
-def _as_plain_file(path: Path, cleanup: ExitStack) -> Path:
-    """Ads are read twice, which a pipe does not allow. Only this account can read the copy."""
-    is_standard_input = str(path) == "-"
-    with suppress(OSError):
-        if is_standard_input or path.is_fifo():
-            folder = cleanup.enter_context(TemporaryDirectory(prefix="jobledger-"))
-            copy = Path(folder, "standard-input" if is_standard_input else path.name)
-            return _copy(sys.stdin.buffer if is_standard_input else cleanup.enter_context(path.open("rb")), copy)
-    return path
-
-
-def _copy(pipe: BinaryIO, copy: Path) -> Path:
-    try:
-        with copy.open("wb") as file:
-            shutil.copyfileobj(pipe, file)
-    except OSError as error:
-        raise InputError(
-            f"Cannot copy the input to {copy}: {error.strerror}", "Set TMPDIR to a roomier folder."
-        ) from error
-    return copy
+        finally:
+            if not isinstance(store, SqliteStore):
+                store.refresh()
+    return True
 
 
 def _open_destination(settings: Settings, db: Path | None, cleanup: ExitStack) -> tuple[Sink, SqliteStore | None]:

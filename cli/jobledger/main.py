@@ -8,7 +8,9 @@ from typing import NoReturn
 
 import click
 
+from jobledger.commands.audit import audit
 from jobledger.commands.consume import consume
+from jobledger.commands.dead_letters import dead_letters
 from jobledger.commands.export import export
 from jobledger.commands.ingest import ingest
 from jobledger.commands.produce import produce
@@ -19,7 +21,8 @@ from jobledger_runtime.logs import printable
 
 
 @click.group(
-    commands=[ingest, run, produce, consume, setup, export], context_settings={"help_option_names": ["-h", "--help"]}
+    commands=[ingest, run, produce, consume, setup, export, audit, dead_letters],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="jobledger")
 def jobledger() -> None:

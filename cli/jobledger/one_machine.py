@@ -23,7 +23,7 @@ def run_one_machine(paths: tuple[Path, ...], settings: Settings, db: Path | None
     if settings.webhooks:
         _log.warning("This release sends no webhooks, so [[webhooks]] has no effect")
     with closing(SqliteStore(db or DEFAULT_DB, writable=True)) as store:
-        feeds = [Feed(source, store.checkpoint_of(str(source))) for source in sources]
+        feeds = [Feed(source, store.checkpoint_of(str(source)), settings.heartbeat_seconds) for source in sources]
         registry = serve_metrics(settings.metrics, OFF)
         metrics = StoreMetrics(registry)
         _log.info("Following %s into %s", ", ".join(map(str, sources)), store)

@@ -20,6 +20,7 @@ _SYSTEM_SETTINGS = Path("/etc/jobledger/jobledger.toml")
 class Settings(Struct, frozen=True):
     state_dir: Path | None = None
     labels: tuple[str, ...] = ()
+    heartbeat_seconds: float = 30
     schedd: ScheddSettings = field(default_factory=ScheddSettings)
     attributes: AttributeSettings = field(default_factory=AttributeSettings)
     kafka: KafkaSettings | None = None
@@ -28,6 +29,8 @@ class Settings(Struct, frozen=True):
     webhooks: tuple[dict[str, Any], ...] = ()
 
     def __post_init__(self) -> None:
+        if not self.heartbeat_seconds >= 0:
+            raise ValueError("heartbeat_seconds must be 0 or more")
         if len(self.labels) > MOST_LABELS:
             raise ValueError(f"labels may list at most {MOST_LABELS} attributes")
         for name in self.labels:

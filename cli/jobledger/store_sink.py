@@ -4,9 +4,10 @@ import time
 from collections.abc import Callable, Sequence
 
 from jobledger_consumers.indexer.fold import index_events
+from jobledger_consumers.indexer.second_feed import SecondFeedGuard
 from jobledger_consumers.stores.protocols import WritableStore
 from jobledger_runtime.errors import UnavailableError
-from jobledger_schemas.events import JobEvent
+from jobledger_schemas.events import Event
 
 _RETRY_SECONDS = 1
 _MOST_WAITING = 2000
@@ -16,13 +17,14 @@ class StoreSink:
     def __init__(
         self,
         store: WritableStore,
-        on_stored: Callable[[Sequence[JobEvent]], None] = lambda _events: None,
+        on_stored: Callable[[Sequence[Event]], None] = lambda _events: None,
         on_refusal: Callable[[], None] = lambda: None,
     ) -> None:
         self._store = store
+        self._guard = SecondFeedGuard(store)
         self._on_stored = on_stored
         self._on_refusal = on_refusal
-        self._waiting: list[JobEvent] = []
+        self._waiting: list[Event] = []
         self._retry_at = 0.0
         self.acknowledged = 0
         self.problem: UnavailableError | None = None
@@ -38,7 +40,7 @@ class StoreSink:
     def is_full(self) -> bool:
         return len(self._waiting) >= _MOST_WAITING
 
-    def send(self, events: list[JobEvent]) -> None:
+    def send(self, events: Sequence[Event]) -> None:
         self._waiting += events
 
     def poll(self, seconds: float) -> None:
@@ -46,6 +48,8 @@ class StoreSink:
             time.sleep(seconds)
             return
         try:
+            if objection := next(filter(None, map(self._guard.objection, self._waiting)), None):
+                raise objection
             index_events(self._store, self._waiting)
         except UnavailableError as error:
             self.problem, self._retry_at = error, time.monotonic() + _RETRY_SECONDS

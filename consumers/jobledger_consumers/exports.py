@@ -17,7 +17,7 @@ _UNSAFE_IN_JSON = re.compile("[\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]"
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
-def write_jsonl(records: Iterable[Struct], output: BinaryIO) -> None:
+def write_jsonl(records: Iterable[Any], output: BinaryIO) -> None:
     for record in records:
         output.write(_json(record).encode() + b"\n")
 

@@ -26,6 +26,9 @@ class LineFile:
     def size(self) -> int:
         return os.fstat(self._file.fileno()).st_size
 
+    def modified(self) -> float:
+        return os.fstat(self._file.fileno()).st_mtime
+
     def is_at(self, path: Path) -> bool:
         try:
             return _inode(path.stat()) == self._inode

@@ -1,10 +1,12 @@
 """Events into the events topic."""
 
+from collections.abc import Sequence
+
 from jobledger_runtime.errors import UnavailableError
 from jobledger_runtime.kafka.publisher import Publisher
 from jobledger_runtime.kafka.settings import KafkaSettings
 from jobledger_schemas.codec import encode
-from jobledger_schemas.events import JobEvent, key_of
+from jobledger_schemas.events import Event, key_of
 
 # While Kafka is away the log is our buffer, not the schedd's memory.
 _MOST_WAITING_BYTES = 8 * 1024 * 1024
@@ -34,7 +36,7 @@ class KafkaSink:
     def problem(self) -> UnavailableError | None:
         return self._publisher.problem
 
-    def send(self, events: list[JobEvent]) -> None:
+    def send(self, events: Sequence[Event]) -> None:
         for event in events:
             self._publisher.publish(key_of(event).encode(), encode(event))
 

@@ -26,6 +26,7 @@ class ProducerMetrics(Collector):
     sent: int = 0
     acknowledged: int = 0
     last_acknowledged: float = 0.0
+    waiting: bool = False
 
     def collect(self) -> Iterator[Metric]:
         prefix = "jobledger_producer"
@@ -34,6 +35,7 @@ class ProducerMetrics(Collector):
         yield GaugeMetricFamily(
             f"{prefix}_last_acknowledged_timestamp_seconds", "When an event last became durable", self.last_acknowledged
         )
+        yield GaugeMetricFamily(f"{prefix}_waiting", "1 while Kafka or the store is away, or refuses", self.waiting)
         label = ["source"]
         families: tuple[GaugeMetricFamily | CounterMetricFamily, ...] = (
             GaugeMetricFamily(f"{prefix}_lag_bytes", "Input whose events are not acknowledged", labels=label),
@@ -43,10 +45,20 @@ class ProducerMetrics(Collector):
             ),
             CounterMetricFamily(f"{prefix}_damaged_lines", "Lines skipped as unreadable", labels=label),
             CounterMetricFamily(f"{prefix}_failed_jobs", "Changes to a job that could not be followed", labels=label),
+            CounterMetricFamily(f"{prefix}_resync_repairs", "Jobs that a resync had to mend", labels=label),
+            CounterMetricFamily(f"{prefix}_resync_failures", "Queries that the schedd did not answer", labels=label),
         )
         for name, (lag_bytes, behind_since, tally) in self.sources.items():
             lag_seconds = 0.0 if behind_since is None else time.monotonic() - behind_since
-            values = (lag_bytes, lag_seconds, tally.gaps, tally.damaged_lines, tally.failed_jobs)
+            values = (
+                lag_bytes,
+                lag_seconds,
+                tally.gaps,
+                tally.damaged_lines,
+                tally.failed_jobs,
+                tally.repairs,
+                tally.failed_queries,
+            )
             for family, value in zip(families, values, strict=True):
                 family.add_metric([name], value)
         yield from families

@@ -1,4 +1,4 @@
-"""The loop that moves events from sources to a sink. It owns checkpoints and lag.
+"""The loop that moves events from sources to a sink. It owns checkpoints, heartbeats and lag.
 
 A checkpoint is taken between two reads, and saved only when every event sent before it is acknowledged.
 """
@@ -30,15 +30,22 @@ _CHECKPOINT_BYTES_PER_SECOND = 100_000
 class Feed:
     """A source, with the place where its checkpoint is kept."""
 
-    def __init__(self, source: LiveSource, saved: SavedState) -> None:
+    def __init__(self, source: LiveSource, saved: SavedState, heartbeat_seconds: float) -> None:
+        self._heartbeat_seconds = heartbeat_seconds
         self.source = source
         self.lag = Lag()
         self._saved = saved
         self._outage = OutageLog("the checkpoint")
-        self._due = self._retry_at = 0.0
+        self._due = self._retry_at = self._heartbeat_due = 0.0
         # A checkpoint, and the number of events that must be acknowledged before it may be saved.
         self._unsaved: tuple[bytes, int] | None = None
         self._restore()
+
+    def send_heartbeat(self, sink: Sink) -> None:
+        is_due = self._heartbeat_seconds and time.monotonic() >= self._heartbeat_due and not sink.is_full
+        if is_due and (heartbeat := self.source.heartbeat(time.time())):
+            sink.send([heartbeat])
+            self._heartbeat_due = time.monotonic() + self._heartbeat_seconds
 
     def take_checkpoint(self, sink: Sink, *, now: bool = False) -> None:
         if not now and (self._unsaved or time.monotonic() < self._due):
@@ -65,10 +72,9 @@ class Feed:
         try:
             self.source.restore(checkpoint)
         except DamagedCheckpointError as error:
-            self.source.tally.gaps += 1
             _log.warning(
-                "The checkpoint in %s is damaged (%s). Reading again from the oldest log that is kept: nothing will "
-                "count twice, but jobs that ended unread before it are missed.",
+                "The checkpoint in %s is damaged (%s). Reading again from the oldest file that is kept; nothing will "
+                "count twice.",
                 self._saved,
                 error,
             )
@@ -93,6 +99,7 @@ def follow(feeds: Sequence[Feed], sink: Sink, registry: CollectorRegistry, stop:
                 sink.send(events)
                 feed.lag.note_read(feed.source.bytes_read(), sink.sent)
             feed.take_checkpoint(sink)
+            feed.send_heartbeat(sink)
         _measure(feeds, sink, metrics)
         sink.poll(0 if busy else _IDLE_SECONDS)
         for feed in feeds:
@@ -125,7 +132,7 @@ def drain(source: Source, sink: Sink, on_progress: Callable[[], None]) -> None:
 def _measure(feeds: Sequence[Feed], sink: Sink, metrics: ProducerMetrics) -> None:
     if sink.acknowledged > metrics.acknowledged:
         metrics.last_acknowledged = time.time()
-    metrics.sent, metrics.acknowledged = sink.sent, sink.acknowledged
+    metrics.sent, metrics.acknowledged, metrics.waiting = sink.sent, sink.acknowledged, sink.problem is not None
     for feed in feeds:
         feed.lag.note_available(feed.source.bytes_read() + feed.source.bytes_unread(), time.monotonic())
         feed.lag.note_acknowledged(sink.acknowledged)

@@ -46,6 +46,18 @@ class SavedFile:
         except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
             raise InputError(f"{self.path} cannot be unpacked to its end: {error}", "Copy it again.") from error
 
+    def lines(self, longest: int | None = None) -> Iterator[bytes]:
+        """However they are ended. One that is longer than that loses its middle."""
+        partial = b""
+        for chunk in self.chunks():
+            text = partial + chunk
+            if b"\r" in text:
+                text = text[:-1].replace(b"\r\n", b"\n").replace(b"\r", b"\n") + text[-1:]
+            *lines, partial = text.split(b"\n")
+            partial = partial[:longest]
+            yield from lines
+        yield partial
+
     def head(self, length: int) -> bytes:
         head = b""
         try:

@@ -2,11 +2,12 @@
 
 import logging
 import traceback
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 from jobledger_runtime.errors import UnavailableError
-from jobledger_schemas.events import JobEvent
+from jobledger_schemas.events import Event, Heartbeat
 
 
 @dataclass
@@ -22,6 +23,9 @@ class Tally:
     failed_jobs: int = 0
     failed_files: int = 0
     gaps: int = 0
+    # Jobs that a query of the scheduler showed to be wrong here, and queries that failed.
+    repairs: int = 0
+    failed_queries: int = 0
 
     @property
     def is_whole(self) -> bool:
@@ -43,7 +47,7 @@ class Source(Protocol):
 
     tally: Tally
 
-    def read(self) -> list[JobEvent] | None:
+    def read(self) -> Sequence[Event] | None:
         """Do a bounded amount of work, which may give no event. None if there is nothing more to read for now."""
 
     def bytes_read(self) -> int:
@@ -60,6 +64,9 @@ class LiveSource(Source, Protocol):
 
     def restore(self, checkpoint: bytes) -> None:
         """Before the first `read`: go on from where that checkpoint was taken. Raises CheckpointError."""
+
+    def heartbeat(self, now: float) -> Heartbeat | None:
+        """None until it knows its scheduler."""
 
     def checkpoint(self) -> bytes | None:
         """What `restore` needs to give exactly the events not read yet; None if there is nothing new to save."""
@@ -92,7 +99,7 @@ class Sink(Protocol):
     def problem(self) -> UnavailableError | None:
         """Why events are waiting, if that is known."""
 
-    def send(self, events: list[JobEvent]) -> None:
+    def send(self, events: Sequence[Event]) -> None:
         """Take the events. It never refuses, and tries for as long as it lives."""
 
     def poll(self, seconds: float) -> None:

@@ -26,6 +26,7 @@ EVENT_CLASSES: tuple[type[events.Event], ...] = (
     events.Aliased,
     events.Sample,
     events.Heartbeat,
+    events.Gap,
 )
 
 _FOLDER = Path(__file__).with_name("avro")

@@ -10,8 +10,18 @@ import msgspec
 from fastavro.schema import fingerprint, to_parsing_canonical_form
 
 from jobledger_schemas import _avro
-from jobledger_schemas.events import LABEL_NAME, MOST_LABELS, Event, Finished, JobEvent, RunEnded, RunStarted, key_of
-from jobledger_schemas.ids import parse_job_id
+from jobledger_schemas.events import (
+    LABEL_NAME,
+    MOST_LABELS,
+    Event,
+    Finished,
+    Heartbeat,
+    JobEvent,
+    RunEnded,
+    RunStarted,
+    key_of,
+)
+from jobledger_schemas.ids import MAX_ID_BYTES, parse_job_id
 
 _MAGIC = b"\xc3\x01"
 _HEADER_BYTES = 10
@@ -67,6 +77,10 @@ def _read_body(known: _Format, stream: BytesIO) -> Event:
     event = msgspec.convert(body, known.event_class)
     if isinstance(event, JobEvent):
         _refuse_unstorable(event)
+    elif len(key_of(event).encode()) > MAX_ID_BYTES or (
+        isinstance(event, Heartbeat) and len(event.position.source) > 16
+    ):
+        raise ValueError("its id is too long")
     return event
 
 

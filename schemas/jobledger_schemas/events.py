@@ -231,7 +231,18 @@ class Heartbeat(_Value, frozen=True):
     position: Annotated[Position, _doc("How far the producer has read")]
 
 
-Event = JobEvent | Sample | Heartbeat
+class Gap(_Value, frozen=True):
+    """Jobs or events of a period may be missing, and could not be recovered."""
+
+    id: Annotated[str, _doc("The same each time that this gap is found; also the key of the Kafka message")]
+    cause: Annotated[str, _doc("log_rotated, checkpoint_lost or events_expired")]
+    end_time: Annotated[int, _doc("The gap ended no later than this")]
+    start_time: Annotated[int | None, _doc("It began no sooner than this")] = None
+    scheduler: Annotated[str | None, _doc("The schedd or server; null if any may be concerned")] = None
+    missed_events: Annotated[int | None, _doc("How many events are missing, where that is known")] = None
+
+
+Event = JobEvent | Sample | Heartbeat | Gap
 
 
 def key_of(event: Event) -> str:
@@ -240,4 +251,4 @@ def key_of(event: Event) -> str:
         return event.alias
     if isinstance(event, JobEvent):
         return event.job.id
-    return event.id if isinstance(event, Sample) else event.scheduler
+    return event.scheduler if isinstance(event, Heartbeat) else event.id

@@ -126,3 +126,25 @@ class RunRecord(_Identified, frozen=True, kw_only=True):
     run_count: Annotated[int, _doc("The runs that this record stands for: 1 unless it is reconstructed")] = 1
     dag: Annotated[DagPlace | None, _doc("Set on the runs of DAG nodes")] = None
     flags: Annotated[tuple[str, ...], _doc("Why a figure is missing, estimated or doubted")] = ()
+
+
+class SchedulerRecord(Struct, frozen=True, kw_only=True):
+    """When a scheduler's producer was last heard."""
+
+    id: Annotated[str, _doc("`<scheduler>#<source>`")]
+    timestamp: Annotated[datetime, _doc("Its last heartbeat")] = field(name="@timestamp")
+    system: Annotated[str, _doc("The batch system")]
+    scheduler: Annotated[str, _doc("The schedd")]
+    source: Annotated[str, _doc("What the producer follows: `queue_log` or `event_log`")]
+
+
+class GapRecord(Struct, frozen=True, kw_only=True):
+    """A period of which jobs or events may be missing."""
+
+    id: Annotated[str, _doc("Unique to the gap")]
+    timestamp: Annotated[datetime, _doc("The same as `end_time`")] = field(name="@timestamp")
+    scheduler: Annotated[str | None, _doc("The schedd; null if any may be concerned")] = None
+    cause: Annotated[str, _doc("`log_rotated`, `checkpoint_lost` or `events_expired`")]
+    start_time: Annotated[datetime | None, _doc("It began no sooner than this; null if that is unknown")] = None
+    end_time: Annotated[datetime, _doc("It ended no later than this")]
+    missed_events: Annotated[int | None, _doc("How many events are missing, where that is known")] = None

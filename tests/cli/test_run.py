@@ -25,7 +25,7 @@ def test_it_follows_through_compactions_a_stop_and_a_kill(jobledger, log):
     log.complete(first, 110)
     log.compact()
     log.start(second, 200)
-    service = jobledger.start("run", log.path)
+    service = jobledger.start("run", log.path, JOBLEDGER_HEARTBEAT_SECONDS="0")
     wait_for_states(service, jobledger, "finished", "running")
     assert service.metric("jobledger_store_events_total") == 3
     assert service.metric("jobledger_producer_gaps_total") == 0
@@ -96,7 +96,8 @@ def test_after_two_compactions_unseen_it_catches_up_through_history(jobledger, l
         ("succeeded", 70),
         ("succeeded", 100),
     ]
-    assert service.metric("jobledger_producer_gaps_total") == 1
+    assert service.metric("jobledger_producer_gaps_total") == 0
+    assert jobledger.export("gaps") == []
 
 
 def test_a_path_need_not_be_utf8(jobledger, tmp_path):

@@ -2,6 +2,7 @@
 
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -9,6 +10,7 @@ from jobledger_consumers.indexer.fold import index_events
 from jobledger_consumers.stores.sqlite import database
 from jobledger_consumers.stores.sqlite.store import SqliteStore
 from jobledger_runtime.errors import JobledgerError, UnavailableError
+from jobledger_schemas.records import JobRecord
 from tests.support.folding import events_of
 from tests.support.queue_logs import iso, text
 
@@ -69,4 +71,12 @@ def test_a_readers_long_query_does_not_block_writing_and_a_writers_lock_is_waite
         user.rollback()
         user.executescript("BEGIN; SELECT * FROM jobs")
         index_events(store, events_of(log.path))
-        assert len(list(store.jobs())) == 2
+        assert len(list(store.records(JobRecord))) == 2
+
+
+def test_a_file_on_nfs_is_told_from_a_local_one(tmp_path):
+    (tmp_path / "mounts").write_text(
+        "/dev/a / ext4 rw 0 0\nfs:/h /far/my\\040home nfs4 rw 0 0\nt /far/my\\040home/t tmpfs rw 0 0\n"
+    )
+    places = ("/far/x.db", "/far/my home/alice/x.db", "/far/my home/t/x.db")
+    assert [database._is_on_network(Path(each), tmp_path / "mounts") for each in places] == [False, True, False]

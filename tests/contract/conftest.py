@@ -7,6 +7,7 @@ from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSetti
 from jobledger_consumers.stores.elasticsearch.store import ElasticsearchStore
 from jobledger_consumers.stores.sqlite.store import SqliteStore
 from jobledger_producers.htcondor.vocabulary import indexed_types
+from jobledger_schemas.records import JobRecord, RunRecord
 from tests.support.folding import as_json, events_of
 
 SEARCH_SERVERS = [
@@ -27,7 +28,7 @@ class Ledger:
         return ElasticsearchStore(ElasticsearchSettings(self.server.url, self.prefix), indexed_types(types))
 
     def index(self, events):
-        index_events(self.store, events)
+        index_events(self.store, list(events))
 
     def ingest(self, log, **settings):
         self.index(events_of(log.path, **settings))
@@ -35,7 +36,7 @@ class Ledger:
     def records(self):
         if self.server:
             self.store.refresh()
-        return as_json(self.store.jobs()), as_json(self.store.runs())
+        return as_json(self.store.records(JobRecord)), as_json(self.store.records(RunRecord))
 
     def search(self, **body):
         self.store.refresh()

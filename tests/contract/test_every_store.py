@@ -4,13 +4,19 @@ import json
 import random
 from contextlib import closing
 
+import msgspec
 import pytest
+from msgspec.structs import replace
 
+from jobledger_consumers.audit import differences
+from jobledger_consumers.backup import backup_lines, restore
 from jobledger_consumers.indexer.fold import index_events
+from jobledger_consumers.stores.sqlite.store import SqliteStore
 from jobledger_runtime.errors import JobledgerError, UnavailableError
-from jobledger_schemas.events import Aliased, Finished, RunEnded, Submitted
+from jobledger_schemas.events import Aliased, Finished, Gap, Heartbeat, Position, RunEnded, Submitted
+from jobledger_schemas.records import GapRecord, SchedulerRecord
 from tests.support import captures
-from tests.support.folding import events_of, fields, records_of
+from tests.support.folding import events_of, fields, history_events, records_of
 from tests.support.queue_logs import T0, job_id, text
 
 
@@ -206,3 +212,66 @@ def test_an_end_seen_only_under_the_edited_id_is_charged_to_the_first(ledger, lo
     (record,), runs = ledger.records()
     assert fields(record, "id", "outcome", "core_seconds", "flags") == (job_id(job), "succeeded", 100, ["id_edited"])
     assert [fields(run, "job", "ended") for run in runs] == [(job_id(job), "evicted"), (job_id(job), "exited")]
+
+
+def heartbeat(scheduler, at):
+    return Heartbeat("htcondor", scheduler, T0 + at, Position("queue_log"))
+
+
+def test_the_latest_heartbeat_is_kept_and_a_gap_counts_once(ledger):
+    gap = Gap("a#1.3", "log_rotated", T0 + 60, T0, "a")
+    for events in ([heartbeat("a", 5), heartbeat("b", 1), heartbeat("a", 9), gap], [heartbeat("a", 7), gap]):
+        ledger.index(events)
+    ledger.records()
+    assert [(each.scheduler, each.timestamp.second) for each in ledger.store.records(SchedulerRecord)] == [
+        ("a", 9),
+        ("b", 1),
+    ]
+    assert [(each.end_time - each.start_time).seconds for each in ledger.store.records(GapRecord)] == [60]
+
+
+def test_a_backup_carries_everything_from_one_store_to_another_and_back(ledger, log, tmp_path):
+    def backup(store):
+        return sorted(map(msgspec.json.encode, backup_lines(store)))
+
+    job = log.submit(1)
+    log.set(job, GlobalJobId=text(job_id(job, 77)))
+    events = [*events_of(log.path), *events_of(captures.queue_log("reruns"))]
+    with closing(SqliteStore(tmp_path / "other.db", writable=True)) as other:
+        index_events(other, [*events[:150], heartbeat("a", 5), Gap("g", "events_expired", T0)])
+        for _ in range(2):
+            restore("backup", backup(other), ledger.store)
+        ledger.records()
+        assert backup(ledger.store) == backup(other)
+        # The work goes on from restored states; and an old backup undoes none of it.
+        ledger.index(events[150:])
+        restore("backup", backup(other), ledger.store)
+    assert ledger.records() == records_of(events)
+
+
+def test_an_audit_finds_what_is_missing_unfinished_or_without_its_runs(ledger, log):
+    for cluster in (1, 2, 3, 4):
+        log.run_through(cluster)
+    events = {
+        number: [each for each in events_of(log.path) if each.job.job_id == f"{number}.0"] for number in (1, 3, 4)
+    }
+    ledger.index(events[1] + events[3][:2])
+    index_events(
+        Intercepted(ledger.store, lambda writes: [each._replace(changed_runs=[]) for each in writes]), events[4]
+    )
+    past = history_events(log.history)
+    problems = {each.event.job.job_id: each.problem for each in differences(ledger.store, past)}
+    assert list(problems) == ["2.0", "3.0", "4.0"]
+    assert (problems["2.0"], problems["4.0"]) == ("missing", "1 of its runs are missing or stale")
+    assert problems["3.0"].startswith("state is running, not finished")
+    ledger.index(past)
+    assert list(differences(ledger.store, past)) == []
+
+
+def test_a_store_knows_which_schedulers_it_has_true_ids_of(ledger, log):
+    log.submit(1)
+    (event,) = events_of(log.path, name="ce@ap.example.org")
+    ledger.index([event, replace(event, job=replace(event.job, id=f"eventlog:mine#1.0#{T0}", scheduler="mine"))])
+    ledger.records()
+    names = ("ce@ap.example.org", "ap.example.org", "example.org", "mine", "*", "%")
+    assert [name for name in names if ledger.store.has_true_ids_of(name)] == ["ce@ap.example.org", "ap.example.org"]

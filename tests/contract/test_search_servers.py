@@ -74,7 +74,11 @@ def test_setup_can_be_repeated_and_adds_new_types_to_existing_indices(ledger, lo
     ledger.store.set_up()
     ledger.ingest(log, labels=["PortalId"])
     with closing(ledger.open(Energy="long")) as store:
-        assert store.set_up() == store.set_up() == [f"{ledger.prefix}-runs", f"{ledger.prefix}-jobs"]
+        assert (
+            store.set_up()
+            == store.set_up()
+            == [f"{ledger.prefix}-{kind}" for kind in ("schedulers", "gaps", "runs", "jobs")]
+        )
         index_events(store, events_of(log.path, labels=["PortalId"]))
     assert ledger.job_ids({"range": {"ad_typed.Energy": {"gt": 4}}}) == ["1.0"]
     assert list(mapped_fields(ledger)["labels.PortalId"]) == ["keyword"]
@@ -135,5 +139,23 @@ def test_a_deleted_index_is_filled_again_with_its_mapping_and_nothing_stale(ledg
         ledger.ingest(log)
     ledger.server.ask("DELETE", f"/{ledger.prefix}-{kind}-2026.03")
     log.complete(job, 110)
+    ledger.ingest(log)
+    assert ledger.records() == log.records()
+
+
+def test_a_full_disk_and_the_shard_limit_are_waited_for(ledger, log):
+    log.run_through(1)
+    ledger.ingest(log)
+    ledger.server.ask("PUT", f"/{ledger.prefix}-*/_settings", {"index.blocks.read_only_allow_delete": True})
+    with pytest.raises(UnavailableError, match=r"429.*out of disk"):
+        ledger.ingest(log)
+    ledger.server.ask("PUT", f"/{ledger.prefix}-*/_settings", {"index.blocks.read_only_allow_delete": None})
+    log.submit(2, at=90 * 86_400)
+    ledger.server.ask("PUT", "/_cluster/settings", {"persistent": {"cluster.max_shards_per_node": 1}})
+    try:
+        with pytest.raises(UnavailableError, match="shards"):
+            ledger.ingest(log)
+    finally:
+        ledger.server.ask("PUT", "/_cluster/settings", {"persistent": {"cluster.max_shards_per_node": None}})
     ledger.ingest(log)
     assert ledger.records() == log.records()

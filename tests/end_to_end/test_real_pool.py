@@ -1,6 +1,8 @@
 """Jobs submitted to a real schedd, found in real Elasticsearch by way of real Kafka."""
 
 import json
+import re
+import shutil
 import signal
 from datetime import datetime
 
@@ -29,6 +31,7 @@ case $1 in
     *) exit "$1" ;;
 esac
 """
+LOOPBACK = {"CONDOR_CONFIG": "ONLY_ENV", "_CONDOR_NETWORK_INTERFACE": "127.0.0.1"}
 SHARED_FILES = "should_transfer_files = NO\ntransfer_executable = false\n"
 
 
@@ -37,6 +40,7 @@ class Site:
         self.pool, self.kafka, self.search, self.jobledger = pool, kafka, search, jobledger
         attributes = {"types": {"Energy": "double"}}
         configure_pipeline(jobledger, PREFIX, kafka, search, pool.queue_log, labels=["PortalId"], attributes=attributes)
+        jobledger.environment |= LOOPBACK | {"JOBLEDGER_SCHEDD_RESYNC_SECONDS": "2"}
         jobledger("setup")
         self.producer, self.consumer = jobledger.start("produce", "schedd"), jobledger.start("consume")
         pool.write("job.sh", JOB_SCRIPT)
@@ -258,6 +262,49 @@ def test_a_run_is_one_run_across_restarts_of_the_schedd_and_the_producer(site, j
     assert fields(job, "outcome", "run_count", "start_time", "flags") == ("succeeded", 1, started, [])
     assert abs(job["wall_seconds"] - (epoch(job["end_time"]) - epoch(started))) <= 2
     assert site.producer.metric("jobledger_producer_gaps_total") == 0
+
+
+def test_after_those_restarts_an_audit_finds_no_difference(site, jobs):
+    def audit():
+        try:
+            return site.jobledger("audit").stdout
+        except AssertionError:
+            # A job can be in history a moment before it is in the store.
+            return None
+
+    assert re.fullmatch(r"Jobs checked: [1-9]\d*\. Missing or different: 0\.\n", wait_for(audit, "a clean audit", 30))
+
+
+def test_a_resync_mends_both_directions_where_the_log_has_missed_something(site, jobledger, tmp_path):
+    pool, waits = site.pool, "requirements = false"
+    gone, changed = site.submit("gone", "0", waits), site.submit("changed", "0", waits)
+    site.job(changed, "idle")
+    # A copy of the log, which the schedd will not add to, beside the schedd's true address and history.
+    (tmp_path / "spool").mkdir()
+    shutil.copy(pool.queue_log, tmp_path / "spool")
+    for name in (".schedd_address", "history"):
+        (tmp_path / "spool" / name).symlink_to(pool.queue_log.with_name(name))
+    pool.run("alice", "condor_rm", gone)
+    pool.run("alice", "condor_hold", changed)
+    unseen = site.submit("unseen", "CANARYTOKEN", waits)
+    pool.history(gone, "JobStatus")
+    service = jobledger.start("run", "spool/job_queue.log", JOBLEDGER_SCHEDD_RESYNC_SECONDS="1", **LOOPBACK)
+
+    def mended():
+        found = {job["job_id"]: fields(job, "state", "outcome") for job in jobledger.export("jobs")}
+        return [found.get(job) for job in (gone, changed, unseen)] == [
+            ("finished", "removed"),
+            ("held", None),
+            ("idle", None),
+        ]
+
+    service.wait_until(mended, "the repairs")
+    assert service.metric("jobledger_producer_resync_repairs_total") >= 3
+    assert_no_canary(json.dumps(jobledger.export("all")).encode())
+
+
+def test_the_resyncs_of_a_sound_producer_mended_nothing(site, jobs):
+    assert site.producer.metric("jobledger_producer_resync_repairs_total") == 0
 
 
 def test_no_secret_left_the_host_and_no_job_in_history_was_missed(site, jobs):

@@ -5,12 +5,12 @@ import shutil
 
 import pytest
 from confluent_kafka import OFFSET_END, Producer, TopicPartition
-from confluent_kafka.admin import AdminClient
+from confluent_kafka.admin import AdminClient, ScramCredentialInfo, ScramMechanism, UserScramCredentialUpsertion
 
-from jobledger_schemas import decode
+from jobledger_schemas import decode, encode
 from tests.servers.machine import free_port
 from tests.support import captures
-from tests.support.folding import fields
+from tests.support.folding import events_of, fields
 from tests.support.pipeline import configure_pipeline, messages_in
 from tests.support.queue_logs import QueueLog
 
@@ -156,6 +156,7 @@ def test_while_the_index_refuses_the_consumer_waits_and_its_offsets_stay_put(
     log.run_through(2)
     consumer.wait_for_log("Waiting for the store: .*403")
     consumer.wait_for_metric("jobledger_consumer_lag_messages", lambda lag: lag > 0)
+    assert consumer.metric("jobledger_consumer_waiting") == 1
     consumer.stop()
     consumer = site.start("consume")
     consumer.wait_for_metric("jobledger_store_errors_total", lambda errors: errors > 0)
@@ -219,6 +220,8 @@ def test_events_that_expired_unread_are_reported(site, log, kafka, prefix, wait_
     wait_for_finished(consumer, 1)
     consumer.wait_for_metric("jobledger_consumer_expired_messages_total", lambda count: count == expired)
     assert f"removed {expired} messages" in consumer.log
+    (gap,) = consumer.wait_until(lambda: site.export("gaps"), "the gap")
+    assert fields(gap, "cause", "missed_events", "scheduler") == ("events_expired", expired, None)
 
 
 def test_with_kafka_away_the_consumer_does_not_claim_to_know_its_lag(jobledger):
@@ -226,3 +229,63 @@ def test_with_kafka_away_the_consumer_does_not_claim_to_know_its_lag(jobledger):
     consumer.wait_for_log("Waiting for Kafka: .*Connection refused")
     assert consumer.metric("jobledger_consumer_lag_measured_timestamp_seconds") == 0
     consumer.stop()
+
+
+def test_refused_credentials_are_waited_out(site, log, kafka, prefix, wait_for_finished):
+    site("setup")
+    log.run_through(1)
+    login = {"security.protocol": "SASL_PLAINTEXT", "sasl.mechanism": "SCRAM-SHA-512", "sasl.username": prefix}
+    guarded = {
+        "JOBLEDGER_KAFKA_BOOTSTRAP_SERVERS": kafka.password_address,
+        "JOBLEDGER_KAFKA_PROPERTIES": json.dumps(login | {"sasl.password": "open-sesame"}),
+    }
+    producer, consumer = site.start("produce", "schedd", **guarded), site.start("consume", **guarded)
+    for service, metric in ((producer, "jobledger_producer_waiting"), (consumer, "jobledger_consumer_waiting")):
+        service.wait_for_log("Check the credentials")
+        service.wait_for_metric(metric, lambda waiting: waiting == 1)
+        assert "open-sesame" not in service.log
+    admin = AdminClient({"bootstrap.servers": kafka.address, "log_level": 0})
+    account = UserScramCredentialUpsertion(
+        prefix, ScramCredentialInfo(ScramMechanism.SCRAM_SHA_512, 4096), b"open-sesame"
+    )
+    admin.alter_user_scram_credentials([account])[prefix].result()
+    wait_for_finished(consumer, 1)
+    producer.wait_for_metric("jobledger_producer_waiting", lambda waiting: waiting == 0)
+
+
+def test_dead_letters_are_listed_and_those_that_a_newer_release_can_read_are_replayed(
+    site, log, kafka, prefix, wait_for_finished
+):
+    site("setup")
+    assert site("dead-letters", "list").stdout == ""
+    log.run_through(1)
+    older_consumer = Producer({"bootstrap.servers": kafka.address, "log_level": 0})
+    for value in (encode(events_of(log.path)[-1]), b"rubbish"):
+        older_consumer.produce(f"{prefix}.dead", value, headers={"reason": "unknown schema", "from": "t/0/7"})
+    assert older_consumer.flush(60) == 0
+    listed = [json.loads(line) for line in site("dead-letters", "list").stdout.splitlines()]
+    assert [fields(each, "from", "reason", "decodable") for each in listed] == [
+        ("t/0/7", "unknown schema", True),
+        ("t/0/7", "unknown schema", False),
+    ]
+    for _ in range(2):
+        assert site("dead-letters", "replay", status=1).stdout == "Sent again: 1. Still not decodable: 1.\n"
+    assert [job["wall_seconds"] for job in wait_for_finished(site.start("consume"), 1)] == [100]
+
+
+def test_the_store_knows_when_a_scheduler_was_last_heard(site, log):
+    site("setup")
+    log.submit(1)
+    site.start("produce", "schedd", JOBLEDGER_HEARTBEAT_SECONDS="1")
+    consumer = site.start("consume")
+    (first,) = consumer.wait_until(lambda: site.export("schedulers"), "a heartbeat")
+    assert fields(first, "scheduler", "source") == ("ap.example.org", "queue_log")
+    consumer.wait_until(lambda: site.export("schedulers")[0]["@timestamp"] > first["@timestamp"], "another")
+
+
+def test_a_backup_of_sqlite_is_restored_into_elasticsearch_though_kafka_is_configured(site, tmp_path):
+    site("ingest", captures.CAPTURES, "--db", "old.db")
+    (tmp_path / "backup").write_text(site("export", "all", "--db", "old.db").stdout)
+    assert "Restored 193 jobs" in site("ingest", "backup").stdout
+    captures.assert_as_expected(site.export("jobs"), site.export("runs"))
+    assert "Jobs checked: 194. Missing or different: 0." in site("audit", captures.CAPTURES).stdout

@@ -6,6 +6,7 @@ import gzip
 import itertools
 import json
 import lzma
+import os
 import re
 from functools import cache
 
@@ -15,7 +16,9 @@ from hypothesis import strategies as st
 
 from jobledger_producers.htcondor.history.source import HistorySource
 from jobledger_producers.htcondor.settings import AttributeSettings
+from jobledger_producers.source import DamagedCheckpointError
 from jobledger_schemas import decode, encode
+from jobledger_schemas.events import Finished, Gap
 from tests.support import captures
 from tests.support.folding import events_of, fields, history_events, read_all, records_of, source_of
 from tests.support.queue_logs import T0, iso, job_id, text
@@ -286,3 +289,32 @@ def test_over_a_gap_a_producer_finds_missed_jobs_in_history_under_the_ids_that_i
         (job_id("3.0"), "succeeded", 100),
     ]
     assert jobs[1]["dag"]["parent"] == dag["id"]
+
+
+@pytest.mark.parametrize(("history_from", "gap_until"), [(None, 900), (500, 500), (50, None)])
+def test_what_history_cannot_reach_is_a_gap_with_its_span(log, history_from, gap_until):
+    log.start(log.submit(1), 100)
+    source = source_of(log.path)
+    read_all(source)
+    for cluster in (2, 3) if history_from else ():
+        log.status(job := log.submit(cluster), 3, history_from + cluster - 2)
+        log.destroy(job)
+        log.history.rename(f"{log.history}.2026030{cluster}T000000")
+    log.compact(keep=False)
+    os.utime(log.path, (T0 + 900, T0 + 900))
+    resumed = source_of(log.path, source.checkpoint(), history=log.history)
+    gaps = [
+        (event.scheduler, event.start_time, event.end_time) for event in read_all(resumed) if isinstance(event, Gap)
+    ]
+    assert gaps == ([("ap.example.org", T0 + 100, T0 + gap_until)] if gap_until else [])
+    assert resumed.tally.gaps == len(gaps)
+
+
+def test_with_a_damaged_checkpoint_history_is_read_too(log):
+    log.run_through(1)
+    log.compact(keep=False)
+    for history, found in ((log.history, Finished), (None, Gap)):
+        source = source_of(log.path, history=history)
+        with pytest.raises(DamagedCheckpointError):
+            source.restore(b"{")
+        assert [type(event) for event in read_all(source)] == [found]

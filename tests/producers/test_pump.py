@@ -15,7 +15,7 @@ class CountingSink:
 def test_a_checkpoint_waits_for_every_event_before_it(log, tmp_path):
     log.run_through(1)
     saved, sink = StateFile(tmp_path / "state/checkpoint"), CountingSink()
-    feed = Feed(source_of(log.path), saved)
+    feed = Feed(source_of(log.path), saved, heartbeat_seconds=0)
     sink.sent, size = len(read_all(feed.source)), log.path.stat().st_size
     feed.take_checkpoint(sink)
     log.run_through(2)
@@ -58,7 +58,7 @@ def test_the_backlog_covers_later_generations_but_not_a_half_written_transaction
 def test_a_checkpoint_that_could_not_be_saved_is_tried_again(log, tmp_path):
     saved, sink = StateFile(tmp_path / "state/checkpoint"), CountingSink()
     log.submit(1)
-    feed = Feed(source_of(log.path), saved)
+    feed = Feed(source_of(log.path), saved, heartbeat_seconds=0)
     read_all(feed.source)
     feed.take_checkpoint(sink)
     (tmp_path / "state/checkpoint.new").mkdir()

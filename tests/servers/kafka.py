@@ -10,6 +10,7 @@ from tests.servers import machine
 
 VERSION = "4.3.1"
 _LIBRARIES = (("org.apache.kafka", "kafka_2.13", VERSION), ("org.slf4j", "slf4j-simple", "1.7.36"))
+_SCRAM_LOGIN = "org.apache.kafka.common.security.scram.ScramLoginModule required;"
 
 
 def _download(target):
@@ -32,14 +33,18 @@ class Kafka:
         self._java = [java, "-Xmx512m", "-Djava.net.preferIPv4Stack=true", "-cp", f"{libraries}/*"]
         self._home = Path(tempfile.mkdtemp(prefix="kafka-", dir=machine.folder("nodes")))
         self._properties = self._home / "server.properties"
-        self.address, controller = (f"127.0.0.1:{machine.free_port()}" for _ in range(2))
+        self.address, self.password_address, controller = (f"127.0.0.1:{machine.free_port()}" for _ in range(3))
+        listeners = f"PLAINTEXT://{self.address},SASL_PLAINTEXT://{self.password_address}"
         settings = {
             "process.roles": "broker,controller",
             "node.id": 1,
             "controller.quorum.voters": f"1@{controller}",
             "controller.listener.names": "CONTROLLER",
-            "listeners": f"PLAINTEXT://{self.address},CONTROLLER://{controller}",
-            "advertised.listeners": f"PLAINTEXT://{self.address}",
+            "listeners": f"{listeners},CONTROLLER://{controller}",
+            "advertised.listeners": listeners,
+            "listener.security.protocol.map": "CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SASL_PLAINTEXT:SASL_PLAINTEXT",
+            "sasl.enabled.mechanisms": "SCRAM-SHA-512",
+            "listener.name.sasl_plaintext.scram-sha-512.sasl.jaas.config": _SCRAM_LOGIN,
             "log.dirs": self._home / "data",
             "auto.create.topics.enable": "false",
             "group.initial.rebalance.delay.ms": 0,
@@ -55,8 +60,8 @@ class Kafka:
         self._server = machine.ServerProcess([*self._java, "kafka.Kafka", self._properties], self._home / "log")
         self._server.wait_until(lambda: b"Kafka Server started" in self._server.log.read_bytes())
 
-    def stop(self):
-        self._server.stop()
+    def stop(self, how=signal.SIGTERM):
+        self._server.stop(how)
 
     def close(self):
         self._server.stop(signal.SIGKILL)

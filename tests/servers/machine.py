@@ -140,3 +140,8 @@ class ServerProcess:
             # Asked to stop, a server stops its own children.
             (os.killpg if how == signal.SIGKILL else os.kill)(self._process.pid, how)
         self._process.wait(120)
+
+    def is_gone(self):
+        """With all its children; those that nobody has reaped do not count."""
+        listing = subprocess.run(["ps", "-A", "-o", "pgid=,stat="], capture_output=True, text=True, check=True).stdout
+        return not re.search(rf"^\s*{self.pid} +[^Z ]", listing, re.MULTILINE)

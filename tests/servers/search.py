@@ -102,8 +102,13 @@ class SearchServer:
         self._server = machine.ServerProcess(command, log, env=self._environment, cwd=self.home, **account)
         self._server.wait_until(self._is_ready)
 
-    def close(self):
+    def kill(self):
         self._server.stop(signal.SIGKILL)
+        # The script's child, which holds the lock on the data, dies a moment later.
+        machine.wait_for(self._server.is_gone, "the server's end")
+
+    def close(self):
+        self.kill()
         shutil.rmtree(self.home, ignore_errors=True)
 
     def ask(self, method, path, body=None):

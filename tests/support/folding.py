@@ -5,15 +5,21 @@ import msgspec
 from jobledger_consumers.ledger.derive import derive
 from jobledger_consumers.ledger.merge import merge
 from jobledger_consumers.ledger.state import new_state
-from jobledger_producers.htcondor.history.source import HistorySource
+from jobledger_producers.htcondor.history.source import HistorySource, history_files
 from jobledger_producers.htcondor.schedd.generations import QueueLogFiles
 from jobledger_producers.htcondor.schedd.source import ScheddSource
 from jobledger_producers.htcondor.settings import AttributeSettings
-from jobledger_schemas.events import key_of
+from jobledger_schemas.events import JobEvent, key_of
 
 
 def source_of(path, checkpoint=None, *, name=None, labels=(), history=None, **attributes):
-    source = ScheddSource(QueueLogFiles(path), name, labels, AttributeSettings(**attributes), history)
+    source = ScheddSource(
+        QueueLogFiles(path),
+        name,
+        labels,
+        AttributeSettings(**attributes),
+        lambda: history_files(history) if history else [],
+    )
     if checkpoint:
         source.restore(checkpoint)
     return source
@@ -43,7 +49,8 @@ def history_events(*paths):
 def states_of(events):
     states = {}
     for event in events:
-        merge(states.setdefault(key_of(event), new_state(key_of(event))), event)
+        if isinstance(event, JobEvent):
+            merge(states.setdefault(key_of(event), new_state(key_of(event))), event)
     return states
 
 

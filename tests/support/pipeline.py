@@ -8,10 +8,10 @@ from tests.servers.machine import wait_for
 def configure_pipeline(jobledger, prefix, kafka, search, queue_log, **more):
     jobledger.configure(
         state_dir=jobledger.folder / "state",
-        schedd={"queue_log": queue_log},
         kafka={"bootstrap_servers": kafka.address, "prefix": prefix, "partitions": 4},
         elasticsearch={"url": search.url, "prefix": prefix},
-        **more,
+        # Without heartbeats, tests can count messages exactly.
+        **{"heartbeat_seconds": 0, "schedd": {"queue_log": queue_log}} | more,
     )
 
 

@@ -14,6 +14,7 @@ from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
 import msgspec
 
+from jobledger_consumers.backup import BACKUP_VERSION, backup_lines
 from jobledger_consumers.indexer.fold import index_events
 from jobledger_consumers.ledger.state import STATE_VERSION, encode_state
 from jobledger_consumers.stores.sqlite.database import FORMAT_VERSION
@@ -72,6 +73,7 @@ def add_missing_samples():
         _add(FOLDER / f"fold-states.v{STATE_VERSION}.json", json.dumps(states).encode())
         with closing(SqliteStore(database, writable=True)) as store:
             index_events(store, events)
+            _add(FOLDER / f"backup.v{BACKUP_VERSION}.jsonl", b"\n".join(map(msgspec.json.encode, backup_lines(store))))
         if not (kept := FOLDER / f"database.v{FORMAT_VERSION}.sqlite").exists():
             shutil.copy(database, kept)
 

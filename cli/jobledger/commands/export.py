@@ -1,4 +1,5 @@
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -6,25 +7,34 @@ from jobledger.commands.options import config_option, db_option
 
 
 @click.command()
-@click.argument("kind", type=click.Choice(["jobs", "runs"]))
+@click.argument("kind", type=click.Choice(["jobs", "runs", "gaps", "schedulers", "all"]))
 @click.option("--format", "layout", type=click.Choice(["jsonl", "csv"]), default="jsonl", show_default=True)
 @db_option
 @config_option
 def export(kind: str, layout: str, db: Path | None, config: Path | None) -> None:
-    """Print all records of a kind, in order of id."""
+    """Print all records of a kind, in order of id.
+
+    `all` is a backup of the whole store, which `ingest` restores into either kind of store.
+    """
     import sys
     from contextlib import closing
 
     from jobledger.settings import load_settings
     from jobledger.stores import open_store
+    from jobledger_consumers.backup import backup_lines
     from jobledger_consumers.exports import write_csv, write_jsonl
+    from jobledger_consumers.stores.protocols import KINDS
     from jobledger_runtime.logs import start_logging
-    from jobledger_schemas.records import JobRecord, RunRecord
 
+    if kind == "all" and layout == "csv":
+        raise click.UsageError("A backup is only written as jsonl.")
     start_logging(service=False)
     with closing(open_store(load_settings(config), db, writable=False)) as store:
-        records = store.jobs() if kind == "jobs" else store.runs()
+        if kind == "all":
+            write_jsonl(backup_lines(store), sys.stdout.buffer)
+            return
+        record_class: Any = next(each for each, name in KINDS.items() if name == kind)
         if layout == "csv":
-            write_csv(records, JobRecord if kind == "jobs" else RunRecord, sys.stdout.buffer)
+            write_csv(store.records(record_class), record_class, sys.stdout.buffer)
         else:
-            write_jsonl(records, sys.stdout.buffer)
+            write_jsonl(store.records(record_class), sys.stdout.buffer)

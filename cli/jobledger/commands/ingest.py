@@ -12,9 +12,9 @@ from jobledger.commands.options import PATH, config_option, db_option
 def ingest(paths: tuple[Path, ...], db: Path | None, config: Path | None) -> int:
     """Read files or folders once, then print a summary.
 
-    It takes a job_queue.log, with the rotated generations beside it; history and epoch history, compressed or not; and
-    the output of condor_history -long or -json. A PATH of - is standard input. Any mix, in any order and any number of
-    times, gives one record per job.
+    It takes a job_queue.log, with the rotated generations beside it; history and epoch history, compressed or not; the
+    output of condor_history -long or -json; job event logs; and the backups of `export all`. A PATH of - is standard
+    input. Reading something again changes nothing.
 
     The records go to --db if that is given, else to Kafka or Elasticsearch if one is configured, else to jobledger.db.
     """

@@ -34,7 +34,7 @@ def schedd(config: Path | None) -> None:
     kafka = settings.required_kafka()
     source = configured_schedd(settings)
     sink = KafkaSink(kafka)
-    feed = Feed(source, StateFile(settings.state_folder() / "schedd.checkpoint"))
+    feed = Feed(source, StateFile(settings.state_folder() / "schedd.checkpoint"), settings.heartbeat_seconds)
     registry = serve_metrics(settings.metrics, "127.0.0.1:9711")
     logging.getLogger(__name__).info("Following %s into %s", source, sink)
     follow([feed], sink, registry, stop)

@@ -6,8 +6,10 @@ import time
 from confluent_kafka import Message
 from prometheus_client import CollectorRegistry
 
+from jobledger_consumers.indexer.dead_letters import set_aside
 from jobledger_consumers.indexer.fold import index_events
 from jobledger_consumers.indexer.metrics import StoreMetrics, TopicMetrics
+from jobledger_consumers.indexer.second_feed import SecondFeedGuard
 from jobledger_consumers.stores.protocols import WritableStore
 from jobledger_runtime.errors import UnavailableError
 from jobledger_runtime.kafka.publisher import Publisher
@@ -16,12 +18,11 @@ from jobledger_runtime.kafka.subscriber import Subscriber
 from jobledger_runtime.logs import OutageLog
 from jobledger_runtime.shutdown import StopRequest
 from jobledger_schemas.codec import DecodeError, decode
-from jobledger_schemas.events import JobEvent
+from jobledger_schemas.events import Event, Gap
 
 _log = logging.getLogger(__name__)
 
 _BATCH_MESSAGES = 2000
-_LARGEST_DEAD_LETTER = 990_000
 _POLL_SECONDS = 0.2
 _LAG_EVERY_SECONDS = 2
 _LONGEST_BACKOFF_SECONDS = 5
@@ -39,63 +40,74 @@ class Consumer:
         self._store_outage = OutageLog("the store")
         self._kafka_outage = OutageLog("Kafka")
         self._dead_letter_outage = OutageLog("the dead-letter topic")
+        self._guard = SecondFeedGuard(store)
         self._lag_due = 0.0
         self._dead_letters: Publisher | None = None
         # In one group, consumers of different stores would each get only a part of the events.
         group = f"{settings.prefix}.consume.{store.identity()}"
-        self._subscriber = Subscriber(settings, settings.events_topic, group, self._topic_metrics.expired.inc)
+        self._subscriber = Subscriber(settings, settings.events_topic, group)
 
     def run(self) -> None:
         try:
             while not self._stop:
                 messages = self._subscriber.fetch(_BATCH_MESSAGES, _POLL_SECONDS)
-                if messages and self._store_events(self._decode(messages)) and self._await_dead_letters():
+                if self._store_events(self._decode(messages), self._gaps()) and self._await_dead_letters():
                     self._subscriber.commit(messages)
                 self._watch_kafka()
         finally:
             self._subscriber.close()
 
-    def _decode(self, messages: list[Message]) -> list[JobEvent]:
-        events = []
+    def _decode(self, messages: list[Message]) -> list[tuple[Message, Event]]:
+        decoded = []
         for message in messages:
             try:
-                event = decode(message.value() or b"")
+                decoded.append((message, decode(message.value() or b"")))
             except DecodeError as error:
-                self._set_aside(message, str(error))
-                continue
-            if isinstance(event, JobEvent):
-                events.append(event)
-        return events
+                self._set_aside(message, error)
+        return decoded
 
-    def _set_aside(self, message: Message, reason: str) -> None:
-        place = f"{message.topic()}/{message.partition()}/{message.offset()}"
-        _log.warning("Message %s goes to %s: %s", place, self._settings.dead_topic, reason)
+    def _gaps(self) -> list[Gap]:
+        expiries, self._subscriber.expiries = self._subscriber.expiries, []
+        gaps = []
+        for partition, offset, count, after in expiries:
+            _log.error(
+                "Kafka removed %d messages of partition %d unread, so records may be missing. Mend them with "
+                "`jobledger audit --repair` on each schedd's history, and raise the topic's retention.",
+                *(count, partition),
+            )
+            self._topic_metrics.expired.inc(count)
+            gap_id = f"{self._settings.events_topic}/{partition}/{offset}"
+            gaps.append(Gap(gap_id, "events_expired", int(time.time()), after, missed_events=count))
+        return gaps
+
+    def _set_aside(self, message: Message, reason: Exception) -> None:
         self._dead_letters = self._dead_letters or Publisher(self._settings, self._settings.dead_topic)
-        key, value = message.key(), message.value()
-        headers: dict[str, str | bytes | None] = {"reason": reason[:1000], "from": place}
-        if len(key or b"") + len(value or b"") > _LARGEST_DEAD_LETTER:
-            # It might never be accepted whole, and everything behind it would wait.
-            key, value = key and key[:1000], value and value[:_LARGEST_DEAD_LETTER]
-            headers["truncated"] = "true"
-        self._dead_letters.publish(key, value, headers)
+        set_aside(self._dead_letters, message, str(reason))
         self._topic_metrics.dead_letters.inc()
 
-    def _store_events(self, events: list[JobEvent]) -> bool:
+    def _store_events(self, decoded: list[tuple[Message, Event]], gaps: list[Gap]) -> bool:
         """False if we were told to stop before the store took them."""
         backoff = _POLL_SECONDS
-        while events:
+        while decoded or gaps:
             try:
-                index_events(self._store, events)
+                judged = [(message, event, self._guard.objection(event)) for message, event in decoded]
+                events = [event for _, event, objection in judged if objection is None]
+                index_events(self._store, [*events, *gaps])
             except UnavailableError as error:
                 self._store_metrics.errors.inc()
                 self._store_outage.report(error)
+                self._topic_metrics.waiting_on_store.set(1)
                 if not self._wait(backoff):
                     return False
                 backoff = min(2 * backoff, _LONGEST_BACKOFF_SECONDS)
-            else:
-                self._store_outage.clear()
-                self._store_metrics.note_stored(events)
-                break
+                continue
+            self._store_outage.clear()
+            self._topic_metrics.waiting_on_store.set(0)
+            self._store_metrics.note_stored(events)
+            for message, _, objection in judged:
+                if objection:
+                    self._set_aside(message, objection)
+            break
         return True
 
     def _await_dead_letters(self) -> bool:
@@ -125,6 +137,7 @@ class Consumer:
             if (lag := self._subscriber.lag()) is not None:
                 self._topic_metrics.note_lag(lag)
             self._lag_due = time.monotonic() + _LAG_EVERY_SECONDS
+        self._topic_metrics.waiting_on_kafka.set(self._subscriber.problem is not None)
         if problem := self._subscriber.problem:
             self._kafka_outage.report(problem)
         else:

@@ -1,31 +1,38 @@
 """Fetch the jobs that a batch of events concerns, fold, and write them back."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from jobledger_consumers.ledger.aliases import events_for_true_job
+from jobledger_consumers.ledger.aliases import state_for_true_job
 from jobledger_consumers.ledger.derive import derive
-from jobledger_consumers.ledger.merge import merge, progress_of
+from jobledger_consumers.ledger.merge import merge, merge_state, progress_of
+from jobledger_consumers.ledger.notes import note_of
 from jobledger_consumers.ledger.runs import possible_run_ids
 from jobledger_consumers.ledger.state import JobState, new_state
 from jobledger_consumers.stores.protocols import JobWrite, StoredJob, WritableStore
 from jobledger_runtime.errors import UnavailableError
-from jobledger_schemas.events import Aliased, JobEvent, key_of
+from jobledger_schemas.events import Aliased, Event, Gap, Heartbeat, JobEvent, key_of
 
 _MOST_ROUNDS = 50
 
 
-def index_events(store: WritableStore, events: Iterable[JobEvent]) -> None:
+def index_events(store: WritableStore, events: Sequence[Event]) -> None:
     """On return the events are durably in the store. After an error, give them again."""
-    states = _fold_into(store, events)
+    index_jobs(store, [event for event in events if isinstance(event, JobEvent)])
+    if notes := [note_of(event) for event in events if isinstance(event, Gap | Heartbeat)]:
+        store.note(notes)
+
+
+def index_jobs(store: WritableStore, facts: Iterable[JobEvent | JobState]) -> None:
+    states = _fold_into(store, facts)
     # One step only: two ids can each be called the other's alias.
-    _fold_into(store, [event for state in states for event in events_for_true_job(state)])
+    _fold_into(store, [passed_on for state in states if (passed_on := state_for_true_job(state))])
 
 
-def _fold_into(store: WritableStore, events: Iterable[JobEvent]) -> Iterable[JobState]:
-    waiting: dict[str, list[JobEvent]] = defaultdict(list)
-    for event in events:
-        waiting[key_of(event)].append(event)
+def _fold_into(store: WritableStore, facts: Iterable[JobEvent | JobState]) -> Iterable[JobState]:
+    waiting: dict[str, list[JobEvent | JobState]] = defaultdict(list)
+    for fact in facts:
+        waiting[fact.id if isinstance(fact, JobState) else key_of(fact)].append(fact)
     states: dict[str, JobState] = {}
     for _ in range(_MOST_ROUNDS):
         if not waiting:
@@ -39,13 +46,16 @@ def _fold_into(store: WritableStore, events: Iterable[JobEvent]) -> Iterable[Job
     )
 
 
-def _fold(job_id: str, stored: StoredJob | None, events: list[JobEvent]) -> JobWrite:
+def _fold(job_id: str, stored: StoredJob | None, facts: list[JobEvent | JobState]) -> JobWrite:
     state = stored.state if stored else new_state(job_id)
     # If the state may hold one of these events already, a crash may have come before its runs were written.
-    distrust_runs = stored is not None and not all(_is_news(state, event) for event in events)
+    distrust_runs = stored is not None and not all(_is_news(state, fact) for fact in facts)
     before = None if distrust_runs else derive(state)
-    for event in events:
-        merge(state, event)
+    for fact in facts:
+        if isinstance(fact, JobState):
+            merge_state(state, fact)
+        else:
+            merge(state, fact)
     after = derive(state)
     stored_runs = {run.id: run for run in before.runs} if before else {}
     runs = {run.id: run for run in after.runs} if after else {}
@@ -60,7 +70,7 @@ def _fold(job_id: str, stored: StoredJob | None, events: list[JobEvent]) -> JobW
     )
 
 
-def _is_news(state: JobState, event: JobEvent) -> bool:
-    if isinstance(event, Aliased):
+def _is_news(state: JobState, fact: JobEvent | JobState) -> bool:
+    if isinstance(fact, Aliased | JobState):
         return False
-    return state.description is None or progress_of(event) > state.description.stamp.progress
+    return state.description is None or progress_of(fact) > state.description.stamp.progress

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
-from jobledger_schemas.events import JobEvent
+from jobledger_schemas.events import Event, JobEvent
 
 _DELAY_BUCKETS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800, 7200, 86_400)
 
@@ -24,13 +24,14 @@ class StoreMetrics:
         )
         self.errors = Counter("jobledger_store_errors", "Batches that must be tried again", registry=registry)
 
-    def note_stored(self, events: Sequence[JobEvent]) -> None:
+    def note_stored(self, events: Sequence[Event]) -> None:
         now = time.time()
         self._events.inc(len(events))
         self._last_write.set(now)
         for event in events:
-            # The producer's clock may be ahead of ours.
-            self._delay.observe(max(0.0, now - event.read_time))
+            if isinstance(event, JobEvent):
+                # The producer's clock may be ahead of ours.
+                self._delay.observe(max(0.0, now - event.read_time))
 
 
 class TopicMetrics:
@@ -44,6 +45,8 @@ class TopicMetrics:
         self._measured = Gauge(
             "jobledger_consumer_lag_measured_timestamp_seconds", "When Kafka last told the lag", registry=registry
         )
+        waiting = Gauge("jobledger_consumer_waiting", "1 while that is away, or refuses", ["on"], registry=registry)
+        self.waiting_on_kafka, self.waiting_on_store = waiting.labels("kafka"), waiting.labels("store")
         self.expired = Counter(
             "jobledger_consumer_expired_messages",
             "Messages that Kafka removed before they were read",

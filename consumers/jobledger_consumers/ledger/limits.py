@@ -26,5 +26,5 @@ def possible_start(start_time: int | None, submit_time: int | None) -> bool:
     return start_time is None or submit_time is None or start_time >= submit_time - _OTHER_CLOCK_SLACK_SECONDS
 
 
-def possible_time(seconds: int | None) -> bool:
+def possible_time(seconds: float | None) -> bool:
     return seconds is None or 0 < seconds < _YEAR_10000

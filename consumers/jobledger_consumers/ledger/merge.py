@@ -86,6 +86,28 @@ def merge(state: JobState, event: JobEvent) -> None:
             state.releases = sorted({*state.releases, (event.status.hold_count, event.status.since)})[-_HOLDS_KEPT:]
 
 
+def merge_state(state: JobState, other: JobState) -> None:
+    """Add all that another state of the job holds, as if its events had come."""
+    if other.description:
+        state.description = _greater(state.description, other.description, _by_stamp)
+    if other.dag_link:
+        state.dag_link = _greater(state.dag_link, other.dag_link, _by_stamp)
+    if other.ending:
+        state.ending = _greater(state.ending, other.ending, _ending_rank)
+    if other.credit:
+        state.credit = _greater(state.credit, other.credit, _credit_rank)
+    if other.ad_source:
+        _offer_ad(state, other.ad_source, other.ad)
+    state.submission_seen |= other.submission_seen
+    state.hold_count = max(state.hold_count, other.hold_count)
+    state.releases = sorted({*state.releases, *other.releases})[-_HOLDS_KEPT:]
+    state.alias_of = sorted({*state.alias_of, *other.alias_of})
+    for sighting in other.sightings:
+        _merge_sighting(state.sightings, sighting)
+    for hold in other.holds:
+        _merge_hold(state, hold)
+
+
 def better_sighting(known: Sighting | None, offered: Sighting) -> Sighting:
     """Of two views of one run, the one that knows more."""
     return _greater(known, offered, _sighting_rank)
@@ -125,15 +147,17 @@ def _sighting_rank(run: Sighting) -> tuple[Any, ...]:
     )
 
 
+def _merge_sighting(sightings: list[Sighting], offered: Sighting) -> None:
+    index = bisect_left(sightings, _run_key(offered), key=_run_key)
+    if index < len(sightings) and _run_key(sightings[index]) == _run_key(offered):
+        sightings[index] = better_sighting(sightings[index], offered)
+    else:
+        sightings.insert(index, offered)
+
+
 def _merge_runs(state: JobState, runs: tuple[Run, ...], earlier: EarlierRuns | None) -> None:
-    sightings = state.sightings
     for run in runs:
-        offered = Sighting(*msgspec.structs.astuple(run))
-        index = bisect_left(sightings, _run_key(run), key=_run_key)
-        if index < len(sightings) and _run_key(sightings[index]) == _run_key(run):
-            sightings[index] = better_sighting(sightings[index], offered)
-        else:
-            sightings.insert(index, offered)
+        _merge_sighting(state.sightings, Sighting(*msgspec.structs.astuple(run)))
     if runs:
         last = runs[-1]
         credit = Credit(last.start_time, last.observed, last.attempt, earlier or _NO_RUNS)
@@ -147,8 +171,10 @@ def _merge_hold(state: JobState, hold: Hold) -> None:
 
 
 def _merge_ad(state: JobState, ad: Ad | None, stamp: Stamp) -> None:
-    if ad is None:
-        return
-    offered = AdSource(stamp, len(ad.attributes), ad.truncated), ad.attributes | ad.bookkeeping
+    if ad is not None:
+        _offer_ad(state, AdSource(stamp, len(ad.attributes), ad.truncated), ad.attributes | ad.bookkeeping)
+
+
+def _offer_ad(state: JobState, source: AdSource, ad: dict[str, Any]) -> None:
     known = None if state.ad_source is None else (state.ad_source, state.ad)
-    state.ad_source, state.ad = _greater(known, offered, lambda pair: pair[0].stamp)
+    state.ad_source, state.ad = _greater(known, (source, ad), lambda pair: pair[0].stamp)

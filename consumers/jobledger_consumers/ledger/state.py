@@ -117,5 +117,6 @@ def decode_state(encoded: bytes | str | msgspec.Raw, ad: dict[str, Any]) -> JobS
     if version > STATE_VERSION:
         raise NewerStateError(f"its state has format {version}, and this release reads up to {STATE_VERSION}")
     state = _decode_state(encoded)
-    state.ad = ad
+    # Without its ad, as when the record was an alias's or was deleted, the state takes the next one offered.
+    state.ad, state.ad_source = ad, state.ad_source if ad else None
     return state

@@ -1,11 +1,23 @@
 """What every store does. Any call may raise UnavailableError; repeating it later is then always safe."""
 
-from collections.abc import Collection, Iterator, Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol, TypeVar
 
-from jobledger_consumers.ledger.state import JobState, NewerStateError
+from msgspec import Raw, Struct
+
+from jobledger_consumers.ledger.notes import Note
+from jobledger_consumers.ledger.state import JobState, NewerStateError, decode_state
 from jobledger_runtime.errors import JobledgerError
-from jobledger_schemas.records import JobRecord, RunRecord
+from jobledger_schemas.records import GapRecord, JobRecord, RunRecord, SchedulerRecord
+
+Record = TypeVar("Record", JobRecord, RunRecord, GapRecord, SchedulerRecord)
+# The name of each kind's table, indices and export.
+KINDS: dict[type[Struct], str] = {
+    JobRecord: "jobs",
+    RunRecord: "runs",
+    GapRecord: "gaps",
+    SchedulerRecord: "schedulers",
+}
 
 Revision = tuple[int, ...]
 
@@ -38,14 +50,30 @@ class WritableStore(Protocol):
         What was stored is durable on return. After an error a job may be stored without its runs.
         """
 
+    def note(self, notes: Sequence[Note]) -> None:
+        """Store each, unless there is a later one with its id."""
+
+    def has_true_ids_of(self, scheduler: str) -> bool:
+        """Whether it has jobs, not from event logs, of that scheduler or of one named `<something>@<it>`."""
+
 
 class ReadableStore(Protocol):
-    def jobs(self) -> Iterator[JobRecord]:
-        """Every job, in order of id. It raises rather than leave any out."""
+    def records(self, record_class: type[Record]) -> Iterator[Record]:
+        """Every record of a kind, in order of id. It raises rather than leave any out."""
 
-    def runs(self) -> Iterator[RunRecord]:
-        """Every run, likewise."""
+    def states(self) -> Iterator[JobState]:
+        """Every job's state, those of aliases included, likewise."""
+
+    def look_up(self, record_class: type[Record], job_of: Mapping[str, str]) -> dict[str, Record]:
+        """The jobs or runs that exist among these ids, each of which is mapped to its job's."""
 
 
-def refuse_newer(job_id: str, error: NewerStateError) -> JobledgerError:
-    return JobledgerError(f"A newer jobledger wrote job {job_id}: {error}", "Upgrade this one.")
+class Store(WritableStore, ReadableStore, Protocol):
+    pass
+
+
+def read_state(job_id: str, encoded: bytes | str | Raw, ad: dict[str, Any]) -> JobState:
+    try:
+        return decode_state(encoded, ad)
+    except NewerStateError as error:
+        raise JobledgerError(f"A newer jobledger wrote job {job_id}: {error}", "Upgrade this one.") from error

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable
+from typing import NamedTuple
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
@@ -29,10 +29,18 @@ _PROPERTIES = {
 _QUERY_SECONDS = 2
 
 
+class Expiry(NamedTuple):
+    """Messages that retention removed before the group had read them."""
+
+    partition: int
+    first_offset: int
+    messages: int
+    # When the last message that the group did read was produced, if it has read any.
+    after: int | None
+
+
 class Subscriber:
-    def __init__(self, settings: KafkaSettings, topic: str, group: str, on_expired: Callable[[int], None]) -> None:
-        """`on_expired` is told of messages that retention removed before the group had read them."""
-        self._on_expired = on_expired
+    def __init__(self, settings: KafkaSettings, topic: str, group: str) -> None:
         self._settings = settings
         self._topic = topic
         self._paused = False
@@ -40,6 +48,9 @@ class Subscriber:
         # For each partition that is ours: the next offset to handle, or None until we know it.
         self._handled: dict[int, int | None] = {}
         self._uncommitted: dict[int, int] = {}
+        self._last_times: dict[int, str] = {}
+        # The caller takes these away.
+        self.expiries: list[Expiry] = []
         self.problem: UnavailableError | None = None
         self._consumer = build_client(Consumer, settings, _PROPERTIES | {"group.id": group}, self._note_error)
         # Asked on the consumer's own connection, offsets would queue behind its long polls.
@@ -57,6 +68,9 @@ class Subscriber:
             # `consume` waits out its whole timeout unless it fills, so it only takes what is already here.
             messages += self._without_errors(self._consumer.consume(most, 0))
             self.problem = None
+            if None in self._handled.values():
+                # The last chance to see where the group had stopped.
+                self.lag()
         return messages
 
     def wait(self, seconds: float) -> None:
@@ -68,15 +82,16 @@ class Subscriber:
 
     def commit(self, messages: list[Message]) -> None:
         """Record that these messages, and all before them, are handled."""
-        if None in self._handled.values():
-            # The last chance to see where the group had stopped.
-            self.lag()
         for message in messages:
             partition, offset = message.partition(), message.offset()
             if partition in self._handled and offset is not None:
                 self._uncommitted[partition] = offset + 1
                 self._handled[partition] = max(offset + 1, self._handled[partition] or 0)
-        offsets = [TopicPartition(self._topic, *item) for item in self._uncommitted.items()]
+                self._last_times[partition] = str(message.timestamp()[1] // 1000)
+        offsets = [
+            TopicPartition(self._topic, number, offset, self._last_times[number])
+            for number, offset in self._uncommitted.items()
+        ]
         if offsets:
             try:
                 # Not waiting is safe: a commit that is lost only brings the messages again.
@@ -97,18 +112,17 @@ class Subscriber:
             if unknown := [number for number, offset in self._handled.items() if offset is None]:
                 for committed in self._consumer.committed(self._partitions(unknown), timeout=_QUERY_SECONDS):
                     self._handled[committed.partition] = max(committed.offset, 0)
+                    self._last_times[committed.partition] = committed.metadata or ""
             first, end = self._offsets(OffsetSpec.earliest()), self._offsets(OffsetSpec.latest())  # type: ignore[no-untyped-call]
         except (KafkaException, TimeoutError):
             return None
         self.problem = None
         for number, oldest in first.items():
-            if (expired := oldest - (self._handled[number] or 0)) > 0:
-                _log.error(
-                    "Kafka removed %d messages of partition %d unread, so records may be missing. Load the schedds' "
-                    "history with `jobledger ingest`, and raise the topic's retention.",
-                    *(expired, number),
+            if (handled := self._handled[number] or 0) < oldest:
+                last_time = self._last_times.get(number, "")
+                self.expiries.append(
+                    Expiry(number, handled, oldest - handled, int(last_time) if last_time.isdecimal() else None)
                 )
-                self._on_expired(expired)
                 self._handled[number] = oldest
         return {number: max(end[number] - (self._handled[number] or 0), 0) for number in end}
 

@@ -2,8 +2,8 @@
 
 import time
 
-from confluent_kafka import KafkaError, KafkaException
-from confluent_kafka.admin import AdminClient, ClusterMetadata  # type: ignore[attr-defined]
+from confluent_kafka import KafkaError, KafkaException, TopicPartition
+from confluent_kafka.admin import AdminClient, ClusterMetadata, OffsetSpec  # type: ignore[attr-defined]
 from confluent_kafka.cimpl import NewTopic
 
 from jobledger_runtime.kafka.clients import build_client, explain, is_summary
@@ -24,6 +24,16 @@ class Topics:
     def require(self, topic: str) -> None:
         if error := self._metadata(topic).topics[topic].error:
             raise explain(self._settings, error, topic)
+
+    def end_offsets(self, topic: str) -> dict[int, int]:
+        self.require(topic)
+        latest = OffsetSpec.latest()  # type: ignore[no-untyped-call]
+        wanted = {TopicPartition(topic, number): latest for number in self._metadata(topic).topics[topic].partitions}
+        try:
+            answers = self._admin.list_offsets(wanted, request_timeout=_TIMEOUT_SECONDS)
+            return {key.partition: answer.result().offset for key, answer in answers.items()}
+        except KafkaException as error:
+            raise explain(self._settings, error.args[0], topic) from error
 
     def create_missing(self) -> dict[str, bool]:
         """Create our topics, leaving alone those that exist. Says for each whether it is new."""

@@ -2,21 +2,20 @@
 
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from typing import Any, Literal
+from typing import Any
 
 from jobledger_consumers.stores.elasticsearch.attributes import LONGEST_TERM
 from jobledger_consumers.stores.elasticsearch.client import SearchClient, describe, error_in
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
 from jobledger_consumers.stores.fields import Kind, fields_of
+from jobledger_consumers.stores.protocols import KINDS
 from jobledger_runtime.errors import SettingsError
 from jobledger_schemas.ids import parse_job_id
-from jobledger_schemas.records import JobRecord, RunRecord
-
-IndexKind = Literal["jobs", "runs"]
 
 FORMAT_VERSION = 1
 # The years 2000 to 2049. A record is found by its id alone, so these bounds are part of the format.
 _DATED_EPOCHS = range(946_684_800, 2_524_608_000)
+_CLASSES = {kind: record_class for record_class, kind in KINDS.items()}
 _KEYWORD = {"type": "keyword", "ignore_above": LONGEST_TERM}
 _UNINDEXED = {"type": "object", "enabled": False}
 _MAPPED_KINDS: dict[Kind, dict[str, Any]] = {
@@ -39,15 +38,19 @@ class Indices:
         self._types = types
         self._missing: set[str] = set()
 
-    def name(self, kind: IndexKind, job_id: str) -> str:
+    def name(self, kind: str, job_id: str) -> str:
         epoch = parse_job_id(job_id).epoch
         month = f"{datetime.fromtimestamp(epoch, UTC):%Y.%m}" if epoch in _DATED_EPOCHS else "undated"
         return f"{self._settings.prefix}-{kind}-{month}"
 
-    def pattern(self, kind: IndexKind) -> str:
+    def only(self, kind: str) -> str:
+        """The one index of a kind that has few records."""
+        return f"{self._settings.prefix}-{kind}-all"
+
+    def pattern(self, kind: str) -> str:
         return f"{self._settings.prefix}-{kind}-*"
 
-    def existing(self, kind: IndexKind) -> dict[str, bool]:
+    def existing(self, kind: str) -> dict[str, bool]:
         """Each index of that kind, and whether it is open."""
         answer = self._client.ask("GET", f"/_resolve/index/{self.pattern(kind)}?expand_wildcards=open,closed")
         return {
@@ -57,7 +60,7 @@ class Indices:
     def note_missing(self, index: str) -> None:
         self._missing.add(index)
 
-    def ensure(self, kind: IndexKind, index: str) -> None:
+    def ensure(self, kind: str, index: str) -> None:
         """Create a missing index with our mapping, which a write would not do where `setup` has not been run."""
         if index in self._missing:
             answer = self._client.ask("PUT", f"/{index}", self._definition(kind))
@@ -65,7 +68,7 @@ class Indices:
                 self._client.read(answer)
             self._missing.remove(index)
 
-    def set_up(self, kind: IndexKind) -> str:
+    def set_up(self, kind: str) -> str:
         """Install the template, add new fields to the indices that exist, and return the template's name."""
         name = f"{self._settings.prefix}-{kind}"
         definition = self._definition(kind)
@@ -86,16 +89,21 @@ class Indices:
             )
         return name
 
-    def _definition(self, kind: IndexKind) -> dict[str, Any]:
+    def _definition(self, kind: str) -> dict[str, Any]:
         properties: dict[str, Any] = {}
-        for field in fields_of(JobRecord if kind == "jobs" else RunRecord):
+        for field in fields_of(_CLASSES[kind]):
             holder = properties
             for name in field.path[:-1]:
                 holder = holder.setdefault(name, {"properties": {}})["properties"]
             holder[field.path[-1]] = _MAPPED_KINDS[field.kind]
         if kind == "jobs":
             typed = {name: _typed_mapping(listed) for name, listed in self._types.items()}
-            properties |= {"ad_terms": _KEYWORD, "ad_typed": {"properties": typed}, "fold": _UNINDEXED}
+            properties |= {
+                "ad_terms": _KEYWORD,
+                "ad_typed": {"properties": typed},
+                "fold": _UNINDEXED,
+                "alias": _KEYWORD,
+            }
         return {
             "settings": {
                 "number_of_shards": self._settings.shards,

@@ -1,66 +1,39 @@
 """Records in monthly indices. A job's document is written first, and its runs are versioned by it."""
 
 import logging
+import re
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, TypeVar
+from itertools import chain
+from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct, field
 
-from jobledger_consumers.ledger.state import NewerStateError, decode_state, encode_state
+from jobledger_consumers.ledger.notes import Note
+from jobledger_consumers.ledger.state import JobState, encode_state
 from jobledger_consumers.stores.elasticsearch.attributes import TypedAttributes, terms_of
-from jobledger_consumers.stores.elasticsearch.client import NDJSON, SearchClient, describe
-from jobledger_consumers.stores.elasticsearch.indices import IndexKind, Indices
+from jobledger_consumers.stores.elasticsearch.client import SearchClient, describe
+from jobledger_consumers.stores.elasticsearch.documents import Document, Documents
+from jobledger_consumers.stores.elasticsearch.indices import Indices
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
-from jobledger_consumers.stores.protocols import JobWrite, StoredJob, refuse_newer
-from jobledger_runtime.errors import JobledgerError, UnavailableError
-from jobledger_schemas.records import JobRecord, RunRecord
+from jobledger_consumers.stores.protocols import KINDS, JobWrite, Record, StoredJob, read_state
+from jobledger_runtime.errors import UnavailableError
+from jobledger_schemas.ids import EVENT_LOG_PREFIX
 from jobledger_schemas.terms import Flag
-
-Record = TypeVar("Record", JobRecord, RunRecord)
 
 _log = logging.getLogger(__name__)
 _encode = msgspec.json.encode
 
-_BULK_BYTES = 5 * 1024 * 1024
-_PAGE = 500
-_CONFLICT = 409
-# Other 400s, such as a closed index or the shard limit, are for the operator to mend.
-_BAD_DOCUMENT = ("document_parsing_exception", "mapper_parsing_exception")
+# Asking an index for this tells whether the index exists.
+_NO_SUCH_ID = "-"
 
 
-class _Source(Struct):
+class _Folded(Struct):
     fold: Raw
     revision: int = 0
     ad: dict[str, Any] = field(default_factory=dict)
-
-
-class _Fetched(Struct):
-    index: str = field(name="_index")
-    id: str = field(name="_id")
-    seq_no: int = field(name="_seq_no", default=0)
-    term: int = field(name="_primary_term", default=0)
-    source: _Source | None = field(name="_source", default=None)
-    error: dict[str, Any] | None = None
-
-
-class _FetchAnswer(Struct):
-    docs: list[_Fetched]
-
-
-class _Item(Struct):
-    status: int
-    error: dict[str, Any] | None = None
-
-    @property
-    def is_bad_document(self) -> bool:
-        return self.error is not None and self.error.get("type") in _BAD_DOCUMENT
-
-
-class _BulkAnswer(Struct):
-    items: list[dict[str, _Item]]
 
 
 class ElasticsearchStore:
@@ -69,6 +42,7 @@ class ElasticsearchStore:
         self._prefix = settings.prefix
         self._client = SearchClient(settings)
         self._indices = Indices(self._client, settings, attribute_types)
+        self._documents = Documents(self._client, self._indices)
         self._typed = TypedAttributes(attribute_types)
 
     def __str__(self) -> str:
@@ -82,7 +56,7 @@ class ElasticsearchStore:
 
     def set_up(self) -> list[str]:
         """Install the index templates, and return their names."""
-        return [self._indices.set_up("runs"), self._indices.set_up("jobs")]
+        return [self._indices.set_up(kind) for kind in reversed(KINDS.values())]
 
     def require_server(self) -> None:
         """Raises UnavailableError unless the server answers, and knows us."""
@@ -91,27 +65,12 @@ class ElasticsearchStore:
     def refresh(self) -> None:
         """Make what was written searchable now, if we may; otherwise it is within a second."""
         with suppress(UnavailableError):
-            self._client.ask("POST", f"/{self._indices.pattern('jobs')},{self._indices.pattern('runs')}/_refresh")
+            self._client.ask("POST", f"/{','.join(map(self._indices.pattern, KINDS.values()))}/_refresh")
 
     def fetch(self, job_ids: Collection[str]) -> dict[str, StoredJob]:
-        wanted = [{"_index": self._indices.name("jobs", job_id), "_id": job_id} for job_id in job_ids]
-        # Asking a runs index for nothing tells whether it exists.
-        wanted += ({"_index": name, "_id": "-"} for name in {self._indices.name("runs", job_id) for job_id in job_ids})
-        found = {}
-        for fetched in self._client.read(self._client.ask("POST", "/_mget", {"docs": wanted}), _FetchAnswer).docs:
-            if fetched.source:
-                try:
-                    state = decode_state(fetched.source.fold, fetched.source.ad)
-                except NewerStateError as error:
-                    raise refuse_newer(fetched.id, error) from error
-                found[fetched.id] = StoredJob(state, (fetched.seq_no, fetched.term, fetched.source.revision))
-            elif fetched.error and fetched.error.get("type") == "index_not_found_exception":
-                self._indices.note_missing(fetched.index)
-            elif fetched.error:
-                # The job may well exist; taking it for new would overwrite it.
-                forbidden = fetched.error.get("type") == "security_exception"
-                raise self._client.refusal(403 if forbidden else 503, fetched.error)
-        return found
+        places = [(self._indices.name("jobs", job_id), job_id) for job_id in job_ids]
+        places += {(self._indices.name("runs", job_id), _NO_SUCH_ID) for job_id in job_ids}
+        return {document.id: _stored_job(document) for document in self._documents.get(places)}
 
     def write(self, writes: Sequence[JobWrite]) -> list[str]:
         conflicts: list[str] = []
@@ -119,31 +78,53 @@ class ElasticsearchStore:
         # From the clock, so that runs are still replaced after a jobs index is deleted and filled again.
         now = time.time_ns() // 1_000_000
         revised = [(write, max(now, write.revision[2] + 1 if write.revision else 0)) for write in writes]
-        items = self._bulk([self._job_action(write, revision, searchable_ad=True) for write, revision in revised])
+        items = self._documents.write(
+            [self._job_action(write, revision, searchable_ad=True) for write, revision in revised]
+        )
         for (write, revision), item in zip(revised, items, strict=True):
             if item.is_bad_document:
                 _log.warning("The ad of %s is stored but not indexed: %s", write.state.id, describe(item.error or {}))
-                (item,) = self._bulk([self._job_action(write, revision, searchable_ad=False)])
-            if self._succeeded(item):
+                (item,) = self._documents.write([self._job_action(write, revision, searchable_ad=False)])
+            if self._documents.succeeded(item):
                 run_actions += self._run_actions(write, revision)
             else:
                 conflicts.append(write.state.id)
-        for item in self._bulk(run_actions):
-            # A conflict here means that a later version of the job has written this run already.
-            self._succeeded(item)
+        self._documents.write_versioned(run_actions)
         return conflicts
 
-    def jobs(self) -> Iterator[JobRecord]:
-        return self._records("jobs", JobRecord)
+    def note(self, notes: Sequence[Note]) -> None:
+        indices = {kind: self._indices.only(kind) for kind in {KINDS[type(note)] for note in notes}}
+        list(self._documents.get((index, _NO_SUCH_ID) for index in indices.values()))
+        for kind, index in indices.items():
+            self._indices.ensure(kind, index)
+        self._documents.write_versioned(
+            [_versioned(indices[KINDS[type(note)]], note.id, int(note.timestamp.timestamp()), note) for note in notes]
+        )
 
-    def runs(self) -> Iterator[RunRecord]:
-        return self._records("runs", RunRecord)
+    def has_true_ids_of(self, scheduler: str) -> bool:
+        behind_a_name = "*@" + re.sub(r"([*?\\])", r"\\\1", scheduler)
+        named = [{"term": {"scheduler": scheduler}}, {"wildcard": {"scheduler": behind_a_name}}]
+        query = {"should": named, "minimum_should_match": 1, "must_not": {"prefix": {"id": EVENT_LOG_PREFIX}}}
+        return bool(self._documents.search("jobs", {"size": 1, "_source": False, "query": {"bool": query}}))
 
-    def _succeeded(self, item: _Item) -> bool:
-        """False for a conflict. Any other failure raises."""
-        if item.error and item.status != _CONFLICT:
-            raise self._client.refusal(item.status, item.error)
-        return item.error is None
+    def records(self, record_class: type[Record]) -> Iterator[Record]:
+        self._warn_if_empty()
+        documents = self._documents.having(KINDS[record_class], "id")
+        return (msgspec.json.decode(document.source, type=record_class) for document in documents)
+
+    def states(self) -> Iterator[JobState]:
+        self._warn_if_empty()
+        documents = chain(self._documents.having("jobs", "id"), self._documents.having("jobs", "alias"))
+        return (_stored_job(document).state for document in documents)
+
+    def look_up(self, record_class: type[Record], job_of: Mapping[str, str]) -> dict[str, Record]:
+        places = ((self._indices.name(KINDS[record_class], job_id), each) for each, job_id in job_of.items())
+        sources = {document.id: msgspec.json.decode(document.source) for document in self._documents.get(places)}
+        return {each: msgspec.convert(source, record_class) for each, source in sources.items() if "id" in source}
+
+    def _warn_if_empty(self) -> None:
+        if not self._indices.existing("jobs"):
+            _log.warning("There is no index %s yet; check [elasticsearch] prefix", self._indices.pattern("jobs"))
 
     def _job_action(self, write: JobWrite, revision: int, *, searchable_ad: bool) -> bytes:
         state, record = write.state, write.record
@@ -155,7 +136,7 @@ class ElasticsearchStore:
             action = {"create": target}
         beside: dict[str, Any] = {"revision": revision, "fold": Raw(encode_state(state))}
         if record is None:
-            return b"%b\n%b\n" % (_encode(action), _encode(beside))
+            return b"%b\n%b\n" % (_encode(action), _encode(beside | {"alias": state.id}))
         if searchable_ad:
             beside["ad_terms"] = terms_of(record.ad, state.ad_source.descriptive if state.ad_source else 0)
             beside["ad_typed"] = self._typed.values_in(record.ad)
@@ -169,38 +150,18 @@ class ElasticsearchStore:
             return
         index = self._indices.name("runs", write.state.id)
         self._indices.ensure("runs", index)
-        target = {"_index": index, "version": version, "version_type": "external_gte"}
-        for run in write.changed_runs:
-            yield b"%b\n%b\n" % (_encode({"index": target | {"_id": run.id}}), _encode(run))
-        for run_id in write.dropped_run_ids:
-            yield _encode({"delete": target | {"_id": run_id}}) + b"\n"
-
-    def _bulk(self, actions: list[bytes]) -> list[_Item]:
-        items: list[_Item] = []
-        for body in _bodies(actions):
-            answer = self._client.ask("POST", "/_bulk?filter_path=items.*.status,items.*.error", body, NDJSON)
-            items += (item for entry in self._client.read(answer, _BulkAnswer).items for item in entry.values())
-        return items
-
-    def _records(self, kind: IndexKind, record_class: type[Record]) -> Iterator[Record]:
-        # A search passes over a closed index without a word.
-        existing = self._indices.existing(kind)
-        if not existing:
-            _log.warning("There is no index %s yet; check [elasticsearch] prefix", self._indices.pattern(kind))
-        if closed := [index for index, is_open in existing.items() if not is_open]:
-            raise JobledgerError(f"The index {closed[0]} is closed, so records would be missing", "Open it.")
-        target = f"/{self._indices.pattern(kind)}/_search?allow_partial_search_results=false"
-        # An alias has a fold state and no record.
-        search = {"size": _PAGE, "query": {"exists": {"field": "id"}}, "sort": "id", "track_total_hits": False}
-        while hits := self._client.read(self._client.ask("POST", target, search))["hits"]["hits"]:
-            yield from (msgspec.convert(hit["_source"], record_class) for hit in hits)
-            search["search_after"] = hits[-1]["sort"]
+        yield from (_versioned(index, run.id, version, run) for run in write.changed_runs)
+        yield from (_versioned(index, run_id, version, None) for run_id in write.dropped_run_ids)
 
 
-def _bodies(actions: list[bytes]) -> Iterator[bytes]:
-    start = size = 0
-    for end, action in enumerate(actions, 1):
-        size += len(action)
-        if size >= _BULK_BYTES or end == len(actions):
-            yield b"".join(actions[start:end])
-            start, size = end, 0
+def _versioned(index: str, document_id: str, version: int, record: Struct | None) -> bytes:
+    """The action that writes the record, or deletes it, unless a later version is there."""
+    target = {"_index": index, "_id": document_id, "version": version, "version_type": "external_gte"}
+    if record is None:
+        return _encode({"delete": target}) + b"\n"
+    return b"%b\n%b\n" % (_encode({"index": target}), _encode(record))
+
+
+def _stored_job(document: Document) -> StoredJob:
+    folded = msgspec.json.decode(document.source, type=_Folded)
+    return StoredJob(read_state(document.id, folded.fold, folded.ad), (document.seq_no, document.term, folded.revision))

@@ -5,16 +5,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from jobledger_consumers.stores.sqlite.tables import JOBS, RUNS
+from jobledger_consumers.stores.sqlite.tables import TABLES
 from jobledger_runtime.errors import JobledgerError, UnavailableError
 
 FORMAT_VERSION = 1
 _APPLICATION_ID = int.from_bytes(b"jobl")
 _BUSY_SECONDS = 10
 
+_NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "afs", "auristor", "lustre", "gpfs", "ceph", "beegfs", "panfs", "fuse.")
+
 _SCHEMA = (
-    JOBS.create,
-    RUNS.create,
+    *(table.create for table in TABLES.values()),
     "CREATE INDEX runs_by_job ON runs (job)",
     "CREATE TABLE fold_states (id TEXT PRIMARY KEY, revision INTEGER NOT NULL, state TEXT NOT NULL)",
     "CREATE TABLE checkpoints (source TEXT PRIMARY KEY, checkpoint BLOB NOT NULL)",
@@ -89,12 +90,12 @@ class Database:
                     for statement in _SCHEMA if self._is_empty() else ():
                         self.connection.execute(statement)
             self._check_format()
-            if self._writable:
+            if self._writable and not _is_on_network(self.path):
                 # With a write-ahead log, someone's long query does not hold up new records. While another program
                 # has the file open the switch may be refused, and the ordinary journal is just as safe.
                 with suppress(sqlite3.OperationalError):
                     self.connection.execute("PRAGMA journal_mode = WAL")
-                self.connection.execute("PRAGMA synchronous = FULL")
+            self.connection.execute("PRAGMA synchronous = FULL")
 
     def _is_empty(self) -> bool:
         return self.connection.execute("SELECT 1 FROM sqlite_master").fetchone() is None
@@ -107,3 +108,14 @@ class Database:
             raise JobledgerError(
                 f"{self.path} has format {version}, and this release reads up to {FORMAT_VERSION}", "Upgrade jobledger."
             )
+
+
+def _is_on_network(path: Path, mounts: Path = Path("/proc/self/mounts")) -> bool:
+    """A write-ahead log needs memory shared by all who use the file, which machines on NFS do not have."""
+    try:
+        entries = [line.split() for line in mounts.read_text(errors="surrogateescape").splitlines()]
+    except OSError:
+        return False
+    kinds = {Path(entry[1].replace("\\040", " ")): entry[2] for entry in entries}
+    holder = next((folder for folder in path.resolve().parents if folder in kinds), None)
+    return holder is not None and kinds[holder].startswith(_NETWORK_FILE_SYSTEMS)

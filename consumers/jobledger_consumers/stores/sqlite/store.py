@@ -1,19 +1,26 @@
 """Records in one SQLite file."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 
-from jobledger_consumers.ledger.state import NewerStateError, decode_state, encode_state
-from jobledger_consumers.stores.protocols import JobWrite, StoredJob, refuse_newer
+from jobledger_consumers.ledger.notes import Note
+from jobledger_consumers.ledger.state import JobState, encode_state
+from jobledger_consumers.stores.protocols import JobWrite, Record, StoredJob, read_state
 from jobledger_consumers.stores.sqlite.database import Database
-from jobledger_consumers.stores.sqlite.tables import JOBS, RUNS, Record, Table
+from jobledger_consumers.stores.sqlite.tables import TABLES
 from jobledger_runtime.state_files import SavedState
+from jobledger_schemas.ids import EVENT_LOG_PREFIX
 from jobledger_schemas.records import JobRecord, RunRecord
 
-_FETCH = "SELECT revision, fold_states.state, ad FROM fold_states LEFT JOIN jobs USING (id) WHERE id = ?"
+_JOBS, _RUNS = TABLES[JobRecord], TABLES[RunRecord]
+_STATES = "SELECT id, revision, fold_states.state, ad FROM fold_states LEFT JOIN jobs USING (id)"
+# From the ids alone, which spares reading the rows.
+_TRUE_IDS = """
+    SELECT 1 FROM jobs WHERE instr(id, :prefix) != 1 AND instr('@' || id, '@' || :name || '#') LIMIT 1
+"""
 _CREATE_STATE = "INSERT OR IGNORE INTO fold_states (state, id, revision) VALUES (?, ?, 1)"
 _UPDATE_STATE = "UPDATE fold_states SET state = ?, revision = revision + 1 WHERE id = ? AND revision = ?"
 _TOTALS = """
@@ -51,15 +58,10 @@ class SqliteStore:
             return str(self._database.connection.execute("SELECT name FROM identity").fetchall()[0][0])
 
     def fetch(self, job_ids: Collection[str]) -> dict[str, StoredJob]:
-        found = {}
         with self._database.explained():
-            for job_id in job_ids:
-                for revision, state, ad in self._database.connection.execute(_FETCH, (job_id,)).fetchall():
-                    try:
-                        found[job_id] = StoredJob(decode_state(state, msgspec.json.decode(ad or "{}")), (revision,))
-                    except NewerStateError as error:
-                        raise refuse_newer(job_id, error) from error
-        return found
+            query = self._database.connection.execute
+            rows = [row for job_id in job_ids for row in query(f"{_STATES} WHERE id = ?", (job_id,))]
+        return {row[0]: _stored_job(*row) for row in rows}
 
     def write(self, writes: Sequence[JobWrite]) -> list[str]:
         conflicts = []
@@ -72,16 +74,37 @@ class SqliteStore:
                 if record is None:
                     connection.execute("DELETE FROM jobs WHERE id = ?", (state.id,))
                 else:
-                    connection.execute(JOBS.upsert, JOBS.row(record))
-                connection.executemany(RUNS.upsert, map(RUNS.row, changed_runs))
+                    connection.execute(_JOBS.upsert, _JOBS.row(record))
+                connection.executemany(_RUNS.upsert, map(_RUNS.row, changed_runs))
                 connection.executemany("DELETE FROM runs WHERE id = ?", zip(dropped_run_ids))
         return conflicts
 
-    def jobs(self) -> Iterator[JobRecord]:
-        return self._records(JOBS)
+    def note(self, notes: Sequence[Note]) -> None:
+        with self._database.transaction() as connection:
+            for note in notes:
+                table = TABLES[type(note)]
+                connection.execute(f'{table.upsert} WHERE excluded."timestamp" >= "timestamp"', table.row(note))
 
-    def runs(self) -> Iterator[RunRecord]:
-        return self._records(RUNS)
+    def has_true_ids_of(self, scheduler: str) -> bool:
+        with self._database.explained():
+            query = self._database.connection.execute(_TRUE_IDS, {"name": scheduler, "prefix": EVENT_LOG_PREFIX})
+            return bool(query.fetchall())
+
+    def records(self, record_class: type[Record]) -> Iterator[Record]:
+        table = TABLES[record_class]
+        with self._database.explained():
+            yield from map(table.record, self._database.connection.execute(f"{table.select} ORDER BY id"))
+
+    def states(self) -> Iterator[JobState]:
+        with self._database.explained():
+            yield from (_stored_job(*row).state for row in self._database.connection.execute(f"{_STATES} ORDER BY id"))
+
+    def look_up(self, record_class: type[Record], job_of: Mapping[str, str]) -> dict[str, Record]:
+        table, query = TABLES[record_class], self._database.connection.execute
+        with self._database.explained():
+            return {
+                each: table.record(row) for each in job_of for row in query(f"{table.select} WHERE id = ?", (each,))
+            }
 
     def totals_by_owner(self) -> list[OwnerTotals]:
         """The largest users first."""
@@ -92,9 +115,9 @@ class SqliteStore:
         """A checkpoint kept with the records, so that it is never ahead of a database that was replaced or restored."""
         return _Checkpoint(self._database, source)
 
-    def _records(self, table: Table[Record]) -> Iterator[Record]:
-        with self._database.explained():
-            yield from map(table.record, self._database.connection.execute(table.select))
+
+def _stored_job(job_id: str, revision: int, state: str, ad: str | None) -> StoredJob:
+    return StoredJob(read_state(job_id, state, msgspec.json.decode(ad or "{}")), (revision,))
 
 
 class _Checkpoint:

@@ -1,21 +1,20 @@
-"""The `jobs` and `runs` tables: a plain column for each field of the record."""
+"""A table for each kind of record, with a plain column for each field."""
 
 from collections.abc import Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import msgspec
+from msgspec import Struct
 
 from jobledger_consumers.stores.fields import STRUCTURED, Kind, fields_of
-from jobledger_schemas.records import JobRecord, RunRecord
-
-Record = TypeVar("Record", JobRecord, RunRecord)
+from jobledger_consumers.stores.protocols import KINDS
 
 _COLUMN_TYPES = {Kind.INTEGER: "INTEGER", Kind.BOOLEAN: "INTEGER", Kind.REAL: "REAL"}
 
 
-class Table(Generic[Record]):
-    def __init__(self, name: str, record_class: type[Record]) -> None:
-        self._record_class: type[Record] = record_class
+class Table:
+    def __init__(self, name: str, record_class: type[Struct]) -> None:
+        self._record_class: type[Struct] = record_class
         self._fields = fields_of(record_class)
         columns = ['"' + "_".join(field.path).lstrip("@") + '"' for field in self._fields]
         definitions = (
@@ -28,17 +27,17 @@ class Table(Generic[Record]):
             f"INSERT INTO {name} ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))}) "
             f"ON CONFLICT (id) DO UPDATE SET {', '.join(f'{column} = excluded.{column}' for column in columns[1:])}"
         )
-        self.select = f"SELECT {', '.join(columns)} FROM {name} ORDER BY id"
+        self.select = f"SELECT {', '.join(columns)} FROM {name}"
         self._structured = [index for index, field in enumerate(self._fields) if field.kind in STRUCTURED]
 
-    def row(self, record: Record) -> list[Any]:
+    def row(self, record: Struct) -> list[Any]:
         document = msgspec.to_builtins(record)
         row = [field.value_in(document) for field in self._fields]
         for index in self._structured:
             row[index] = msgspec.json.encode(row[index]).decode()
         return row
 
-    def record(self, row: Sequence[Any]) -> Record:
+    def record(self, row: Sequence[Any]) -> Any:
         document: dict[str, Any] = {}
         for field, value in zip(self._fields, row, strict=True):
             if value is None:
@@ -52,5 +51,4 @@ class Table(Generic[Record]):
         return msgspec.convert(document, self._record_class)
 
 
-JOBS = Table("jobs", JobRecord)
-RUNS = Table("runs", RunRecord)
+TABLES = {record_class: Table(name, record_class) for record_class, name in KINDS.items()}

@@ -45,20 +45,7 @@ def holds_ads(head: bytes) -> bool:
 
 def read_ads(file: SavedFile) -> Iterator[RawAd]:
     is_json = file.head(4096).lstrip().startswith((b"[", b"{"))
-    return _json_ads(file) if is_json else _text_ads(_lines(file.chunks()))
-
-
-def _lines(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    partial = b""
-    for chunk in chunks:
-        # No value can hold a carriage return, so each is a line's end.
-        text = partial + chunk
-        if b"\r" in text:
-            text = text[:-1].replace(b"\r\n", b"\n").replace(b"\r", b"\n") + text[-1:]
-        *lines, partial = text.split(b"\n")
-        partial = partial[:LONGEST_LINE]
-        yield from lines
-    yield partial
+    return _json_ads(file) if is_json else _text_ads(file.lines(LONGEST_LINE))
 
 
 def _text_ads(lines: Iterator[bytes]) -> Iterator[RawAd]:

@@ -10,6 +10,16 @@ _ASSIGNMENT = re.compile(rb"([^\s=]+)\s*=\s*(\S.*)", re.DOTALL)
 
 def parse_ad(lines: list[bytes], reader: AttributeReader) -> tuple[JobAd | None, int]:
     """The ad, or None if it does not say which job it is of; and the number of lines that are no assignment."""
+    attributes, damaged = parse_attributes(lines, reader)
+    unplaced = JobAd(0, 0, attributes, {}, {})
+    cluster, proc = unplaced.integer("clusterid"), unplaced.integer("procid")
+    has_epoch = "globaljobid" in attributes or "qdate" in attributes
+    if cluster is None or proc is None or cluster < 1 or proc < 0 or not has_epoch or "jobstatus" not in attributes:
+        return None, damaged
+    return JobAd(cluster, proc, attributes, {}, {}), damaged
+
+
+def parse_attributes(lines: list[bytes], reader: AttributeReader) -> tuple[Attributes, int]:
     attributes: Attributes = {}
     damaged = 0
     remembered = reader.remembered
@@ -23,9 +33,4 @@ def parse_ad(lines: list[bytes], reader: AttributeReader) -> tuple[JobAd | None,
         # Old releases repeat names, and the last value holds.
         if attribute:
             attributes[attribute.key] = attribute
-    unplaced = JobAd(0, 0, attributes, {}, {})
-    cluster, proc = unplaced.integer("clusterid"), unplaced.integer("procid")
-    has_epoch = "globaljobid" in attributes or "qdate" in attributes
-    if cluster is None or proc is None or cluster < 1 or proc < 0 or not has_epoch or "jobstatus" not in attributes:
-        return None, damaged
-    return JobAd(cluster, proc, attributes, {}, {}), damaged
+    return attributes, damaged

@@ -12,12 +12,15 @@ from jobledger_schemas.ids import JobId
 from jobledger_schemas.terms import State
 
 
+def last_change(ad: JobAd) -> int:
+    return max(ad.time("enteredcurrentstatus") or 0, ad.time("jobfinishedhookdone") or 0)
+
+
 def events_of_job(
     ad: JobAd, job: Job, shown_id: JobId, labels: Sequence[str], read_time: float, *, in_history: bool
 ) -> list[JobEvent]:
     # Not the byte: one job can be in several files. With no origin, any word of the queue log ranks higher.
-    when = max(ad.time("enteredcurrentstatus") or 0, ad.time("jobfinishedhookdone") or 0)
-    position = Position("history", origin=0, generation=1, offset=when)
+    position = Position("history", origin=0, generation=1, offset=last_change(ad))
     has_left = in_history or ad.status in TERMINAL
     step = Step(ad, set(), position, read_time, observed=False, first=True, after_gap=True, leaving=has_left)
     tracked = TrackedJob(job, Status(State.IDLE), shown_epoch=shown_id.epoch)

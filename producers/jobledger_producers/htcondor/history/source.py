@@ -11,7 +11,7 @@ from jobledger_producers.htcondor.attributes import AttributeReader
 from jobledger_producers.htcondor.history.ad_files import Closing, RawAd, read_ads
 from jobledger_producers.htcondor.history.epochs import EpochReader
 from jobledger_producers.htcondor.history.parsing import parse_ad
-from jobledger_producers.htcondor.history.past_jobs import events_of_job
+from jobledger_producers.htcondor.history.past_jobs import events_of_job, last_change
 from jobledger_producers.htcondor.history.survey import FileNames, KnownJob, Survey
 from jobledger_producers.htcondor.redact import Redactor
 from jobledger_producers.htcondor.schedd.location import advertised_name
@@ -41,6 +41,8 @@ class HistorySource:
     ) -> None:
         """`known` are jobs that a queue log has shown, whose ids and DAG links are better than history's."""
         self.tally = Tally()
+        # When the first job of the first file left the queue.
+        self.begins: int | None = None
         self._paths = paths
         self._labels = labels
         self._reader = AttributeReader(Redactor(attributes))
@@ -117,6 +119,7 @@ class HistorySource:
                 self.tally.runs += 1
                 return self._epochs.events_of_run(ad, job, raw.banner, time.time())
             self.tally.jobs += 1
+            self.begins = self.begins or last_change(ad) or None
             in_history = raw.closing is Closing.HISTORY_BANNER
             return events_of_job(ad, job, shown_id, self._labels, time.time(), in_history=in_history)
         except Exception as error:

@@ -23,6 +23,7 @@ class Checkpoint(Struct):
     queue_log: str
     place: Place
     schedd_name: str | None
+    latest_time: int | None
     jobs: dict[str, TrackedJob]
 
 

@@ -98,6 +98,19 @@ class Mirror:
             _pass_to_procs(cluster, keys, changes)
         return list(changes.values())
 
+    def correct(self, job_id: str, truth: JobAd | None) -> JobAd | None:
+        """Put the schedd's own word in place of what the log gave, and return the job's ad if it has one."""
+        key = job_id.encode()
+        if truth is None:
+            self._destroy(key)
+            return None
+        ad = self._ads.get(key) or self._create(key)
+        if not isinstance(ad, JobAd):
+            return None
+        ad.own.clear()
+        ad.own.update(truth.own)
+        return ad
+
     def _create(self, key: bytes) -> JobAd | None:
         numbers = _JOB_OR_CLUSTER.fullmatch(key)
         if numbers is None or key in self._ads:

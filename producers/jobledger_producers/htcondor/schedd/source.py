@@ -2,14 +2,15 @@
 
 import logging
 import time
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from jobledger_producers.follow import LineFile, unreadable
+from jobledger_producers.htcondor.ads import JobAd
 from jobledger_producers.htcondor.attributes import AttributeReader
-from jobledger_producers.htcondor.history.source import HistorySource, history_files
 from jobledger_producers.htcondor.history.survey import KnownJob
 from jobledger_producers.htcondor.redact import Redactor
+from jobledger_producers.htcondor.schedd.catch_up import CatchUp
 from jobledger_producers.htcondor.schedd.checkpoint import (
     CHECKPOINT_VERSION,
     Checkpoint,
@@ -21,11 +22,12 @@ from jobledger_producers.htcondor.schedd.generations import Generation, OpenGene
 from jobledger_producers.htcondor.schedd.location import advertised_name
 from jobledger_producers.htcondor.schedd.mirror import Mirror
 from jobledger_producers.htcondor.schedd.queue_log import QueueLogParser, SecondHeaderError, Transaction
+from jobledger_producers.htcondor.schedd.resync import Repairs, Resync
 from jobledger_producers.htcondor.schedd.tracker import Tracker
 from jobledger_producers.htcondor.settings import AttributeSettings
-from jobledger_producers.source import CheckpointError, Tally
+from jobledger_producers.source import CheckpointError, DamagedCheckpointError, Tally
 from jobledger_runtime.errors import InputError
-from jobledger_schemas.events import JobEvent, Position
+from jobledger_schemas.events import Event, Gap, Heartbeat, Position
 
 _log = logging.getLogger(__name__)
 
@@ -58,15 +60,21 @@ class ScheddSource:
         name: str | None,
         labels: Sequence[str],
         attributes: AttributeSettings,
-        history: Path | None = None,
+        history_files: Callable[[], Sequence[Path]] = tuple,
+        resync_seconds: float = 0,
     ) -> None:
-        """`history` is read over a gap in the log."""
+        """History is read over a gap in the log."""
         self.tally = Tally()
         self._files = files
-        self._history = history
-        self._settings = name, labels, attributes
+        self._catch_up = CatchUp(history_files, name, labels, attributes, self.tally)
         self._attributes = AttributeReader(Redactor(attributes))
         self._tracker = Tracker(name, labels, self.tally)
+        self._resync = (
+            Resync(files.current, resync_seconds, self._mirrored, self._attributes, self.tally)
+            if resync_seconds
+            else None
+        )
+        self._checkpoint_lost = False
         self._reading: _Reading | None = None
         # Where the tracker stands; None before the first snapshot is taken in.
         self._place: Place | None = None
@@ -88,14 +96,19 @@ class ScheddSource:
         return [KnownJob(tracked.job, tracked.shown_epoch) for tracked in tracker.jobs.values()]
 
     def restore(self, checkpoint: bytes) -> None:
-        saved = decode_checkpoint(checkpoint)
+        try:
+            saved = decode_checkpoint(checkpoint)
+        except DamagedCheckpointError:
+            self._checkpoint_lost = True
+            raise
         if saved.queue_log != str(self) and not self._holds_queue(saved.place.generation.origin):
             # Going on would close all of the other schedd's jobs as vanished.
             raise CheckpointError(f"it is of another schedd's log, {saved.queue_log}")
         self._place = self._saved_place = saved.place
         self._tracker.jobs, self._tracker.schedd_name = saved.jobs, saved.schedd_name
+        self._tracker.latest_time = saved.latest_time
 
-    def read(self) -> list[JobEvent] | None:
+    def read(self) -> Sequence[Event] | None:
         try:
             return next(self._batches)
         except OSError as error:
@@ -111,8 +124,15 @@ class ScheddSource:
             return None
         self._saved_place, tracker = self._place, self._tracker
         return encode_checkpoint(
-            Checkpoint(CHECKPOINT_VERSION, str(self), self._place, tracker.schedd_name, tracker.jobs)
+            Checkpoint(
+                CHECKPOINT_VERSION, str(self), self._place, tracker.schedd_name, tracker.latest_time, tracker.jobs
+            )
         )
+
+    def heartbeat(self, now: float) -> Heartbeat | None:
+        reading = self._reading
+        scheduler = reading and (reading.preview or self._tracker).scheduler
+        return Heartbeat("htcondor", scheduler, now, reading.position()) if reading and scheduler else None
 
     def bytes_read(self) -> int:
         return self._bytes_read
@@ -137,7 +157,7 @@ class ScheddSource:
             opened.file.close()
         return opened is not None and opened.generation.origin == origin
 
-    def _read_forever(self) -> Iterator[list[JobEvent] | None]:
+    def _read_forever(self) -> Iterator[Sequence[Event] | None]:
         self._tracker.schedd_name = self._tracker.schedd_name or advertised_name(self._files.current)
         place = self._place
         wanted, inclusive = (place.generation, not place.complete) if place else (None, False)
@@ -159,38 +179,44 @@ class ScheddSource:
         self._reading = _Reading(opened, QueueLogParser(self._attributes, self._note_damage), after_gap=after_gap)
         return self._reading
 
-    def _begin_after(self, opened: OpenGeneration) -> Generator[list[JobEvent], None, _Reading]:
+    def _begin_after(self, opened: OpenGeneration) -> Generator[Sequence[Event], None, _Reading]:
         last = self._place
         continuous = last is not None and last.complete and opened.generation.follows(last.generation)
         reading = self._begin(opened, after_gap=not continuous)
-        if last is not None and not continuous:
-            self.tally.gaps += 1
+        if last is None and self._checkpoint_lost:
+            gap = self._gap(reading, "checkpoint_lost") if opened.generation.number > 1 else None
+            yield from self._in_batches(self._catch_up.events([], gap))
+        elif last is not None and not continuous:
             _log.warning(
-                "%s does not go on from byte %d of generation %d, but with generation %d. Only history can tell of "
-                "jobs that left the queue in between; raise MAX_JOB_QUEUE_LOG_ROTATIONS to keep more of the log.",
+                "%s does not go on from byte %d of generation %d, but with generation %d",
                 *(self, last.offset, last.generation.number, opened.generation.number),
             )
-            yield from self._in_batches(self._read_history())
+            yield from self._in_batches(self._catch_up.events(self.known_jobs(), self._gap(reading, "log_rotated")))
             if last.generation.origin != opened.generation.origin:
                 # A new queue uses the old one's numbers for other jobs.
                 end = Position("queue_log", *last.generation, last.offset + 1)
                 yield from self._in_batches(self._tracker.close_vanished(list(self._tracker.jobs), end, time.time()))
         return reading
 
-    def _read_history(self) -> Iterator[list[JobEvent]]:
-        """All of it: jobs that are recorded already do not change, and no time in an ad is safe to skip by."""
-        paths = history_files(self._history) if self._history else []
-        if self._history and not paths:
-            _log.warning("There is no %s, so those jobs are missed. Check [schedd] history.", self._history)
-        name, labels, attributes = self._settings
-        history = HistorySource(paths, name, labels, attributes, self.known_jobs())
-        yield from iter(history.read, None)
-        self.tally.damaged_lines += history.tally.damaged_lines
-        self.tally.failed_jobs += history.tally.failed_jobs
-        if paths:
-            _log.info("Read %d jobs from %d history files", history.tally.jobs, history.tally.files)
+    def _gap(self, reading: _Reading, cause: str) -> Gap:
+        """The one that ends with this generation's snapshot. That has no time, but is no later than the file."""
+        scheduler, (origin, number) = self._tracker.scheduler, reading.generation
+        start = self._tracker.latest_time or (self._place.generation.origin if self._place else None)
+        return Gap(f"{scheduler or ''}#{origin}.{number}", cause, int(reading.file.modified()), start, scheduler)
 
-    def _rebuild_mirror(self, reading: _Reading, offset: int) -> Iterator[list[JobEvent]]:
+    def _mirrored(self) -> list[JobAd]:
+        return self._reading.mirror.jobs() if self._reading else []
+
+    def _repair(self, reading: _Reading, repairs: Repairs) -> Iterator[Sequence[Event]]:
+        _log.warning("The schedd says other than its log of %d jobs, such as %s", len(repairs), next(iter(repairs)))
+        self.tally.repairs += len(repairs)
+        if None in repairs.values():
+            yield from self._catch_up.events(self.known_jobs(), None)
+        for job_id, truth in repairs.items():
+            yield self._tracker.correct(job_id, reading.mirror.correct(job_id, truth), reading.position(), time.time())
+        self._saved_place = None
+
+    def _rebuild_mirror(self, reading: _Reading, offset: int) -> Iterator[Sequence[Event]]:
         """Ads are not in the checkpoint, so they are read again up to it, in silence."""
         self._accounted_offset = reading.offset = offset
         while chunk := reading.file.read_lines(up_to=offset):
@@ -203,13 +229,15 @@ class ScheddSource:
         reading.in_snapshot = False
         reading.mirror.written_behind_snapshot.clear()
 
-    def _read_generation(self, reading: _Reading) -> Generator[list[JobEvent] | None, None, OpenGeneration]:
+    def _read_generation(self, reading: _Reading) -> Generator[Sequence[Event] | None, None, OpenGeneration]:
         """Returns the generation to read next, once there is one."""
         while True:
             yield from self._read_to_end(reading)
             successor = self._successor(reading)
             if successor is None:
                 yield from self._preview_snapshot(reading)
+                if self._resync and not reading.in_snapshot and (repairs := self._resync.poll()):
+                    yield from self._in_batches(self._repair(reading, repairs))
                 yield None
             elif successor.generation != reading.generation:
                 # The schedd may have written more before it moved on, but writes nothing after.
@@ -239,12 +267,12 @@ class ScheddSource:
             return None
         return again
 
-    def _read_to_end(self, reading: _Reading) -> Iterator[list[JobEvent]]:
+    def _read_to_end(self, reading: _Reading) -> Iterator[Sequence[Event]]:
         while _is_unchanged(reading.file, reading.generation) and (chunk := reading.file.read_lines()):
             transactions = reading.parser.parse(*chunk)
             yield from self._in_batches(self._events_of(reading, transactions), read_up_to=reading.file.offset)
 
-    def _events_of(self, reading: _Reading, transactions: Iterable[Transaction]) -> Iterator[list[JobEvent]]:
+    def _events_of(self, reading: _Reading, transactions: Iterable[Transaction]) -> Iterator[Sequence[Event]]:
         now = time.time()
         for records, end, in_snapshot in transactions:
             if in_snapshot:
@@ -261,13 +289,13 @@ class ScheddSource:
         if not reading.in_snapshot:
             self._place = Place(reading.generation, reading.offset)
 
-    def _take_in_snapshot(self, reading: _Reading) -> Iterator[list[JobEvent]]:
+    def _take_in_snapshot(self, reading: _Reading) -> Iterator[Sequence[Event]]:
         reading.in_snapshot, reading.preview = False, None
         position, after_gap = reading.position(), reading.after_gap
         yield from self._tracker.reconcile(reading.mirror, position, time.time(), after_gap=after_gap, complete=True)
         reading.mirror.written_behind_snapshot.clear()
 
-    def _preview_snapshot(self, reading: _Reading) -> Iterator[list[JobEvent]]:
+    def _preview_snapshot(self, reading: _Reading) -> Iterator[Sequence[Event]]:
         """Say what a snapshot with nothing behind it shows, but remember none of it: more may yet come."""
         has_news = reading.after_gap or reading.mirror.written_behind_snapshot
         if reading.in_snapshot and has_news and reading.previewed < reading.offset:
@@ -278,10 +306,10 @@ class ScheddSource:
                 twin.reconcile(reading.mirror, position, time.time(), after_gap=reading.after_gap, complete=False)
             )
 
-    def _in_batches(self, parts: Iterable[list[JobEvent]], read_up_to: int | None = None) -> Iterator[list[JobEvent]]:
+    def _in_batches(self, parts: Iterable[Sequence[Event]], read_up_to: int | None = None) -> Iterator[Sequence[Event]]:
         """One transaction can concern every job in the queue. No checkpoint may be taken part-way through."""
         self._between_reads = False
-        batch: list[JobEvent] = []
+        batch: list[Event] = []
         for events in parts:
             batch += events
             if len(batch) >= _BATCH_EVENTS:

@@ -25,11 +25,16 @@ class Tracker:
         self._configured_name = name
         self._labels = labels
         self._tally = tally
-        # Both are saved in the checkpoint.
+        # These three are saved in the checkpoint. The time is the latest that the log has shown.
+        self.latest_time: int | None = None
         self.jobs: dict[str, TrackedJob] = {}
         self.schedd_name: str | None = None
         # An end is written in several steps. Waiting for the end of the read makes them one event.
         self._waiting_ends: dict[str, tuple[TrackedJob, Step]] = {}
+
+    @property
+    def scheduler(self) -> str | None:
+        return self._configured_name or self.schedd_name
 
     def copy(self) -> "Tracker":
         twin = Tracker(self._configured_name, self._labels, self._tally)
@@ -75,6 +80,18 @@ class Tracker:
             yield self._advance(tracked, Step(ad, written, position, read_time, False, first, after_gap or first), None)
         yield self.say_ends()
 
+    def correct(self, job_id: str, ad: JobAd | None, position: Position, read_time: float) -> list[JobEvent]:
+        """For a job of which the schedd says other than its log did: this ad, or that it is gone."""
+        tracked = self.jobs.get(job_id)
+        if ad is None:
+            return [
+                event
+                for events in self.close_vanished([job_id] if tracked else [], position, read_time)
+                for event in events
+            ]
+        step = Step(ad, set(), position, read_time, observed=False, first=tracked is None, after_gap=True)
+        return self._advance(tracked, step, None) + self.say_ends()
+
     def close_vanished(self, job_ids: Sequence[str], position: Position, read_time: float) -> Iterator[list[JobEvent]]:
         for job_id in job_ids:
             tracked = self.jobs.pop(job_id)
@@ -89,6 +106,7 @@ class Tracker:
                 # A job that is about to run again still had its end.
                 events += self.say_ends()
             events += transitions.advance(tracked, step, self._labels)
+            self.latest_time = max(self.latest_time or 0, min(tracked.status.since or 0, int(step.read_time))) or None
             if tracked.end:
                 self._waiting_ends[tracked.job.id] = tracked, step._replace(ad=step.ad.frozen())
         except Exception as error:
@@ -100,7 +118,7 @@ class Tracker:
         written_by_schedd = parse_global_id(first_global_id) if first_global_id else None
         if written_by_schedd and written_by_schedd.scheduler:
             self.schedd_name = written_by_schedd.scheduler
-        scheduler = self._configured_name or self.schedd_name or commonest_scheduler([ad]) or UNKNOWN_SCHEDULER
+        scheduler = self.scheduler or commonest_scheduler([ad]) or UNKNOWN_SCHEDULER
         epoch = epoch_of(ad, written_by_schedd)
         job = identify(ad, JobId(scheduler, ad.job_id, epoch), self._job_in_queue)
         tracked = self.jobs[ad.job_id] = TrackedJob(job, Status(State.IDLE), shown_epoch=epoch)

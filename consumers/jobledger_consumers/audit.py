@@ -1,0 +1,83 @@
+"""Comparing what a second source says of finished jobs with what the store has."""
+
+from collections.abc import Iterator, Sequence
+from copy import deepcopy
+from typing import NamedTuple
+
+from jobledger_consumers.ledger.aliases import true_identity
+from jobledger_consumers.ledger.derive import Records, derive
+from jobledger_consumers.ledger.merge import merge
+from jobledger_consumers.ledger.state import JobState, new_state
+from jobledger_consumers.stores.protocols import Store
+from jobledger_schemas.events import Finished
+from jobledger_schemas.records import JobRecord, RunRecord
+
+_EXACT = ("owner", "state", "outcome", "exit_code", "exit_signal")
+_FIGURES = ("run_count", "wall_seconds", "cpu_seconds", "core_seconds", "gpu_seconds")
+# Wall time is rounded once for each shadow.
+_ROUNDING_SECONDS = 2
+
+
+class Difference(NamedTuple):
+    event: Finished
+    problem: str
+
+
+def differences(store: Store, events: Sequence[Finished]) -> Iterator[Difference]:
+    states = _states(store, [event.job.id for event in events])
+    derived = {job_id: records for job_id, state in states.items() if (records := derive(state))}
+    jobs = store.look_up(JobRecord, {records.job.id: records.job.id for records in derived.values()})
+    runs = store.look_up(RunRecord, {run.id: run.job for records in derived.values() for run in records.runs})
+    for event in events:
+        records = derived.get(event.job.id)
+        if records is None or records.job.id not in jobs:
+            yield Difference(event, "missing")
+            continue
+        stored_runs = [runs[run.id] for run in records.runs if run.id in runs]
+        if problems := list(
+            _problems(event, states[event.job.id], records, Records(jobs[records.job.id], stored_runs))
+        ):
+            yield Difference(event, "; ".join(dict.fromkeys(problems)))
+
+
+def _states(store: Store, job_ids: list[str]) -> dict[str, JobState]:
+    """By the ids asked for, each of which may be an alias of the job that has the record."""
+    states = {job_id: stored.state for job_id, stored in store.fetch(job_ids).items()}
+    true_ids = {}
+    for job_id, state in states.items():
+        claim = true_identity(state) if state.description else next(iter(state.alias_of), None)
+        if claim:
+            true_ids[job_id] = claim.id
+    true_jobs = store.fetch(true_ids.values()) if true_ids else {}
+    return states | {alias: true_jobs[job_id].state for alias, job_id in true_ids.items() if job_id in true_jobs}
+
+
+def _problems(event: Finished, state: JobState, derived: Records, stored: Records) -> Iterator[str]:
+    # The store often knows more than history, so the test is whether history would add anything.
+    yield from _unequal(stored.job, _job_after(deepcopy(state), event), (*_EXACT, *_FIGURES))
+    if stored.runs != derived.runs:
+        yield f"{sum(run not in stored.runs for run in derived.runs)} of its runs are missing or stale"
+    # A crash can leave an earlier end of the same job in history.
+    if state.description and event.status.attempt >= state.description.status.attempt:
+        alone = _job_after(new_state(event.job.id), event)
+        yield from _unequal(stored.job, alone, _EXACT)
+        # History's own wall time is right unless the schedd was restarted under the job.
+        undisturbed = not any(run.reconnects for run in state.sightings) and not stored.job.flags
+        apart = abs((stored.job.wall_seconds or 0) - (alone.wall_seconds or 0))
+        if undisturbed and alone.wall_seconds is not None and apart > _ROUNDING_SECONDS:
+            yield from _unequal(stored.job, alone, ("wall_seconds",))
+
+
+def _job_after(state: JobState, event: Finished) -> JobRecord:
+    merge(state, event)
+    state.alias_of = []
+    records = derive(state)
+    assert records is not None
+    return records.job
+
+
+def _unequal(stored: JobRecord, expected: JobRecord, names: Sequence[str]) -> Iterator[str]:
+    for name in names:
+        found, wanted = getattr(stored, name), getattr(expected, name)
+        if found != wanted:
+            yield f"{name} is {'null' if found is None else found}, not {'null' if wanted is None else wanted}"

@@ -1,0 +1,76 @@
+"""Messages that the consumer could not use: setting them aside, listing them, and sending them again."""
+
+import logging
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from confluent_kafka import Message
+
+from jobledger_runtime.errors import UnavailableError
+from jobledger_runtime.kafka.publisher import Publisher
+from jobledger_runtime.kafka.settings import KafkaSettings
+from jobledger_runtime.kafka.whole_topic import read_whole_topic
+from jobledger_schemas.codec import DecodeError, decode
+from jobledger_schemas.events import key_of
+
+_LARGEST = 990_000
+_PATIENCE_SECONDS = 30
+_MOST_WAITING_BYTES = 8 * 1024 * 1024
+
+
+class DeadLetter(NamedTuple):
+    # `<topic>/<partition>/<offset>`
+    origin: str
+    reason: str
+    value: bytes
+    # The key to send it under, if this release can decode it.
+    key: str | None
+
+
+def set_aside(publisher: Publisher, message: Message, reason: str) -> None:
+    origin = f"{message.topic()}/{message.partition()}/{message.offset()}"
+    logging.getLogger(__name__).warning("Message %s goes to the dead-letter topic: %s", origin, reason)
+    key, value = message.key(), message.value()
+    headers: dict[str, str | bytes | None] = {"reason": reason[:1000], "from": origin}
+    if len(key or b"") + len(value or b"") > _LARGEST:
+        # It might never be accepted whole, and everything behind it would wait.
+        key, value = key and key[:1000], value and value[:_LARGEST]
+        headers["truncated"] = "true"
+    publisher.publish(key, value, headers)
+
+
+def dead_letters(settings: KafkaSettings) -> Iterator[DeadLetter]:
+    for message in read_whole_topic(settings, settings.dead_topic):
+        headers, value = dict(message.headers() or ()), message.value() or b""
+        try:
+            key: str | None = key_of(decode(value))
+        except DecodeError:
+            key = None
+        yield DeadLetter(_text(headers.get("from")), _text(headers.get("reason")), value, key)
+
+
+def replay(settings: KafkaSettings) -> tuple[int, int]:
+    """Send again all that can be decoded now; repeats are harmless. Returns how many were sent, and how many not."""
+    publisher, left = Publisher(settings, settings.events_topic), 0
+    for letter in dead_letters(settings):
+        if letter.key is None:
+            left += 1
+        else:
+            publisher.publish(letter.key.encode(), letter.value)
+        if publisher.waiting_bytes > _MOST_WAITING_BYTES:
+            _flush(publisher)
+    _flush(publisher)
+    return publisher.published, left
+
+
+def _flush(publisher: Publisher) -> None:
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while publisher.acknowledged < publisher.published:
+        if time.monotonic() > deadline:
+            raise publisher.problem or UnavailableError("No answer from Kafka", "Check the brokers, and try again.")
+        publisher.poll(0.1)
+
+
+def _text(header: str | bytes | None) -> str:
+    return header.decode(errors="replace") if isinstance(header, bytes) else header or ""

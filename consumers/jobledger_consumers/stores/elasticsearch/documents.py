@@ -1,0 +1,115 @@
+"""Documents by the batch: getting, writing and listing them, and telling the server's refusals apart."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from msgspec import Raw, Struct, field
+
+from jobledger_consumers.stores.elasticsearch.client import NDJSON, SearchClient
+from jobledger_consumers.stores.elasticsearch.indices import Indices
+from jobledger_runtime.errors import JobledgerError
+
+_BULK_BYTES = 5 * 1024 * 1024
+_PAGE = 500
+_CONFLICT = 409
+# Other 400s, such as a closed index or the shard limit, are for the operator to mend.
+_BAD_DOCUMENT = ("document_parsing_exception", "mapper_parsing_exception")
+
+
+class Document(Struct):
+    index: str = field(name="_index")
+    id: str = field(name="_id")
+    seq_no: int = field(name="_seq_no", default=0)
+    term: int = field(name="_primary_term", default=0)
+    source: Raw = field(name="_source", default=Raw())
+    error: dict[str, Any] | None = None
+    sort: list[Any] | None = None
+
+
+class Written(Struct):
+    status: int
+    error: dict[str, Any] | None = None
+
+    @property
+    def is_bad_document(self) -> bool:
+        return self.error is not None and self.error.get("type") in _BAD_DOCUMENT
+
+
+class _GetAnswer(Struct):
+    docs: list[Document]
+
+
+class _BulkAnswer(Struct):
+    items: list[dict[str, Written]]
+
+
+class _Hits(Struct):
+    hits: list[Document]
+
+
+class _SearchAnswer(Struct):
+    hits: _Hits
+
+
+class Documents:
+    def __init__(self, client: SearchClient, indices: Indices) -> None:
+        self._client = client
+        self._indices = indices
+
+    def get(self, places: Iterable[tuple[str, str]]) -> Iterator[Document]:
+        """Those that exist, of these indices and ids. It also notes which indices do not."""
+        wanted = [{"_index": index, "_id": document_id} for index, document_id in places]
+        if not wanted:
+            return
+        for document in self._client.read(self._client.ask("POST", "/_mget", {"docs": wanted}), _GetAnswer).docs:
+            if document.source:
+                yield document
+            elif document.error and document.error.get("type") == "index_not_found_exception":
+                self._indices.note_missing(document.index)
+            elif document.error:
+                # The document may well exist; taking it for new would overwrite it.
+                forbidden = document.error.get("type") == "security_exception"
+                raise self._client.refusal(403 if forbidden else 503, document.error)
+
+    def write(self, actions: list[bytes]) -> list[Written]:
+        items: list[Written] = []
+        for body in _bodies(actions):
+            answer = self._client.ask("POST", "/_bulk?filter_path=items.*.status,items.*.error", body, NDJSON)
+            items += (item for entry in self._client.read(answer, _BulkAnswer).items for item in entry.values())
+        return items
+
+    def write_versioned(self, actions: list[bytes]) -> None:
+        """For actions with an external version, where a conflict means that a later one is there already."""
+        for item in self.write(actions):
+            self.succeeded(item)
+
+    def succeeded(self, item: Written) -> bool:
+        """False for a conflict. Any other failure raises."""
+        if item.error and item.status != _CONFLICT:
+            raise self._client.refusal(item.status, item.error)
+        return item.error is None
+
+    def search(self, kind: str, request: dict[str, Any]) -> list[Document]:
+        target = f"/{self._indices.pattern(kind)}/_search?allow_partial_search_results=false"
+        answer = self._client.ask("POST", target, request | {"track_total_hits": False})
+        hits: list[Document] = self._client.read(answer, _SearchAnswer).hits.hits
+        return hits
+
+    def having(self, kind: str, key: str) -> Iterator[Document]:
+        """Every document of the kind that has that unique field, in its order."""
+        # A search passes over a closed index without a word.
+        if closed := [index for index, is_open in self._indices.existing(kind).items() if not is_open]:
+            raise JobledgerError(f"The index {closed[0]} is closed, so records would be missing", "Open it.")
+        request: dict[str, Any] = {"size": _PAGE, "query": {"exists": {"field": key}}, "sort": key}
+        while hits := self.search(kind, request):
+            yield from hits
+            request["search_after"] = hits[-1].sort
+
+
+def _bodies(actions: list[bytes]) -> Iterator[bytes]:
+    start = size = 0
+    for end, action in enumerate(actions, 1):
+        size += len(action)
+        if size >= _BULK_BYTES or end == len(actions):
+            yield b"".join(actions[start:end])
+            start, size = end, 0

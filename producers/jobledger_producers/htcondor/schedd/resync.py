@@ -1,0 +1,122 @@
+"""Checking the mirror against the schedd's own answer, now and then.
+
+The log lags the schedd, so a difference counts only if neither side has changed some seconds later.
+"""
+
+import logging
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import Future
+from pathlib import Path
+
+from jobledger_producers.htcondor.ads import JobAd
+from jobledger_producers.htcondor.attributes import AttributeReader
+from jobledger_producers.htcondor.history.parsing import parse_attributes
+from jobledger_producers.htcondor.schedd import query
+from jobledger_producers.source import Tally
+
+_log = logging.getLogger(__name__)
+
+# Three times the schedd's default delay in flushing its log.
+_SETTLING_SECONDS = 15
+_QUERY_SECONDS = 120
+_MOST_REPAIRS = 200
+
+# The schedd's whole ad of each job that is wrong in the mirror; None for one that it no longer has.
+Repairs = dict[str, JobAd | None]
+_Standing = tuple[int, int]
+
+
+class _QueryError(Exception):
+    pass
+
+
+class Resync:
+    def __init__(
+        self,
+        queue_log: Path,
+        seconds: float,
+        mirrored: Callable[[], list[JobAd]],
+        reader: AttributeReader,
+        tally: Tally,
+    ) -> None:
+        # Only the file beside the log is sure to be of the same schedd.
+        self._address_file = queue_log.with_name(".schedd_address")
+        self._seconds = seconds
+        self._mirrored = mirrored
+        self._reader = reader
+        self._tally = tally
+        self._rounds = self._resync_forever()
+
+    def poll(self) -> Repairs | None:
+        """Call it whenever the log is read to its end. It never waits."""
+        return next(self._rounds)
+
+    def _resync_forever(self) -> Generator[Repairs | None, None, None]:
+        while True:
+            yield from _pause(self._seconds)
+            try:
+                yield (yield from self._one_round())
+            except _QueryError as error:
+                self._tally.failed_queries += 1
+                _log.warning("Cannot ask the schedd for a resync: %s. [schedd] resync_seconds = 0 turns it off.", error)
+
+    def _one_round(self) -> Generator[None, None, Repairs]:
+        theirs, ours = _standings((yield from self._ask(()))), _standings(self._mirrored())
+        suspects = [job_id for job_id in theirs.keys() | ours.keys() if theirs.get(job_id) != ours.get(job_id)]
+        if not suspects:
+            return {}
+        yield from _pause(_SETTLING_SECONDS)
+        ours_later = _standings(self._mirrored())
+        suspects = sorted(job_id for job_id in suspects if ours_later.get(job_id) == ours.get(job_id))[:_MOST_REPAIRS]
+        if not suspects:
+            return {}
+        ads = {ad.job_id: ad for ad in (yield from self._ask(suspects))}
+        theirs_later, ours_later = _standings(list(ads.values())), _standings(self._mirrored())
+        return {
+            job_id: ads.get(job_id)
+            for job_id in suspects
+            if (theirs_later.get(job_id), ours_later.get(job_id)) == (theirs.get(job_id), ours.get(job_id))
+        }
+
+    def _ask(self, job_ids: Sequence[str]) -> Generator[None, None, list[JobAd]]:
+        if not self._address_file.exists():
+            raise _QueryError(f"there is no {self._address_file}")
+        answer: Future[bytes] = Future()
+        command = [sys.executable, "-P", "-m", query.__name__, str(self._address_file), *job_ids]
+        threading.Thread(target=_run, args=(command, answer), daemon=True).start()
+        while not answer.done():
+            yield None
+        ads = []
+        for text in filter(None, answer.result().split(b"\n\n")):
+            ad = JobAd(0, 0, parse_attributes(text.split(b"\n"), self._reader)[0], {}, {})
+            ad.cluster_id, ad.proc_id = ad.integer("clusterid") or 0, ad.integer("procid") or 0
+            ads.append(ad)
+        return ads
+
+
+def _run(command: list[str], answer: Future[bytes]) -> None:
+    try:
+        done = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_QUERY_SECONDS, check=True
+        )
+    except subprocess.CalledProcessError as error:
+        last_words = error.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        answer.set_exception(_QueryError(last_words[:300] or f"exit status {error.returncode}"))
+    except (OSError, subprocess.TimeoutExpired) as error:
+        answer.set_exception(_QueryError(type(error).__name__))
+    else:
+        answer.set_result(done.stdout)
+
+
+def _standings(ads: list[JobAd]) -> dict[str, _Standing]:
+    return {ad.job_id: (ad.status, ad.integer("jobruncount") or 0) for ad in ads}
+
+
+def _pause(seconds: float) -> Generator[None, None, None]:
+    until = time.monotonic() + seconds
+    while time.monotonic() < until:
+        yield None

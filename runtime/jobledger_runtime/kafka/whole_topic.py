@@ -1,0 +1,39 @@
+"""Reading a topic from its first message to its last, in no group."""
+
+import time
+from collections.abc import Iterator
+from contextlib import closing
+
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, Message, TopicPartition
+
+from jobledger_runtime.kafka.clients import build_client, explain
+from jobledger_runtime.kafka.settings import KafkaSettings
+from jobledger_runtime.kafka.topics import Topics
+
+_PATIENCE_SECONDS = 30
+
+
+def read_whole_topic(settings: KafkaSettings, topic: str) -> Iterator[Message]:
+    """Up to where it ended when first asked, since what the caller does may add to it."""
+    topics = Topics(settings)
+    ends = topics.end_offsets(topic)
+    errors = [KafkaError(KafkaError._TIMED_OUT)]
+    # The client insists on a group, though it joins none.
+    properties = {"group.id": f"{settings.prefix}.reader", "enable.auto.commit": False, "enable.partition.eof": True}
+    with closing(build_client(Consumer, settings, properties, errors.append)) as consumer:
+        consumer.assign([TopicPartition(topic, number, OFFSET_BEGINNING) for number in ends])
+        heard_at = time.monotonic()
+        while ends:
+            message = consumer.poll(0.2)
+            error = message.error() if message is not None else None
+            if message is None or (error and error.code() != KafkaError._PARTITION_EOF):
+                errors += [error] if error else []
+                if time.monotonic() - heard_at > _PATIENCE_SECONDS:
+                    raise explain(settings, errors[-1], topic)
+                continue
+            partition = message.partition() or 0
+            if error or (message.offset() or 0) >= ends.get(partition, 0):
+                ends.pop(partition, None)
+            else:
+                yield message
+            heard_at = time.monotonic()
