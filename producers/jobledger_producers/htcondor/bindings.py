@@ -62,3 +62,45 @@ def _is_readable(path: str) -> bool:
         return os.access(Path(path).expanduser(), os.R_OK)
     except RuntimeError:
         return False
+
+
+def parse_job_event(text: str) -> dict[str, Scalar] | None:
+    """One event of a job event log, or None if HTCondor cannot read it.
+
+    Names are in small letters, and those of a nested ad follow its own: `executeprops.cpus`.
+    """
+    import classad2
+    import htcondor2
+
+    # The reader wants a path. It gets a copy in memory, so it can neither lock the log nor see half an event.
+    with os.fdopen(os.memfd_create("job-event"), "wb", buffering=0) as copy:
+        copy.write(text.encode())
+        try:
+            with htcondor2.JobEventLog(f"/proc/self/fd/{copy.fileno()}") as log:
+                fields = dict(next(log.events(stop_after=0)))
+            for name, value in list(fields.items()):
+                if isinstance(value, classad2.ClassAd):
+                    fields |= {f"{name}.{inner}": value[inner] for inner in value}
+        except (htcondor2.HTCondorException, classad2.ClassAdException, StopIteration, ValueError):
+            return None
+    return {name.lower(): value for name, value in fields.items() if type(value) in (str, int, float, bool)}
+
+
+@lru_cache(maxsize=1)
+def load_job_event_reader() -> bool:
+    """Whether there is one. Call this before `parse_job_event`."""
+    configured, usable = os.environ.get("CONDOR_CONFIG"), _has_configuration()
+    if not usable:
+        os.environ["CONDOR_CONFIG"] = "ONLY_ENV"
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            import htcondor2
+    except ImportError:
+        return False
+    finally:
+        # The configuration is read on import, and the rest of this process must not think that there is one.
+        if configured is not None:
+            os.environ["CONDOR_CONFIG"] = configured
+        elif not usable:
+            del os.environ["CONDOR_CONFIG"]
+    return hasattr(htcondor2, "JobEventLog")

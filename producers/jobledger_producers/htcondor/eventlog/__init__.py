@@ -1,0 +1,1 @@
+"""Job event logs: a user's own, a DAG's, or the global EVENT_LOG."""

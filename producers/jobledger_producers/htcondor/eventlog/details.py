@@ -1,0 +1,46 @@
+"""The text that a log has of a job, without its secrets: reasons, its DAG node, and attributes."""
+
+import re
+
+from jobledger_producers.htcondor.ads import Attributes
+from jobledger_producers.htcondor.attributes import AttributeReader
+from jobledger_producers.htcondor.eventlog.parsing import LogEvent
+from jobledger_producers.htcondor.redact import Redactor
+from jobledger_producers.htcondor.settings import AttributeSettings
+from jobledger_producers.htcondor.vocabulary import keys
+
+_LONGEST_TEXT = 1024
+_ASSIGNMENT = re.compile(r"^([A-Za-z_][A-Za-z0-9_]*) = (.*\S)", re.MULTILINE)
+_DAG_NODE = re.compile(r"\s*DAG Node: (.+)")
+# An information event repeats the fields of the event before it. After any but a submit, a start or an end, those
+# include error messages, which quote arguments under names that the redactor does not know.
+_OTHER_TRIGGER = re.compile(r"^TriggerEventTypeNumber = (?![015]$)", re.MULTILINE)
+_EVENT_FIELDS = keys("""
+    MyType TargetType Cluster Proc Subproc CurrentTime EventTime EventTypeNumber TriggerEventTypeName
+    TriggerEventTypeNumber SubmitHost LogNotes UserNotes StructuredNotes Warnings ExecuteHost ExecuteProps SlotName
+    TerminatedNormally TerminatedBySignal ReturnValue CoreFile ToE RunLocalUsage RunRemoteUsage TotalLocalUsage
+    TotalRemoteUsage SentBytes ReceivedBytes TotalSentBytes TotalReceivedBytes
+""")
+
+
+class Details:
+    def __init__(self, settings: AttributeSettings) -> None:
+        self._redactor = Redactor(settings)
+        self._reader = AttributeReader(self._redactor)
+
+    def sendable(self, key: str, text: str | None) -> str | None:
+        """`key` is the job attribute that holds the same text, so that the same settings apply."""
+        if text is None or self._redactor.is_dropped(key):
+            return None
+        return str(self._redactor.scrub(key, text))[:_LONGEST_TEXT]
+
+    def dag_node(self, submit: LogEvent) -> str | None:
+        noted = _DAG_NODE.match(submit.text("lognotes") or "")
+        return self.sendable("dagnodename", noted[1] if noted else submit.text("structurednotes.dagnodename"))
+
+    def attributes(self, information: LogEvent) -> Attributes:
+        text = information.entry.block.text
+        if _OTHER_TRIGGER.search(text):
+            return {}
+        read = (self._reader.read(f"{name} {value}".encode()) for name, value in _ASSIGNMENT.findall(text))
+        return {each.key: each for each in read if each and not each.dropped and each.key not in _EVENT_FIELDS}

@@ -1,0 +1,91 @@
+"""A run, from the events that begin and end it."""
+
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from jobledger_producers.htcondor.eventlog.parsing import MEBIBYTE, LogEvent
+from jobledger_producers.htcondor.outcomes import Exit
+from jobledger_schemas.events import EarlierRuns, Resources, Run
+from jobledger_schemas.terms import RunEnding
+
+Number = TypeVar("Number", int, float)
+
+
+class Node(Struct, omit_defaults=True):
+    """One machine's part of a run. Only a parallel job has several."""
+
+    host: str | None = None
+    slot: Resources | None = None
+    cpu_seconds: float | None = None
+
+
+def started(time: int, attempt: int, nodes: Sequence[Node]) -> Run:
+    hosts = tuple(dict.fromkeys(node.host for node in nodes if node.host))
+    return _allocated(Run(time, attempt, hosts=hosts), [node.slot for node in nodes])
+
+
+def stopped(run: Run, exit_: Exit, time: int | None) -> Run:
+    """`time` is None if nothing says when."""
+    wall = None if time is None or time < run.start_time else float(time - run.start_time)
+    return replace(
+        run,
+        ended=exit_.ended,
+        exit_code=exit_.code,
+        exit_signal=exit_.signal,
+        end_time=None if wall is None else time,
+        wall_seconds=wall,
+    )
+
+
+def with_usage(run: Run, event: LogEvent, nodes: Sequence[Node]) -> Run:
+    """The figures of a termination or an eviction, which for a parallel job are those of one node only."""
+    if run.cores is None:
+        run = _allocated(run, [node.slot for node in nodes] or [event.allocation()])
+    cpu = _sum_of_all(node.cpu_seconds for node in nodes) if len(nodes) > 1 else event.cpu_seconds()
+    # A job that runs in no slot is not measured, and its event says 0.
+    return replace(with_memory(run, event), cpu_seconds=None if run.cores is None and not cpu else cpu)
+
+
+def with_memory(run: Run, event: LogEvent) -> Run:
+    known, resident = run.memory_peak_bytes or 0, (event.integer("residentsetsize") or 0) * 1024
+    rounded = (event.integer("memoryusage") or 0) * MEBIBYTE
+    # MemoryUsage is rounded up, so it tells something new only if it is well above the exact figure.
+    peak = max(known, resident or (rounded if rounded - MEBIBYTE > known * 1.25 or not known else 0))
+    return replace(run, memory_peak_bytes=peak or None)
+
+
+def own_exit(event: LogEvent) -> Exit:
+    if event.integer("terminatednormally"):
+        return Exit(RunEnding.EXITED, code=event.integer("returnvalue"))
+    return Exit(RunEnding.SIGNALLED, signal=event.integer("terminatedbysignal"))
+
+
+def totals(earlier: EarlierRuns | None, runs: Iterable[Run]) -> EarlierRuns | None:
+    for run in runs:
+        before = earlier or EarlierRuns(0, run.start_time)
+        wall, cpu = _add(before.wall_seconds, run.wall_seconds), _add(before.cpu_seconds, run.cpu_seconds)
+        earlier = EarlierRuns(before.count + 1, before.start_time, wall, cpu)
+    return earlier
+
+
+def _allocated(run: Run, slots: Sequence[Resources | None]) -> Run:
+    known = [slot or Resources() for slot in slots]
+    return replace(
+        run,
+        cores=_sum_of_all(slot.cores for slot in known),
+        gpus=_sum_of_all(slot.gpus for slot in known),
+        memory_allocated_bytes=_sum_of_all(slot.memory_bytes for slot in known),
+    )
+
+
+def _sum_of_all(figures: Iterable[Number | None]) -> Number | None:
+    listed = list(figures)
+    known = [figure for figure in listed if figure is not None]
+    return sum(known) if known and len(known) == len(listed) else None
+
+
+def _add(total: float | None, figure: float | None) -> float | None:
+    return total if figure is None else (total or 0) + figure
