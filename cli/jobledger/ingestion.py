@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from jobledger.pipes import as_plain_file
 from jobledger.settings import Settings
@@ -15,6 +16,7 @@ from jobledger.summary import print_what_is_stored, print_what_was_read
 from jobledger_consumers.backup import is_backup, restore
 from jobledger_consumers.stores.sqlite.store import SqliteStore
 from jobledger_producers.detect import Inputs, find_inputs
+from jobledger_producers.htcondor.eventlog.source import EventLogSource
 from jobledger_producers.htcondor.history.source import HistorySource, history_files
 from jobledger_producers.htcondor.history.survey import KnownJob
 from jobledger_producers.htcondor.schedd.source import ScheddSource
@@ -23,6 +25,9 @@ from jobledger_producers.saved_files import SavedFile
 from jobledger_producers.source import Sink, Source, Tally
 from jobledger_runtime.errors import InputError
 from jobledger_runtime.logs import printable
+
+if TYPE_CHECKING:
+    from jobledger_consumers.stores.elasticsearch.store import ElasticsearchStore
 
 _log = logging.getLogger(__name__)
 
@@ -37,28 +42,33 @@ def ingest_paths(paths: tuple[Path, ...], settings: Settings, db: Path | None) -
         for error in inputs.errors:
             _log.error("%s", error)
         whole = [_restore(path, settings, db) for path in backups]
-        if inputs.queue_logs or inputs.ad_files:
+        if inputs.queue_logs or inputs.ad_files or inputs.event_logs:
             whole.append(_send(inputs, settings, *_open_destination(settings, db, cleanup)))
     return all(whole) and not inputs.errors
 
 
-def _send(inputs: Inputs, settings: Settings, sink: Sink, database: SqliteStore | None) -> bool:
+def _send(inputs: Inputs, settings: Settings, sink: Sink, store: "SqliteStore | ElasticsearchStore | None") -> bool:
     common = settings.schedd.name, settings.labels, settings.attributes
-    tallies: list[Tally] = []
+    tallies: dict[str, list[Tally]] = {"queue log": [], "history": [], "event log": []}
     known: list[KnownJob] = []
     for log in inputs.queue_logs:
         # Over a gap, only history that was given is read.
         beside = history_files(log.current.with_name("history"))
         source = ScheddSource(log, *common, beside.copy if set(beside) <= set(inputs.ad_files) else tuple)
-        tallies.append(_read(source, sink))
+        tallies["queue log"].append(_read(source, sink))
         if source.ends_in_transaction:
             _log.warning("%s ends inside a transaction, which counts once the schedd has finished it", source)
         known += source.known_jobs() if inputs.ad_files else ()
-    history = HistorySource(inputs.ad_files, *common, known)
-    print_what_was_read(tallies, _read(history, sink) if inputs.ad_files else None, sink)
-    if database:
-        print_what_is_stored(database)
-    return all(tally.is_whole for tally in (*tallies, history.tally))
+    if inputs.ad_files:
+        tallies["history"].append(_read(HistorySource(inputs.ad_files, *common, known), sink))
+    # Last, and after a refresh, so that they are refused if the others were of the same schedd.
+    if inputs.event_logs and store and not isinstance(store, SqliteStore):
+        store.refresh()
+    tallies["event log"] += (_read(EventLogSource(path, *common), sink) for path in inputs.event_logs)
+    print_what_was_read(tallies, sink)
+    if isinstance(store, SqliteStore):
+        print_what_is_stored(store)
+    return all(tally.is_whole for of_a_kind in tallies.values() for tally in of_a_kind)
 
 
 def _is_backup(path: Path) -> bool:
@@ -84,7 +94,9 @@ def _restore(path: Path, settings: Settings, db: Path | None) -> bool:
     return True
 
 
-def _open_destination(settings: Settings, db: Path | None, cleanup: ExitStack) -> tuple[Sink, SqliteStore | None]:
+def _open_destination(
+    settings: Settings, db: Path | None, cleanup: ExitStack
+) -> "tuple[Sink, SqliteStore | ElasticsearchStore | None]":
     if db is None and settings.kafka:
         from jobledger_producers.kafka_sink import KafkaSink
         from jobledger_runtime.kafka.topics import Topics
@@ -92,11 +104,10 @@ def _open_destination(settings: Settings, db: Path | None, cleanup: ExitStack) -
         Topics(settings.kafka).require(settings.kafka.events_topic)
         return KafkaSink(settings.kafka), None
     store = cleanup.enter_context(closing(open_store(settings, db, writable=True)))
-    if isinstance(store, SqliteStore):
-        return StoreSink(store), store
-    store.require_server()
-    cleanup.callback(store.refresh)
-    return StoreSink(store), None
+    if not isinstance(store, SqliteStore):
+        store.require_server()
+        cleanup.callback(store.refresh)
+    return StoreSink(store), store
 
 
 def _read(source: Source, sink: Sink) -> Tally:

@@ -5,7 +5,7 @@ from contextlib import closing
 from pathlib import Path
 
 from jobledger.settings import Settings
-from jobledger.sources import configured_schedd, named_schedds
+from jobledger.sources import configured_schedd, named_sources
 from jobledger.store_sink import StoreSink
 from jobledger.stores import DEFAULT_DB
 from jobledger_consumers.indexer.metrics import StoreMetrics
@@ -19,7 +19,8 @@ _log = logging.getLogger(__name__)
 
 def run_one_machine(paths: tuple[Path, ...], settings: Settings, db: Path | None) -> None:
     stop = stop_on_signals()
-    sources = named_schedds(paths, settings) if paths else [configured_schedd(settings)]
+    paths = paths or settings.eventlog.paths
+    sources = named_sources(paths, settings, stop) if paths else [configured_schedd(settings)]
     if settings.webhooks:
         _log.warning("This release sends no webhooks, so [[webhooks]] has no effect")
     with closing(SqliteStore(db or DEFAULT_DB, writable=True)) as store:

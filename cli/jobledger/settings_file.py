@@ -115,8 +115,10 @@ def _holder(values: dict[str, Any], key_path: tuple[str, ...], *, create: bool) 
 def _normalise(values: dict[str, Any], key_path: tuple[str, ...], annotation: Any, path: Path | None) -> None:
     holder, key = _holder(values, key_path, create=False), key_path[-1]
     value = holder.get(key)
-    if Path in get_args(annotation):
-        holder.update({key: _beside(path, value)} if isinstance(value, str) else {})
+    if Path in get_args(annotation) and isinstance(value, str):
+        holder[key] = _beside(path, value)
+    elif Path in get_args(annotation) and isinstance(value, list):
+        holder[key] = [_beside(path, member) for member in value]
     elif get_origin(annotation) is dict and isinstance(value, dict):
         holder[key] = {
             name: _beside(path, member) if key == "properties" and name.endswith("_file") else member

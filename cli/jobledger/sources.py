@@ -1,20 +1,32 @@
 """From settings to the sources that a service follows."""
 
 import os
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
 from jobledger.settings import Settings
-from jobledger_producers.detect import find_inputs, require_queue_log
+from jobledger_producers.detect import Format, Inputs, find_inputs, format_to_follow
+from jobledger_producers.htcondor import bindings
+from jobledger_producers.htcondor.eventlog.source import EventLogSource
 from jobledger_producers.htcondor.history.source import history_files
 from jobledger_producers.htcondor.schedd.generations import QueueLogFiles
 from jobledger_producers.htcondor.schedd.location import history_of, queue_log_of
 from jobledger_producers.htcondor.schedd.source import ScheddSource
+from jobledger_producers.source import LiveSource
 from jobledger_runtime.errors import InputError, SettingsError
+from jobledger_runtime.logs import OutageLog
+from jobledger_runtime.shutdown import StopRequest
+
+_QUEUE_LOG_NAME = "job_queue.log"
+_EMPTY_FILE = OutageLog("the first event")
 
 
 def configured_schedd(settings: Settings) -> ScheddSource:
-    log = _to_follow(queue_log_of(settings.schedd))
+    path = queue_log_of(settings.schedd)
+    if format_to_follow(path) is Format.EVENT_LOG:
+        raise InputError(f"{path} is an event log, not a queue log", "Follow it with `jobledger produce eventlog`.")
+    log = QueueLogFiles(path.resolve())
     return _schedd_source(log, settings, configured_history(settings, log.current))
 
 
@@ -22,12 +34,35 @@ def configured_history(settings: Settings, queue_log: Path) -> Path:
     return history_of(settings.schedd, queue_log, ask_htcondor=settings.schedd.queue_log is None)
 
 
-def named_schedds(paths: tuple[Path, ...], settings: Settings) -> list[ScheddSource]:
-    found = {log.current: log for path in paths for log in _queue_logs_at(path)}
-    refuse_one_name_for_many(len(found), settings)
+def event_logs(paths: Sequence[Path], settings: Settings) -> list[EventLogSource]:
+    """Those named, else those configured, else this host's global one."""
+    paths = paths or settings.eventlog.paths
+    if not paths:
+        if (configured := bindings.schedd_setting("EVENT_LOG")) is None:
+            raise SettingsError("No event log is named", "Give its path, or set [eventlog] paths.")
+        paths = [Path(configured)]
+    inputs = _to_follow(paths, Format.EVENT_LOG)
+    if inputs.queue_logs:
+        raise InputError(f"{inputs.queue_logs[0]} is a queue log", "Follow it with `jobledger produce schedd`.")
+    return [
+        EventLogSource(path, settings.schedd.name, settings.labels, settings.attributes) for path in inputs.event_logs
+    ]
+
+
+def named_sources(paths: Sequence[Path], settings: Settings, stop: StopRequest) -> Sequence[LiveSource]:
+    lone = paths[0] if len(paths) == 1 and not paths[0].name.startswith(_QUEUE_LOG_NAME) else None
+    while lone and not stop and not _is_folder(lone) and format_to_follow(lone) is None:
+        _EMPTY_FILE.report(f"{lone} is still empty")
+        stop.sleep(0.2)
+    inputs = _to_follow(paths, None)
+    if inputs.event_logs and inputs.queue_logs:
+        raise SettingsError("A queue log and an event log could count one job twice", "Follow one kind or the other.")
+    if inputs.event_logs:
+        return event_logs(inputs.event_logs, settings)
+    refuse_one_name_for_many(len(inputs.queue_logs), settings)
     return [
         _schedd_source(log, settings, history_of(settings.schedd, log.current, ask_htcondor=False))
-        for log in found.values()
+        for log in inputs.queue_logs
     ]
 
 
@@ -44,17 +79,26 @@ def refuse_one_name_for_many(queue_logs: int, settings: Settings) -> None:
         )
 
 
-def _queue_logs_at(path: Path) -> list[QueueLogFiles]:
-    if not os.path.isdir(path):  # noqa: PTH112 (Path's own raises if a folder above is closed to us)
-        return [_to_follow(path)]
-    inputs = find_inputs([path])
-    if inputs.errors:
-        raise inputs.errors[0]
-    if not inputs.queue_logs:
-        raise InputError(f"There is no queue log in {path} to follow", "Load history with `jobledger ingest`.")
-    return inputs.queue_logs
+def _to_follow(paths: Sequence[Path], if_empty: Format | None) -> Inputs:
+    queue_logs: dict[Path, QueueLogFiles] = {}
+    user_logs: dict[Path, None] = {}
+    for path in paths:
+        if _is_folder(path):
+            found = find_inputs([path])
+            if found.errors:
+                raise found.errors[0]
+            if not found.queue_logs and not found.event_logs:
+                raise InputError(f"There is no log in {path} to follow", "Load history with `jobledger ingest`.")
+            queue_logs |= {log.current: log for log in found.queue_logs}
+            user_logs |= dict.fromkeys(found.event_logs)
+            continue
+        by_name = Format.QUEUE_LOG if path.name.startswith(_QUEUE_LOG_NAME) else Format.EVENT_LOG
+        if (format_to_follow(path) or if_empty or by_name) is Format.QUEUE_LOG:
+            queue_logs[path.resolve()] = QueueLogFiles(path.resolve())
+        else:
+            user_logs[path.resolve()] = None
+    return Inputs(queue_logs=list(queue_logs.values()), event_logs=list(user_logs))
 
 
-def _to_follow(path: Path) -> QueueLogFiles:
-    require_queue_log(path)
-    return QueueLogFiles(path.resolve())
+def _is_folder(path: Path) -> bool:
+    return os.path.isdir(path)  # noqa: PTH112 (Path's own raises if a folder above is closed to us)

@@ -48,7 +48,7 @@ class StoreSink:
             time.sleep(seconds)
             return
         try:
-            if objection := next(filter(None, map(self._guard.objection, self._waiting)), None):
+            if objection := next(filter(None, self._guard.objections(self._waiting)), None):
                 raise objection
             index_events(self._store, self._waiting)
         except UnavailableError as error:

@@ -1,7 +1,7 @@
 """What `ingest` prints when it is done."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from rich import box
 from rich.console import Console
@@ -16,19 +16,18 @@ _OWNERS_SHOWN = 10
 _HEADINGS = ("jobs", "succeeded", "failed", "removed", "queued", "runs", "core hours", "CPU hours")
 
 
-def print_what_was_read(queue_logs: Sequence[Tally], history: Tally | None, sink: Sink) -> None:
-    if queue_logs:
-        jobs, files = sum(tally.jobs for tally in queue_logs), sum(tally.files for tally in queue_logs)
-        _say(f"Read {_count(jobs, 'job')} from {_count(files, 'queue log file')}.")
-    if history:
-        runs = f" and {_count(history.runs, 'run')}" if history.runs else ""
-        _say(f"Read the ads of {_count(history.jobs, 'job')}{runs} from {_count(history.files, 'history file')}.")
+def print_what_was_read(by_kind: Mapping[str, Sequence[Tally]], sink: Sink) -> None:
+    for kind, of_a_kind in by_kind.items():
+        jobs, runs, files = (sum(getattr(tally, name) for tally in of_a_kind) for name in ("jobs", "runs", "files"))
+        if of_a_kind:
+            single_runs = f" and {_count(runs, 'run')}" if runs else ""
+            _say(f"Read {_count(jobs, 'job')}{single_runs} from {_count(files, f'{kind} file')}.")
     _say(f"Sent {_count(sink.acknowledged, 'event')} to {sink}.")
-    tallies = [*queue_logs, *([history] if history else [])]
+    tallies = [tally for of_a_kind in by_kind.values() for tally in of_a_kind]
     troubles = (
         (sum(tally.gaps for tally in tallies), "gap", "in the log, where jobs may be missing"),
         (sum(tally.damaged_lines for tally in tallies), "damaged line", "skipped"),
-        (sum(tally.failed_jobs for tally in tallies), "change", "to a job could not be followed"),
+        (sum(tally.failed_jobs for tally in tallies), "job", "could not be followed"),
     )
     for count, noun, rest in troubles:
         if count:

@@ -9,47 +9,55 @@ from enum import Enum, auto
 from pathlib import Path
 
 from jobledger_producers.follow import unreadable
+from jobledger_producers.htcondor.eventlog import files as event_log_files
 from jobledger_producers.htcondor.history.ad_files import holds_ads
 from jobledger_producers.htcondor.schedd.generations import QueueLogFiles, current_log_of, may_be_queue_log
 from jobledger_producers.saved_files import SavedFile
 from jobledger_runtime.errors import InputError
 
-_WHAT_WE_READ = "Give a job_queue.log, a history file, the output of condor_history -long or -json, or their folder."
+_WHAT_WE_READ = "Give a job_queue.log, history, condor_history's -long or -json output, an event log, or a folder."
 _HEAD_BYTES = 1024 * 1024
 _RAW_HEAD_BYTES = 4096
+_FIRST_LINE_BYTES = 100
 _OTHER_FORMATS = (
     (re.compile(rb"107 [0-9]+ Creation.*\r(?!\n)"), "has only carriage returns to end its lines", "Give the original."),
     (re.compile(rb"107 [0-9]+ Creation"), "is a queue log that is compressed, or saved as UTF-16", "Unpack it first."),
     (re.compile(rb"\x28\xb5\x2f\xfd|PK\x03\x04"), "is compressed with zip or zstd", "Unpack it first."),
     (re.compile(rb"10[1-6] "), "begins in the middle of a queue log", "Give the whole file, from its 107 line."),
-    (re.compile(rb"[0-9]{3} \([0-9]+\.[0-9]+"), "is a job event log, which this release does not read", _WHAT_WE_READ),
+    (
+        re.compile(rb"[0-9]{3} \([0-9]+\.[0-9]+"),
+        "is an event log that is compressed, or saved as UTF-16",
+        "Unpack it first.",
+    ),
 )
 # A compaction in progress; the negotiator's log and the startd's history, which have the same formats.
 _NOT_THE_SCHEDDS = re.compile(r"\..*|.*\.tmp|Accountant.*|startd_history.*", re.DOTALL)
 _OUR_NAMES = ("job_queue.log", "history", "epoch_history")
 
 
-class _Format(Enum):
+class Format(Enum):
     QUEUE_LOG = auto()
     ADS = auto()
+    EVENT_LOG = auto()
 
 
 @dataclass
 class Inputs:
     queue_logs: list[QueueLogFiles] = field(default_factory=list)
     ad_files: list[Path] = field(default_factory=list)
+    event_logs: list[Path] = field(default_factory=list)
     errors: list[InputError] = field(default_factory=list)
 
 
 def find_inputs(paths: Sequence[Path]) -> Inputs:
     """Generations of one log are read together and in order, however they were named or found."""
     inputs = Inputs()
-    found: dict[Path, _Format] = {}
+    found: dict[Path, Format] = {}
     for path in paths:
         try:
-            files = dict(_search(path, inputs.errors)) if path.is_dir() else {path: _format_of(path)}
+            files = _in_folder(path, inputs.errors) if path.is_dir() else {path: _format_of(path)}
             if not files and not inputs.errors:
-                raise InputError(f"There is no queue log or history in {path}", _WHAT_WE_READ)
+                raise InputError(f"There is no queue log, history or event log in {path}", _WHAT_WE_READ)
             found |= {file.parent.resolve() / file.name: kind for file, kind in files.items()}
         except OSError as error:
             inputs.errors.append(unreadable(Path(error.filename or path), error))
@@ -57,26 +65,37 @@ def find_inputs(paths: Sequence[Path]) -> Inputs:
             inputs.errors.append(error)
     generations: dict[Path, list[Path]] = {}
     for file, kind in found.items():
-        (generations.setdefault(current_log_of(file), []) if kind is _Format.QUEUE_LOG else inputs.ad_files).append(
-            file
-        )
+        if kind is Format.QUEUE_LOG:
+            generations.setdefault(current_log_of(file), []).append(file)
+        elif kind is Format.ADS:
+            inputs.ad_files.append(file)
+        elif (live := event_log_files.current_log_of(file)) not in inputs.event_logs:
+            inputs.event_logs.append(live)
     for current, logs in generations.items():
         inputs.queue_logs.append(QueueLogFiles(current, only=None if current in logs else sorted(logs)))
     return inputs
 
 
-def require_queue_log(path: Path) -> None:
-    """For a log that is to be followed, which may still be empty."""
+def format_to_follow(path: Path) -> Format | None:
+    """None while too little of the file is written to tell."""
     try:
-        if _raw_head(path) and _format_of(path) is not _Format.QUEUE_LOG:
-            raise InputError(
-                f"{path} holds ads, and only a queue log can be followed", "Load it with `jobledger ingest`."
-            )
+        head = _raw_head(path)
+        if b"\n" not in head and len(head) < _FIRST_LINE_BYTES and not may_be_queue_log(head):
+            return None
+        if (kind := _format_of(path)) is Format.ADS:
+            raise InputError(f"{path} holds ads, which cannot be followed", "Load it with `jobledger ingest`.")
     except OSError as error:
         raise unreadable(path, error) from error
+    return kind
 
 
-def _search(folder: Path, errors: list[InputError]) -> Iterator[tuple[Path, _Format]]:
+def _in_folder(folder: Path, errors: list[InputError]) -> dict[Path, Format]:
+    found = dict(_search(folder, errors))
+    # Event logs beside a schedd's own files tell of the same jobs, less well.
+    return {path: kind for path, kind in found.items() if kind is not Format.EVENT_LOG} or found
+
+
+def _search(folder: Path, errors: list[InputError]) -> Iterator[tuple[Path, Format]]:
     entries = sorted(entry for entry in folder.iterdir() if not _NOT_THE_SCHEDDS.fullmatch(entry.name))
     is_spool = (folder / "spool_version").exists()
     for entry in filter(Path.is_file, entries):
@@ -85,7 +104,7 @@ def _search(folder: Path, errors: list[InputError]) -> Iterator[tuple[Path, _For
         try:
             if must_be_read or len(_raw_head(entry)) > len(b"107 "):
                 kind = _format_of(entry)
-                is_spool |= kind is _Format.QUEUE_LOG
+                is_spool |= kind is Format.QUEUE_LOG
                 yield entry, kind
         except (OSError, InputError) as error:
             if must_be_read:
@@ -106,13 +125,15 @@ def _raw_head(path: Path) -> bytes:
         return file.read(_RAW_HEAD_BYTES)
 
 
-def _format_of(path: Path) -> _Format:
+def _format_of(path: Path) -> Format:
     if may_be_queue_log(_raw_head(path)):
-        return _Format.QUEUE_LOG
+        return Format.QUEUE_LOG
+    if event_log_files.may_be_event_log(_raw_head(path)):
+        return Format.EVENT_LOG
     with closing(SavedFile(path)) as file:
         head = file.head(_HEAD_BYTES).lstrip()
     if holds_ads(head):
-        return _Format.ADS
+        return Format.ADS
     if not head:
         raise InputError(f"{path} is empty", _WHAT_WE_READ)
     for pattern, cause, remedy in _OTHER_FORMATS:

@@ -59,6 +59,11 @@ class LineFile:
         self.offset, self._partial = other.offset, other._partial
 
 
+def name_of(path: Path) -> str:
+    """A path need not be UTF-8, but its name in checkpoints and metrics must be."""
+    return bytes(path).decode(errors="backslashreplace")
+
+
 def _inode(status: os.stat_result) -> tuple[int, int]:
     return status.st_dev, status.st_ino
 

@@ -274,4 +274,6 @@ def test_a_store_knows_which_schedulers_it_has_true_ids_of(ledger, log):
     ledger.index([event, replace(event, job=replace(event.job, id=f"eventlog:mine#1.0#{T0}", scheduler="mine"))])
     ledger.records()
     names = ("ce@ap.example.org", "ap.example.org", "example.org", "mine", "*", "%")
-    assert [name for name in names if ledger.store.has_true_ids_of(name)] == ["ce@ap.example.org", "ap.example.org"]
+    assert [name for name in names if ledger.store.has_true_ids_of(name, {})] == ["ce@ap.example.org", "ap.example.org"]
+    submissions = ({"1.0": T0 + 1, "7.0": T0}, {"1.0": T0 + 60}, {"2.0": T0})
+    assert [ledger.store.has_true_ids_of("other", each) for each in submissions] == [True, False, False]

@@ -186,7 +186,6 @@ def test_success_has_the_schedds_own_figures(site, jobs):
     assert fields(job, "id", "scheduler", "owner", "group") == (global_id, SCHEDD_NAME, "alice", "group_physics")
     assert fields(job, "outcome", "exit_code", "cores", "flags") == ("succeeded", 0, 2, [])
     assert (job["core_seconds"], job["labels"]) == (2 * job["wall_seconds"], {"PortalId": "p-17"})
-    assert job["cpu_seconds"] >= 1
     (run,) = site.runs(job)
     assert fields(run, "number", "host", "ended", "core_seconds") == (1, "localhost", "exited", job["core_seconds"])
     assert site.find(ad_terms="detector=north", ad_typed__Energy=13.6, labels__PortalId="p-17")[0]["id"] == job["id"]

@@ -289,3 +289,16 @@ def test_a_backup_of_sqlite_is_restored_into_elasticsearch_though_kafka_is_confi
     assert "Restored 193 jobs" in site("ingest", "backup").stdout
     captures.assert_as_expected(site.export("jobs"), site.export("runs"))
     assert "Jobs checked: 194. Missing or different: 0." in site("audit", captures.CAPTURES).stdout
+
+
+def test_event_logs_are_produced_and_set_aside_once_the_schedd_is_fed_otherwise(site, kafka, prefix, wait_for_finished):
+    site("setup")
+    consumer = site.start("consume")
+    site.start("produce", "eventlog", captures.DATA / "eventlogs/crash.log", JOBLEDGER_SCHEDD_NAME="mine")
+    assert {job["id"].split("#")[0] for job in wait_for_finished(consumer, 12)} == {"eventlog:mine"}
+    site("ingest", captures.queue_log("basic"))
+    wait_for_finished(consumer, 12 + 31)
+    site("ingest", captures.DATA / "eventlogs/basic.log", TZ="UTC")
+    consumer.wait_for_metric("jobledger_consumer_lag_messages", lambda lag: lag == 0)
+    consumer.wait_until(lambda: "count twice" in site("dead-letters", "list").stdout, "the refusal")
+    assert len(site.export("jobs")) == 12 + 31

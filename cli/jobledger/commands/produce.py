@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from jobledger.commands.options import config_option
+from jobledger.commands.options import PATH, config_option
 
 
 @click.group()
@@ -17,24 +17,29 @@ def schedd(config: Path | None) -> None:
 
     Run it as the account that owns the log. It only reads, and goes on where it stopped.
     """
-    import logging
-
-    from jobledger.settings import load_settings
+    from jobledger.producing import produce_from
     from jobledger.sources import configured_schedd
-    from jobledger_producers.kafka_sink import KafkaSink
-    from jobledger_producers.pump import Feed, follow
-    from jobledger_runtime.logs import start_logging
-    from jobledger_runtime.metrics import serve_metrics
-    from jobledger_runtime.shutdown import stop_on_signals
-    from jobledger_runtime.state_files import StateFile
 
-    start_logging(service=True)
-    stop = stop_on_signals()
-    settings = load_settings(config)
-    kafka = settings.required_kafka()
-    source = configured_schedd(settings)
-    sink = KafkaSink(kafka)
-    feed = Feed(source, StateFile(settings.state_folder() / "schedd.checkpoint"), settings.heartbeat_seconds)
-    registry = serve_metrics(settings.metrics, "127.0.0.1:9711")
-    logging.getLogger(__name__).info("Following %s into %s", source, sink)
-    follow([feed], sink, registry, stop)
+    produce_from(config, "127.0.0.1:9711", lambda settings: {"schedd": configured_schedd(settings)})
+
+
+@produce.command()
+@click.argument("paths", metavar="[PATH]...", nargs=-1, type=PATH)
+@config_option
+def eventlog(paths: tuple[Path, ...], config: Path | None) -> None:
+    """Follow job event logs, which needs no privilege.
+
+    With no PATH it follows [eventlog] paths, or else this host's EVENT_LOG.
+    """
+    from hashlib import sha256
+
+    from jobledger.producing import produce_from
+    from jobledger.sources import event_logs
+
+    produce_from(
+        config,
+        "127.0.0.1:9713",
+        lambda settings: {
+            f"eventlog-{sha256(str(log).encode()).hexdigest()[:16]}": log for log in event_logs(paths, settings)
+        },
+    )

@@ -90,8 +90,8 @@ class Consumer:
         backoff = _POLL_SECONDS
         while decoded or gaps:
             try:
-                judged = [(message, event, self._guard.objection(event)) for message, event in decoded]
-                events = [event for _, event, objection in judged if objection is None]
+                judged = list(zip(decoded, self._guard.objections([event for _, event in decoded]), strict=True))
+                events = [event for (_, event), objection in judged if objection is None]
                 index_events(self._store, [*events, *gaps])
             except UnavailableError as error:
                 self._store_metrics.errors.inc()
@@ -104,7 +104,7 @@ class Consumer:
             self._store_outage.clear()
             self._topic_metrics.waiting_on_store.set(0)
             self._store_metrics.note_stored(events)
-            for message, _, objection in judged:
+            for (message, _), objection in judged:
                 if objection:
                     self._set_aside(message, objection)
             break

@@ -19,6 +19,9 @@ KINDS: dict[type[Struct], str] = {
     SchedulerRecord: "schedulers",
 }
 
+# A submit event is written a moment after the job is made.
+SAME_SUBMISSION_SECONDS = 2
+
 Revision = tuple[int, ...]
 
 
@@ -53,8 +56,11 @@ class WritableStore(Protocol):
     def note(self, notes: Sequence[Note]) -> None:
         """Store each, unless there is a later one with its id."""
 
-    def has_true_ids_of(self, scheduler: str) -> bool:
-        """Whether it has jobs, not from event logs, of that scheduler or of one named `<something>@<it>`."""
+    def has_true_ids_of(self, scheduler: str, submissions: Mapping[str, int]) -> bool:
+        """Whether it has a job, not from an event log, that seems to be of that scheduler.
+
+        That is one under its name or `<something>@<its name>`, or with the job id and time of one of its submissions.
+        """
 
 
 class ReadableStore(Protocol):

@@ -1,4 +1,4 @@
-"""The `[schedd]` and `[attributes]` sections."""
+"""The `[schedd]`, `[eventlog]` and `[attributes]` sections."""
 
 import re
 from pathlib import Path
@@ -23,6 +23,10 @@ class ScheddSettings(Struct, frozen=True):
             raise ValueError("name must have 1 to 255 bytes, and no #")
         if not self.resync_seconds >= 0:
             raise ValueError("resync_seconds must be 0 or more")
+
+
+class EventLogSettings(Struct, frozen=True):
+    paths: tuple[Path, ...] = ()
 
 
 class AttributeSettings(Struct, frozen=True):

@@ -18,7 +18,7 @@ from jobledger_consumers.stores.elasticsearch.client import SearchClient, descri
 from jobledger_consumers.stores.elasticsearch.documents import Document, Documents
 from jobledger_consumers.stores.elasticsearch.indices import Indices
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
-from jobledger_consumers.stores.protocols import KINDS, JobWrite, Record, StoredJob, read_state
+from jobledger_consumers.stores.protocols import KINDS, SAME_SUBMISSION_SECONDS, JobWrite, Record, StoredJob, read_state
 from jobledger_runtime.errors import UnavailableError
 from jobledger_schemas.ids import EVENT_LOG_PREFIX
 from jobledger_schemas.terms import Flag
@@ -101,9 +101,12 @@ class ElasticsearchStore:
             [_versioned(indices[KINDS[type(note)]], note.id, int(note.timestamp.timestamp()), note) for note in notes]
         )
 
-    def has_true_ids_of(self, scheduler: str) -> bool:
+    def has_true_ids_of(self, scheduler: str, submissions: Mapping[str, int]) -> bool:
         behind_a_name = "*@" + re.sub(r"([*?\\])", r"\\\1", scheduler)
-        named = [{"term": {"scheduler": scheduler}}, {"wildcard": {"scheduler": behind_a_name}}]
+        named: list[Any] = [{"term": {"scheduler": scheduler}}, {"wildcard": {"scheduler": behind_a_name}}]
+        for job_id, at in submissions.items():
+            span = {"gte": at - SAME_SUBMISSION_SECONDS, "lte": at + SAME_SUBMISSION_SECONDS, "format": "epoch_second"}
+            named.append({"bool": {"filter": [{"term": {"job_id": job_id}}, {"range": {"submit_time": span}}]}})
         query = {"should": named, "minimum_should_match": 1, "must_not": {"prefix": {"id": EVENT_LOG_PREFIX}}}
         return bool(self._documents.search("jobs", {"size": 1, "_source": False, "query": {"bool": query}}))
 

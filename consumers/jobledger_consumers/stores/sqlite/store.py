@@ -8,7 +8,7 @@ import msgspec
 
 from jobledger_consumers.ledger.notes import Note
 from jobledger_consumers.ledger.state import JobState, encode_state
-from jobledger_consumers.stores.protocols import JobWrite, Record, StoredJob, read_state
+from jobledger_consumers.stores.protocols import SAME_SUBMISSION_SECONDS, JobWrite, Record, StoredJob, read_state
 from jobledger_consumers.stores.sqlite.database import Database
 from jobledger_consumers.stores.sqlite.tables import TABLES
 from jobledger_runtime.state_files import SavedState
@@ -17,9 +17,14 @@ from jobledger_schemas.records import JobRecord, RunRecord
 
 _JOBS, _RUNS = TABLES[JobRecord], TABLES[RunRecord]
 _STATES = "SELECT id, revision, fold_states.state, ad FROM fold_states LEFT JOIN jobs USING (id)"
-# From the ids alone, which spares reading the rows.
 _TRUE_IDS = """
-    SELECT 1 FROM jobs WHERE instr(id, :prefix) != 1 AND instr('@' || id, '@' || :name || '#') LIMIT 1
+    SELECT 1 FROM jobs WHERE instr(id, :prefix) != 1 AND (
+        instr('@' || id, '@' || :name || '#')
+        OR (job_id IN (SELECT key FROM json_each(:submissions)) AND EXISTS (
+            SELECT 1 FROM json_each(:submissions)
+            WHERE key = job_id AND abs(strftime('%s', submit_time) - value) <= :slack
+        ))
+    ) LIMIT 1
 """
 _CREATE_STATE = "INSERT OR IGNORE INTO fold_states (state, id, revision) VALUES (?, ?, 1)"
 _UPDATE_STATE = "UPDATE fold_states SET state = ?, revision = revision + 1 WHERE id = ? AND revision = ?"
@@ -85,10 +90,15 @@ class SqliteStore:
                 table = TABLES[type(note)]
                 connection.execute(f'{table.upsert} WHERE excluded."timestamp" >= "timestamp"', table.row(note))
 
-    def has_true_ids_of(self, scheduler: str) -> bool:
+    def has_true_ids_of(self, scheduler: str, submissions: Mapping[str, int]) -> bool:
+        values = {
+            "prefix": EVENT_LOG_PREFIX,
+            "name": scheduler,
+            "submissions": msgspec.json.encode(submissions).decode(),
+            "slack": SAME_SUBMISSION_SECONDS,
+        }
         with self._database.explained():
-            query = self._database.connection.execute(_TRUE_IDS, {"name": scheduler, "prefix": EVENT_LOG_PREFIX})
-            return bool(query.fetchall())
+            return bool(self._database.connection.execute(_TRUE_IDS, values).fetchall())
 
     def records(self, record_class: type[Record]) -> Iterator[Record]:
         table = TABLES[record_class]

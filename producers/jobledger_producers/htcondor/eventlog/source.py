@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from jobledger_producers.follow import unreadable
+from jobledger_producers.follow import name_of, unreadable
 from jobledger_producers.htcondor import bindings
 from jobledger_producers.htcondor.eventlog.checkpoint import Checkpoint, decode_checkpoint, encode_checkpoint
 from jobledger_producers.htcondor.eventlog.cursor import Cursor, Entry
@@ -14,7 +14,8 @@ from jobledger_producers.htcondor.eventlog.tracker import Tracker
 from jobledger_producers.htcondor.settings import AttributeSettings
 from jobledger_producers.source import Tally
 from jobledger_runtime.errors import InputError
-from jobledger_schemas.events import JobEvent
+from jobledger_schemas.events import Event, Gap, Heartbeat, JobEvent, Position
+from jobledger_schemas.ids import EVENT_LOG_PREFIX
 
 
 class EventLogSource:
@@ -28,7 +29,7 @@ class EventLogSource:
         self._saved_at = 0
 
     def __str__(self) -> str:
-        return str(self._path)
+        return name_of(self._path)
 
     @property
     def scheduler(self) -> str | None:
@@ -39,15 +40,21 @@ class EventLogSource:
         saved = decode_checkpoint(checkpoint)
         self._cursor.place, self._tracker.known = saved.place, saved.known
 
-    def read(self) -> list[JobEvent] | None:
+    def read(self) -> Sequence[Event] | None:
         if not bindings.load_job_event_reader():
             raise InputError(
                 f"Cannot read {self} without HTCondor's Python bindings",
                 "Run this on Linux, with the htcondor package installed.",
             )
         try:
+            gaps_before, last_time = self.tally.gaps, self._cursor.place.newest_time
             entries = self._cursor.read()
-            return None if entries is None else self._events_of(entries)
+            events: list[Event] = [] if entries is None else [*self._events_of(entries)]
+            if self.tally.gaps > gaps_before:
+                end_time = max(self._cursor.place.newest_time, last_time)
+                gap_id = f"{EVENT_LOG_PREFIX}{self.scheduler or ''}#{last_time}"
+                events.append(Gap(gap_id, "log_rotated", end_time, last_time or None, self.scheduler))
+            return None if entries is None and not events else events
         except NotADirectoryError as error:
             raise InputError(f"A part of {self} is not a folder", "Check the path.") from error
         except OSError as error:
@@ -58,6 +65,10 @@ class EventLogSource:
             return None
         self._saved_at = self._cursor.bytes_read
         return encode_checkpoint(Checkpoint(self._cursor.place, self._tracker.known))
+
+    def heartbeat(self, now: float) -> Heartbeat | None:
+        position = Position("event_log", offset=self._cursor.place.newest_time)
+        return Heartbeat("htcondor", self.scheduler, now, position) if self.scheduler else None
 
     def bytes_read(self) -> int:
         return self._cursor.bytes_read

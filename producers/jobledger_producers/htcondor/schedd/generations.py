@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from jobledger_producers.follow import LineFile
+from jobledger_producers.follow import LineFile, name_of
 from jobledger_runtime.errors import InputError
 
 _HEADER = re.compile(rb"107 ([0-9]{1,18}) CreationTimestamp ([0-9]{1,18})\s*?\n")
@@ -52,8 +52,7 @@ class QueueLogFiles:
         self._only = only
 
     def __str__(self) -> str:
-        # A name need not be UTF-8, and this one goes into checkpoints and metrics.
-        return bytes(self._only[0] if self._only else self.current).decode(errors="backslashreplace")
+        return name_of(self._only[0] if self._only else self.current)
 
     def open_from(self, wanted: Generation | None, *, inclusive: bool = False) -> OpenGeneration | None:
         """The first generation after `wanted`, or that one itself; None if the schedd has not written it yet."""
