@@ -64,3 +64,13 @@ def test_a_backup(sample, tmp_path):
         captures.assert_as_expected(
             as_json(store.records(JobRecord)), as_json(store.records(RunRecord)), released.CAPTURE
         )
+
+
+@samples("event-log-checkpoint.*")
+def test_an_event_logs_checkpoint(sample):
+    with closing(released.event_log_source()) as source:
+        source.restore(sample.read_bytes())
+        rest, _ = records_of(read_all(source))
+    outcomes = {job["job_id"]: job["exit_code"] for job in captures.expected_jobs("dags").values()}
+    assert 0 < len(rest) < len(outcomes)
+    assert all((job["state"], job["exit_code"]) == ("finished", outcomes[job["job_id"]]) for job in rest)

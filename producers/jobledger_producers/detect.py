@@ -20,7 +20,11 @@ _HEAD_BYTES = 1024 * 1024
 _RAW_HEAD_BYTES = 4096
 _FIRST_LINE_BYTES = 100
 _OTHER_FORMATS = (
-    (re.compile(rb"107 [0-9]+ Creation.*\r(?!\n)"), "has only carriage returns to end its lines", "Give the original."),
+    (
+        re.compile(rb"[0-9]{3} [0-9(][^\r\n]*\r(?!\n)"),
+        "has only carriage returns to end its lines",
+        "Give the original.",
+    ),
     (re.compile(rb"107 [0-9]+ Creation"), "is a queue log that is compressed, or saved as UTF-16", "Unpack it first."),
     (re.compile(rb"\x28\xb5\x2f\xfd|PK\x03\x04"), "is compressed with zip or zstd", "Unpack it first."),
     (re.compile(rb"10[1-6] "), "begins in the middle of a queue log", "Give the whole file, from its 107 line."),
@@ -126,9 +130,10 @@ def _raw_head(path: Path) -> bytes:
 
 
 def _format_of(path: Path) -> Format:
-    if may_be_queue_log(_raw_head(path)):
+    head = _raw_head(path)
+    if may_be_queue_log(head):
         return Format.QUEUE_LOG
-    if event_log_files.may_be_event_log(_raw_head(path)):
+    if event_log_files.may_be_event_log(head) and b"\r...\r" not in head:
         return Format.EVENT_LOG
     with closing(SavedFile(path)) as file:
         head = file.head(_HEAD_BYTES).lstrip()

@@ -257,6 +257,7 @@ def test_a_parallel_job_has_the_cores_of_all_its_procs(log):
         ({"RemoteWallClockTime": 1e6}, 100, None),
         ({"RemoteWallClockTime": 1e6, "JobStartDate": 5, "JobRunCount": 2}, 110, "runs_reconstructed"),
         ({"CompletionDate": T0 + 10**7}, 100, "time_impossible"),
+        ({"JobCurrentStartDate": 1000 * T0, "JobStartDate": 0}, 100, "wall_estimated"),
         ({"QDate": 5}, 100, "time_impossible"),
     ],
     ids=str,
@@ -318,3 +319,14 @@ def test_with_a_damaged_checkpoint_history_is_read_too(log):
         with pytest.raises(DamagedCheckpointError):
             source.restore(b"{")
         assert [type(event) for event in read_all(source)] == [found]
+
+
+@pytest.mark.parametrize("edited_start", [T0 + 205, T0 + 50, 0])
+def test_a_start_date_edited_in_history_does_not_make_a_second_run(log, edited_start):
+    job = log.submit(1)
+    log.start(job, 10)
+    log.evict(job, 30)
+    log.start(job, 200)
+    log.set(job, JobCurrentStartDate=edited_start, JobStartDate=0)
+    log.complete(job, 300)
+    assert records_of(events_of(log.path) + history_events(log.history)) == log.records()

@@ -19,7 +19,10 @@ from jobledger_consumers.indexer.fold import index_events
 from jobledger_consumers.ledger.state import STATE_VERSION, encode_state
 from jobledger_consumers.stores.sqlite.database import FORMAT_VERSION
 from jobledger_consumers.stores.sqlite.store import SqliteStore
+from jobledger_producers.htcondor.eventlog import checkpoint as event_log_checkpoint
+from jobledger_producers.htcondor.eventlog.source import EventLogSource
 from jobledger_producers.htcondor.schedd.checkpoint import CHECKPOINT_VERSION
+from jobledger_producers.htcondor.settings import AttributeSettings
 from jobledger_schemas import encode
 from jobledger_schemas._avro import EVENT_CLASSES, shipped_schemas
 from tests.support import captures
@@ -54,12 +57,20 @@ def filled(annotation, name="", salt=1):
     ]
 
 
+def event_log_source():
+    """Its first read stops part-way through the file."""
+    return EventLogSource(captures.DATA / "eventlogs/dags.log", None, (), AttributeSettings())
+
+
 def add_missing_samples():
     (FOLDER / "messages").mkdir(parents=True, exist_ok=True)
     for event_class in EVENT_CLASSES:
         path = FOLDER / f"messages/{event_class.__name__}.v{len(shipped_schemas(event_class))}.avro"
         _add(path, encode(event := filled(event_class)))
         _add(path.with_suffix(".json"), msgspec.json.encode(event))
+    with closing(event_log_source()) as source:
+        source.read()
+        _add(FOLDER / f"event-log-checkpoint.v{event_log_checkpoint.CHECKPOINT_VERSION}.json", source.checkpoint())
     with tempfile.TemporaryDirectory() as scratch:
         log, database = Path(scratch, "job_queue.log"), Path(scratch, "sample")
         log.write_bytes(captures.queue_log(CAPTURE).read_bytes()[:CUT])

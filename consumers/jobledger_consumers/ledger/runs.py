@@ -25,7 +25,7 @@ class SettledRun(Struct):
 
 def settle_runs(state: JobState, submit_time: int | None, *, running: bool) -> list[SettledRun]:
     """The job's runs in order of start, each once, with those that nobody observed as one."""
-    distinct = _distinct(state.sightings)
+    distinct = _distinct(_without_misdated(state.sightings))
     runs = [SettledRun(run_id, run, set()) for run_id, run in zip(_ids(state.id, distinct), distinct, strict=True)]
     for settled in runs:
         if settled.run.ended is None and not (running and settled is runs[-1]):
@@ -59,6 +59,19 @@ def _ids(job_id: str, runs: list[Sighting]) -> Iterator[str]:
         before = in_that_second[run.start_time]
         in_that_second[run.start_time] += 1
         yield f"{job_id}#{run.start_time}.{before}" if before else f"{job_id}#{run.start_time}"
+
+
+def _without_misdated(sightings: list[Sighting]) -> list[Sighting]:
+    """An ad's last run, under a start date that its owner has edited, is a run that we watched under its true one."""
+    if all(run.observed for run in sightings):
+        return sightings
+    watched = {attempt: run for run in sightings if run.observed for attempt in (run.attempt, _last_attempt(run))}
+    return [run for run in sightings if run.observed or not _is_misdated(run, watched.get(run.attempt))]
+
+
+def _is_misdated(run: Sighting, watched: Sighting | None) -> bool:
+    # Of a run that we did not see end, the ad is all that there is to charge by.
+    return watched is not None and watched.start_time != run.start_time and watched.wall_seconds is not None
 
 
 def _distinct(sightings: list[Sighting]) -> list[Sighting]:
@@ -104,6 +117,11 @@ def _set_aside_impossible(settled: SettledRun) -> None:
 def _account_for_credit(job_id: str, runs: list[SettledRun], credit: Credit) -> SettledRun | None:
     """Place what the scheduler credited beyond the known runs: in a reconstructed run, or in runs left unclosed."""
     upto = [each for each in runs if (each.run.start_time, each.run.attempt) <= (credit.start_time, credit.attempt)]
+    if not upto or upto[-1].run.start_time != credit.start_time:
+        # It came with a misdated sighting.
+        upto = [each for each in runs if each.run.attempt <= credit.attempt]
+    if not upto:
+        return None
     before = [each.run for each in upto[:-1]]
     earlier = credit.earlier
     wall = _remainder(earlier.wall_seconds, [run.wall_seconds for run in before])

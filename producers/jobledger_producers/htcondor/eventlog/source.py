@@ -4,9 +4,12 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import msgspec
+
+from jobledger_producers.checkpoints import decode_checkpoint
 from jobledger_producers.follow import name_of, unreadable
 from jobledger_producers.htcondor import bindings
-from jobledger_producers.htcondor.eventlog.checkpoint import Checkpoint, decode_checkpoint, encode_checkpoint
+from jobledger_producers.htcondor.eventlog.checkpoint import CHECKPOINT_VERSION, Checkpoint
 from jobledger_producers.htcondor.eventlog.cursor import Cursor, Entry
 from jobledger_producers.htcondor.eventlog.details import Details
 from jobledger_producers.htcondor.eventlog.parsing import parse_event
@@ -37,7 +40,7 @@ class EventLogSource:
         return self._name or self._tracker.known.scheduler
 
     def restore(self, checkpoint: bytes) -> None:
-        saved = decode_checkpoint(checkpoint)
+        saved = decode_checkpoint(checkpoint, Checkpoint, CHECKPOINT_VERSION)
         self._cursor.place, self._tracker.known = saved.place, saved.known
 
     def read(self) -> Sequence[Event] | None:
@@ -64,7 +67,7 @@ class EventLogSource:
         if self._saved_at == self._cursor.bytes_read:
             return None
         self._saved_at = self._cursor.bytes_read
-        return encode_checkpoint(Checkpoint(self._cursor.place, self._tracker.known))
+        return msgspec.json.encode(Checkpoint(self._cursor.place, self._tracker.known))
 
     def heartbeat(self, now: float) -> Heartbeat | None:
         position = Position("event_log", offset=self._cursor.place.newest_time)

@@ -17,7 +17,7 @@ from jobledger_producers.htcondor.runs.history import (
     new_run,
 )
 from jobledger_producers.htcondor.vocabulary import COMPLETED, HELD, ON_A_SLOT, REMOVED, TERMINAL
-from jobledger_schemas.events import EarlierRuns
+from jobledger_schemas.events import EarlierRuns, Run
 from jobledger_schemas.terms import Flag, RunEnding
 
 _INTERRUPTIONS = {HELD: RunEnding.HELD, REMOVED: RunEnding.REMOVED}
@@ -41,6 +41,9 @@ def catch_up(history: RunHistory, ad: JobAd, scheduler: str, usage_keys: frozens
     start = ad.time("jobcurrentstartdate") or ad.time("jobstartdate")
     last, missed_shadows = history.last, count != history.shown_count
     history.shown_count, history.attempt = count, max(history.attempt, count)
+    if start is None and count and last is None and (guessed := _run_without_dates(history, ad, scheduler)):
+        history.begin(OpenRun(guessed), None)
+        yield history.end(guessed)
     if start is None or (count == 0 and not ad.number("remotewallclocktime")):
         return
     birth = ad.time("shadowbday")
@@ -75,6 +78,17 @@ def catch_up(history: RunHistory, ad: JobAd, scheduler: str, usage_keys: frozens
         yield history.end(
             ended_run(run.run, how, run.credited_until, cpu_of_last_run(ad), resources.memory_peak_bytes(ad))
         )
+
+
+def _run_without_dates(history: RunHistory, ad: JobAd, scheduler: str) -> Run | None:
+    """The job ran, but no start date is usable. All its time is taken for one run that ended when the job did."""
+    end, wall = ad.time("enteredcurrentstatus"), ad.integer("remotewallclocktime")
+    if ad.status not in TERMINAL or end is None or wall is None or not 0 < wall < end:
+        return None
+    run = new_run(ad, scheduler, end - wall, history.attempt, resources.allocated(ad), observed=False)
+    how = outcomes.own_exit(ad) if has_completed(ad) else Exit(RunEnding.UNKNOWN)
+    cpu = cpu_of_all_runs(ad) or cpu_of_last_run(ad)
+    return replace(ended_run(run, how, end, cpu, resources.memory_peak_bytes(ad)), flags=(Flag.WALL_ESTIMATED.value,))
 
 
 def earlier_runs(history: RunHistory, ad: JobAd, start: int, count: int, birth: int | None) -> EarlierRuns | None:

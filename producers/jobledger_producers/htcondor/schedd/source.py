@@ -5,19 +5,16 @@ import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from pathlib import Path
 
+import msgspec
+
+from jobledger_producers.checkpoints import decode_checkpoint
 from jobledger_producers.follow import LineFile, unreadable
 from jobledger_producers.htcondor.ads import JobAd
 from jobledger_producers.htcondor.attributes import AttributeReader
 from jobledger_producers.htcondor.history.survey import KnownJob
 from jobledger_producers.htcondor.redact import Redactor
 from jobledger_producers.htcondor.schedd.catch_up import CatchUp
-from jobledger_producers.htcondor.schedd.checkpoint import (
-    CHECKPOINT_VERSION,
-    Checkpoint,
-    Place,
-    decode_checkpoint,
-    encode_checkpoint,
-)
+from jobledger_producers.htcondor.schedd.checkpoint import CHECKPOINT_VERSION, Checkpoint, Place
 from jobledger_producers.htcondor.schedd.generations import Generation, OpenGeneration, QueueLogFiles, generation_of
 from jobledger_producers.htcondor.schedd.location import advertised_name
 from jobledger_producers.htcondor.schedd.mirror import Mirror
@@ -97,7 +94,7 @@ class ScheddSource:
 
     def restore(self, checkpoint: bytes) -> None:
         try:
-            saved = decode_checkpoint(checkpoint)
+            saved = decode_checkpoint(checkpoint, Checkpoint, CHECKPOINT_VERSION)
         except DamagedCheckpointError:
             self._checkpoint_lost = True
             raise
@@ -123,7 +120,7 @@ class ScheddSource:
         if not self._between_reads or self._place is None or self._place == self._saved_place:
             return None
         self._saved_place, tracker = self._place, self._tracker
-        return encode_checkpoint(
+        return msgspec.json.encode(
             Checkpoint(
                 CHECKPOINT_VERSION, str(self), self._place, tracker.schedd_name, tracker.latest_time, tracker.jobs
             )
