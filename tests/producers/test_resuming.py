@@ -148,6 +148,23 @@ def test_a_log_replaced_by_a_longer_copy_is_followed(log, tmp_path):
     assert {event.job.job_id for event in read_all(source)} == {"2.0"}
 
 
+@pytest.mark.parametrize("copy_kept", [True, False])
+def test_a_log_overwritten_in_place_by_the_next_generation_hides_nothing(log, copy_kept):
+    source = source_of(log.path)
+    log.submit(1)
+    events = read_all(source)
+    log.run_through(2)
+    if copy_kept:
+        shutil.copy(log.path, f"{log.path}.1")
+    with log.path.open("r+b") as same_inode:
+        log.compact(keep=False)
+        log.run_through(3)
+        same_inode.truncate(same_inode.write(log.path.read_bytes()))
+    jobs, _ = records_of(events + read_all(source))
+    wanted = (["1.0", "2.0", "3.0"], 0) if copy_kept else (["1.0", "3.0"], 1)
+    assert ([job["job_id"] for job in jobs], source.tally.gaps) == wanted
+
+
 def test_ids_and_dag_links_outlive_a_compaction_and_a_restart(log):
     dag = log.submit(1, JobUniverse=7, Cmd=text("/usr/bin/condor_dagman"))
     node = log.submit(2, DAGManJobId=1, DAGNodeName=text("A"))

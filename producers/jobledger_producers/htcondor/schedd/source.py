@@ -241,7 +241,7 @@ class ScheddSource:
                 yield from self._read_to_end(reading)
                 if reading.in_snapshot:
                     yield from self._in_batches(self._take_in_snapshot(reading))
-                self._place = Place(reading.generation, reading.offset, complete=True)
+                self._place = Place(reading.generation, reading.offset, _is_unchanged(reading.file, reading.generation))
                 return successor
             elif successor.file.size() >= reading.file.offset:
                 successor.file.carry_on_from(reading.file)
@@ -253,13 +253,14 @@ class ScheddSource:
     def _successor(self, reading: _Reading) -> OpenGeneration | None:
         """A later generation; or this one again, if its file was replaced by a copy or cut short."""
         file = reading.file
-        intact = file.size() >= file.offset and generation_of(file) == reading.generation
-        if intact and file.is_at(self._files.current):
+        if file.size() < file.offset or not _is_unchanged(file, reading.generation):
+            return self._files.open_from(reading.generation, inclusive=True)
+        if file.is_at(self._files.current):
             return None
         if later := self._files.open_from(reading.generation):
             return later
         again = self._files.open_from(reading.generation, inclusive=True)
-        if again and intact and file.is_at(again.file.path):
+        if again and file.is_at(again.file.path):
             again.file.close()
             return None
         return again
