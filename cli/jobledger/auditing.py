@@ -13,6 +13,7 @@ from jobledger.sources import configured_history
 from jobledger.stores import open_store
 from jobledger_consumers.audit import differences
 from jobledger_consumers.indexer.fold import index_jobs
+from jobledger_consumers.indexer.second_feed import SecondFeedGuard
 from jobledger_producers.detect import find_inputs
 from jobledger_producers.htcondor.history.source import HistorySource, history_files
 from jobledger_producers.htcondor.schedd.location import queue_log_of
@@ -33,7 +34,9 @@ def audit_history(
             _history_files(paths, settings, cleanup), settings.schedd.name, settings.labels, settings.attributes
         )
         store = cleanup.enter_context(closing(open_store(settings, db, writable=repair)))
+        guard = SecondFeedGuard(store)
         for events in iter(history.read, None):
+            guard.require_one_feed(event.job for event in events)
             ends = [each for each in events if isinstance(each, Finished) and each.position.source == "history"]
             oldest = min([oldest, *(each.end.time or inf for each in ends)])
             ends = [each for each in ends if (start or -inf) <= (each.end.time or start or 0) < (end or inf)]
@@ -49,12 +52,13 @@ def audit_history(
             for event, problem in wrong:
                 print(printable(f"{event.job.id}: {problem}{'' if event.job.id in unrepaired else ' (repaired)'}"))
     print(f"Jobs checked: {checked:,}. Missing or different: {found:,}." + (f" Repaired: {found - left:,}." * repair))
-    if start is not None and start < oldest:
+    falls_short = oldest == inf or (start is not None and start < oldest)
+    if falls_short:
         begins = (
             "has no job" if oldest == inf else f"begins at {datetime.fromtimestamp(oldest, UTC):%Y-%m-%dT%H:%M:%SZ}"
         )
-        _log.warning("This history %s, so it proves nothing of the period before that", begins)
-    return not left and history.tally.is_whole
+        _log.warning("This history %s, so it proves nothing of any earlier time", begins)
+    return not left and history.tally.is_whole and bool(checked or not falls_short)
 
 
 def _history_files(paths: Sequence[Path], settings: Settings, cleanup: ExitStack) -> list[Path]:

@@ -7,7 +7,7 @@ from jobledger_consumers.indexer.fold import index_events
 from jobledger_consumers.indexer.second_feed import SecondFeedGuard
 from jobledger_consumers.stores.protocols import WritableStore
 from jobledger_runtime.errors import UnavailableError
-from jobledger_schemas.events import Event
+from jobledger_schemas.events import Event, JobEvent
 
 _RETRY_SECONDS = 1
 _MOST_WAITING = 2000
@@ -48,8 +48,7 @@ class StoreSink:
             time.sleep(seconds)
             return
         try:
-            if objection := next(filter(None, self._guard.objections(self._waiting)), None):
-                raise objection
+            self._guard.require_one_feed(event.job for event in self._waiting if isinstance(event, JobEvent))
             index_events(self._store, self._waiting)
         except UnavailableError as error:
             self.problem, self._retry_at = error, time.monotonic() + _RETRY_SECONDS

@@ -17,7 +17,10 @@ DEFAULT_DB = Path("jobledger.db")
 
 def open_store(settings: Settings, db: Path | None, *, writable: bool) -> "SqliteStore | ElasticsearchStore":
     if db is None and settings.elasticsearch:
-        return open_elasticsearch(settings.elasticsearch, settings)
+        store = open_elasticsearch(settings.elasticsearch, settings)
+        if not writable:
+            store.warn_if_empty()
+        return store
     if db is None and settings.kafka:
         raise SettingsError("The settings have [kafka] but no store", "Set [elasticsearch] url, or give --db FILE.")
     return SqliteStore(db or DEFAULT_DB, writable=writable)

@@ -11,8 +11,9 @@ from jobledger_consumers.ledger.state import JobState, new_state
 from jobledger_consumers.stores.protocols import Store
 from jobledger_schemas.events import Finished
 from jobledger_schemas.records import JobRecord, RunRecord
+from jobledger_schemas.terms import Flag
 
-_EXACT = ("owner", "state", "outcome", "exit_code", "exit_signal")
+_EXACT = ("owner", "group", "project", "state", "outcome", "exit_code", "exit_signal")
 _FIGURES = ("run_count", "wall_seconds", "cpu_seconds", "core_seconds", "gpu_seconds")
 # Wall time is rounded once for each shadow.
 _ROUNDING_SECONDS = 2
@@ -61,11 +62,17 @@ def _problems(event: Finished, state: JobState, derived: Records, stored: Record
     if state.description and event.status.attempt >= state.description.status.attempt:
         alone = _job_after(new_state(event.job.id), event)
         yield from _unequal(stored.job, alone, _EXACT)
-        # History's own wall time is right unless the schedd was restarted under the job.
-        undisturbed = not any(run.reconnects for run in state.sightings) and not stored.job.flags
-        apart = abs((stored.job.wall_seconds or 0) - (alone.wall_seconds or 0))
-        if undisturbed and alone.wall_seconds is not None and apart > _ROUNDING_SECONDS:
-            yield from _unequal(stored.job, alone, ("wall_seconds",))
+        known = [name for name in ("cores", "gpus") if getattr(alone, name) is not None and alone.run_count]
+        yield from _unequal(stored.job, alone, known)
+        # History's own totals are right unless the schedd was restarted under the job.
+        if not any(run.reconnects for run in state.sightings) and not stored.job.flags:
+            totals = ("wall_seconds",) if Flag.CPU_MISSING in alone.flags else ("wall_seconds", "cpu_seconds")
+            yield from _unequal(stored.job, alone, [name for name in totals if _are_apart(stored.job, alone, name)])
+
+
+def _are_apart(stored: JobRecord, expected: JobRecord, name: str) -> bool:
+    wanted = getattr(expected, name)
+    return wanted is not None and abs((getattr(stored, name) or 0) - wanted) > _ROUNDING_SECONDS
 
 
 def _job_after(state: JobState, event: Finished) -> JobRecord:

@@ -11,10 +11,11 @@ import msgspec
 from msgspec import Raw, Struct
 
 from jobledger_consumers.indexer.fold import index_jobs
+from jobledger_consumers.indexer.second_feed import SecondFeedGuard
 from jobledger_consumers.ledger.derive import derive
 from jobledger_consumers.ledger.notes import Note
 from jobledger_consumers.ledger.state import JobState, encode_state
-from jobledger_consumers.stores.protocols import ReadableStore, WritableStore, read_state
+from jobledger_consumers.stores.protocols import ReadableStore, Store, read_state
 from jobledger_runtime.errors import InputError
 from jobledger_schemas.records import GapRecord, SchedulerRecord
 
@@ -57,8 +58,16 @@ def _content(store: ReadableStore) -> Iterator[dict[str, Any]]:
     yield from ({"scheduler": scheduler} for scheduler in store.records(SchedulerRecord))
 
 
-def restore(name: str, lines: Iterable[bytes], store: WritableStore) -> int:
+def restore(name: str, lines: Iterable[bytes], store: Store) -> int:
     """Merge a backup with what the store has, and return its number of jobs. All sound lines are taken in."""
+    # A backup is restored whole into an empty store, whatever mix of sources it has.
+    guard = SecondFeedGuard(store) if next(store.states(), None) else None
+
+    def take_in(batch: list[JobState]) -> None:
+        if guard:
+            guard.require_one_feed(state.description.job for state in batch if state.description)
+        index_jobs(store, batch)
+
     states: list[JobState] = []
     notes: list[Note] = []
     jobs, content, stated, damaged = 0, 0, None, []
@@ -72,7 +81,7 @@ def restore(name: str, lines: Iterable[bytes], store: WritableStore) -> int:
                     states.append(
                         read_state(line.job.id if line.job else "", line.fold, line.job.ad if line.job else {})
                     )
-            except (msgspec.DecodeError, UnicodeError):
+            except (msgspec.DecodeError, UnicodeError, RecursionError):
                 damaged.append(number)
                 continue
             if (line.jobledger_backup or 0) > BACKUP_VERSION:
@@ -84,12 +93,12 @@ def restore(name: str, lines: Iterable[bytes], store: WritableStore) -> int:
             content += line.jobledger_backup is None and line.lines is None
             stated = stated if line.lines is None else (stated or 0) + line.lines
             if len(states) >= _BATCH:
-                index_jobs(store, states)
+                take_in(states)
                 states = []
     except InputError:
-        index_jobs(store, states)
+        take_in(states)
         raise
-    index_jobs(store, states)
+    take_in(states)
     if notes:
         store.note(notes)
     if damaged or stated != content:

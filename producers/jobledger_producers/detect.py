@@ -36,6 +36,7 @@ _OTHER_FORMATS = (
 )
 # A compaction in progress; the negotiator's log and the startd's history, which have the same formats.
 _NOT_THE_SCHEDDS = re.compile(r"\..*|.*\.tmp|Accountant.*|startd_history.*", re.DOTALL)
+_OUR_EXPORT = re.compile(rb'\{"(?:jobledger_backup"|id":"[^"]*","@timestamp")')
 _OUR_NAMES = ("job_queue.log", "history", "epoch_history")
 
 
@@ -137,6 +138,10 @@ def _format_of(path: Path) -> Format:
         return Format.EVENT_LOG
     with closing(SavedFile(path)) as file:
         head = file.head(_HEAD_BYTES).lstrip()
+    if _OUR_EXPORT.match(head):
+        raise InputError(
+            f"{path} is an export of records", "Only that of `export all` can be restored, named by itself."
+        )
     if holds_ads(head):
         return Format.ADS
     if not head:

@@ -16,7 +16,7 @@ _UNPACKERS: dict[bytes, Callable[[IO[bytes]], Any]] = {b"\x1f\x8b": gzip.open, b
 
 
 class SavedFile:
-    """Held open, so that it can be read twice even if it is rotated away meanwhile."""
+    """An open file, which can be read again even if it is rotated away meanwhile."""
 
     def __init__(self, path: Path) -> None:
         self.path = path

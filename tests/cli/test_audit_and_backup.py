@@ -39,8 +39,11 @@ def test_audit_lists_differences_changes_nothing_and_repairs_when_asked(jobledge
 def test_a_contradiction_that_history_cannot_overrule_stays_listed(jobledger, log):
     log.run_through(1)
     jobledger("ingest", log.path)
-    log.history.write_text(log.history.read_text().replace("ExitCode = 0", "ExitCode = 3"))
-    assert "exit_code is 0, not 3\n" in jobledger("audit", log.history, "--repair", status=1).stdout
+    others = 'ExitCode = 3\nCpusProvisioned = 64\nAcctGroup = "x"\nRemoteUserCpu = 50.0'
+    log.history.write_text(log.history.read_text().replace("ExitCode = 0", others))
+    line = jobledger("audit", log.history, "--repair", status=1).stdout.splitlines()[0]
+    assert "group is null, not x; " in line
+    assert line.endswith("exit_code is 0, not 3; cores is 1, not 64; cpu_seconds is 0.0, not 50.0")
 
 
 def test_audit_knows_a_job_by_its_edited_id(jobledger, log):
@@ -62,6 +65,7 @@ def test_audit_keeps_to_its_period_and_says_if_history_does_not_reach_back(joble
     assert (
         f"begins at {end}Z" in jobledger("audit", log.history, "--from", "2026-03", "--to", "2026-04", status=1).stderr
     )
+    assert "proves nothing" in jobledger("audit", log.history, "--from", "2025-01", "--to", "2025-02", status=1).stderr
     assert "such as" in jobledger.error("audit", log.history, "--from", "03/02/2026", status=2)
 
 
@@ -83,9 +87,10 @@ def test_a_backup_is_restored_whole_from_an_archive_or_a_pipe(jobledger, backup,
     [
         (lambda lines: lines[:11], "cut short", 10),
         (lambda lines: [*lines[:5], lines[5][:99], *lines[6:]], "damaged at line 6", 57),
+        (lambda lines: [lines[0], '{"fold":' + "[" * 9999, *lines[1:]], "damaged at line 2", 58),
         (lambda lines: ['{"jobledger_backup":2}', *lines[1:]], "Upgrade", 0),
     ],
-    ids=["cut", "damaged", "newer"],
+    ids=["cut", "damaged", "deep", "newer"],
 )
 def test_a_spoilt_backup_is_reported_and_its_sound_part_restored(jobledger, backup, tmp_path, spoil, cause, jobs):
     (tmp_path / "backup").write_text("\n".join(spoil(backup.splitlines())))

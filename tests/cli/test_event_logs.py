@@ -64,3 +64,13 @@ def test_in_a_folder_it_yields_to_the_schedds_own_files(jobledger, tmp_path):
     jobledger("ingest", "all")
     assert len(jobledger.export("jobs")) == 31
     assert "one kind" in jobledger.error("run", "all/basic.log", "all/job_queue.log", status=2)
+
+
+def test_a_store_of_event_logs_refuses_the_same_jobs_by_any_other_way(jobledger, tmp_path):
+    jobledger("ingest", LOG, TZ="UTC")
+    history = captures.CAPTURES / "basic/history"
+    jobledger("ingest", history, "--db", "other.db")
+    (tmp_path / "backup").write_text(jobledger("export", "all", "--db", "other.db").stdout)
+    for command in (("ingest", history), ("ingest", "backup"), ("audit", "--repair", history)):
+        assert "count twice" in jobledger.error(*command, status=1)
+    assert len(jobledger.export("jobs")) == 31

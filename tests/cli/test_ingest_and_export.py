@@ -91,6 +91,7 @@ def test_users_files_in_a_spool_are_not_read(jobledger, log):
         (gzip.compress(b"107 1 CreationTimestamp 5\n"), "Unpack it"),
         ("107 1 CreationTimestamp 5\n".encode("utf-16"), "UTF-16"),
         (b"000 (001.000.000) 2026-12-25 04:50:06 Job submitted\r...\r", "carriage returns"),
+        (b'{"id":"a#1.0#5","@timestamp":null,"ad":{"ClusterId":1}}', "export all"),
         (b"103 1.0 JobStatus 4\n", "middle of a queue log"),
         (b'Owner = "alice"\n', "no format"),
         (gzip.compress(b"000 (001.000.000) 2026-12-25 04:50:06 Job submitted"), "event log that is compressed"),

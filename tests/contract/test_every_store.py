@@ -3,6 +3,7 @@
 import json
 import random
 from contextlib import closing
+from functools import partial
 
 import msgspec
 import pytest
@@ -268,12 +269,14 @@ def test_an_audit_finds_what_is_missing_unfinished_or_without_its_runs(ledger, l
     assert list(differences(ledger.store, past)) == []
 
 
-def test_a_store_knows_which_schedulers_it_has_true_ids_of(ledger, log):
+def test_a_store_knows_which_schedulers_it_has_from_event_logs_and_otherwise(ledger, log):
     log.submit(1)
     (event,) = events_of(log.path, name="ce@ap.example.org")
     ledger.index([event, replace(event, job=replace(event.job, id=f"eventlog:mine#1.0#{T0}", scheduler="mine"))])
     ledger.records()
-    names = ("ce@ap.example.org", "ap.example.org", "example.org", "mine", "*", "%")
-    assert [name for name in names if ledger.store.has_true_ids_of(name, {})] == ["ce@ap.example.org", "ap.example.org"]
-    submissions = ({"1.0": T0 + 1, "7.0": T0}, {"1.0": T0 + 60}, {"2.0": T0})
-    assert [ledger.store.has_true_ids_of("other", each) for each in submissions] == [True, False, False]
+    names = ("ce@ap.example.org", "ap.example.org", "example.org", "mine", "ce@mine", "*", "%")
+    for from_event_logs, known in ((False, names[:2]), (True, names[3:5])):
+        has = partial(ledger.store.has_jobs_of, from_event_logs=from_event_logs)
+        assert tuple(name for name in names if has(name, {})) == known
+        submissions = ({"1.0": T0 + 1, "7.0": T0}, {"1.0": T0 + 60}, {"2.0": T0})
+        assert [has("other", each) for each in submissions] == [True, False, False]

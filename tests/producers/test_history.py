@@ -190,6 +190,8 @@ def test_damage_costs_only_the_ad_that_it_is_in(log):
     assert read_leniently(log.history) == (["1.0", "2.0"], True)
     log.history.write_bytes(whole.replace(b"ClusterId = 2\n", b"\0\0\0\n"))
     assert read_leniently(log.history) == (["1.0", "3.0"], False)
+    log.history.write_bytes(whole.replace(b"*** Offset = 0\n", b"", 1))
+    assert read_leniently(log.history) == (["2.0", "3.0"], False)
     log.history.write_bytes(printed("json")[:8000])
     assert read_leniently(log.history)[1] is False
     assert read_leniently(log.history)[0]
@@ -314,11 +316,11 @@ def test_what_history_cannot_reach_is_a_gap_with_its_span(log, history_from, gap
 def test_with_a_damaged_checkpoint_history_is_read_too(log):
     log.run_through(1)
     log.compact(keep=False)
-    for history, found in ((log.history, Finished), (None, Gap)):
+    for history, found in ((log.history, [Finished, Gap]), (None, [Gap])):
         source = source_of(log.path, history=history)
         with pytest.raises(DamagedCheckpointError):
             source.restore(b"{")
-        assert [type(event) for event in read_all(source)] == [found]
+        assert [type(event) for event in read_all(source)] == found
 
 
 @pytest.mark.parametrize("edited_start", [T0 + 205, T0 + 50, 0])
@@ -330,3 +332,50 @@ def test_a_start_date_edited_in_history_does_not_make_a_second_run(log, edited_s
     log.set(job, JobCurrentStartDate=edited_start, JobStartDate=0)
     log.complete(job, 300)
     assert records_of(events_of(log.path) + history_events(log.history)) == log.records()
+
+
+def test_a_lone_history_file_that_begins_too_late_does_not_cover_a_gap(log):
+    log.run_through(1)
+    read_all(source := source_of(log.path))
+    log.history.unlink()
+    log.status(job := log.submit(2, at=400), 3, 500)
+    log.destroy(job)
+    log.compact(keep=False)
+    events = read_all(source_of(log.path, source.checkpoint(), history=log.history))
+    assert [(event.start_time, event.end_time) for event in events if isinstance(event, Gap)] == [(T0 + 110, T0 + 500)]
+
+
+def test_a_rotation_while_history_is_read_hides_nothing(log):
+    log.run_through(1)
+    source = HistorySource([log.history], None, (), AttributeSettings())
+    log.history.rename(f"{log.history}.20260302T100100")
+    log.run_through(2)
+    assert [event.job.job_id for event in read_all(source)] == ["1.0"]
+
+
+def test_one_owners_many_edited_names_do_not_move_anothers_job(log):
+    for cluster in (1, 2):
+        log.set(job := log.submit(cluster, owner="eve"), GlobalJobId=text(f"other#{job}#{T0}"))
+        log.destroy(job)
+    log.run_through(3, owner="bob")
+    assert job_id("3.0") in {job["id"] for job in records_of(history_events(log.history))[0]}
+
+
+def test_times_that_agree_with_each_other_but_lie_in_the_future_are_not_charged(log):
+    job = log.submit(1)
+    log.start(job, 10)
+    log.complete(job, 3 * 10**9)
+    (record,), _ = records_of(history_events(log.history))
+    assert fields(record, "wall_seconds", "end_time") == (None, None)
+    assert {"time_impossible", "usage_impossible"} <= set(record["flags"])
+
+
+@pytest.mark.parametrize("edited_start", [T0 - 10**6, T0 + 14])
+def test_an_edited_start_date_leaves_a_job_of_one_run_with_one(log, edited_start):
+    job = log.submit(1)
+    log.start(job, 10)
+    log.set(job, JobCurrentStartDate=edited_start)
+    log.complete(job, 30)
+    past = history_events(log.history)
+    assert fields(records_of(past)[0][0], "run_count", "wall_seconds") == (1, 20)
+    assert records_of(events_of(log.path) + past) == log.records()

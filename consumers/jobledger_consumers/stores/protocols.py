@@ -56,10 +56,11 @@ class WritableStore(Protocol):
     def note(self, notes: Sequence[Note]) -> None:
         """Store each, unless there is a later one with its id."""
 
-    def has_true_ids_of(self, scheduler: str, submissions: Mapping[str, int]) -> bool:
-        """Whether it has a job, not from an event log, that seems to be of that scheduler.
+    def has_jobs_of(self, scheduler: str, submissions: Mapping[str, int], *, from_event_logs: bool) -> bool:
+        """Whether it has a job, from event logs or else from other sources, that seems to be of that scheduler.
 
-        That is one under its name or `<something>@<its name>`, or with the job id and time of one of its submissions.
+        That is one under its name, one where either name is `<something>@<the other>`, or one with the job id and time
+        of one of these submissions.
         """
 
 

@@ -101,22 +101,24 @@ class ElasticsearchStore:
             [_versioned(indices[KINDS[type(note)]], note.id, int(note.timestamp.timestamp()), note) for note in notes]
         )
 
-    def has_true_ids_of(self, scheduler: str, submissions: Mapping[str, int]) -> bool:
+    def has_jobs_of(self, scheduler: str, submissions: Mapping[str, int], *, from_event_logs: bool) -> bool:
         behind_a_name = "*@" + re.sub(r"([*?\\])", r"\\\1", scheduler)
-        named: list[Any] = [{"term": {"scheduler": scheduler}}, {"wildcard": {"scheduler": behind_a_name}}]
+        named: list[Any] = [
+            {"terms": {"scheduler": [scheduler, scheduler.rpartition("@")[2]]}},
+            {"wildcard": {"scheduler": behind_a_name}},
+        ]
         for job_id, at in submissions.items():
             span = {"gte": at - SAME_SUBMISSION_SECONDS, "lte": at + SAME_SUBMISSION_SECONDS, "format": "epoch_second"}
             named.append({"bool": {"filter": [{"term": {"job_id": job_id}}, {"range": {"submit_time": span}}]}})
-        query = {"should": named, "minimum_should_match": 1, "must_not": {"prefix": {"id": EVENT_LOG_PREFIX}}}
+        demand = "filter" if from_event_logs else "must_not"
+        query = {"should": named, "minimum_should_match": 1, demand: {"prefix": {"id": EVENT_LOG_PREFIX}}}
         return bool(self._documents.search("jobs", {"size": 1, "_source": False, "query": {"bool": query}}))
 
     def records(self, record_class: type[Record]) -> Iterator[Record]:
-        self._warn_if_empty()
         documents = self._documents.having(KINDS[record_class], "id")
         return (msgspec.json.decode(document.source, type=record_class) for document in documents)
 
     def states(self) -> Iterator[JobState]:
-        self._warn_if_empty()
         documents = chain(self._documents.having("jobs", "id"), self._documents.having("jobs", "alias"))
         return (_stored_job(document).state for document in documents)
 
@@ -125,7 +127,7 @@ class ElasticsearchStore:
         sources = {document.id: msgspec.json.decode(document.source) for document in self._documents.get(places)}
         return {each: msgspec.convert(source, record_class) for each, source in sources.items() if "id" in source}
 
-    def _warn_if_empty(self) -> None:
+    def warn_if_empty(self) -> None:
         if not self._indices.existing("jobs"):
             _log.warning("There is no index %s yet; check [elasticsearch] prefix", self._indices.pattern("jobs"))
 

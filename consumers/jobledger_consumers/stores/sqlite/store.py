@@ -17,9 +17,10 @@ from jobledger_schemas.records import JobRecord, RunRecord
 
 _JOBS, _RUNS = TABLES[JobRecord], TABLES[RunRecord]
 _STATES = "SELECT id, revision, fold_states.state, ad FROM fold_states LEFT JOIN jobs USING (id)"
-_TRUE_IDS = """
-    SELECT 1 FROM jobs WHERE instr(id, :prefix) != 1 AND (
-        instr('@' || id, '@' || :name || '#')
+_EVENT_LOG_IDS = "id >= :prefix AND id < :prefix || x'ff'"
+_JOBS_OF = """
+    SELECT 1 FROM jobs WHERE {} AND (
+        scheduler IN (:name, :host) OR substr(scheduler, -1 - length(:name)) = '@' || :name
         OR (job_id IN (SELECT key FROM json_each(:submissions)) AND EXISTS (
             SELECT 1 FROM json_each(:submissions)
             WHERE key = job_id AND abs(strftime('%s', submit_time) - value) <= :slack
@@ -90,15 +91,17 @@ class SqliteStore:
                 table = TABLES[type(note)]
                 connection.execute(f'{table.upsert} WHERE excluded."timestamp" >= "timestamp"', table.row(note))
 
-    def has_true_ids_of(self, scheduler: str, submissions: Mapping[str, int]) -> bool:
+    def has_jobs_of(self, scheduler: str, submissions: Mapping[str, int], *, from_event_logs: bool) -> bool:
         values = {
             "prefix": EVENT_LOG_PREFIX,
             "name": scheduler,
+            "host": scheduler.rpartition("@")[2],
             "submissions": msgspec.json.encode(submissions).decode(),
             "slack": SAME_SUBMISSION_SECONDS,
         }
+        query = _JOBS_OF.format(_EVENT_LOG_IDS if from_event_logs else f"NOT ({_EVENT_LOG_IDS})")
         with self._database.explained():
-            return bool(self._database.connection.execute(_TRUE_IDS, values).fetchall())
+            return bool(self._database.connection.execute(query, values).fetchall())
 
     def records(self, record_class: type[Record]) -> Iterator[Record]:
         table = TABLES[record_class]

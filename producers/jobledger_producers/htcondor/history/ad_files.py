@@ -50,12 +50,15 @@ def read_ads(file: SavedFile) -> Iterator[RawAd]:
 
 def _text_ads(lines: Iterator[bytes]) -> Iterator[RawAd]:
     ad: list[bytes] = []
+    names: set[bytes] = set()
     has_banners = False
     for block, banner in _blocks(lines):
         # A blank line may be a stray one. Two ads always have names in common; two parts of one have none.
-        if ad and block and not _names(ad).isdisjoint(_names(block)):
+        block_names = _names(block) if ad or not banner else set()
+        if not names.isdisjoint(block_names):
             yield RawAd(ad, Closing.NOTHING)
-            ad = []
+            ad, names = [], set()
+        names |= block_names
         ad += block
         if banner:
             has_banners = True
@@ -63,7 +66,7 @@ def _text_ads(lines: Iterator[bytes]) -> Iterator[RawAd]:
             # Epoch history also holds ads of transfers and checkpoints.
             if ad and (kind is None or kind[1].upper() == b"EPOCH"):
                 yield RawAd(ad, Closing.EPOCH_BANNER if kind else Closing.HISTORY_BANNER, banner)
-            ad = []
+            ad, names = [], set()
     if ad:
         yield RawAd(ad, Closing.TORN if has_banners else Closing.NOTHING)
 

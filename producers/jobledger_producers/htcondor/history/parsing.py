@@ -6,11 +6,16 @@ from jobledger_producers.htcondor.ads import Attributes, JobAd
 from jobledger_producers.htcondor.attributes import AttributeReader
 
 _ASSIGNMENT = re.compile(rb"([^\s=]+)\s*=\s*(\S.*)", re.DOTALL)
+_IDENTITY = re.compile(rb"^(clusterid|procid|globaljobid)\s*=\s*(.*)", re.IGNORECASE | re.MULTILINE)
 
 
 def parse_ad(lines: list[bytes], reader: AttributeReader) -> tuple[JobAd | None, int]:
-    """The ad, or None if it does not say which job it is of; and the number of lines that are no assignment."""
+    """The ad, or None if it does not say which job it is of; and the number of lines left out."""
     attributes, damaged = parse_attributes(lines, reader)
+    if len(lines) - damaged > len(attributes) and (second := _start_of_second_ad(lines)):
+        # The first has lost its banner, and perhaps more.
+        ad, damaged = parse_ad(lines[second:], reader)
+        return ad, damaged + second
     unplaced = JobAd(0, 0, attributes, {}, {})
     cluster, proc = unplaced.integer("clusterid"), unplaced.integer("procid")
     has_epoch = "globaljobid" in attributes or "qdate" in attributes
@@ -34,3 +39,17 @@ def parse_attributes(lines: list[bytes], reader: AttributeReader) -> tuple[Attri
         if attribute:
             attributes[attribute.key] = attribute
     return attributes, damaged
+
+
+def _start_of_second_ad(lines: list[bytes]) -> int | None:
+    """If these lines name more than one job: where the last ad begins, as far as repeated names tell."""
+    identity = {(name.lower(), value) for name, value in _IDENTITY.findall(b"\n".join(lines))}
+    if len(identity) == len({name for name, _ in identity}):
+        return None
+    seen = set()
+    for index in reversed(range(len(lines))):
+        name = lines[index].partition(b"=")[0].rstrip().lower()
+        if name in seen:
+            return index + 1
+        seen.add(name)
+    return None

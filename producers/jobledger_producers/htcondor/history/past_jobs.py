@@ -2,14 +2,18 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from jobledger_producers.htcondor.ads import JobAd
 from jobledger_producers.htcondor.schedd import transitions
 from jobledger_producers.htcondor.schedd.tracked import TrackedJob
 from jobledger_producers.htcondor.schedd.transitions import Step
 from jobledger_producers.htcondor.vocabulary import TERMINAL
-from jobledger_schemas.events import Held, Hold, Job, JobEvent, Position, Status
+from jobledger_schemas.events import Finished, Held, Hold, Job, JobEvent, Position, Status
 from jobledger_schemas.ids import JobId
-from jobledger_schemas.terms import State
+from jobledger_schemas.terms import Flag, State
+
+_DAY = 86_400
 
 
 def last_change(ad: JobAd) -> int:
@@ -27,8 +31,24 @@ def events_of_job(
     events = transitions.advance(tracked, step, labels)
     if tracked.end is None or (finished := transitions.final_event(tracked, step)) is None:
         return events
+    if isinstance(finished, Finished):
+        # This machine's clock may be behind, so the job's own birth has a say too.
+        finished = _without_future(finished, max(read_time + _DAY, shown_id.epoch + 30 * _DAY))
     if not (tracked.status.hold_count and ad.get("lastholdreason")):
         return [finished]
     code, subcode = ad.integer("lastholdreasoncode"), ad.integer("lastholdreasonsubcode")
     hold = Hold(tracked.status.hold_count, None, code, subcode, ad.sendable_text("lastholdreason"))
-    return [finished, Held(tracked.job, tracked.status, position, False, read_time, hold)]
+    return [finished, Held(tracked.job, finished.status, position, False, read_time, hold)]
+
+
+def _without_future(finished: Finished, horizon: float) -> Finished:
+    """An owner can make all of an ad's times agree with each other; but not with the present."""
+    end, runs = finished.end, finished.runs
+    if (end.time or 0) > horizon:
+        end = replace(end, time=None, flags=(Flag.TIME_IMPOSSIBLE.value,))
+        finished = replace(finished, end=end, status=replace(finished.status, since=None))
+    if runs and (runs[-1].end_time or runs[-1].start_time) > horizon:
+        run = replace(runs[-1], end_time=None, wall_seconds=None, flags=(Flag.USAGE_IMPOSSIBLE.value,))
+        earlier = finished.earlier and replace(finished.earlier, wall_seconds=None)
+        finished = replace(finished, runs=(run,), earlier=earlier if run.start_time > horizon else finished.earlier)
+    return finished

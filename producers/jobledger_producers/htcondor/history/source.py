@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 from pathlib import Path
 
 from jobledger_producers.follow import unreadable
@@ -26,6 +26,7 @@ _log = logging.getLogger(__name__)
 _BATCH_ADS = 500
 _DAMAGE_REPORTS = 5
 _PASSES = 2
+_MOST_HELD = 200
 
 
 class HistorySource:
@@ -50,6 +51,11 @@ class HistorySource:
         self._epochs = EpochReader(labels)
         self._work = _PASSES * sum(map(_size, paths))
         self._work_done = self._reports = 0
+        # Held from the start, so that a rotation meanwhile hides nothing. A great many are no live spool.
+        self._held: dict[Path, SavedFile] = {}
+        for path in paths if len(paths) <= _MOST_HELD else ():
+            with suppress(OSError):
+                self._held[path] = SavedFile(path)
         self._batches = self._read_all()
 
     def __str__(self) -> str:
@@ -65,7 +71,8 @@ class HistorySource:
         return max(self._work // _PASSES - self.bytes_read(), 0)
 
     def close(self) -> None:
-        """Files are open only while they are read."""
+        for file in self._held.values():
+            file.close()
 
     def _read_all(self) -> Iterator[list[JobEvent]]:
         names = {path: FileNames(advertised_name(path)) for path in self._paths}
@@ -89,11 +96,12 @@ class HistorySource:
             except (OSError, InputError) as error:
                 self.tally.failed_files += 1
                 _log.error("%s", unreadable(path, error) if isinstance(error, OSError) else error)
+        self.close()
         yield batch
 
     def _ads_in(self, path: Path) -> Iterator[RawAd]:
         before = self._work_done
-        with closing(SavedFile(path)) as file:
+        with nullcontext(self._held[path]) if path in self._held else closing(SavedFile(path)) as file:
             for raw in read_ads(file):
                 self._work_done = before + file.offset
                 yield raw
@@ -109,7 +117,7 @@ class HistorySource:
             return []
         if damaged:
             self.tally.damaged_lines += damaged
-            self._report(f"Skipped a line that is not `Name = value` in {place}")
+            self._report(f"Skipped {damaged} lines of {place}: they are not `Name = value`, or an ad without its end")
         try:
             shown_id = self._survey.id_of(ad, names)
             ad = self._survey.with_its_procs(ad, shown_id)

@@ -6,6 +6,7 @@ That is its schedd's true name, its DAGMan job, which history lists after it, an
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from functools import cached_property
 from typing import NamedTuple
 
 from jobledger_producers.htcondor import dags
@@ -56,10 +57,19 @@ class FileNames:
         # A schedd can have been renamed, and a query's output can hold several.
         if name and (name.encode() in self._shared or not self._of_one_schedd):
             return name
-        return self._advertised or self._commonest() or UNKNOWN_SCHEDULER
+        # With only one owner's word against another's, nobody's job is moved.
+        return self._advertised or self._vouched_for or name or self._commonest or UNKNOWN_SCHEDULER
 
+    @cached_property
+    def _vouched_for(self) -> str | None:
+        return self._commonest_of(self._shared)
+
+    @cached_property
     def _commonest(self) -> str | None:
-        name = max(self._jobs, key=lambda each: (each in self._shared, self._jobs[each]), default=b"")
+        return self._commonest_of(self._jobs)
+
+    def _commonest_of(self, names: Iterable[bytes]) -> str | None:
+        name = max(sorted(names), key=self._jobs.__getitem__, default=b"")
         return parse_global_id(f"{name.decode(errors='replace')}#0").scheduler
 
 

@@ -38,7 +38,8 @@ def has_completed(ad: JobAd) -> bool:
 def catch_up(history: RunHistory, ad: JobAd, scheduler: str, usage_keys: frozenset[str]) -> Iterator[RunNews]:
     """Bring the history level with the ad. An open run that is not the ad's last is left for the fold to close."""
     count = max(ad.integer("jobruncount") or 0, 0)
-    start = ad.time("jobcurrentstartdate") or ad.time("jobstartdate")
+    # The last start is before the first only if the owner has edited it.
+    start = max(ad.time("jobcurrentstartdate") or 0, ad.time("jobstartdate") or 0) or None
     last, missed_shadows = history.last, count != history.shown_count
     history.shown_count, history.attempt = count, max(history.attempt, count)
     if start is None and count and last is None and (guessed := _run_without_dates(history, ad, scheduler)):
@@ -95,7 +96,7 @@ def earlier_runs(history: RunHistory, ad: JobAd, start: int, count: int, birth: 
     """`birth` is that of the last run's shadow, if the schedd has not credited it yet."""
     known, previous_start = history.totals(), ad.time("joblaststartdate")
     first_start = known.start_time if known else ad.time("jobstartdate")
-    if previous_start is None and first_start in (None, start):
+    if previous_start is None and (first_start in (None, start) or (count == 1 and known is None)):
         return None
     wall, all_cpu = ad.number("remotewallclocktime"), cpu_of_all_runs(ad)
     if wall is not None:

@@ -23,7 +23,9 @@ class CatchUp(NamedTuple):
     attributes: AttributeSettings
     tally: Tally
 
-    def events(self, known: list[KnownJob], gap: Gap | None) -> Iterator[Sequence[Event]]:
+    def events(
+        self, known: list[KnownJob], gap: Gap | None, *, none_left_before: bool = False
+    ) -> Iterator[Sequence[Event]]:
         """All of history: jobs that are recorded already do not change, and no time in an ad is safe to skip by.
 
         `gap` follows, narrowed, unless history covers it.
@@ -37,8 +39,9 @@ class CatchUp(NamedTuple):
             _log.info("Read %d jobs from %d history files", history.tally.jobs, history.tally.files)
         if gap is None:
             return
-        # A schedd that rotates its history keeps at least one old file, so a lone file has all that there ever was.
-        reaches_back = len(paths) == 1 or (history.begins or gap.end_time) <= (gap.start_time or 0)
+        # A history that was empty before the gap, and has never been rotated, cannot reach back but lacks nothing.
+        is_young = none_left_before and len(paths) == 1
+        reaches_back = is_young or (history.begins or gap.end_time) <= (gap.start_time or 0)
         if not (paths and history.tally.is_whole and reaches_back):
             end = min(gap.end_time, history.begins or gap.end_time) if history.tally.is_whole else gap.end_time
             self.tally.gaps += 1

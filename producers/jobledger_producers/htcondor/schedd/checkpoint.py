@@ -22,4 +22,6 @@ class Checkpoint(Struct):
     place: Place
     schedd_name: str | None
     latest_time: int | None
+    # Since the birth of the queue.
+    none_has_left: bool
     jobs: dict[str, TrackedJob]

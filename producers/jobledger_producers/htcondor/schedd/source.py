@@ -103,7 +103,7 @@ class ScheddSource:
             raise CheckpointError(f"it is of another schedd's log, {saved.queue_log}")
         self._place = self._saved_place = saved.place
         self._tracker.jobs, self._tracker.schedd_name = saved.jobs, saved.schedd_name
-        self._tracker.latest_time = saved.latest_time
+        self._tracker.latest_time, self._tracker.none_has_left = saved.latest_time, saved.none_has_left
 
     def read(self) -> Sequence[Event] | None:
         try:
@@ -122,7 +122,13 @@ class ScheddSource:
         self._saved_place, tracker = self._place, self._tracker
         return msgspec.json.encode(
             Checkpoint(
-                CHECKPOINT_VERSION, str(self), self._place, tracker.schedd_name, tracker.latest_time, tracker.jobs
+                CHECKPOINT_VERSION,
+                str(self),
+                self._place,
+                tracker.schedd_name,
+                tracker.latest_time,
+                tracker.none_has_left,
+                tracker.jobs,
             )
         )
 
@@ -180,6 +186,9 @@ class ScheddSource:
         last = self._place
         continuous = last is not None and last.complete and opened.generation.follows(last.generation)
         reading = self._begin(opened, after_gap=not continuous)
+        is_young = self._tracker.none_has_left
+        if not continuous:
+            self._tracker.none_has_left = last is None and opened.generation.number == 1
         if last is None and self._checkpoint_lost:
             gap = self._gap(reading, "checkpoint_lost") if opened.generation.number > 1 else None
             yield from self._in_batches(self._catch_up.events([], gap))
@@ -188,7 +197,8 @@ class ScheddSource:
                 "%s does not go on from byte %d of generation %d, but with generation %d",
                 *(self, last.offset, last.generation.number, opened.generation.number),
             )
-            yield from self._in_batches(self._catch_up.events(self.known_jobs(), self._gap(reading, "log_rotated")))
+            gap = self._gap(reading, "log_rotated")
+            yield from self._in_batches(self._catch_up.events(self.known_jobs(), gap, none_left_before=is_young))
             if last.generation.origin != opened.generation.origin:
                 # A new queue uses the old one's numbers for other jobs.
                 end = Position("queue_log", *last.generation, last.offset + 1)

@@ -25,8 +25,9 @@ class Tracker:
         self._configured_name = name
         self._labels = labels
         self._tally = tally
-        # These three are saved in the checkpoint. The time is the latest that the log has shown.
+        # These four are saved in the checkpoint. The time is the latest that the log has shown.
         self.latest_time: int | None = None
+        self.none_has_left = False
         self.jobs: dict[str, TrackedJob] = {}
         self.schedd_name: str | None = None
         # An end is written in several steps. Waiting for the end of the read makes them one event.
@@ -54,6 +55,7 @@ class Tracker:
         events = self._advance(tracked, step, change.first_global_id if change.created else None)
         if change.destroyed:
             self.jobs.pop(ad.job_id, None)
+            self.none_has_left = False
         return events
 
     def say_ends(self) -> list[JobEvent]:
