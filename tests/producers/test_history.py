@@ -379,3 +379,23 @@ def test_an_edited_start_date_leaves_a_job_of_one_run_with_one(log, edited_start
     past = history_events(log.history)
     assert fields(records_of(past)[0][0], "run_count", "wall_seconds") == (1, 20)
     assert records_of(events_of(log.path) + past) == log.records()
+
+
+def test_a_job_in_neither_history_nor_the_snapshot_proves_a_gap(log):
+    log.run_through(1)
+    lost = log.submit(2)
+    read_all(source := source_of(log.path))
+    kept = log.history.read_bytes()
+    log.destroy(lost)
+    log.history.write_bytes(kept)
+    log.compact(keep=False)
+    resumed = source_of(log.path, source.checkpoint(), history=log.history)
+    assert (type(read_all(resumed)[-1]), resumed.tally.gaps) == (Gap, 1)
+
+
+def test_a_false_start_by_the_owner_neither_shortens_nor_doubles_the_charge(log):
+    job = log.submit(1)
+    log.start(job, 0)
+    log.set(job, JobCurrentStartDate=T0 + 12, JobRunCount=1, ShadowBday=T0 + 12)
+    log.complete(job, 20)
+    assert records_of(events_of(log.path) + history_events(log.history))[0][0]["wall_seconds"] == 20

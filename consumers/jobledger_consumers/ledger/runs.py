@@ -87,7 +87,7 @@ def _distinct(sightings: list[Sighting]) -> list[Sighting]:
 
 def _same_run(known: Sighting, later: Sighting) -> bool:
     """A run first seen after a reconnect has its own start, but a later attempt."""
-    if known.start_time != later.start_time or later.observed:
+    if known.start_time != later.start_time or (known.observed and later.observed):
         return False
     # Two runs share a second only if the first was over at once; wall time is rounded, so allow one.
     was_over = known.end_time is not None and known.end_time <= later.start_time + 1

@@ -73,8 +73,10 @@ def _start_shadow(history: RunHistory, ad: JobAd, scheduler: str, written: set[s
     history.attempt = max(history.attempt + 1, history.shown_count)
     # The write counts, not a change: two runs can start in one second.
     if "jobcurrentstartdate" in written:
-        if history.open:
-            yield _close(history, history.open, ad)
+        if previous := history.open:
+            # The schedd starts no shadow beside a living one, so this is the owner's edit, and the job ran on.
+            previous.stopped_at = birth if previous.shadow_birth else previous.stopped_at
+            yield _close(history, previous, ad)
         start, given = ad.time("jobcurrentstartdate") or birth, resources.allocated(ad, written)
         run = new_run(ad, scheduler, start, history.attempt, given, observed=True)
         yield history.begin(OpenRun(run, completions_before=ad.integer("numjobcompletions") or 0), history.totals())

@@ -2,26 +2,37 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from jobledger_producers.htcondor.history.source import HistorySource
 from jobledger_producers.htcondor.history.survey import KnownJob
 from jobledger_producers.htcondor.settings import AttributeSettings
 from jobledger_producers.source import Tally
-from jobledger_schemas.events import Event, Gap
+from jobledger_schemas.events import Event, Finished, Gap, key_of
+from jobledger_schemas.terms import Outcome
 
 _log = logging.getLogger(__name__)
 
 
-class CatchUp(NamedTuple):
-    # Oldest first.
-    history_files: Callable[[], Sequence[Path]]
-    name: str | None
-    labels: Sequence[str]
-    attributes: AttributeSettings
-    tally: Tally
+class CatchUp:
+    def __init__(
+        self,
+        history_files: Callable[[], Sequence[Path]],
+        name: str | None,
+        labels: Sequence[str],
+        attributes: AttributeSettings,
+        tally: Tally,
+    ) -> None:
+        """`history_files` lists them oldest first."""
+        self._history_files = history_files
+        self._settings = name, labels, attributes
+        self._tally = tally
+        # A gap that history seemed to cover, and the jobs known before it that history had no word of.
+        self._unconfirmed: Gap | None = None
+        self._not_in_history: set[str] = set()
 
     def events(
         self, known: list[KnownJob], gap: Gap | None, *, none_left_before: bool = False
@@ -30,27 +41,48 @@ class CatchUp(NamedTuple):
 
         `gap` follows, narrowed, unless history covers it.
         """
-        paths = self.history_files()
-        history = HistorySource(paths, self.name, self.labels, self.attributes, known)
-        yield from iter(history.read, None)
-        self.tally.damaged_lines += history.tally.damaged_lines
-        self.tally.failed_jobs += history.tally.failed_jobs
+        paths = self._history_files()
+        history = HistorySource(paths, *self._settings, known)
+        unheard_of = {each.job.id for each in known}
+        for batch in iter(history.read, None):
+            unheard_of.difference_update(event.job.id for event in batch)
+            yield batch
+        self._tally.damaged_lines += history.tally.damaged_lines
+        self._tally.failed_jobs += history.tally.failed_jobs
         if paths:
             _log.info("Read %d jobs from %d history files", history.tally.jobs, history.tally.files)
         if gap is None:
             return
-        # A history that was empty before the gap, and has never been rotated, cannot reach back but lacks nothing.
-        is_young = none_left_before and len(paths) == 1
-        reaches_back = is_young or (history.begins or gap.end_time) <= (gap.start_time or 0)
-        if not (paths and history.tally.is_whole and reaches_back):
-            end = min(gap.end_time, history.begins or gap.end_time) if history.tally.is_whole else gap.end_time
-            self.tally.gaps += 1
-            _log.error(
-                "Jobs that left the queue between %s and %s may be missing: neither its log nor history reaches back "
-                "that far. Check [schedd] history, and raise MAX_JOB_QUEUE_LOG_ROTATIONS.",
-                *(_in_words(gap.start_time), _in_words(end)),
-            )
-            yield [Gap(gap.id, gap.cause, max(end, gap.start_time or 0), gap.start_time, gap.scheduler)]
+        if not (paths and history.tally.is_whole):
+            yield [self._report(gap)]
+        elif (begins := history.begins or gap.end_time) <= (gap.start_time or 0) or (
+            none_left_before and len(paths) == 1
+        ):
+            # A history that was empty before the gap, and has never been rotated, cannot reach back but lacks nothing.
+            self._unconfirmed, self._not_in_history = gap, unheard_of
+        else:
+            yield [self._report(replace(gap, end_time=min(gap.end_time, begins)))]
+
+    def checking(self, snapshot_events: Iterable[Sequence[Event]]) -> Iterator[Sequence[Event]]:
+        """A job that is in neither history nor the snapshot shows that history did not cover the gap after all."""
+        for events in snapshot_events:
+            yield events
+            if (gap := self._unconfirmed) and any(map(self._vanished_unheard_of, events)):
+                self._unconfirmed, self._not_in_history = None, set()
+                yield [self._report(gap)]
+
+    def _vanished_unheard_of(self, event: Event) -> bool:
+        is_unknown = isinstance(event, Finished) and event.end.outcome is Outcome.UNKNOWN
+        return is_unknown and key_of(event) in self._not_in_history
+
+    def _report(self, gap: Gap) -> Gap:
+        self._tally.gaps += 1
+        _log.error(
+            "Jobs that left the queue between %s and %s may be missing: neither its log nor history has them. "
+            "Check [schedd] history, and raise MAX_JOB_QUEUE_LOG_ROTATIONS.",
+            *(_in_words(gap.start_time), _in_words(gap.end_time)),
+        )
+        return replace(gap, end_time=max(gap.end_time, gap.start_time or 0))
 
 
 def _in_words(seconds: int | None) -> str:

@@ -300,7 +300,8 @@ class ScheddSource:
     def _take_in_snapshot(self, reading: _Reading) -> Iterator[Sequence[Event]]:
         reading.in_snapshot, reading.preview = False, None
         position, after_gap = reading.position(), reading.after_gap
-        yield from self._tracker.reconcile(reading.mirror, position, time.time(), after_gap=after_gap, complete=True)
+        events = self._tracker.reconcile(reading.mirror, position, time.time(), after_gap=after_gap, complete=True)
+        yield from self._catch_up.checking(events)
         reading.mirror.written_behind_snapshot.clear()
 
     def _preview_snapshot(self, reading: _Reading) -> Iterator[Sequence[Event]]:
@@ -310,9 +311,8 @@ class ScheddSource:
             reading.previewed = reading.offset
             twin, position = self._tracker.copy(), reading.position()
             reading.preview = twin
-            yield from self._in_batches(
-                twin.reconcile(reading.mirror, position, time.time(), after_gap=reading.after_gap, complete=False)
-            )
+            events = twin.reconcile(reading.mirror, position, time.time(), after_gap=reading.after_gap, complete=False)
+            yield from self._in_batches(self._catch_up.checking(events))
 
     def _in_batches(self, parts: Iterable[Sequence[Event]], read_up_to: int | None = None) -> Iterator[Sequence[Event]]:
         """One transaction can concern every job in the queue. No checkpoint may be taken part-way through."""
