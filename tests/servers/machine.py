@@ -143,5 +143,7 @@ class ServerProcess:
 
     def is_gone(self):
         """With all its children; those that nobody has reaped do not count."""
-        listing = subprocess.run(["ps", "-A", "-o", "pgid=,stat="], capture_output=True, text=True, check=True).stdout
+        listing = subprocess.run(
+            [program("ps", "procps"), "-A", "-o", "pgid=,stat="], capture_output=True, text=True, check=True
+        ).stdout
         return not re.search(rf"^\s*{self.pid} +[^Z ]", listing, re.MULTILINE)
