@@ -62,8 +62,10 @@ def _problems(event: Finished, state: JobState, derived: Records, stored: Record
     if state.description and event.status.attempt >= state.description.status.attempt:
         alone = _job_after(new_state(event.job.id), event)
         yield from _unequal(stored.job, alone, _EXACT)
-        known = [name for name in ("cores", "gpus") if getattr(alone, name) is not None and alone.run_count]
-        yield from _unequal(stored.job, alone, known)
+        if alone.run_count and Flag.CORES_MISSING not in alone.flags:
+            yield from _unequal(
+                stored.job, alone, [name for name in ("cores", "gpus") if getattr(alone, name) is not None]
+            )
         # History's own totals are right unless the schedd was restarted under the job.
         if not any(run.reconnects for run in state.sightings) and not stored.job.flags:
             totals = ("wall_seconds",) if Flag.CPU_MISSING in alone.flags else ("wall_seconds", "cpu_seconds")

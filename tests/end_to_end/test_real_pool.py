@@ -264,14 +264,15 @@ def test_a_run_is_one_run_across_restarts_of_the_schedd_and_the_producer(site, j
 
 
 def test_after_those_restarts_an_audit_finds_no_difference(site, jobs):
-    def audit():
-        try:
-            return site.jobledger("audit").stdout
-        except AssertionError:
-            # A job can be in history a moment before it is in the store.
-            return None
+    site.producer.wait_for_metric("jobledger_producer_lag_bytes", lambda lag: lag == 0)
+    reports = []
 
-    assert re.fullmatch(r"Jobs checked: [1-9]\d*\. Missing or different: 0\.\n", wait_for(audit, "a clean audit", 30))
+    def is_clean():
+        # A job can be in history a moment before it is in the store.
+        reports.append(site.jobledger("audit", status=None).stdout)
+        return re.fullmatch(r"Jobs checked: [1-9]\d*\. Missing or different: 0\.\n", reports[-1])
+
+    assert wait_for(is_clean, lambda: f"a clean audit, not: {reports[-1]}", 20)
 
 
 def test_a_resync_mends_both_directions_where_the_log_has_missed_something(site, jobledger, tmp_path):

@@ -240,14 +240,12 @@ def test_a_node_belongs_to_the_dag_that_had_that_number_at_the_time(log):
     assert [node["dag"]["parent"] for node in nodes] == [job_id("1.0"), job_id("1.0", 1000)]
 
 
-def test_a_parallel_job_has_the_cores_of_all_its_procs(log):
-    job = log.submit(1, procs=2, JobUniverse=11, MaxHosts=1, AllRemoteHosts=text("s1@a,s2@a,s3@a"))
-    log.set("1.1", MaxHosts=2, RequestCpus=3)
+@pytest.mark.parametrize(("own_nodes", "core_seconds", "flags"), [(3, 90, []), (1, None, ["cores_missing"])])
+def test_a_parallel_job_is_charged_only_if_history_has_all_its_nodes(log, own_nodes, core_seconds, flags):
+    job = log.submit(1, JobUniverse=11, MaxHosts=own_nodes, AllRemoteHosts=text("s1@a,s2@a,s3@a"))
     log.start(job, 0, MachineAttrCpus0=3)
     log.complete(job, 10)
-    log.status("1.1", 4, 10)
-    log.destroy("1.1")
-    assert [job["core_seconds"] for job in records_of(history_events(log.history))[0]] == [70, 0]
+    assert fields(records_of(history_events(log.history))[0][0], "core_seconds", "flags") == (core_seconds, flags)
 
 
 @pytest.mark.parametrize(

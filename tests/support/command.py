@@ -43,7 +43,7 @@ class Jobledger:
             timeout=300,
             check=False,
         )
-        assert done.returncode == status, done.stderr
+        assert status in (None, done.returncode), done.stderr
         return done
 
     def error(self, *arguments, status, **environment):

@@ -31,6 +31,9 @@ def allocated(ad: JobAd, fresh: frozenset[str] | set[str] | None = None) -> Reso
 
     nodes: int | None = 1
     if ad.universe == PARALLEL_UNIVERSE:
+        if len(ad.procs) <= 1 and len(_slots(ad)) > _nodes(ad):
+            # It has other procs, which the schedd leaves out of history, so their nodes' sizes are unknown.
+            return Resources()
         # The ad describes one slot, which stands for the rest only if all nodes ask alike.
         nodes = None if len(ad.procs) > 1 else len(_slots(ad)) or _nodes(ad)
     cores = _total([(from_slot(1, "cpusprovisioned", "machineattrcpus0", "match_exp_job_glidein_cpus"), nodes)])

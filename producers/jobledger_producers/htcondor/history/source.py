@@ -120,7 +120,6 @@ class HistorySource:
             self._report(f"Skipped {damaged} lines of {place}: they are not `Name = value`, or an ad without its end")
         try:
             shown_id = self._survey.id_of(ad, names)
-            ad = self._survey.with_its_procs(ad, shown_id)
             job = self._survey.identify(ad, shown_id)
             # `condor_history -epochs` prints no banners.
             if raw.closing is Closing.EPOCH_BANNER or (raw.closing is Closing.NOTHING and ad.get("epochwritedate")):

@@ -1,6 +1,6 @@
 """A first pass over all files, for what one ad cannot say of itself.
 
-That is its schedd's true name, its DAGMan job, which history lists after it, and the other procs of a parallel job.
+That is its schedd's true name, and its DAGMan job, which history lists after it.
 """
 
 import re
@@ -16,20 +16,16 @@ from jobledger_producers.htcondor.describe import identify
 from jobledger_producers.htcondor.history.ad_files import Closing, RawAd
 from jobledger_producers.htcondor.history.parsing import parse_ad
 from jobledger_producers.htcondor.identity import UNKNOWN_SCHEDULER, epoch_of, parse_global_id
-from jobledger_producers.htcondor.vocabulary import PARALLEL_UNIVERSE, keys
+from jobledger_producers.htcondor.vocabulary import keys
 from jobledger_schemas.events import Job
 from jobledger_schemas.ids import JobId, parse_job_id
 
 _NAME = re.compile(rb'\nglobaljobid\s*=\s*"([^#\n]{1,255})#')
 _OWNER = re.compile(rb"\nowner\s*=\s*(.*)")
-_OF_INTEREST = (b"condor_dagman", b"\nallremotehosts")
 _MOST_NAMES = 10_000
 _DEEPEST_DAG = 100
-# Of a DAGMan job or a parallel job's proc, only this much is kept until the second pass.
-_KEPT_KEYS = keys("""
-    GlobalJobId QDate Owner User JobUniverse Cmd DAGManJobId
-    RequestCpus RequestGPUs RequestMemory MaxHosts OrigMaxHosts ExitCode ExitSignal ExitBySignal
-""")
+# Of a DAGMan job, only this much is kept until the second pass.
+_KEPT_KEYS = keys("GlobalJobId QDate Owner User JobUniverse Cmd DAGManJobId")
 
 
 class FileNames:
@@ -87,7 +83,6 @@ class Survey:
         self._known = {JobId(each.job.scheduler, each.job.job_id, each.shown_epoch): each.job for each in known}
         self._unplaced: list[tuple[JobAd, FileNames]] = []
         self._managers: dict[tuple[str, str], dict[int, JobAd | Job]] = defaultdict(dict)
-        self._parallel: dict[tuple[str, int, int | None], dict[int, JobAd]] = defaultdict(dict)
         for job in self._known.values():
             if job.dag and job.dag.manager:
                 self._managers[job.scheduler, job.job_id][parse_job_id(job.id).epoch] = job
@@ -96,7 +91,7 @@ class Survey:
         text = b"\n" + b"\n".join(raw.lines)
         lowered = text.lower()
         names.note(raw, text, lowered)
-        if any(word in lowered for word in _OF_INTEREST) and (ad := parse_ad(raw.lines, self._reader)[0]):
+        if b"condor_dagman" in lowered and (ad := parse_ad(raw.lines, self._reader)[0]):
             kept = {key: attribute for key, attribute in ad.own.items() if key in _KEPT_KEYS}
             self._unplaced.append((JobAd(ad.cluster_id, ad.proc_id, kept, {}, {}), names))
 
@@ -104,19 +99,12 @@ class Survey:
         """Call it when every ad has been noted."""
         for ad, names in self._unplaced:
             job_id = self.id_of(ad, names)
-            if ad.universe == PARALLEL_UNIVERSE:
-                self._parallel[job_id.scheduler, ad.cluster_id, ad.time("qdate")][ad.proc_id] = ad
-            elif dags.is_manager(ad):
+            if dags.is_manager(ad):
                 self._managers[job_id.scheduler, job_id.job_id].setdefault(job_id.epoch, ad)
         self._unplaced.clear()
 
     def id_of(self, ad: JobAd, names: FileNames) -> JobId:
         return JobId(self._name or names.scheduler_of(ad), ad.job_id, epoch_of(ad))
-
-    def with_its_procs(self, ad: JobAd, job_id: JobId) -> JobAd:
-        if procs := self._parallel.get((job_id.scheduler, ad.cluster_id, ad.time("qdate"))):
-            return JobAd(ad.cluster_id, ad.proc_id, ad.own, ad.shared, procs)
-        return ad
 
     def identify(self, ad: JobAd, job_id: JobId, depth: int = 0) -> Job:
         def manager(number: str) -> Job | None:
