@@ -14,7 +14,7 @@ from jobledger_schemas.events import Ad
 
 # With the rest of an event, this stays under Kafka's usual limit of 1 MB.
 LARGEST_AD_BYTES = 400_000
-_LONGEST_TEXT = 1024
+LONGEST_TEXT = 1024
 _LARGEST_NUMBER = 2**53
 _YEAR_10000 = 253_402_300_800
 _NOT_DESCRIPTIVE = BOOKKEEPING | IDENTIFIERS
@@ -92,7 +92,7 @@ class JobAd:
         value = None if attribute is None or attribute.dropped else self.value(key)
         if isinstance(value, bool):
             return "true" if value else "false"
-        return None if value is None else str(value)[:_LONGEST_TEXT] or None
+        return None if value is None else str(value)[:LONGEST_TEXT] or None
 
     def frozen(self) -> "JobAd":
         """A copy that later records do not change."""

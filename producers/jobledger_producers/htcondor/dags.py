@@ -10,6 +10,7 @@ from jobledger_schemas.events import Dag, Job
 from jobledger_schemas.terms import DagResult, Outcome
 
 PROGRESS_KEYS = keys("DAG_Status DAG_NodesTotal DAG_NodesDone DAG_NodesFailed")
+DEEPEST_DAG = 100
 _STATUS_OK, _STATUS_ABORTED = 0, 3
 
 

@@ -3,10 +3,12 @@
 from typing import NamedTuple
 
 from jobledger_producers.htcondor.ads import JobAd
-from jobledger_producers.htcondor.vocabulary import PARALLEL_UNIVERSE
+from jobledger_producers.htcondor.vocabulary import HELD, PARALLEL_UNIVERSE, REMOVED
 from jobledger_schemas.events import End, Run
 from jobledger_schemas.terms import Flag, Outcome, RunEnding
 
+# The statuses that stop a run.
+INTERRUPTIONS = {HELD: RunEnding.HELD, REMOVED: RunEnding.REMOVED}
 # VacateReasonCode. 13 is an input transfer that failed.
 _NEVER_STARTED = frozenset({13, 1003, 1006})
 _SHADOW_OR_STARTER_FAILED = frozenset({1002, 1007, 1008, 1012})

@@ -2,14 +2,13 @@
 
 import re
 
-from jobledger_producers.htcondor.ads import Attributes
+from jobledger_producers.htcondor.ads import LONGEST_TEXT, Attributes
 from jobledger_producers.htcondor.attributes import AttributeReader
 from jobledger_producers.htcondor.eventlog.parsing import LogEvent
 from jobledger_producers.htcondor.redact import Redactor
 from jobledger_producers.htcondor.settings import AttributeSettings
 from jobledger_producers.htcondor.vocabulary import keys
 
-_LONGEST_TEXT = 1024
 _ASSIGNMENT = re.compile(r"^([A-Za-z_][A-Za-z0-9_]*) = (.*\S)", re.MULTILINE)
 _DAG_NODE = re.compile(r"\s*DAG Node: (.+)")
 # An information event repeats the fields of the event before it. After any but a submit, a start or an end, those
@@ -32,7 +31,7 @@ class Details:
         """`key` is the job attribute that holds the same text, so that the same settings apply."""
         if text is None or self._redactor.is_dropped(key):
             return None
-        return str(self._redactor.scrub(key, text))[:_LONGEST_TEXT]
+        return str(self._redactor.scrub(key, text))[:LONGEST_TEXT]
 
     def dag_node(self, submit: LogEvent) -> str | None:
         noted = _DAG_NODE.match(submit.text("lognotes") or "")

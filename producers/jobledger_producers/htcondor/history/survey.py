@@ -23,7 +23,6 @@ from jobledger_schemas.ids import JobId, parse_job_id
 _NAME = re.compile(rb'\nglobaljobid\s*=\s*"([^#\n]{1,255})#')
 _OWNER = re.compile(rb"\nowner\s*=\s*(.*)")
 _MOST_NAMES = 10_000
-_DEEPEST_DAG = 100
 # Of a DAGMan job, only this much is kept until the second pass.
 _KEPT_KEYS = keys("GlobalJobId QDate Owner User JobUniverse Cmd DAGManJobId")
 
@@ -111,7 +110,7 @@ class Survey:
             # Numbers are used again, so it is the last job with that one to be born before this.
             candidates = self._managers.get((job_id.scheduler, number), {})
             epoch = max((each for each in candidates if each <= job_id.epoch), default=None)
-            if epoch is None or depth > _DEEPEST_DAG:
+            if epoch is None or depth > dags.DEEPEST_DAG:
                 return None
             found = candidates[epoch]
             if isinstance(found, JobAd):

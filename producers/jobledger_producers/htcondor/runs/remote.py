@@ -9,12 +9,11 @@ from jobledger_producers.htcondor.ads import JobAd
 from jobledger_producers.htcondor.outcomes import Exit
 from jobledger_producers.htcondor.runs.history import OpenRun, RunHistory, RunNews, cpu_of_last_run, ended_run, new_run
 from jobledger_producers.htcondor.runs.unobserved import earlier_runs, has_completed
-from jobledger_producers.htcondor.vocabulary import GRID_UNIVERSE, HELD, IDLE, ON_A_SLOT, REMOVED, TERMINAL, keys
+from jobledger_producers.htcondor.vocabulary import GRID_UNIVERSE, IDLE, ON_A_SLOT, TERMINAL, keys
 from jobledger_schemas.events import Run
 from jobledger_schemas.terms import RunEnding
 
 WATCHED_KEYS = keys("Managed JobCurrentStartDate ShadowBday RemoteWallClockTime RemoteUserCpu RemoteSysCpu")
-_STOPPED = {HELD: RunEnding.HELD, REMOVED: RunEnding.REMOVED}
 
 
 def runs_remotely(history: RunHistory, ad: JobAd) -> bool:
@@ -48,7 +47,9 @@ def advance(
     # The start can be copied in while the status is still idle; only a return to idle ends a run.
     still_idle = status == IDLE and observed and "jobstatus" not in written
     if history.open and (leaving or not (status in ON_A_SLOT or still_idle)):
-        how = outcomes.own_exit(ad) if has_completed(ad) else Exit(_STOPPED.get(status, RunEnding.EVICTED))
+        how = (
+            outcomes.own_exit(ad) if has_completed(ad) else Exit(outcomes.INTERRUPTIONS.get(status, RunEnding.EVICTED))
+        )
         yield _close(history, history.open.run, ad, how, None)
     elif history.open is None and last is not None and (revised := _with_late_usage(history, last, ad)) != last:
         yield history.end(revised)

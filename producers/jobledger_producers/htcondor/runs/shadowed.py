@@ -16,16 +16,13 @@ from jobledger_producers.htcondor.runs import unobserved
 from jobledger_producers.htcondor.runs.history import OpenRun, RunHistory, RunNews, cpu_of_last_run, ended_run, new_run
 from jobledger_producers.htcondor.vocabulary import (
     COMPLETED,
-    HELD,
     ON_A_SLOT,
     ON_THE_ACCESS_POINT,
-    REMOVED,
     TERMINAL,
     keys,
 )
 from jobledger_schemas.terms import Flag, RunEnding
 
-_INTERRUPTIONS = {HELD: RunEnding.HELD, REMOVED: RunEnding.REMOVED}
 _EXIT = keys("ExitCode ExitSignal")
 _CPU = keys("RemoteUserCpu RemoteSysCpu")
 _MEMORY = keys("ResidentSetSize ResidentSetSize_RAW")
@@ -115,8 +112,8 @@ def _gather_evidence(run: OpenRun, ad: JobAd, status: int, written: set[str]) ->
     if first_report:
         given = resources.allocated(ad, run.fresh)
         run.run = replace(run.run, cores=given.cores, gpus=given.gpus, memory_allocated_bytes=given.memory_bytes)
-    if "jobstatus" in written and status in _INTERRUPTIONS and run.interrupted is None:
-        run.interrupted = _INTERRUPTIONS[status]
+    if "jobstatus" in written and status in outcomes.INTERRUPTIONS and run.interrupted is None:
+        run.interrupted = outcomes.INTERRUPTIONS[status]
         run.stopped_at = run.stopped_at or ad.time("enteredcurrentstatus")
 
 

@@ -16,11 +16,10 @@ from jobledger_producers.htcondor.runs.history import (
     ended_run,
     new_run,
 )
-from jobledger_producers.htcondor.vocabulary import COMPLETED, HELD, ON_A_SLOT, REMOVED, TERMINAL
+from jobledger_producers.htcondor.vocabulary import COMPLETED, ON_A_SLOT, REMOVED, TERMINAL
 from jobledger_schemas.events import EarlierRuns, Run
 from jobledger_schemas.terms import Flag, RunEnding
 
-_INTERRUPTIONS = {HELD: RunEnding.HELD, REMOVED: RunEnding.REMOVED}
 _ROUNDING_SECONDS = 2
 _STOPPING_SECONDS = 3600
 
@@ -66,8 +65,8 @@ def catch_up(history: RunHistory, ad: JobAd, scheduler: str, usage_keys: frozens
     # From here on the transactions tell; this is what they would have told so far.
     run.fresh |= usage_keys & (ad.own.keys() | ad.shared.keys())
     run.shadow_birth, run.shadow_ended = birth, birth is None
-    if run.interrupted is None and ad.status in _INTERRUPTIONS:
-        run.interrupted, run.stopped_at = _INTERRUPTIONS[ad.status], ad.time("enteredcurrentstatus")
+    if run.interrupted is None and ad.status in outcomes.INTERRUPTIONS:
+        run.interrupted, run.stopped_at = outcomes.INTERRUPTIONS[ad.status], ad.time("enteredcurrentstatus")
     if ad.is_true("terminationpending"):
         run.exit_pending_at = run.exit_pending_at or ad.time("lastjobleaserenewal")
     if birth is None:
@@ -162,8 +161,8 @@ def _how_it_ended(ad: JobAd, start: int, end: int | None) -> Exit:
     if has_completed(ad):
         return outcomes.own_exit(ad)
     entered = ad.time("enteredcurrentstatus")
-    if ad.status in _INTERRUPTIONS and entered and end and entered <= end + _ROUNDING_SECONDS:
-        return Exit(_INTERRUPTIONS[ad.status])
+    if ad.status in outcomes.INTERRUPTIONS and entered and end and entered <= end + _ROUNDING_SECONDS:
+        return Exit(outcomes.INTERRUPTIONS[ad.status])
     if (ad.time("lastvacatetime") or 0) >= start:
         return outcomes.stopped_with(ad.integer("vacatereasoncode"))
     return Exit(RunEnding.UNKNOWN)

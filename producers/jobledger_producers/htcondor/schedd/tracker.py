@@ -17,7 +17,6 @@ from jobledger_schemas.ids import JobId
 from jobledger_schemas.terms import State
 
 _MOST_WAITING_ENDS = 500
-_DEEPEST_DAG = 100
 
 
 class Tracker:
@@ -149,10 +148,10 @@ def _managers_first(ads: dict[str, JobAd]) -> list[JobAd]:
     """Order of number is not enough once numbers have wrapped."""
 
     def depth(ad: JobAd | None) -> int:
-        for levels in range(_DEEPEST_DAG):
+        for levels in range(dags.DEEPEST_DAG):
             if ad is None:
                 return levels
             ad = ads.get(dags.parent_job_id(ad) or "")
-        return _DEEPEST_DAG
+        return dags.DEEPEST_DAG
 
     return sorted(ads.values(), key=depth)
