@@ -13,12 +13,16 @@ from jobledger_schemas import _avro
 from jobledger_schemas.events import (
     LABEL_NAME,
     MOST_LABELS,
+    MOST_SERIES,
+    SERIES_NAME,
     Event,
     Finished,
     Heartbeat,
     JobEvent,
     RunEnded,
     RunStarted,
+    Sample,
+    Summary,
     key_of,
 )
 from jobledger_schemas.ids import MAX_ID_BYTES, parse_job_id
@@ -26,6 +30,8 @@ from jobledger_schemas.ids import MAX_ID_BYTES, parse_job_id
 _MAGIC = b"\xc3\x01"
 _HEADER_BYTES = 10
 _DEEPEST_JSON = 100
+_LONGEST_WORDS = 255
+_LARGEST_FIGURE = 1e200
 _JSON_FIELDS = ("attributes", "bookkeeping")
 
 
@@ -77,6 +83,8 @@ def _read_body(known: _Format, stream: BytesIO) -> Event:
     event = msgspec.convert(body, known.event_class)
     if isinstance(event, JobEvent):
         _refuse_unstorable(event)
+    elif isinstance(event, Sample):
+        _refuse_unstorable_sample(event)
     elif len(key_of(event).encode()) > MAX_ID_BYTES or (
         isinstance(event, Heartbeat) and len(event.position.source) > 16
     ):
@@ -95,6 +103,28 @@ def _refuse_unstorable(event: JobEvent) -> None:
         for usage in (event.earlier, *(event.runs if isinstance(event, Finished) else (event.run,))):
             figures += (usage.wall_seconds, usage.cpu_seconds) if usage else ()
     if not all(isfinite(figure or 0) for figure in figures):
+        raise ValueError("a figure is not a finite number")
+
+
+def _refuse_unstorable_sample(sample: Sample) -> None:
+    parse_job_id(sample.id)
+    summary = sample.summary or Summary(0, 0)
+    for named in (sample.values, sample.script_values, summary.series, summary.scripts, summary.script_problems):
+        if len(named) > MOST_SERIES or not all(map(SERIES_NAME.fullmatch, named)):
+            raise ValueError("its series are too many, or not plain names")
+    if max(map(len, (sample.host, sample.slot, sample.owner, *summary.script_problems.values()))) > _LONGEST_WORDS:
+        raise ValueError("a text in it is too long")
+    figures = [
+        sample.time,
+        summary.first_time,
+        summary.samples,
+        *sample.values.values(),
+        *sample.script_values.values(),
+    ]
+    for totals in (*summary.series.values(), *summary.scripts.values()):
+        figures += msgspec.structs.astuple(totals)
+    # So that sums of them stay finite too.
+    if not all(abs(figure) < _LARGEST_FIGURE for figure in figures):
         raise ValueError("a figure is not a finite number")
 
 

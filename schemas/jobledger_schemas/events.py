@@ -14,6 +14,8 @@ from jobledger_schemas.terms import DagResult, Outcome, RunEnding, State
 # Each label becomes a field of its own in an index.
 LABEL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,99}")
 MOST_LABELS = 32
+SERIES_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")
+MOST_SERIES = 64
 
 
 def _doc(description: str) -> Meta:
@@ -51,6 +53,9 @@ class Dag(_Value, frozen=True):
     nodes_total: Annotated[int | None, _doc("Nodes in the DAG that it manages")] = None
     nodes_done: Annotated[int | None, _doc("Of those, the ones that succeeded")] = None
     nodes_failed: Annotated[int | None, _doc("Of those, the ones that failed")] = None
+    cluster_id: Annotated[int | None, _doc("The scheduler's number for the DAG that it manages")] = None
+    file: Annotated[str | None, _doc("The path of the file that describes that DAG")] = None
+    rescue_of: Annotated[str | None, _doc("The id of the DAG job whose unfinished work it continues")] = None
 
 
 class Job(_Value, frozen=True):
@@ -145,12 +150,21 @@ class Ad(_Value, frozen=True):
 
     attributes: Annotated[dict[str, Any], _doc("Those that describe the job, the user's own among them")]
     bookkeeping: Annotated[
-        dict[str, Any], _doc("The scheduler's ids, times and counters; only the ids until the job ends")
+        dict[str, Any], _doc("The scheduler's ids, times and counters; only the ids until something ends")
     ]
     truncated: Annotated[bool, _doc("Whether values were left out for their size")] = False
+    environment: Annotated[dict[str, str], _doc("The job's variables that the site lists; no store keeps them")] = (
+        field(default_factory=dict)
+    )
 
 
-class JobEvent(_Value, frozen=True):
+class _Announceable(_Value, frozen=True, kw_only=True):
+    news: Annotated[bool, _doc("False if it was long over when its producer came to it; only news is announced")] = (
+        False
+    )
+
+
+class JobEvent(_Announceable, frozen=True):
     """What every event in a job's life carries."""
 
     job: Annotated[Job, _doc("The job")]
@@ -171,6 +185,7 @@ class RunStarted(JobEvent, frozen=True):
 
     run: Annotated[Run, _doc("The run")]
     earlier: Annotated[EarlierRuns | None, _doc("The runs before it, if any")] = None
+    ad: Annotated[Ad | None, _doc("Its attributes, if it manages a DAG")] = None
 
 
 class RunEnded(JobEvent, frozen=True):
@@ -179,12 +194,14 @@ class RunEnded(JobEvent, frozen=True):
     run: Annotated[Run, _doc("The run")]
     earlier: Annotated[EarlierRuns | None, _doc("The runs before it, if any")] = None
     requeued: Annotated[bool, _doc("Whether the job stays in the queue and may run again")] = False
+    ad: Annotated[Ad | None, _doc("Its attributes at that moment")] = None
 
 
 class Held(JobEvent, frozen=True):
     """A job was put on hold."""
 
     hold: Annotated[Hold, _doc("The hold")]
+    ad: Annotated[Ad | None, _doc("Its attributes at that moment")] = None
 
 
 class Released(JobEvent, frozen=True):
@@ -212,14 +229,46 @@ class Aliased(JobEvent, frozen=True):
     alias: Annotated[str, _doc("The second id; also the key of the Kafka message")]
 
 
+class SeriesTotals(_Value, frozen=True):
+    """What one series has shown so far."""
+
+    count: Annotated[int, _doc("How many values")]
+    total: Annotated[float, _doc("Their sum")]
+    peak: Annotated[float, _doc("The greatest")]
+    last: Annotated[float, _doc("The latest")]
+
+
+class Summary(_Value, frozen=True):
+    """The totals of one unbroken watch of a run in one slot. A later summary of the same watch replaces it."""
+
+    first_time: Annotated[float, _doc("When the watch began")]
+    samples: Annotated[int, _doc("Its samples so far")]
+    final: Annotated[bool, _doc("Whether the job's process has gone, so that no more will follow")] = False
+    series: Annotated[dict[str, SeriesTotals], _doc("Of the samples' values")] = field(default_factory=dict)
+    scripts: Annotated[dict[str, SeriesTotals], _doc("Of the samples' script values")] = field(default_factory=dict)
+    script_problems: Annotated[dict[str, str], _doc("For each script that ever failed, the latest reason")] = field(
+        default_factory=dict
+    )
+    stalled: Annotated[bool, _doc("Whether the run was ever found stalled")] = False
+
+
 class Sample(_Value, frozen=True):
-    """Measurements of a running job, taken on its worker node."""
+    """Measurements of a running job, taken on its worker node. They never change what it is charged."""
 
     id: Annotated[str, _doc("The job's id")]
     run_start_time: Annotated[int, _doc("The start time of the run")]
     time: Annotated[float, _doc("When the values were measured")]
     host: Annotated[str, _doc("The worker node")]
-    values: Annotated[dict[str, float], _doc("The value of each series, by name")]
+    slot: Annotated[str, _doc("The place on that node")]
+    owner: Annotated[str, _doc("Whose job the node was running; the sample counts only for a job of that owner")]
+    values: Annotated[dict[str, float], _doc("By the name of the series; one that was not measured is absent")]
+    script_values: Annotated[dict[str, float], _doc("What scripts have printed since the sample before")] = field(
+        default_factory=dict
+    )
+    stalled: Annotated[bool, _doc("Whether the run is stalled now")] = False
+    summary: Annotated[
+        Summary | None, _doc("Up to and with this sample. Only a few have one, since it rewrites the job's record")
+    ] = None
 
 
 class Heartbeat(_Value, frozen=True):

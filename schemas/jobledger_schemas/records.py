@@ -32,6 +32,9 @@ class DagRecord(DagPlace, frozen=True, kw_only=True):
     nodes_total: Annotated[int | None, _doc("On a DAGMan job: the nodes in its DAG")] = None
     nodes_done: Annotated[int | None, _doc("The nodes that succeeded")] = None
     nodes_failed: Annotated[int | None, _doc("The nodes that failed")] = None
+    cluster_id: Annotated[int | None, _doc("On a DAGMan job: its cluster, as `condor_submit_dag` printed it")] = None
+    file: Annotated[str | None, _doc("The DAG file's whole path; the first, if there are several")] = None
+    rescue_of: Annotated[str | None, _doc("On a rescue run: the id of the DAGMan job that it continues")] = None
 
 
 class _Identified(Struct, frozen=True, kw_only=True):

@@ -46,6 +46,27 @@ class DagResult(StrEnum):
     REMOVED = "removed"
 
 
+class Series(StrEnum):
+    """What a worker node measures. Counters run from the start of the run."""
+
+    CPU_SECONDS = "cpu_seconds"
+    CPU_CORES = "cpu_cores"
+    MEMORY_BYTES = "memory_bytes"
+    MEMORY_PEAK_BYTES = "memory_peak_bytes"
+    SWAP_BYTES = "swap_bytes"
+    READ_BYTES = "read_bytes"
+    WRITTEN_BYTES = "written_bytes"
+    PROCESSES = "processes"
+    OOM_KILLS = "oom_kills"
+    CPU_PRESSURE = "cpu_pressure"
+    MEMORY_PRESSURE = "memory_pressure"
+    IO_PRESSURE = "io_pressure"
+    GPUS_BUSY = "gpus_busy"
+    GPU_MEMORY_BYTES = "gpu_memory_bytes"
+    SCRATCH_BYTES = "scratch_bytes"
+    WATCHED_FILE_BYTES = "watched_file_bytes"
+
+
 class Flag(StrEnum):
     """Why a figure is missing, estimated or doubted. Later releases add more, so `flags` holds plain strings."""
 
@@ -57,6 +78,8 @@ class Flag(StrEnum):
     END_NOT_SEEN = "end_not_seen"
     ID_EDITED = "id_edited"
     RUNS_RECONSTRUCTED = "runs_reconstructed"
+    SCRIPT_FAILED = "script_failed"
+    STALLED = "stalled"
     TIME_IMPOSSIBLE = "time_impossible"
     USAGE_IMPOSSIBLE = "usage_impossible"
     WALL_ESTIMATED = "wall_estimated"

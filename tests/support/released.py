@@ -49,9 +49,8 @@ def filled(annotation, name="", salt=1):
         return list(annotation)[-1]
     if issubclass(annotation, msgspec.Struct):
         hints = get_type_hints(annotation, include_extras=True)
-        return annotation(
-            *(filled(hints[field], field, salt + index) for index, field in enumerate(annotation.__struct_fields__))
-        )
+        fields = enumerate(annotation.__struct_fields__)
+        return annotation(**{field: filled(hints[field], field, salt + index) for index, field in fields})
     return {str: f"{name} é", int: 2**32 + salt, float: salt + 0.5, bool: name not in ("chargeable", "observed")}[
         annotation
     ]

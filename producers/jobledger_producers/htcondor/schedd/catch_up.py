@@ -11,7 +11,7 @@ from jobledger_producers.htcondor.history.source import HistorySource
 from jobledger_producers.htcondor.history.survey import KnownJob
 from jobledger_producers.htcondor.settings import AttributeSettings
 from jobledger_producers.source import Tally
-from jobledger_schemas.events import Event, Finished, Gap, key_of
+from jobledger_schemas.events import Event, Finished, Gap
 from jobledger_schemas.terms import Outcome
 
 _log = logging.getLogger(__name__)
@@ -33,6 +33,8 @@ class CatchUp:
         # A gap that history seemed to cover, and the jobs known before it that history had no word of.
         self._unconfirmed: Gap | None = None
         self._not_in_history: set[str] = set()
+        # The others, each with the attempt at which it ended.
+        self._ended: dict[str, int] = {}
 
     def events(
         self, known: list[KnownJob], gap: Gap | None, *, none_left_before: bool = False
@@ -43,9 +45,9 @@ class CatchUp:
         """
         paths = self._history_files()
         history = HistorySource(paths, *self._settings, known)
-        unheard_of = {each.job.id for each in known}
+        known_ids, self._ended = {each.job.id for each in known}, {}
         for batch in iter(history.read, None):
-            unheard_of.difference_update(event.job.id for event in batch)
+            self._ended |= {event.job.id: event.status.attempt for event in batch if event.job.id in known_ids}
             yield batch
         self._tally.damaged_lines += history.tally.damaged_lines
         self._tally.failed_jobs += history.tally.failed_jobs
@@ -59,21 +61,22 @@ class CatchUp:
             none_left_before and len(paths) == 1
         ):
             # A history that was empty before the gap, and has never been rotated, cannot reach back but lacks nothing.
-            self._unconfirmed, self._not_in_history = gap, unheard_of
+            self._unconfirmed, self._not_in_history = gap, known_ids - self._ended.keys()
         else:
             yield [self._report(replace(gap, end_time=min(gap.end_time, begins)))]
 
     def checking(self, snapshot_events: Iterable[Sequence[Event]]) -> Iterator[Sequence[Event]]:
-        """A job that is in neither history nor the snapshot shows that history did not cover the gap after all."""
+        """Those events, except that a job whose true end history has just told is not called unknown after it.
+
+        A job that is in neither history nor the snapshot shows that history did not cover the gap after all.
+        """
         for events in snapshot_events:
-            yield events
-            if (gap := self._unconfirmed) and any(map(self._vanished_unheard_of, events)):
+            vanished = [each for each in events if isinstance(each, Finished) and each.end.outcome is Outcome.UNKNOWN]
+            told = [each for each in vanished if self._ended.get(each.job.id, -1) >= each.status.attempt]
+            yield [event for event in events if event not in told]
+            if (gap := self._unconfirmed) and any(each.job.id in self._not_in_history for each in vanished):
                 self._unconfirmed, self._not_in_history = None, set()
                 yield [self._report(gap)]
-
-    def _vanished_unheard_of(self, event: Event) -> bool:
-        is_unknown = isinstance(event, Finished) and event.end.outcome is Outcome.UNKNOWN
-        return is_unknown and key_of(event) in self._not_in_history
 
     def _report(self, gap: Gap) -> Gap:
         self._tally.gaps += 1

@@ -202,7 +202,8 @@ class ScheddSource:
             if last.generation.origin != opened.generation.origin:
                 # A new queue uses the old one's numbers for other jobs.
                 end = Position("queue_log", *last.generation, last.offset + 1)
-                yield from self._in_batches(self._tracker.close_vanished(list(self._tracker.jobs), end, time.time()))
+                closings = self._tracker.close_vanished(list(self._tracker.jobs), end, time.time())
+                yield from self._in_batches(self._catch_up.checking(closings))
         return reading
 
     def _gap(self, reading: _Reading, cause: str) -> Gap:
@@ -219,8 +220,10 @@ class ScheddSource:
         self.tally.repairs += len(repairs)
         if None in repairs.values():
             yield from self._catch_up.events(self.known_jobs(), None)
-        for job_id, truth in repairs.items():
-            yield self._tracker.correct(job_id, reading.mirror.correct(job_id, truth), reading.position(), time.time())
+        yield from self._catch_up.checking(
+            self._tracker.correct(job_id, reading.mirror.correct(job_id, truth), reading.position(), time.time())
+            for job_id, truth in repairs.items()
+        )
         self._saved_place = None
 
     def _rebuild_mirror(self, reading: _Reading, offset: int) -> Iterator[Sequence[Event]]:

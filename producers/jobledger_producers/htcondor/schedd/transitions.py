@@ -25,6 +25,7 @@ from jobledger_producers.htcondor.vocabulary import (
     keys,
 )
 from jobledger_schemas.events import (
+    Ad,
     Aliased,
     End,
     Finished,
@@ -76,7 +77,7 @@ def advance(tracked: TrackedJob, step: Step, labels: Sequence[str]) -> list[JobE
     edited = step.first or not step.observed or not step.written <= BOOKKEEPING
     drafts: list[_Draft] = _aliases(tracked, step) if edited else []
     news = _follow_runs(tracked, step)
-    drafts += (_run_draft(each, step) for each in news)
+    drafts += (_run_draft(tracked, each, step) for each in news)
     started = any(each.run.ended is None for each in news)
     if started:
         tracked.completed, tracked.completed_at, tracked.end, tracked.end_time_final = False, None, None, False
@@ -150,10 +151,17 @@ def _follow_runs(tracked: TrackedJob, step: Step) -> list[RunNews]:
     return [*news, *shadowed.advance(history, ad, scheduler, written, leaving=step.leaving)]
 
 
-def _run_draft(news: RunNews, step: Step) -> _Draft:
+def _run_draft(tracked: TrackedJob, news: RunNews, step: Step) -> _Draft:
     if news.run.ended is None:
-        return RunStarted, news._asdict()
-    return RunEnded, news._asdict() | {"requeued": step.ad.status not in TERMINAL and not step.leaving}
+        starts_a_dag = tracked.job.dag and tracked.job.dag.manager
+        return RunStarted, news._asdict() | {"ad": _ad_for_notice(step) if starts_a_dag else None}
+    requeued = step.ad.status not in TERMINAL and not step.leaving
+    return RunEnded, news._asdict() | {"requeued": requeued, "ad": _ad_for_notice(step)}
+
+
+def _ad_for_notice(step: Step) -> Ad | None:
+    """Of a job that comes and goes in one step, as from history, only `finished` is sent."""
+    return None if step.first and step.leaving else sendable_ad(step.ad, finished=True)[0]
 
 
 def _edits_request(tracked: TrackedJob, step: Step) -> bool:
@@ -178,7 +186,7 @@ def _follow_status(tracked: TrackedJob, step: Step, drafts: list[_Draft]) -> int
             ad.integer("holdreasonsubcode"),
             ad.sendable_text("holdreason"),
         )
-        drafts.append((Held, {"hold": hold}))
+        drafts.append((Held, {"hold": hold, "ad": _ad_for_notice(step)}))
     elif previous == HELD and status != HELD and status not in TERMINAL:
         drafts.append((Released, {}))
     if status == COMPLETED and not tracked.completed:
