@@ -5,7 +5,7 @@ from pathlib import Path
 
 from jobledger_consumers.stores.fields import Field, Kind, fields_of
 from jobledger_schemas._avro import add_changed_schemas
-from jobledger_schemas.records import GapRecord, JobRecord, RunRecord, SchedulerRecord
+from jobledger_schemas.records import GapRecord, JobRecord, RunRecord, SampleRecord, SchedulerRecord
 
 RECORDS_PAGE = Path(__file__).parent.parent / "docs/records.md"
 _TYPE_WORDS = {
@@ -26,6 +26,7 @@ def with_field_tables(page: str) -> str:
         "both": [field for field in jobs if field in runs],
         "jobs": [field for field in jobs if field not in runs],
         "runs": [field for field in runs if field not in jobs],
+        "samples": list(fields_of(SampleRecord)),
         "gaps": list(fields_of(GapRecord)),
         "schedulers": list(fields_of(SchedulerRecord)),
     }

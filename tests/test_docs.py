@@ -7,8 +7,9 @@ from prometheus_client import CollectorRegistry
 
 from jobledger.settings import Settings
 from jobledger.settings_file import _keys
-from jobledger_consumers.indexer.metrics import StoreMetrics, TopicMetrics
+from jobledger_consumers.indexer.metrics import StoreMetrics
 from jobledger_producers.metrics import ProducerMetrics
+from jobledger_runtime.kafka.reader import TopicMetrics
 from jobledger_schemas._avro import EVENT_CLASSES
 from jobledger_schemas.terms import Flag
 from scripts.generate import RECORDS_PAGE, with_field_tables

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from jobledger_consumers.ledger.aliases import true_identity
 from jobledger_consumers.ledger.derive import Records, derive
 from jobledger_consumers.ledger.merge import merge
+from jobledger_consumers.ledger.samples import SAMPLE_FLAGS
 from jobledger_consumers.ledger.state import JobState, new_state
 from jobledger_consumers.stores.protocols import Store
 from jobledger_schemas.events import Finished
@@ -67,7 +68,7 @@ def _problems(event: Finished, state: JobState, derived: Records, stored: Record
                 stored.job, alone, [name for name in ("cores", "gpus") if getattr(alone, name) is not None]
             )
         # History's own totals are right unless the schedd was restarted under the job.
-        if not any(run.reconnects for run in state.sightings) and not stored.job.flags:
+        if not any(run.reconnects for run in state.sightings) and SAMPLE_FLAGS.issuperset(stored.job.flags):
             totals = ("wall_seconds",) if Flag.CPU_MISSING in alone.flags else ("wall_seconds", "cpu_seconds")
             yield from _unequal(stored.job, alone, [name for name in totals if _are_apart(stored.job, alone, name)])
 

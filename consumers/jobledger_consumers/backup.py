@@ -17,7 +17,8 @@ from jobledger_consumers.ledger.notes import Note
 from jobledger_consumers.ledger.state import JobState, encode_state
 from jobledger_consumers.stores.protocols import ReadableStore, Store, read_state
 from jobledger_runtime.errors import InputError
-from jobledger_schemas.records import GapRecord, SchedulerRecord
+from jobledger_schemas.ids import parse_job_id
+from jobledger_schemas.records import GapRecord, SampleRecord, SchedulerRecord
 
 BACKUP_VERSION = 1
 _FIRST_LINE = re.compile(rb'\s*\{\s*"jobledger_backup"\s*:')
@@ -33,6 +34,7 @@ class _Line(Struct):
     jobledger_backup: int | None = None
     fold: Raw = Raw()
     job: _Job | None = None
+    sample: SampleRecord | None = None
     gap: GapRecord | None = None
     scheduler: SchedulerRecord | None = None
     lines: int | None = None
@@ -54,6 +56,7 @@ def _content(store: ReadableStore) -> Iterator[dict[str, Any]]:
     for state in store.states():
         records = derive(state)
         yield (records._asdict() if records else {}) | {"fold": Raw(encode_state(state))}
+    yield from ({"sample": sample} for sample in store.records(SampleRecord))
     yield from ({"gap": gap} for gap in store.records(GapRecord))
     yield from ({"scheduler": scheduler} for scheduler in store.records(SchedulerRecord))
 
@@ -63,12 +66,18 @@ def restore(name: str, lines: Iterable[bytes], store: Store) -> int:
     # A backup is restored whole into an empty store, whatever mix of sources it has.
     guard = SecondFeedGuard(store) if next(store.states(), None) else None
 
-    def take_in(batch: list[JobState]) -> None:
-        if guard:
-            guard.require_one_feed(state.description.job for state in batch if state.description)
-        index_jobs(store, batch)
-
     states: list[JobState] = []
+    samples: list[SampleRecord] = []
+
+    def take_in() -> None:
+        if guard:
+            guard.require_one_feed(state.description.job for state in states if state.description)
+        index_jobs(store, states)
+        if samples:
+            store.add_samples(samples)
+        states.clear()
+        samples.clear()
+
     notes: list[Note] = []
     jobs, content, stated, damaged = 0, 0, None, []
     try:
@@ -81,7 +90,9 @@ def restore(name: str, lines: Iterable[bytes], store: Store) -> int:
                     states.append(
                         read_state(line.job.id if line.job else "", line.fold, line.job.ad if line.job else {})
                     )
-            except (msgspec.DecodeError, UnicodeError, RecursionError):
+                if line.sample:
+                    parse_job_id(line.sample.job)
+            except (msgspec.DecodeError, ValueError, RecursionError):
                 damaged.append(number)
                 continue
             if (line.jobledger_backup or 0) > BACKUP_VERSION:
@@ -89,16 +100,16 @@ def restore(name: str, lines: Iterable[bytes], store: Store) -> int:
                     f"{name} has format {line.jobledger_backup}, which is newer than ours", "Upgrade jobledger."
                 )
             notes += filter(None, (line.gap, line.scheduler))
+            samples += filter(None, (line.sample,))
             jobs += line.job is not None
             content += line.jobledger_backup is None and line.lines is None
             stated = stated if line.lines is None else (stated or 0) + line.lines
-            if len(states) >= _BATCH:
-                take_in(states)
-                states = []
+            if len(states) + len(samples) >= _BATCH:
+                take_in()
     except InputError:
-        take_in(states)
+        take_in()
         raise
-    take_in(states)
+    take_in()
     if notes:
         store.note(notes)
     if damaged or stated != content:

@@ -44,7 +44,7 @@ def _json(value: Any) -> str:
 
 
 def _cell(field: Field, value: Any) -> Any:
-    if field.kind in STRUCTURED or isinstance(value, bool):
+    if value is not None and (field.kind in STRUCTURED or isinstance(value, bool)):
         return _json(value)
     if not isinstance(value, str):
         return value

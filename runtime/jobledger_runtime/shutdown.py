@@ -2,6 +2,8 @@
 
 import signal
 import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from types import FrameType
 
 
@@ -35,3 +37,20 @@ def stop_on_signals() -> StopRequest:
     signal.signal(signal.SIGTERM, handle)
     signal.signal(signal.SIGINT, handle)
     return request
+
+
+def run_together(parts: Iterable[Callable[[], None]], stop: StopRequest) -> None:
+    """The first part in this thread and each other in its own. When one ends all stop, and its error is raised."""
+
+    def run(part: Callable[[], None]) -> None:
+        try:
+            part()
+        finally:
+            stop.set()
+
+    first, *others = parts
+    with ThreadPoolExecutor(len(others) or 1) as threads:
+        outcomes = [threads.submit(run, part) for part in others]
+        run(first)
+    for outcome in outcomes:
+        outcome.result()

@@ -114,18 +114,14 @@ def _refuse_unstorable_sample(sample: Sample) -> None:
             raise ValueError("its series are too many, or not plain names")
     if max(map(len, (sample.host, sample.slot, sample.owner, *summary.script_problems.values()))) > _LONGEST_WORDS:
         raise ValueError("a text in it is too long")
-    figures = [
-        sample.time,
-        summary.first_time,
-        summary.samples,
-        *sample.values.values(),
-        *sample.script_values.values(),
-    ]
+    counts, figures = [summary.samples], [sample.time, summary.first_time]
+    figures += (*sample.values.values(), *sample.script_values.values())
     for totals in (*summary.series.values(), *summary.scripts.values()):
-        figures += msgspec.structs.astuple(totals)
-    # So that sums of them stay finite too.
-    if not all(abs(figure) < _LARGEST_FIGURE for figure in figures):
-        raise ValueError("a figure is not a finite number")
+        counts.append(totals.count)
+        figures += (totals.total, totals.peak, totals.last)
+    # So that their sums fit too.
+    if not (all(abs(figure) < _LARGEST_FIGURE for figure in figures) and 0 <= min(counts) <= max(counts) < 2**40):
+        raise ValueError("a figure is not a finite number, or a count cannot be true")
 
 
 def _read_json(text: str) -> Any:

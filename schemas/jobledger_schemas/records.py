@@ -37,6 +37,28 @@ class DagRecord(DagPlace, frozen=True, kw_only=True):
     rescue_of: Annotated[str | None, _doc("On a rescue run: the id of the DAGMan job that it continues")] = None
 
 
+class SeriesSummary(Struct, frozen=True):
+    """One series over all samples that have it."""
+
+    count: int
+    mean: float
+    peak: float
+    last: float
+
+
+class Metrics(Struct, frozen=True, kw_only=True):
+    """The summary of a run's or a job's samples."""
+
+    samples: Annotated[int, _doc("How many samples the summary covers. `metrics` is null if there are none")]
+    sampled_seconds: Annotated[float, _doc("The time over which they were taken")]
+    sampled_fraction: Annotated[float | None, _doc("That as a share of `wall_seconds`; null until that is known")] = (
+        None
+    )
+    series: Annotated[dict[str, SeriesSummary], _doc("`count`, `mean`, `peak` and `last` of each measured series")]
+    scripts: Annotated[dict[str, SeriesSummary], _doc("The same of each name that a script has printed")]
+    script_problems: Annotated[dict[str, Any], _doc("For each script that ever gave no values, the latest reason")]
+
+
 class _Identified(Struct, frozen=True, kw_only=True):
     """The fields that reports group by, which runs repeat from their job."""
 
@@ -93,6 +115,7 @@ class JobRecord(_Identified, frozen=True, kw_only=True):
     hold_code: Annotated[int | None, _doc("The scheduler's code for the latest hold")] = None
     hold_reason: Annotated[str | None, _doc("The scheduler's words for the latest hold")] = None
     dag: Annotated[DagRecord | None, _doc("Set on DAG nodes and DAGMan jobs")] = None
+    metrics: Annotated[Metrics | None, _doc("The summary of its samples")] = None
     flags: Annotated[tuple[str, ...], _doc("Why a figure is missing, estimated or doubted")] = ()
     ad: Annotated[
         dict[str, Any], _doc("The scheduler's own attributes, under their own names, typed, and uncorrected")
@@ -128,7 +151,48 @@ class RunRecord(_Identified, frozen=True, kw_only=True):
     reconstructed: Annotated[bool, _doc("True for the one record that stands for runs nobody observed")] = False
     run_count: Annotated[int, _doc("The runs that this record stands for: 1 unless it is reconstructed")] = 1
     dag: Annotated[DagPlace | None, _doc("Set on the runs of DAG nodes")] = None
+    metrics: Annotated[Metrics | None, _doc("The summary of its samples")] = None
     flags: Annotated[tuple[str, ...], _doc("Why a figure is missing, estimated or doubted")] = ()
+
+
+class SampleValues(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A field for each member of `terms.Series`. What was not measured is absent."""
+
+    cpu_seconds: Annotated[float | None, _doc("User plus system CPU of the run so far")] = None
+    cpu_cores: Annotated[float | None, _doc("CPU seconds per second, since the sample before")] = None
+    memory_bytes: Annotated[float | None, _doc("Memory in use")] = None
+    memory_peak_bytes: Annotated[float | None, _doc("The most so far")] = None
+    swap_bytes: Annotated[float | None, _doc("Swap in use")] = None
+    read_bytes: Annotated[float | None, _doc("Read so far")] = None
+    written_bytes: Annotated[float | None, _doc("Written so far")] = None
+    processes: Annotated[float | None, _doc("Its processes")] = None
+    oom_kills: Annotated[float | None, _doc("Processes killed so far for want of memory")] = None
+    cpu_pressure: Annotated[float | None, _doc("The share of the time since the last sample spent waiting for CPU")] = (
+        None
+    )
+    memory_pressure: Annotated[float | None, _doc("The same for memory")] = None
+    io_pressure: Annotated[float | None, _doc("The same for I/O")] = None
+    gpus_busy: Annotated[float | None, _doc("GPU seconds per second, as the scheduler reports them")] = None
+    gpu_memory_bytes: Annotated[float | None, _doc("GPU memory, likewise")] = None
+    scratch_bytes: Annotated[float | None, _doc("The size of its scratch folder")] = None
+    watched_file_bytes: Annotated[float | None, _doc("The size of the file that the job names")] = None
+
+
+class SampleRecord(Struct, frozen=True, kw_only=True):
+    """One look at a running job, from its worker node."""
+
+    id: Annotated[str, _doc("Begins with the run's id, and sorts by time")]
+    timestamp: Annotated[datetime, _doc("When it was taken")] = field(name="@timestamp")
+    job: Annotated[str, _doc("The job's id")]
+    run: Annotated[str, _doc("The run's id")]
+    owner: Annotated[str, _doc("Whose job the node was running")]
+    host: Annotated[str, _doc("The worker node")]
+    slot: Annotated[str, _doc("The slot")]
+    stalled: Annotated[bool, _doc("Whether the run was stalled then")] = False
+    values: Annotated[SampleValues, _doc("What was measured")] = SampleValues()
+    script_values: Annotated[dict[str, float], _doc("What scripts have printed since the sample before")] = field(
+        default_factory=dict
+    )
 
 
 class SchedulerRecord(Struct, frozen=True, kw_only=True):

@@ -13,6 +13,7 @@ from tests.support import captures
 from tests.support.folding import events_of, fields
 from tests.support.pipeline import configure_pipeline, messages_in
 from tests.support.queue_logs import QueueLog
+from tests.support.samples import watch
 
 
 @pytest.fixture
@@ -302,3 +303,35 @@ def test_event_logs_are_produced_and_set_aside_once_the_schedd_is_fed_otherwise(
     consumer.wait_for_metric("jobledger_consumer_lag_messages", lambda lag: lag == 0)
     consumer.wait_until(lambda: "count twice" in site("dead-letters", "list").stdout, "the refusal")
     assert len(site.export("jobs")) == 12 + 31
+
+
+def test_the_samples_topic_takes_only_samples_and_its_troubles_hold_up_no_job(
+    site, log, kafka, elasticsearch8, prefix, wait_for_finished
+):
+    site("setup")
+    log.run_through(1)
+    node = Producer({"bootstrap.servers": kafka.address, "log_level": 0})
+
+    def send(*events):
+        for event in events:
+            node.produce(f"{prefix}.samples", encode(event), partition=0)
+        assert node.flush(60) == 0
+
+    first, second = watch("2.0", 10, [1.0, 3.0])
+    send(events_of(log.path)[-1], first)
+    consumer = site.start("consume")
+    consumer.wait_until(lambda: "does not belong" in site("dead-letters", "list").stdout, "the refusal")
+    assert site("dead-letters", "replay", status=1).stdout.startswith("Sent again: 0.")
+
+    elasticsearch8.ask("PUT", f"/{prefix}-samples-*/_settings", {"index.blocks.write": True})
+    send(second)
+    consumer.wait_for_metric("jobledger_consumer_waiting", lambda waiting: waiting == 1, topic="samples")
+    other = QueueLog(site.folder / "other")
+    other.run_through(2)
+    site("ingest", other.path)
+    assert [fields(job, "job_id", "metrics") for job in wait_for_finished(consumer, 1)] == [("2.0", None)]
+    elasticsearch8.ask("PUT", f"/{prefix}-samples-*/_settings", {"index.blocks.write": False})
+    consumer.wait_until(lambda: site.export("jobs")[0]["metrics"], "the summary")
+    consumer.wait_until(lambda: len(site.export("samples")) == 2, "the samples")
+    assert consumer.metric("jobledger_store_samples_total") == 2
+    consumer.stop()

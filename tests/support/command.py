@@ -90,16 +90,21 @@ class Service:
     def wait_for_log(self, pattern):
         return self.wait_until(lambda: re.search(pattern, self.log), pattern)
 
-    def metric(self, name):
+    def metric(self, name, **labels):
+        """The sum over all series with those labels. A topic that is not named is that of the events."""
+        labels = {"topic": "events"} | labels
         url = self.wait_for_log(r"Metrics are at (\S+)")[1]
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=30) as answer:
             families = text_string_to_metric_families(answer.read().decode())
-        values = [sample.value for family in families for sample in family.samples if sample.name == name]
+        named = [sample for family in families for sample in family.samples if sample.name == name]
+        values = [
+            each.value for each in named if all(each.labels.get(key, want) == want for key, want in labels.items())
+        ]
         assert values, f"there is no metric {name}"
         return sum(values)
 
-    def wait_for_metric(self, name, condition):
-        self.wait_until(lambda: condition(self.metric(name)), name)
+    def wait_for_metric(self, name, condition, **labels):
+        self.wait_until(lambda: condition(self.metric(name, **labels)), name)
 
     def stop(self):
         self.process.send_signal(signal.SIGTERM)

@@ -9,7 +9,7 @@ from jobledger.commands.options import PATH, config_option
 @click.option("--db", type=PATH, metavar="FILE", help="Write to this SQLite file, in place of Elasticsearch.")
 @config_option
 def consume(db: Path | None, config: Path | None) -> None:
-    """Fold the events in Kafka into job and run records.
+    """Fold the events and samples in Kafka into records.
 
     Start more of these to share the work.
     """
@@ -19,15 +19,25 @@ def consume(db: Path | None, config: Path | None) -> None:
     from jobledger.settings import load_settings
     from jobledger.stores import open_store
     from jobledger_consumers.indexer.consumer import Consumer
+    from jobledger_consumers.indexer.metrics import StoreMetrics
+    from jobledger_runtime.kafka.reader import TopicMetrics
     from jobledger_runtime.logs import start_logging
     from jobledger_runtime.metrics import serve_metrics
-    from jobledger_runtime.shutdown import stop_on_signals
+    from jobledger_runtime.shutdown import run_together, stop_on_signals
 
     start_logging(service=True)
     stop = stop_on_signals()
     settings = load_settings(config)
     kafka = settings.required_kafka()
     with closing(open_store(settings, db, writable=True)) as store:
-        consumer = Consumer(kafka, store, serve_metrics(settings.metrics, "127.0.0.1:9712"), stop)
-        logging.getLogger(__name__).info("Folding %s into %s", kafka.events_topic, store)
-        consumer.run()
+        registry = serve_metrics(settings.metrics, "127.0.0.1:9712")
+        metrics = StoreMetrics(registry), TopicMetrics(registry)
+        events = Consumer(kafka, kafka.events_topic, store, metrics, stop)
+
+        def consume_samples() -> None:
+            # Apart from the events, so that no trouble with samples holds up a job's record.
+            with closing(open_store(settings, db, writable=True)) as own_store:
+                Consumer(kafka, kafka.samples_topic, own_store, metrics, stop).run()
+
+        logging.getLogger(__name__).info("Folding %s and %s into %s", kafka.events_topic, kafka.samples_topic, store)
+        run_together([events.run, consume_samples], stop)

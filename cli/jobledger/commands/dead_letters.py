@@ -21,7 +21,7 @@ def list_them(config: Path | None) -> None:
     from jobledger_consumers.indexer import dead_letters
 
     lines = (
-        {"from": each.origin, "reason": each.reason, "bytes": len(each.value), "decodable": each.key is not None}
+        {"from": each.origin, "reason": each.reason, "bytes": len(each.value), "decodable": each.event is not None}
         for each in dead_letters.dead_letters(load_settings(config).required_kafka())
     )
     write_jsonl(lines, sys.stdout.buffer)
@@ -30,7 +30,7 @@ def list_them(config: Path | None) -> None:
 @dead_letters.command()
 @config_option
 def replay(config: Path | None) -> int:
-    """Send those that can be decoded now to the events topic again.
+    """Send those that can be decoded now to their topic again.
 
     Upgrade the consumers first. All of them stay in the dead-letter topic, and sending one twice does no harm. The exit
     status is 1 if some still cannot be decoded.

@@ -7,7 +7,7 @@ from jobledger.commands.options import config_option, db_option
 
 
 @click.command()
-@click.argument("kind", type=click.Choice(["jobs", "runs", "gaps", "schedulers", "all"]))
+@click.argument("kind", type=click.Choice(["jobs", "runs", "samples", "gaps", "schedulers", "all"]))
 @click.option("--format", "layout", type=click.Choice(["jsonl", "csv"]), default="jsonl", show_default=True)
 @db_option
 @config_option

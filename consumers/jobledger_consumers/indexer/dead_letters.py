@@ -12,7 +12,7 @@ from jobledger_runtime.kafka.publisher import Publisher
 from jobledger_runtime.kafka.settings import KafkaSettings
 from jobledger_runtime.kafka.whole_topic import read_whole_topic
 from jobledger_schemas.codec import DecodeError, decode
-from jobledger_schemas.events import key_of
+from jobledger_schemas.events import Event, Sample, key_of
 
 _LARGEST = 990_000
 _PATIENCE_SECONDS = 30
@@ -24,8 +24,16 @@ class DeadLetter(NamedTuple):
     origin: str
     reason: str
     value: bytes
-    # The key to send it under, if this release can decode it.
-    key: str | None
+    # None unless this release can decode it.
+    event: Event | None
+
+
+def decode_from(settings: KafkaSettings, topic: str, value: bytes) -> Event:
+    """Every worker node may write to the samples topic, so nothing from there may bear on a charge."""
+    event = decode(value)
+    if topic == settings.samples_topic and not isinstance(event, Sample):
+        raise DecodeError(f"a {type(event).__name__} does not belong in the samples topic")
+    return event
 
 
 def set_aside(publisher: Publisher, message: Message, reason: str) -> None:
@@ -43,25 +51,28 @@ def set_aside(publisher: Publisher, message: Message, reason: str) -> None:
 def dead_letters(settings: KafkaSettings) -> Iterator[DeadLetter]:
     for message in read_whole_topic(settings, settings.dead_topic):
         headers, value = dict(message.headers() or ()), message.value() or b""
+        origin = _text(headers.get("from"))
         try:
-            key: str | None = key_of(decode(value))
+            event: Event | None = decode_from(settings, origin.partition("/")[0], value)
         except DecodeError:
-            key = None
-        yield DeadLetter(_text(headers.get("from")), _text(headers.get("reason")), value, key)
+            event = None
+        yield DeadLetter(origin, _text(headers.get("reason")), value, event)
 
 
 def replay(settings: KafkaSettings) -> tuple[int, int]:
     """Send again all that can be decoded now; repeats are harmless. Returns how many were sent, and how many not."""
-    publisher, left = Publisher(settings, settings.events_topic), 0
+    events, samples, left = Publisher(settings, settings.events_topic), Publisher(settings, settings.samples_topic), 0
     for letter in dead_letters(settings):
-        if letter.key is None:
+        publisher = samples if isinstance(letter.event, Sample) else events
+        if letter.event is None:
             left += 1
         else:
-            publisher.publish(letter.key.encode(), letter.value)
+            publisher.publish(key_of(letter.event).encode(), letter.value)
         if publisher.waiting_bytes > _MOST_WAITING_BYTES:
             _flush(publisher)
-    _flush(publisher)
-    return publisher.published, left
+    _flush(events)
+    _flush(samples)
+    return events.published + samples.published, left
 
 
 def _flush(publisher: Publisher) -> None:

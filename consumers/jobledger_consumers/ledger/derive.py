@@ -1,6 +1,7 @@
 """From a job's state to its records."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from math import fsum
 from typing import Any, NamedTuple
@@ -8,7 +9,8 @@ from typing import Any, NamedTuple
 from jobledger_consumers.ledger.aliases import true_identity
 from jobledger_consumers.ledger.limits import possible_time
 from jobledger_consumers.ledger.runs import SettledRun, settle_runs
-from jobledger_consumers.ledger.state import Description, JobState
+from jobledger_consumers.ledger.samples import flags_of, metrics_of
+from jobledger_consumers.ledger.state import Description, JobState, Watch
 from jobledger_schemas.events import End, Job, Resources
 from jobledger_schemas.records import DagPlace, DagRecord, JobRecord, RunRecord
 from jobledger_schemas.terms import Flag, Outcome, State
@@ -31,8 +33,28 @@ def derive(state: JobState) -> Records | None:
     shared = _shared_fields(job)
     place = _dag_place(state, job)
     settled = settle_runs(state, job.submit_time, running=description.status.state is State.RUNNING)
-    runs = [_run_record(job, run, number, shared, place) for number, run in enumerate(settled, 1)]
-    return Records(_job_record(state, description, runs, shared, place), runs)
+    # An owner can edit the id that a node sees, but not the account that it runs the job for.
+    watches = [watch for watch in state.watches if watch.owner == job.owner]
+    watched = _by_run(watches, settled)
+    runs = [
+        _run_record(job, run, number, shared, place, watched.get(run.id, ())) for number, run in enumerate(settled, 1)
+    ]
+    return Records(_job_record(state, description, runs, shared, place, watches), runs)
+
+
+def _by_run(watches: list[Watch], runs: list[SettledRun]) -> dict[str, list[Watch]]:
+    if not watches:
+        return {}
+    # Of two runs that start in one second, only the later lasts long enough to be sampled.
+    by_start = {each.run.start_time: each.id for each in runs}
+    missed = next((each for each in runs if each.reconstructed), None)
+    watched: dict[str, list[Watch]] = defaultdict(list)
+    for watch in watches:
+        if watch.run_start_time in by_start:
+            watched[by_start[watch.run_start_time]].append(watch)
+        elif missed and missed.run.start_time <= watch.run_start_time <= (missed.run.end_time or 0):
+            watched[missed.id].append(watch)
+    return watched
 
 
 def _shared_fields(job: Job) -> dict[str, Any]:
@@ -62,10 +84,10 @@ def _dag_place(state: JobState, job: Job) -> DagPlace | None:
 
 
 def _run_record(
-    job: Job, settled: SettledRun, number: int, shared: dict[str, Any], place: DagPlace | None
+    job: Job, settled: SettledRun, number: int, shared: dict[str, Any], place: DagPlace | None, watches: Sequence[Watch]
 ) -> RunRecord:
     run = settled.run
-    flags = {*run.flags, *(flag.value for flag in settled.flags)}
+    flags = {*run.flags, *(flag.value for flag in settled.flags), *flags_of(watches)}
     if run.ended is not None and job.chargeable:
         needed = {Flag.WALL_MISSING: run.wall_seconds, Flag.CPU_MISSING: run.cpu_seconds, Flag.CORES_MISSING: run.cores}
         flags.update(flag.value for flag, figure in needed.items() if figure is None)
@@ -93,17 +115,24 @@ def _run_record(
         reconstructed=settled.reconstructed,
         run_count=settled.count,
         dag=place,
+        metrics=metrics_of(watches, run.wall_seconds),
         flags=tuple(sorted(flags)),
         **shared,
     )
 
 
 def _job_record(
-    state: JobState, description: Description, runs: list[RunRecord], shared: dict[str, Any], place: DagPlace | None
+    state: JobState,
+    description: Description,
+    runs: list[RunRecord],
+    shared: dict[str, Any],
+    place: DagPlace | None,
+    watches: Sequence[Watch],
 ) -> JobRecord:
     job, status = description.job, description.status
     end = _end(state, description)
     flags = {*job.flags, *(end.flags if end else ()), *(flag for run in runs for flag in run.flags)}
+    flags.update(flags_of(watches))
     if state.ad_source and state.ad_source.truncated:
         flags.add(Flag.AD_TRUNCATED.value)
     if place and place.parent is None:
@@ -114,6 +143,7 @@ def _job_record(
     last = runs[-1] if runs else None
     allocated = last.memory_allocated_bytes if last else None
     hold = state.holds[-1] if state.holds and state.holds[-1].number == state.hold_count else None
+    wall_seconds = _total(run.wall_seconds for run in runs)
     return JobRecord(
         id=job.id,
         timestamp=end_time or max((time for time in times if time), default=None),
@@ -130,7 +160,7 @@ def _job_record(
         memory_requested_bytes=allocated if request.memory_bytes is None else request.memory_bytes,
         memory_allocated_bytes=allocated,
         memory_peak_bytes=max((run.memory_peak_bytes for run in runs if run.memory_peak_bytes), default=None),
-        wall_seconds=_total(run.wall_seconds for run in runs),
+        wall_seconds=wall_seconds,
         cpu_seconds=_total(run.cpu_seconds for run in runs),
         core_seconds=_total(run.core_seconds for run in runs),
         gpu_seconds=_total(run.gpu_seconds for run in runs),
@@ -138,7 +168,8 @@ def _job_record(
         hold_count=state.hold_count,
         hold_code=hold.code if hold else None,
         hold_reason=hold.reason if hold else None,
-        dag=_dag_record(job, place, end),
+        dag=_dag_record(job, place, end, state.rescue_of),
+        metrics=metrics_of(watches, None if status.state is State.RUNNING else wall_seconds),
         flags=tuple(sorted(flags)),
         ad=state.ad,
         **shared,
@@ -155,7 +186,7 @@ def _end(state: JobState, description: Description) -> End | None:
     return ending.end
 
 
-def _dag_record(job: Job, place: DagPlace | None, end: End | None) -> DagRecord | None:
+def _dag_record(job: Job, place: DagPlace | None, end: End | None, rescue_of: str | None) -> DagRecord | None:
     dag = job.dag
     if place is None and dag is None:
         return None
@@ -167,6 +198,9 @@ def _dag_record(job: Job, place: DagPlace | None, end: End | None) -> DagRecord 
         nodes_total=dag.nodes_total if dag else None,
         nodes_done=dag.nodes_done if dag else None,
         nodes_failed=dag.nodes_failed if dag else None,
+        cluster_id=dag.cluster_id if dag else None,
+        file=dag.file if dag else None,
+        rescue_of=rescue_of,
     )
 
 

@@ -21,6 +21,7 @@ from jobledger_consumers.ledger.state import (
     Progress,
     Sighting,
     Stamp,
+    Watch,
 )
 from jobledger_schemas.events import (
     Ad,
@@ -34,6 +35,7 @@ from jobledger_schemas.events import (
     Run,
     RunEnded,
     RunStarted,
+    Sample,
     Submitted,
     Updated,
 )
@@ -42,9 +44,12 @@ from jobledger_schemas.terms import Outcome, RunEnding, State
 Value = TypeVar("Value")
 
 _HOLDS_KEPT = 20
+_WATCHES_KEPT = 256
 _NO_RUNS = EarlierRuns(0)
 _by_stamp = attrgetter("stamp")
 _run_key = attrgetter("start_time", "attempt")
+_watch_key = attrgetter("owner", "run_start_time", "summary.first_time", "host", "slot")
+_watch_rank = attrgetter("summary.samples", "summary.final", "time")
 _credit_rank = attrgetter("start_time", "observed", "attempt")
 
 
@@ -57,8 +62,12 @@ def progress_of(event: JobEvent) -> Progress:
     return Progress(event.status.attempt, truly_ended, position.origin, position.generation, position.offset)
 
 
-def merge(state: JobState, event: JobEvent) -> None:
+def merge(state: JobState, event: JobEvent | Sample) -> None:
     """Add what the event says to the state, in place."""
+    if isinstance(event, Sample):
+        if watch := watch_of(event):
+            _merge_watch(state, watch)
+        return
     if isinstance(event, Aliased):
         claim = AliasClaim(event.job.id, event.job.owner or "", event.job.submit_time or 0)
         state.alias_of = sorted({*state.alias_of, claim})
@@ -68,6 +77,7 @@ def merge(state: JobState, event: JobEvent) -> None:
     state.hold_count = max(state.hold_count, event.status.hold_count)
     if (dag := event.job.dag) and dag.parent:
         state.dag_link = _greater(state.dag_link, DagLink(stamp, dag.parent, dag.root), _by_stamp)
+    _merge_rescue(state, dag.rescue_of if dag else None)
     match event:
         case Submitted():
             state.submission_seen |= event.observed
@@ -106,6 +116,15 @@ def merge_state(state: JobState, other: JobState) -> None:
         _merge_sighting(state.sightings, sighting)
     for hold in other.holds:
         _merge_hold(state, hold)
+    for watch in other.watches:
+        _merge_watch(state, watch)
+    _merge_rescue(state, other.rescue_of)
+
+
+def watch_of(sample: Sample) -> Watch | None:
+    if sample.summary is None:
+        return None
+    return Watch(sample.owner, sample.run_start_time, sample.host, sample.slot, sample.time, sample.summary)
 
 
 def better_sighting(known: Sighting | None, offered: Sighting) -> Sighting:
@@ -168,6 +187,21 @@ def _merge_hold(state: JobState, hold: Hold) -> None:
     holds = {known.number: known for known in state.holds}
     holds[hold.number] = _greater(holds.get(hold.number), hold, lambda view: view.time is not None)
     state.holds = [holds[number] for number in sorted(holds)[-_HOLDS_KEPT:]]
+
+
+def _merge_rescue(state: JobState, rescue_of: str | None) -> None:
+    # Where two sources disagree, one has missed a run in between, and the later run is the one continued.
+    if rescue_of:
+        state.rescue_of = _greater(state.rescue_of, rescue_of, lambda job_id: job_id.rpartition("#")[2].zfill(20))
+
+
+def _merge_watch(state: JobState, watch: Watch) -> None:
+    watches = {_watch_key(known): known for known in state.watches}
+    watches[_watch_key(watch)] = _greater(watches.get(_watch_key(watch)), watch, _watch_rank)
+    # For each owner, so that samples in another's name push out none of the job's own.
+    for key in sorted(key for key in watches if key[0] == watch.owner)[:-_WATCHES_KEPT]:
+        del watches[key]
+    state.watches = [watches[key] for key in sorted(watches)]
 
 
 def _merge_ad(state: JobState, ad: Ad | None, stamp: Stamp) -> None:

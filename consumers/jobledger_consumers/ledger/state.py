@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Struct, field
 
-from jobledger_schemas.events import EarlierRuns, End, Hold, Job, Run, Status
+from jobledger_schemas.events import EarlierRuns, End, Hold, Job, Run, Status, Summary
 
 STATE_VERSION = 1
 
@@ -41,6 +41,17 @@ class DagLink(Struct, frozen=True, array_like=True):
     stamp: Stamp
     parent: str
     root: str | None
+
+
+class Watch(Struct, frozen=True, array_like=True):
+    """The latest word of one unbroken watch that a worker node kept on a run."""
+
+    owner: str
+    run_start_time: int
+    host: str
+    slot: str
+    time: float
+    summary: Summary
 
 
 class Ending(Struct, frozen=True, array_like=True):
@@ -79,6 +90,7 @@ class JobState(Struct, omit_defaults=True):
     description: Description | None = None
     submission_seen: bool = False
     dag_link: DagLink | None = None
+    rescue_of: str | None = None
     sightings: list[Sighting] = field(default_factory=list)
     credit: Credit | None = None
     hold_count: int = 0
@@ -87,6 +99,7 @@ class JobState(Struct, omit_defaults=True):
     releases: list[tuple[int, int]] = field(default_factory=list)
     ending: Ending | None = None
     alias_of: list[AliasClaim] = field(default_factory=list)
+    watches: list[Watch] = field(default_factory=list)
     ad_source: AdSource | None = None
     ad: dict[str, Any] = field(default_factory=dict)
 

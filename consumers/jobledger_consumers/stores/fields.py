@@ -36,7 +36,7 @@ class Field(NamedTuple):
 
     def value_in(self, document: dict[str, Any]) -> Any:
         value = document[self.path[0]]
-        return value if len(self.path) == 1 or value is None else value[self.path[1]]
+        return value if len(self.path) == 1 or value is None else value.get(self.path[1])
 
 
 @cache

@@ -8,13 +8,14 @@ from msgspec import Raw, Struct
 from jobledger_consumers.ledger.notes import Note
 from jobledger_consumers.ledger.state import JobState, NewerStateError, decode_state
 from jobledger_runtime.errors import JobledgerError
-from jobledger_schemas.records import GapRecord, JobRecord, RunRecord, SchedulerRecord
+from jobledger_schemas.records import GapRecord, JobRecord, RunRecord, SampleRecord, SchedulerRecord
 
-Record = TypeVar("Record", JobRecord, RunRecord, GapRecord, SchedulerRecord)
+Record = TypeVar("Record", JobRecord, RunRecord, SampleRecord, GapRecord, SchedulerRecord)
 # The name of each kind's table, indices and export.
 KINDS: dict[type[Struct], str] = {
     JobRecord: "jobs",
     RunRecord: "runs",
+    SampleRecord: "samples",
     GapRecord: "gaps",
     SchedulerRecord: "schedulers",
 }
@@ -40,6 +41,27 @@ class JobWrite(NamedTuple):
     dropped_run_ids: list[str]
 
 
+class JobOutline(NamedTuple):
+    """The little of a job that a list of very many needs. Each name is that of a column."""
+
+    id: str
+    job_id: str
+    owner: str | None
+    state: str
+    outcome: str | None
+    exit_code: int | None
+    exit_signal: int | None
+    run_count: int
+    wall_seconds: float | None
+    cpu_seconds: float | None
+    core_seconds: float | None
+    gpu_seconds: float | None
+    dag_node: str | None
+    dag_parent: str | None
+    dag_cluster_id: int | None
+    dag_result: str | None
+
+
 class WritableStore(Protocol):
     def identity(self) -> str:
         """A lasting name. Consumers share out the events only if their stores have the same one."""
@@ -55,6 +77,9 @@ class WritableStore(Protocol):
 
     def note(self, notes: Sequence[Note]) -> None:
         """Store each, unless there is a later one with its id."""
+
+    def add_samples(self, samples: Sequence[SampleRecord]) -> None:
+        """Store each; one with a known id is the same sample again."""
 
     def has_jobs_of(self, scheduler: str, submissions: Mapping[str, int], *, from_event_logs: bool) -> bool:
         """Whether it has a job, from event logs or else from other sources, that seems to be of that scheduler.
@@ -73,6 +98,15 @@ class ReadableStore(Protocol):
 
     def look_up(self, record_class: type[Record], job_of: Mapping[str, str]) -> dict[str, Record]:
         """The jobs or runs that exist among these ids, each of which is mapped to its job's."""
+
+    def jobs_numbered(self, number: str, scheduler: str | None) -> Iterator[JobOutline]:
+        """Those whose `job_id` is that, or begins with that and a dot; in order of id."""
+
+    def jobs_submitted_by(self, dag_ids: Collection[str]) -> Iterator[JobOutline]:
+        """Those whose `dag.parent` is one of these."""
+
+    def samples_of(self, job_id: str) -> Iterator[SampleRecord]:
+        """In order of id."""
 
 
 class Store(WritableStore, ReadableStore, Protocol):

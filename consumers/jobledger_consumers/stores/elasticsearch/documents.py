@@ -18,12 +18,13 @@ _BAD_DOCUMENT = ("document_parsing_exception", "mapper_parsing_exception")
 
 class Document(Struct):
     index: str = field(name="_index")
-    id: str = field(name="_id")
+    id: str = field(name="_id", default="")
     seq_no: int = field(name="_seq_no", default=0)
     term: int = field(name="_primary_term", default=0)
     source: Raw = field(name="_source", default=Raw())
     error: dict[str, Any] | None = None
     sort: list[Any] | None = None
+    fields: dict[str, list[Any]] = field(default_factory=dict)
 
 
 class Written(Struct):
@@ -78,8 +79,8 @@ class Documents:
             items += (item for entry in self._client.read(answer, _BulkAnswer).items for item in entry.values())
         return items
 
-    def write_versioned(self, actions: list[bytes]) -> None:
-        """For actions with an external version, where a conflict means that a later one is there already."""
+    def write_unless_there(self, actions: list[bytes]) -> None:
+        """For actions whose conflict means that the same document, or a later version, is there already."""
         for item in self.write(actions):
             self.succeeded(item)
 
@@ -97,13 +98,18 @@ class Documents:
 
     def having(self, kind: str, key: str) -> Iterator[Document]:
         """Every document of the kind that has that unique field, in its order."""
+        return self.all_found(kind, {"size": _PAGE, "query": {"exists": {"field": key}}, "sort": key})
+
+    def all_found(self, kind: str, request: dict[str, Any]) -> Iterator[Document]:
+        """Every page of a search that is sorted by a unique field."""
         # A search passes over a closed index without a word.
         if closed := [index for index, is_open in self._indices.existing(kind).items() if not is_open]:
             raise JobledgerError(f"The index {closed[0]} is closed, so records would be missing", "Open it.")
-        request: dict[str, Any] = {"size": _PAGE, "query": {"exists": {"field": key}}, "sort": key}
-        while hits := self.search(kind, request):
+        hits = self.search(kind, request)
+        yield from hits
+        while len(hits) == request["size"]:
+            hits = self.search(kind, request | {"search_after": hits[-1].sort})
             yield from hits
-            request["search_after"] = hits[-1].sort
 
 
 def _bodies(actions: list[bytes]) -> Iterator[bytes]:

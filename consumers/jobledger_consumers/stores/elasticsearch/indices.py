@@ -11,6 +11,8 @@ from jobledger_consumers.stores.fields import Kind, fields_of
 from jobledger_consumers.stores.protocols import KINDS
 from jobledger_runtime.errors import SettingsError
 from jobledger_schemas.ids import parse_job_id
+from jobledger_schemas.records import SeriesSummary
+from jobledger_schemas.terms import Series
 
 FORMAT_VERSION = 1
 # The years 2000 to 2049. A record is found by its id alone, so these bounds are part of the format.
@@ -29,6 +31,7 @@ _MAPPED_KINDS: dict[Kind, dict[str, Any]] = {
     Kind.TEXT_MAP: {"type": "object", "dynamic": True},
     Kind.OBJECT: _UNINDEXED,
 }
+_SERIES_SUMMARY = {"properties": dict.fromkeys(SeriesSummary.__struct_fields__, _MAPPED_KINDS[Kind.REAL])}
 
 
 class Indices:
@@ -91,11 +94,17 @@ class Indices:
 
     def _definition(self, kind: str) -> dict[str, Any]:
         properties: dict[str, Any] = {}
+        # Only these names are indexed. Any other that a script prints is stored, and adds no field.
+        by_series = {
+            "metrics.series": {"properties": dict.fromkeys(map(str, Series), _SERIES_SUMMARY)},
+            "metrics.scripts": {"properties": dict.fromkeys(self._settings.script_series, _SERIES_SUMMARY)},
+            "script_values": {"properties": dict.fromkeys(self._settings.script_series, _MAPPED_KINDS[Kind.REAL])},
+        }
         for field in fields_of(_CLASSES[kind]):
             holder = properties
             for name in field.path[:-1]:
                 holder = holder.setdefault(name, {"properties": {}})["properties"]
-            holder[field.path[-1]] = _MAPPED_KINDS[field.kind]
+            holder[field.path[-1]] = by_series.get(field.name) or _MAPPED_KINDS[field.kind]
         if kind == "jobs":
             typed = {name: _typed_mapping(listed) for name, listed in self._types.items()}
             properties |= {

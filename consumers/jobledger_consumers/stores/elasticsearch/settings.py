@@ -6,6 +6,10 @@ from urllib.parse import urlsplit
 
 from msgspec import Struct
 
+from jobledger_schemas.events import SERIES_NAME
+
+_MOST_SCRIPT_SERIES = 50
+
 
 class ElasticsearchSettings(Struct, frozen=True):
     url: str
@@ -17,6 +21,7 @@ class ElasticsearchSettings(Struct, frozen=True):
     api_key_file: Path | None = None
     ca_file: Path | None = None
     shards: int = 1
+    script_series: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         try:
@@ -38,3 +43,5 @@ class ElasticsearchSettings(Struct, frozen=True):
             raise ValueError("username and password go together")
         if self.shards < 1:
             raise ValueError("shards must be at least 1")
+        if len(self.script_series) > _MOST_SCRIPT_SERIES or not all(map(SERIES_NAME.fullmatch, self.script_series)):
+            raise ValueError(f"script_series may list up to {_MOST_SCRIPT_SERIES} names, such as events_done")

@@ -18,9 +18,18 @@ from jobledger_consumers.stores.elasticsearch.client import SearchClient, descri
 from jobledger_consumers.stores.elasticsearch.documents import Document, Documents
 from jobledger_consumers.stores.elasticsearch.indices import Indices
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
-from jobledger_consumers.stores.protocols import KINDS, SAME_SUBMISSION_SECONDS, JobWrite, Record, StoredJob, read_state
+from jobledger_consumers.stores.protocols import (
+    KINDS,
+    SAME_SUBMISSION_SECONDS,
+    JobOutline,
+    JobWrite,
+    Record,
+    StoredJob,
+    read_state,
+)
 from jobledger_runtime.errors import UnavailableError
 from jobledger_schemas.ids import EVENT_LOG_PREFIX
+from jobledger_schemas.records import SampleRecord
 from jobledger_schemas.terms import Flag
 
 _log = logging.getLogger(__name__)
@@ -28,6 +37,8 @@ _encode = msgspec.json.encode
 
 # Asking an index for this tells whether the index exists.
 _NO_SUCH_ID = "-"
+_LARGEST_PAGE = 10_000
+_OUTLINE_FIELDS = [name.replace("dag_", "dag.") for name in JobOutline._fields]
 
 
 class _Folded(Struct):
@@ -89,16 +100,24 @@ class ElasticsearchStore:
                 run_actions += self._run_actions(write, revision)
             else:
                 conflicts.append(write.state.id)
-        self._documents.write_versioned(run_actions)
+        self._documents.write_unless_there(run_actions)
         return conflicts
 
     def note(self, notes: Sequence[Note]) -> None:
         indices = {kind: self._indices.only(kind) for kind in {KINDS[type(note)] for note in notes}}
-        list(self._documents.get((index, _NO_SUCH_ID) for index in indices.values()))
-        for kind, index in indices.items():
-            self._indices.ensure(kind, index)
-        self._documents.write_versioned(
+        self._ensure({index: kind for kind, index in indices.items()})
+        self._documents.write_unless_there(
             [_versioned(indices[KINDS[type(note)]], note.id, int(note.timestamp.timestamp()), note) for note in notes]
+        )
+
+    def add_samples(self, samples: Sequence[SampleRecord]) -> None:
+        indices = [self._indices.name("samples", sample.job) for sample in samples]
+        self._ensure(dict.fromkeys(indices, "samples"))
+        self._documents.write_unless_there(
+            [
+                b"%b\n%b\n" % (_encode({"create": {"_index": index, "_id": sample.id}}), _encode(sample))
+                for index, sample in zip(indices, samples, strict=True)
+            ]
         )
 
     def has_jobs_of(self, scheduler: str, submissions: Mapping[str, int], *, from_event_logs: bool) -> bool:
@@ -127,9 +146,36 @@ class ElasticsearchStore:
         sources = {document.id: msgspec.json.decode(document.source) for document in self._documents.get(places)}
         return {each: msgspec.convert(source, record_class) for each, source in sources.items() if "id" in source}
 
+    def jobs_numbered(self, number: str, scheduler: str | None) -> Iterator[JobOutline]:
+        numbered = [{"term": {"job_id": number}}, {"prefix": {"job_id": f"{number}."}}]
+        named = [] if scheduler is None else [{"term": {"scheduler": scheduler}}]
+        return self._outlines({"bool": {"should": numbered, "minimum_should_match": 1, "filter": named}})
+
+    def jobs_submitted_by(self, dag_ids: Collection[str]) -> Iterator[JobOutline]:
+        ids = list(dag_ids)
+        for start in range(0, len(ids), _LARGEST_PAGE):
+            yield from self._outlines({"terms": {"dag.parent": ids[start : start + _LARGEST_PAGE]}})
+
+    def samples_of(self, job_id: str) -> Iterator[SampleRecord]:
+        request = {"size": _LARGEST_PAGE, "query": {"term": {"job": job_id}}, "sort": "id"}
+        return (
+            msgspec.json.decode(hit.source, type=SampleRecord) for hit in self._documents.all_found("samples", request)
+        )
+
     def warn_if_empty(self) -> None:
         if not self._indices.existing("jobs"):
             _log.warning("There is no index %s yet; check [elasticsearch] prefix", self._indices.pattern("jobs"))
+
+    def _ensure(self, kind_of_index: Mapping[str, str]) -> None:
+        list(self._documents.get((index, _NO_SUCH_ID) for index in kind_of_index))
+        for index, kind in kind_of_index.items():
+            self._indices.ensure(kind, index)
+
+    def _outlines(self, query: dict[str, Any]) -> Iterator[JobOutline]:
+        # From the index's columns: unpacking each whole document would take many times as long.
+        request = {"size": _LARGEST_PAGE, "query": query, "sort": "id", "stored_fields": "_none_"}
+        for hit in self._documents.all_found("jobs", request | {"docvalue_fields": _OUTLINE_FIELDS}):
+            yield JobOutline._make(values and values[0] for values in map(hit.fields.get, _OUTLINE_FIELDS))
 
     def _job_action(self, write: JobWrite, revision: int, *, searchable_ad: bool) -> bytes:
         state, record = write.state, write.record

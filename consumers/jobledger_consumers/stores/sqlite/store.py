@@ -2,20 +2,32 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
 from jobledger_consumers.ledger.notes import Note
 from jobledger_consumers.ledger.state import JobState, encode_state
-from jobledger_consumers.stores.protocols import SAME_SUBMISSION_SECONDS, JobWrite, Record, StoredJob, read_state
+from jobledger_consumers.stores.protocols import (
+    SAME_SUBMISSION_SECONDS,
+    JobOutline,
+    JobWrite,
+    Record,
+    StoredJob,
+    read_state,
+)
 from jobledger_consumers.stores.sqlite.database import Database
 from jobledger_consumers.stores.sqlite.tables import TABLES
 from jobledger_runtime.state_files import SavedState
 from jobledger_schemas.ids import EVENT_LOG_PREFIX
-from jobledger_schemas.records import JobRecord, RunRecord
+from jobledger_schemas.records import JobRecord, RunRecord, SampleRecord
 
-_JOBS, _RUNS = TABLES[JobRecord], TABLES[RunRecord]
+_JOBS, _RUNS, _SAMPLES = TABLES[JobRecord], TABLES[RunRecord], TABLES[SampleRecord]
+_OUTLINES = f"SELECT {', '.join(JobOutline._fields)} FROM jobs"
+# Each range ends at the character after the separator.
+_NUMBERED = f"""{_OUTLINES} WHERE (job_id = :number OR job_id BETWEEN :number || '.' AND :number || '/')
+    AND (:scheduler IS NULL OR scheduler = :scheduler) ORDER BY +id"""
+_SAMPLES_OF = f"{_SAMPLES.select} WHERE id BETWEEN :job || '#' AND :job || '$' AND job = :job ORDER BY id"
 _STATES = "SELECT id, revision, fold_states.state, ad FROM fold_states LEFT JOIN jobs USING (id)"
 _EVENT_LOG_IDS = "id >= :prefix AND id < :prefix || x'ff'"
 _JOBS_OF = """
@@ -91,6 +103,10 @@ class SqliteStore:
                 table = TABLES[type(note)]
                 connection.execute(f'{table.upsert} WHERE excluded."timestamp" >= "timestamp"', table.row(note))
 
+    def add_samples(self, samples: Sequence[SampleRecord]) -> None:
+        with self._database.transaction() as connection:
+            connection.executemany(_SAMPLES.upsert, map(_SAMPLES.row, samples))
+
     def has_jobs_of(self, scheduler: str, submissions: Mapping[str, int], *, from_event_logs: bool) -> bool:
         values = {
             "prefix": EVENT_LOG_PREFIX,
@@ -105,12 +121,10 @@ class SqliteStore:
 
     def records(self, record_class: type[Record]) -> Iterator[Record]:
         table = TABLES[record_class]
-        with self._database.explained():
-            yield from map(table.record, self._database.connection.execute(f"{table.select} ORDER BY id"))
+        return map(table.record, self._rows(f"{table.select} ORDER BY id", {}))
 
     def states(self) -> Iterator[JobState]:
-        with self._database.explained():
-            yield from (_stored_job(*row).state for row in self._database.connection.execute(f"{_STATES} ORDER BY id"))
+        return (_stored_job(*row).state for row in self._rows(f"{_STATES} ORDER BY id", {}))
 
     def look_up(self, record_class: type[Record], job_of: Mapping[str, str]) -> dict[str, Record]:
         table, query = TABLES[record_class], self._database.connection.execute
@@ -118,6 +132,16 @@ class SqliteStore:
             return {
                 each: table.record(row) for each in job_of for row in query(f"{table.select} WHERE id = ?", (each,))
             }
+
+    def jobs_numbered(self, number: str, scheduler: str | None) -> Iterator[JobOutline]:
+        return map(JobOutline._make, self._rows(_NUMBERED, {"number": number, "scheduler": scheduler}))
+
+    def jobs_submitted_by(self, dag_ids: Collection[str]) -> Iterator[JobOutline]:
+        query = f"{_OUTLINES} WHERE dag_parent = :dag"
+        return (JobOutline._make(row) for dag_id in dag_ids for row in self._rows(query, {"dag": dag_id}))
+
+    def samples_of(self, job_id: str) -> Iterator[SampleRecord]:
+        return map(_SAMPLES.record, self._rows(_SAMPLES_OF, {"job": job_id}))
 
     def totals_by_owner(self) -> list[OwnerTotals]:
         """The largest users first."""
@@ -127,6 +151,12 @@ class SqliteStore:
     def checkpoint_of(self, source: str) -> SavedState:
         """A checkpoint kept with the records, so that it is never ahead of a database that was replaced or restored."""
         return _Checkpoint(self._database, source)
+
+    def _rows(self, query: str, values: Mapping[str, str | None]) -> Iterator[Any]:
+        with self._database.explained():
+            # Not `yield from`: that would close the cursor of an abandoned listing after the database itself.
+            for row in self._database.connection.execute(query, values):  # noqa: UP028
+                yield row
 
 
 def _stored_job(job_id: str, revision: int, state: str, ad: str | None) -> StoredJob:

@@ -34,7 +34,8 @@ class Table:
         document = msgspec.to_builtins(record)
         row = [field.value_in(document) for field in self._fields]
         for index in self._structured:
-            row[index] = msgspec.json.encode(row[index]).decode()
+            if row[index] is not None:
+                row[index] = msgspec.json.encode(row[index]).decode()
         return row
 
     def record(self, row: Sequence[Any]) -> Any:
