@@ -1,5 +1,6 @@
 import os
 import uuid
+from contextlib import closing
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -8,6 +9,7 @@ from tests.servers import condor, machine, search
 from tests.servers.kafka import Kafka
 from tests.support.command import Jobledger
 from tests.support.queue_logs import QueueLog
+from tests.support.receiver import Receiver
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -71,6 +73,12 @@ def prefix():
 @pytest.fixture
 def log(tmp_path):
     return QueueLog(tmp_path / "spool")
+
+
+@pytest.fixture
+def receiver():
+    with closing(Receiver()) as website:
+        yield website
 
 
 @pytest.fixture

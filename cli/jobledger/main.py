@@ -13,15 +13,19 @@ from jobledger.commands.consume import consume
 from jobledger.commands.dead_letters import dead_letters
 from jobledger.commands.export import export
 from jobledger.commands.ingest import ingest
+from jobledger.commands.notify import notify
 from jobledger.commands.produce import produce
 from jobledger.commands.run import run
 from jobledger.commands.setup import setup
+from jobledger.commands.show import show
+from jobledger.commands.wait import wait
+from jobledger.commands.webhooks import webhooks
 from jobledger_runtime.errors import JobledgerError
 from jobledger_runtime.logs import printable
 
 
 @click.group(
-    commands=[ingest, run, produce, consume, setup, export, audit, dead_letters],
+    commands=[ingest, run, produce, consume, notify, setup, show, wait, export, audit, dead_letters, webhooks],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="jobledger")

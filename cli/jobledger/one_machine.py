@@ -1,18 +1,28 @@
-"""`jobledger run`: the same sources and the same fold, into SQLite."""
+"""`jobledger run`: the same sources and the same fold, into SQLite, with webhooks."""
 
 import logging
-from contextlib import closing
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+from prometheus_client import CollectorRegistry
 
 from jobledger.settings import Settings
 from jobledger.sources import configured_schedd, named_sources
 from jobledger.store_sink import StoreSink
-from jobledger.stores import DEFAULT_DB
+from jobledger.stores import DEFAULT_DB, outbox_path
 from jobledger_consumers.indexer.metrics import StoreMetrics
 from jobledger_consumers.stores.sqlite.store import SqliteStore
 from jobledger_producers.pump import Feed, follow
+from jobledger_runtime.errors import SettingsError
 from jobledger_runtime.metrics import OFF, serve_metrics
-from jobledger_runtime.shutdown import stop_on_signals
+from jobledger_runtime.shutdown import run_together, stop_on_signals
+from jobledger_schemas.events import Event
+
+if TYPE_CHECKING:
+    from jobledger_consumers.notify.dispatcher import Dispatcher
 
 _log = logging.getLogger(__name__)
 
@@ -21,11 +31,36 @@ def run_one_machine(paths: tuple[Path, ...], settings: Settings, db: Path | None
     stop = stop_on_signals()
     paths = paths or settings.eventlog.paths
     sources = named_sources(paths, settings, stop) if paths else [configured_schedd(settings)]
-    if settings.webhooks:
-        _log.warning("This release sends no webhooks, so [[webhooks]] has no effect")
-    with closing(SqliteStore(db or DEFAULT_DB, writable=True)) as store:
+    db = db or DEFAULT_DB
+    with ExitStack() as cleanup:
+        store = cleanup.enter_context(closing(SqliteStore(db, writable=True)))
         feeds = [Feed(source, store.checkpoint_of(str(source)), settings.heartbeat_seconds) for source in sources]
         registry = serve_metrics(settings.metrics, OFF)
         metrics = StoreMetrics(registry)
+        dispatcher = _dispatcher(settings, db, registry) if settings.webhooks else None
+        intake = dispatcher.open_intake(cleanup) if dispatcher else None
+
+        def on_stored(events: Sequence[Event]) -> None:
+            # After the store, so that whoever gets a notice finds the record.
+            if intake:
+                intake.take(events)
+                if not any(source.bytes_unread() for source in sources):
+                    intake.forget_old()
+            metrics.note_stored(events)
+
         _log.info("Following %s into %s", ", ".join(map(str, sources)), store)
-        follow(feeds, StoreSink(store, metrics.note_stored, metrics.errors.inc), registry, stop)
+        following = partial(follow, feeds, StoreSink(store, on_stored, metrics.errors.inc), registry, stop)
+        run_together([following, *([partial(dispatcher.run, stop)] if dispatcher else [])], stop)
+
+
+def _dispatcher(settings: Settings, db: Path, registry: CollectorRegistry) -> "Dispatcher":
+    from jobledger_consumers.notify.dispatcher import Dispatcher
+
+    listed = {name.lower() for name in settings.labels}
+    for endpoint in settings.webhooks:
+        if unlisted := [name for name in endpoint.labels if name.lower() not in listed]:
+            raise SettingsError(
+                f"The webhook {endpoint.name} asks for the label {unlisted[0]}, which no job will have",
+                "Add it to labels, above the first section.",
+            )
+    return Dispatcher(outbox_path(settings, db), settings.webhooks, registry)

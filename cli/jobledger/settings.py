@@ -2,11 +2,11 @@
 
 import os
 from pathlib import Path
-from typing import Any
 
 from msgspec import Struct, field
 
 from jobledger.settings_file import read_settings
+from jobledger_consumers.notify.settings import WebhookSettings
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
 from jobledger_producers.htcondor.settings import AttributeSettings, EventLogSettings, ScheddSettings
 from jobledger_runtime.errors import SettingsError
@@ -27,7 +27,7 @@ class Settings(Struct, frozen=True):
     kafka: KafkaSettings | None = None
     elasticsearch: ElasticsearchSettings | None = None
     metrics: MetricsSettings = field(default_factory=MetricsSettings)
-    webhooks: tuple[dict[str, Any], ...] = ()
+    webhooks: tuple[WebhookSettings, ...] = ()
 
     def __post_init__(self) -> None:
         if not self.heartbeat_seconds >= 0:
@@ -37,6 +37,9 @@ class Settings(Struct, frozen=True):
         for name in self.labels:
             if not LABEL_NAME.fullmatch(name):
                 raise ValueError(f"{name!r} in labels is not an attribute's name, such as PortalId")
+        names = [endpoint.name for endpoint in self.webhooks]
+        if twice := next((name for name in names if names.count(name) > 1), None):
+            raise ValueError(f"two webhooks are named {twice}, and each needs a queue of its own")
 
     def required_kafka(self) -> KafkaSettings:
         if self.kafka is None:
@@ -45,6 +48,11 @@ class Settings(Struct, frozen=True):
                 "Set [kafka] bootstrap_servers, or use `jobledger run` on one machine.",
             )
         return self.kafka
+
+    def required_webhooks(self) -> tuple[WebhookSettings, ...]:
+        if not self.webhooks:
+            raise SettingsError("The settings have no [[webhooks]]", "Add one; docs/webhooks.md shows how.")
+        return self.webhooks
 
     def state_folder(self) -> Path:
         return self.state_dir or _user_folder("XDG_STATE_HOME", ".local/state")

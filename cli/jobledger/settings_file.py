@@ -31,9 +31,7 @@ _WORDS = {
 
 def read_settings(shape: type[Loaded], path: Path | None, environment: Mapping[str, str]) -> Loaded:
     values = _parse(path) if path else {}
-    _refuse_unknown(shape, values, (), path)
-    for key_path, annotation in _keys(shape):
-        _normalise(values, key_path, annotation, path)
+    _prepare(shape, values, path)
     overridden = _override(shape, values, environment)
     try:
         return msgspec.convert(values, shape, strict=False, dec_hook=_to_path)
@@ -41,6 +39,19 @@ def read_settings(shape: type[Loaded], path: Path | None, environment: Mapping[s
         origin = " and ".join(filter(None, (str(path or ""), ", ".join(overridden))))
         sections = {key_path[0] for key_path, _ in _keys(shape) if len(key_path) > 1}
         raise SettingsError(f"Wrong setting in {origin}: {_in_plain_words(error, sections)}", _SEE_THE_DOCS) from error
+
+
+def _prepare(shape: type[Struct], values: dict[str, Any], path: Path | None, inside: str = "") -> None:
+    _refuse_unknown(shape, values, (), f"{inside}{path}")
+    for key_path, annotation in _keys(shape):
+        _normalise(values, key_path, annotation, path)
+        if get_origin(annotation) is tuple and _is_struct(table_shape := get_args(annotation)[0]):
+            name, tables = key_path[0], values.get(key_path[0], [])
+            if isinstance(tables, dict):
+                raise SettingsError(f"[{name}] in {path} has single brackets", f"Write [[{name}]] above each of them.")
+            for table in tables if isinstance(tables, list) else ():
+                if isinstance(table, dict):
+                    _prepare(table_shape, table, path, f"[[{name}]] of ")
 
 
 def _parse(path: Path) -> dict[str, Any]:
@@ -62,7 +73,7 @@ def _parse(path: Path) -> dict[str, Any]:
 
 
 def _section_shape(annotation: Any) -> type[Struct] | None:
-    members = (annotation, *get_args(annotation))
+    members = () if get_origin(annotation) is tuple else (annotation, *get_args(annotation))
     return next((each for each in members if get_origin(each) is None and _is_struct(each)), None)
 
 
@@ -83,15 +94,15 @@ def _spelt(key_path: tuple[str, ...]) -> str:
     return key_path[0] if len(key_path) == 1 else f"[{key_path[0]}] {key_path[1]}"
 
 
-def _refuse_unknown(root: type[Struct], values: dict[str, Any], section: tuple[str, ...], path: Path | None) -> None:
+def _refuse_unknown(root: type[Struct], values: dict[str, Any], section: tuple[str, ...], place: str) -> None:
     fields = {field.name: field.type for field in msgspec.structs.fields(root)}
     if section:
         fields = {key_path[1]: kind for key_path, kind in _keys(root) if key_path[:-1] == section}
     for key, value in values.items():
         if key not in fields:
-            raise SettingsError(f"Unknown setting {_spelt((*section, key))} in {path}", _suggest(root, key, fields))
+            raise SettingsError(f"Unknown setting {_spelt((*section, key))} in {place}", _suggest(root, key, fields))
         if not section and _section_shape(fields[key]) and isinstance(value, dict):
-            _refuse_unknown(root, value, (key,), path)
+            _refuse_unknown(root, value, (key,), place)
 
 
 def _suggest(root: type[Struct], key: str, neighbours: Mapping[str, Any]) -> str:
@@ -119,9 +130,11 @@ def _normalise(values: dict[str, Any], key_path: tuple[str, ...], annotation: An
         holder[key] = _beside(path, value)
     elif Path in get_args(annotation) and isinstance(value, list):
         holder[key] = [_beside(path, member) for member in value]
+    elif key == "command" and isinstance(value, list) and value and "/" in str(value[0]):
+        value[0] = _beside(path, value[0])
     elif get_origin(annotation) is dict and isinstance(value, dict):
         holder[key] = {
-            name: _beside(path, member) if key == "properties" and name.endswith("_file") else member
+            name: _beside(path, member) if key in ("properties", "headers") and name.endswith("_file") else member
             for name, member in _flattened(value)
         }
 
@@ -187,6 +200,9 @@ def _in_plain_words(error: msgspec.ValidationError, sections: set[str]) -> str:
     for term, words in _WORDS.items():
         problem = problem.replace(term, words)
     problem = re.sub(r"Object missing required field `(\w+)`", r"\1 is missing", problem)
+    problem = problem[0].lower() + problem[1:]
+    if table := re.match(r"(webhooks)\[([0-9]+)\]\.?(\w*)", place):
+        return f"[[{table[1]}]] number {int(table[2]) + 1}{', ' if table[3] else ''}{table[3]}: {problem}"
     section, _, key = re.sub(r"\[.*|`", "", place).partition(".")
     where = f"[{section}] {key}".rstrip() if key or section in sections else section
-    return f"{where + ': ' if where else ''}{problem[0].lower()}{problem[1:]}"
+    return f"{where + ': ' if where else ''}{problem}"

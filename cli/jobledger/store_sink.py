@@ -20,6 +20,7 @@ class StoreSink:
         on_stored: Callable[[Sequence[Event]], None] = lambda _events: None,
         on_refusal: Callable[[], None] = lambda: None,
     ) -> None:
+        """If `on_stored` raises UnavailableError, the events are not acknowledged, and it is given them again."""
         self._store = store
         self._guard = SecondFeedGuard(store)
         self._on_stored = on_stored
@@ -50,9 +51,9 @@ class StoreSink:
         try:
             self._guard.require_one_feed(event.job for event in self._waiting if isinstance(event, JobEvent))
             index_events(self._store, self._waiting)
+            self._on_stored(self._waiting)
         except UnavailableError as error:
             self.problem, self._retry_at = error, time.monotonic() + _RETRY_SECONDS
             self._on_refusal()
         else:
-            self._on_stored(self._waiting)
             self.acknowledged, self._waiting, self.problem = self.sent, [], None

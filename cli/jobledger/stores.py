@@ -26,6 +26,13 @@ def open_store(settings: Settings, db: Path | None, *, writable: bool) -> "Sqlit
     return SqliteStore(db or DEFAULT_DB, writable=writable)
 
 
+def outbox_path(settings: Settings, db: Path | None) -> Path:
+    """That of `run` is beside its database, so that runs with different databases do not share one."""
+    if db is None and settings.kafka:
+        return settings.state_folder() / "outbox.db"
+    return Path(f"{db or DEFAULT_DB}.outbox")
+
+
 def open_elasticsearch(server: ElasticsearchSettings, settings: Settings) -> "ElasticsearchStore":
     from jobledger_consumers.stores.elasticsearch.store import ElasticsearchStore
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from typing import NamedTuple
 
-from jobledger_consumers.ledger.aliases import true_identity
+from jobledger_consumers.ledger.aliases import id_with_the_record
 from jobledger_consumers.ledger.derive import Records, derive
 from jobledger_consumers.ledger.merge import merge
 from jobledger_consumers.ledger.samples import SAMPLE_FLAGS
@@ -45,11 +45,7 @@ def differences(store: Store, events: Sequence[Finished]) -> Iterator[Difference
 def _states(store: Store, job_ids: list[str]) -> dict[str, JobState]:
     """By the ids asked for, each of which may be an alias of the job that has the record."""
     states = {job_id: stored.state for job_id, stored in store.fetch(job_ids).items()}
-    true_ids = {}
-    for job_id, state in states.items():
-        claim = true_identity(state) if state.description else next(iter(state.alias_of), None)
-        if claim:
-            true_ids[job_id] = claim.id
+    true_ids = {job_id: true_id for job_id, state in states.items() if (true_id := id_with_the_record(state)) != job_id}
     true_jobs = store.fetch(true_ids.values()) if true_ids else {}
     return states | {alias: true_jobs[job_id].state for alias, job_id in true_ids.items() if job_id in true_jobs}
 

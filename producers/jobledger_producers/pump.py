@@ -7,10 +7,14 @@ import logging
 import time
 from collections.abc import Callable, Sequence
 
+import msgspec
+from msgspec import Raw, Struct
 from prometheus_client import CollectorRegistry
 
+from jobledger_producers.checkpoints import decode_checkpoint
 from jobledger_producers.lag import Lag
 from jobledger_producers.metrics import ProducerMetrics, SourceReading
+from jobledger_producers.news import LATE_SECONDS, Horizon
 from jobledger_producers.source import CheckpointError, DamagedCheckpointError, LiveSource, Sink, Source
 from jobledger_runtime.errors import JobledgerError, UnavailableError
 from jobledger_runtime.logs import OutageLog
@@ -25,6 +29,14 @@ _PATIENCE_SECONDS = 30
 _CHECKPOINT_SECONDS = 2
 # A large queue's checkpoint is saved less often, to spare the schedd's disk.
 _CHECKPOINT_BYTES_PER_SECOND = 100_000
+FEED_VERSION = 1
+_NOTHING_READ = Raw(b"null")
+
+
+class _FeedCheckpoint(Struct):
+    version: int
+    horizon: Horizon
+    source: Raw
 
 
 class Feed:
@@ -39,7 +51,18 @@ class Feed:
         self._due = self._retry_at = self._heartbeat_due = 0.0
         # A checkpoint, and the number of events that must be acknowledged before it may be saved.
         self._unsaved: tuple[bytes, int] | None = None
+        self._horizon = Horizon.of_first_start(time.time())
         self._restore()
+
+    def read_into(self, sink: Sink) -> bool:
+        """False if the source has nothing more for now."""
+        events = self.source.read()
+        if events is None:
+            self._horizon.note_all_read(time.time())
+            return False
+        sink.send(self._horizon.marked(events))
+        self.lag.note_read(self.source.bytes_read(), sink.sent)
+        return True
 
     def send_heartbeat(self, sink: Sink) -> None:
         is_due = self._heartbeat_seconds and time.monotonic() >= self._heartbeat_due and not sink.is_full
@@ -51,7 +74,7 @@ class Feed:
         if not now and (self._unsaved or time.monotonic() < self._due):
             return
         if (checkpoint := self.source.checkpoint()) is not None:
-            self._unsaved = checkpoint, sink.sent
+            self._unsaved = self._with_horizon(Raw(checkpoint)), sink.sent
             self._due = time.monotonic() + max(_CHECKPOINT_SECONDS, len(checkpoint) / _CHECKPOINT_BYTES_PER_SECOND)
 
     def save_if_acknowledged(self, sink: Sink, *, now: bool = False) -> None:
@@ -66,11 +89,17 @@ class Feed:
                 self._outage.clear()
                 self._unsaved = None
 
+    def _with_horizon(self, source: Raw) -> bytes:
+        return msgspec.json.encode(_FeedCheckpoint(FEED_VERSION, self._horizon, source))
+
     def _restore(self) -> None:
-        if (checkpoint := self._saved.load()) is None:
+        if (encoded := self._saved.load()) is None:
+            # At once: what ends from now on is news, even if we are stopped before anything is acknowledged.
+            self._unsaved = self._with_horizon(_NOTHING_READ), 0
             return
         try:
-            self.source.restore(checkpoint)
+            if (checkpoint := self._unwrap(encoded)) != _NOTHING_READ:
+                self.source.restore(bytes(checkpoint))
         except DamagedCheckpointError as error:
             _log.warning(
                 "The checkpoint in %s is damaged (%s). Reading again from the oldest file that is kept; nothing will "
@@ -84,6 +113,16 @@ class Feed:
                 "Run the release and settings that wrote it, or remove it to read the log again.",
             ) from error
 
+    def _unwrap(self, encoded: bytes) -> Raw:
+        try:
+            saved = decode_checkpoint(encoded, _FeedCheckpoint, FEED_VERSION)
+        except DamagedCheckpointError:
+            # The source must learn of the damage too. How long we were away is unknown.
+            self._horizon = Horizon.of_first_start(time.time() - LATE_SECONDS)
+            return Raw(encoded)
+        self._horizon = saved.horizon
+        return saved.source
+
 
 def follow(feeds: Sequence[Feed], sink: Sink, registry: CollectorRegistry, stop: StopRequest) -> None:
     """Until told to stop. Whatever ails the sink, this waits."""
@@ -93,11 +132,7 @@ def follow(feeds: Sequence[Feed], sink: Sink, registry: CollectorRegistry, stop:
     while not stop:
         busy = False
         for feed in feeds:
-            events = None if sink.is_full else feed.source.read()
-            if events is not None:
-                busy = True
-                sink.send(events)
-                feed.lag.note_read(feed.source.bytes_read(), sink.sent)
+            busy |= not sink.is_full and feed.read_into(sink)
             feed.take_checkpoint(sink)
             feed.send_heartbeat(sink)
         _measure(feeds, sink, metrics)
@@ -113,14 +148,14 @@ def follow(feeds: Sequence[Feed], sink: Sink, registry: CollectorRegistry, stop:
 
 def drain(source: Source, sink: Sink, on_progress: Callable[[], None]) -> None:
     """Read the source to its end, and return when all of it is durable. Gives up on a sink that stays stuck."""
-    exhausted = False
+    exhausted, horizon = False, Horizon.of_one_reading(time.time())
     acknowledged, moved_at = sink.acknowledged, time.monotonic()
     while not exhausted or sink.acknowledged < sink.sent:
         events = None
         if not exhausted and not sink.is_full:
             events = source.read()
             exhausted = events is None
-            sink.send(events or [])
+            sink.send(horizon.marked(events or []))
             on_progress()
         sink.poll(_IDLE_SECONDS if events is None and sink.acknowledged < sink.sent else 0)
         if sink.acknowledged > acknowledged or sink.acknowledged == sink.sent:

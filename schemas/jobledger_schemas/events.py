@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct, field
 
+from jobledger_schemas.ids import EVENT_LOG_PREFIX, parse_job_id
 from jobledger_schemas.terms import DagResult, Outcome, RunEnding, State
 
 # Each label becomes a field of its own in an index.
@@ -16,6 +17,8 @@ LABEL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,99}")
 MOST_LABELS = 32
 SERIES_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")
 MOST_SERIES = 64
+# At a first start, what happened no longer ago than this is still news.
+NEWS_SECONDS = 900
 
 
 def _doc(description: str) -> Meta:
@@ -301,3 +304,24 @@ def key_of(event: Event) -> str:
     if isinstance(event, JobEvent):
         return event.job.id
     return event.scheduler if isinstance(event, Heartbeat) else event.id
+
+
+def time_of(event: JobEvent) -> float:
+    """When the thing that an event tells of happened; or when it was found, if nothing says."""
+    match event:
+        case Submitted() if not event.job.id.startswith(EVENT_LOG_PREFIX):
+            # A factory makes its jobs long after their submit time.
+            stated: int | None = parse_job_id(event.job.id).epoch or event.job.submit_time
+        case RunStarted():
+            stated = event.run.start_time
+        case RunEnded():
+            stated = event.run.end_time or event.status.since
+        case Held():
+            stated = event.hold.time or event.status.since
+        case Finished() if event.end.outcome is Outcome.UNKNOWN and not event.observed:
+            stated = None
+        case Finished():
+            stated = event.end.time or event.status.since or event.job.submit_time
+        case _:
+            stated = event.status.since
+    return min(stated or event.read_time, event.read_time)

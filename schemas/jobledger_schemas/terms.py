@@ -46,6 +46,17 @@ class DagResult(StrEnum):
     REMOVED = "removed"
 
 
+class NoticeType(StrEnum):
+    """The `type` of a webhook's body."""
+
+    JOB_SUBMITTED = "job.submitted"
+    JOB_HELD = "job.held"
+    RUN_ENDED = "run.ended"
+    JOB_FINISHED = "job.finished"
+    DAG_STARTED = "dag.started"
+    DAG_FINISHED = "dag.finished"
+
+
 class Series(StrEnum):
     """What a worker node measures. Counters run from the start of the run."""
 

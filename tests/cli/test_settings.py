@@ -28,6 +28,7 @@ name = "portal"
 url = "https://portal.example.org/hooks/jobs"
 secret = "whsec_..."
 """
+WEBHOOK = '[[webhooks]]\nname = "a"\nurl = "http://site/"\n'
 
 
 @pytest.fixture
@@ -105,6 +106,15 @@ def test_paths_start_at_the_settings_file_and_secrets_are_read_only_on_use(load,
         ('[kafka]\nbootstrap_servers = "k"\npartitions = 99999999999', "from 1 to"),
         ('[metrics]\nlisten = "a..b:1"', "HOST:PORT"),
         ("[schedd]\nname = hunter2", "line 2"),
+        ('[webhooks]\nname = "a"', "Write [[webhooks]]"),
+        (f'{WEBHOOK}owner = "alice"', "Did you mean owners?"),
+        (f'{WEBHOOK}owners = "alice"', "[[webhooks]] number 1, owners: expected a list"),
+        (f'{WEBHOOK}events = ["job.done"]', "job.submitted, job.held"),
+        (f'{WEBHOOK}command = ["x"]', "either url or command"),
+        (f'{WEBHOOK}headers = {{ Webhook-Id = "hunter2" }}', "cannot be set"),
+        (f"{WEBHOOK}{WEBHOOK}", "two webhooks are named a"),
+        ('[[webhooks]]\nname = "a"\nurl = "http://me:hunter2@site/"', "Authorization in headers"),
+        ('[[webhooks]]\nurl = "http://site/"', "name is missing"),
     ],
 )
 def test_a_wrong_setting_is_named_with_its_remedy(load, text, words):

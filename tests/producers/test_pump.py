@@ -16,6 +16,7 @@ def test_a_checkpoint_waits_for_every_event_before_it(log, tmp_path):
     log.run_through(1)
     saved, sink = StateFile(tmp_path / "state/checkpoint"), CountingSink()
     feed = Feed(source_of(log.path), saved, heartbeat_seconds=0)
+    feed.save_if_acknowledged(sink)
     sink.sent, size = len(read_all(feed.source)), log.path.stat().st_size
     feed.take_checkpoint(sink)
     log.run_through(2)
@@ -24,10 +25,10 @@ def test_a_checkpoint_waits_for_every_event_before_it(log, tmp_path):
     sink.acknowledged = needed - 1
     feed.take_checkpoint(sink)
     feed.save_if_acknowledged(sink)
-    assert saved.load() is None
+    assert json.loads(saved.load())["source"] is None
     sink.acknowledged = needed
     feed.save_if_acknowledged(sink)
-    assert json.loads(saved.load())["place"]["offset"] == size
+    assert json.loads(saved.load())["source"]["place"]["offset"] == size
     assert (tmp_path / "state/checkpoint").stat().st_mode & 0o077 == 0
 
 

@@ -123,6 +123,8 @@ def _toml(keys):
 def _toml_value(value):
     if isinstance(value, dict):
         return "{" + ", ".join(f'"{key}" = {_toml_value(member)}' for key, member in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_toml_value, value))}]"
     return json.dumps(value, default=str)
 
 

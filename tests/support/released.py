@@ -17,7 +17,7 @@ import msgspec
 from jobledger_consumers.backup import BACKUP_VERSION, backup_lines
 from jobledger_consumers.indexer.fold import index_events
 from jobledger_consumers.ledger.state import STATE_VERSION, encode_state
-from jobledger_consumers.stores.sqlite.database import FORMAT_VERSION
+from jobledger_consumers.stores.sqlite.layout import FORMAT_VERSION
 from jobledger_consumers.stores.sqlite.store import SqliteStore
 from jobledger_producers.htcondor.eventlog import checkpoint as event_log_checkpoint
 from jobledger_producers.htcondor.eventlog.source import EventLogSource

@@ -7,7 +7,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
 from jobledger_schemas.events import Event, JobEvent, Sample
 
-_DELAY_BUCKETS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800, 7200, 86_400)
+DELAY_BUCKETS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800, 7200, 86_400)
 
 
 class StoreMetrics:
@@ -17,7 +17,7 @@ class StoreMetrics:
         self._delay = Histogram(
             "jobledger_store_delay_seconds",
             "From a producer reading an event to the store acknowledging it",
-            buckets=_DELAY_BUCKETS,
+            buckets=DELAY_BUCKETS,
             registry=registry,
         )
         self._last_write = Gauge(

@@ -13,6 +13,12 @@ def true_identity(state: JobState) -> AliasClaim | None:
     return next((claim for claim in state.alias_of if claim.owner == (state.description.job.owner or "")), None)
 
 
+def id_with_the_record(state: JobState) -> str:
+    """For looking a job up by an id that may be the one its owner made up, which is the one that HTCondor shows."""
+    claim = true_identity(state) if state.description else next(iter(state.alias_of), None)
+    return claim.id if claim else state.id
+
+
 def state_for_true_job(state: JobState) -> JobState | None:
     """All that an alias's state knows, said of the true job. None for a state that is no alias."""
     claim, description = true_identity(state), state.description

@@ -66,7 +66,7 @@ def merge(state: JobState, event: JobEvent | Sample) -> None:
     """Add what the event says to the state, in place."""
     if isinstance(event, Sample):
         if watch := watch_of(event):
-            _merge_watch(state, watch)
+            state.watches = merge_watch(state.watches, watch)
         return
     if isinstance(event, Aliased):
         claim = AliasClaim(event.job.id, event.job.owner or "", event.job.submit_time or 0)
@@ -117,7 +117,7 @@ def merge_state(state: JobState, other: JobState) -> None:
     for hold in other.holds:
         _merge_hold(state, hold)
     for watch in other.watches:
-        _merge_watch(state, watch)
+        state.watches = merge_watch(state.watches, watch)
     _merge_rescue(state, other.rescue_of)
 
 
@@ -125,6 +125,15 @@ def watch_of(sample: Sample) -> Watch | None:
     if sample.summary is None:
         return None
     return Watch(sample.owner, sample.run_start_time, sample.host, sample.slot, sample.time, sample.summary)
+
+
+def merge_watch(known_watches: list[Watch], watch: Watch) -> list[Watch]:
+    watches = {_watch_key(known): known for known in known_watches}
+    watches[_watch_key(watch)] = _greater(watches.get(_watch_key(watch)), watch, _watch_rank)
+    # For each owner, so that samples in another's name push out none of the job's own.
+    for key in sorted(key for key in watches if key[0] == watch.owner)[:-_WATCHES_KEPT]:
+        del watches[key]
+    return [watches[key] for key in sorted(watches)]
 
 
 def better_sighting(known: Sighting | None, offered: Sighting) -> Sighting:
@@ -193,15 +202,6 @@ def _merge_rescue(state: JobState, rescue_of: str | None) -> None:
     # Where two sources disagree, one has missed a run in between, and the later run is the one continued.
     if rescue_of:
         state.rescue_of = _greater(state.rescue_of, rescue_of, lambda job_id: job_id.rpartition("#")[2].zfill(20))
-
-
-def _merge_watch(state: JobState, watch: Watch) -> None:
-    watches = {_watch_key(known): known for known in state.watches}
-    watches[_watch_key(watch)] = _greater(watches.get(_watch_key(watch)), watch, _watch_rank)
-    # For each owner, so that samples in another's name push out none of the job's own.
-    for key in sorted(key for key in watches if key[0] == watch.owner)[:-_WATCHES_KEPT]:
-        del watches[key]
-    state.watches = [watches[key] for key in sorted(watches)]
 
 
 def _merge_ad(state: JobState, ad: Ad | None, stamp: Stamp) -> None:

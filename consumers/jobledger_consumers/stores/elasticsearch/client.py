@@ -4,7 +4,6 @@ Only the client's transport is used, with plain JSON: its own methods send media
 another major version, refuse.
 """
 
-import ssl
 from base64 import b64encode
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
@@ -16,6 +15,7 @@ from elasticsearch.serializer import Serializer
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
 from jobledger_runtime.errors import SettingsError, UnavailableError
 from jobledger_runtime.secret_files import read_secret
+from jobledger_runtime.tls import tls_context
 
 JSON = "application/json"
 NDJSON = "application/x-ndjson"
@@ -55,7 +55,7 @@ class SearchClient:
         self._client = Elasticsearch(
             parts._replace(netloc=netloc).geturl(),
             serializers={JSON: _Unparsed(), NDJSON: _Unparsed()},
-            **({"ssl_context": _tls_context(settings)} if parts.scheme == "https" else {}),  # type: ignore[arg-type]
+            **({"ssl_context": tls_context(settings.ca_file)} if parts.scheme == "https" else {}),  # type: ignore[arg-type]
         )
 
     def close(self) -> None:
@@ -129,12 +129,3 @@ def _authorization(settings: ElasticsearchSettings) -> dict[str, str]:
     if api_key and not (api_key.isascii() and api_key.isprintable()):
         raise SettingsError("The api_key is not one line of ASCII", "Give the key's `encoded` form.")
     return {"authorization": f"ApiKey {api_key}"} if api_key else {}
-
-
-def _tls_context(settings: ElasticsearchSettings) -> ssl.SSLContext:
-    try:
-        return ssl.create_default_context(cafile=settings.ca_file)
-    except OSError as error:
-        raise SettingsError(
-            f"Cannot load ca_file {settings.ca_file}: {error.strerror}", "Name a readable file of PEM certificates."
-        ) from error

@@ -1,37 +1,17 @@
 """Opening a database file: its format version, its journal, and its errors in plain words."""
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from jobledger_consumers.stores.sqlite.tables import TABLES
 from jobledger_runtime.errors import JobledgerError, UnavailableError
 
-FORMAT_VERSION = 1
-_APPLICATION_ID = int.from_bytes(b"jobl")
 _BUSY_SECONDS = 10
 
 _NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "afs", "auristor", "lustre", "gpfs", "ceph", "beegfs", "panfs", "fuse.")
 
-_SCHEMA = (
-    *(table.create for table in TABLES.values()),
-    "CREATE INDEX runs_by_job ON runs (job)",
-    "CREATE INDEX jobs_by_number ON jobs (job_id)",
-    "CREATE INDEX jobs_by_dag ON jobs (dag_parent) WHERE dag_parent IS NOT NULL",
-    "CREATE INDEX jobs_that_are_dags ON jobs (dag_cluster_id) WHERE dag_cluster_id IS NOT NULL",
-    """CREATE VIEW dags AS SELECT
-        id, scheduler, job_id, dag_cluster_id AS cluster_id, dag_file AS file, owner, "group", name, labels, state,
-        dag_result AS result, dag_nodes_total AS nodes_total, dag_nodes_done AS nodes_done,
-        dag_nodes_failed AS nodes_failed, exit_code, submit_time, start_time, end_time, dag_node AS node,
-        dag_parent AS parent, dag_root AS root, dag_rescue_of AS rescue_of
-    FROM jobs WHERE dag_cluster_id IS NOT NULL""",
-    "CREATE TABLE fold_states (id TEXT PRIMARY KEY, revision INTEGER NOT NULL, state TEXT NOT NULL)",
-    "CREATE TABLE checkpoints (source TEXT PRIMARY KEY, checkpoint BLOB NOT NULL)",
-    "CREATE TABLE identity AS SELECT 'sqlite-' || lower(hex(randomblob(6))) AS name",
-    f"PRAGMA application_id = {_APPLICATION_ID}",
-    f"PRAGMA user_version = {FORMAT_VERSION}",
-)
 _PASSING_TROUBLE = {
     sqlite3.SQLITE_BUSY: "Close the program that keeps it locked.",
     sqlite3.SQLITE_LOCKED: "Close the program that keeps it locked.",
@@ -41,21 +21,31 @@ _PASSING_TROUBLE = {
 _LASTING_TROUBLE = {
     sqlite3.SQLITE_CANTOPEN: "Check that its folder exists, and that this account may use the file.",
     sqlite3.SQLITE_READONLY: "Let this account write the file and its folder.",
-    sqlite3.SQLITE_NOTADB: "Give --db a jobledger database, or a new name.",
 }
 
 
+class Layout(NamedTuple):
+    """A kind of file."""
+
+    noun: str
+    application_id: bytes
+    version: int
+    statements: tuple[str, ...]
+    # Remedies.
+    if_missing: str
+    if_foreign: str
+
+
 class Database:
-    def __init__(self, path: Path, *, writable: bool) -> None:
+    def __init__(self, path: Path, layout: Layout, *, writable: bool) -> None:
         self.path = path
+        self._layout = layout
         self._writable = writable
         # Read-write even to read, so that SQLite can clear up after a crash; it falls back to read-only by itself.
         uri = f"{path.absolute().as_uri()}?mode={'rwc' if writable else 'rw'}"
         with self.explained():
             if not writable and not path.exists():
-                raise JobledgerError(
-                    f"There is no database {path}", "Name yours with --db, or make one with `jobledger ingest`."
-                )
+                raise JobledgerError(f"There is no {layout.noun} {path}", layout.if_missing)
             self.connection = sqlite3.connect(uri, uri=True, timeout=_BUSY_SECONDS, isolation_level=None)
         try:
             self._prepare()
@@ -68,13 +58,17 @@ class Database:
         try:
             yield
         except OSError as error:
-            cause = f"Cannot use the database {self.path}: {error.strerror}"
+            cause = f"Cannot use the {self._layout.noun} {self.path}: {error.strerror}"
             raise JobledgerError(cause, _LASTING_TROUBLE[sqlite3.SQLITE_CANTOPEN]) from error
         except sqlite3.Error as error:
-            cause, code = f"Cannot use the database {self.path}: {error}", getattr(error, "sqlite_errorcode", 0) & 0xFF
+            cause, code = (
+                f"Cannot use the {self._layout.noun} {self.path}: {error}",
+                getattr(error, "sqlite_errorcode", 0) & 0xFF,
+            )
             if code in _PASSING_TROUBLE:
                 raise UnavailableError(cause, _PASSING_TROUBLE[code]) from error
-            raise JobledgerError(cause, _LASTING_TROUBLE.get(code, "Restore it from a backup.")) from error
+            remedy = self._layout.if_foreign if code == sqlite3.SQLITE_NOTADB else _LASTING_TROUBLE.get(code)
+            raise JobledgerError(cause, remedy or "Restore it from a backup.") from error
 
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
@@ -82,6 +76,17 @@ class Database:
             self.connection.execute("BEGIN IMMEDIATE")
             with self.connection:
                 yield self.connection
+
+    def rows(self, query: str, values: Mapping[str, Any] | Sequence[Any] = ()) -> Iterator[Any]:
+        with self.explained():
+            # Not `yield from`: that would close the cursor of an abandoned listing after the database itself.
+            for row in self.connection.execute(query, values):  # noqa: UP028
+                yield row
+
+    def identity(self) -> str:
+        """A name that no other file has, except a copy."""
+        ((name,),) = self.rows("SELECT name FROM identity")
+        return str(name)
 
     def close(self) -> None:
         if self._writable:
@@ -96,7 +101,7 @@ class Database:
             if self._writable and self._is_empty():
                 with self.transaction():
                     # Another process may have got here first.
-                    for statement in _SCHEMA if self._is_empty() else ():
+                    for statement in self._creation() if self._is_empty() else ():
                         self.connection.execute(statement)
             self._check_format()
             if self._writable and not _is_on_network(self.path):
@@ -106,16 +111,25 @@ class Database:
                     self.connection.execute("PRAGMA journal_mode = WAL")
             self.connection.execute("PRAGMA synchronous = FULL")
 
+    def _creation(self) -> tuple[str, ...]:
+        return (
+            *self._layout.statements,
+            "CREATE TABLE identity AS SELECT 'sqlite-' || lower(hex(randomblob(6))) AS name",
+            f"PRAGMA application_id = {int.from_bytes(self._layout.application_id)}",
+            f"PRAGMA user_version = {self._layout.version}",
+        )
+
     def _is_empty(self) -> bool:
         return self.connection.execute("SELECT 1 FROM sqlite_master").fetchone() is None
 
     def _check_format(self) -> None:
-        if self.connection.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
-            raise JobledgerError(f"{self.path} is not a jobledger database", _LASTING_TROUBLE[sqlite3.SQLITE_NOTADB])
+        layout = self._layout
+        if self.connection.execute("PRAGMA application_id").fetchone()[0] != int.from_bytes(layout.application_id):
+            raise JobledgerError(f"{self.path} is not a jobledger {layout.noun}", layout.if_foreign)
         version = self.connection.execute("PRAGMA user_version").fetchone()[0]
-        if version > FORMAT_VERSION:
+        if version > layout.version:
             raise JobledgerError(
-                f"{self.path} has format {version}, and this release reads up to {FORMAT_VERSION}", "Upgrade jobledger."
+                f"{self.path} has format {version}, and this release reads up to {layout.version}", "Upgrade jobledger."
             )
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
@@ -17,6 +17,7 @@ from jobledger_consumers.stores.protocols import (
     read_state,
 )
 from jobledger_consumers.stores.sqlite.database import Database
+from jobledger_consumers.stores.sqlite.layout import LEDGER
 from jobledger_consumers.stores.sqlite.tables import TABLES
 from jobledger_runtime.state_files import SavedState
 from jobledger_schemas.ids import EVENT_LOG_PREFIX
@@ -63,7 +64,7 @@ class OwnerTotals(NamedTuple):
 
 class SqliteStore:
     def __init__(self, path: Path, *, writable: bool) -> None:
-        self._database = Database(path, writable=writable)
+        self._database = Database(path, LEDGER, writable=writable)
 
     def __str__(self) -> str:
         return str(self._database.path)
@@ -72,8 +73,7 @@ class SqliteStore:
         self._database.close()
 
     def identity(self) -> str:
-        with self._database.explained():
-            return str(self._database.connection.execute("SELECT name FROM identity").fetchall()[0][0])
+        return self._database.identity()
 
     def fetch(self, job_ids: Collection[str]) -> dict[str, StoredJob]:
         with self._database.explained():
@@ -121,10 +121,10 @@ class SqliteStore:
 
     def records(self, record_class: type[Record]) -> Iterator[Record]:
         table = TABLES[record_class]
-        return map(table.record, self._rows(f"{table.select} ORDER BY id", {}))
+        return map(table.record, self._database.rows(f"{table.select} ORDER BY id"))
 
     def states(self) -> Iterator[JobState]:
-        return (_stored_job(*row).state for row in self._rows(f"{_STATES} ORDER BY id", {}))
+        return (_stored_job(*row).state for row in self._database.rows(f"{_STATES} ORDER BY id"))
 
     def look_up(self, record_class: type[Record], job_of: Mapping[str, str]) -> dict[str, Record]:
         table, query = TABLES[record_class], self._database.connection.execute
@@ -134,14 +134,14 @@ class SqliteStore:
             }
 
     def jobs_numbered(self, number: str, scheduler: str | None) -> Iterator[JobOutline]:
-        return map(JobOutline._make, self._rows(_NUMBERED, {"number": number, "scheduler": scheduler}))
+        return map(JobOutline._make, self._database.rows(_NUMBERED, {"number": number, "scheduler": scheduler}))
 
     def jobs_submitted_by(self, dag_ids: Collection[str]) -> Iterator[JobOutline]:
         query = f"{_OUTLINES} WHERE dag_parent = :dag"
-        return (JobOutline._make(row) for dag_id in dag_ids for row in self._rows(query, {"dag": dag_id}))
+        return (JobOutline._make(row) for dag_id in dag_ids for row in self._database.rows(query, {"dag": dag_id}))
 
     def samples_of(self, job_id: str) -> Iterator[SampleRecord]:
-        return map(_SAMPLES.record, self._rows(_SAMPLES_OF, {"job": job_id}))
+        return map(_SAMPLES.record, self._database.rows(_SAMPLES_OF, {"job": job_id}))
 
     def totals_by_owner(self) -> list[OwnerTotals]:
         """The largest users first."""
@@ -151,12 +151,6 @@ class SqliteStore:
     def checkpoint_of(self, source: str) -> SavedState:
         """A checkpoint kept with the records, so that it is never ahead of a database that was replaced or restored."""
         return _Checkpoint(self._database, source)
-
-    def _rows(self, query: str, values: Mapping[str, str | None]) -> Iterator[Any]:
-        with self._database.explained():
-            # Not `yield from`: that would close the cursor of an abandoned listing after the database itself.
-            for row in self._database.connection.execute(query, values):  # noqa: UP028
-                yield row
 
 
 def _stored_job(job_id: str, revision: int, state: str, ad: str | None) -> StoredJob:

@@ -1,0 +1,32 @@
+from pathlib import Path
+
+import click
+
+from jobledger.commands.options import config_option, db_option
+
+
+@click.command()
+@click.argument("job")
+@click.option("--timeout", type=float, default=float("inf"), metavar="SECONDS", help="Default: no limit.")
+@click.option("--json", "as_json", is_flag=True, help="Print the finished record, for scripts.")
+@db_option
+@config_option
+def wait(job: str, timeout: float, as_json: bool, db: Path | None, config: Path | None) -> int:
+    """Block until a job or a DAG finishes.
+
+    JOB is named as for `show`, and need not have arrived yet. The exit status is 0 if it succeeded, 3 if it did not,
+    and 4 if the time ran out.
+    """
+    from contextlib import closing
+
+    from jobledger.settings import load_settings
+    from jobledger.showing import require_job_name, wait_for_job
+    from jobledger.stores import open_store
+    from jobledger_runtime.logs import start_logging
+
+    if not timeout >= 0:
+        raise click.UsageError("--timeout must be 0 or more.")
+    start_logging(service=False)
+    require_job_name(job)
+    with closing(open_store(load_settings(config), db, writable=False)) as store:
+        return wait_for_job(store, job, timeout, as_json=as_json)

@@ -1,0 +1,83 @@
+"""`jobledger show` and `jobledger wait`."""
+
+import sys
+import time
+from collections.abc import Iterable
+
+from jobledger_consumers.exports import write_jsonl
+from jobledger_consumers.ledger.derive import derive
+from jobledger_consumers.ledger.state import JobState
+from jobledger_consumers.stores.protocols import Store
+from jobledger_consumers.stories.dag_tree import standing_of
+from jobledger_consumers.stories.job_text import headline, story_lines
+from jobledger_consumers.stories.lookup import MOST_LISTED, AmbiguousError, find_job, is_job_name
+from jobledger_consumers.stories.story import as_document, has_succeeded, story_of
+from jobledger_runtime.errors import JobledgerError, SettingsError, UnavailableError
+from jobledger_runtime.logs import OutageLog, printable
+from jobledger_schemas.records import JobRecord
+from jobledger_schemas.terms import State
+
+_SUCCEEDED, _DID_NOT_SUCCEED, _TIMED_OUT = 0, 3, 4
+_POLL_SECONDS = 0.25
+_LONGEST_POLL_SECONDS = 2
+
+
+def require_job_name(name: str) -> None:
+    if not is_job_name(name):
+        raise SettingsError(
+            f"{name!r} names no job", "Give its id, or its number, such as 12.0 or ap1.example.org#12.0."
+        )
+
+
+def show_job(store: Store, name: str, *, as_json: bool) -> None:
+    state = _find(store, name, as_json=as_json)
+    if state is None:
+        raise JobledgerError(f"{store} has no job {name}", "A new job takes some seconds to arrive; check --db too.")
+    story = story_of(store, state)
+    if as_json:
+        write_jsonl([as_document(story)], sys.stdout.buffer)
+    else:
+        _print(story_lines(story, blocks=sys.stdout.encoding.lower().startswith("utf")))
+
+
+def wait_for_job(store: Store, name: str, seconds: float, *, as_json: bool) -> int:
+    """The exit status. A job that is not in the store yet is waited for too."""
+    began, outage = time.monotonic(), OutageLog("the store")
+    job: JobRecord | None = None
+    while True:
+        try:
+            # Once found, by its id: another job may take the same number meanwhile.
+            state = _find(store, job.id if job else name, as_json=as_json)
+            job = records.job if state and (records := derive(state)) else job
+            outage.clear()
+        except UnavailableError as error:
+            outage.report(error)
+        waited = time.monotonic() - began
+        if job and job.state is State.FINISHED:
+            if as_json:
+                write_jsonl([job], sys.stdout.buffer)
+            else:
+                _print([headline(job)])
+            return _SUCCEEDED if has_succeeded(job) else _DID_NOT_SUCCEED
+        if waited >= seconds:
+            standing = headline(job) if job else f"No job {name} has been found in {store}"
+            print(printable(f"jobledger: Timed out after {seconds:g} s. {standing}"), file=sys.stderr)
+            return _TIMED_OUT
+        time.sleep(min(_POLL_SECONDS + waited / 100, _LONGEST_POLL_SECONDS, seconds - waited))
+
+
+def _find(store: Store, name: str, *, as_json: bool) -> JobState | None:
+    try:
+        return find_job(store, name)
+    except AmbiguousError as error:
+        listed = error.jobs[:MOST_LISTED]
+        if as_json:
+            write_jsonl([{"matches": [job._asdict() for job in listed]}], sys.stdout.buffer)
+        else:
+            _print(f"{job.id}  {job.owner or '(unknown)'}  {standing_of(job)}" for job in listed)
+        count = f"more than {MOST_LISTED}" if len(error.jobs) > MOST_LISTED else len(listed)
+        raise SettingsError(f"{name} fits {count} jobs", "Give one's id, or its scheduler as in NAME#12.0.") from None
+
+
+def _print(lines: Iterable[str]) -> None:
+    sys.stdout.writelines(f"{printable(line)}\n" for line in lines)

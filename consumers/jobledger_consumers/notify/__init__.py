@@ -1,0 +1,1 @@
+"""Telling websites and scripts what has happened to jobs."""

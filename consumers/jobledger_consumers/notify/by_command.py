@@ -1,0 +1,67 @@
+"""A notice as the standard input of a program. No shell is involved, and nothing of a job is in its arguments."""
+
+import os
+import shutil
+import signal
+import subprocess
+from contextlib import suppress
+from tempfile import TemporaryFile
+from typing import IO
+
+from jobledger_consumers.notify.couriers import Failure
+from jobledger_consumers.notify.settings import WebhookSettings
+from jobledger_runtime.errors import SettingsError
+
+_QUOTED_BYTES = 200
+
+
+class CommandCourier:
+    def __init__(self, endpoint: WebhookSettings) -> None:
+        if shutil.which(endpoint.command[0]) is None:
+            raise SettingsError(
+                f"The webhook {endpoint.name} cannot run {endpoint.command[0]}",
+                "Give an executable file first in command, and each argument as a word of its own.",
+            )
+        self._command = endpoint.command
+        self._seconds = endpoint.timeout_seconds
+        self._running: set[subprocess.Popen[bytes]] = set()
+
+    def deliver(self, webhook_id: str, notice_type: str, body: bytes) -> Failure | None:
+        environment = os.environ | {"WEBHOOK_ID": webhook_id, "WEBHOOK_TYPE": notice_type}
+        try:
+            # Files, because a pipe would hold us for as long as any child of the program keeps it open.
+            with TemporaryFile() as record, TemporaryFile() as output:
+                record.write(body + b"\n")
+                record.seek(0)
+                program = subprocess.Popen(
+                    self._command, stdin=record, stdout=output, stderr=output, env=environment, start_new_session=True
+                )
+                return self._outcome(program, output)
+        except OSError as error:
+            return Failure(f"it cannot be started: {error.strerror}")
+
+    def close(self) -> None:
+        for program in self._running.copy():
+            _kill(program)
+
+    def _outcome(self, program: "subprocess.Popen[bytes]", output: IO[bytes]) -> Failure | None:
+        self._running.add(program)
+        try:
+            status = program.wait(self._seconds)
+        except subprocess.TimeoutExpired:
+            _kill(program)
+            program.wait()
+            return Failure(f"it was killed after {self._seconds:g} s")
+        finally:
+            self._running.discard(program)
+        if status == 0:
+            return None
+        output.seek(max(output.seek(0, os.SEEK_END) - _QUOTED_BYTES, 0))
+        said = " ".join(output.read(_QUOTED_BYTES).decode(errors="replace").split())
+        ended = f"it exited with {status}" if status > 0 else f"it died of signal {-status}"
+        return Failure(f"{ended}{': ' if said else ''}{said}")
+
+
+def _kill(program: "subprocess.Popen[bytes]") -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(program.pid, signal.SIGKILL)

@@ -1,0 +1,67 @@
+"""From one topic into the outbox. An offset is committed once the notices before it are on disk."""
+
+import logging
+from contextlib import ExitStack, suppress
+from functools import partial
+
+from confluent_kafka import Message
+
+from jobledger_consumers.indexer.dead_letters import decode_from
+from jobledger_consumers.notify.dispatcher import Dispatcher
+from jobledger_consumers.notify.intake import Intake
+from jobledger_runtime.errors import UnavailableError
+from jobledger_runtime.kafka.reader import TopicMetrics, TopicReader
+from jobledger_runtime.kafka.settings import KafkaSettings
+from jobledger_runtime.kafka.subscriber import Expiry
+from jobledger_runtime.shutdown import StopRequest
+from jobledger_schemas.codec import DecodeError
+from jobledger_schemas.events import Event
+
+_log = logging.getLogger(__name__)
+
+
+class Listener:
+    def __init__(
+        self, settings: KafkaSettings, topic: str, dispatcher: Dispatcher, metrics: TopicMetrics, stop: StopRequest
+    ) -> None:
+        self._settings = settings
+        self._topic = topic
+        self._dispatcher = dispatcher
+        self._has_warned = False
+        # Each outbox has a group of its own, so notifiers with different endpoints all hear everything.
+        service = "notify" if topic == settings.events_topic else "notify-samples"
+        self._reader = TopicReader(settings, topic, f"{settings.prefix}.{service}.{dispatcher.identity}", metrics, stop)
+
+    def run(self) -> None:
+        with ExitStack() as cleanup:
+            self._reader.run(partial(self._handle, self._dispatcher.open_intake(cleanup)))
+
+    def _handle(self, intake: Intake, messages: list[Message], expiries: list[Expiry]) -> bool:
+        is_events = self._topic == self._settings.events_topic
+        # To a new group, all that the topic has ever dropped looks expired.
+        for expiry in expiries:
+            if is_events and expiry.after is not None:
+                _log.error("Kafka removed %d events unread, and their notices are lost", expiry.messages)
+        if is_events:
+            # At a first start the topic may hold weeks of events, which would delay the first notice.
+            horizon = 1000 * intake.horizon
+            messages = [each for each in messages if not 0 < each.timestamp()[1] < horizon]
+        if messages and not self._reader.until_stored(partial(intake.take, self._decode(messages))):
+            return False
+        if is_events and self._reader.is_caught_up:
+            with suppress(UnavailableError):
+                intake.forget_old()
+        return True
+
+    def _decode(self, messages: list[Message]) -> list[Event]:
+        events = []
+        for message in messages:
+            try:
+                events.append(decode_from(self._settings, self._topic, message.value() or b""))
+            except DecodeError as error:
+                # The consumer sets it aside, and a replay brings it here again.
+                self._reader.dead_letters.inc()
+                if not self._has_warned:
+                    self._has_warned = True
+                    _log.warning("Passing over messages of %s that cannot be used, such as: %s", self._topic, error)
+        return events

@@ -1,0 +1,213 @@
+"""Notices on disk, from the moment that they are known until they are delivered. Each thread opens its own."""
+
+import os
+import sqlite3
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from jobledger_consumers.ledger.merge import merge_watch
+from jobledger_consumers.ledger.state import Watch
+from jobledger_consumers.stores.sqlite.database import Database, Layout
+from jobledger_runtime.errors import JobledgerError
+from jobledger_schemas.events import NEWS_SECONDS
+
+OUTBOX_VERSION = 1
+# Longer than the events topic keeps a message.
+REMEMBERED_SECONDS = 15 * 86_400
+_KEY_SLICES = 4096
+_LAYOUT = Layout(
+    noun="outbox",
+    application_id=b"jobo",
+    version=OUTBOX_VERSION,
+    statements=(
+        # What happened before `since` is not announced to the endpoint.
+        "CREATE TABLE endpoints (number INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, since REAL NOT NULL)",
+        # `due` is null once a notice is given up.
+        """CREATE TABLE notices (
+            number INTEGER PRIMARY KEY AUTOINCREMENT, endpoint TEXT NOT NULL, key BLOB NOT NULL, type TEXT NOT NULL,
+            job TEXT NOT NULL, run_start_time INTEGER, read_time REAL NOT NULL, due REAL,
+            awaits_metrics INTEGER NOT NULL, attempts INTEGER NOT NULL DEFAULT 0, failing_since REAL, problem TEXT,
+            body BLOB NOT NULL
+        )""",
+        "CREATE INDEX notices_by_turn ON notices (endpoint, attempts > 0, due)",
+        "CREATE INDEX notices_awaiting_metrics ON notices (job) WHERE awaits_metrics",
+        "CREATE TABLE heard (key BLOB PRIMARY KEY, time INTEGER NOT NULL) WITHOUT ROWID",
+        "CREATE TABLE aliases (alias TEXT, owner TEXT, id TEXT NOT NULL, PRIMARY KEY (alias, owner))",
+        "CREATE TABLE watches (job TEXT PRIMARY KEY, time REAL NOT NULL, watches BLOB NOT NULL)",
+        "CREATE INDEX watches_by_time ON watches (time)",
+    ),
+    if_missing="`notify` or `run` makes it when it starts with [[webhooks]]; check state_dir or --db.",
+    if_foreign="Move it away.",
+)
+_CHOSEN = "(:endpoint IS NULL OR endpoint = :endpoint) AND (:key IS NULL OR key = :key) AND (:all OR due IS NULL)"
+_decode_watches = msgspec.json.Decoder(list[Watch]).decode
+
+
+class NewNotice(NamedTuple):
+    endpoint: str
+    key: bytes
+    type: str
+    job: str
+    run_start_time: int | None
+    read_time: float
+    due: float
+    awaits_metrics: bool
+    body: bytes
+
+
+class Entry(NamedTuple):
+    number: int
+    endpoint: str
+    key: bytes
+    type: str
+    job: str
+    run_start_time: int | None
+    read_time: float
+    due: float | None
+    attempts: int
+    failing_since: float | None
+    problem: str | None
+    body: bytes
+
+
+class Choice(NamedTuple):
+    """Notices that a person names: those given up, or all; of one endpoint, or with one id."""
+
+    endpoint: str | None = None
+    key: bytes | None = None
+    all: bool = False
+
+
+class Backlog(NamedTuple):
+    waiting: int = 0
+    given_up: int = 0
+
+
+_ENTRIES = f"SELECT {', '.join(Entry._fields)} FROM notices"
+_ADD = f"INSERT INTO notices ({', '.join(NewNotice._fields)}) VALUES ({', '.join('?' * len(NewNotice._fields))})"
+
+
+class Outbox:
+    """Any call may raise UnavailableError, and can then be repeated."""
+
+    def __init__(self, path: Path, *, create: bool) -> None:
+        self.path = path
+        if create:
+            _create_private(path)
+        self._database = Database(path, _LAYOUT, writable=create)
+
+    def close(self) -> None:
+        self._database.close()
+
+    def identity(self) -> str:
+        return self._database.identity()
+
+    def register(self, endpoints: Iterable[str], now: float) -> dict[str, int]:
+        """Note when each was first configured. Returns a lasting number for each."""
+        with self._database.transaction() as connection:
+            rows = ((name, now - NEWS_SECONDS) for name in endpoints)
+            connection.executemany("INSERT OR IGNORE INTO endpoints (name, since) VALUES (?, ?)", rows)
+        return dict(self._database.rows("SELECT name, number FROM endpoints"))
+
+    def horizons(self) -> dict[str, float]:
+        return dict(self._database.rows("SELECT name, since FROM endpoints"))
+
+    def add(self, notices: Sequence[NewNotice], now: float) -> list[NewNotice]:
+        """Queue those whose key has not been heard before, and return them."""
+        with self._database.transaction() as connection:
+            hear = "INSERT OR IGNORE INTO heard VALUES (?, ?)"
+            fresh = {
+                key for key in {each.key for each in notices} if connection.execute(hear, (key, int(now))).rowcount
+            }
+            added = [each for each in notices if each.key in fresh]
+            connection.executemany(_ADD, added)
+            for job in {each.job for each in added if each.awaits_metrics}:
+                self._release_if_sampled(connection, job, now)
+        return added
+
+    def add_watches(self, watches: Iterable[tuple[str, Watch]], now: float) -> None:
+        with self._database.transaction() as connection:
+            for job, watch in watches:
+                encoded = msgspec.json.encode(merge_watch(self.watches_of(job), watch))
+                connection.execute("INSERT OR REPLACE INTO watches VALUES (?, ?, ?)", (job, now, encoded))
+                self._release_if_sampled(connection, job, now)
+
+    def watches_of(self, job: str) -> list[Watch]:
+        rows = self._database.rows("SELECT watches FROM watches WHERE job = ?", (job,))
+        return [watch for (encoded,) in rows for watch in _decode_watches(encoded)]
+
+    def add_alias(self, alias: str, owner: str | None, true_id: str) -> None:
+        with self._database.transaction() as connection:
+            connection.execute("INSERT OR IGNORE INTO aliases VALUES (?, ?, ?)", (alias, owner or "", true_id))
+
+    def true_id(self, job: str, owner: str | None) -> str:
+        rows = list(self._database.rows("SELECT id FROM aliases WHERE alias = ? AND owner = ?", (job, owner or "")))
+        return str(rows[0][0]) if rows else job
+
+    def due(self, endpoint: str, now: float, most: int, except_for: Collection[int], *, retries: bool) -> list[Entry]:
+        query = f"""{_ENTRIES} WHERE endpoint = ? AND attempts > 0 = ? AND due <= ?
+            AND number NOT IN (SELECT value FROM json_each(?)) ORDER BY due LIMIT ?"""
+        values = (endpoint, retries, now, str(list(except_for)), most)
+        return list(map(Entry._make, self._database.rows(query, values))) if most > 0 else []
+
+    def settle(self, delivered: Iterable[Entry], failed: Iterable[Entry]) -> None:
+        """Those that failed have their new turn and problem."""
+        with self._database.transaction() as connection:
+            connection.executemany("DELETE FROM notices WHERE number = ?", ((each.number,) for each in delivered))
+            connection.executemany(
+                "UPDATE notices SET due = ?, attempts = ?, failing_since = ?, problem = ?, awaits_metrics = 0 "
+                "WHERE number = ?",
+                ((each.due, each.attempts, each.failing_since, each.problem, each.number) for each in failed),
+            )
+
+    def backlogs(self) -> dict[str, Backlog]:
+        rows = self._database.rows("SELECT endpoint, count(due), count(*) - count(due) FROM notices GROUP BY endpoint")
+        return {name: Backlog(*counts) for name, *counts in rows}
+
+    def entries(self, choice: Choice) -> Iterator[Entry]:
+        return map(Entry._make, self._database.rows(f"{_ENTRIES} WHERE {_CHOSEN} ORDER BY number", choice._asdict()))
+
+    def resend(self, choice: Choice, now: float) -> int:
+        change = f"UPDATE notices SET due = :now, attempts = 0, failing_since = NULL WHERE {_CHOSEN}"
+        with self._database.transaction() as connection:
+            return connection.execute(change, choice._asdict() | {"now": now}).rowcount
+
+    def discard(self, choice: Choice) -> int:
+        with self._database.transaction() as connection:
+            return connection.execute(f"DELETE FROM notices WHERE {_CHOSEN}", choice._asdict()).rowcount
+
+    def forget_old(self, now: float, turn: int) -> None:
+        """A slice of the keys on each turn. Only when no event is waiting: what is forgotten is too old to announce."""
+        before, start = now - REMEMBERED_SECONDS, turn % _KEY_SLICES * (2**16 // _KEY_SLICES)
+        keys = start.to_bytes(2), (start + 2**16 // _KEY_SLICES - 1).to_bytes(2) + b"\xff" * 14
+        with self._database.transaction() as connection:
+            forgotten = connection.execute("DELETE FROM heard WHERE key BETWEEN ? AND ? AND time < ?", (*keys, before))
+            if forgotten.rowcount:
+                connection.execute("UPDATE endpoints SET since = ? WHERE since < ?", (before, before))
+            connection.execute("DELETE FROM watches WHERE time < ?", (before,))
+
+    def _release_if_sampled(self, connection: sqlite3.Connection, job: str, now: float) -> None:
+        watches = self.watches_of(job)
+        complete = {each.run_start_time for each in watches} - {
+            each.run_start_time for each in watches if not each.summary.final
+        }
+        connection.executemany(
+            "UPDATE notices SET due = ?, awaits_metrics = 0 WHERE job = ? AND awaits_metrics AND run_start_time = ?",
+            ((now, job, start_time) for start_time in complete),
+        )
+
+
+def _create_private(path: Path) -> None:
+    """Bodies can hold environment variables."""
+    try:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # Opening and closing a file that SQLite has open in this process would drop its locks.
+        if not path.exists():
+            os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
+    except OSError as error:
+        raise JobledgerError(
+            f"Cannot make the outbox {path}: {error.strerror}", "Let this account write that folder, or name another."
+        ) from error

@@ -1,0 +1,29 @@
+"""What a new database of records is made of."""
+
+from jobledger_consumers.stores.sqlite.database import Layout
+from jobledger_consumers.stores.sqlite.tables import TABLES
+
+FORMAT_VERSION = 1
+_SCHEMA = (
+    *(table.create for table in TABLES.values()),
+    "CREATE INDEX runs_by_job ON runs (job)",
+    "CREATE INDEX jobs_by_number ON jobs (job_id)",
+    "CREATE INDEX jobs_by_dag ON jobs (dag_parent) WHERE dag_parent IS NOT NULL",
+    "CREATE INDEX jobs_that_are_dags ON jobs (dag_cluster_id) WHERE dag_cluster_id IS NOT NULL",
+    """CREATE VIEW dags AS SELECT
+        id, scheduler, job_id, dag_cluster_id AS cluster_id, dag_file AS file, owner, "group", name, labels, state,
+        dag_result AS result, dag_nodes_total AS nodes_total, dag_nodes_done AS nodes_done,
+        dag_nodes_failed AS nodes_failed, exit_code, submit_time, start_time, end_time, dag_node AS node,
+        dag_parent AS parent, dag_root AS root, dag_rescue_of AS rescue_of
+    FROM jobs WHERE dag_cluster_id IS NOT NULL""",
+    "CREATE TABLE fold_states (id TEXT PRIMARY KEY, revision INTEGER NOT NULL, state TEXT NOT NULL)",
+    "CREATE TABLE checkpoints (source TEXT PRIMARY KEY, checkpoint BLOB NOT NULL)",
+)
+LEDGER = Layout(
+    noun="database",
+    application_id=b"jobl",
+    version=FORMAT_VERSION,
+    statements=_SCHEMA,
+    if_missing="Name yours with --db, or make one with `jobledger ingest`.",
+    if_foreign="Give --db a jobledger database, or a new name.",
+)

@@ -1,0 +1,1 @@
+"""One job or DAG, for a person to read."""

@@ -1,0 +1,101 @@
+"""A DAG's nodes over all levels, put together from the jobs that were submitted for them."""
+
+from collections import defaultdict
+from math import fsum
+
+from msgspec import Struct
+
+from jobledger_consumers.stores.protocols import JobOutline, ReadableStore
+from jobledger_schemas.terms import Outcome, State
+
+_UNFINISHED = (State.HELD.value, State.RUNNING.value, State.IDLE.value)
+
+
+class Node(Struct, gc=False):
+    name: str
+    # 1 for the DAG's own nodes.
+    level: int
+    # The id of the DAGMan job that it belongs to.
+    parent: str
+    # That of its last attempt: a state, an outcome, or a sub-DAG's result.
+    standing: str
+    # Oldest first, each with the jobs of one submission.
+    attempts: list[list[JobOutline]]
+
+    @property
+    def has_failed(self) -> bool:
+        return _urgency(self.standing) == 0
+
+
+class Totals(Struct):
+    """Over all attempts at all levels, without the DAGMan jobs."""
+
+    jobs: int
+    run_count: int
+    wall_seconds: float
+    cpu_seconds: float
+    core_seconds: float
+    gpu_seconds: float
+
+
+class DagTree(Struct):
+    totals: Totals
+    # Each sub-DAG is followed by its own nodes. Among neighbours, the failed come first.
+    nodes: list[Node]
+
+
+def dag_tree(store: ReadableStore, dag_id: str) -> DagTree:
+    submitted_by: dict[str, list[JobOutline]] = defaultdict(list)
+    level = asked = {dag_id}
+    while level:
+        found = [job for job in store.jobs_submitted_by(level) if job.id not in asked]
+        for job in found:
+            submitted_by[job.dag_parent or ""].append(job)
+        level = {job.id for job in found if job.dag_cluster_id is not None}
+        asked = asked | level
+    nodes, waiting = [], _nodes_of(dag_id, 1, submitted_by)[::-1]
+    while waiting:
+        nodes.append(node := waiting.pop())
+        for attempt in reversed(node.attempts):
+            if attempt[0].id in submitted_by:
+                waiting += _nodes_of(attempt[0].id, node.level + 1, submitted_by)[::-1]
+    return DagTree(
+        _totals([job for jobs in submitted_by.values() for job in jobs if job.dag_cluster_id is None]), nodes
+    )
+
+
+def standing_of(job: JobOutline) -> str:
+    return job.dag_result or job.outcome or job.state
+
+
+def _nodes_of(dag_id: str, level: int, submitted_by: dict[str, list[JobOutline]]) -> list[Node]:
+    by_name: dict[str, dict[str, list[JobOutline]]] = defaultdict(dict)
+    for job in sorted(submitted_by.get(dag_id, ()), key=_order_of_submission):
+        cluster = job.job_id.partition(".")[0]
+        by_name[job.dag_node or f"({cluster})"].setdefault(cluster, []).append(job)
+    nodes = []
+    for name, by_cluster in by_name.items():
+        attempts = list(by_cluster.values())
+        nodes.append(Node(name, level, dag_id, min(map(standing_of, attempts[-1]), key=_urgency), attempts))
+    return sorted(nodes, key=lambda node: _urgency(node.standing))
+
+
+def _order_of_submission(job: JobOutline) -> tuple[int, int, str]:
+    return int(job.id.rpartition("#")[2]), len(job.job_id), job.job_id
+
+
+def _urgency(standing: str) -> int:
+    if standing == Outcome.SUCCEEDED:
+        return 4
+    return 1 + _UNFINISHED.index(standing) if standing in _UNFINISHED else 0
+
+
+def _totals(jobs: list[JobOutline]) -> Totals:
+    return Totals(
+        jobs=len(jobs),
+        run_count=sum(job.run_count for job in jobs),
+        wall_seconds=fsum(job.wall_seconds or 0 for job in jobs),
+        cpu_seconds=fsum(job.cpu_seconds or 0 for job in jobs),
+        core_seconds=fsum(job.core_seconds or 0 for job in jobs),
+        gpu_seconds=fsum(job.gpu_seconds or 0 for job in jobs),
+    )
