@@ -19,6 +19,7 @@ from jobledger_producers.detect import Inputs, find_inputs
 from jobledger_producers.htcondor.eventlog.source import EventLogSource
 from jobledger_producers.htcondor.history.source import HistorySource, history_files
 from jobledger_producers.htcondor.history.survey import KnownJob
+from jobledger_producers.htcondor.rescues import Rescues
 from jobledger_producers.htcondor.schedd.source import ScheddSource
 from jobledger_producers.pump import drain
 from jobledger_producers.saved_files import SavedFile
@@ -51,6 +52,7 @@ def _send(inputs: Inputs, settings: Settings, sink: Sink, store: "SqliteStore | 
     common = settings.schedd.name, settings.labels, settings.attributes
     tallies: dict[str, list[Tally]] = {"queue log": [], "history": [], "event log": []}
     known: list[KnownJob] = []
+    rescues = Rescues()
     for log in inputs.queue_logs:
         # Over a gap, only history that was given is read.
         beside = history_files(log.current.with_name("history"))
@@ -59,8 +61,9 @@ def _send(inputs: Inputs, settings: Settings, sink: Sink, store: "SqliteStore | 
         if source.ends_in_transaction:
             _log.warning("%s ends inside a transaction, which counts once the schedd has finished it", source)
         known += source.known_jobs() if inputs.ad_files else ()
+        rescues.add(source.rescues)
     if inputs.ad_files:
-        tallies["history"].append(_read(HistorySource(inputs.ad_files, *common, known), sink))
+        tallies["history"].append(_read(HistorySource(inputs.ad_files, *common, known, rescues), sink))
     # Last, and after a refresh, so that they are refused if the others were of the same schedd.
     if inputs.event_logs and store and not isinstance(store, SqliteStore):
         store.refresh()

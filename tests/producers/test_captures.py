@@ -49,7 +49,7 @@ def test_the_final_ad_and_end_time_are_those_in_history(name):
         for line in path.read_bytes().split(b"\n")[:-1]:
             if line.startswith(b"*** "):
                 history[ad["GlobalJobId"]], ad = ad, {}
-            elif attribute := reader.read(line.replace(b" = ", b" ", 1)):
+            elif (attribute := reader.read(line.replace(b" = ", b" ", 1))) and not attribute.dropped:
                 ad[attribute.name] = attribute.value
     for event in events_of(captures.queue_log(name)):
         if isinstance(event, Finished) and history[event.job.id].get("CompletionDate"):

@@ -9,12 +9,12 @@ import msgspec
 
 from jobledger_producers.htcondor import expressions
 from jobledger_producers.htcondor.attributes import Attribute
-from jobledger_producers.htcondor.vocabulary import BOOKKEEPING, IDENTIFIERS, IDLE
+from jobledger_producers.htcondor.excerpts import ENVIRONMENT_KEYS, Excerpt
+from jobledger_producers.htcondor.vocabulary import BOOKKEEPING, IDENTIFIERS, IDLE, LONGEST_TEXT
 from jobledger_schemas.events import Ad
 
 # With the rest of an event, this stays under Kafka's usual limit of 1 MB.
 LARGEST_AD_BYTES = 400_000
-LONGEST_TEXT = 1024
 _LARGEST_NUMBER = 2**53
 _YEAR_10000 = 253_402_300_800
 _NOT_DESCRIPTIVE = BOOKKEEPING | IDENTIFIERS
@@ -94,6 +94,13 @@ class JobAd:
             return "true" if value else "false"
         return None if value is None else str(value)[:LONGEST_TEXT] or None
 
+    def excerpt(self, spellings: tuple[str, str]) -> Excerpt | None:
+        """Of the first of those attributes that has one."""
+        for key in spellings:
+            if (attribute := self.get(key)) and attribute.excerpt:
+                return attribute.excerpt
+        return None
+
     def frozen(self) -> "JobAd":
         """A copy that later records do not change."""
         return JobAd(self.cluster_id, self.proc_id, self.shared | self.own, {}, {})
@@ -116,7 +123,8 @@ def sendable_ad(ad: JobAd, *, finished: bool) -> tuple[Ad, int]:
     if len(encoded) > LARGEST_AD_BYTES:
         truncated = True
         _shed_largest(len(encoded) - LARGEST_AD_BYTES, attributes, bookkeeping)
-    return Ad(attributes, bookkeeping, truncated), zlib.crc32(encoded, truncated)
+    variables = ad.excerpt(ENVIRONMENT_KEYS)
+    return Ad(attributes, bookkeeping, truncated, variables.values if variables else {}), zlib.crc32(encoded, truncated)
 
 
 def _value_of_expression(ad: JobAd, attribute: Attribute) -> Any:

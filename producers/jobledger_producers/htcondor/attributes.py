@@ -4,7 +4,9 @@ import sys
 from typing import Any, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from jobledger_producers.htcondor.excerpts import ARGUMENT_KEYS, ENVIRONMENT_KEYS, Excerpt
 from jobledger_producers.htcondor.redact import Redactor
 from jobledger_producers.htcondor.values import NOT_A_LITERAL, marked_expression, parse_scalar, parse_structure
 from jobledger_producers.htcondor.vocabulary import keys
@@ -15,6 +17,7 @@ _REMEMBERED = 20_000
 _LONGEST_REMEMBERED = 1000
 # Only a compaction writes these, so keeping them would make a record depend on when one ran.
 _NEVER_LOGGED = keys("AutoClusterId AutoClusterAttrs")
+_EXCERPTED = frozenset(ARGUMENT_KEYS + ENVIRONMENT_KEYS)
 
 
 class Attribute(Struct, frozen=True, gc=False):
@@ -26,12 +29,15 @@ class Attribute(Struct, frozen=True, gc=False):
     expression: str | None = None
     dropped: bool = False
     too_large: bool = False
+    # Only of arguments and environments. No expression can reach it.
+    excerpt: Excerpt | None = None
 
 
 class _Name(NamedTuple):
     key: str
     name: str
     dropped: bool
+    secret: bool
 
 
 class AttributeReader:
@@ -52,6 +58,8 @@ class AttributeReader:
         name = self._names[spelling]
         if name is None:
             return None
+        if name.key in _EXCERPTED:
+            return self._with_excerpt(name, raw)
         attribute = self._attribute(name, raw)
         if len(assignment) <= _LONGEST_REMEMBERED:
             if len(self.remembered) >= _REMEMBERED:
@@ -62,12 +70,20 @@ class AttributeReader:
     def _name(self, spelling: bytes) -> _Name | None:
         name = spelling[:_LONGEST_NAME].decode(errors="replace")
         key = sys.intern(name.lower())
-        if key in _NEVER_LOGGED or self._redactor.is_secret(key):
+        secret = self._redactor.is_secret(key)
+        if key in _NEVER_LOGGED or (secret and key not in _EXCERPTED):
             return None
-        return _Name(key, name, self._redactor.is_dropped(key))
+        return _Name(key, name, self._redactor.is_dropped(key), secret)
+
+    def _with_excerpt(self, name: _Name, raw: bytes) -> Attribute | None:
+        """Never among the remembered lines, which would keep the whole of it."""
+        excerpt = self._redactor.excerpt(name.key, raw)
+        if not name.secret:
+            return replace(self._attribute(name, raw), excerpt=excerpt)
+        return excerpt and Attribute(name.key, name.name, None, dropped=True, excerpt=excerpt)
 
     def _attribute(self, name: _Name, raw: bytes) -> Attribute:
-        key, spelling, dropped = name
+        key, spelling, dropped, _ = name
         if len(raw) > LARGEST_VALUE_BYTES:
             return Attribute(key, spelling, None, None, dropped, too_large=True)
         text = raw.strip().decode(errors="replace")

@@ -1,17 +1,19 @@
 """DAGMan jobs and their nodes."""
 
+import posixpath
 from collections.abc import Callable
 
 from msgspec.structs import replace
 
 from jobledger_producers.htcondor.ads import JobAd
-from jobledger_producers.htcondor.vocabulary import SCHEDULER_UNIVERSE, keys
+from jobledger_producers.htcondor.excerpts import ARGUMENT_KEYS
+from jobledger_producers.htcondor.vocabulary import LONGEST_TEXT, SCHEDULER_UNIVERSE, keys
 from jobledger_schemas.events import Dag, Job
 from jobledger_schemas.terms import DagResult, Outcome
 
 PROGRESS_KEYS = keys("DAG_Status DAG_NodesTotal DAG_NodesDone DAG_NodesFailed")
 DEEPEST_DAG = 100
-_STATUS_OK, _STATUS_ABORTED = 0, 3
+_STATUS_OK, STATUS_ABORTED, STATUS_REMOVED = 0, 3, 4
 
 
 def is_manager(ad: JobAd) -> bool:
@@ -22,6 +24,17 @@ def is_manager(ad: JobAd) -> bool:
 def parent_job_id(ad: JobAd) -> str | None:
     cluster = ad.integer("dagmanjobid")
     return None if cluster is None else f"{cluster}.0"
+
+
+def options_of(ad: JobAd) -> dict[str, str]:
+    excerpt = ad.excerpt(ARGUMENT_KEYS)
+    return excerpt.values if excerpt else {}
+
+
+def path_of(ad: JobAd) -> str | None:
+    """Of its first DAG file, after which DAGMan names all that it writes. Not for sending: see `_sendable_path`."""
+    file = options_of(ad).get("-dag")
+    return posixpath.normpath(posixpath.join(ad.text(_folder_key(ad)) or "", file)) if file else None
 
 
 def place_in_dag(ad: JobAd, owner: str | None, job_in_queue: Callable[[str], Job | None]) -> Dag | None:
@@ -35,7 +48,12 @@ def place_in_dag(ad: JobAd, owner: str | None, job_in_queue: Callable[[str], Job
     # Anyone can set DAGManJobId, but that must not put a job in someone else's DAG.
     if parent is None or parent.owner != owner:
         return Dag(node=node, manager=manager)
-    return Dag(node=node, parent=parent.id, root=(parent.dag and parent.dag.root) or parent.id, manager=manager)
+    return Dag(node=node, parent=parent.id, root=root_below(parent), manager=manager)
+
+
+def root_below(parent: Job) -> str | None:
+    """A sub-DAG whose own parent is unknown must not pass for the top."""
+    return parent.dag.root if parent.dag and (parent.dag.node or parent.dag.parent) else parent.id
 
 
 def with_progress(dag: Dag | None, ad: JobAd) -> Dag | None:
@@ -43,6 +61,8 @@ def with_progress(dag: Dag | None, ad: JobAd) -> Dag | None:
         return dag
     return replace(
         dag,
+        cluster_id=ad.cluster_id,
+        file=dag.file or _sendable_path(ad),
         nodes_total=ad.integer("dag_nodestotal"),
         nodes_done=ad.integer("dag_nodesdone"),
         nodes_failed=ad.integer("dag_nodesfailed"),
@@ -50,19 +70,30 @@ def with_progress(dag: Dag | None, ad: JobAd) -> Dag | None:
 
 
 def shows_abort(ad: JobAd) -> bool:
-    return ad.integer("dag_status") == _STATUS_ABORTED
+    return ad.integer("dag_status") == STATUS_ABORTED
 
 
-def result_of(ad: JobAd, outcome: Outcome, *, aborted_before: bool) -> DagResult:
+def result_of(outcome: Outcome, status: int | None, nodes_failed: int | None, *, aborted_before: bool) -> DagResult:
     """By DAGMan's own exit, since a FINAL node can overrule the nodes."""
     if outcome is Outcome.REMOVED:
         # An abort with an exit code above 2 requeues DAGMan without end, so removal is how that one stops.
         return DagResult.ABORTED if aborted_before else DagResult.REMOVED
-    if shows_abort(ad):
+    if status == STATUS_ABORTED:
         return DagResult.ABORTED
     if outcome is not Outcome.SUCCEEDED:
         return DagResult.FAILED
     # ABORT-DAG-ON ... RETURN 0 leaves no sign but a failed node under a good status.
-    if ad.integer("dag_status") == _STATUS_OK and ad.integer("dag_nodesfailed"):
+    if status == _STATUS_OK and nodes_failed:
         return DagResult.ABORTED
     return DagResult.SUCCEEDED
+
+
+def _folder_key(ad: JobAd) -> str:
+    # Spooling moves a job into a folder of the schedd's.
+    return "submit_iwd" if ad.text("submit_iwd") else "iwd"
+
+
+def _sendable_path(ad: JobAd) -> str | None:
+    excerpt, folder, path = ad.excerpt(ARGUMENT_KEYS), ad.get(_folder_key(ad)), path_of(ad)
+    withheld = (excerpt and excerpt.withheld) or (folder and folder.dropped)
+    return None if withheld or path is None else path[:LONGEST_TEXT]

@@ -5,8 +5,9 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from jobledger_producers.htcondor.excerpts import ARGUMENT_KEYS, Excerpt, dagman_options, listed_variables
 from jobledger_producers.htcondor.settings import AttributeSettings
-from jobledger_producers.htcondor.vocabulary import keys
+from jobledger_producers.htcondor.vocabulary import LONGEST_TEXT, keys
 
 # HTCondor copies attributes under these prefixes: when it expands $$(), spools a job, or hands it to another schedd.
 _COPY_PREFIXES = re.compile(r"(?:match_exp_|match_|submit_|remote_|orig_?|osg_)*")
@@ -33,6 +34,8 @@ class Redactor:
     def __init__(self, settings: AttributeSettings) -> None:
         self._kept = _any_of(settings.keep)
         self._dropped = _any_of(settings.drop)
+        self._variables = frozenset(settings.environment)
+        self.withholds_dag_files = any(map(self.is_dropped, ARGUMENT_KEYS))
 
     def is_secret(self, key: str) -> bool:
         """Such an attribute is not even remembered, so no expression can reach it."""
@@ -45,6 +48,17 @@ class Redactor:
     def is_dropped(self, key: str) -> bool:
         """Such an attribute still counts toward figures, but its value is not sent."""
         return bool(self._dropped.match(key) or self._dropped.match(_original(key)))
+
+    def excerpt(self, key: str, raw: bytes) -> Excerpt | None:
+        """What is remembered of the arguments or the environment, even where they are secret."""
+        if key in ARGUMENT_KEYS:
+            options = dagman_options(key, raw)
+            return Excerpt(_bounded(options), self.withholds_dag_files) if options else None
+        if not self._variables:
+            return None
+        # Also when it is empty, since it may replace one that was not.
+        variables = listed_variables(key, raw, self._variables)
+        return Excerpt(_bounded({name: self._scrub_text(key, value) for name, value in variables.items()}))
 
     def scrub(self, key: str, value: Any) -> Any:
         """The value without the secrets that turn up inside other attributes."""
@@ -67,6 +81,10 @@ class Redactor:
         if key.endswith("reason") and " with arguments " in text and self.is_secret("arguments"):
             text = _QUOTED_ARGUMENTS.sub(r"\1...\2", text, count=1)
         return text
+
+
+def _bounded(values: dict[str, str]) -> dict[str, str]:
+    return {name: value[:LONGEST_TEXT] for name, value in values.items()}
 
 
 def _original(key: str) -> str:

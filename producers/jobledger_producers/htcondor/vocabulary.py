@@ -11,6 +11,9 @@ TERMINAL = frozenset({REMOVED, COMPLETED})
 SCHEDULER_UNIVERSE, GRID_UNIVERSE, PARALLEL_UNIVERSE, LOCAL_UNIVERSE = 7, 9, 11, 12
 ON_THE_ACCESS_POINT = frozenset({SCHEDULER_UNIVERSE, LOCAL_UNIVERSE})
 
+# Of a name, label or reason in an event.
+LONGEST_TEXT = 1024
+
 
 def keys(names: str) -> frozenset[str]:
     return frozenset(names.lower().split())

@@ -2,12 +2,13 @@
 
 import re
 
-from jobledger_producers.htcondor.ads import LONGEST_TEXT, Attributes
-from jobledger_producers.htcondor.attributes import AttributeReader
+from jobledger_producers.htcondor.ads import Attributes
+from jobledger_producers.htcondor.attributes import Attribute, AttributeReader
 from jobledger_producers.htcondor.eventlog.parsing import LogEvent
+from jobledger_producers.htcondor.excerpts import ENVIRONMENT_KEYS
 from jobledger_producers.htcondor.redact import Redactor
 from jobledger_producers.htcondor.settings import AttributeSettings
-from jobledger_producers.htcondor.vocabulary import keys
+from jobledger_producers.htcondor.vocabulary import LONGEST_TEXT, keys
 
 _ASSIGNMENT = re.compile(r"^([A-Za-z_][A-Za-z0-9_]*) = (.*\S)", re.MULTILINE)
 _DAG_NODE = re.compile(r"\s*DAG Node: (.+)")
@@ -42,4 +43,9 @@ class Details:
         if _OTHER_TRIGGER.search(text):
             return {}
         read = (self._reader.read(f"{name} {value}".encode()) for name, value in _ASSIGNMENT.findall(text))
-        return {each.key: each for each in read if each and not each.dropped and each.key not in _EVENT_FIELDS}
+        return {each.key: each for each in read if each and _is_needed(each)}
+
+
+def _is_needed(attribute: Attribute) -> bool:
+    has_variables = attribute.excerpt is not None and attribute.key in ENVIRONMENT_KEYS
+    return has_variables or not (attribute.dropped or attribute.key in _EVENT_FIELDS)

@@ -14,6 +14,7 @@ from jobledger_producers.htcondor.history.parsing import parse_ad
 from jobledger_producers.htcondor.history.past_jobs import events_of_job, last_change
 from jobledger_producers.htcondor.history.survey import FileNames, KnownJob, Survey
 from jobledger_producers.htcondor.redact import Redactor
+from jobledger_producers.htcondor.rescues import Rescues
 from jobledger_producers.htcondor.schedd.location import advertised_name
 from jobledger_producers.htcondor.settings import AttributeSettings
 from jobledger_producers.saved_files import SavedFile
@@ -27,6 +28,7 @@ _BATCH_ADS = 500
 _DAMAGE_REPORTS = 5
 _PASSES = 2
 _MOST_HELD = 200
+_MOST_RECALLED_BYTES = 256 * 1024 * 1024
 
 
 class HistorySource:
@@ -39,15 +41,20 @@ class HistorySource:
         labels: Sequence[str],
         attributes: AttributeSettings,
         known: Iterable[KnownJob] = (),
+        rescues: Rescues | None = None,
     ) -> None:
-        """`known` are jobs that a queue log has shown, whose ids and DAG links are better than history's."""
+        """`known` are jobs that a queue log has shown, whose ids and DAG links are better than history's.
+
+        `rescues` is what it has shown of failed DAGs; those in these files are added to it.
+        """
         self.tally = Tally()
         # When the first job of the first file left the queue.
         self.begins: int | None = None
         self._paths = paths
         self._labels = labels
         self._reader = AttributeReader(Redactor(attributes))
-        self._survey = Survey(self._reader, name, known)
+        self._survey = Survey(self._reader, name, known, rescues or Rescues())
+        self._names = {path: FileNames(advertised_name(path)) for path in paths}
         self._epochs = EpochReader(labels)
         self._work = _PASSES * sum(map(_size, paths))
         self._work_done = self._reports = 0
@@ -74,21 +81,24 @@ class HistorySource:
         for file in self._held.values():
             file.close()
 
-    def _read_all(self) -> Iterator[list[JobEvent]]:
-        names = {path: FileNames(advertised_name(path)) for path in self._paths}
+    def survey(self) -> Iterator[list[JobEvent]]:
+        """The first pass, a piece at a time."""
         for path in self._paths:
             # The second pass meets the same trouble, and reports it.
             with suppress(OSError, InputError):
                 for count, raw in enumerate(self._ads_in(path), 1):
-                    self._survey.note(raw, names[path])
+                    self._survey.note(raw, self._names[path])
                     if count % _BATCH_ADS == 0:
                         yield []
         self._survey.finish()
+
+    def _read_all(self) -> Iterator[list[JobEvent]]:
+        yield from self.survey()
         batch: list[JobEvent] = []
         for path in self._paths:
             try:
                 for number, raw in enumerate(self._ads_in(path), 1):
-                    batch += self._events_of(raw, names[path], f"ad {number} of {path}")
+                    batch += self._events_of(raw, self._names[path], f"ad {number} of {path}")
                     if len(batch) >= _BATCH_ADS:
                         yield batch
                         batch = []
@@ -146,6 +156,19 @@ def history_files(current: Path) -> list[Path]:
         return [*rotated, *([current] if current.exists() else [])]
     except OSError:
         return []
+
+
+def latest_with_dags(paths: Sequence[Path]) -> list[Path]:
+    """Of files listed oldest first, as many of the newest as are quickly read, less those without a DAGMan job."""
+    found: list[Path] = []
+    room = _MOST_RECALLED_BYTES
+    for path in reversed(paths):
+        if (room := room - _size(path)) < 0:
+            break
+        with suppress(OSError, InputError), closing(SavedFile(path)) as file:
+            if any(b"condor_dagman" in chunk for chunk in file.chunks()):
+                found.insert(0, path)
+    return found
 
 
 def _size(path: Path) -> int:

@@ -1,6 +1,6 @@
 """A first pass over all files, for what one ad cannot say of itself.
 
-That is its schedd's true name, and its DAGMan job, which history lists after it.
+That is its schedd's true name; its DAGMan job, which history lists after it; and the run that a DAG continues.
 """
 
 import re
@@ -9,14 +9,17 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple
 
-from jobledger_producers.htcondor import dags
+from msgspec.structs import replace
+
+from jobledger_producers.htcondor import dags, rescues
 from jobledger_producers.htcondor.ads import JobAd
 from jobledger_producers.htcondor.attributes import AttributeReader
 from jobledger_producers.htcondor.describe import identify
 from jobledger_producers.htcondor.history.ad_files import Closing, RawAd
 from jobledger_producers.htcondor.history.parsing import parse_ad
 from jobledger_producers.htcondor.identity import UNKNOWN_SCHEDULER, epoch_of, parse_global_id
-from jobledger_producers.htcondor.vocabulary import keys
+from jobledger_producers.htcondor.rescues import Rescues
+from jobledger_producers.htcondor.vocabulary import TERMINAL, keys
 from jobledger_schemas.events import Job
 from jobledger_schemas.ids import JobId, parse_job_id
 
@@ -24,7 +27,7 @@ _NAME = re.compile(rb'\nglobaljobid\s*=\s*"([^#\n]{1,255})#')
 _OWNER = re.compile(rb"\nowner\s*=\s*(.*)")
 _MOST_NAMES = 10_000
 # Of a DAGMan job, only this much is kept until the second pass.
-_KEPT_KEYS = keys("GlobalJobId QDate Owner User JobUniverse Cmd DAGManJobId")
+_KEPT_KEYS = rescues.READ_KEYS | keys("GlobalJobId Owner User JobUniverse Cmd DAGManJobId DAGNodeName")
 
 
 class FileNames:
@@ -76,7 +79,9 @@ class KnownJob(NamedTuple):
 
 
 class Survey:
-    def __init__(self, reader: AttributeReader, name: str | None, known: Iterable[KnownJob]) -> None:
+    def __init__(self, reader: AttributeReader, name: str | None, known: Iterable[KnownJob], past: Rescues) -> None:
+        self._past = past
+        self._rescue_of: dict[JobId, str] = {}
         self._reader = reader
         self._name = name
         self._known = {JobId(each.job.scheduler, each.job.job_id, each.shown_epoch): each.job for each in known}
@@ -96,11 +101,18 @@ class Survey:
 
     def finish(self) -> None:
         """Call it when every ad has been noted."""
-        for ad, names in self._unplaced:
-            job_id = self.id_of(ad, names)
-            if dags.is_manager(ad):
-                self._managers[job_id.scheduler, job_id.job_id].setdefault(job_id.epoch, ad)
+        found = [(ad, self.id_of(ad, names)) for ad, names in self._unplaced if dags.is_manager(ad)]
         self._unplaced.clear()
+        for ad, job_id in found:
+            self._managers[job_id.scheduler, job_id.job_id].setdefault(job_id.epoch, ad)
+        for ad, job_id in sorted(found, key=lambda each: rescues.order_of(each[0])):
+            job = self.identify(ad, job_id)
+            if job.dag and not job.dag.rescue_of and rescues.can_tell(ad):
+                job = self._past.linked(job, ad)
+            if job.dag and job.dag.rescue_of:
+                self._rescue_of[job_id] = job.dag.rescue_of
+            if ad.status in TERMINAL:
+                self._past.note_end(job, ad)
 
     def id_of(self, ad: JobAd, names: FileNames) -> JobId:
         return JobId(self._name or names.scheduler_of(ad), ad.job_id, epoch_of(ad))
@@ -117,4 +129,13 @@ class Survey:
                 found = candidates[epoch] = self.identify(found, JobId(job_id.scheduler, number, epoch), depth + 1)
             return found
 
-        return self._known.get(job_id) or identify(ad, job_id, manager)
+        job = self._known.get(job_id) or identify(ad, job_id, manager)
+        if job.dag is None:
+            return job
+        dag = job.dag
+        if job_id in self._known and dag.root is None and (place := dags.place_in_dag(ad, job.owner, manager)):
+            # Its DAGMan job may have left the queue before the log begins.
+            dag = replace(dag, parent=dag.parent or place.parent, root=place.root)
+        if dag.manager:
+            dag = replace(dag, rescue_of=dag.rescue_of or self._rescue_of.get(job_id))
+        return job if dag is job.dag else replace(job, dag=dag)

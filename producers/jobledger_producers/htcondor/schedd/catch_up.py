@@ -3,12 +3,14 @@
 import logging
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from jobledger_producers.htcondor.history.source import HistorySource
+from jobledger_producers.htcondor.history.source import HistorySource, latest_with_dags
 from jobledger_producers.htcondor.history.survey import KnownJob
+from jobledger_producers.htcondor.rescues import Rescues
 from jobledger_producers.htcondor.settings import AttributeSettings
 from jobledger_producers.source import Tally
 from jobledger_schemas.events import Event, Finished, Gap
@@ -36,19 +38,26 @@ class CatchUp:
         # The others, each with the attempt at which it ended.
         self._ended: dict[str, int] = {}
 
+    def recall(self, rescues: Rescues) -> Iterator[Sequence[Event]]:
+        """At a first start: the DAGs that failed before the log begins, and may yet be continued. It gives no event."""
+        with closing(HistorySource(latest_with_dags(self._history_files()), *self._settings, (), rescues)) as history:
+            yield from history.survey()
+        rescues.forget_oldest()
+
     def events(
-        self, known: list[KnownJob], gap: Gap | None, *, none_left_before: bool = False
+        self, known: list[KnownJob], rescues: Rescues, gap: Gap | None, *, none_left_before: bool = False
     ) -> Iterator[Sequence[Event]]:
         """All of history: jobs that are recorded already do not change, and no time in an ad is safe to skip by.
 
         `gap` follows, narrowed, unless history covers it.
         """
         paths = self._history_files()
-        history = HistorySource(paths, *self._settings, known)
+        history = HistorySource(paths, *self._settings, known, rescues)
         known_ids, self._ended = {each.job.id for each in known}, {}
         for batch in iter(history.read, None):
             self._ended |= {event.job.id: event.status.attempt for event in batch if event.job.id in known_ids}
             yield batch
+        rescues.forget_oldest()
         self._tally.damaged_lines += history.tally.damaged_lines
         self._tally.failed_jobs += history.tally.failed_jobs
         if paths:

@@ -1,7 +1,8 @@
 """A schedd producer's checkpoint: a place in the log, and what it knew of the queue's jobs there."""
 
-from msgspec import Struct
+from msgspec import Struct, field
 
+from jobledger_producers.htcondor.rescues import Rescues
 from jobledger_producers.htcondor.schedd.generations import Generation
 from jobledger_producers.htcondor.schedd.tracked import TrackedJob
 
@@ -25,3 +26,4 @@ class Checkpoint(Struct):
     # Since the birth of the queue.
     none_has_left: bool
     jobs: dict[str, TrackedJob]
+    rescues: Rescues = field(default_factory=Rescues)

@@ -13,6 +13,7 @@ from jobledger_producers.htcondor.ads import JobAd
 from jobledger_producers.htcondor.attributes import AttributeReader
 from jobledger_producers.htcondor.history.survey import KnownJob
 from jobledger_producers.htcondor.redact import Redactor
+from jobledger_producers.htcondor.rescues import Rescues
 from jobledger_producers.htcondor.schedd.catch_up import CatchUp
 from jobledger_producers.htcondor.schedd.checkpoint import CHECKPOINT_VERSION, Checkpoint, Place
 from jobledger_producers.htcondor.schedd.generations import Generation, OpenGeneration, QueueLogFiles, generation_of
@@ -88,6 +89,10 @@ class ScheddSource:
     def ends_in_transaction(self) -> bool:
         return self._reading is not None and self._reading.parser.in_transaction
 
+    @property
+    def rescues(self) -> Rescues:
+        return self._tracker.rescues
+
     def known_jobs(self) -> list[KnownJob]:
         tracker = (self._reading and self._reading.preview) or self._tracker
         return [KnownJob(tracked.job, tracked.shown_epoch) for tracked in tracker.jobs.values()]
@@ -104,6 +109,7 @@ class ScheddSource:
         self._place = self._saved_place = saved.place
         self._tracker.jobs, self._tracker.schedd_name = saved.jobs, saved.schedd_name
         self._tracker.latest_time, self._tracker.none_has_left = saved.latest_time, saved.none_has_left
+        self._tracker.rescues = saved.rescues
 
     def read(self) -> Sequence[Event] | None:
         try:
@@ -129,6 +135,7 @@ class ScheddSource:
                 tracker.latest_time,
                 tracker.none_has_left,
                 tracker.jobs,
+                tracker.rescues,
             )
         )
 
@@ -191,14 +198,17 @@ class ScheddSource:
             self._tracker.none_has_left = last is None and opened.generation.number == 1
         if last is None and self._checkpoint_lost:
             gap = self._gap(reading, "checkpoint_lost") if opened.generation.number > 1 else None
-            yield from self._in_batches(self._catch_up.events([], gap))
-        elif last is not None and not continuous:
+            yield from self._in_batches(self._catch_up.events([], self.rescues, gap))
+        elif last is None:
+            yield from self._catch_up.recall(self.rescues)
+        elif not continuous:
             _log.warning(
                 "%s does not go on from byte %d of generation %d, but with generation %d",
                 *(self, last.offset, last.generation.number, opened.generation.number),
             )
             gap = self._gap(reading, "log_rotated")
-            yield from self._in_batches(self._catch_up.events(self.known_jobs(), gap, none_left_before=is_young))
+            missed = self._catch_up.events(self.known_jobs(), self.rescues, gap, none_left_before=is_young)
+            yield from self._in_batches(missed)
             if last.generation.origin != opened.generation.origin:
                 # A new queue uses the old one's numbers for other jobs.
                 end = Position("queue_log", *last.generation, last.offset + 1)
@@ -219,7 +229,7 @@ class ScheddSource:
         _log.warning("The schedd says other than its log of %d jobs, such as %s", len(repairs), next(iter(repairs)))
         self.tally.repairs += len(repairs)
         if None in repairs.values():
-            yield from self._catch_up.events(self.known_jobs(), None)
+            yield from self._catch_up.events(self.known_jobs(), self.rescues, None)
         yield from self._catch_up.checking(
             self._tracker.correct(job_id, reading.mirror.correct(job_id, truth), reading.position(), time.time())
             for job_id, truth in repairs.items()

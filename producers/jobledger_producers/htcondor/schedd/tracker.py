@@ -3,10 +3,11 @@
 import copy
 from collections.abc import Iterator, Sequence
 
-from jobledger_producers.htcondor import dags
+from jobledger_producers.htcondor import dags, rescues
 from jobledger_producers.htcondor.ads import JobAd
 from jobledger_producers.htcondor.describe import identify
 from jobledger_producers.htcondor.identity import UNKNOWN_SCHEDULER, commonest_scheduler, epoch_of, parse_global_id
+from jobledger_producers.htcondor.rescues import Rescues
 from jobledger_producers.htcondor.schedd import transitions
 from jobledger_producers.htcondor.schedd.mirror import Change, Mirror
 from jobledger_producers.htcondor.schedd.tracked import TrackedJob
@@ -24,11 +25,12 @@ class Tracker:
         self._configured_name = name
         self._labels = labels
         self._tally = tally
-        # These four are saved in the checkpoint. The time is the latest that the log has shown.
+        # These five are saved in the checkpoint. The time is the latest that the log has shown.
         self.latest_time: int | None = None
         self.none_has_left = False
         self.jobs: dict[str, TrackedJob] = {}
         self.schedd_name: str | None = None
+        self.rescues = Rescues()
         # An end is written in several steps. Waiting for the end of the read makes them one event.
         self._waiting_ends: dict[str, tuple[TrackedJob, Step]] = {}
 
@@ -39,6 +41,7 @@ class Tracker:
     def copy(self) -> "Tracker":
         twin = Tracker(self._configured_name, self._labels, self._tally)
         twin.jobs, twin.schedd_name = copy.deepcopy(self.jobs), self.schedd_name
+        twin.rescues.add(self.rescues)
         return twin
 
     def observe(self, change: Change, position: Position, read_time: float) -> list[JobEvent]:
@@ -106,12 +109,24 @@ class Tracker:
             if len(self._waiting_ends) >= _MOST_WAITING_ENDS or (tracked.end and "shadowbday" in step.written):
                 # A job that is about to run again still had its end.
                 events += self.say_ends()
-            events += transitions.advance(tracked, step, self._labels)
+            if tracked.job.dag and tracked.job.dag.manager and tracked.end is None:
+                events += self._advance_manager(tracked, step)
+            else:
+                events += transitions.advance(tracked, step, self._labels)
             self.latest_time = max(self.latest_time or 0, min(tracked.status.since or 0, int(step.read_time))) or None
             if tracked.end:
                 self._waiting_ends[tracked.job.id] = tracked, step._replace(ad=step.ad.frozen())
         except Exception as error:
             self._tally.note_failed_job(f"{step.ad.job_id}, at byte {step.position.offset}", error)
+        return events
+
+    def _advance_manager(self, tracked: TrackedJob, step: Step) -> list[JobEvent]:
+        if not tracked.rescue_judged and rescues.can_tell(step.ad):
+            tracked.job, tracked.rescue_judged = self.rescues.linked(tracked.job, step.ad), True
+        events = transitions.advance(tracked, step, self._labels)
+        if tracked.end:
+            self.rescues.note_end(tracked.job, step.ad)
+            self.rescues.forget_oldest()
         return events
 
     def _take_up(self, step: Step, first_global_id: object) -> TrackedJob:

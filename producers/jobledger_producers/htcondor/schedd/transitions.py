@@ -236,7 +236,9 @@ def _settle_end(tracked: TrackedJob, step: Step, hold_count: int, *, changed: bo
             else outcomes.removal(ad, last_run)
         )
         if tracked.job.dag and tracked.job.dag.manager:
-            end = replace(end, dag_result=dags.result_of(ad, end.outcome, aborted_before=tracked.dag_aborted))
+            status, failed = ad.integer("dag_status"), ad.integer("dag_nodesfailed")
+            result = dags.result_of(end.outcome, status, failed, aborted_before=tracked.dag_aborted)
+            end = replace(end, dag_result=result)
     elif not tracked.end_time_final:
         time, flags = outcomes.completion_time(ad, last_run, tracked.completed_at)
         end = replace(end, time=time, flags=flags)
