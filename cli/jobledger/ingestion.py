@@ -15,7 +15,8 @@ from jobledger.stores import open_store
 from jobledger.summary import print_what_is_stored, print_what_was_read
 from jobledger_consumers.backup import is_backup, restore
 from jobledger_consumers.stores.sqlite.store import SqliteStore
-from jobledger_producers.detect import Inputs, find_inputs
+from jobledger_producers.detect import Inputs, find_inputs, is_submitted_dag
+from jobledger_producers.htcondor.dag_files.source import READING_ONCE, DagSource
 from jobledger_producers.htcondor.eventlog.source import EventLogSource
 from jobledger_producers.htcondor.history.source import HistorySource, history_files
 from jobledger_producers.htcondor.history.survey import KnownJob
@@ -39,18 +40,26 @@ def ingest_paths(paths: tuple[Path, ...], settings: Settings, db: Path | None) -
         files = [as_plain_file(path, cleanup) for path in paths]
         backups = [path for path in files if _is_backup(path)]
         inputs = find_inputs([path for path in files if path not in backups])
+        _set_aside_unsubmitted_dags(inputs)
         refuse_one_name_for_many(len(inputs.queue_logs), settings)
         for error in inputs.errors:
             _log.error("%s", error)
         whole = [_restore(path, settings, db) for path in backups]
-        if inputs.queue_logs or inputs.ad_files or inputs.event_logs:
+        if inputs.queue_logs or inputs.ad_files or inputs.event_logs or inputs.dags:
             whole.append(_send(inputs, settings, *_open_destination(settings, db, cleanup)))
     return all(whole) and not inputs.errors
 
 
+def _set_aside_unsubmitted_dags(inputs: Inputs) -> None:
+    for dag in [dag for dag in inputs.dags if not is_submitted_dag(dag)]:
+        inputs.dags.remove(dag)
+        remedy = "Submit it first, or follow it with `jobledger run`."
+        inputs.errors.append(InputError(f"{dag} has no .dagman.log beside it, so it has not been submitted", remedy))
+
+
 def _send(inputs: Inputs, settings: Settings, sink: Sink, store: "SqliteStore | ElasticsearchStore | None") -> bool:
     common = settings.schedd.name, settings.labels, settings.attributes
-    tallies: dict[str, list[Tally]] = {"queue log": [], "history": [], "event log": []}
+    tallies: dict[str, list[Tally]] = {"queue log": [], "history": [], "DAG log": [], "event log": []}
     known: list[KnownJob] = []
     rescues = Rescues()
     for log in inputs.queue_logs:
@@ -65,8 +74,9 @@ def _send(inputs: Inputs, settings: Settings, sink: Sink, store: "SqliteStore | 
     if inputs.ad_files:
         tallies["history"].append(_read(HistorySource(inputs.ad_files, *common, known, rescues), sink))
     # Last, and after a refresh, so that they are refused if the others were of the same schedd.
-    if inputs.event_logs and store and not isinstance(store, SqliteStore):
+    if (inputs.event_logs or inputs.dags) and store and not isinstance(store, SqliteStore):
         store.refresh()
+    tallies["DAG log"] += (_read(DagSource(path, *common, READING_ONCE), sink) for path in inputs.dags)
     tallies["event log"] += (_read(EventLogSource(path, *common), sink) for path in inputs.event_logs)
     print_what_was_read(tallies, sink)
     if isinstance(store, SqliteStore):

@@ -6,8 +6,10 @@ from functools import partial
 from pathlib import Path
 
 from jobledger.settings import Settings
-from jobledger_producers.detect import Format, Inputs, find_inputs, format_to_follow
+from jobledger_producers.detect import Format, Inputs, find_inputs, format_to_follow, without_files_of_dags
 from jobledger_producers.htcondor import bindings
+from jobledger_producers.htcondor.dag_files.names import whole_path
+from jobledger_producers.htcondor.dag_files.source import DagSource
 from jobledger_producers.htcondor.eventlog.source import EventLogSource
 from jobledger_producers.htcondor.history.source import history_files
 from jobledger_producers.htcondor.schedd.generations import QueueLogFiles
@@ -24,8 +26,9 @@ _EMPTY_FILE = OutageLog("the first event")
 
 def configured_schedd(settings: Settings) -> ScheddSource:
     path = queue_log_of(settings.schedd)
-    if format_to_follow(path) is Format.EVENT_LOG:
-        raise InputError(f"{path} is an event log, not a queue log", "Follow it with `jobledger produce eventlog`.")
+    if (kind := format_to_follow(path)) in (Format.EVENT_LOG, Format.DAG):
+        what = "a DAG file" if kind is Format.DAG else "an event log"
+        raise InputError(f"{path} is {what}, not a queue log", "Follow it with `jobledger produce eventlog`.")
     log = QueueLogFiles(path.resolve())
     return _schedd_source(log, settings, configured_history(settings, log.current))
 
@@ -34,8 +37,8 @@ def configured_history(settings: Settings, queue_log: Path) -> Path:
     return history_of(settings.schedd, queue_log, ask_htcondor=settings.schedd.queue_log is None)
 
 
-def event_logs(paths: Sequence[Path], settings: Settings) -> list[EventLogSource]:
-    """Those named, else those configured, else this host's global one."""
+def event_logs(paths: Sequence[Path], settings: Settings) -> list[EventLogSource | DagSource]:
+    """The logs and DAGs named, else those configured, else this host's global one."""
     paths = paths or settings.eventlog.paths
     if not paths:
         if (configured := bindings.schedd_setting("EVENT_LOG")) is None:
@@ -44,9 +47,7 @@ def event_logs(paths: Sequence[Path], settings: Settings) -> list[EventLogSource
     inputs = _to_follow(paths, Format.EVENT_LOG)
     if inputs.queue_logs:
         raise InputError(f"{inputs.queue_logs[0]} is a queue log", "Follow it with `jobledger produce schedd`.")
-    return [
-        EventLogSource(path, settings.schedd.name, settings.labels, settings.attributes) for path in inputs.event_logs
-    ]
+    return _users_sources(inputs, settings)
 
 
 def named_sources(paths: Sequence[Path], settings: Settings, stop: StopRequest) -> Sequence[LiveSource]:
@@ -55,14 +56,23 @@ def named_sources(paths: Sequence[Path], settings: Settings, stop: StopRequest) 
         _EMPTY_FILE.report(f"{lone} is still empty")
         stop.sleep(0.2)
     inputs = _to_follow(paths, None)
-    if inputs.event_logs and inputs.queue_logs:
+    of_users = inputs.event_logs or inputs.dags
+    if of_users and inputs.queue_logs:
         raise SettingsError("A queue log and an event log could count one job twice", "Follow one kind or the other.")
-    if inputs.event_logs:
-        return event_logs(inputs.event_logs, settings)
+    if of_users:
+        return _users_sources(inputs, settings)
     refuse_one_name_for_many(len(inputs.queue_logs), settings)
     return [
         _schedd_source(log, settings, history_of(settings.schedd, log.current, ask_htcondor=False))
         for log in inputs.queue_logs
+    ]
+
+
+def _users_sources(inputs: Inputs, settings: Settings) -> list[EventLogSource | DagSource]:
+    common = settings.schedd.name, settings.labels, settings.attributes
+    return [
+        *(DagSource(path, *common) for path in inputs.dags),
+        *(EventLogSource(path, *common) for path in inputs.event_logs),
     ]
 
 
@@ -82,22 +92,29 @@ def refuse_one_name_for_many(queue_logs: int, settings: Settings) -> None:
 def _to_follow(paths: Sequence[Path], if_empty: Format | None) -> Inputs:
     queue_logs: dict[Path, QueueLogFiles] = {}
     user_logs: dict[Path, None] = {}
-    for path in paths:
+    dags: dict[Path, None] = {}
+    for path in without_files_of_dags(paths):
         if _is_folder(path):
             found = find_inputs([path])
             if found.errors:
                 raise found.errors[0]
-            if not found.queue_logs and not found.event_logs:
+            if not (found.queue_logs or found.event_logs or found.dags):
                 raise InputError(f"There is no log in {path} to follow", "Load history with `jobledger ingest`.")
             queue_logs |= {log.current: log for log in found.queue_logs}
             user_logs |= dict.fromkeys(found.event_logs)
+            dags |= dict.fromkeys(found.dags)
             continue
         by_name = Format.QUEUE_LOG if path.name.startswith(_QUEUE_LOG_NAME) else Format.EVENT_LOG
-        if (format_to_follow(path) or if_empty or by_name) is Format.QUEUE_LOG:
+        kind = format_to_follow(path) or (Format.DAG if path.suffix == ".dag" else if_empty or by_name)
+        if kind is Format.QUEUE_LOG:
             queue_logs[path.resolve()] = QueueLogFiles(path.resolve())
+        elif kind is Format.DAG:
+            dags[whole_path(path)] = None
         else:
             user_logs[path.resolve()] = None
-    return Inputs(queue_logs=list(queue_logs.values()), event_logs=list(user_logs))
+    inputs = Inputs(queue_logs=list(queue_logs.values()), event_logs=list(user_logs), dags=list(dags))
+    inputs.leave_out_what_dags_cover()
+    return inputs
 
 
 def _is_folder(path: Path) -> bool:

@@ -1,5 +1,6 @@
 """Which of the paths that a person gives hold something that we read."""
 
+import os
 import re
 import stat
 from collections.abc import Iterator, Sequence
@@ -9,13 +10,17 @@ from enum import Enum, auto
 from pathlib import Path
 
 from jobledger_producers.follow import unreadable
+from jobledger_producers.htcondor.dag_files.declarations import is_dag_text, with_sub_dags
+from jobledger_producers.htcondor.dag_files.names import MANAGER_LOG, beside, dag_of, whole_path
 from jobledger_producers.htcondor.eventlog import files as event_log_files
 from jobledger_producers.htcondor.history.ad_files import holds_ads
 from jobledger_producers.htcondor.schedd.generations import QueueLogFiles, current_log_of, may_be_queue_log
 from jobledger_producers.saved_files import SavedFile
 from jobledger_runtime.errors import InputError
 
-_WHAT_WE_READ = "Give a job_queue.log, history, condor_history's -long or -json output, an event log, or a folder."
+_WHAT_WE_READ = (
+    "Give a job_queue.log, history, condor_history's -long or -json output, an event log, a DAG file, or a folder."
+)
 _HEAD_BYTES = 1024 * 1024
 _RAW_HEAD_BYTES = 4096
 _FIRST_LINE_BYTES = 100
@@ -44,6 +49,7 @@ class Format(Enum):
     QUEUE_LOG = auto()
     ADS = auto()
     EVENT_LOG = auto()
+    DAG = auto()
 
 
 @dataclass
@@ -51,14 +57,34 @@ class Inputs:
     queue_logs: list[QueueLogFiles] = field(default_factory=list)
     ad_files: list[Path] = field(default_factory=list)
     event_logs: list[Path] = field(default_factory=list)
+    dags: list[Path] = field(default_factory=list)
     errors: list[InputError] = field(default_factory=list)
+
+    def leave_out_what_dags_cover(self) -> None:
+        """A DAG brings its own logs and its sub-DAGs, and knows more of them than they do by themselves."""
+        below = {dag: with_sub_dags(dag) for dag in self.dags}
+        covered: set[Path] = set()
+        self.dags = []
+        for dag in sorted(below, key=lambda each: -len(below[each])):
+            if dag not in covered:
+                self.dags.append(dag)
+                covered |= below[dag]
+        self.event_logs = [log for log in self.event_logs if dag_of(log) not in covered]
+
+
+def without_files_of_dags(paths: Sequence[Path]) -> list[Path]:
+    """`my.dag*` names all that DAGMan wrote beside it, most of which cannot be read alone."""
+    named = {whole_path(path) for path in paths if is_submitted_dag(path)}
+    return [
+        path for path in paths if not ((dag := dag_of(path)) and is_submitted_dag(dag) and whole_path(dag) in named)
+    ]
 
 
 def find_inputs(paths: Sequence[Path]) -> Inputs:
     """Generations of one log are read together and in order, however they were named or found."""
     inputs = Inputs()
     found: dict[Path, Format] = {}
-    for path in paths:
+    for path in without_files_of_dags(paths):
         try:
             files = _in_folder(path, inputs.errors) if path.is_dir() else {path: _format_of(path)}
             if not files and not inputs.errors:
@@ -74,19 +100,24 @@ def find_inputs(paths: Sequence[Path]) -> Inputs:
             generations.setdefault(current_log_of(file), []).append(file)
         elif kind is Format.ADS:
             inputs.ad_files.append(file)
+        elif kind is Format.DAG:
+            inputs.dags.append(file)
         elif (live := event_log_files.current_log_of(file)) not in inputs.event_logs:
             inputs.event_logs.append(live)
     for current, logs in generations.items():
         inputs.queue_logs.append(QueueLogFiles(current, only=None if current in logs else sorted(logs)))
+    inputs.leave_out_what_dags_cover()
     return inputs
 
 
 def format_to_follow(path: Path) -> Format | None:
     """None while too little of the file is written to tell."""
     try:
+        if is_submitted_dag(path):
+            return Format.DAG
         head = _raw_head(path)
         if b"\n" not in head and len(head) < _FIRST_LINE_BYTES and not may_be_queue_log(head):
-            return None
+            return Format.DAG if is_dag_text(path.name, head) else None
         if (kind := _format_of(path)) is Format.ADS:
             raise InputError(f"{path} holds ads, which cannot be followed", "Load it with `jobledger ingest`.")
     except OSError as error:
@@ -94,10 +125,15 @@ def format_to_follow(path: Path) -> Format | None:
     return kind
 
 
+def is_submitted_dag(path: Path) -> bool:
+    """Whatever is in the file by now, and even if it is gone."""
+    return bool(path.name) and os.access(beside(path, MANAGER_LOG), os.F_OK)
+
+
 def _in_folder(folder: Path, errors: list[InputError]) -> dict[Path, Format]:
     found = dict(_search(folder, errors))
     # Event logs beside a schedd's own files tell of the same jobs, less well.
-    return {path: kind for path, kind in found.items() if kind is not Format.EVENT_LOG} or found
+    return {path: kind for path, kind in found.items() if kind not in (Format.EVENT_LOG, Format.DAG)} or found
 
 
 def _search(folder: Path, errors: list[InputError]) -> Iterator[tuple[Path, Format]]:
@@ -110,7 +146,10 @@ def _search(folder: Path, errors: list[InputError]) -> Iterator[tuple[Path, Form
             if must_be_read or len(_raw_head(entry)) > len(b"107 "):
                 kind = _format_of(entry)
                 is_spool |= kind is Format.QUEUE_LOG
-                yield entry, kind
+                if kind is Format.EVENT_LOG and entry.name.endswith(MANAGER_LOG) and (dag := dag_of(entry)):
+                    yield dag, Format.DAG
+                elif kind is not Format.DAG:
+                    yield entry, kind
         except (OSError, InputError) as error:
             if must_be_read:
                 errors.append(unreadable(entry, error) if isinstance(error, OSError) else error)
@@ -131,6 +170,8 @@ def _raw_head(path: Path) -> bytes:
 
 
 def _format_of(path: Path) -> Format:
+    if is_submitted_dag(path):
+        return Format.DAG
     head = _raw_head(path)
     if may_be_queue_log(head):
         return Format.QUEUE_LOG
@@ -144,6 +185,10 @@ def _format_of(path: Path) -> Format:
         )
     if holds_ads(head):
         return Format.ADS
+    if (dag := dag_of(path)) and is_submitted_dag(dag):
+        raise InputError(f"{path} is only one of a DAG's files", f"Give {dag} itself.")
+    if is_dag_text(path.name, head):
+        return Format.DAG
     if not head:
         raise InputError(f"{path} is empty", _WHAT_WE_READ)
     for pattern, cause, remedy in _OTHER_FORMATS:

@@ -80,7 +80,7 @@ class AttributeReader:
         excerpt = self._redactor.excerpt(name.key, raw)
         if not name.secret:
             return replace(self._attribute(name, raw), excerpt=excerpt)
-        return excerpt and Attribute(name.key, name.name, None, dropped=True, excerpt=excerpt)
+        return Attribute(name.key, name.name, None, dropped=True, excerpt=excerpt) if excerpt else None
 
     def _attribute(self, name: _Name, raw: bytes) -> Attribute:
         key, spelling, dropped, _ = name

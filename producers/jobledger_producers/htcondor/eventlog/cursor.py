@@ -56,10 +56,13 @@ class _Found(NamedTuple):
 
 
 class Cursor:
-    def __init__(self, path: Path, tally: Tally) -> None:
+    def __init__(self, path: Path, tally: Tally, *, rotates: bool = True) -> None:
         self.place = Place()
-        self.bytes_read = 0
-        self._path = path
+        self.bytes_read = self.gaps = 0
+        # Set while the log is known to have been read to its end, and its writer to begin it anew.
+        self.may_begin_again = False
+        self._rotates = rotates
+        self.path = path
         self._tally = tally
         self._file: LogFile | None = None
         self._later_bytes: int | None = None
@@ -83,7 +86,7 @@ class Cursor:
         if self._later_bytes is None:
             self._later_bytes = 0
             with suppress(OSError):
-                self._later_bytes = sum(path.stat().st_size for path, _ in files_of(self._path))
+                self._later_bytes = sum(path.stat().st_size for path, _ in self._files())
         with suppress(OSError):
             return self._later_bytes + (max(self._file.size() - self.place.offset, 0) if self._file else 0)
         return self._later_bytes
@@ -98,6 +101,9 @@ class Cursor:
         if self._file and self._tally.damaged_lines - block.text.count("\n") <= _DAMAGE_REPORTS:
             # Not the text itself: it may hold a secret.
             _log.warning("Skipped text that is no whole event, at byte %d of %s", block.start, self._file.path)
+
+    def _files(self) -> list[tuple[Path, int]]:
+        return files_of(self.path, rotates=self._rotates)
 
     def _next_blocks(self) -> list[tuple[Block, str]]:
         """Each with the digest of its bytes."""
@@ -150,9 +156,9 @@ class Cursor:
             if self._is_at_live_file():
                 self._later_bytes = 0
                 return False
-            listed = files_of(self._path)
+            listed = self._files()
             found = [each for path, inode in listed if (each := self._look_at(path, inode, opened))]
-            if files_of(self._path) != listed:
+            if self._files() != listed:
                 return True
             # A writer may have added to the old file just before it began the new one.
             return bool(self._next_blocks()) or self._choose(found)
@@ -162,7 +168,7 @@ class Cursor:
             return False
         try:
             # Opened anew, because only that makes an NFS client ask the server.
-            with closing(LogFile(self._path)) as live:
+            with closing(LogFile(self.path)) as live:
                 return live.inode == self._file.inode and self._can_go_on_in(live)
         except FileNotFoundError:
             return False
@@ -174,7 +180,7 @@ class Cursor:
         except FileNotFoundError:
             return None
         except InputError as error:
-            if path == self._path:
+            if path == self.path:
                 raise
             if inode not in self._refused:
                 self._refused.add(inode)
@@ -193,7 +199,7 @@ class Cursor:
         intact = held is not None and self._can_go_on_in(held)
         for file in reversed(same):
             is_other = held is None or not intact or file.inode != held.inode
-            if is_other and (file.blocks_at(place.offset) or (file.path == self._path and not unread)):
+            if is_other and (file.blocks_at(place.offset) or (file.path == self.path and not unread)):
                 self._hold(file)
                 return True
         if unread:
@@ -201,9 +207,9 @@ class Cursor:
             self._later_bytes -= following.file.size()
             sequence = following.header.sequence if following.header else None
             skipped = sequence is not None and place.sequence is not None and sequence > place.sequence + 1
-            if skipped or (current and not intact and not same):
+            if skipped or (current and not intact and not same and not self.may_begin_again):
                 self._note_gap()
-        elif found and found[-1].file.path == self._path and found[-1].file not in same:
+        elif found and found[-1].file.path == self.path and found[-1].file not in same:
             following = found[-1]
         else:
             return False
@@ -227,9 +233,12 @@ class Cursor:
         self._file = file.duplicate()
 
     def _note_gap(self) -> None:
+        self.gaps += 1
         self._tally.gaps += 1
         _log.warning(
-            "%s was truncated, deleted or rotated away before it was seen to end, so events may be missed. "
-            "Keep more rotations, or rename a log in place of emptying it.",
-            self._path,
+            "%s was truncated, deleted or rotated away before it was seen to end, so events may be missed. %s",
+            self.path,
+            "Keep more rotations, or rename a log in place of emptying it."
+            if self._rotates
+            else "Keep jobledger running when a DAG is submitted again.",
         )

@@ -11,7 +11,6 @@ from jobledger_producers.htcondor.settings import AttributeSettings
 from jobledger_producers.htcondor.vocabulary import LONGEST_TEXT, keys
 
 _ASSIGNMENT = re.compile(r"^([A-Za-z_][A-Za-z0-9_]*) = (.*\S)", re.MULTILINE)
-_DAG_NODE = re.compile(r"\s*DAG Node: (.+)")
 # An information event repeats the fields of the event before it. After any but a submit, a start or an end, those
 # include error messages, which quote arguments under names that the redactor does not know.
 _OTHER_TRIGGER = re.compile(r"^TriggerEventTypeNumber = (?![015]$)", re.MULTILINE)
@@ -35,8 +34,7 @@ class Details:
         return str(self._redactor.scrub(key, text))[:LONGEST_TEXT]
 
     def dag_node(self, submit: LogEvent) -> str | None:
-        noted = _DAG_NODE.match(submit.text("lognotes") or "")
-        return self.sendable("dagnodename", noted[1] if noted else submit.text("structurednotes.dagnodename"))
+        return self.sendable("dagnodename", submit.dag_node())
 
     def attributes(self, information: LogEvent) -> Attributes:
         text = information.entry.block.text

@@ -40,10 +40,11 @@ def current_log_of(path: Path) -> Path:
     return path if alone else live
 
 
-def files_of(live: Path) -> list[tuple[Path, int]]:
+def files_of(live: Path, *, rotates: bool = True) -> list[tuple[Path, int]]:
     """Those that exist, oldest first, with their inodes so that a rotation between two calls shows."""
     try:
-        names = [found for entry in live.parent.iterdir() if (found := _ROTATED.fullmatch(entry.name))]
+        entries = live.parent.iterdir() if rotates else ()
+        names = [found for entry in entries if (found := _ROTATED.fullmatch(entry.name))]
     except (FileNotFoundError, PermissionError):
         names = []
     suffixes = {found[2] for found in names if found[1] == live.name}

@@ -56,6 +56,8 @@ class TrackedJob(Struct, omit_defaults=True):
     end: End | None = None
     attributes: dict[str, Attribute] = field(default_factory=dict)
     updates: int = 0
+    # How often DAGMan had given its node counts.
+    reports: int = 0
 
     @property
     def attempt(self) -> int:
@@ -75,6 +77,14 @@ class TrackedJob(Struct, omit_defaults=True):
         cluster, proc = map(int, self.job.job_id.split("."))
         return JobAd(cluster, proc, self.attributes, {}, {})
 
+    def common_fields(self, now: float) -> tuple[Job, Status, Position, bool, float]:
+        # Nothing here depends on the file, so two logs of one job compare. At a tie, the one that knows more wins.
+        dag = self.job.dag
+        of_its_dag = dag.manager + bool(dag.parent) + bool(dag.root) + self.reports if dag else 0
+        detail = min(2 * (self.updates + of_its_dag) + (self.job.owner is not None), _MOST_DETAIL - 1)
+        position = Position("event_log", 0, self.time, self.changes * _MOST_DETAIL + detail)
+        return self.job, Status(self.state, self.time, self.attempt, self.holds), position, True, now
+
 
 class Step:
     """One event of the log, applied to its job. What that gives is in `events`."""
@@ -93,7 +103,7 @@ class Step:
                 self._say(Submitted)
             case Kind.AD_INFORMATION:
                 tracked.updates += 1
-                self.events.append(Updated(*self._common(), ad=self._ad()))
+                self.events.append(Updated(*tracked.common_fields(self._now), ad=self._ad()))
             case Kind.EVICTED:
                 self._evicted()
             case Kind.EXECUTE | Kind.NODE_EXECUTE if not (tracked.end and tracked.end.outcome is Outcome.REMOVED):
@@ -134,7 +144,8 @@ class Step:
             tracked.nodes[int(event.entry.heading["node"])] = node
             return
         self._begin([tracked.nodes[number] for number in sorted(tracked.nodes)] or [node])
-        self._say(RunStarted, run=tracked.runs[-1], earlier=self._earlier())
+        starts_a_dag = tracked.job.dag and tracked.job.dag.manager
+        self._say(RunStarted, run=tracked.runs[-1], earlier=self._earlier(), ad=self._ad() if starts_a_dag else None)
 
     def _while_running(self) -> None:
         tracked, event = self._tracked, self._event
@@ -190,9 +201,8 @@ class Step:
         # Old logs have no codes, for which the reader gives 0.
         if not code:
             code = subcode = None
-        self._say(
-            Held, hold=Hold(tracked.holds, event.time, code, subcode, self._details.sendable("holdreason", reason))
-        )
+        hold = Hold(tracked.holds, event.time, code, subcode, self._details.sendable("holdreason", reason))
+        self._say(Held, hold=hold, ad=self._ad())
 
     def _released(self) -> None:
         tracked = self._tracked
@@ -235,21 +245,14 @@ class Step:
 
     def _say_run_ended(self, *, requeued: bool = True) -> None:
         tracked = self._tracked
-        self._say(RunEnded, run=tracked.runs[-1], earlier=self._earlier(), requeued=requeued and not tracked.end)
+        requeued = requeued and not tracked.end
+        self._say(RunEnded, run=tracked.runs[-1], earlier=self._earlier(), requeued=requeued, ad=self._ad())
 
     def _say(self, kind: type[JobEvent], **fields: Any) -> None:
         tracked = self._tracked
         tracked.time = max(tracked.time, self._event.time)
         tracked.changes += 1
-        self.events.append(kind(*self._common(), **fields))
-
-    def _common(self) -> tuple[Job, Status, Position, bool, float]:
-        tracked = self._tracked
-        # Nothing here depends on the file, so two logs of one job compare. At a tie, the one that knows more wins.
-        detail = min(2 * tracked.updates + (tracked.job.owner is not None), _MOST_DETAIL - 1)
-        position = Position("event_log", 0, tracked.time, tracked.changes * _MOST_DETAIL + detail)
-        status = Status(tracked.state, tracked.time, tracked.attempt, tracked.holds)
-        return tracked.job, status, position, True, self._now
+        self.events.append(kind(*tracked.common_fields(self._now), **fields))
 
     def _earlier(self) -> EarlierRuns | None:
         return runs.totals(self._tracked.forgotten, self._tracked.runs[:-1])

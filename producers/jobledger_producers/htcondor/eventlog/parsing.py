@@ -15,6 +15,7 @@ _LARGEST_NUMBER = 2**40
 _USAGE = re.compile(r"(?:Usr|Sys) (\d{1,9}) (\d\d):(\d\d):(\d\d)")
 _ALIAS = re.compile(r"[?&]alias=([^&>]+)")
 _ADDRESS = re.compile(r"<(?:\[([^\]]+)\]|([^:?>]+))")
+_DAG_NODE = re.compile(r"\s*DAG Node: (.+)")
 _TABLE_ROW = re.compile(r"\s+(Cpus|GPUs|Memory)\b[^:]*:.* (\d{1,12})", re.IGNORECASE)
 
 
@@ -66,6 +67,10 @@ class LogEvent:
     def submit_host(self) -> str:
         host = _host_of(self.text("submithost"))
         return host if host and is_scheduler_name(host) else UNKNOWN_SCHEDULER
+
+    def dag_node(self) -> str | None:
+        noted = _DAG_NODE.match(self.text("lognotes") or "")
+        return noted[1] if noted else self.text("structurednotes.dagnodename")
 
     def execute_host(self) -> str | None:
         _, at, host = (self.text("slotname") or "").rpartition("@")

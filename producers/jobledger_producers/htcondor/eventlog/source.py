@@ -1,24 +1,21 @@
 """A job event log as a Source: its rotated files, then the live one as it grows."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
 
 from jobledger_producers.checkpoints import decode_checkpoint
-from jobledger_producers.follow import name_of, unreadable
-from jobledger_producers.htcondor import bindings
+from jobledger_producers.follow import name_of
 from jobledger_producers.htcondor.eventlog.checkpoint import CHECKPOINT_VERSION, Checkpoint
-from jobledger_producers.htcondor.eventlog.cursor import Cursor, Entry
+from jobledger_producers.htcondor.eventlog.cursor import Cursor
 from jobledger_producers.htcondor.eventlog.details import Details
-from jobledger_producers.htcondor.eventlog.parsing import parse_event
+from jobledger_producers.htcondor.eventlog.reader import read_batch
 from jobledger_producers.htcondor.eventlog.tracker import Tracker
 from jobledger_producers.htcondor.settings import AttributeSettings
 from jobledger_producers.source import Tally
-from jobledger_runtime.errors import InputError
-from jobledger_schemas.events import Event, Gap, Heartbeat, JobEvent, Position
-from jobledger_schemas.ids import EVENT_LOG_PREFIX
+from jobledger_schemas.events import Event, Heartbeat, Position
 
 
 class EventLogSource:
@@ -44,24 +41,11 @@ class EventLogSource:
         self._cursor.place, self._tracker.known = saved.place, saved.known
 
     def read(self) -> Sequence[Event] | None:
-        if not bindings.load_job_event_reader():
-            raise InputError(
-                f"Cannot read {self} without HTCondor's Python bindings",
-                "Run this on Linux, with the htcondor package installed.",
-            )
-        try:
-            gaps_before, last_time = self.tally.gaps, self._cursor.place.newest_time
-            entries = self._cursor.read()
-            events: list[Event] = [] if entries is None else [*self._events_of(entries)]
-            if self.tally.gaps > gaps_before:
-                end_time = max(self._cursor.place.newest_time, last_time)
-                gap_id = f"{EVENT_LOG_PREFIX}{self.scheduler or ''}#{last_time}"
-                events.append(Gap(gap_id, "log_rotated", end_time, last_time or None, self.scheduler))
-            return None if entries is None and not events else events
-        except NotADirectoryError as error:
-            raise InputError(f"A part of {self} is not a folder", "Check the path.") from error
-        except OSError as error:
-            raise unreadable(Path(error.filename or self._path), error) from error
+        if (batch := read_batch(self._cursor)) is None:
+            return None
+        now = time.time()
+        events = [event for logged in batch.events for event in self._tracker.observe(logged, now)]
+        return [*events, batch.missed.as_gap(self.scheduler)] if batch.missed else events
 
     def checkpoint(self) -> bytes | None:
         if self._saved_at == self._cursor.bytes_read:
@@ -81,21 +65,3 @@ class EventLogSource:
 
     def close(self) -> None:
         self._cursor.close()
-
-    def _events_of(self, entries: Iterator[Entry]) -> list[JobEvent]:
-        events: list[JobEvent] = []
-        now = time.time()
-        for entry in entries:
-            try:
-                event = parse_event(entry)
-            except ValueError:
-                self._cursor.note_damage(entry.block)
-                # HTCondor's reader waits a second before it gives up, so let the caller have a turn.
-                break
-            if event is None:
-                continue
-            try:
-                events += self._tracker.observe(event, now)
-            except Exception as error:
-                self.tally.note_failed_job(event.job_id, error)
-        return events

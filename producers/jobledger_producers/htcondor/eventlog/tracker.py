@@ -2,8 +2,10 @@
 
 import logging
 from collections.abc import Sequence
+from copy import deepcopy
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from jobledger_producers.htcondor.describe import describe
 from jobledger_producers.htcondor.eventlog.details import Details
@@ -33,17 +35,44 @@ class Known(Struct):
 
 
 class Tracker:
-    def __init__(self, name: str | None, labels: Sequence[str], details: Details, tally: Tally) -> None:
-        self.known = Known()
+    def __init__(
+        self, name: str | None, labels: Sequence[str], details: Details, tally: Tally, known: Known | None = None
+    ) -> None:
+        self.known = known or Known()
         self._name = name
         self._labels = labels
         self._details = details
         self._tally = tally
 
-    def observe(self, event: LogEvent, now: float) -> list[JobEvent]:
-        tracked = self.known.queued.get(event.job_id) or self.known.ended.get(event.job_id)
+    def find(self, job_id: str) -> TrackedJob | None:
+        return self.known.queued.get(job_id) or self.known.ended.get(job_id)
+
+    def observe(self, event: LogEvent, now: float, place: Dag | None = None) -> list[JobEvent]:
+        """`place` is what other files say of the job that a submit event is of."""
+        try:
+            return self._observe(event, now, place)
+        except Exception as error:
+            self._tally.note_failed_job(event.job_id, error)
+            return []
+
+    def abandon_queued(self, next_event: LogEvent, now: float) -> list[JobEvent]:
+        """For a log that has lost its end. A job's true end is still taken, should it come after all."""
+        known, events = self.known, list[JobEvent]()
+        for tracked in known.queued.values():
+            step = Step(deepcopy(tracked), next_event, self._details, now)
+            step.abandon()
+            events += step.events
+        known.ended, known.queued = known.ended | known.queued, {}
+        return events
+
+    def forget_ended(self, kept: int) -> None:
+        for job_id in list(self.known.ended)[:-kept]:
+            del self.known.ended[job_id]
+
+    def _observe(self, event: LogEvent, now: float, place: Dag | None) -> list[JobEvent]:
+        tracked = self.find(event.job_id)
         if event.kind is Kind.SUBMIT:
-            return self._submitted(tracked, event, now)
+            return self._submitted(tracked, event, now, place)
         if tracked is None:
             self._note_stranger(event)
             return []
@@ -52,11 +81,12 @@ class Tracker:
             if attributes == tracked.attributes:
                 return []
             tracked.attributes = attributes
-            tracked.job = describe(tracked.job, tracked.ad(), self._labels, tracked.job.request)
+            described = describe(tracked.job, tracked.ad(), self._labels, tracked.job.request)
+            tracked.job = replace(described, dag=tracked.job.dag)
         return self._apply(tracked, event, now)
 
-    def _submitted(self, before: TrackedJob | None, event: LogEvent, now: float) -> list[JobEvent]:
-        job, events = self._identify(event), []
+    def _submitted(self, before: TrackedJob | None, event: LogEvent, now: float, place: Dag | None) -> list[JobEvent]:
+        job, events = self._identify(event, place), []
         self.known.scheduler = job.scheduler
         is_new = before is None or before.job.id != job.id
         if before and is_new and not before.end:
@@ -70,7 +100,7 @@ class Tracker:
         self._tally.jobs += is_new
         return events + self._apply(TrackedJob(job, event.time), event, now)
 
-    def _identify(self, submit: LogEvent) -> Job:
+    def _identify(self, submit: LogEvent, place: Dag | None) -> Job:
         scheduler, node = self._name or submit.submit_host(), self._details.dag_node(submit)
         return Job(
             id=f"{EVENT_LOG_PREFIX}{JobId(scheduler, submit.job_id, submit.entry.epoch)}",
@@ -79,7 +109,8 @@ class Tracker:
             job_id=submit.job_id,
             owner=submit.entry.owner,
             submit_time=submit.time,
-            dag=Dag(node=node) if node else None,
+            chargeable=not (place and place.manager),
+            dag=replace(place or Dag(), node=node) if node or place else None,
         )
 
     def _apply(self, tracked: TrackedJob, event: LogEvent, now: float) -> list[JobEvent]:
