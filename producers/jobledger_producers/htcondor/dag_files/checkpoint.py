@@ -15,10 +15,11 @@ class LogState(Struct):
 
 
 class NodesWriter(Struct, frozen=True):
-    """The start of DAGMan that last submitted a node, and the file of the nodes' log that it is in."""
+    """The start of DAGMan that last submitted a node; that node's cluster, and its file of the nodes' log."""
 
     job_id: str
     attempt: int
+    node: int
     file: str
 
 

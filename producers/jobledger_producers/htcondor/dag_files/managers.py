@@ -6,6 +6,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from jobledger_producers.htcondor import dags
+from jobledger_producers.htcondor.dag_files.checkpoint import NodesWriter
 from jobledger_producers.htcondor.dag_files.reports import Report, Reports
 from jobledger_producers.htcondor.eventlog.life import TrackedJob
 from jobledger_producers.htcondor.eventlog.parsing import Kind, LogEvent
@@ -29,6 +30,17 @@ class Managers:
             if was_there and tracked.runs and (tracked.job.submit_time or 0) <= submit.time:
                 return None if self._unseen_one_began(tracked, submit) else tracked
         return None
+
+    def vouches_for(self, tracked: TrackedJob, submit: LogEvent) -> bool:
+        """Whether it is sure to have lived until then. It may only seem to, while its log lags."""
+        report = self._reports.runs.get(cluster_of(tracked.job.job_id), Report())
+        return tracked.time >= submit.time or report.last_node >= cluster_of(submit.job_id)
+
+    def may_have_submitted_after(self, writer: NodesWriter) -> bool:
+        if (report := self._reports.runs.get(cluster_of(writer.job_id))) and report.last_node:
+            return report.last_node > writer.node
+        tracked = self.tracker.find(writer.job_id)
+        return tracked is not None and tracked.is_running and tracked.attempt == writer.attempt
 
     def ended_by(self, event: LogEvent) -> TrackedJob | None:
         tracked = self.tracker.find(event.job_id) if event.kind in _ENDS else None

@@ -15,15 +15,16 @@ _CHUNK_BYTES = 1024 * 1024
 _TAIL_BYTES = 256
 _LARGEST_METRICS = 64 * 1024
 _RUNS_KEPT = 5
+_LAST_EXIT_CODES = (0, 1, 2)
 _TABLE_TITLE, _TABLE_LINES = b" nodes total:", 4
 _TOLD = re.compile(
     rb" (?:\*\* \S*?(?:\.(?P<starts>\d{1,10})\.0)? \(CONDOR_DAGMAN\) STARTING (?P<up>UP)"
-    rb"|\*\*\*\* \S*\.(?P<exits>\d{1,10})\.0 \S+ pid \d+ EXITING WITH STATUS"
+    rb"|\*\*\*\* \S*\.(?P<exits>\d{1,10})\.0 \S+ pid \d+ EXITING WITH STATUS (?P<code>\d{1,3})"
     rb"|DAG status: (?P<status>\d{1,3}) "
     rb"|Of (?P<total>\d{1,10}) nodes total:(?=\r?\n.*?(?P<columns>Done .*)\n.*\n(?P<row>.*)\n)"
     rb"|USING RESCUE DAG .*\.rescue(?P<uses>\d{3})"
     rb"|Writing Rescue DAG to .*\.rescue(?P<writes>\d{3})"
-    rb"|\tassigned \w+ ID \((?P<submits>[1-9])"
+    rb"|\tassigned \w+ ID \((?P<submits>[1-9]\d{0,9})\."
     rb"|Default node log file is: <(?P<nodes_log>[^\0\n]{1,4096})>)"
 )
 
@@ -38,15 +39,20 @@ class Report(Struct, omit_defaults=True):
     """Of one DAGMan job, which starts again after a hold or a crash."""
 
     starts: int = 0
-    exited: bool = False
+    exit_code: int | None = None
     status: int | None = None
     aborted: bool = False
     counts: Counts | None = None
     # How many times it has given counts.
     tables: int = 0
-    submitted_nodes: bool = False
+    # The cluster of the latest node job that it submitted.
+    last_node: int = 0
     # The cluster whose rescue file it read.
     continues: int | None = None
+
+    @property
+    def exited(self) -> bool:
+        return self.exit_code is not None
 
 
 class Reports(Struct, omit_defaults=True):
@@ -104,10 +110,12 @@ class Reports(Struct, omit_defaults=True):
     def _note(self, told: re.Match[bytes]) -> None:
         if told["up"]:
             cluster = int(told["starts"] or 0)
-            report = self.runs[cluster] = self.runs.pop(cluster, Report())
-            report.starts, report.exited = report.starts + 1, False
+            before = self.runs.pop(cluster, Report())
+            # After a last exit, the number is another job's.
+            report = self.runs[cluster] = Report() if before.exit_code in _LAST_EXIT_CODES else before
+            report.starts, report.exit_code = report.starts + 1, None
         elif told["exits"]:
-            self.runs.get(int(told["exits"]), Report()).exited = True
+            self.runs.get(int(told["exits"]), Report()).exit_code = int(told["code"])
         # A second DAGMan for the same file writes here too, until it finds the lock and leaves.
         elif running := next((cluster for cluster in reversed(self.runs) if not self.runs[cluster].exited), None):
             self._note_progress(running, told)
@@ -129,7 +137,7 @@ class Reports(Struct, omit_defaults=True):
         elif told["writes"]:
             self.writers[int(told["writes"])] = cluster
         elif told["submits"]:
-            report.submitted_nodes = True
+            report.last_node = int(told["submits"])
         else:
             self.nodes_log = told["nodes_log"]
 

@@ -36,8 +36,8 @@ _ENDED_KEPT_AT_REST = 5
 class Patience(NamedTuple):
     """In seconds. NFS may take a minute to show a new file, but shows new lines in an old one at once."""
 
-    for_link: float = 60
-    for_figures: float = 15
+    for_file: float = 60
+    for_lines: float = 15
 
 
 class Surroundings(NamedTuple):
@@ -80,6 +80,10 @@ class Workflow:
         waiting = self.manager_log.waiting
         return waiting[0].time <= event.time if waiting else self._is_behind and not self.nodes_log.waiting
 
+    def is_sure_of(self, manager: TrackedJob, submit: LogEvent) -> bool:
+        """Its log has been read past that time if a later event of it waits."""
+        return bool(self.manager_log.waiting) or self.managers.vouches_for(manager, submit)
+
     def read(self, now: float) -> list[Event] | None:
         if self._is_new:
             self._is_new = False
@@ -104,12 +108,12 @@ class Workflow:
         named = Path(os.fsdecode(state.reports.nodes_log or b""))
         is_moved = named.is_absolute() and not os.access(self._usual_nodes_log, os.F_OK) and os.access(named, os.R_OK)
         cursor.path = named if is_moved else self._usual_nodes_log
-        writer = state.writer and state.managers.known.queued.get(state.writer.job_id)
-        may_write_more = writer and state.writer and writer.is_running and writer.attempt == state.writer.attempt
         # Each run empties the nodes' log, and -force deletes the other.
-        return self.manager_log.fill(may_begin_again=not state.managers.known.queued) | self.nodes_log.fill(
-            may_begin_again=not (may_write_more or state.nodes.known.queued)
+        lacks_nodes = state.nodes.known.queued or (
+            state.writer and self.managers.may_have_submitted_after(state.writer)
         )
+        of_managers = self.manager_log.fill(may_begin_again=not state.managers.known.queued)
+        return self.nodes_log.fill(may_begin_again=not lacks_nodes) or of_managers
 
     def _merge(self, now: float) -> list[Event] | None:
         """Until an event has to wait, or a log has to be read again. None if the very first waits."""
@@ -139,7 +143,7 @@ class Workflow:
         event = log.waiting[0]
         if tracked := managers.ended_by(event):
             report = managers.last_report(tracked, event)
-            if report is None and log.still_waits(patience.for_figures):
+            if report is None and log.still_waits(patience.for_lines):
                 return None
             self._warn_of_what_is_missing(tracked, report)
             return managers.finish(tracked, log.take(), report, now)
@@ -150,7 +154,8 @@ class Workflow:
             if self._parent.has_yet_to_reach(event):
                 return None
             above = self._parent.managers.alive_at(event)
-            if above is None and log.still_waits(patience.for_link):
+            is_sure = above and self._parent.is_sure_of(above, event)
+            if not is_sure and log.still_waits(patience.for_lines if above else patience.for_file):
                 return None
         self._sub_dags.reread()
         return managers.tracker.observe(log.take(), now, self._as_manager(_below(above), event, self.path))
@@ -161,9 +166,15 @@ class Workflow:
         if event.kind is not Kind.SUBMIT:
             log.take()
             return [] if event.job_id in delegated else with_results(self._nodes.observe(event, now), Report())
-        manager, node = self._submitter_of(event), event.dag_node() or ""
-        if manager is None and (self.manager_log.waiting or log.still_waits(self._around.patience.for_link)):
+        log_file, node, last = self.state.nodes.place.files[-1], event.dag_node() or "", self.state.writer
+        manager = self._submitter_of(event, log_file)
+        if manager is None and (self.manager_log.waiting or log.still_waits(self._around.patience.for_file)):
             return None
+        if manager:
+            is_sure = (last and last.file == log_file) or self.is_sure_of(manager, event)
+            if not is_sure and log.still_waits(self._around.patience.for_lines):
+                return None
+            self.state.writer = NodesWriter(manager.job.job_id, manager.attempt, cluster_of(event.job_id), log_file)
         place = _below(manager)
         delegated.pop(event.job_id, None)
         if self._sub_dags.is_declared(node):
@@ -171,23 +182,16 @@ class Workflow:
             if file and _is_logged(event, file):
                 self._delegate(log.take(), file)
                 return []
-            if file and log.still_waits(self._around.patience.for_link):
+            if file and log.still_waits(self._around.patience.for_file):
                 return None
             place = self._as_manager(place, event, file)
         return self._nodes.observe(log.take(), now, place)
 
-    def _submitter_of(self, submit: LogEvent) -> TrackedJob | None:
-        if (manager := self.managers.alive_at(submit)) is None:
-            return None
-        last, writer = (
-            self.state.writer,
-            NodesWriter(manager.job.job_id, manager.attempt, self.state.nodes.place.files[-1]),
-        )
-        if last and last.file != writer.file and replace(last, file=writer.file) == writer:
-            # Only a new start empties the log, so the other log is behind.
-            return None
-        self.state.writer = writer
-        return manager
+    def _submitter_of(self, submit: LogEvent, file: str) -> TrackedJob | None:
+        manager, last = self.managers.alive_at(submit), self.state.writer
+        is_same_start = manager and last and (last.job_id, last.attempt) == (manager.job.job_id, manager.attempt)
+        # Only a new start empties the log, so the other log is behind.
+        return None if is_same_start and last and last.file != file else manager
 
     def _delegate(self, submit: LogEvent, file: Path) -> None:
         delegated = self.state.delegated
@@ -207,7 +211,7 @@ class Workflow:
                 "DAG %s has no node counts, because neither %s nor its %s file tells of its end",
                 *(job_id, name_of(self._debug_log), METRICS),
             )
-        elif report.submitted_nodes and not (writer and writer.job_id == job_id):
+        elif report.last_node and not (writer and writer.job_id == job_id):
             _log.warning(
                 "The nodes of DAG %s are not in %s, which each run empties. Follow a DAG while it runs.",
                 *(job_id, name_of(self.nodes_log.cursor.path)),
