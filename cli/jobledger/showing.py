@@ -81,3 +81,4 @@ def _find(store: Store, name: str, *, as_json: bool) -> JobState | None:
 
 def _print(lines: Iterable[str]) -> None:
     sys.stdout.writelines(f"{printable(line)}\n" for line in lines)
+    sys.stdout.flush()

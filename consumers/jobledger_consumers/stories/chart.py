@@ -1,6 +1,6 @@
 """A run's CPU and memory over time, drawn in characters."""
 
-from bisect import bisect_left, bisect_right
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from statistics import fmean
@@ -46,7 +46,7 @@ def _columns(samples: list[SampleRecord], series: str, combine: Callable[[list[f
     for points in by_slot.values():
         times, values = [time for time, _ in points], [value for _, value in points]
         for column in range(_COLUMNS):
-            first, beyond = bisect_left(times, edges[column]), bisect_right(times, edges[column + 1])
+            first, beyond = bisect_right(times, edges[column]) if column else 0, bisect_right(times, edges[column + 1])
             columns[column] += combine(values[first : max(beyond, first + 1)] or [0.0])
     return columns
 

@@ -49,12 +49,13 @@ def _attempts(node: Node) -> str:
 
 
 def _attempt(jobs: list[JobOutline]) -> str:
-    wall = duration(sum(job.wall_seconds or 0 for job in jobs))
+    walls = [job.wall_seconds for job in jobs if job.wall_seconds is not None and job.run_count]
+    wall = f", {duration(sum(walls))}" if walls else ""
     if len(jobs) == 1:
-        return f"{_job(jobs[0])}, {wall}"
+        return f"{_job(jobs[0])}{wall}"
     others = [job for job in jobs if standing_of(job) != "succeeded"]
     first_other = f", {_job(others[0])}" if others else ""
-    return f"{len(jobs):,} jobs from {jobs[0].job_id}, {len(jobs) - len(others):,} succeeded{first_other}, {wall}"
+    return f"{len(jobs):,} jobs from {jobs[0].job_id}, {len(jobs) - len(others):,} succeeded{first_other}{wall}"
 
 
 def _job(job: JobOutline) -> str:
