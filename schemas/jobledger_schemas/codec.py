@@ -72,6 +72,12 @@ def decode(message: bytes) -> Event:
         raise DecodeError(f"damaged {known.event_class.__name__}: {error or type(error).__name__}") from error
 
 
+def event_class_of(message: bytes) -> type[Event] | None:
+    """What `decode` would give, at almost no cost. None if the schema is unknown."""
+    known = _formats_by_header().get(message[:_HEADER_BYTES])
+    return known.event_class if known else None
+
+
 def _read_body(known: _Format, stream: BytesIO) -> Event:
     body: Any = fastavro.schemaless_reader(stream, known.schema, None)
     if stream.read(1):

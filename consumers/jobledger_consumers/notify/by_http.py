@@ -25,28 +25,28 @@ _MAKE_A_SECRET = "Make one with: echo whsec_$(openssl rand -base64 32)"
 
 class HttpCourier:
     def __init__(self, endpoint: WebhookSettings, url: str) -> None:
-        self._url = url
         self._seconds = endpoint.timeout_seconds
         self._signers = _signers(endpoint)
-        self._headers = urllib3.HTTPHeaderDict({"content-type": "application/json", "user-agent": "jobledger"})
-        self._headers.update(_own_headers(endpoint))
+        self._headers = {"content-type": "application/json", "user-agent": "jobledger"} | _own_headers(endpoint)
         tls = {"ssl_context": tls_context(endpoint.ca_file)} if url.lower().startswith("https") else {}
-        self._pool = urllib3.PoolManager(
+        self._target = urllib3.util.parse_url(url).request_uri
+        self._pool = urllib3.connection_from_url(
+            url,
             maxsize=endpoint.most_at_once,
             retries=False,
             timeout=urllib3.Timeout(total=self._seconds),
-            **tls,  # type: ignore[arg-type]
+            **tls,
         )
 
     def deliver(self, webhook_id: str, notice_type: str, body: bytes) -> Failure | None:
-        now, headers = datetime.now(UTC), self._headers.copy()
-        headers.update({"webhook-id": webhook_id, "webhook-timestamp": str(int(now.timestamp()))})
+        now = datetime.now(UTC)
+        headers = self._headers | {"webhook-id": webhook_id, "webhook-timestamp": str(int(now.timestamp()))}
         if self._signers:
             headers["webhook-signature"] = " ".join(each.sign(webhook_id, now, body.decode()) for each in self._signers)
         deadline = time.monotonic() + self._seconds
         try:
-            answer = self._pool.request(
-                "POST", self._url, body=body, headers=headers, redirect=False, preload_content=False
+            answer = self._pool.urlopen(
+                "POST", self._target, body=body, headers=headers, redirect=False, preload_content=False
             )
         except (urllib3.exceptions.HTTPError, OSError, UnicodeError) as error:
             return Failure(self._in_words(error))
@@ -58,7 +58,7 @@ class HttpCourier:
         return Failure(problem, _retry_after(answer), is_final=answer.status == _GONE)
 
     def close(self) -> None:
-        self._pool.clear()
+        self._pool.close()
 
     def _in_words(self, error: BaseException) -> str:
         """Without the URL, which may hold a token."""
@@ -108,7 +108,7 @@ def _signers(endpoint: WebhookSettings) -> list[Webhook]:
 
 def _own_headers(endpoint: WebhookSettings) -> dict[str, str]:
     headers = {
-        name.removesuffix("_file"): read_secret(name, Path(value)) if name.endswith("_file") else value
+        name.removesuffix("_file").lower(): read_secret(name, Path(value)) if name.endswith("_file") else value
         for name, value in endpoint.headers.items()
     }
     for name, value in headers.items():

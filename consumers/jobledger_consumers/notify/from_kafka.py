@@ -14,7 +14,7 @@ from jobledger_runtime.kafka.reader import TopicMetrics, TopicReader
 from jobledger_runtime.kafka.settings import KafkaSettings
 from jobledger_runtime.kafka.subscriber import Expiry
 from jobledger_runtime.shutdown import StopRequest
-from jobledger_schemas.codec import DecodeError
+from jobledger_schemas.codec import DecodeError, event_class_of
 from jobledger_schemas.events import Event
 
 _log = logging.getLogger(__name__)
@@ -46,6 +46,7 @@ class Listener:
             # At a first start the topic may hold weeks of events, which would delay the first notice.
             horizon = 1000 * intake.horizon
             messages = [each for each in messages if not 0 < each.timestamp()[1] < horizon]
+        messages = [each for each in messages if event_class_of(each.value() or b"") in (None, *intake.classes)]
         if messages and not self._reader.until_stored(partial(intake.take, self._decode(messages))):
             return False
         if is_events and self._reader.is_caught_up:

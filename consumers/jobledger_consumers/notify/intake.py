@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from jobledger_consumers.ledger.merge import watch_of
 from jobledger_consumers.notify.filters import wants
 from jobledger_consumers.notify.metrics import NotifyMetrics
-from jobledger_consumers.notify.notices import Notice, notice_of
+from jobledger_consumers.notify.notices import TOLD_BY, Notice, notice_of
 from jobledger_consumers.notify.outbox import NewNotice, Outbox
 from jobledger_consumers.notify.settings import WebhookSettings
 from jobledger_schemas.events import Aliased, Event, JobEvent, Sample
@@ -24,7 +24,10 @@ class Intake:
         self._endpoints = endpoints
         self._metrics = metrics
         self._wake = wake
-        self._keeps_watches = any(endpoint.metrics for endpoint in endpoints)
+        # It makes nothing of other events.
+        self.classes: set[type[Event]] = {Aliased, *(TOLD_BY[kind] for each in endpoints for kind in each.events)}
+        if any(endpoint.metrics for endpoint in endpoints):
+            self.classes.add(Sample)
         self._turn = 0
         self._horizons = outbox.horizons()
 
@@ -36,7 +39,8 @@ class Intake:
     def take(self, events: Sequence[Event]) -> None:
         """On return their notices are on disk. After an UnavailableError, give them again."""
         now = time.time()
-        samples = (event for event in events if isinstance(event, Sample)) if self._keeps_watches else ()
+        events = [event for event in events if type(event) in self.classes]
+        samples = (event for event in events if isinstance(event, Sample))
         if watches := [(sample.id, watch) for sample in samples if (watch := watch_of(sample))]:
             self._outbox.add_watches(watches, now)
         # Of two words on one thing, the later has the better figures.
@@ -60,8 +64,6 @@ class Intake:
                 self._outbox.add_alias(event.alias, event.job.owner, event.job.id)
             elif isinstance(event, JobEvent) and event.news and (notice := notice_of(event)):
                 job = event.job
-                if not any(notice.type in endpoint.events for endpoint in self._endpoints):
-                    continue
                 if (true_id := self._outbox.true_id(job.id, job.owner)) != job.id:
                     notice.event = replace(notice.event, job=replace(job, id=true_id))
                 yield notice

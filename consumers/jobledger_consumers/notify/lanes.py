@@ -52,7 +52,7 @@ class Lane:
         self._start(
             outbox, now, min(room // 2 - sum(self.under_way.values()), room - len(self.under_way)), retries=True
         )
-        self._start(outbox, now, room - len(self.under_way), retries=False)
+        self._start(outbox, now, room + self._pace.lookahead(now) - len(self.under_way), retries=False)
         if room == 1:
             self._start(outbox, now, room - len(self.under_way), retries=True)
 
@@ -82,7 +82,7 @@ class Lane:
                 body = with_metrics(body, outbox.watches_of(entry.job), entry.run_start_time)
             self.under_way[entry.number] = retries
             self._turns.put(entry._replace(body=body))
-            if self._threads < len(self.under_way):
+            if self._threads < min(len(self.under_way), self.endpoint.most_at_once):
                 self._threads += 1
                 # Daemons: an endpoint that hangs must not keep us from stopping.
                 threading.Thread(target=self._deliver_forever, daemon=True).start()

@@ -19,6 +19,14 @@ from jobledger_schemas.terms import NoticeType, Outcome
 
 Announced = Submitted | RunStarted | RunEnded | Held | Finished
 
+TOLD_BY: dict[str, type[Announced]] = {
+    NoticeType.JOB_SUBMITTED: Submitted,
+    NoticeType.JOB_HELD: Held,
+    NoticeType.RUN_ENDED: RunEnded,
+    NoticeType.JOB_FINISHED: Finished,
+    NoticeType.DAG_STARTED: RunStarted,
+    NoticeType.DAG_FINISHED: Finished,
+}
 _NO_AD = Ad({}, {})
 _ABOUT_RUNS = ("run_count", "wall_seconds", "cpu_seconds", "core_seconds", "gpu_seconds")
 

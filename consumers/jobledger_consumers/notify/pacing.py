@@ -44,6 +44,10 @@ class Pace:
         # Two, so that a retry that hangs keeps no new notice from showing that the endpoint works.
         return min(2, self._most_at_once) if self.is_probing else self._most_at_once
 
+    def lookahead(self, now: float) -> int:
+        """How many more may stand ready, so that no thread idles while the outbox is written."""
+        return 0 if self._failed or now < self._resume_at else self._most_at_once // 2
+
     def note_success(self) -> None:
         self._failed.clear()
         self._told_to_wait = False

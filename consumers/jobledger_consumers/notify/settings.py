@@ -2,10 +2,10 @@
 
 import re
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from msgspec import Struct, field
 
+from jobledger_runtime.urls import check_url
 from jobledger_schemas.terms import DagResult, NoticeType, Outcome
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
@@ -75,15 +75,7 @@ class WebhookSettings(Struct, frozen=True, forbid_unknown_fields=True):
             raise ValueError('command must be a program and its arguments, such as ["/usr/local/bin/after-job", "-v"]')
 
     def _check_request(self, url: str) -> None:
-        try:
-            parts = urlsplit(url)
-            usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-        except ValueError:
-            usable = False
-        if not usable or re.search(r"[\x00-\x20]", url):
-            raise ValueError('url must look like "https://portal.example.org/hooks/jobs"')
-        if "@" in parts.netloc:
-            raise ValueError("url must hold no credentials; put an Authorization in headers")
+        check_url(url, example="https://portal.example.org/hooks/jobs", instead="put an Authorization in headers")
         if self.secret is not None and self.secret_file is not None:
             raise ValueError("give only one of secret and secret_file")
         for name in self.headers:

@@ -2,10 +2,10 @@
 
 import re
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from msgspec import Struct
 
+from jobledger_runtime.urls import check_url
 from jobledger_schemas.events import SERIES_NAME
 
 _MOST_SCRIPT_SERIES = 50
@@ -24,15 +24,7 @@ class ElasticsearchSettings(Struct, frozen=True):
     script_series: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        try:
-            parts = urlsplit(self.url)
-            usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-        except ValueError:
-            usable = False
-        if not usable:
-            raise ValueError('url must look like "https://es.example.org:9200"')
-        if "@" in parts.netloc:
-            raise ValueError("url must hold no credentials; use username and password")
+        check_url(self.url, example="https://es.example.org:9200", instead="use username and password")
         if not re.fullmatch(r"[a-z0-9][a-z0-9._-]{0,199}", self.prefix):
             raise ValueError("prefix may hold only small letters, digits, dots, dashes and underscores")
         passwords = [given for given in (self.password, self.password_file) if given is not None]
