@@ -29,6 +29,7 @@ DAGS = {
     "final/my.dag": "JOB A if_ok.sub\nFINAL F true.sub\n",
     "aborted/my.dag": "JOB A if_ok.sub\nABORT-DAG-ON A 1\n",
     "aborted_well/my.dag": "JOB A if_ok.sub\nJOB B true.sub\nPARENT A CHILD B\nABORT-DAG-ON A 1 RETURN 0\n",
+    "requeued/my.dag": "JOB A second.sub\nABORT-DAG-ON A 1 RETURN 7\n",
     "removed/my.dag": SLEEPS,
     "held/my.dag": SLEEPS,
     "syntax/my.dag": "JOB A true.sub\nPARENT A\n",
@@ -39,6 +40,7 @@ FOLLOWED = [name for name in DAGS if name.endswith(("/my.dag", "one.dag"))]
 PROGRAMS = {
     "true": "/bin/true",
     "if_ok": "/usr/bin/test\narguments = -e ok",
+    "second": "/bin/sh\narguments = \"-c '[ -e once ] && touch started && exec sleep 600; touch once; exit 1'\"",
     "sleep": "/bin/sh\narguments = \"-c 'touch started; until [ -e ok ]; do sleep 0.2; done'\"",
 }
 
@@ -76,6 +78,7 @@ EXPECTED = {
     "aborted/my.dag:1": Run("aborted", (1, 0, 1), "A"),
     "aborted/my.dag:2": Run("succeeded", (1, 1, 0), "A", "aborted/my.dag:1"),
     "aborted_well/my.dag:1": Run("aborted", (2, 0, 1), "A"),
+    "requeued/my.dag:1": Run("aborted", (1, 0, 0), "A A"),
     "removed/my.dag:1": Run("removed", (2, 1, 0), "A B"),
     "removed/my.dag:2": Run("succeeded", (2, 2, 0), "B", "removed/my.dag:1"),
     "held/my.dag:1": Run("succeeded", (2, 2, 0), "A B"),
@@ -126,7 +129,7 @@ class User:
 
     def start_sleeper(self, folder):
         job_id = self.submit(folder, "my.dag")
-        wait_for((self.pool.work / folder / "started").exists, "node B")
+        wait_for((self.pool.work / folder / "started").exists, "the node that sleeps")
         return job_id
 
     def chain(self):
@@ -166,6 +169,11 @@ class User:
         self.mend("removed")
         self.run("removed")
 
+    def requeued(self):
+        job_id = self.start_sleeper("requeued")
+        self.pool.run("alice", "condor_rm", job_id)
+        self.finish(job_id)
+
     def held(self):
         job_id = self.start_sleeper("held")
         live = self.wait(lambda job: job["job_id"] == job_id and job["dag"]["nodes_done"], "live counts")
@@ -200,7 +208,7 @@ def user(pool, tmp_path_factory):
     with closing(Jobledger(tmp_path_factory.mktemp("user"))) as jobledger, ThreadPoolExecutor(12) as threads:
         user = User(pool, jobledger)
         steps = (user.chain, user.forced, user.cleaned, user.nested, user.removed, user.held, user.others)
-        running = [threads.submit(step) for step in (*steps, user.with_variables)]
+        running = [threads.submit(step) for step in (*steps, user.requeued, user.with_variables)]
         running += [threads.submit(user.twice, folder) for folder in ("final", "aborted")]
         for each in running:
             each.result()
@@ -253,7 +261,9 @@ def test_history_tells_the_same_in_any_order_of_files(user, tmp_path):
     ads = re.findall(rb"(?s).*?\n\*\*\* [^\n]*\n", user.pool.queue_log.with_name("history").read_bytes())
     for number in range(3):
         (tmp_path / f"history.{number}").write_bytes(b"".join(ads[::-1][number::3]))
-    assert runs_in(records_of(history_events(*tmp_path.iterdir()))[0]) == EXPECTED
+    # The final ad has no trace of an abort that DAGMan was started again after.
+    wanted = EXPECTED | {"requeued/my.dag:1": EXPECTED["requeued/my.dag:1"]._replace(result="removed")}
+    assert runs_in(records_of(history_events(*tmp_path.iterdir()))[0]) == wanted
 
 
 def test_a_user_gets_the_same_from_the_dags_files(user):

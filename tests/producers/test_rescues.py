@@ -71,6 +71,14 @@ def test_links_from_the_log_and_from_history(log, runs, expected):
     assert links(history_events(log.history)) == expected
 
 
+def test_the_log_tells_even_where_nodes_have_many_jobs(log):
+    for cluster, carried in ((1, 1), (2, 1), (3, 3)):
+        job = start_dag(log, cluster, carried)
+        report(log, job, 2, done=carried + 2, submitted=21, completed=20)
+        log.complete(job, cluster * 100 + 50, code=1)
+    assert (links(events_of(log.path)), links(history_events(log.history))) == ({3: 2}, {})
+
+
 def test_the_captured_rescue_run_is_the_only_one():
     assert links(events_of(captures.queue_log("dags"))) == links(history_events(*captures.history("dags"))) == {54: 2}
 

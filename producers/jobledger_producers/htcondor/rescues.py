@@ -52,13 +52,13 @@ class Rescues(Struct):
     runs: dict[str, list[PastRun]] = field(default_factory=dict)
 
     def linked(self, job: Job, ad: JobAd) -> Job:
-        """Only for an ad that `can_tell`. The earlier in the run it is from, the more exact its counts are."""
+        """The job with its link. Only for an ad that `can_tell`."""
         file = self._offered(job, ad)
         if file is None or job.dag is None or not _counts_agree(ad, file):
             return job
         return replace(job, dag=replace(job.dag, rescue_of=file.writer))
 
-    def note_end(self, job: Job, ad: JobAd) -> None:
+    def note_end(self, job: Job, ad: JobAd, nodes_begun_with: int = 0) -> None:
         key, order = _key(job, ad), order_of(ad)
         if key is None or job.dag is None or not (can_tell(ad) or "-force" in dags.options_of(ad)):
             return
@@ -68,7 +68,7 @@ class Rescues(Struct):
             return
         used = self._offered(job, ad) if job.dag.rescue_of else None
         if _wrote_rescue_file(ad):
-            left: RescueFile | None = _file_of(job, ad, used)
+            left: RescueFile | None = _file_of(job, ad, used, nodes_begun_with)
         else:
             left = used and replace(used, spent=used.spent or ad.status == COMPLETED)
         if left != (runs[index - 1].left if index else None):
@@ -105,6 +105,11 @@ def can_tell(ad: JobAd) -> bool:
     return ad.integer("dag_nodesdone") is not None
 
 
+def begun_with(ad: JobAd) -> int:
+    """The nodes that were done from the start: exact before the first submit, and after it at least so many."""
+    return _done_beyond(ad, "dag_jobssubmitted")
+
+
 def order_of(ad: JobAd) -> tuple[int, int]:
     return ad.time("jobstartdate") or ad.time("qdate") or 0, ad.cluster_id
 
@@ -122,8 +127,8 @@ def _done_beyond(ad: JobAd, jobs_key: str) -> int:
 
 
 def _counts_agree(ad: JobAd, file: RescueFile) -> bool:
-    # The first is what the run began with, at least; the second is exactly that unless scripts overruled jobs.
-    unsubmitted, unearned = _done_beyond(ad, "dag_jobssubmitted"), _done_beyond(ad, "dag_jobscompleted")
+    # The second is what the run began with too, unless scripts overruled jobs or nodes had several.
+    unsubmitted, unearned = begun_with(ad), _done_beyond(ad, "dag_jobscompleted")
     if unsubmitted > file.nodes_done + file.free_nodes:
         # It has the work of a run that we have not seen.
         return False
@@ -144,12 +149,12 @@ def _wrote_rescue_file(ad: JobAd) -> bool:
     return bool(status) if exited else status in (dags.STATUS_ABORTED, dags.STATUS_REMOVED)
 
 
-def _file_of(job: Job, ad: JobAd, used: RescueFile | None) -> RescueFile:
-    done, unearned = ad.integer("dag_nodesdone") or 0, _done_beyond(ad, "dag_jobscompleted")
+def _file_of(job: Job, ad: JobAd, used: RescueFile | None, nodes_begun_with: int) -> RescueFile:
+    done, free = ad.integer("dag_nodesdone") or 0, max(_done_beyond(ad, "dag_jobscompleted"), nodes_begun_with)
     if ad.status == COMPLETED and ad.integer("exitcode") == 0:
         # A FINAL node overruled the failure. It is done, but the file was written before it ran.
         done = max(done - 1, 0)
     if used:
         return RescueFile(job.id, used.number and used.number + 1, done, used.free_nodes)
-    is_first = "-force" in dags.options_of(ad) or not (unearned or _ignores_rescue_files(ad))
-    return RescueFile(job.id, 1 if is_first else None, done, unearned)
+    is_first = "-force" in dags.options_of(ad) or not (free or _ignores_rescue_files(ad))
+    return RescueFile(job.id, 1 if is_first else None, done, free)

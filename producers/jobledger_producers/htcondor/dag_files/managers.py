@@ -38,7 +38,9 @@ class Managers:
 
     def may_have_submitted_after(self, writer: NodesWriter) -> bool:
         if (report := self._reports.runs.get(cluster_of(writer.job_id))) and report.last_node:
-            return report.last_node > writer.node
+            # After an abort that requeues it, it begins a new log; after a hold it goes on in the old one.
+            began_again = report.aborted and report.starts > writer.attempt
+            return (report.last_node_before if began_again else report.last_node) > writer.node
         tracked = self.tracker.find(writer.job_id)
         return tracked is not None and tracked.is_running and tracked.attempt == writer.attempt
 

@@ -45,8 +45,9 @@ class Report(Struct, omit_defaults=True):
     counts: Counts | None = None
     # How many times it has given counts.
     tables: int = 0
-    # The cluster of the latest node job that it submitted.
+    # The cluster of the latest node job that it submitted, and the same as of its latest start.
     last_node: int = 0
+    last_node_before: int = 0
     # The cluster whose rescue file it read.
     continues: int | None = None
 
@@ -113,7 +114,7 @@ class Reports(Struct, omit_defaults=True):
             before = self.runs.pop(cluster, Report())
             # After a last exit, the number is another job's.
             report = self.runs[cluster] = Report() if before.exit_code in _LAST_EXIT_CODES else before
-            report.starts, report.exit_code = report.starts + 1, None
+            report.starts, report.exit_code, report.last_node_before = report.starts + 1, None, report.last_node
         elif told["exits"]:
             self.runs.get(int(told["exits"]), Report()).exit_code = int(told["code"])
         # A second DAGMan for the same file writes here too, until it finds the lock and leaves.

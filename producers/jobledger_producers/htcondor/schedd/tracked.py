@@ -19,8 +19,8 @@ class TrackedJob(Struct, omit_defaults=True):
     completed: bool = False
     completed_at: int | None = None
     dag_aborted: bool = False
-    # Whether its first node counts have been looked at, which tell a rescue run from a fresh one.
-    rescue_judged: bool = False
+    # By its first node counts, which tell a rescue run from a fresh one; None until there are any.
+    nodes_begun_with: int | None = None
     end: End | None = None
     end_observed: bool = False
     # The end is first sent without CompletionDate if that is late.

@@ -121,11 +121,12 @@ class Tracker:
         return events
 
     def _advance_manager(self, tracked: TrackedJob, step: Step) -> list[JobEvent]:
-        if not tracked.rescue_judged and rescues.can_tell(step.ad):
-            tracked.job, tracked.rescue_judged = self.rescues.linked(tracked.job, step.ad), True
+        if tracked.nodes_begun_with is None and rescues.can_tell(step.ad):
+            tracked.nodes_begun_with = rescues.begun_with(step.ad)
+            tracked.job = self.rescues.linked(tracked.job, step.ad)
         events = transitions.advance(tracked, step, self._labels)
         if tracked.end:
-            self.rescues.note_end(tracked.job, step.ad)
+            self.rescues.note_end(tracked.job, step.ad, tracked.nodes_begun_with or 0)
             self.rescues.forget_oldest()
         return events
 
