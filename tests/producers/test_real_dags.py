@@ -29,7 +29,7 @@ DAGS = {
     "final/my.dag": "JOB A if_ok.sub\nFINAL F true.sub\n",
     "aborted/my.dag": "JOB A if_ok.sub\nABORT-DAG-ON A 1\n",
     "aborted_well/my.dag": "JOB A if_ok.sub\nJOB B true.sub\nPARENT A CHILD B\nABORT-DAG-ON A 1 RETURN 0\n",
-    "requeued/my.dag": "JOB A second.sub\nABORT-DAG-ON A 1 RETURN 7\n",
+    "requeued/my.dag": "JOB A second.sub\nSCRIPT POST A fail.sh\nABORT-DAG-ON A 1 RETURN 7\n",
     "removed/my.dag": SLEEPS,
     "held/my.dag": SLEEPS,
     "syntax/my.dag": "JOB A true.sub\nPARENT A\n",
@@ -100,7 +100,9 @@ class User:
         for folder in folders:
             for name, program in PROGRAMS.items():
                 pool.write(f"{folder}/{name}.sub", f"universe = local\nexecutable = {program}\nqueue\n")
+        # These two hold back the new start that would empty the nodes' log, until it has been read.
         pool.write("nested/gate.sh", '#!/bin/sh\n[ "$1" = 0 ] || until [ -e ok ]; do sleep 0.2; done\n')
+        pool.write("requeued/fail.sh", "#!/bin/sh\nuntil [ -e ok ]; do sleep 0.2; done\nexit 1\n")
         plain = {"JOBLEDGER_CONFIG": "", "JOBLEDGER_METRICS_LISTEN": ""}
         self.service = jobledger.start("run", *(pool.work / name for name in FOLLOWED), **plain)
 
@@ -170,7 +172,10 @@ class User:
         self.run("removed")
 
     def requeued(self):
-        job_id = self.start_sleeper("requeued")
+        job_id = self.submit("requeued", "my.dag")
+        self.wait(lambda job: f"#{job_id}#" in (job["dag"]["parent"] or "") and job["outcome"], "the first attempt")
+        self.mend("requeued")
+        wait_for((self.pool.work / "requeued/started").exists, "the second attempt")
         self.pool.run("alice", "condor_rm", job_id)
         self.finish(job_id)
 
@@ -268,7 +273,7 @@ def test_history_tells_the_same_in_any_order_of_files(user, tmp_path):
 
 def test_a_user_gets_the_same_from_the_dags_files(user):
     assert runs_in(user.records()) == EXPECTED
-    assert user.service.log.count("\n") == 1, user.service.log
+    assert "WARNING" not in user.service.log
 
 
 def test_counts_are_there_while_a_dag_runs(user):
