@@ -26,7 +26,7 @@ lint: .venv/.tools
 # After changing an event or a record: Avro schemas, the field reference, and samples of new formats.
 generated: .venv/.tools
 	$(BIN)/python scripts/generate.py
-	$(BIN)/python -m tests.support.released
+	TZ=UTC $(BIN)/python -m tests.support.released
 
 # Pins what is installed now.
 constraints: .venv/.tools

@@ -8,10 +8,12 @@ from prometheus_client import CollectorRegistry
 from jobledger.settings import Settings
 from jobledger.settings_file import _keys
 from jobledger_consumers.indexer.metrics import StoreMetrics
+from jobledger_consumers.notify.metrics import NotifyMetrics
+from jobledger_consumers.notify.settings import WebhookSettings
 from jobledger_producers.metrics import ProducerMetrics
 from jobledger_runtime.kafka.reader import TopicMetrics
 from jobledger_schemas._avro import EVENT_CLASSES
-from jobledger_schemas.terms import Flag
+from jobledger_schemas.terms import Flag, NoticeType
 from scripts.generate import RECORDS_PAGE, with_field_tables
 
 DOCS = Path(__file__).parent.parent / "docs"
@@ -27,12 +29,13 @@ def test_the_field_reference_is_up_to_date():
 
 
 def test_every_setting_and_event_is_described():
-    assert {path[-1] for path, _ in _keys(Settings)} <= quoted_in("settings.md")
+    assert {path[-1] for path, _ in _keys(Settings)} <= quoted_in("settings.md") | quoted_in("samples.md")
+    assert {*WebhookSettings.__struct_fields__, *NoticeType} <= quoted_in("webhooks.md")
     assert {event_class.__name__ for event_class in EVENT_CLASSES} <= quoted_in("events.md")
 
 
 def test_the_metrics_described_are_those_served():
     registry = CollectorRegistry()
-    StoreMetrics(registry), TopicMetrics(registry), registry.register(ProducerMetrics({}))
+    NotifyMetrics(registry, []), StoreMetrics(registry), TopicMetrics(registry), registry.register(ProducerMetrics({}))
     served = {family.name + "_total" * (family.type == "counter") for family in registry.collect()}
     assert served == {name for name in quoted_in("operating.md") if name.startswith("jobledger_")}

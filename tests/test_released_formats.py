@@ -3,6 +3,7 @@
 import json
 import shutil
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -11,7 +12,10 @@ from jobledger_consumers.indexer.fold import index_events
 from jobledger_consumers.ledger.derive import derive
 from jobledger_consumers.ledger.merge import merge
 from jobledger_consumers.ledger.state import decode_state, new_state
+from jobledger_consumers.notify.outbox import Outbox
 from jobledger_consumers.stores.sqlite.store import SqliteStore
+from jobledger_producers.pump import Feed
+from jobledger_runtime.state_files import StateFile
 from jobledger_schemas.records import JobRecord, RunRecord
 from tests.support import captures, released
 from tests.support.folding import as_json, events_of, read_all, records_of, source_of
@@ -74,3 +78,18 @@ def test_an_event_logs_checkpoint(sample):
     outcomes = {job["job_id"]: job["exit_code"] for job in captures.expected_jobs("dags").values()}
     assert 0 < len(rest) < len(outcomes)
     assert all((job["state"], job["exit_code"]) == ("finished", outcomes[job["job_id"]]) for job in rest)
+
+
+@samples("feed-checkpoint.*")
+def test_what_a_feed_keeps_around_its_sources_checkpoint(sample, tmp_path):
+    feed = Feed(source_of(LOG), StateFile(Path(shutil.copy(sample, tmp_path))), heartbeat_seconds=0)
+    assert min(event.position.offset for event in read_all(feed.source)) > released.CUT
+
+
+@samples("outbox.*")
+def test_an_outbox(sample, tmp_path):
+    with closing(Outbox(Path(shutil.copy(sample, tmp_path)), create=True)) as outbox:
+        assert outbox.backlogs()["portal"].waiting
+        released.notifying(outbox, events_of(LOG))
+        told = [json.loads(entry.body)["data"]["id"] for entry in outbox.due("portal", 2**40, 100, (), retries=False)]
+    assert sorted(told) == sorted(captures.expected_jobs(released.CAPTURE))

@@ -56,11 +56,14 @@ def run_one_machine(paths: tuple[Path, ...], settings: Settings, db: Path | None
 def _dispatcher(settings: Settings, db: Path, registry: CollectorRegistry) -> "Dispatcher":
     from jobledger_consumers.notify.dispatcher import Dispatcher
 
-    listed = {name.lower() for name in settings.labels}
+    labels = {name.lower() for name in settings.labels}
     for endpoint in settings.webhooks:
-        if unlisted := [name for name in endpoint.labels if name.lower() not in listed]:
+        unlisted = {name: "labels, above the first section" for name in endpoint.labels if name.lower() not in labels}
+        unlisted |= dict.fromkeys(
+            set(endpoint.environment) - set(settings.attributes.environment), "[attributes] environment"
+        )
+        for name, place in unlisted.items():
             raise SettingsError(
-                f"The webhook {endpoint.name} asks for the label {unlisted[0]}, which no job will have",
-                "Add it to labels, above the first section.",
+                f"The webhook {endpoint.name} asks for {name}, which no job will have", f"Add it to {place}."
             )
     return Dispatcher(outbox_path(settings, db), settings.webhooks, registry)

@@ -110,6 +110,12 @@ def test_an_edited_id_cannot_erase_the_job_that_really_had_it(owner, seen_submit
     assert len(records_of([alias, event(e.Submitted, 1, State.IDLE, observed=seen_submitted)])[0]) == kept
 
 
+def test_a_source_that_knows_less_of_a_dag_undoes_no_link():
+    whole = event(e.Updated, 1, job=replace(JOB, dag=e.Dag("A", "sub", "top", rescue_of="ap#0.0#5")))
+    (job,), _ = records_of([whole, event(e.Updated, 2, job=replace(JOB, dag=e.Dag("A", "sub")))])
+    assert fields(job["dag"], "parent", "root", "rescue_of") == ("sub", "top", "ap#0.0#5")
+
+
 def test_unobserved_runs_are_charged_no_more_than_the_time_they_can_have_had():
     last = e.Run(T0 + 100, 3, cores=2, gpus=0, ended=RunEnding.EXITED, wall_seconds=10.0, cpu_seconds=1.0)
     finished = event(

@@ -177,6 +177,7 @@ def test_the_test_message_says_what_is_wrong_with_each_endpoint(jobledger, recei
         ({"secret": "hunter2!"}, "openssl rand"),
         ({"headers": {"X-Key": "hunter2\r\nX-Other: 1"}}, "not one line"),
         ({"labels": {"PortalId": "*"}}, "Add it to labels"),
+        ({"environment": ["RUN_ID"]}, "Add it to [attributes] environment"),
         ({"url": "https://127.0.0.1:1/", "ca_file": "nowhere.pem"}, "Cannot load ca_file"),
         ({"url": None, "secret": None, "command": ["/bin/echo hunter"]}, "each argument as a word"),
     ],

@@ -4,28 +4,35 @@
 """
 
 import json
-import shutil
 import tempfile
 from contextlib import closing
 from enum import Enum
 from pathlib import Path
-from types import UnionType
+from types import SimpleNamespace, UnionType
 from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
 import msgspec
+from prometheus_client import CollectorRegistry
 
 from jobledger_consumers.backup import BACKUP_VERSION, backup_lines
 from jobledger_consumers.indexer.fold import index_events
 from jobledger_consumers.ledger.state import STATE_VERSION, encode_state
+from jobledger_consumers.notify.intake import Intake
+from jobledger_consumers.notify.metrics import NotifyMetrics
+from jobledger_consumers.notify.outbox import OUTBOX_VERSION, Outbox
+from jobledger_consumers.notify.settings import WebhookSettings
 from jobledger_consumers.stores.sqlite.layout import FORMAT_VERSION
 from jobledger_consumers.stores.sqlite.store import SqliteStore
 from jobledger_producers.htcondor.eventlog import checkpoint as event_log_checkpoint
 from jobledger_producers.htcondor.eventlog.source import EventLogSource
 from jobledger_producers.htcondor.schedd.checkpoint import CHECKPOINT_VERSION
 from jobledger_producers.htcondor.settings import AttributeSettings
+from jobledger_producers.pump import FEED_VERSION, Feed
+from jobledger_runtime.state_files import StateFile
 from jobledger_schemas import encode
 from jobledger_schemas._avro import EVENT_CLASSES, shipped_schemas
 from tests.support import captures
+from tests.support.dag_files import dag_source, nested_in_mid_run
 from tests.support.folding import read_all, source_of, states_of
 
 FOLDER = captures.DATA / "released"
@@ -84,8 +91,37 @@ def add_missing_samples():
         with closing(SqliteStore(database, writable=True)) as store:
             index_events(store, events)
             _add(FOLDER / f"backup.v{BACKUP_VERSION}.jsonl", b"\n".join(map(msgspec.json.encode, backup_lines(store))))
-        if not (kept := FOLDER / f"database.v{FORMAT_VERSION}.sqlite").exists():
-            shutil.copy(database, kept)
+        _add(FOLDER / f"database.v{FORMAT_VERSION}.sqlite", database.read_bytes())
+        _add(FOLDER / f"outbox.v{OUTBOX_VERSION}.sqlite", _outbox_of(events, Path(scratch, "outbox")))
+        _add(FOLDER / f"feed-checkpoint.v{FEED_VERSION}.json", _feed_checkpoint(log, scratch))
+        with closing(dag_source(nested_in_mid_run(Path(scratch, "dag")))) as source:
+            read_all(source)
+            _add(
+                FOLDER / f"dag-checkpoint.v{json.loads(checkpoint := source.checkpoint())['version']}.json", checkpoint
+            )
+
+
+def notifying(outbox, events):
+    """Offers the events, as news, to an endpoint that has been there since before them."""
+    outbox.register(["portal"], 0)
+    endpoint = WebhookSettings("portal", "http://127.0.0.1:1/")
+    intake = Intake(outbox, [endpoint], NotifyMetrics(CollectorRegistry(), []), lambda: None)
+    intake.take([msgspec.structs.replace(event, news=True) for event in events])
+
+
+def _outbox_of(events, path):
+    with closing(Outbox(path, create=True)) as outbox:
+        notifying(outbox, events)
+    return path.read_bytes()
+
+
+def _feed_checkpoint(log, scratch):
+    saved, sink = StateFile(Path(scratch, "state/checkpoint")), SimpleNamespace(sent=0, acknowledged=0)
+    feed = Feed(source_of(log), saved, heartbeat_seconds=0)
+    read_all(feed.source)
+    feed.take_checkpoint(sink, now=True)
+    feed.save_if_acknowledged(sink)
+    return saved.load().replace(scratch.encode(), b"/var/lib/condor/spool")
 
 
 def _add(path, content):

@@ -76,7 +76,7 @@ def merge(state: JobState, event: JobEvent | Sample) -> None:
     state.description = _greater(state.description, Description(stamp, event.job, event.status), _by_stamp)
     state.hold_count = max(state.hold_count, event.status.hold_count)
     if (dag := event.job.dag) and dag.parent:
-        state.dag_link = _greater(state.dag_link, DagLink(stamp, dag.parent, dag.root), _by_stamp)
+        state.dag_link = _greater(state.dag_link, DagLink(stamp, dag.parent, dag.root), _link_rank)
     _merge_rescue(state, dag.rescue_of if dag else None)
     match event:
         case Submitted():
@@ -101,7 +101,7 @@ def merge_state(state: JobState, other: JobState) -> None:
     if other.description:
         state.description = _greater(state.description, other.description, _by_stamp)
     if other.dag_link:
-        state.dag_link = _greater(state.dag_link, other.dag_link, _by_stamp)
+        state.dag_link = _greater(state.dag_link, other.dag_link, _link_rank)
     if other.ending:
         state.ending = _greater(state.ending, other.ending, _ending_rank)
     if other.credit:
@@ -155,6 +155,11 @@ def _greater(known: Value | None, offered: Value, rank: Callable[[Value], Any]) 
 
 def _canonical(value: Any) -> bytes:
     return msgspec.json.encode(value, order="deterministic")
+
+
+def _link_rank(link: DagLink) -> tuple[Any, ...]:
+    # A source that has read only a sub-DAG does not know the top one.
+    return link.root is not None, link.stamp
 
 
 def _ending_rank(ending: Ending) -> tuple[Any, ...]:
