@@ -11,7 +11,9 @@ import click
 from jobledger.commands.audit import audit
 from jobledger.commands.consume import consume
 from jobledger.commands.dead_letters import dead_letters
+from jobledger.commands.doctor import doctor
 from jobledger.commands.export import export
+from jobledger.commands.hook import hook
 from jobledger.commands.ingest import ingest
 from jobledger.commands.notify import notify
 from jobledger.commands.produce import produce
@@ -25,7 +27,22 @@ from jobledger_runtime.logs import printable
 
 
 @click.group(
-    commands=[ingest, run, produce, consume, notify, setup, show, wait, export, audit, dead_letters, webhooks],
+    commands=[
+        ingest,
+        run,
+        produce,
+        consume,
+        notify,
+        setup,
+        doctor,
+        hook,
+        show,
+        wait,
+        export,
+        audit,
+        dead_letters,
+        webhooks,
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="jobledger")

@@ -8,6 +8,7 @@ from msgspec import Struct, field
 from jobledger.settings_file import read_settings
 from jobledger_consumers.notify.settings import WebhookSettings
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
+from jobledger_producers.htcondor.node.settings import NodeSettings
 from jobledger_producers.htcondor.settings import AttributeSettings, EventLogSettings, ScheddSettings
 from jobledger_runtime.errors import SettingsError
 from jobledger_runtime.kafka.settings import KafkaSettings
@@ -23,6 +24,7 @@ class Settings(Struct, frozen=True):
     heartbeat_seconds: float = 30
     schedd: ScheddSettings = field(default_factory=ScheddSettings)
     eventlog: EventLogSettings = field(default_factory=EventLogSettings)
+    node: NodeSettings | None = None
     attributes: AttributeSettings = field(default_factory=AttributeSettings)
     kafka: KafkaSettings | None = None
     elasticsearch: ElasticsearchSettings | None = None

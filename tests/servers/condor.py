@@ -1,12 +1,14 @@
 """A whole HTCondor pool: Debian 13's build, in a bootstrapped folder, so that nothing is installed on the machine."""
 
 import os
+import shlex
 import shutil
 import signal
 import socket
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 from tests.servers import machine
@@ -85,13 +87,22 @@ def _bootstrap(root):
         machine.install_step("chroot", root, "useradd", "-m", user)
 
 
+def _make_outside_paths_work_inside(root):
+    link = root / root.relative_to("/")
+    link.parent.mkdir(parents=True, exist_ok=True)
+    with suppress(FileExistsError):
+        link.symlink_to(os.path.relpath(root, link.parent))
+
+
 class Pool:
-    def __init__(self):
+    def __init__(self, configure=None):
+        """`configure(pool)` may add to the configuration, before any daemon starts."""
         if sys.platform != "linux" or not machine.IS_ROOT:
             raise machine.CannotRunHereError("the HTCondor pool needs root on Linux")
         machine.install_step(machine.program("unshare", "util-linux"), "--mount", "true")
         self._root = machine.install("condor-trixie", _bootstrap)
         (self._root / "etc/hosts").write_text(f"127.0.0.1 localhost {socket.gethostname()}\n")
+        _make_outside_paths_work_inside(self._root)
         self._outside = Path(tempfile.mkdtemp(prefix="pool-", dir=self._root / "srv"))
         self._outside.chmod(0o755)
         self._home = f"/srv/{self._outside.name}"
@@ -101,12 +112,32 @@ class Pool:
         self.work.chmod(0o1777)
         configuration = _CONFIGURATION.format(home=self._home, port=port, schedd=SCHEDD_NAME)
         (self._outside / "condor_config").write_text(configuration)
+        if configure:
+            configure(self)
         folders = [f"{self._home}/{name}" for name in ("log", "lock", "run", "spool", "execute")]
         self.run("root", "install", "-d", "-o", "condor", "-g", "condor", *folders)
         self._master = machine.ServerProcess(self._inside("root", "condor_master", "-f"), self._outside / "master.out")
         self._master.wait_until(
             lambda: self.run("root", "condor_status", "-af", "Name", check=False) and self._schedd_answers()
         )
+
+    @property
+    def folder(self):
+        """Its path is the same for jobs and for programs outside."""
+        return self._outside
+
+    @property
+    def environment(self):
+        """What a program outside needs to read this pool's configuration."""
+        return {"CONDOR_CONFIG": str(self._outside / "condor_config"), "_CONDOR_LOCAL_DIR": str(self._outside)}
+
+    def add_configuration(self, text):
+        with (self._outside / "condor_config").open("a") as file:
+            file.write(text)
+
+    def tool_outside(self, name):
+        """A script with which root, outside, can run one of HTCondor's programs."""
+        return f'#!/bin/sh\nexec {shlex.join(map(str, self._inside("bob", name)))} "$@"\n'
 
     def close(self):
         self._master.stop(signal.SIGQUIT)

@@ -43,3 +43,16 @@ def eventlog(paths: tuple[Path, ...], config: Path | None) -> None:
             f"eventlog-{sha256(str(log).encode()).hexdigest()[:16]}": log for log in event_logs(paths, settings)
         },
     )
+
+
+@produce.command()
+@config_option
+def node(config: Path | None) -> None:
+    """Sample the jobs that run on this worker node.
+
+    Run it under an account of its own, with no privilege. `jobledger hook htcondor` writes the hook that tells it of
+    each job.
+    """
+    from jobledger.node_agent import produce_samples
+
+    produce_samples(config, "127.0.0.1:9714")

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from pathlib import Path
 
@@ -27,7 +27,24 @@ def evaluate(ad_text: str, name: str) -> Scalar | None:
 
 
 def schedd_setting(name: str) -> str | None:
+    return daemon_setting("SCHEDD", name)
+
+
+def daemon_setting(daemon: str, name: str) -> str | None:
     """From this host's HTCondor configuration, if it has one."""
+    if (configuration := _configuration()) is None:
+        return None
+    value = configuration.get(f"{daemon}.{name}") or configuration.get(name)
+    return str(value) if value else None
+
+
+def setting_names() -> list[str] | None:
+    """None if this host has no HTCondor configuration."""
+    configuration = _configuration()
+    return None if configuration is None else list(configuration)
+
+
+def _configuration() -> Mapping[str, object] | None:
     # Given a file that is not there, the bindings end the process.
     if not _has_configuration():
         return None
@@ -36,8 +53,8 @@ def schedd_setting(name: str) -> str | None:
             import htcondor2
     except ImportError:
         return None
-    value = htcondor2.param.get(f"SCHEDD.{name}") or htcondor2.param.get(name)
-    return str(value) if value else None
+    configuration: Mapping[str, object] = htcondor2.param
+    return configuration
 
 
 def query_schedd(address: str, version: str, constraint: str, names: list[str]) -> Iterator[str]:
@@ -50,6 +67,26 @@ def query_schedd(address: str, version: str, constraint: str, names: list[str]) 
     schedd = htcondor2.Schedd(classad2.ClassAd({"MyAddress": address, "CondorVersion": version}))
     for ad in schedd.query(constraint, names):
         yield ad.printOld()
+
+
+def query_startd(address: str, constraint: str, names: list[str]) -> list[dict[str, str]]:
+    """Those attributes of its slots that are text. It blocks, and may raise."""
+    if not _has_configuration():
+        os.environ["CONDOR_CONFIG"] = "ONLY_ENV"
+    import htcondor2
+
+    # A startd answers for itself as a collector would.
+    ads = htcondor2.Collector(address).query(htcondor2.AdType.Startd, constraint, names)
+    return [{name: text for name in names if (text := _text_in(ad, name)) is not None} for ad in ads]
+
+
+def _text_in(ad: Mapping[str, object], name: str) -> str | None:
+    try:
+        value = ad.get(name)
+    except (ValueError, SystemError):
+        # It is not UTF-8.
+        return None
+    return value if isinstance(value, str) else None
 
 
 def _has_configuration() -> bool:

@@ -1,0 +1,1 @@
+"""Sampling running jobs on a worker node."""

@@ -1,0 +1,317 @@
+#!/usr/bin/python3 -IS
+"""jobledger's update hook for HTCondor's starter. `jobledger hook htcondor` writes it; run that again to change it.
+
+It tells the node agent about the job, and does what only the job's user can do. It never signals the job, and writes
+no file. It needs Python 3.9, and uses the modules behind socket, signal and json, which alone would triple its cost.
+"""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import-not-found]
+import _socket
+import os
+import stat
+import sys
+import time
+from _json import encode_basestring_ascii
+
+SETTINGS: dict[str, str] = {}
+SCRIPTS: dict[str, str] = {}
+
+VERSION = 1
+# All that the agent learns of the ad.
+FORWARDED = (
+    "globaljobid jobcurrentstartdate qdate jobpid jobstate jobuniverse wantdocker diskusage "
+    "gpusaverageusage gpususage gpusmemoryusage chirpjobledgerstalled"
+)
+USER_SCRIPT = "MetricsScript"
+WAIT_SECONDS = 5
+OWN_SECONDS = 20
+MOST_OUTPUT_BYTES = 8192
+MOST_SCRIPT_MEMORY_BYTES = 1 << 30
+
+
+def main() -> None:
+    if os.environ.get("JOBLEDGER_HOOK_CHECK"):
+        print("ready" if sys.hexversion >= 0x03090000 else "this Python is older than 3.9")
+        return
+    # The starter sets no limit. The signal's default action also ends a wait for a dead file server.
+    _signal.signal(_signal.SIGALRM, _signal.SIG_DFL)
+    _signal.pthread_sigmask(_signal.SIG_UNBLOCK, [_signal.SIGALRM])
+    _signal.alarm(OWN_SECONDS)
+    text = sys.stdin.buffer.read()
+    chained = start_chained(text) if SETTINGS["chained"] else None
+    try:
+        close_inherited()
+        ad = parse_ad(text)
+        # Without a pid the job has not started, and the figures are those of its previous run.
+        if "jobpid" in ad:
+            visit_agent(ad, text)
+    except Exception as error:
+        # Not the error's text, which may quote the ad.
+        print("jobledger's hook gave up:", type(error).__name__, file=sys.stderr)
+    if chained:
+        # The site's hook has as long as it had without ours.
+        _signal.alarm(0)
+        os.waitpid(chained, 0)
+
+
+def start_chained(text: bytes) -> int | None:
+    """The site's own hook, with the arguments, environment and input that the starter would have given it."""
+    if pid := os.fork():
+        return pid
+    try:
+        become(SETTINGS["chained"], sys.argv[1:], dict(os.environ), text)
+    finally:
+        os._exit(127)
+
+
+def become(program: str, arguments: list[str], environment: dict[str, str], text: bytes) -> None:
+    reading, writing = os.pipe()
+    os.set_blocking(writing, False)
+    rest = text[os.write(writing, text) :]
+    if rest and not os.fork():
+        # An ad larger than a pipe needs a writer of its own.
+        try:
+            for descriptor in (reading, 1, 2):
+                os.close(descriptor)
+            os.set_blocking(writing, True)
+            while rest:
+                rest = rest[os.write(writing, rest) :]
+        finally:
+            os._exit(0)
+    os.dup2(reading, 0)
+    for ignored_by_python in (_signal.SIGPIPE, _signal.SIGXFSZ):
+        _signal.signal(ignored_by_python, _signal.SIG_DFL)
+    os.execve(program, [program, *arguments], environment)
+
+
+def close_inherited() -> None:
+    """The starter leaves its own sockets open, and no script may have them."""
+    for descriptor in map(int, os.listdir("/proc/self/fd")):
+        if descriptor > 2:
+            os.closerange(descriptor, descriptor + 1)
+
+
+def parse_ad(text: bytes) -> dict[str, str]:
+    lines = (line.partition(" = ") for line in os.fsdecode(text).split("\n"))
+    return {name.lower(): value for name, _, value in lines}
+
+
+def path_in(ad: dict[str, str], name: str) -> str | None:
+    """A file that the job names. HTCondor puts a transferred one at the top of the scratch folder."""
+    named, folder = (string_in(ad, key) for key in (name, "iwd"))
+    if not named:
+        return None
+    path = os.path.join(folder or scratch_folder(), named)
+    transferred = os.path.join(scratch_folder(), os.path.basename(named))
+    return transferred if not os.path.exists(path) and os.path.exists(transferred) else path
+
+
+def string_in(ad: dict[str, str], name: str) -> str:
+    value = ad.get(name, "")
+    return value[1:-1].replace('\\"', '"') if value.startswith('"') and value.endswith('"') else ""
+
+
+def scratch_folder() -> str:
+    return os.environ.get("_CONDOR_SCRATCH_DIR", "")
+
+
+def visit_agent(ad: dict[str, str], text: bytes) -> None:
+    agent = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
+    # Without a timeout, so that it waits its turn if many hooks call at once.
+    agent.connect(SETTINGS["socket"])
+    agent.settimeout(WAIT_SECONDS)
+    forwarded = {name: ad[name] for name in FORWARDED.split() if name in ad and len(ad[name]) <= 400}
+    orders = ask(agent, {"version": VERSION, "kind": "hello", "ad": forwarded})
+    if "welcome" not in orders:
+        return
+    report: dict[str, object] = {"version": VERSION, "kind": "report", "io": read_io(orders.get("pids", []))}
+    if watched := path_in(ad, "metricswatchfile"):
+        report["watched"] = describe_file(watched)
+    if "scripts" in orders:
+        # The agent says only when. Were it to say what, its account could run anything as any user.
+        report["scripts"] = run_scripts(ad, text)
+    chirp(ask(agent, report).get("chirp", []))
+
+
+def ask(agent: _socket.socket, message: dict[str, object]) -> dict[str, list[str]]:
+    """The answer is lines of words, ended by an empty line."""
+    agent.sendall(to_json(message).encode() + b"\n")
+    answer = b""
+    while not answer.endswith(b"\n\n") and len(answer) < 65536:
+        if not (more := agent.recv(65536)):
+            return {}
+        answer += more
+    return {words[0]: words[1:] for words in map(str.split, answer.decode("ascii").splitlines()) if words}
+
+
+def to_json(value: object) -> str:
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{to_json(key)}:{to_json(member)}" for key, member in value.items()) + "}"
+    if isinstance(value, str):
+        return encode_basestring_ascii(value.encode(errors="replace").decode())
+    return "null" if value is None else str(value)
+
+
+def read_small_file(path: str) -> bytes:
+    """Empty unless it is a plain file: the job may have put anything there."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW | os.O_NOCTTY)
+    except OSError:
+        return b""
+    try:
+        return os.read(descriptor, 1024) if stat.S_ISREG(os.fstat(descriptor).st_mode) else b""
+    except OSError:
+        return b""
+    finally:
+        os.close(descriptor)
+
+
+def read_io(pids: list[str]) -> dict[str, int] | None:
+    totals: dict[bytes, int] = {}
+    for pid in pids:
+        words = read_small_file(f"/proc/{int(pid)}/io").split()
+        if not words and os.path.exists(f"/proc/{pid}"):
+            # A part would pass for the whole.
+            return None
+        for name, count in zip(words[::2], words[1::2]):
+            totals[name] = totals.get(name, 0) + int(count)
+    if not totals:
+        return None
+    moved = totals[b"rchar:"] + totals[b"wchar:"]
+    return {"read_bytes": totals[b"read_bytes:"], "written_bytes": totals[b"write_bytes:"], "moved_bytes": moved}
+
+
+def describe_file(path: str) -> dict[str, int]:
+    try:
+        found = os.stat(path)
+    except (OSError, ValueError):
+        return {}
+    return {"size": found.st_size, "changed": found.st_ctime_ns}
+
+
+class Script:
+    def __init__(self, path: str, job_pid: str, text: bytes, seconds: int) -> None:
+        self.output = b""
+        self.pipe, writing = os.pipe()
+        self.pid = os.fork()
+        if not self.pid:
+            status = 126
+            try:
+                confine(seconds)
+                os.dup2(writing, 1)
+                os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+                os.chdir(scratch_folder())
+                become(path, [job_pid], script_environment(job_pid), text)
+            except FileNotFoundError:
+                status = 127
+            finally:
+                os._exit(status)
+        os.close(writing)
+        os.set_blocking(self.pipe, False)
+
+    def is_over(self) -> bool:
+        # It stays unreaped, so that its pid can name no other group when `finish` kills by it.
+        exited = os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        try:
+            self.output += os.read(self.pipe, MOST_OUTPUT_BYTES + 1)
+        except BlockingIOError:
+            return exited is not None
+        return exited is not None or len(self.output) > MOST_OUTPUT_BYTES
+
+    def finish(self) -> dict[str, object]:
+        over = self.is_over()
+        exited = os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        try:
+            os.killpg(self.pid, _signal.SIGKILL)
+        except ProcessLookupError:
+            os.kill(self.pid, _signal.SIGKILL)
+        if len(self.output) > MOST_OUTPUT_BYTES:
+            return {"ending": "flooded"}
+        if not over or exited is None:
+            return {"ending": "late"}
+        if exited.si_code != os.CLD_EXITED:
+            return {"ending": "signalled", "code": exited.si_status}
+        plain = bytes(byte if 32 <= byte < 127 or byte in b"\t\n\r" else ord("?") for byte in range(256))
+        output = self.output.removeprefix(b"\xef\xbb\xbf").translate(plain).decode()
+        return {"ending": "exited", "code": exited.si_status, "output": output}
+
+
+def confine(seconds: int) -> None:
+    """A script runs outside the job's cgroup, so these are its only limits."""
+    import resource
+
+    os.setsid()
+    os.nice(10)
+    # This outlasts exec, and ends the script even if the hook is killed first.
+    _signal.alarm(seconds + 2)
+    for kind, most in (
+        (resource.RLIMIT_CPU, seconds + 2),
+        (resource.RLIMIT_DATA, MOST_SCRIPT_MEMORY_BYTES),
+        (resource.RLIMIT_CORE, 0),
+    ):
+        _, hard = resource.getrlimit(kind)
+        limit = most if hard == resource.RLIM_INFINITY else min(most, hard)
+        resource.setrlimit(kind, (limit, limit))
+    # If the node runs out of memory, the script goes before any job.
+    if os.access("/proc/self/oom_score_adj", os.W_OK):
+        os.write(os.open("/proc/self/oom_score_adj", os.O_WRONLY), b"1000")
+
+
+def script_environment(job_pid: str) -> dict[str, str]:
+    """The starter's own holds a session key."""
+    passed = ("_CONDOR_JOB_AD", "_CONDOR_MACHINE_AD", "_CONDOR_SCRATCH_DIR", "_CONDOR_SLOT")
+    environment = {name: os.environ[name] for name in passed if name in os.environ}
+    return environment | {"PATH": "/usr/local/bin:/usr/bin:/bin", "JOB_PID": job_pid}
+
+
+def run_scripts(ad: dict[str, str], text: bytes) -> dict[str, object]:
+    paths = dict(SCRIPTS)
+    if SETTINGS["user_scripts"] and (own := path_in(ad, USER_SCRIPT.lower())):
+        paths[USER_SCRIPT] = own
+    results: dict[str, object] = {}
+    if USER_SCRIPT.lower() in ad and USER_SCRIPT not in paths:
+        results[USER_SCRIPT] = {"ending": "unnamed" if SETTINGS["user_scripts"] else "forbidden"}
+    seconds = int(SETTINGS["script_seconds"])
+    _signal.alarm(OWN_SECONDS + seconds)
+    deadline = time.monotonic() + seconds
+    running = {name: Script(path, str(int(ad["jobpid"])), text, seconds) for name, path in paths.items()}
+    while running:
+        time.sleep(0.05)
+        for name, script in list(running.items()):
+            if script.is_over() or time.monotonic() > deadline:
+                results[name] = running.pop(name).finish()
+    return results
+
+
+def chirp(settings: list[str]) -> None:
+    """Each is Name=number, or Name=true or false, and goes to the schedd with the starter's next update."""
+    if not settings:
+        return
+    config = os.environ.get("_CONDOR_CHIRP_CONFIG") or os.path.join(scratch_folder(), ".chirp.config")
+    host, port, cookie = read_small_file(config).decode().split()
+    family = _socket.AF_INET6 if ":" in host else _socket.AF_INET
+    starter = _socket.socket(family, _socket.SOCK_STREAM)
+    starter.settimeout(WAIT_SECONDS)
+    # The job can rewrite that file. These two fail unless it gives an address of this machine.
+    _socket.inet_pton(family, host)
+    starter.bind((host, 0))
+    starter.connect((host, int(port)))
+    commands = [f"cookie {cookie}"]
+    for name, _, value in (setting.partition("=") for setting in settings):
+        if name.startswith("ChirpJobledger") and name.isidentifier():
+            if value not in ("true", "false"):
+                float(value)
+            commands.append(f"set_job_attr_delayed {name} {value}")
+    for command in commands:
+        starter.sendall(command.encode() + b"\n")
+        answer = b""
+        while not answer.endswith(b"\n") and (more := starter.recv(16)):
+            answer += more
+        if answer.strip() != b"0":
+            return
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,103 @@
+"""What any account can read of a process."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+
+
+class Process(NamedTuple):
+    """One process and no other: a pid may be used again, but not with the same start."""
+
+    pid: int
+    started: int
+
+
+class Stat(NamedTuple):
+    process: Process
+    name: str
+    is_zombie: bool
+    parent: int
+    session: int
+    # Its own, and those of the children that it has waited for.
+    cpu_ticks: int
+
+
+def read_kernel_file(path: str) -> bytes:
+    """Empty if it is gone or closed to us. pathlib would triple the cost of a sample."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+    except OSError:
+        return b""
+    try:
+        content = b""
+        while more := os.read(descriptor, 16384):
+            content += more
+        return content
+    except OSError:
+        return b""
+    finally:
+        os.close(descriptor)
+
+
+def stat_of(pid: int) -> Stat | None:
+    # The name is the process's own choice, and may hold spaces and brackets.
+    head, _, tail = read_kernel_file(f"/proc/{pid}/stat").rpartition(b") ")
+    if not (fields := tail.split()):
+        return None
+    name = head.partition(b"(")[2].decode(errors="replace")
+    is_zombie = fields[0] in b"ZX" and int(fields[17]) <= 1
+    ticks = sum(map(int, fields[11:15]))
+    return Stat(Process(pid, int(fields[19])), name, is_zombie, int(fields[1]), int(fields[3]), ticks)
+
+
+def is_running(process: Process) -> bool:
+    stat = stat_of(process.pid)
+    return stat is not None and stat.process == process and not stat.is_zombie
+
+
+def status_of(pid: int, *names: bytes) -> dict[bytes, int]:
+    """The first number on each of those lines that it has."""
+    status = read_kernel_file(f"/proc/{pid}/status")
+    places = ((name, status.find(b"\n" + name + b":")) for name in names)
+    return {name: int(status[at : at + 60].split(None, 2)[1]) for name, at in places if at >= 0}
+
+
+def boot_id() -> str:
+    return read_kernel_file("/proc/sys/kernel/random/boot_id").decode().strip()
+
+
+class ProcessTable:
+    """Who descends from whom. Each process is read once, so that a busy node is cheap to look over again."""
+
+    def __init__(self) -> None:
+        self._known: dict[tuple[str, int], Stat] = {}
+        self._children: dict[int, list[Process]] = {}
+        self._sessions: dict[int, list[Process]] = {}
+        self._present: set[Process] = set()
+
+    def refresh(self) -> None:
+        with os.scandir("/proc") as entries:
+            # A pid that is used again has another inode.
+            keys = [(entry.name, entry.inode()) for entry in entries if entry.name.isdigit()]
+        self._known = {key: stat for key in keys if (stat := self._known.get(key) or stat_of(int(key[0])))}
+        self._children, self._sessions = defaultdict(list), defaultdict(list)
+        self._present = {stat.process for stat in self._known.values()}
+        for stat in self._known.values():
+            self._children[stat.parent].append(stat.process)
+            self._sessions[stat.session].append(stat.process)
+
+    def family(self, leader: Process, earlier: Iterable[Process]) -> set[Process]:
+        """The leader, its session, those found earlier, and all their descendants."""
+        session = (each for each in self._sessions.get(leader.pid, ()) if each.started >= leader.started)
+        waiting = list(self._present.intersection((leader, *earlier, *session)))
+        family = set(waiting)
+        while waiting:
+            parent = waiting.pop()
+            for child in self._children.get(parent.pid, ()):
+                if child not in family and child.started >= parent.started:
+                    family.add(child)
+                    waiting.append(child)
+        return family

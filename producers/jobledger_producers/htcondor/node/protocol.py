@@ -1,0 +1,94 @@
+"""What the hook and the agent say to each other: hello, orders, report, and what to chirp.
+
+The hook sends a line of JSON. The agent answers with lines of words, which cost the hook no import. Each side ignores
+what it does not know, so only a change of meaning needs a new version; the agent must go on reading the old ones.
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta, Struct, field
+
+from jobledger_producers.htcondor.node.settings import MOST_SITE_SCRIPTS
+from jobledger_producers.htcondor.values import parse_scalar
+
+VERSION = 1
+GREETING = b"jobledger "
+LONGEST_MESSAGE = 16 * 1024
+LONGEST_WITH_SCRIPTS = 160 * 1024
+
+_Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+_ScriptName = Annotated[str, Meta(pattern=r"\A[A-Za-z_][A-Za-z0-9_]{0,63}\Z")]
+
+
+class _Message(Struct, frozen=True, tag_field="kind"):
+    version: Annotated[int, Meta(ge=1, le=VERSION)]
+
+
+class Hello(_Message, frozen=True, tag="hello"):
+    # A few attributes as the starter wrote them, under names in small letters.
+    ad: dict[str, Annotated[str, Meta(max_length=400)]]
+
+    def value(self, name: str) -> object:
+        return parse_scalar(self.ad.get(name, "undefined"))
+
+    def number(self, name: str) -> float | None:
+        value = self.value(name)
+        if isinstance(value, bool) or not isinstance(value, int | float):
+            return None
+        return value if 0 <= value < 2**53 else None
+
+
+class ProcessIo(Struct, frozen=True):
+    read_bytes: _Count
+    written_bytes: _Count
+    # Through any descriptor: the cache, pipes and network file systems too.
+    moved_bytes: _Count
+
+
+class WatchedFile(Struct, frozen=True):
+    """Both are None while there is no such file."""
+
+    size: _Count | None = None
+    changed: _Count | None = None
+
+
+class ScriptResult(Struct, frozen=True):
+    ending: str
+    code: Annotated[int, Meta(ge=0, le=255)] = 0
+    output: Annotated[str, Meta(max_length=8192)] = ""
+
+
+class Report(_Message, frozen=True, tag="report"):
+    io: ProcessIo | None = None
+    watched: WatchedFile | None = None
+    scripts: Annotated[dict[_ScriptName, ScriptResult], Meta(max_length=MOST_SITE_SCRIPTS + 1)] = field(
+        default_factory=dict
+    )
+
+
+_DECODER: msgspec.json.Decoder[Hello | Report] = msgspec.json.Decoder(Hello | Report)
+
+
+def read_message(line: bytes) -> Hello | Report | None:
+    try:
+        return _DECODER.decode(line)
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        return None
+
+
+def orders(pids: Iterable[int], *, run_scripts: bool) -> bytes:
+    return _answer("welcome", " ".join(["pids", *map(str, pids)]), *["scripts"] * run_scripts)
+
+
+def farewell(attributes: Mapping[str, str]) -> bytes:
+    return _answer(" ".join(["chirp", *(f"{name}={value}" for name, value in attributes.items())]))
+
+
+def refusal(reason: str) -> bytes:
+    return _answer(f"refused {reason}")
+
+
+def _answer(*lines: str) -> bytes:
+    return GREETING + "\n".join((str(VERSION), *lines, "\n")).encode()
