@@ -37,7 +37,7 @@ def main():
         hook = write_hook(folder, settings)
         report("no agent", hook, folder)
         with closing(Listener(settings.socket_path, [])) as agent:
-            for processes in (3, 256):
+            for processes in (3, 128):
                 agent.answers = [protocol.orders([os.getpid()] * processes, run_scripts=False), protocol.farewell({})]
                 report(f"a job of {processes} processes", hook, folder)
             assert [message.io is not None for message in agent.messages[1::2]] == [True] * 2 * CALLS

@@ -46,9 +46,7 @@ def main():
         pool.submit("alice", "many", f"should_transfer_files = NO\nexecutable = job.sh\nqueue {JOBS}")
         wait_for(lambda: time.sleep(5) or agent.metric("jobledger_node_jobs") == JOBS, "all jobs", 900)
         queries = agent.metric("jobledger_node_startd_queries_total")
-        print(
-            f"taking up {JOBS} jobs: {cpu_seconds(process) - at_start:.1f} s of CPU, {queries:.0f} queries of the startd"
-        )
+        print(f"taking up {JOBS} jobs: {cpu_seconds(process) - at_start:.1f} s of CPU, {queries:.0f} startd queries")
 
         counters = ("jobledger_node_samples_total", "jobledger_node_hook_calls_total")
         counted, before = [agent.metric(name) for name in counters], cpu_seconds(process)
@@ -56,9 +54,7 @@ def main():
         used = cpu_seconds(process) - before
         samples, calls = (agent.metric(name) - earlier for name, earlier in zip(counters, counted, strict=True))
         peak = int(Path(f"/proc/{process.pid}/status").read_text().split("VmHWM:")[1].split()[0])
-        print(
-            f"{SECONDS} s with {len(psutil.pids())} processes on the node: {samples:.0f} samples, {calls:.0f} hook calls"
-        )
+        print(f"{SECONDS} s with {len(psutil.pids())} processes in all: {samples:.0f} samples, {calls:.0f} hook calls")
         print(f"CPU: {used / SECONDS:.2%} of a core. Peak resident memory: {peak * 1024 / 1e6:.0f} MB")
         print(f"still waiting for Kafka: {agent.metric('jobledger_node_queued_samples'):.0f}")
 

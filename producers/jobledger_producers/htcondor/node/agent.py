@@ -31,7 +31,7 @@ _TICK_SECONDS = 1
 # How long a starter whose claim was false must wait before the startd is asked about it again.
 _DISBELIEF_SECONDS = 60
 # The hook reads a file for each, and has a budget.
-_MOST_HOOK_PIDS = 256
+_MOST_HOOK_PIDS = 128
 
 
 class Agent:

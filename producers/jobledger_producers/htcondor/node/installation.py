@@ -18,8 +18,8 @@ _HEAD = """\
 # file that sets hooks, and run condor_reconfig. Never delete a hook that is named here: no job would start.
 """
 _TAIL = """
-# A stalled job is dealt with up to 11 minutes after [node] stall_seconds has passed. The first line below, here, and
-# the second, on each schedd, make that 2.5 minutes. The first also has each job update its shadow five times as often.
+# A stalled job is dealt with up to 16 minutes after [node] stall_seconds has passed. The first line below, here, and
+# the second, on each schedd, make that 3.5 minutes. The first also has each job update its shadow five times as often.
 #STARTER_UPDATE_INTERVAL = 60
 #PERIODIC_EXPR_INTERVAL = 30
 """
@@ -46,7 +46,8 @@ def install(folder: Path, python: Path, settings: NodeSettings, site: SiteHooks)
         path = folder / (f"{HOOK_NAME}-{keyword.lower()}" if chained else HOOK_NAME)
         write_hook(path, hook_text(settings, python, chained))
         lines += [f"# This also runs the hook that it replaces, {chained}."] if chained else []
-        lines.append(f"{keyword}_HOOK_UPDATE_JOB_INFO = {path}")
+        name = f"{keyword}_HOOK_UPDATE_JOB_INFO"
+        lines.append(f"{'STARTER.' * (name in site.for_starter_only)}{name} = {path}")
     return _HEAD + "".join(f"{line}\n" for line in lines) + _stall_rules(settings) + _TAIL
 
 

@@ -19,6 +19,8 @@ class SiteHooks(NamedTuple):
     default: str | None
     # Each keyword that has any starter hook, with its update hook.
     update_hooks: dict[str, str | None]
+    # Settings written as STARTER.NAME, which only the same form overrides.
+    for_starter_only: frozenset[str] = frozenset()
 
     @property
     def site_keywords(self) -> list[str]:
@@ -44,6 +46,7 @@ def read_site_hooks() -> SiteHooks | None:
         forced and forced.upper(),
         default and default.upper(),
         {keyword: _setting(f"{keyword}_HOOK_UPDATE_JOB_INFO") for keyword in keywords},
+        frozenset(name.removeprefix("STARTER.") for name in map(str.upper, names) if name.startswith("STARTER.")),
     )
 
 

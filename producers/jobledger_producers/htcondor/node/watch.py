@@ -64,7 +64,7 @@ class Watch(Struct):
         if cgroup and self._holds_an_older_job(cgroup):
             cgroup = None
         if self.ended:
-            self.totals.due_age = 0
+            self.totals.due_age, self.stalled = 0, False
             if cgroup is None or cgroup != self.cgroup:
                 self.carried = {name: self.totals.series[name].last for name in _COUNTERS if name in self.totals.series}
         self.job, self.cgroup, self.tree, self.spent, self.ended = job, cgroup, ProcessTree(), {}, False

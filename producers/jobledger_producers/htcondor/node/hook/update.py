@@ -2,15 +2,15 @@
 """jobledger's update hook for HTCondor's starter. `jobledger hook htcondor` writes it; run that again to change it.
 
 It tells the node agent about the job, and does what only the job's user can do. It never signals the job, and writes
-no file. It needs Python 3.9, and uses the modules behind socket, signal and json, which alone would triple its cost.
+no file. It needs Python 3.9, and uses the modules behind os, socket, signal and json, which would triple its cost.
 """
 
 from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]
 import _socket
-import os
-import stat
+import _stat
+import posix
 import sys
 import time
 from _json import encode_basestring_ascii
@@ -32,7 +32,7 @@ MOST_SCRIPT_MEMORY_BYTES = 1 << 30
 
 
 def main() -> None:
-    if os.environ.get("JOBLEDGER_HOOK_CHECK"):
+    if variable("JOBLEDGER_HOOK_CHECK"):
         print("ready" if sys.hexversion >= 0x03090000 else "this Python is older than 3.9")
         return
     # The starter sets no limit. The signal's default action also ends a wait for a dead file server.
@@ -53,48 +53,48 @@ def main() -> None:
     if chained:
         # The site's hook has as long as it had without ours.
         _signal.alarm(0)
-        os.waitpid(chained, 0)
+        posix.waitpid(chained, 0)
 
 
 def start_chained(text: bytes) -> int | None:
     """The site's own hook, with the arguments, environment and input that the starter would have given it."""
-    if pid := os.fork():
+    if pid := posix.fork():
         return pid
     try:
-        become(SETTINGS["chained"], sys.argv[1:], dict(os.environ), text)
+        become(SETTINGS["chained"], sys.argv[1:], posix.environ, text)
     finally:
-        os._exit(127)
+        posix._exit(127)
 
 
-def become(program: str, arguments: list[str], environment: dict[str, str], text: bytes) -> None:
-    reading, writing = os.pipe()
-    os.set_blocking(writing, False)
-    rest = text[os.write(writing, text) :]
-    if rest and not os.fork():
+def become(program: str, arguments: list[str], environment: dict[bytes, bytes], text: bytes) -> None:
+    reading, writing = posix.pipe()
+    posix.set_blocking(writing, False)
+    rest = text[posix.write(writing, text) :]
+    if rest and not posix.fork():
         # An ad larger than a pipe needs a writer of its own.
         try:
             for descriptor in (reading, 1, 2):
-                os.close(descriptor)
-            os.set_blocking(writing, True)
+                posix.close(descriptor)
+            posix.set_blocking(writing, True)
             while rest:
-                rest = rest[os.write(writing, rest) :]
+                rest = rest[posix.write(writing, rest) :]
         finally:
-            os._exit(0)
-    os.dup2(reading, 0)
+            posix._exit(0)
+    posix.dup2(reading, 0)
     for ignored_by_python in (_signal.SIGPIPE, _signal.SIGXFSZ):
         _signal.signal(ignored_by_python, _signal.SIG_DFL)
-    os.execve(program, [program, *arguments], environment)
+    posix.execve(program, [program, *arguments], environment)
 
 
 def close_inherited() -> None:
     """The starter leaves its own sockets open, and no script may have them."""
-    for descriptor in map(int, os.listdir("/proc/self/fd")):
+    for descriptor in map(int, posix.listdir("/proc/self/fd")):
         if descriptor > 2:
-            os.closerange(descriptor, descriptor + 1)
+            posix.closerange(descriptor, descriptor + 1)
 
 
 def parse_ad(text: bytes) -> dict[str, str]:
-    lines = (line.partition(" = ") for line in os.fsdecode(text).split("\n"))
+    lines = (line.partition(" = ") for line in decoded(text).split("\n"))
     return {name.lower(): value for name, _, value in lines}
 
 
@@ -103,9 +103,21 @@ def path_in(ad: dict[str, str], name: str) -> str | None:
     named, folder = (string_in(ad, key) for key in (name, "iwd"))
     if not named:
         return None
-    path = os.path.join(folder or scratch_folder(), named)
-    transferred = os.path.join(scratch_folder(), os.path.basename(named))
-    return transferred if not os.path.exists(path) and os.path.exists(transferred) else path
+    path = named if named.startswith("/") else f"{folder or scratch_folder()}/{named}"
+    transferred = f"{scratch_folder()}/{named.rpartition('/')[2]}"
+    return transferred if not exists(path) and exists(transferred) else path
+
+
+def exists(path: str) -> bool:
+    return posix.access(path, posix.F_OK)
+
+
+def decoded(text: bytes) -> str:
+    return text.decode(sys.getfilesystemencoding(), "surrogateescape")
+
+
+def variable(name: str) -> str:
+    return decoded(posix.environ.get(name.encode(), b""))
 
 
 def string_in(ad: dict[str, str], name: str) -> str:
@@ -114,7 +126,7 @@ def string_in(ad: dict[str, str], name: str) -> str:
 
 
 def scratch_folder() -> str:
-    return os.environ.get("_CONDOR_SCRATCH_DIR", "")
+    return variable("_CONDOR_SCRATCH_DIR")
 
 
 def visit_agent(ad: dict[str, str], text: bytes) -> None:
@@ -157,22 +169,22 @@ def to_json(value: object) -> str:
 def read_small_file(path: str) -> bytes:
     """Empty unless it is a plain file: the job may have put anything there."""
     try:
-        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW | os.O_NOCTTY)
+        descriptor = posix.open(path, posix.O_RDONLY | posix.O_NONBLOCK | posix.O_NOFOLLOW | posix.O_NOCTTY)
     except OSError:
         return b""
     try:
-        return os.read(descriptor, 1024) if stat.S_ISREG(os.fstat(descriptor).st_mode) else b""
+        return posix.read(descriptor, 1024) if _stat.S_ISREG(posix.fstat(descriptor).st_mode) else b""
     except OSError:
         return b""
     finally:
-        os.close(descriptor)
+        posix.close(descriptor)
 
 
 def read_io(pids: list[str]) -> dict[str, int] | None:
     totals: dict[bytes, int] = {}
     for pid in pids:
         words = read_small_file(f"/proc/{int(pid)}/io").split()
-        if not words and os.path.exists(f"/proc/{pid}"):
+        if not words and exists(f"/proc/{pid}"):
             # A part would pass for the whole.
             return None
         for name, count in zip(words[::2], words[1::2]):
@@ -185,7 +197,7 @@ def read_io(pids: list[str]) -> dict[str, int] | None:
 
 def describe_file(path: str) -> dict[str, int]:
     try:
-        found = os.stat(path)
+        found = posix.stat(path)
     except (OSError, ValueError):
         return {}
     return {"size": found.st_size, "changed": found.st_ctime_ns}
@@ -194,44 +206,44 @@ def describe_file(path: str) -> dict[str, int]:
 class Script:
     def __init__(self, path: str, job_pid: str, text: bytes, seconds: int) -> None:
         self.output = b""
-        self.pipe, writing = os.pipe()
-        self.pid = os.fork()
+        self.pipe, writing = posix.pipe()
+        self.pid = posix.fork()
         if not self.pid:
             status = 126
             try:
                 confine(seconds)
-                os.dup2(writing, 1)
-                os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
-                os.chdir(scratch_folder())
+                posix.dup2(writing, 1)
+                posix.dup2(posix.open("/dev/null", posix.O_WRONLY), 2)
+                posix.chdir(scratch_folder())
                 become(path, [job_pid], script_environment(job_pid), text)
             except FileNotFoundError:
                 status = 127
             finally:
-                os._exit(status)
-        os.close(writing)
-        os.set_blocking(self.pipe, False)
+                posix._exit(status)
+        posix.close(writing)
+        posix.set_blocking(self.pipe, False)
 
     def is_over(self) -> bool:
         # It stays unreaped, so that its pid can name no other group when `finish` kills by it.
-        exited = os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        exited = posix.waitid(posix.P_PID, self.pid, posix.WEXITED | posix.WNOHANG | posix.WNOWAIT)
         try:
-            self.output += os.read(self.pipe, MOST_OUTPUT_BYTES + 1)
+            self.output += posix.read(self.pipe, MOST_OUTPUT_BYTES + 1)
         except BlockingIOError:
             return exited is not None
         return exited is not None or len(self.output) > MOST_OUTPUT_BYTES
 
     def finish(self) -> dict[str, object]:
         over = self.is_over()
-        exited = os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        exited = posix.waitid(posix.P_PID, self.pid, posix.WEXITED | posix.WNOHANG | posix.WNOWAIT)
         try:
-            os.killpg(self.pid, _signal.SIGKILL)
+            posix.killpg(self.pid, _signal.SIGKILL)
         except ProcessLookupError:
-            os.kill(self.pid, _signal.SIGKILL)
+            posix.kill(self.pid, _signal.SIGKILL)
         if len(self.output) > MOST_OUTPUT_BYTES:
             return {"ending": "flooded"}
         if not over or exited is None:
             return {"ending": "late"}
-        if exited.si_code != os.CLD_EXITED:
+        if exited.si_code != posix.CLD_EXITED:
             return {"ending": "signalled", "code": exited.si_status}
         plain = bytes(byte if 32 <= byte < 127 or byte in b"\t\n\r" else ord("?") for byte in range(256))
         output = self.output.removeprefix(b"\xef\xbb\xbf").translate(plain).decode()
@@ -242,8 +254,8 @@ def confine(seconds: int) -> None:
     """A script runs outside the job's cgroup, so these are its only limits."""
     import resource
 
-    os.setsid()
-    os.nice(10)
+    posix.setsid()
+    posix.nice(10)
     # This outlasts exec, and ends the script even if the hook is killed first.
     _signal.alarm(seconds + 2)
     for kind, most in (
@@ -255,15 +267,15 @@ def confine(seconds: int) -> None:
         limit = most if hard == resource.RLIM_INFINITY else min(most, hard)
         resource.setrlimit(kind, (limit, limit))
     # If the node runs out of memory, the script goes before any job.
-    if os.access("/proc/self/oom_score_adj", os.W_OK):
-        os.write(os.open("/proc/self/oom_score_adj", os.O_WRONLY), b"1000")
+    if posix.access("/proc/self/oom_score_adj", posix.W_OK):
+        posix.write(posix.open("/proc/self/oom_score_adj", posix.O_WRONLY), b"1000")
 
 
-def script_environment(job_pid: str) -> dict[str, str]:
+def script_environment(job_pid: str) -> dict[bytes, bytes]:
     """The starter's own holds a session key."""
-    passed = ("_CONDOR_JOB_AD", "_CONDOR_MACHINE_AD", "_CONDOR_SCRATCH_DIR", "_CONDOR_SLOT")
-    environment = {name: os.environ[name] for name in passed if name in os.environ}
-    return environment | {"PATH": "/usr/local/bin:/usr/bin:/bin", "JOB_PID": job_pid}
+    passed = (b"_CONDOR_JOB_AD", b"_CONDOR_MACHINE_AD", b"_CONDOR_SCRATCH_DIR", b"_CONDOR_SLOT")
+    environment = {name: posix.environ[name] for name in passed if name in posix.environ}
+    return environment | {b"PATH": b"/usr/local/bin:/usr/bin:/bin", b"JOB_PID": job_pid.encode()}
 
 
 def run_scripts(ad: dict[str, str], text: bytes) -> dict[str, object]:
@@ -289,7 +301,7 @@ def chirp(settings: list[str]) -> None:
     """Each is Name=number, or Name=true or false, and goes to the schedd with the starter's next update."""
     if not settings:
         return
-    config = os.environ.get("_CONDOR_CHIRP_CONFIG") or os.path.join(scratch_folder(), ".chirp.config")
+    config = variable("_CONDOR_CHIRP_CONFIG") or f"{scratch_folder()}/.chirp.config"
     host, port, cookie = read_small_file(config).decode().split()
     family = _socket.AF_INET6 if ":" in host else _socket.AF_INET
     starter = _socket.socket(family, _socket.SOCK_STREAM)
@@ -315,3 +327,6 @@ def chirp(settings: list[str]) -> None:
 
 if __name__ == "__main__":
     main()
+    # Tidying up the interpreter would cost a millisecond more.
+    sys.stdout.flush()
+    posix._exit(0)

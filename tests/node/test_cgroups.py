@@ -1,0 +1,103 @@
+import shutil
+
+import pytest
+
+from jobledger_producers.htcondor.node.cgroups import find_cgroup
+from jobledger_producers.htcondor.node.oom import OomKills
+from tests.support.cgroup_trees import SLOT, events, write_cgroup
+
+STARTER = "0::/system.slice/condor.service\n"
+
+
+def test_every_figure_is_read(tmp_path):
+    cgroup = write_cgroup(tmp_path / SLOT, oom_kills=2, pids=[11])
+    write_cgroup(tmp_path / SLOT / "made/by the job", pids=[12, 13])
+    values, waited = cgroup.read()
+    assert values == {
+        "cpu_seconds": 12.5,
+        "memory_bytes": 4096,
+        "memory_peak_bytes": 9500,
+        "swap_bytes": 512,
+        "oom_kills": 2,
+        "processes": 3,
+        "read_bytes": 101,
+        "written_bytes": 22,
+    }
+    assert waited == {"cpu_pressure": 1, "memory_pressure": 0, "io_pressure": 100}
+
+
+def test_a_missing_controller_leaves_its_figures_out_but_an_idle_one_gives_0(tmp_path):
+    cgroup = write_cgroup(tmp_path)
+    for file in [*tmp_path.glob("memory.*"), *tmp_path.glob("*.pressure")]:
+        file.unlink(missing_ok=True)
+    (tmp_path / "io.stat").write_text("")
+    assert cgroup.read() == ({"cpu_seconds": 12.5, "read_bytes": 0, "written_bytes": 0}, {})
+    (tmp_path / "io.stat").unlink()
+    assert cgroup.read() == ({"cpu_seconds": 12.5}, {})
+
+
+def test_the_slots_next_job_is_not_read(tmp_path):
+    cgroup = write_cgroup(tmp_path / SLOT)
+    (tmp_path / SLOT).rename(tmp_path / "gone")
+    write_cgroup(tmp_path / SLOT)
+    assert cgroup.read() == ({}, {})
+
+
+@pytest.mark.parametrize(
+    ("process_is_in", "expected"),
+    [
+        (f"/htcondor/{SLOT}", f"/htcondor/{SLOT}"),
+        (f"/system.slice/htcondor/{SLOT}.slice/{SLOT}.scope", f"/system.slice/htcondor/{SLOT}.slice"),
+        (f"/htcondor/{SLOT}/its_own/x_slot1_1", f"/htcondor/{SLOT}"),
+        ("/htcondor/condor_execute_slot1_10@node", None),
+        ("/system.slice/condor.service", None),
+        ("/user.slice/user-1000.slice", None),
+    ],
+)
+def test_the_jobs_cgroup_is_the_outermost_named_after_its_slot(tmp_path, process_is_in, expected):
+    write_cgroup(tmp_path / process_is_in[1:])
+    found = find_cgroup(tmp_path, f"1:name=systemd:/other\n0::{process_is_in}\n", STARTER, "slot1_1")
+    assert (found and found.path) == (expected and f"{tmp_path}{expected}")
+
+
+def test_neither_a_pilots_cgroup_nor_one_of_version_1_is_the_jobs(tmp_path):
+    write_cgroup(tmp_path / SLOT / "inner")
+    assert find_cgroup(tmp_path, f"0::/{SLOT}/inner\n", f"0::/{SLOT}/inner\n", "slot1_1") is None
+    assert find_cgroup(tmp_path, f"4:memory:/{SLOT}\n0::/\n", "0::/\n", "slot1_1") is None
+
+
+@pytest.fixture
+def node(tmp_path):
+    write_cgroup(tmp_path, oom_kills=5)
+    job, kills = write_cgroup(tmp_path / SLOT, oom_kills=1), OomKills()
+    write_cgroup(tmp_path / "neighbour")
+    kills.follow(job)
+    return job, kills
+
+
+@pytest.mark.parametrize("seen_before_removal", [False, True])
+def test_a_kill_at_the_last_moment_is_found_in_the_cgroup_above(tmp_path, node, seen_before_removal):
+    job, kills = node
+    (tmp_path / "memory.events").write_text(events(6))
+    (tmp_path / SLOT / "memory.events").write_text(events(2))
+    if seen_before_removal:
+        kills.look(100)
+    shutil.rmtree(job.path)
+    assert kills.of_removed(job, 100.5) == 2
+
+
+def test_a_neighbours_kill_is_not_this_jobs(tmp_path, node):
+    job, kills = node
+    (tmp_path / "memory.events").write_text(events(6))
+    (tmp_path / "neighbour/memory.events").write_text(events(1))
+    shutil.rmtree(job.path)
+    assert kills.of_removed(job, 100) == 1
+
+
+def test_nor_is_that_of_a_job_which_went_earlier(tmp_path, node):
+    job, kills = node
+    (tmp_path / "memory.events").write_text(events(6))
+    shutil.rmtree(tmp_path / "neighbour")
+    kills.look(100)
+    shutil.rmtree(job.path)
+    assert kills.of_removed(job, 110) == 1

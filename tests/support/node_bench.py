@@ -1,0 +1,88 @@
+"""The agent in this process, with real jobs and its real socket. The test plays starter, hook and startd."""
+
+import json
+import os
+import socket
+import subprocess
+from contextlib import suppress
+
+from jobledger_producers.htcondor.node.procfs import stat_of
+from jobledger_producers.htcondor.node.settings import NodeSettings
+from jobledger_producers.htcondor.node.source import NodeSource
+from jobledger_producers.htcondor.node.startd import Slot
+from jobledger_producers.htcondor.node.trust import Starter
+from jobledger_runtime.errors import UnavailableError
+from jobledger_schemas import decode
+from jobledger_schemas.codec import encode
+from tests.servers.machine import wait_for
+
+JOB_ID = "ep1@ap.example.org#1.0#1798174066"
+
+
+def this_process_as_starter(_pid, _uid):
+    return Starter(stat_of(os.getpid()).process, "slot1_1")
+
+
+class Node:
+    def __init__(self, socket_path, cgroup_root):
+        self._socket_path, self.cgroup_root = socket_path, cgroup_root
+        self.job = subprocess.Popen(["sleep", "900"])
+        self.startd_is_up, self.source, self.samples = True, None, []
+
+    def start(self, checkpoint=None, **settings):
+        if self.source:
+            self.source.close()
+        settings = NodeSettings(**{"socket": self._socket_path, "interval_seconds": 1} | settings)
+        self.source = NodeSource(settings, self._busy_slots, self.cgroup_root)
+        if checkpoint:
+            self.source.restore(checkpoint)
+
+    def close(self):
+        self.end_job()
+        if self.source:
+            self.source.close()
+
+    def end_job(self):
+        self.job.kill()
+        self.job.wait()
+
+    def say(self, *lines):
+        """The answer to each, without the greeting."""
+        answers = []
+        with socket.socket(socket.AF_UNIX) as agent, agent.makefile() as heard:
+            agent.connect(str(self._socket_path))
+            for line in lines:
+                with suppress(ConnectionError):
+                    agent.sendall(line)
+                answers.append([said.strip() for said in iter(heard.readline, "\n")][1:])
+        return answers
+
+    def hello(self, **ad):
+        ad = {"globaljobid": f'"{JOB_ID}"', "jobcurrentstartdate": 1798174067, "jobstate": '"Running"'} | ad
+        ad = {name: str(value) for name, value in ({"jobpid": self.job.pid} | ad).items()}
+        return message(kind="hello", ad=ad)
+
+    def call(self, ad=None, **report):
+        return self.say(self.hello(**ad or {}), message(kind="report", **report))
+
+    def wait_for_samples(self, condition):
+        def read():
+            # Through the codec, which refuses what a consumer would.
+            self.samples += [decode(encode(sample)) for sample in self.source.read() or []]
+            return self.samples and condition(self.samples)
+
+        wait_for(read, lambda: f"other samples than {self.samples}")
+        assert not self.source.tally.failed_jobs
+        return self.samples
+
+    def wait_for_final(self):
+        return self.wait_for_samples(lambda samples: samples[-1].summary and samples[-1].summary.final)[-1]
+
+    def _busy_slots(self):
+        if not self.startd_is_up:
+            raise UnavailableError("No startd", "Start it.")
+        return [Slot("slot1_1@node.example.org", "1.0", JOB_ID, "alice@example.org")]
+
+
+def message(**fields):
+    return json.dumps({"version": 1} | fields).encode() + b"\n"
