@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from jobledger.settings import Settings, _default_file, load_settings
+from jobledger.settings import Settings, default_file, load_settings
 from jobledger_producers.htcondor.node import checks as node_checks
 from jobledger_producers.htcondor.node.settings import NodeSettings
 from jobledger_runtime.findings import Check, Finding, Level, findings_of, fine
@@ -21,7 +21,7 @@ _SECRET_FILE_PROPERTY = re.compile(r"_file$|key\.location$|keystore\.location$|k
 def check_up(config: Path | None) -> bool:
     """Prints each finding as it is made, and says whether all is well."""
     settings = load_settings(config)
-    parts = {"Sampling on this worker node": _node_checks(settings, config or _default_file())}
+    parts = {"Sampling on this worker node": _node_checks(settings, config or default_file())}
     if not any(parts.values()):
         print("The settings are valid. Nothing else was checked: only a worker node has checks, and this is none.")
         return True

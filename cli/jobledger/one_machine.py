@@ -16,9 +16,10 @@ from jobledger.stores import DEFAULT_DB, outbox_path
 from jobledger_consumers.indexer.metrics import StoreMetrics
 from jobledger_consumers.stores.sqlite.store import SqliteStore
 from jobledger_producers.pump import Feed, follow
-from jobledger_runtime.errors import SettingsError
+from jobledger_producers.source import LiveSource
+from jobledger_runtime.errors import InputError, SettingsError
 from jobledger_runtime.metrics import OFF, serve_metrics
-from jobledger_runtime.shutdown import run_together, stop_on_signals
+from jobledger_runtime.shutdown import StopRequest, run_together, stop_on_signals
 from jobledger_schemas.events import Event
 
 if TYPE_CHECKING:
@@ -29,13 +30,17 @@ _log = logging.getLogger(__name__)
 
 def run_one_machine(paths: tuple[Path, ...], settings: Settings, db: Path | None) -> None:
     stop = stop_on_signals()
-    paths = paths or settings.eventlog.paths
-    sources = named_sources(paths, settings, stop) if paths else [configured_schedd(settings)]
+    sources = _sources_of_jobs(paths or settings.eventlog.paths, settings, stop)
     db = db or DEFAULT_DB
     with ExitStack() as cleanup:
-        store = cleanup.enter_context(closing(SqliteStore(db, writable=True)))
-        feeds = [Feed(source, store.checkpoint_of(str(source)), settings.heartbeat_seconds) for source in sources]
+        store = cleanup.enter_context(closing(SqliteStore(db, settings.site_policy(), writable=True)))
         registry = serve_metrics(settings.metrics, OFF)
+        if settings.node:
+            from jobledger.node_agent import node_source
+
+            sources.append(agent := cleanup.enter_context(closing(node_source(settings))))
+            registry.register(agent.metrics)
+        feeds = [Feed(source, store.checkpoint_of(str(source)), settings.heartbeat_seconds) for source in sources]
         metrics = StoreMetrics(registry)
         dispatcher = _dispatcher(settings, db, registry) if settings.webhooks else None
         intake = dispatcher.open_intake(cleanup) if dispatcher else None
@@ -53,6 +58,19 @@ def run_one_machine(paths: tuple[Path, ...], settings: Settings, db: Path | None
         run_together([following, *([partial(dispatcher.run, stop)] if dispatcher else [])], stop)
 
 
+def _sources_of_jobs(paths: tuple[Path, ...], settings: Settings, stop: StopRequest) -> list[LiveSource]:
+    if paths:
+        return list(named_sources(paths, settings, stop))
+    try:
+        return [configured_schedd(settings)]
+    except (SettingsError, InputError) as error:
+        # A worker node has no schedd to find.
+        if settings.node is None or settings.schedd.queue_log:
+            raise
+        _log.warning("Only samples are recorded, and no jobs: %s", error)
+        return []
+
+
 def _dispatcher(settings: Settings, db: Path, registry: CollectorRegistry) -> "Dispatcher":
     from jobledger_consumers.notify.dispatcher import Dispatcher
 
@@ -66,4 +84,4 @@ def _dispatcher(settings: Settings, db: Path, registry: CollectorRegistry) -> "D
             raise SettingsError(
                 f"The webhook {endpoint.name} asks for {name}, which no job will have", f"Add it to {place}."
             )
-    return Dispatcher(outbox_path(settings, db), settings.webhooks, registry)
+    return Dispatcher(outbox_path(settings, db), settings.webhooks, settings.site_policy(), registry)

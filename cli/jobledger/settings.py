@@ -6,6 +6,7 @@ from pathlib import Path
 from msgspec import Struct, field
 
 from jobledger.settings_file import read_settings
+from jobledger_consumers.ledger.policy import Policy, PolicySettings
 from jobledger_consumers.notify.settings import WebhookSettings
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
 from jobledger_producers.htcondor.node.settings import NodeSettings
@@ -13,6 +14,7 @@ from jobledger_producers.htcondor.settings import AttributeSettings, EventLogSet
 from jobledger_runtime.errors import SettingsError
 from jobledger_runtime.kafka.settings import KafkaSettings
 from jobledger_runtime.metrics import MetricsSettings
+from jobledger_runtime.zones import zone_named
 from jobledger_schemas.events import LABEL_NAME, MOST_LABELS
 
 _SYSTEM_SETTINGS = Path("/etc/jobledger/jobledger.toml")
@@ -22,6 +24,7 @@ class Settings(Struct, frozen=True):
     state_dir: Path | None = None
     labels: tuple[str, ...] = ()
     heartbeat_seconds: float = 30
+    timezone: str = "UTC"
     schedd: ScheddSettings = field(default_factory=ScheddSettings)
     eventlog: EventLogSettings = field(default_factory=EventLogSettings)
     node: NodeSettings | None = None
@@ -29,11 +32,13 @@ class Settings(Struct, frozen=True):
     kafka: KafkaSettings | None = None
     elasticsearch: ElasticsearchSettings | None = None
     metrics: MetricsSettings = field(default_factory=MetricsSettings)
+    policy: PolicySettings = field(default_factory=PolicySettings)
     webhooks: tuple[WebhookSettings, ...] = ()
 
     def __post_init__(self) -> None:
         if not self.heartbeat_seconds >= 0:
             raise ValueError("heartbeat_seconds must be 0 or more")
+        zone_named(self.timezone)
         if len(self.labels) > MOST_LABELS:
             raise ValueError(f"labels may list at most {MOST_LABELS} attributes")
         for name in self.labels:
@@ -51,6 +56,9 @@ class Settings(Struct, frozen=True):
             )
         return self.kafka
 
+    def site_policy(self) -> Policy:
+        return Policy(self.policy, zone_named(self.timezone))
+
     def required_webhooks(self) -> tuple[WebhookSettings, ...]:
         if not self.webhooks:
             raise SettingsError("The settings have no [[webhooks]]", "Add one; docs/webhooks.md shows how.")
@@ -61,10 +69,10 @@ class Settings(Struct, frozen=True):
 
 
 def load_settings(named: Path | None) -> Settings:
-    return read_settings(Settings, named or _default_file(), os.environ)
+    return read_settings(Settings, named or default_file(), os.environ)
 
 
-def _default_file() -> Path | None:
+def default_file() -> Path | None:
     if named := os.environ.get("JOBLEDGER_CONFIG"):
         return Path(named)
     candidates = (_user_folder("XDG_CONFIG_HOME", ".config") / "jobledger.toml", _SYSTEM_SETTINGS)

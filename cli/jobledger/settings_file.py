@@ -24,6 +24,7 @@ _WORDS = {
     "`int`": "a whole number",
     "`float`": "a number",
     "`bool`": "true or false",
+    "`date`": "a date such as 2026-01-01",
     "`array`": "a list",
     "`object`": "a section",
 }
@@ -46,7 +47,7 @@ def _prepare(shape: type[Struct], values: dict[str, Any], path: Path | None, ins
     for key_path, annotation in _keys(shape):
         _normalise(values, key_path, annotation, path)
         if get_origin(annotation) is tuple and _is_struct(table_shape := get_args(annotation)[0]):
-            name, tables = key_path[0], values.get(key_path[0], [])
+            name, tables = ".".join(key_path), _holder(values, key_path, create=False).get(key_path[-1], [])
             if isinstance(tables, dict):
                 raise SettingsError(f"[{name}] in {path} has single brackets", f"Write [[{name}]] above each of them.")
             for table in tables if isinstance(tables, list) else ():
@@ -201,7 +202,7 @@ def _in_plain_words(error: msgspec.ValidationError, sections: set[str]) -> str:
         problem = problem.replace(term, words)
     problem = re.sub(r"Object missing required field `(\w+)`", r"\1 is missing", problem)
     problem = problem[0].lower() + problem[1:]
-    if table := re.match(r"(webhooks)\[([0-9]+)\]\.?(\w*)", place):
+    if table := re.match(r"(webhooks|policy\.\w+)\[([0-9]+)\]\.?(\w*)", place):
         return f"[[{table[1]}]] number {int(table[2]) + 1}{', ' if table[3] else ''}{table[3]}: {problem}"
     section, _, key = re.sub(r"\[.*|`", "", place).partition(".")
     where = f"[{section}] {key}".rstrip() if key or section in sections else section

@@ -48,7 +48,7 @@ def wait_for_job(store: Store, name: str, seconds: float, *, as_json: bool) -> i
         try:
             # Once found, by its id: another job may take the same number meanwhile.
             state = _find(store, job.id if job else name, as_json=as_json)
-            job = records.job if state and (records := derive(state)) else job
+            job = records.job if state and (records := derive(state, store.policy)) else job
             outage.clear()
         except UnavailableError as error:
             outage.report(error)

@@ -23,7 +23,7 @@ def open_store(settings: Settings, db: Path | None, *, writable: bool) -> "Sqlit
         return store
     if db is None and settings.kafka:
         raise SettingsError("The settings have [kafka] but no store", "Set [elasticsearch] url, or give --db FILE.")
-    return SqliteStore(db or DEFAULT_DB, writable=writable)
+    return SqliteStore(db or DEFAULT_DB, settings.site_policy(), writable=writable)
 
 
 def outbox_path(settings: Settings, db: Path | None) -> Path:
@@ -36,4 +36,4 @@ def outbox_path(settings: Settings, db: Path | None) -> Path:
 def open_elasticsearch(server: ElasticsearchSettings, settings: Settings) -> "ElasticsearchStore":
     from jobledger_consumers.stores.elasticsearch.store import ElasticsearchStore
 
-    return ElasticsearchStore(server, indexed_types(settings.attributes.types))
+    return ElasticsearchStore(server, indexed_types(settings.attributes.types), settings.site_policy())

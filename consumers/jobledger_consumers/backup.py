@@ -15,7 +15,7 @@ from jobledger_consumers.indexer.second_feed import SecondFeedGuard
 from jobledger_consumers.ledger.derive import derive
 from jobledger_consumers.ledger.notes import Note
 from jobledger_consumers.ledger.state import JobState, encode_state
-from jobledger_consumers.stores.protocols import ReadableStore, Store, read_state
+from jobledger_consumers.stores.protocols import Store, read_state
 from jobledger_runtime.errors import InputError
 from jobledger_schemas.ids import parse_job_id
 from jobledger_schemas.records import GapRecord, SampleRecord, SchedulerRecord
@@ -44,7 +44,7 @@ def is_backup(head: bytes) -> bool:
     return _FIRST_LINE.match(head) is not None
 
 
-def backup_lines(store: ReadableStore) -> Iterator[dict[str, Any]]:
+def backup_lines(store: Store) -> Iterator[dict[str, Any]]:
     yield {"jobledger_backup": BACKUP_VERSION}
     count = 0
     for count, line in enumerate(_content(store), 1):  # noqa: B007
@@ -52,9 +52,9 @@ def backup_lines(store: ReadableStore) -> Iterator[dict[str, Any]]:
     yield {"lines": count}
 
 
-def _content(store: ReadableStore) -> Iterator[dict[str, Any]]:
+def _content(store: Store) -> Iterator[dict[str, Any]]:
     for state in store.states():
-        records = derive(state)
+        records = derive(state, store.policy)
         yield (records._asdict() if records else {}) | {"fold": Raw(encode_state(state))}
     yield from ({"sample": sample} for sample in store.records(SampleRecord))
     yield from ({"gap": gap} for gap in store.records(GapRecord))

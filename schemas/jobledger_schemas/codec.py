@@ -108,6 +108,8 @@ def _refuse_unstorable(event: JobEvent) -> None:
     if isinstance(event, RunStarted | RunEnded | Finished):
         for usage in (event.earlier, *(event.runs if isinstance(event, Finished) else (event.run,))):
             figures += (usage.wall_seconds, usage.cpu_seconds) if usage else ()
+        for run in event.runs if isinstance(event, Finished) else (event.run,):
+            figures += run.machine.values()
     if not all(isfinite(figure or 0) for figure in figures):
         raise ValueError("a figure is not a finite number")
 

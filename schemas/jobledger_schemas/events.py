@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct, field
 
 from jobledger_schemas.ids import EVENT_LOG_PREFIX, parse_job_id
-from jobledger_schemas.terms import DagResult, Outcome, RunEnding, State
+from jobledger_schemas.terms import DagResult, FailureClass, Outcome, RunEnding, State
 
 # Each label becomes a field of its own in an index.
 LABEL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,99}")
@@ -85,6 +85,9 @@ class Job(_Value, frozen=True):
     request: Annotated[Resources | None, _doc("What it asks for")] = None
     dag: Annotated[Dag | None, _doc("Set on DAG nodes and on jobs that manage a DAG")] = None
     flags: Annotated[tuple[str, ...], _doc("Why something here is missing or doubted")] = ()
+    vo: Annotated[str | None, _doc("The virtual organisation that its proxy names")] = None
+    token_issuer: Annotated[str | None, _doc("The issuer of the token that it was submitted with")] = None
+    routed_from: Annotated[str | None, _doc("If a job router made it: the source's own id, such as 12.0")] = None
 
 
 class Status(_Value, frozen=True):
@@ -115,6 +118,11 @@ class Run(_Value, frozen=True):
     exit_code: Annotated[int | None, _doc("Only if the program exited by itself")] = None
     exit_signal: Annotated[int | None, _doc("Only if the program died of a signal by itself")] = None
     flags: Annotated[tuple[str, ...], _doc("Why a figure is estimated or left out")] = ()
+    input_bytes: Annotated[int | None, _doc("Transferred to the worker for this run")] = None
+    output_bytes: Annotated[int | None, _doc("Transferred from it")] = None
+    machine: Annotated[dict[str, float], _doc("Numbers that the machine advertised, such as a score, by name")] = field(
+        default_factory=dict
+    )
 
 
 class EarlierRuns(_Value, frozen=True):
@@ -124,6 +132,8 @@ class EarlierRuns(_Value, frozen=True):
     start_time: Annotated[int | None, _doc("When the first of them started")] = None
     wall_seconds: Annotated[float | None, _doc("Their wall time")] = None
     cpu_seconds: Annotated[float | None, _doc("Their CPU time")] = None
+    input_bytes: Annotated[int | None, _doc("What was transferred to workers for them")] = None
+    output_bytes: Annotated[int | None, _doc("What was transferred from workers")] = None
 
 
 class Hold(_Value, frozen=True):
@@ -134,6 +144,8 @@ class Hold(_Value, frozen=True):
     code: Annotated[int | None, _doc("The scheduler's code for the cause")] = None
     subcode: Annotated[int | None, _doc("The scheduler's detail of that code")] = None
     reason: Annotated[str | None, _doc("The scheduler's words")] = None
+    failure_class: Annotated[FailureClass | None, _doc("The cause in our words")] = None
+    release_time: Annotated[int | None, _doc("When it was released; only `Finished` can tell")] = None
 
 
 class End(_Value, frozen=True):
@@ -143,9 +155,12 @@ class End(_Value, frozen=True):
     time: Annotated[int | None, _doc("When it ended")] = None
     exit_code: Annotated[int | None, _doc("Of the run that completed the job")] = None
     exit_signal: Annotated[int | None, _doc("Of the run that completed the job")] = None
-    reason: Annotated[str | None, _doc("The scheduler's words, for a removal")] = None
+    reason: Annotated[str | None, _doc("The scheduler's words, where the program did not end by itself")] = None
     dag_result: Annotated[DagResult | None, _doc("Set on a job that manages a DAG")] = None
     flags: Annotated[tuple[str, ...], _doc("Why something here is missing or doubted")] = ()
+    failure_class: Annotated[FailureClass | None, _doc("The cause, where an exit code or signal does not say all")] = (
+        None
+    )
 
 
 class Ad(_Value, frozen=True):
@@ -224,6 +239,7 @@ class Finished(JobEvent, frozen=True):
     runs: Annotated[tuple[Run, ...], _doc("Its latest runs, oldest first")] = ()
     earlier: Annotated[EarlierRuns | None, _doc("All runs before the last of those, if any")] = None
     ad: Annotated[Ad | None, _doc("Its attributes")] = None
+    holds: Annotated[tuple[Hold, ...], _doc("Its latest holds, oldest first")] = ()
 
 
 class Aliased(JobEvent, frozen=True):

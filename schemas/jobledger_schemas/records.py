@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct, field
 
-from jobledger_schemas.terms import DagResult, Outcome, RunEnding, State
+from jobledger_schemas.terms import DagResult, FailureClass, Outcome, RunEnding, State, Waste
 
 
 def _doc(description: str) -> Meta:
@@ -56,7 +56,26 @@ class Metrics(Struct, frozen=True, kw_only=True):
     )
     series: Annotated[dict[str, SeriesSummary], _doc("`count`, `mean`, `peak` and `last` of each measured series")]
     scripts: Annotated[dict[str, SeriesSummary], _doc("The same of each name that a script has printed")]
-    script_problems: Annotated[dict[str, Any], _doc("For each script that ever gave no values, the latest reason")]
+    script_problems: Annotated[dict[str, Any], _doc("For each script that ever lost values, the latest reason")]
+
+
+class WasteRecord(Struct, frozen=True, kw_only=True):
+    """A job's `wasted_core_seconds`, by the `waste` of its runs."""
+
+    evicted_core_seconds: Annotated[float, _doc("Wasted in runs that were evicted, lost or otherwise cut short")] = 0.0
+    failed_core_seconds: Annotated[float, _doc("Wasted in runs that failed")] = 0.0
+    removed_core_seconds: Annotated[float, _doc("Wasted because the job was removed")] = 0.0
+
+
+class Rates(Struct, frozen=True, kw_only=True):
+    """A run's figures for each second from its start to its end, by which a report splits it."""
+
+    wall_seconds: Annotated[float | None, _doc("`wall_seconds` for each second of the run's span; usually 1")] = None
+    cpu_seconds: Annotated[float | None, _doc("Likewise; null while it runs")] = None
+    core_seconds: Annotated[float | None, _doc("Likewise")] = None
+    gpu_seconds: Annotated[float | None, _doc("Likewise")] = None
+    hs23_seconds: Annotated[float | None, _doc("Likewise")] = None
+    cost: Annotated[float | None, _doc("Likewise")] = None
 
 
 class _Identified(Struct, frozen=True, kw_only=True):
@@ -72,6 +91,7 @@ class _Identified(Struct, frozen=True, kw_only=True):
     accounting_user: Annotated[str | None, _doc("The user that the job asked to be charged as, if it asked")] = None
     group: Annotated[str | None, _doc("The accounting group")] = None
     project: Annotated[str | None, _doc("The project (`ProjectName`)")] = None
+    vo: Annotated[str | None, _doc("The virtual organisation, from its proxy or its token's issuer")] = None
     account: Annotated[str | None, _doc("The account string; HTCondor has none")] = None
     queue: Annotated[str | None, _doc("The queue; HTCondor has none")] = None
     name: Annotated[str | None, _doc("The batch name (`JobBatchName`)")] = None
@@ -79,7 +99,9 @@ class _Identified(Struct, frozen=True, kw_only=True):
     labels: Annotated[dict[str, str], _doc("The attributes listed in the setting `labels`, as text")] = field(
         default_factory=dict
     )
-    chargeable: Annotated[bool, _doc("False for DAGMan jobs, which have 0 core and GPU seconds")] = True
+    chargeable: Annotated[
+        bool, _doc("False for DAGMan jobs and the source of a routed job: they cost 0 of everything")
+    ] = True
 
 
 class JobRecord(_Identified, frozen=True, kw_only=True):
@@ -95,7 +117,8 @@ class JobRecord(_Identified, frozen=True, kw_only=True):
     ] = None
     exit_code: Annotated[int | None, _doc("Of the run that completed the job, else null")] = None
     exit_signal: Annotated[int | None, _doc("Of the run that completed the job, else null")] = None
-    end_reason: Annotated[str | None, _doc("Why it was removed, in the scheduler's words")] = None
+    end_reason: Annotated[str | None, _doc("Why it was removed or killed, in the scheduler's words")] = None
+    failure_class: Annotated[FailureClass | None, _doc("[Why](figures.md#failure-classes) it did not succeed")] = None
     submit_time: Annotated[datetime | None, _doc("Submission")] = None
     start_time: Annotated[datetime | None, _doc("First start")] = None
     end_time: Annotated[datetime | None, _doc("Completion or removal, however long it then stays in the queue")] = None
@@ -110,10 +133,23 @@ class JobRecord(_Identified, frozen=True, kw_only=True):
     cpu_seconds: Annotated[float | None, _doc("User plus system CPU, summed likewise")] = None
     core_seconds: Annotated[float | None, _doc("Cores times wall time, summed likewise")] = None
     gpu_seconds: Annotated[float | None, _doc("GPUs times wall time, summed likewise")] = None
+    cpu_efficiency: Annotated[float | None, _doc("[CPU time over core time](figures.md#efficiency)")] = None
+    memory_efficiency: Annotated[float | None, _doc("[Peak memory over the request](figures.md#efficiency)")] = None
+    input_bytes: Annotated[int | None, _doc("[Transferred](figures.md#transfers) to workers")] = None
+    output_bytes: Annotated[int | None, _doc("Transferred from workers")] = None
+    wasted_core_seconds: Annotated[float | None, _doc("The core seconds that were [wasted](figures.md#waste)")] = None
+    hs23_seconds: Annotated[float | None, _doc("Core seconds times the machine's [score](policy.md#scores)")] = None
+    cost: Annotated[float | None, _doc("At the site's [prices](policy.md#prices)")] = None
+    wasted: Annotated[WasteRecord, _doc("That waste by cause")] = WasteRecord()
+    queue_wait_seconds: Annotated[float | None, _doc("[Until the first start](figures.md#waiting), holds apart")] = None
+    held_seconds: Annotated[float | None, _doc("The time in holds that are over")] = None
     run_count: Annotated[int, _doc("Its runs, a running one included. A reconnect is not a run")] = 0
     hold_count: Annotated[int, _doc("Its holds, being submitted on hold included")] = 0
     hold_code: Annotated[int | None, _doc("The scheduler's code for the latest hold")] = None
     hold_reason: Annotated[str | None, _doc("The scheduler's words for the latest hold")] = None
+    hold_class: Annotated[FailureClass | None, _doc("The failure class of the latest hold")] = None
+    hold_classes: Annotated[tuple[str, ...], _doc("Those of all its holds, each once")] = ()
+    routed_from: Annotated[str | None, _doc("On a job that a router made: the `job_id` of its source")] = None
     dag: Annotated[DagRecord | None, _doc("Set on DAG nodes and DAGMan jobs")] = None
     metrics: Annotated[Metrics | None, _doc("The summary of its samples")] = None
     flags: Annotated[tuple[str, ...], _doc("Why a figure is missing, estimated or doubted")] = ()
@@ -148,6 +184,19 @@ class RunRecord(_Identified, frozen=True, kw_only=True):
     cpu_seconds: Annotated[float | None, _doc("User plus system CPU")] = None
     core_seconds: Annotated[float | None, _doc("`cores` times `wall_seconds`")] = None
     gpu_seconds: Annotated[float | None, _doc("`gpus` times `wall_seconds`")] = None
+    cpu_efficiency: Annotated[float | None, _doc("[CPU time over core time](figures.md#efficiency)")] = None
+    memory_efficiency: Annotated[float | None, _doc("[Peak memory over the request](figures.md#efficiency)")] = None
+    input_bytes: Annotated[int | None, _doc("[Transferred](figures.md#transfers) to workers")] = None
+    output_bytes: Annotated[int | None, _doc("Transferred from workers")] = None
+    wasted_core_seconds: Annotated[float | None, _doc("The core seconds that were [wasted](figures.md#waste)")] = None
+    hs23_seconds: Annotated[float | None, _doc("Core seconds times the machine's [score](policy.md#scores)")] = None
+    cost: Annotated[float | None, _doc("At the site's [prices](policy.md#prices)")] = None
+    memory_requested_bytes: Annotated[int | None, _doc("The job's, for its last run; else the allocation")] = None
+    memory_suggested_bytes: Annotated[int | None, _doc("A [request](figures.md#efficiency) that fits its peak")] = None
+    waste: Annotated[Waste | None, _doc("`evicted`, `failed` or `removed`; null if it was not wasted")] = None
+    hs23_score: Annotated[float | None, _doc("Of one of its cores")] = None
+    rates: Annotated[Rates, _doc("Its figures for each second")] = Rates()
+    first: Annotated[bool, _doc("True for a job's first run, so that counting these counts jobs")] = False
     reconstructed: Annotated[bool, _doc("True for the one record that stands for runs nobody observed")] = False
     run_count: Annotated[int, _doc("The runs that this record stands for: 1 unless it is reconstructed")] = 1
     dag: Annotated[DagPlace | None, _doc("Set on the runs of DAG nodes")] = None

@@ -46,6 +46,32 @@ class DagResult(StrEnum):
     REMOVED = "removed"
 
 
+class FailureClass(StrEnum):
+    """Why a job did not succeed, or was held. Policy is a rule of the site's, the job's own or its DAG's."""
+
+    UNKNOWN = "unknown"
+    EXIT_CODE = "exit_code"
+    SIGNAL = "signal"
+    OUT_OF_MEMORY = "out_of_memory"
+    TIME_LIMIT = "time_limit"
+    INPUT_TRANSFER = "input_transfer"
+    OUTPUT_TRANSFER = "output_transfer"
+    MISSING_PROGRAM = "missing_program"
+    USER_REMOVAL = "user_removal"
+    USER_HOLD = "user_hold"
+    POLICY = "policy"
+    NODE_FAULT = "node_fault"
+    OTHER = "other"
+
+
+class Waste(StrEnum):
+    """Why a run's time gave no result."""
+
+    EVICTED = "evicted"
+    FAILED = "failed"
+    REMOVED = "removed"
+
+
 class NoticeType(StrEnum):
     """The `type` of a webhook's body."""
 
@@ -84,11 +110,13 @@ class Flag(StrEnum):
     AD_TRUNCATED = "ad_truncated"
     AD_NOT_INDEXED = "ad_not_indexed"
     CORES_MISSING = "cores_missing"
+    COST_INCOMPLETE = "cost_incomplete"
     CPU_MISSING = "cpu_missing"
     DAG_PARENT_UNKNOWN = "dag_parent_unknown"
     END_NOT_SEEN = "end_not_seen"
     ID_EDITED = "id_edited"
     RUNS_RECONSTRUCTED = "runs_reconstructed"
+    SCORE_MISSING = "score_missing"
     SCRIPT_FAILED = "script_failed"
     STALLED = "stalled"
     TIME_IMPOSSIBLE = "time_impossible"

@@ -25,7 +25,7 @@ class Intercepted:
     """The store, with something happening between its fetch and its write."""
 
     def __init__(self, store, change):
-        self._store, self._change, self.fetch = store, change, store.fetch
+        self._store, self._change, self.fetch, self.policy = store, change, store.fetch, store.policy
 
     def write(self, writes):
         return self._store.write(self._change(writes))

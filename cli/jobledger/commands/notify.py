@@ -29,7 +29,10 @@ def notify(config: Path | None) -> None:
     settings = load_settings(config)
     kafka, endpoints = settings.required_kafka(), settings.required_webhooks()
     registry = serve_metrics(settings.metrics, "127.0.0.1:9715")
-    dispatcher, metrics = Dispatcher(outbox_path(settings, None), endpoints, registry), TopicMetrics(registry)
+    dispatcher, metrics = (
+        Dispatcher(outbox_path(settings, None), endpoints, settings.site_policy(), registry),
+        TopicMetrics(registry),
+    )
     topics = [kafka.events_topic, *([kafka.samples_topic] if any(each.metrics for each in endpoints) else [])]
     listeners = [Listener(kafka, topic, dispatcher, metrics, stop) for topic in topics]
     names = ", ".join(each.name for each in endpoints)

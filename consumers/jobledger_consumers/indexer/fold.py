@@ -7,6 +7,7 @@ from jobledger_consumers.ledger.aliases import state_for_true_job
 from jobledger_consumers.ledger.derive import derive
 from jobledger_consumers.ledger.merge import merge, merge_state, progress_of, watch_of
 from jobledger_consumers.ledger.notes import note_of
+from jobledger_consumers.ledger.policy import Policy
 from jobledger_consumers.ledger.runs import possible_run_ids
 from jobledger_consumers.ledger.samples import sample_record
 from jobledger_consumers.ledger.state import JobState, new_state
@@ -46,7 +47,7 @@ def _fold_into(store: WritableStore, facts: Iterable[Fact]) -> Iterable[JobState
         if not waiting:
             return states.values()
         stored = store.fetch(waiting)
-        writes = [_fold(job_id, stored.get(job_id), batch) for job_id, batch in waiting.items()]
+        writes = [_fold(job_id, stored.get(job_id), batch, store.policy) for job_id, batch in waiting.items()]
         states |= {write.state.id: write.state for write in writes}
         waiting = {job_id: waiting[job_id] for job_id in store.write(writes)}
     raise UnavailableError(
@@ -54,17 +55,19 @@ def _fold_into(store: WritableStore, facts: Iterable[Fact]) -> Iterable[JobState
     )
 
 
-def _fold(job_id: str, stored: StoredJob | None, facts: list[Fact]) -> JobWrite:
+def _fold(job_id: str, stored: StoredJob | None, facts: list[Fact], policy: Policy) -> JobWrite:
     state = stored.state if stored else new_state(job_id)
     # If the state may hold one of these events already, a crash may have come before its runs were written.
-    distrust_runs = stored is not None and not all(_is_news(state, fact) for fact in facts)
-    before = None if distrust_runs else derive(state)
+    is_known = not all(_is_news(state, fact) for fact in facts)
+    distrust_runs = stored is not None and (is_known or state.policy_checksum != policy.checksum)
+    before = None if distrust_runs else derive(state, policy)
+    state.policy_checksum = policy.checksum
     for fact in facts:
         if isinstance(fact, JobState):
             merge_state(state, fact)
         else:
             merge(state, fact)
-    after = derive(state)
+    after = derive(state, policy)
     stored_runs = {run.id: run for run in before.runs} if before else {}
     runs = {run.id: run for run in after.runs} if after else {}
     return JobWrite(

@@ -6,17 +6,20 @@ from datetime import UTC, datetime
 from math import fsum
 from typing import Any, NamedTuple
 
+from jobledger_consumers.ledger import figures, waiting
 from jobledger_consumers.ledger.aliases import true_identity
 from jobledger_consumers.ledger.limits import possible_time
+from jobledger_consumers.ledger.policy import NO_POLICY, Policy
 from jobledger_consumers.ledger.runs import SettledRun, settle_runs
 from jobledger_consumers.ledger.samples import flags_of, metrics_of
 from jobledger_consumers.ledger.state import Description, JobState, Watch
 from jobledger_schemas.events import End, Job, Resources
 from jobledger_schemas.records import DagPlace, DagRecord, JobRecord, RunRecord
-from jobledger_schemas.terms import Flag, Outcome, State
+from jobledger_schemas.terms import FailureClass, Flag, Outcome, State
 
 _UNKNOWN_END = End(Outcome.UNKNOWN, flags=(Flag.END_NOT_SEEN.value,))
 _NO_REQUEST = Resources()
+_LARGEST_INTEGER = 2**63 - 1
 
 
 class Records(NamedTuple):
@@ -24,22 +27,158 @@ class Records(NamedTuple):
     runs: list[RunRecord]
 
 
-def derive(state: JobState) -> Records | None:
+def derive(state: JobState, policy: Policy = NO_POLICY) -> Records | None:
     """The job's records; None if this id is only a second name of a job that is charged under its first."""
-    description = state.description
-    if description is None or true_identity(state):
+    if state.description is None or true_identity(state):
         return None
-    job = description.job
-    shared = _shared_fields(job)
-    place = _dag_place(state, job)
-    settled = settle_runs(state, job.submit_time, running=description.status.state is State.RUNNING)
-    # An owner can edit the id that a node sees, but not the account that it runs the job for.
-    watches = [watch for watch in state.watches if watch.owner == job.owner]
-    watched = _by_run(watches, settled)
-    runs = [
-        _run_record(job, run, number, shared, place, watched.get(run.id, ())) for number, run in enumerate(settled, 1)
-    ]
-    return Records(_job_record(state, description, runs, shared, place, watches), runs)
+    return _Derivation(state, state.description, policy).records()
+
+
+class _Derivation:
+    def __init__(self, state: JobState, description: Description, policy: Policy) -> None:
+        self._state = state
+        self._policy = policy
+        self._job = job = policy.attributed(description.job, state.ad)
+        self._status = description.status
+        self._end = _end(state, description)
+        self._request = job.request or _NO_REQUEST
+        self._shared = _shared_fields(job)
+        self._place = _dag_place(state, job)
+        # An owner can edit the id that a node sees, but not the account that it runs the job for.
+        self._watches = [watch for watch in state.watches if watch.owner == job.owner]
+
+    def records(self) -> Records:
+        settled = settle_runs(self._state, self._job.submit_time, running=self._status.state is State.RUNNING)
+        watched = _by_run(self._watches, settled)
+        runs = [
+            self._run_record(run, number, watched.get(run.id, ()), is_last=number == len(settled))
+            for number, run in enumerate(settled, 1)
+        ]
+        return Records(self._job_record(runs), runs)
+
+    def _run_record(self, settled: SettledRun, number: int, watches: Sequence[Watch], *, is_last: bool) -> RunRecord:
+        job, run = self._job, settled.run
+        flags = {*run.flags, *(flag.value for flag in settled.flags), *flags_of(watches)}
+        # The request is known as it stood at the last start; it may have been raised for that.
+        asked, given = self._request.memory_bytes, run.memory_allocated_bytes
+        memory_bytes = (asked or given) if is_last else (given or asked)
+        if job.chargeable:
+            if run.ended is not None:
+                needed = {
+                    Flag.WALL_MISSING: run.wall_seconds,
+                    Flag.CPU_MISSING: run.cpu_seconds,
+                    Flag.CORES_MISSING: run.cores,
+                }
+                flags.update(flag.value for flag, figure in needed.items() if figure is None)
+            waste = figures.waste_of(run, self._end.outcome if self._end else None, is_last=is_last)
+            usage = figures.charged_figures(run, memory_bytes, waste, self._policy, flags)
+        else:
+            usage = figures.free_figures(run, self._policy)
+        start_time, end_time = _instant(run.start_time, flags), _instant(run.end_time, flags)
+        return RunRecord(
+            id=settled.id,
+            timestamp=end_time or start_time,
+            job=job.id,
+            number=number,
+            first=number == 1,
+            start_time=start_time,
+            end_time=end_time,
+            host=run.hosts[0] if run.hosts else None,
+            hosts=run.hosts,
+            cores=run.cores,
+            gpus=run.gpus,
+            memory_requested_bytes=memory_bytes,
+            memory_allocated_bytes=given,
+            memory_peak_bytes=run.memory_peak_bytes,
+            ended=run.ended,
+            exit_code=run.exit_code,
+            exit_signal=run.exit_signal,
+            wall_seconds=run.wall_seconds,
+            cpu_seconds=run.cpu_seconds,
+            input_bytes=run.input_bytes,
+            output_bytes=run.output_bytes,
+            reconstructed=settled.reconstructed,
+            run_count=settled.count,
+            dag=self._place,
+            metrics=metrics_of(watches, run.wall_seconds),
+            flags=tuple(sorted(flags)),
+            **usage,
+            **self._shared,
+        )
+
+    def _job_record(self, runs: list[RunRecord]) -> JobRecord:
+        state, job, status, end = self._state, self._job, self._status, self._end
+        flags = self._job_flags(runs)
+        submit_time, end_time = _instant(job.submit_time, flags), _instant(end.time if end else None, flags)
+        start_time = runs[0].start_time if runs else None
+        times = (submit_time, _instant(status.since, set()), *(run.timestamp for run in runs))
+        usage = self._usage(runs)
+        return JobRecord(
+            id=job.id,
+            timestamp=end_time or max((time for time in times if time), default=None),
+            state=status.state,
+            outcome=end.outcome if end else None,
+            exit_code=end.exit_code if end else None,
+            exit_signal=end.exit_signal if end else None,
+            end_reason=end.reason if end else None,
+            failure_class=_failure_class(end) if end else None,
+            submit_time=submit_time,
+            start_time=start_time,
+            end_time=end_time,
+            queue_wait_seconds=waiting.queue_wait_seconds(state, _seconds(submit_time), _seconds(start_time)),
+            held_seconds=waiting.held_seconds(state, _seconds(end_time), is_held=status.state is State.HELD),
+            routed_from=job.routed_from,
+            dag=_dag_record(job, self._place, end, state.rescue_of),
+            metrics=metrics_of(self._watches, None if status.state is State.RUNNING else usage["wall_seconds"]),
+            flags=tuple(sorted(flags)),
+            ad=state.ad,
+            **usage,
+            **self._resources(runs),
+            **_holds(state),
+            **self._shared,
+        )
+
+    def _job_flags(self, runs: list[RunRecord]) -> set[str]:
+        flags = {*self._job.flags, *(flag for run in runs for flag in run.flags), *flags_of(self._watches)}
+        flags.update(self._end.flags if self._end else ())
+        if self._state.ad_source and self._state.ad_source.truncated:
+            flags.add(Flag.AD_TRUNCATED.value)
+        if self._place and self._place.parent is None:
+            flags.add(Flag.DAG_PARENT_UNKNOWN.value)
+        return flags
+
+    def _usage(self, runs: list[RunRecord]) -> dict[str, Any]:
+        born = self._job.submit_time or 0
+        return {
+            "wall_seconds": _total(run.wall_seconds for run in runs),
+            "cpu_seconds": _total(run.cpu_seconds for run in runs),
+            "core_seconds": _total(run.core_seconds for run in runs),
+            "gpu_seconds": _total(run.gpu_seconds for run in runs),
+            "hs23_seconds": _total(run.hs23_seconds for run in runs)
+            if runs or self._policy.has_scores_at(born)
+            else None,
+            "cost": _total(run.cost for run in runs) if runs or self._policy.price(born) else None,
+            "input_bytes": _whole(_total(run.input_bytes for run in runs)),
+            "output_bytes": _whole(_total(run.output_bytes for run in runs)),
+            "wasted_core_seconds": _total(run.wasted_core_seconds for run in runs),
+            "wasted": figures.waste_by_cause(runs),
+            "cpu_efficiency": figures.cpu_efficiency(runs),
+            "run_count": sum(run.run_count for run in runs),
+        }
+
+    def _resources(self, runs: list[RunRecord]) -> dict[str, Any]:
+        request, last = self._request, runs[-1] if runs else None
+        allocated = last.memory_allocated_bytes if last else None
+        requested = allocated if request.memory_bytes is None else request.memory_bytes
+        peak = max((run.memory_peak_bytes for run in runs if run.memory_peak_bytes), default=None)
+        return {
+            "cores": request.cores if last is None or last.cores is None else last.cores,
+            "gpus": request.gpus if last is None or last.gpus is None else last.gpus,
+            "memory_requested_bytes": requested,
+            "memory_allocated_bytes": allocated,
+            "memory_peak_bytes": peak,
+            "memory_efficiency": figures.share(peak, requested) if self._job.chargeable else None,
+        }
 
 
 def _by_run(watches: list[Watch], runs: list[SettledRun]) -> dict[str, list[Watch]]:
@@ -67,6 +206,7 @@ def _shared_fields(job: Job) -> dict[str, Any]:
         "accounting_user": job.accounting_user,
         "group": job.group,
         "project": job.project,
+        "vo": job.vo,
         "account": job.account,
         "queue": job.queue,
         "name": job.name,
@@ -83,99 +223,6 @@ def _dag_place(state: JobState, job: Job) -> DagPlace | None:
     return None if node is None else DagPlace(node=node)
 
 
-def _run_record(
-    job: Job, settled: SettledRun, number: int, shared: dict[str, Any], place: DagPlace | None, watches: Sequence[Watch]
-) -> RunRecord:
-    run = settled.run
-    flags = {*run.flags, *(flag.value for flag in settled.flags), *flags_of(watches)}
-    if run.ended is not None and job.chargeable:
-        needed = {Flag.WALL_MISSING: run.wall_seconds, Flag.CPU_MISSING: run.cpu_seconds, Flag.CORES_MISSING: run.cores}
-        flags.update(flag.value for flag, figure in needed.items() if figure is None)
-    start_time, end_time = _instant(run.start_time, flags), _instant(run.end_time, flags)
-    return RunRecord(
-        id=settled.id,
-        timestamp=end_time or start_time,
-        job=job.id,
-        number=number,
-        start_time=start_time,
-        end_time=end_time,
-        host=run.hosts[0] if run.hosts else None,
-        hosts=run.hosts,
-        cores=run.cores,
-        gpus=run.gpus,
-        memory_allocated_bytes=run.memory_allocated_bytes,
-        memory_peak_bytes=run.memory_peak_bytes,
-        ended=run.ended,
-        exit_code=run.exit_code,
-        exit_signal=run.exit_signal,
-        wall_seconds=run.wall_seconds,
-        cpu_seconds=run.cpu_seconds,
-        core_seconds=_device_seconds(run.cores, run.wall_seconds) if job.chargeable else 0.0,
-        gpu_seconds=_device_seconds(run.gpus, run.wall_seconds) if job.chargeable else 0.0,
-        reconstructed=settled.reconstructed,
-        run_count=settled.count,
-        dag=place,
-        metrics=metrics_of(watches, run.wall_seconds),
-        flags=tuple(sorted(flags)),
-        **shared,
-    )
-
-
-def _job_record(
-    state: JobState,
-    description: Description,
-    runs: list[RunRecord],
-    shared: dict[str, Any],
-    place: DagPlace | None,
-    watches: Sequence[Watch],
-) -> JobRecord:
-    job, status = description.job, description.status
-    end = _end(state, description)
-    flags = {*job.flags, *(end.flags if end else ()), *(flag for run in runs for flag in run.flags)}
-    flags.update(flags_of(watches))
-    if state.ad_source and state.ad_source.truncated:
-        flags.add(Flag.AD_TRUNCATED.value)
-    if place and place.parent is None:
-        flags.add(Flag.DAG_PARENT_UNKNOWN.value)
-    submit_time, end_time = _instant(job.submit_time, flags), _instant(end.time if end else None, flags)
-    times = (submit_time, _instant(status.since, set()), *(run.timestamp for run in runs))
-    request = job.request or _NO_REQUEST
-    last = runs[-1] if runs else None
-    allocated = last.memory_allocated_bytes if last else None
-    hold = state.holds[-1] if state.holds and state.holds[-1].number == state.hold_count else None
-    wall_seconds = _total(run.wall_seconds for run in runs)
-    return JobRecord(
-        id=job.id,
-        timestamp=end_time or max((time for time in times if time), default=None),
-        state=status.state,
-        outcome=end.outcome if end else None,
-        exit_code=end.exit_code if end else None,
-        exit_signal=end.exit_signal if end else None,
-        end_reason=end.reason if end else None,
-        submit_time=submit_time,
-        start_time=runs[0].start_time if runs else None,
-        end_time=end_time,
-        cores=request.cores if last is None or last.cores is None else last.cores,
-        gpus=request.gpus if last is None or last.gpus is None else last.gpus,
-        memory_requested_bytes=allocated if request.memory_bytes is None else request.memory_bytes,
-        memory_allocated_bytes=allocated,
-        memory_peak_bytes=max((run.memory_peak_bytes for run in runs if run.memory_peak_bytes), default=None),
-        wall_seconds=wall_seconds,
-        cpu_seconds=_total(run.cpu_seconds for run in runs),
-        core_seconds=_total(run.core_seconds for run in runs),
-        gpu_seconds=_total(run.gpu_seconds for run in runs),
-        run_count=sum(run.run_count for run in runs),
-        hold_count=state.hold_count,
-        hold_code=hold.code if hold else None,
-        hold_reason=hold.reason if hold else None,
-        dag=_dag_record(job, place, end, state.rescue_of),
-        metrics=metrics_of(watches, None if status.state is State.RUNNING else wall_seconds),
-        flags=tuple(sorted(flags)),
-        ad=state.ad,
-        **shared,
-    )
-
-
 def _end(state: JobState, description: Description) -> End | None:
     if description.status.state is not State.FINISHED:
         return None
@@ -184,6 +231,27 @@ def _end(state: JobState, description: Description) -> End | None:
     if ending is None or ending.stamp.progress.attempt < description.status.attempt:
         return _UNKNOWN_END
     return ending.end
+
+
+def _failure_class(end: End) -> FailureClass | None:
+    if end.outcome is Outcome.SUCCEEDED:
+        return None
+    if end.outcome is Outcome.FAILED and end.failure_class is None:
+        return FailureClass.EXIT_CODE if end.exit_signal is None else FailureClass.SIGNAL
+    return end.failure_class or FailureClass.UNKNOWN
+
+
+def _holds(state: JobState) -> dict[str, Any]:
+    hold = state.holds[-1] if state.holds and state.holds[-1].number == state.hold_count else None
+    known = {number: name for number, _, name in state.hold_starts if name != FailureClass.UNKNOWN}
+    classes = {*known.values(), *([FailureClass.UNKNOWN.value] if len(known) < state.hold_count else [])}
+    return {
+        "hold_count": state.hold_count,
+        "hold_code": hold.code if hold else None,
+        "hold_reason": hold.reason if hold else None,
+        "hold_class": (hold.failure_class if hold else None) or (FailureClass.UNKNOWN if state.hold_count else None),
+        "hold_classes": tuple(sorted(classes)),
+    }
 
 
 def _dag_record(job: Job, place: DagPlace | None, end: End | None, rescue_of: str | None) -> DagRecord | None:
@@ -211,12 +279,16 @@ def _instant(seconds: int | None, flags: set[str]) -> datetime | None:
     return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
 
 
-def _device_seconds(devices: int | None, wall_seconds: float | None) -> float | None:
-    return None if devices is None or wall_seconds is None else devices * wall_seconds
-
-
 def _total(figures: Iterable[float | None]) -> float | None:
     """0 for a job that never ran, but None if it ran and no run has the figure."""
     per_run = list(figures)
     known = [figure for figure in per_run if figure is not None]
     return fsum(known) if known or not per_run else None
+
+
+def _whole(amount: float | None) -> int | None:
+    return None if amount is None else min(round(amount), _LARGEST_INTEGER)
+
+
+def _seconds(instant: datetime | None) -> int | None:
+    return int(instant.timestamp()) if instant else None

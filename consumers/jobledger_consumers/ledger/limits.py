@@ -1,6 +1,7 @@
 """What cannot be true. Each limit is far above anything real, and None passes them all."""
 
 _MOST_WALL_SECONDS = 10 * 365 * 86_400
+_MOST_BYTES = 2**49
 _MOST_DEVICES = 100_000_000
 # A job can use more cores than it was given, but not more than the largest machines have.
 _MOST_CORES_TAKEN = 4096
@@ -20,6 +21,10 @@ def possible_cpu(seconds: float | None, wall_seconds: float | None, cores: int |
 
 def possible_count(devices: int | None) -> bool:
     return devices is None or 0 <= devices <= _MOST_DEVICES
+
+
+def possible_bytes(transferred: int | None) -> bool:
+    return transferred is None or 0 <= transferred <= _MOST_BYTES
 
 
 def possible_start(start_time: int | None, submit_time: int | None) -> bool:

@@ -39,11 +39,12 @@ from jobledger_schemas.events import (
     Submitted,
     Updated,
 )
-from jobledger_schemas.terms import Outcome, RunEnding, State
+from jobledger_schemas.terms import FailureClass, Outcome, RunEnding, State
 
 Value = TypeVar("Value")
 
 _HOLDS_KEPT = 20
+_HOLD_TIMES_KEPT = 20_000
 _WATCHES_KEPT = 256
 _NO_RUNS = EarlierRuns(0)
 _by_stamp = attrgetter("stamp")
@@ -88,12 +89,14 @@ def merge(state: JobState, event: JobEvent | Sample) -> None:
             state.ending = _greater(state.ending, Ending(stamp, event.observed, event.end), _ending_rank)
             _merge_runs(state, event.runs, event.earlier)
             _merge_ad(state, event.ad, stamp)
+            for hold in event.holds:
+                _merge_hold(state, hold)
         case Updated():
             _merge_ad(state, event.ad, stamp)
         case Held():
             _merge_hold(state, event.hold)
         case Released() if event.status.since is not None:
-            state.releases = sorted({*state.releases, (event.status.hold_count, event.status.since)})[-_HOLDS_KEPT:]
+            _add_in_order(state.releases, (event.status.hold_count, event.status.since))
 
 
 def merge_state(state: JobState, other: JobState) -> None:
@@ -110,7 +113,8 @@ def merge_state(state: JobState, other: JobState) -> None:
         _offer_ad(state, other.ad_source, other.ad)
     state.submission_seen |= other.submission_seen
     state.hold_count = max(state.hold_count, other.hold_count)
-    state.releases = sorted({*state.releases, *other.releases})[-_HOLDS_KEPT:]
+    state.releases = sorted({*state.releases, *other.releases})[:_HOLD_TIMES_KEPT]
+    state.hold_starts = sorted({*state.hold_starts, *other.hold_starts})[:_HOLD_TIMES_KEPT]
     state.alias_of = sorted({*state.alias_of, *other.alias_of})
     for sighting in other.sightings:
         _merge_sighting(state.sightings, sighting)
@@ -198,9 +202,20 @@ def _merge_runs(state: JobState, runs: tuple[Run, ...], earlier: EarlierRuns | N
 
 
 def _merge_hold(state: JobState, hold: Hold) -> None:
+    if hold.release_time is not None:
+        _add_in_order(state.releases, (hold.number, hold.release_time))
+        hold = msgspec.structs.replace(hold, release_time=None)
     holds = {known.number: known for known in state.holds}
     holds[hold.number] = _greater(holds.get(hold.number), hold, lambda view: view.time is not None)
     state.holds = [holds[number] for number in sorted(holds)[-_HOLDS_KEPT:]]
+    _add_in_order(state.hold_starts, (hold.number, hold.time or 0, (hold.failure_class or FailureClass.UNKNOWN).value))
+
+
+def _add_in_order(known: list[Any], offered: tuple[Any, ...]) -> None:
+    index = bisect_left(known, offered)
+    if known[index : index + 1] != [offered]:
+        known.insert(index, offered)
+        del known[_HOLD_TIMES_KEPT:]
 
 
 def _merge_rescue(state: JobState, rescue_of: str | None) -> None:

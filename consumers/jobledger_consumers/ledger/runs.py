@@ -7,7 +7,13 @@ from itertools import pairwise
 from msgspec import Struct
 from msgspec.structs import replace
 
-from jobledger_consumers.ledger.limits import possible_count, possible_cpu, possible_start, possible_wall
+from jobledger_consumers.ledger.limits import (
+    possible_bytes,
+    possible_count,
+    possible_cpu,
+    possible_start,
+    possible_wall,
+)
 from jobledger_consumers.ledger.merge import better_sighting
 from jobledger_consumers.ledger.state import Credit, JobState, Sighting
 from jobledger_schemas.terms import Flag, RunEnding
@@ -109,6 +115,7 @@ def _set_aside_impossible(settled: SettledRun) -> None:
         changes["cores"] = None
     if not possible_count(run.gpus):
         changes["gpus"] = None
+    changes |= {name: None for name in ("input_bytes", "output_bytes") if not possible_bytes(getattr(run, name))}
     if changes:
         settled.run = replace(run, **changes)
         settled.flags.add(Flag.USAGE_IMPOSSIBLE)
@@ -145,12 +152,18 @@ def _account_for_credit(job_id: str, runs: list[SettledRun], credit: Credit) -> 
         end_time=holes[-1][1],
         wall_seconds=None if wall is None else min(wall, room),
         cpu_seconds=cpu,
+        input_bytes=_bytes_left(earlier.input_bytes, [run.input_bytes for run in before]),
+        output_bytes=_bytes_left(earlier.output_bytes, [run.output_bytes for run in before]),
     )
     return SettledRun(f"{job_id}#{_RECONSTRUCTED}", run, {Flag.RUNS_RECONSTRUCTED}, reconstructed=True, count=missed)
 
 
 def _remainder(credited: float | None, known: list[float | None]) -> float | None:
     return None if credited is None else max(credited - sum(value or 0 for value in known), 0.0)
+
+
+def _bytes_left(credited: int | None, known: list[int | None]) -> int | None:
+    return None if credited is None else max(credited - sum(value or 0 for value in known), 0)
 
 
 def _is_unclosed(run: Sighting) -> bool:

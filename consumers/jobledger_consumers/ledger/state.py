@@ -94,13 +94,17 @@ class JobState(Struct, omit_defaults=True):
     sightings: list[Sighting] = field(default_factory=list)
     credit: Credit | None = None
     hold_count: int = 0
+    # The latest ones in full, and of each its number, its time or else 0, and its class.
     holds: list[Hold] = field(default_factory=list)
+    hold_starts: list[tuple[int, int, str]] = field(default_factory=list)
     # Pairs of a hold's number and the time of its release.
     releases: list[tuple[int, int]] = field(default_factory=list)
     ending: Ending | None = None
     alias_of: list[AliasClaim] = field(default_factory=list)
     watches: list[Watch] = field(default_factory=list)
     ad_source: AdSource | None = None
+    # Of the policy under which its records were last written.
+    policy_checksum: int = 0
     ad: dict[str, Any] = field(default_factory=dict)
 
 

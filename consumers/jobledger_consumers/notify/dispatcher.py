@@ -12,6 +12,7 @@ from pathlib import Path
 
 from prometheus_client import CollectorRegistry
 
+from jobledger_consumers.ledger.policy import Policy
 from jobledger_consumers.notify.intake import Intake
 from jobledger_consumers.notify.lanes import Attempt, Lane
 from jobledger_consumers.notify.metrics import NotifyMetrics
@@ -28,7 +29,10 @@ _STOP_SECONDS = 5
 
 
 class Dispatcher:
-    def __init__(self, path: Path, endpoints: Sequence[WebhookSettings], registry: CollectorRegistry) -> None:
+    def __init__(
+        self, path: Path, endpoints: Sequence[WebhookSettings], policy: Policy, registry: CollectorRegistry
+    ) -> None:
+        self._policy = policy
         self._path = path
         self._endpoints = endpoints
         self._metrics = NotifyMetrics(registry, (endpoint.name for endpoint in endpoints))
@@ -49,7 +53,7 @@ class Dispatcher:
     def open_intake(self, cleanup: ExitStack) -> Intake:
         """For use in the calling thread."""
         outbox = cleanup.enter_context(closing(Outbox(self._path, create=True)))
-        return Intake(outbox, self._endpoints, self._metrics, self._woken.set)
+        return Intake(outbox, self._endpoints, self._metrics, self._woken.set, self._policy)
 
     def run(self, stop: StopRequest) -> None:
         outage = OutageLog("the outbox")

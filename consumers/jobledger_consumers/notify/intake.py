@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from msgspec.structs import replace
 
 from jobledger_consumers.ledger.merge import watch_of
-from jobledger_consumers.notify.filters import wants
+from jobledger_consumers.ledger.policy import NO_POLICY, Policy
 from jobledger_consumers.notify.metrics import NotifyMetrics
 from jobledger_consumers.notify.notices import TOLD_BY, Notice, notice_of
 from jobledger_consumers.notify.outbox import NewNotice, Outbox
@@ -18,8 +18,14 @@ _FORGET_EVERY_SECONDS = 10
 
 class Intake:
     def __init__(
-        self, outbox: Outbox, endpoints: Sequence[WebhookSettings], metrics: NotifyMetrics, wake: Callable[[], None]
+        self,
+        outbox: Outbox,
+        endpoints: Sequence[WebhookSettings],
+        metrics: NotifyMetrics,
+        wake: Callable[[], None],
+        policy: Policy = NO_POLICY,
     ) -> None:
+        self._policy = policy
         self._outbox = outbox
         self._endpoints = endpoints
         self._metrics = metrics
@@ -62,7 +68,7 @@ class Intake:
         for event in events:
             if isinstance(event, Aliased):
                 self._outbox.add_alias(event.alias, event.job.owner, event.job.id)
-            elif isinstance(event, JobEvent) and event.news and (notice := notice_of(event)):
+            elif isinstance(event, JobEvent) and event.news and (notice := notice_of(event, self._policy)):
                 job = event.job
                 if (true_id := self._outbox.true_id(job.id, job.owner)) != job.id:
                     notice.event = replace(notice.event, job=replace(job, id=true_id))
@@ -71,7 +77,7 @@ class Intake:
     def _addressed(self, notice: Notice, now: float) -> Iterator[NewNotice]:
         event, run_start = notice.event, notice.last_run_start
         for endpoint in self._endpoints:
-            if notice.time >= self._horizons[endpoint.name] and wants(endpoint, notice.type, event):
+            if notice.time >= self._horizons[endpoint.name] and notice.is_wanted_by(endpoint):
                 awaits_metrics = endpoint.metrics and run_start is not None
                 yield NewNotice(
                     *(endpoint.name, notice.key, notice.type, event.job.id, run_start, event.read_time),

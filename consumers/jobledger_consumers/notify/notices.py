@@ -10,9 +10,10 @@ import msgspec
 from jobledger_consumers.ledger.derive import Records, derive
 from jobledger_consumers.ledger.limits import possible_time
 from jobledger_consumers.ledger.merge import merge
+from jobledger_consumers.ledger.policy import NO_POLICY, Policy
 from jobledger_consumers.ledger.samples import flags_of, metrics_of
 from jobledger_consumers.ledger.state import Watch, new_state
-from jobledger_consumers.notify.filters import matches_any
+from jobledger_consumers.notify.filters import matches_any, wants
 from jobledger_consumers.notify.settings import WebhookSettings
 from jobledger_schemas.events import Ad, Finished, Held, JobEvent, RunEnded, RunStarted, Submitted, time_of
 from jobledger_schemas.terms import NoticeType, Outcome
@@ -28,11 +29,15 @@ TOLD_BY: dict[str, type[Announced]] = {
     NoticeType.DAG_FINISHED: Finished,
 }
 _NO_AD = Ad({}, {})
-_ABOUT_RUNS = ("run_count", "wall_seconds", "cpu_seconds", "core_seconds", "gpu_seconds")
+_ABOUT_RUNS = (
+    *("run_count", "wall_seconds", "cpu_seconds", "core_seconds", "gpu_seconds", "hs23_seconds", "cost"),
+    *("input_bytes", "output_bytes", "wasted_core_seconds"),
+)
 
 
 class Notice:
-    def __init__(self, notice_type: NoticeType, event: Announced) -> None:
+    def __init__(self, notice_type: NoticeType, event: Announced, policy: Policy = NO_POLICY) -> None:
+        self._policy = policy
         self.type = notice_type
         self.event = event
         self.time = time_of(event)
@@ -50,10 +55,14 @@ class Notice:
         runs = (event.run,) if isinstance(event, RunEnded) else event.runs if isinstance(event, Finished) else ()
         return runs[-1].start_time if runs and runs[-1].hosts and self.type is not NoticeType.DAG_FINISHED else None
 
+    def is_wanted_by(self, endpoint: WebhookSettings) -> bool:
+        job = self._policy.attributed(self.event.job, _attributes(self.event)) if endpoint.groups else self.event.job
+        return wants(endpoint, self.type, job, self.event.end if isinstance(self.event, Finished) else None)
+
     def body_for(self, endpoint: WebhookSettings) -> bytes:
         data, ad = dict(self._data), self.event.ad or _NO_AD
         if endpoint.attributes:
-            attributes = (ad.attributes | ad.bookkeeping).items()
+            attributes = _attributes(self.event).items()
             wanted = [pattern.lower() for pattern in endpoint.attributes]
             data["ad"] = {name: value for name, value in attributes if matches_any(name.lower(), wanted)}
         if endpoint.environment:
@@ -65,7 +74,7 @@ class Notice:
     @cached_property
     def _data(self) -> dict[str, Any]:
         event = self.event
-        records = _records_of(event)
+        records = _records_of(event, self._policy)
         data: dict[str, Any] = msgspec.to_builtins(msgspec.structs.replace(records.job, ad={}))
         del data["ad"], data["metrics"]
         if isinstance(event, Held) and event.status.attempt:
@@ -79,19 +88,23 @@ class Notice:
         return data
 
 
-def notice_of(event: JobEvent) -> Notice | None:
-    is_dag = bool(event.job.dag and event.job.dag.manager)
+def notice_of(event: JobEvent, policy: Policy = NO_POLICY) -> Notice | None:
+    job = event.job
+    is_dag = bool(job.dag and job.dag.manager)
+    # Of a routed pair, the source is submitted before anything shows that it will be routed; the copy tells the rest.
+    if not is_dag and (job.routed_from if isinstance(event, Submitted) else not job.chargeable):
+        return None
     match event:
         case Finished():
-            return Notice(NoticeType.DAG_FINISHED if is_dag else NoticeType.JOB_FINISHED, event)
+            return Notice(NoticeType.DAG_FINISHED if is_dag else NoticeType.JOB_FINISHED, event, policy)
         case RunEnded():
-            return Notice(NoticeType.RUN_ENDED, event)
+            return Notice(NoticeType.RUN_ENDED, event, policy)
         case Held():
-            return Notice(NoticeType.JOB_HELD, event)
+            return Notice(NoticeType.JOB_HELD, event, policy)
         case Submitted() if not is_dag:
-            return Notice(NoticeType.JOB_SUBMITTED, event)
+            return Notice(NoticeType.JOB_SUBMITTED, event, policy)
         case RunStarted() if is_dag and not (event.earlier and event.earlier.count):
-            return Notice(NoticeType.DAG_STARTED, event)
+            return Notice(NoticeType.DAG_STARTED, event, policy)
     return None
 
 
@@ -130,9 +143,14 @@ def _occasion(event: Announced) -> tuple[int, ...]:
     return ()
 
 
-def _records_of(event: JobEvent) -> Records:
+def _records_of(event: Announced, policy: Policy) -> Records:
     state = new_state(event.job.id)
     merge(state, event)
-    records = derive(state)
+    state.ad = _attributes(event)
+    records = derive(state, policy)
     assert records is not None
     return records
+
+
+def _attributes(event: Announced) -> dict[str, Any]:
+    return event.ad.attributes | event.ad.bookkeeping if event.ad else {}

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 from msgspec import Raw, Struct
 
 from jobledger_consumers.ledger.notes import Note
+from jobledger_consumers.ledger.policy import Policy
 from jobledger_consumers.ledger.state import JobState, NewerStateError, decode_state
 from jobledger_runtime.errors import JobledgerError
 from jobledger_schemas.records import GapRecord, JobRecord, RunRecord, SampleRecord, SchedulerRecord
@@ -63,6 +64,9 @@ class JobOutline(NamedTuple):
 
 
 class WritableStore(Protocol):
+    # That under which this process writes records.
+    policy: Policy
+
     def identity(self) -> str:
         """A lasting name. Consumers share out the events only if their stores have the same one."""
 

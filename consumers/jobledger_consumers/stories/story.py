@@ -9,10 +9,11 @@ from msgspec import Struct
 from jobledger_consumers.ledger.derive import derive
 from jobledger_consumers.ledger.limits import possible_time
 from jobledger_consumers.ledger.state import JobState
-from jobledger_consumers.stores.protocols import JobOutline, ReadableStore
+from jobledger_consumers.stores.protocols import JobOutline, Store
 from jobledger_consumers.stories.dag_tree import DagTree, dag_tree
+from jobledger_schemas.events import Hold
 from jobledger_schemas.records import JobRecord, RunRecord, SampleRecord
-from jobledger_schemas.terms import DagResult, Outcome
+from jobledger_schemas.terms import DagResult, FailureClass, Outcome
 
 
 class HoldSpan(Struct):
@@ -22,6 +23,7 @@ class HoldSpan(Struct):
     code: int | None
     subcode: int | None
     reason: str | None
+    failure_class: FailureClass | None
 
 
 class Story(Struct):
@@ -33,16 +35,11 @@ class Story(Struct):
     dag: DagTree | None
 
 
-def story_of(store: ReadableStore, state: JobState) -> Story:
-    records = derive(state)
+def story_of(store: Store, state: JobState) -> Story:
+    records = derive(state, store.policy)
     assert records is not None
     job, releases = records.job, dict(state.releases)
-    holds = [
-        HoldSpan(
-            each.number, _instant(each.time), _instant(releases.get(each.number)), each.code, each.subcode, each.reason
-        )
-        for each in state.holds
-    ]
+    holds = [_span(hold, releases.get(hold.number)) for hold in state.holds]
     samples = [sample for sample in store.samples_of(job.id) if sample.owner == job.owner]
     is_dag = job.dag is not None and job.dag.cluster_id is not None
     return Story(job, records.runs, holds, samples, dag_tree(store, job.id) if is_dag else None)
@@ -62,6 +59,11 @@ def as_document(story: Story) -> dict[str, Any]:
         ]
         document["dag"] = {"totals": story.dag.totals, "nodes": nodes}
     return document
+
+
+def _span(hold: Hold, released: int | None) -> HoldSpan:
+    start, release = _instant(hold.time), _instant(released)
+    return HoldSpan(hold.number, start, release, hold.code, hold.subcode, hold.reason, hold.failure_class)
 
 
 def _instant(seconds: int | None) -> datetime | None:

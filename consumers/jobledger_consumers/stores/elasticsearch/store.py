@@ -12,6 +12,7 @@ import msgspec
 from msgspec import Raw, Struct, field
 
 from jobledger_consumers.ledger.notes import Note
+from jobledger_consumers.ledger.policy import NO_POLICY, Policy
 from jobledger_consumers.ledger.state import JobState, encode_state
 from jobledger_consumers.stores.elasticsearch.attributes import TypedAttributes, terms_of
 from jobledger_consumers.stores.elasticsearch.client import SearchClient, describe
@@ -48,7 +49,10 @@ class _Folded(Struct):
 
 
 class ElasticsearchStore:
-    def __init__(self, settings: ElasticsearchSettings, attribute_types: Mapping[str, str]) -> None:
+    def __init__(
+        self, settings: ElasticsearchSettings, attribute_types: Mapping[str, str], policy: Policy = NO_POLICY
+    ) -> None:
+        self.policy = policy
         self._name = f"Elasticsearch at {settings.url}"
         self._prefix = settings.prefix
         self._client = SearchClient(settings)

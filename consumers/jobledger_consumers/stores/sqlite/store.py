@@ -7,6 +7,7 @@ from typing import NamedTuple
 import msgspec
 
 from jobledger_consumers.ledger.notes import Note
+from jobledger_consumers.ledger.policy import NO_POLICY, Policy
 from jobledger_consumers.ledger.state import JobState, encode_state
 from jobledger_consumers.stores.protocols import (
     SAME_SUBMISSION_SECONDS,
@@ -63,7 +64,8 @@ class OwnerTotals(NamedTuple):
 
 
 class SqliteStore:
-    def __init__(self, path: Path, *, writable: bool) -> None:
+    def __init__(self, path: Path, policy: Policy = NO_POLICY, *, writable: bool) -> None:
+        self.policy = policy
         self._database = Database(path, LEDGER, writable=writable)
 
     def __str__(self) -> str:

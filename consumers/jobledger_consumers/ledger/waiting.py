@@ -1,0 +1,38 @@
+"""How long a job was held, and how long it waited for its first start."""
+
+from math import inf
+
+from jobledger_consumers.ledger.state import JobState
+
+
+def held_seconds(state: JobState, end_time: int | None, *, is_held: bool) -> float | None:
+    """Of the holds that are over. None unless each one's start and end are known."""
+    spans = _spans(state, end_time)[: state.hold_count - is_held]
+    if len(spans) < state.hold_count - is_held or any(start is None or end is None for start, end in spans):
+        return None
+    return float(sum(max((end or 0) - (start or 0), 0) for start, end in spans))
+
+
+def queue_wait_seconds(state: JobState, submit_time: int | None, first_start: int | None) -> float | None:
+    """None if a hold that may lie before the start has unknown times."""
+    if submit_time is None or first_start is None:
+        return None
+    waited, spans = first_start - submit_time, _spans(state, None)
+    for start, end in spans:
+        if (start or -inf) >= first_start:
+            break
+        if start is None or end is None:
+            return None
+        waited -= max(min(end, first_start) - max(start, submit_time), 0)
+    else:
+        if len(spans) < state.hold_count:
+            return None
+    return float(max(waited, 0))
+
+
+def _spans(state: JobState, end_time: int | None) -> list[tuple[int | None, int | None]]:
+    """In order, as far as the state has them. A job that is removed on hold is held until its end."""
+    starts = {number: time for number, time, _ in state.hold_starts if time}
+    ends = ({state.hold_count: end_time} if end_time else {}) | dict(state.releases)
+    numbers = range(1, min(state.hold_count, len(state.hold_starts) + 1) + 1)
+    return [(starts.get(number), ends.get(number)) for number in numbers]

@@ -1,0 +1,1 @@
+"""Answers to the accounting questions, the same from either store."""

@@ -1,0 +1,28 @@
+"""Time zones, and times as people write them."""
+
+from datetime import UTC, datetime, tzinfo
+from zoneinfo import ZoneInfo, available_timezones
+
+
+def zone_named(name: str) -> tzinfo:
+    """Raises ValueError."""
+    if name.upper() == "UTC":
+        return UTC
+    try:
+        return ZoneInfo(name)
+    except (LookupError, ValueError, OSError):
+        if same := next((each for each in available_timezones() if each.lower() == name.lower()), None):
+            return ZoneInfo(same)
+        raise ValueError(f'{name!r} is no timezone; give one such as "Europe/Berlin" or "UTC"') from None
+
+
+def parse_time(text: str, zone: tzinfo) -> float:
+    """A year or a month stands for its start. Raises ValueError."""
+    whole = text + {len("2026"): "-01-01", len("2026-03"): "-01"}.get(len(text), "")
+    try:
+        moment = datetime.fromisoformat(whole)
+        seconds = (moment if moment.tzinfo else moment.replace(tzinfo=zone)).timestamp()
+    except (ValueError, OverflowError):
+        raise ValueError("give a time such as 2026-03, 2026-03-01 or 2026-03-01T12:00+01:00") from None
+    # No job is outside these, and the dates beyond them overflow.
+    return min(max(seconds, 0.0), 253_370_000_000.0)
