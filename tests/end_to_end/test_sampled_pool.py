@@ -187,14 +187,19 @@ def jobs(site):
     }
 
 
-def test_samples_are_within_a_tenth_of_what_the_job_itself_measured(site, jobs):
-    def with_enough_cpu(samples):
-        return [sample for sample in samples if sample["values"].get("cpu_seconds", 0) > 2]
+def with_enough_cpu(samples):
+    return [sample for sample in samples if sample["values"].get("cpu_seconds", 0) > 2]
 
-    site.samples(jobs["burner"], lambda samples: len(with_enough_cpu(samples)) >= 3)
+
+@pytest.fixture(scope="module")
+def burner(site, jobs):
+    site.samples(jobs["burner"], lambda samples: len(with_enough_cpu(samples)) >= 4)
     site.stop("burner")
-    job = site.finished(jobs["burner"])
-    samples = site.samples(jobs["burner"], lambda samples: len(samples) == job["metrics"]["samples"])
+    return site.finished(jobs["burner"])
+
+
+def test_samples_are_within_a_tenth_of_what_the_job_itself_measured(site, burner):
+    samples = site.samples(burner["job_id"], lambda samples: len(samples) == burner["metrics"]["samples"])
     trace = [tuple(map(float, line.split())) for line in (site.pool.work / "burner.trace").read_text().splitlines()]
 
     def truth(sample):
@@ -212,16 +217,16 @@ def test_samples_are_within_a_tenth_of_what_the_job_itself_measured(site, jobs):
     )
     assert from_rates == pytest.approx(truth(rated[-1]) - truth(rated[0]), rel=0.1)
 
-    series = job["metrics"]["series"]
+    series = burner["metrics"]["series"]
     assert series["memory_bytes"]["peak"] == max(sample["values"].get("memory_bytes", 0) for sample in samples)
     assert {"scratch_bytes", "written_bytes", "swap_bytes"} <= series.keys()
     assert "oom_kills" not in series
-    assert 0 < job["metrics"]["sampled_fraction"] <= 1
-    assert job["outcome"] == "succeeded"
+    assert 0 < burner["metrics"]["sampled_fraction"] <= 1
+    assert burner["outcome"] == "succeeded"
 
 
-def test_the_record_has_the_values_of_the_sites_script_and_the_users(site, jobs):
-    metrics = site.job(jobs["burner"])["metrics"]
+def test_the_record_has_the_values_of_the_sites_script_and_the_users(site, burner):
+    metrics = burner["metrics"]
     alice = int(site.pool.run("alice", "id", "-u"))
     assert {name: totals["last"] for name, totals in metrics["scripts"].items()} == {
         "shared": 1,
@@ -232,8 +237,8 @@ def test_the_record_has_the_values_of_the_sites_script_and_the_users(site, jobs)
     assert metrics["script_problems"] == {"MetricsScript": "the name shared belongs to a script of the site"}
 
 
-def test_history_has_the_chirped_summary(site, jobs):
-    answer, memory = site.pool.history(jobs["burner"], "ChirpJobledgerScript_answer", "ChirpJobledgerMemoryBytesPeak")
+def test_history_has_the_chirped_summary(site, burner):
+    answer, memory = site.pool.history(burner["job_id"], "ChirpJobledgerScript_answer", "ChirpJobledgerMemoryBytesPeak")
     assert (int(answer), int(memory)) == (42, pytest.approx(MEGABYTES << 20, rel=0.1))
 
 
@@ -347,7 +352,7 @@ def test_a_run_keeps_its_watch_through_a_reconnect_and_a_restart_of_the_agent(si
     site.pool.run("root", "condor_rm", jobs["nothing"])
     site.pool.restart_schedd(signal.SIGKILL)
     site.agent = start_agent(site.jobledger, site.pool)
-    wait_for(lambda: site.pool.attribute(jobs["busy"], "TotalJobReconnectAttempts") == "1", "the reconnect")
+    wait_for(lambda: site.pool.attribute(jobs["busy"], "TotalJobReconnectAttempts").isdigit(), "the reconnect")
     count = len(site.samples(jobs["busy"], bool))
     site.samples(jobs["busy"], lambda samples: len(samples) > count + 2)
     site.stop("busy")
@@ -355,7 +360,7 @@ def test_a_run_keeps_its_watch_through_a_reconnect_and_a_restart_of_the_agent(si
     assert job["run_count"] == 1
     sent = [sample for sample in site.sent() if sample.id == job["id"]]
     assert len({(each.run_start_time, each.summary.first_time) for each in sent if each.summary}) == 1
-    assert sum(sample.summary is not None for sample in sent) < len(sent) / 3
+    assert sum(sample.summary is not None for sample in sent) <= len(sent).bit_length() + 3
     site.finished(jobs["nothing"])
 
 

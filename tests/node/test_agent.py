@@ -6,12 +6,17 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
+from prometheus_client import CollectorRegistry
 
+from jobledger.store_sink import StoreSink
+from jobledger_consumers.stores.sqlite.store import SqliteStore
 from jobledger_producers.htcondor.node import cgroups, door, source
 from jobledger_producers.htcondor.node.protocol import LONGEST_MESSAGE
 from jobledger_producers.htcondor.node.settings import NodeSettings
+from jobledger_producers.pump import Feed, follow
 from jobledger_producers.source import CheckpointError
 from jobledger_runtime.errors import JobledgerError
+from jobledger_runtime.shutdown import StopRequest
 from tests.servers.machine import wait_for
 from tests.support.cgroup_trees import SLOT, events, write_cgroup
 from tests.support.node_bench import JOB_ID, Node, message, this_process_as_starter
@@ -162,6 +167,28 @@ def test_a_restart_goes_on_without_the_hook_and_counts_each_sample_once(node):
     last = node.wait_for_final()
     assert last.summary.samples == len(node.samples) == len({sample.time for sample in node.samples})
     assert (last.summary.first_time, last.values) == (node.samples[0].time, {})
+
+
+def test_it_can_feed_sqlite_and_keep_its_watches_there(node, jobledger):
+    def follow_until(condition):
+        node.start()
+        with closing(SqliteStore(jobledger.folder / "jobledger.db", writable=True)) as store:
+            feed = Feed(node.source, store.checkpoint_of(str(node.source)), heartbeat_seconds=1)
+            if node.job.poll() is None:
+                node.call()
+            stop = StopRequest()
+
+            def on_stored(events):
+                node.samples += events
+                if condition(node.samples):
+                    stop.set()
+
+            follow([feed], StoreSink(store, on_stored, pytest.fail), CollectorRegistry(), stop)
+
+    follow_until(bool)
+    node.end_job()
+    follow_until(lambda samples: any(sample.summary and sample.summary.final for sample in samples))
+    assert len(jobledger.export("samples")) == node.samples[-1].summary.samples == len(node.samples)
 
 
 def test_a_job_cannot_rewrite_its_record_by_ending_over_and_over(node):

@@ -99,6 +99,18 @@ def test_its_own_time_limit_ends_it_wherever_it_is_stuck(slot):
         assert waiting_for_its_ad.wait(120) == -signal.SIGALRM
 
 
+def test_an_agent_that_takes_no_more_calls_is_given_up_before_that_limit(slot):
+    path = slot.settings.socket_path.with_name("full")
+    hook = write_hook(slot.folder, replace(slot.settings, socket=path))
+    hook.write_text(hook.read_text().replace("WAIT_SECONDS = 5", "WAIT_SECONDS = 1"))
+    with socket.socket(socket.AF_UNIX) as agent, socket.socket(socket.AF_UNIX) as earlier:
+        agent.bind(str(path))
+        agent.listen(0)
+        earlier.connect(str(path))
+        done = call_hook(hook, slot.ad(), slot.scratch)
+    assert (done.returncode, done.stderr) == (0, b"jobledger's hook gave up: BlockingIOError\n")
+
+
 def test_a_script_gets_the_ad_the_pid_and_the_scratch_folder_but_nothing_of_the_starters(slot):
     body = 'echo "pid $1"; echo "lines $(wc -l)"; pwd > ../where; env > ../env; ls -l /proc/$$/fd > ../descriptors'
     ad = slot.ad(Large=f'"{"x" * 300_000}"')

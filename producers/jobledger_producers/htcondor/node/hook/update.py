@@ -131,7 +131,9 @@ def scratch_folder() -> str:
 
 def visit_agent(ad: dict[str, str], text: bytes) -> None:
     agent = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
-    # Without a timeout, so that it waits its turn if many hooks call at once.
+    # With Python's own timeout it would not wait its turn when many hooks call at once.
+    word = (sys.maxsize.bit_length() + 1) // 8
+    agent.setsockopt(_socket.SOL_SOCKET, _socket.SO_SNDTIMEO, WAIT_SECONDS.to_bytes(word, sys.byteorder) + bytes(word))
     agent.connect(SETTINGS["socket"])
     agent.settimeout(WAIT_SECONDS)
     forwarded = {name: ad[name] for name in FORWARDED.split() if name in ad and len(ad[name]) <= 400}
@@ -235,10 +237,12 @@ class Script:
     def finish(self) -> dict[str, object]:
         over = self.is_over()
         exited = posix.waitid(posix.P_PID, self.pid, posix.WEXITED | posix.WNOHANG | posix.WNOWAIT)
-        try:
-            posix.killpg(self.pid, _signal.SIGKILL)
-        except ProcessLookupError:
-            posix.kill(self.pid, _signal.SIGKILL)
+        # It may not have its own group yet, or have become another user through sudo.
+        for kill in (posix.killpg, posix.kill):
+            try:
+                kill(self.pid, _signal.SIGKILL)
+            except OSError:
+                continue
         if len(self.output) > MOST_OUTPUT_BYTES:
             return {"ending": "flooded"}
         if not over or exited is None:
