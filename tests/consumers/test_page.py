@@ -1,0 +1,152 @@
+"""The report's page, as a browser lays it out."""
+
+import os
+import re
+
+import pytest
+
+from jobledger_consumers.reports.charts import charts_of
+from jobledger_consumers.reports.charts.axes import calendar, value_ticks
+from jobledger_consumers.reports.page import page_of
+from jobledger_consumers.reports.report import Column, Unit
+from tests.servers import browser, machine
+from tests.support.reports import CAUSES, CORE, DAY, EFFICIENCY, HOST, MONTH, OWNER, RUNS, WAIT, large_report, report
+
+HOUR = 3600
+MARKUP = "\"'></title></style><script>document.title='ran'</script><img src=x>{{ 7 * 7 }}&amp;"
+HOSTILE, SHOWN = f"{MARKUP}\x1b[2J\n\u202egpj.é\ud800", rf"{MARKUP}\x1b[2J\n\u202egpj.é\ud800"
+_LABEL, _FIGURE = Column("label", HOSTILE, Unit.TEXT), Column("cost", HOSTILE, Unit.MONEY)
+_SMALL = [["2026-03-01", "a", 3 * HOUR], ["2026-03-01", None, HOUR], ["2026-03-03", "a", HOUR]]
+PAGES = {
+    "small": (page_of(report([DAY, OWNER], [CORE], _SMALL, warnings=["ap1 is silent."])), 1000),
+    "one": (page_of(report([MONTH, OWNER, HOST], [CORE, WAIT], [["2026-03", "a", "n" * 900, 0, None]])), 360),
+    "empty": (page_of(report([DAY, OWNER], [CORE], [], warnings=["There is a gap."])), 360),
+    "large": (page_of(large_report(50, 100)), 1280),
+    "narrow": (page_of(large_report(31, 20)), 360),
+    "lines": (page_of(large_report(31, 9, [CORE, EFFICIENCY], [EFFICIENCY])), 360),
+    "hostile": (
+        page_of(
+            report([DAY, _LABEL], [_FIGURE], [["2026-03-01", HOSTILE, 1]], warnings=[HOSTILE])._replace(
+                title=HOSTILE, scope=HOSTILE, currency=HOSTILE
+            )
+        ),
+        360,
+    ),
+    # What the policy does, should escaping ever fail.
+    "tampered": (page_of(report([], [CORE], [[1]])).replace("<main>", "<script>document.title='ran'</script>"), 360),
+}
+_MEASURES = """page => {
+    const all = selector => [...page.querySelectorAll(selector)];
+    const boxes = selector => all(selector).map(each => each.getBoundingClientRect());
+    const texts = selector => all(selector).map(each => each.textContent);
+    const dates = boxes(".dates span").filter(box => box.width);
+    return {
+        title: page.title,
+        tags: [...new Set(all("*").map(each => each.localName))],
+        spills: page.documentElement.scrollWidth > page.documentElement.clientWidth,
+        table_scrolls: all(".rows").some(each => each.scrollWidth > each.clientWidth),
+        dates_collide: dates.some((box, place) => place > 0 && box.left < dates[place - 1].right),
+        warnings: texts(".warnings li"),
+        totals: texts("dd"),
+        legend: texts(".legend bdi"),
+        rows: all("tbody tr, tfoot tr").map(row => [...row.cells].map(cell => cell.textContent)),
+        plot: boxes(".timeline > svg")[0],
+        blocks: boxes("rect"),
+        bars: boxes(".bar").map(box => box.width),
+        empty: texts(".empty"),
+    };
+}"""
+
+
+@pytest.fixture(scope="module")
+def seen(tmp_path_factory):
+    try:
+        measured = browser.measure(tmp_path_factory.mktemp("pages"), PAGES.values(), _MEASURES)
+    except machine.CannotRunHereError as error:
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"Chromium cannot run here: {error}")
+    return dict(zip(PAGES, measured, strict=True))
+
+
+@pytest.mark.slow
+def test_the_browser_draws_the_numbers_to_scale(seen):
+    page = seen["small"]
+    assert (page["warnings"], page["totals"], page["legend"]) == (["ap1 is silent."], ["5.00"], ["a", "(none)"])
+    assert page["rows"] == [
+        ["2026-03-01", "a", "3.00"],
+        ["2026-03-01", "(none)", "1.00"],
+        ["2026-03-03", "a", "1.00"],
+        ["Total", "5.00"],
+    ]
+    plot, (lower, upper, later) = page["plot"], page["blocks"]
+    assert [block["height"] / plot["height"] for block in page["blocks"]] == pytest.approx([0.75, 0.25, 0.25], abs=0.01)
+    assert (lower["bottom"], upper["bottom"]) == pytest.approx((plot["bottom"], lower["top"]), abs=1)
+    assert later["left"] - lower["left"] == pytest.approx(plot["width"] * 2 / 3, abs=1), "the idle day keeps its place"
+    assert page["bars"][0] == pytest.approx(4 * page["bars"][1], abs=1)
+
+
+@pytest.mark.slow
+def test_every_shape_fits_its_screen_and_keeps_every_row(seen):
+    assert [name for name, page in seen.items() if page["spills"] or page["dates_collide"]] == []
+    assert (len(seen["large"]["rows"]), seen["large"]["table_scrolls"]) == (5001, False)
+    assert seen["one"]["rows"][0] == ["2026-03", "a", "n" * 900, "0.00", "-"]
+    assert (len(seen["empty"]["empty"]), seen["empty"]["warnings"]) == (1, ["There is a gap."])
+
+
+@pytest.mark.slow
+def test_users_text_stays_text(seen):
+    page = seen["hostile"]
+    assert (page["title"], page["warnings"], page["legend"], page["rows"][0][1]) == (SHOWN, [SHOWN], [SHOWN], SHOWN)
+    assert set(page["tags"]) == set(seen["small"]["tags"])
+    assert "script" in seen["tampered"]["tags"]
+    assert seen["tampered"]["title"] == "Usage"
+
+
+def test_a_page_is_plain_ascii_and_names_no_other_resource():
+    for name in ("large", "lines", "empty"):
+        assert not re.search(r"src=|href=|url\(|@import|<script|//", PAGES[name][0])
+    assert re.fullmatch("[\n -~]+", PAGES["hostile"][0])
+
+
+def test_what_is_not_named_in_a_chart_is_its_rest():
+    over_time, by_owner = charts_of(report([MONTH, OWNER], [RUNS], [["2026-03", f"u{n}", n] for n in range(1, 21)]))
+    assert [series.name for series in over_time.legend] == [*(f"u{n}" for n in range(20, 13, -1)), "13 others"]
+    assert over_time.blocks[-1].hint == "2026-03, 13 others: 91"
+    assert [(bar.name, bar.words) for bar in by_owner.bars[-2:]] == [(["u9"], "9"), (["8 others"], "36")]
+    assert by_owner.note == "The last bar is longer than the chart."
+
+
+def test_several_figures_are_stacked_as_parts():
+    rows = [["2026-03", "a", HOUR, 0, 3 * HOUR], ["2026-03", "b", HOUR, None, 0]]
+    over_time, by_owner = charts_of(report([MONTH, OWNER], CAUSES, rows, CAUSES))
+    assert [block.hint for block in over_time.blocks] == ["2026-03, Evicted: 2.00", "2026-03, Removed: 3.00"]
+    assert [[segment.percent for segment in bar.segments] for bar in by_owner.bars] == [[25, 75], [100]]
+
+
+def test_shares_and_durations_are_never_added_and_unknown_is_not_drawn():
+    rows = [["2026-01", "a", 0.9], ["2026-01", "b", 0.8], ["2026-02", "a", None], ["2026-03", "a", 0.0]]
+    (chart,) = charts_of(report([MONTH, OWNER], [EFFICIENCY], rows))
+    assert (chart.blocks, sorted([point.y for point in line] for line in chart.lines)) == ([], [[10], [20], [100]])
+    charts = charts_of(large_report(0, 20, [WAIT, EFFICIENCY], [WAIT, EFFICIENCY]))
+    assert [(len(chart.bars), chart.note[:19]) for chart in charts] == [(12, "The first 12 of 20;")] * 2
+
+
+@pytest.mark.parametrize(
+    ("highest", "unit", "words"),
+    [
+        (0, Unit.HOURS, ["0.0", "0.5"]),
+        (90, Unit.HOURS, ["0.00", "0.01", "0.02", "0.03"]),
+        (2, Unit.COUNT, ["0", "1", "2"]),
+        (9100, Unit.MONEY, ["0", "2,500", "5,000", "7,500", "10,000"]),
+        (0.3, Unit.SHARE, ["0%", "25%", "50%", "75%", "100%"]),
+        (1.3, Unit.SHARE, ["0%", "50%", "100%", "150%"]),
+        (5 * HOUR, Unit.DURATION, ["0 s", "2 h", "4 h", "6 h"]),
+    ],
+)
+def test_an_axis_has_round_numbers(highest, unit, words):
+    assert list(value_ticks(highest, unit).values()) == words
+
+
+def test_the_calendar_is_unbroken_unless_a_date_is_far_astray():
+    assert calendar({"2025-11", "2026-01"}) == ["2025-11", "2025-12", "2026-01"]
+    assert calendar({"2028-02-28", "2028-03-01"}) == ["2028-02-28", "2028-02-29", "2028-03-01"]
+    assert calendar({"1970-01-01", "2026-03-01"}) == ["1970-01-01", "2026-03-01"]
