@@ -17,6 +17,8 @@ from jobledger.commands.hook import hook
 from jobledger.commands.ingest import ingest
 from jobledger.commands.notify import notify
 from jobledger.commands.produce import produce
+from jobledger.commands.report import report
+from jobledger.commands.reprocess import reprocess
 from jobledger.commands.run import run
 from jobledger.commands.setup import setup
 from jobledger.commands.show import show
@@ -36,10 +38,12 @@ from jobledger_runtime.logs import printable
         setup,
         doctor,
         hook,
+        report,
         show,
         wait,
         export,
         audit,
+        reprocess,
         dead_letters,
         webhooks,
     ],

@@ -4,12 +4,13 @@ import csv
 import io
 import re
 from collections.abc import Iterable
+from itertools import chain
 from typing import Any, BinaryIO
 
 import msgspec
 from msgspec import Struct
 
-from jobledger_consumers.stores.fields import STRUCTURED, Field, fields_of
+from jobledger_consumers.stores.fields import fields_of
 from jobledger_runtime.logs import printable
 
 # JSON allows these bare, but terminals obey some, and others end a line for some readers.
@@ -24,27 +25,26 @@ def write_jsonl(records: Iterable[Any], output: BinaryIO) -> None:
 
 def write_csv(records: Iterable[Struct], record_class: type[Struct], output: BinaryIO) -> None:
     fields = fields_of(record_class)
+    rows = ([field.value_in(document) for field in fields] for document in map(msgspec.to_builtins, records))
+    write_csv_rows([field.name for field in fields], rows, output)
+
+
+def write_csv_rows(headings: list[str], rows: Iterable[list[Any]], output: BinaryIO) -> None:
     line = io.StringIO()
     writer = csv.writer(line)
-
-    def write_row(cells: Iterable[Any]) -> None:
+    for cells in chain([headings], (list(map(_cell, row)) for row in rows)):
         writer.writerow(cells)
         output.write(line.getvalue().encode())
         line.seek(0)
         line.truncate()
-
-    write_row(field.name for field in fields)
-    for record in records:
-        document = msgspec.to_builtins(record)
-        write_row(_cell(field, field.value_in(document)) for field in fields)
 
 
 def _json(value: Any) -> str:
     return _UNSAFE_IN_JSON.sub(lambda found: f"\\u{ord(found[0]):04x}", msgspec.json.encode(value).decode())
 
 
-def _cell(field: Field, value: Any) -> Any:
-    if value is not None and (field.kind in STRUCTURED or isinstance(value, bool)):
+def _cell(value: Any) -> Any:
+    if isinstance(value, bool | dict | list | tuple):
         return _json(value)
     if not isinstance(value, str):
         return value

@@ -25,4 +25,4 @@ def parse_time(text: str, zone: tzinfo) -> float:
     except (ValueError, OverflowError):
         raise ValueError("give a time such as 2026-03, 2026-03-01 or 2026-03-01T12:00+01:00") from None
     # No job is outside these, and the dates beyond them overflow.
-    return min(max(seconds, 0.0), 253_370_000_000.0)
+    return min(max(seconds, 0.0), 253_000_000_000.0)

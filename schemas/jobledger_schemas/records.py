@@ -196,6 +196,7 @@ class RunRecord(_Identified, frozen=True, kw_only=True):
     waste: Annotated[Waste | None, _doc("`evicted`, `failed` or `removed`; null if it was not wasted")] = None
     hs23_score: Annotated[float | None, _doc("Of one of its cores")] = None
     rates: Annotated[Rates, _doc("Its figures for each second")] = Rates()
+    queue_wait_seconds: Annotated[float | None, _doc("The job's, on its first run")] = None
     first: Annotated[bool, _doc("True for a job's first run, so that counting these counts jobs")] = False
     reconstructed: Annotated[bool, _doc("True for the one record that stands for runs nobody observed")] = False
     run_count: Annotated[int, _doc("The runs that this record stands for: 1 unless it is reconstructed")] = 1

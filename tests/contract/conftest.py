@@ -3,6 +3,7 @@ from contextlib import closing
 import pytest
 
 from jobledger_consumers.indexer.fold import index_events
+from jobledger_consumers.ledger.policy import NO_POLICY
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
 from jobledger_consumers.stores.elasticsearch.store import ElasticsearchStore
 from jobledger_consumers.stores.sqlite.store import SqliteStore
@@ -22,10 +23,10 @@ class Ledger:
         self.server, self.prefix, self._path = server, prefix, path
         self.store = self.open()
 
-    def open(self, **types):
+    def open(self, policy=NO_POLICY, **types):
         if self.server is None:
-            return SqliteStore(self._path, writable=True)
-        return ElasticsearchStore(ElasticsearchSettings(self.server.url, self.prefix), indexed_types(types))
+            return SqliteStore(self._path, policy, writable=True)
+        return ElasticsearchStore(ElasticsearchSettings(self.server.url, self.prefix), indexed_types(types), policy)
 
     def index(self, events):
         index_events(self.store, list(events))
@@ -34,8 +35,7 @@ class Ledger:
         self.index(events_of(log.path, **settings))
 
     def records(self):
-        if self.server:
-            self.store.refresh()
+        self.store.refresh()
         return as_json(self.store.records(JobRecord)), as_json(self.store.records(RunRecord))
 
     def search(self, **body):

@@ -1,6 +1,8 @@
 """Options that several commands share."""
 
 import os
+from datetime import tzinfo
+from math import ceil
 from pathlib import Path
 from typing import Any
 
@@ -32,3 +34,19 @@ db_option = click.option(
     metavar="FILE",
     help="Use this SQLite file. Default: jobledger.db, unless Kafka or Elasticsearch is configured.",
 )
+
+
+def period_of(start: str | None, end: str | None, zone: tzinfo) -> tuple[int | None, int | None]:
+    """--from and --to, in seconds."""
+    from jobledger_runtime.zones import parse_time
+
+    def seconds(option: str, text: str | None) -> int | None:
+        try:
+            return None if text is None else max(ceil(parse_time(text, zone)), 1)
+        except ValueError as error:
+            raise click.UsageError(f"For {option}, {error}.") from None
+
+    first, last = seconds("--from", start), seconds("--to", end)
+    if first and last and first >= last:
+        raise click.UsageError("--from must be before --to.")
+    return first, last

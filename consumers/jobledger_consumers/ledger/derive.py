@@ -81,6 +81,7 @@ class _Derivation:
             job=job.id,
             number=number,
             first=number == 1,
+            queue_wait_seconds=self._queue_wait(start_time) if number == 1 else None,
             start_time=start_time,
             end_time=end_time,
             host=run.hosts[0] if run.hosts else None,
@@ -125,7 +126,7 @@ class _Derivation:
             submit_time=submit_time,
             start_time=start_time,
             end_time=end_time,
-            queue_wait_seconds=waiting.queue_wait_seconds(state, _seconds(submit_time), _seconds(start_time)),
+            queue_wait_seconds=runs[0].queue_wait_seconds if runs else None,
             held_seconds=waiting.held_seconds(state, _seconds(end_time), is_held=status.state is State.HELD),
             routed_from=job.routed_from,
             dag=_dag_record(job, self._place, end, state.rescue_of),
@@ -137,6 +138,10 @@ class _Derivation:
             **_holds(state),
             **self._shared,
         )
+
+    def _queue_wait(self, start_time: datetime | None) -> float | None:
+        submitted = self._job.submit_time if possible_time(self._job.submit_time) else None
+        return waiting.queue_wait_seconds(self._state, submitted, _seconds(start_time))
 
     def _job_flags(self, runs: list[RunRecord]) -> set[str]:
         flags = {*self._job.flags, *(flag for run in runs for flag in run.flags), *flags_of(self._watches)}

@@ -10,7 +10,7 @@ from jobledger_schemas.records import Rates, RunRecord, WasteRecord
 from jobledger_schemas.terms import Flag, Outcome, RunEnding, Waste
 
 _GIB = 1024**3
-_SMALLEST_REQUEST = 128 * 1024**2
+_SMALLEST_REQUEST = 32 * 1024**2
 _HEADROOM = 1.2
 _BY_ITSELF = (RunEnding.EXITED, RunEnding.SIGNALLED)
 _WASTE_OF_LAST_RUN = {Outcome.FAILED: Waste.FAILED, Outcome.KILLED: Waste.FAILED, Outcome.LOST: Waste.EVICTED}
@@ -92,7 +92,7 @@ def waste_by_cause(runs: Sequence[RunRecord]) -> WasteRecord:
 
 
 def suggested_request(peak_bytes: int) -> int:
-    """Room to spare, rounded up to 128, 192, 256, 384 MiB and so on: few values, which a report can count exactly."""
+    """Room to spare, rounded up to 32, 48, 64, 96 MiB and so on: few values, which a report can count exactly."""
     request = _SMALLEST_REQUEST
     while request * 1.5 < peak_bytes * _HEADROOM:
         request *= 2

@@ -18,7 +18,7 @@ def in_words(value: Cell, unit: Unit) -> str:
         return value
     match unit:
         case Unit.HOURS:
-            return f"{value / 3600:,.2f}"
+            return "<0.01" if 0 < value < 18 else f"{value / 3600:,.2f}"
         case Unit.DURATION:
             return duration(value)
         case Unit.BYTES:

@@ -60,3 +60,8 @@ def _kind(annotation: Any) -> Kind:
     if get_origin(annotation) is dict:
         return Kind.TEXT_MAP if get_args(annotation)[1] is str else Kind.OBJECT
     return _SCALAR_KINDS.get(annotation, Kind.TEXT)
+
+
+@cache
+def kinds_in(record_class: type[Struct]) -> dict[str, Kind]:
+    return {field.name: field.kind for field in fields_of(record_class)}

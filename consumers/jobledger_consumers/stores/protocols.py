@@ -8,6 +8,7 @@ from msgspec import Raw, Struct
 from jobledger_consumers.ledger.notes import Note
 from jobledger_consumers.ledger.policy import Policy
 from jobledger_consumers.ledger.state import JobState, NewerStateError, decode_state
+from jobledger_consumers.stores.questions import Question, Split, Step
 from jobledger_runtime.errors import JobledgerError
 from jobledger_schemas.records import GapRecord, JobRecord, RunRecord, SampleRecord, SchedulerRecord
 
@@ -20,6 +21,8 @@ KINDS: dict[type[Struct], str] = {
     GapRecord: "gaps",
     SchedulerRecord: "schedulers",
 }
+
+CLASSES = {kind: record_class for record_class, kind in KINDS.items()}
 
 # A submit event is written a moment after the job is made.
 SAME_SUBMISSION_SECONDS = 2
@@ -103,6 +106,9 @@ class ReadableStore(Protocol):
     def look_up(self, record_class: type[Record], job_of: Mapping[str, str]) -> dict[str, Record]:
         """The jobs or runs that exist among these ids, each of which is mapped to its job's."""
 
+    def job_ids(self, since: int | None) -> Iterator[str]:
+        """Of all jobs, or of those that had not finished before then. The caller may write meanwhile."""
+
     def jobs_numbered(self, number: str, scheduler: str | None) -> Iterator[JobOutline]:
         """Those whose `job_id` is that, or begins with that and a dot; in order of id."""
 
@@ -113,7 +119,20 @@ class ReadableStore(Protocol):
         """In order of id."""
 
 
-class Store(WritableStore, ReadableStore, Protocol):
+class ReportingStore(Protocol):
+    """It raises rather than leave any record out."""
+
+    def totals(self, question: Question) -> list[Step]:
+        """For each group, the steps in which it has records."""
+
+    def split_totals(self, question: Question, now: int) -> Split:
+        """For runs, with what it takes to share those that cross an edge among the steps."""
+
+    def first_time(self) -> int | None:
+        """No run started earlier, and no job failed or was held earlier."""
+
+
+class Store(WritableStore, ReadableStore, ReportingStore, Protocol):
     pass
 
 

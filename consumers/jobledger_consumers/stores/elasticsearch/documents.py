@@ -50,6 +50,7 @@ class _Hits(Struct):
 
 class _SearchAnswer(Struct):
     hits: _Hits
+    aggregations: dict[str, Any] = field(default_factory=dict)
 
 
 class Documents:
@@ -91,10 +92,12 @@ class Documents:
         return item.error is None
 
     def search(self, kind: str, request: dict[str, Any]) -> list[Document]:
-        target = f"/{self._indices.pattern(kind)}/_search?allow_partial_search_results=false"
-        answer = self._client.ask("POST", target, request | {"track_total_hits": False})
-        hits: list[Document] = self._client.read(answer, _SearchAnswer).hits.hits
-        return hits
+        return self._searched(kind, request).hits.hits
+
+    def aggregated(self, kind: str, request: dict[str, Any]) -> dict[str, Any]:
+        """Empty if there is no index of that kind."""
+        self._require_open(kind)
+        return self._searched(kind, request | {"size": 0}).aggregations
 
     def having(self, kind: str, key: str) -> Iterator[Document]:
         """Every document of the kind that has that unique field, in its order."""
@@ -102,14 +105,23 @@ class Documents:
 
     def all_found(self, kind: str, request: dict[str, Any]) -> Iterator[Document]:
         """Every page of a search that is sorted by a unique field."""
-        # A search passes over a closed index without a word.
-        if closed := [index for index, is_open in self._indices.existing(kind).items() if not is_open]:
-            raise JobledgerError(f"The index {closed[0]} is closed, so records would be missing", "Open it.")
+        self._require_open(kind)
         hits = self.search(kind, request)
         yield from hits
         while len(hits) == request["size"]:
             hits = self.search(kind, request | {"search_after": hits[-1].sort})
             yield from hits
+
+    def _require_open(self, kind: str) -> None:
+        """A search passes over a closed index without a word."""
+        if closed := [index for index, is_open in self._indices.existing(kind).items() if not is_open]:
+            raise JobledgerError(f"The index {closed[0]} is closed, so records would be missing", "Open it.")
+
+    def _searched(self, kind: str, request: dict[str, Any]) -> _SearchAnswer:
+        target = f"/{self._indices.pattern(kind)}/_search?allow_partial_search_results=false"
+        answer = self._client.ask("POST", target, request | {"track_total_hits": False})
+        found: _SearchAnswer = self._client.read(answer, _SearchAnswer)
+        return found
 
 
 def _bodies(actions: list[bytes]) -> Iterator[bytes]:

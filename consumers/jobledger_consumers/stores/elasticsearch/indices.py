@@ -8,7 +8,7 @@ from jobledger_consumers.stores.elasticsearch.attributes import LONGEST_TERM
 from jobledger_consumers.stores.elasticsearch.client import SearchClient, describe, error_in
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
 from jobledger_consumers.stores.fields import Kind, fields_of
-from jobledger_consumers.stores.protocols import KINDS
+from jobledger_consumers.stores.protocols import CLASSES
 from jobledger_runtime.errors import SettingsError
 from jobledger_schemas.ids import parse_job_id
 from jobledger_schemas.records import SeriesSummary
@@ -17,7 +17,6 @@ from jobledger_schemas.terms import Series
 FORMAT_VERSION = 1
 # The years 2000 to 2049. A record is found by its id alone, so these bounds are part of the format.
 _DATED_EPOCHS = range(946_684_800, 2_524_608_000)
-_CLASSES = {kind: record_class for record_class, kind in KINDS.items()}
 _KEYWORD = {"type": "keyword", "ignore_above": LONGEST_TERM}
 _UNINDEXED = {"type": "object", "enabled": False}
 _MAPPED_KINDS: dict[Kind, dict[str, Any]] = {
@@ -100,7 +99,7 @@ class Indices:
             "metrics.scripts": {"properties": dict.fromkeys(self._settings.script_series, _SERIES_SUMMARY)},
             "script_values": {"properties": dict.fromkeys(self._settings.script_series, _MAPPED_KINDS[Kind.REAL])},
         }
-        for field in fields_of(_CLASSES[kind]):
+        for field in fields_of(CLASSES[kind]):
             holder = properties
             for name in field.path[:-1]:
                 holder = holder.setdefault(name, {"properties": {}})["properties"]

@@ -14,6 +14,7 @@ from msgspec import Raw, Struct, field
 from jobledger_consumers.ledger.notes import Note
 from jobledger_consumers.ledger.policy import NO_POLICY, Policy
 from jobledger_consumers.ledger.state import JobState, encode_state
+from jobledger_consumers.stores.elasticsearch import totals
 from jobledger_consumers.stores.elasticsearch.attributes import TypedAttributes, terms_of
 from jobledger_consumers.stores.elasticsearch.client import SearchClient, describe
 from jobledger_consumers.stores.elasticsearch.documents import Document, Documents
@@ -28,6 +29,7 @@ from jobledger_consumers.stores.protocols import (
     StoredJob,
     read_state,
 )
+from jobledger_consumers.stores.questions import Question, Split, Step
 from jobledger_runtime.errors import UnavailableError
 from jobledger_schemas.ids import EVENT_LOG_PREFIX
 from jobledger_schemas.records import SampleRecord
@@ -150,6 +152,10 @@ class ElasticsearchStore:
         sources = {document.id: msgspec.json.decode(document.source) for document in self._documents.get(places)}
         return {each: msgspec.convert(source, record_class) for each, source in sources.items() if "id" in source}
 
+    def job_ids(self, since: int | None) -> Iterator[str]:
+        over = {"range": {"end_time": {"lt": since or 0, "format": "epoch_second"}}}
+        return (job.id for job in self._outlines({"bool": {"filter": {"exists": {"field": "id"}}, "must_not": over}}))
+
     def jobs_numbered(self, number: str, scheduler: str | None) -> Iterator[JobOutline]:
         numbered = [{"term": {"job_id": number}}, {"prefix": {"job_id": f"{number}."}}]
         named = [] if scheduler is None else [{"term": {"scheduler": scheduler}}]
@@ -165,6 +171,15 @@ class ElasticsearchStore:
         return (
             msgspec.json.decode(hit.source, type=SampleRecord) for hit in self._documents.all_found("samples", request)
         )
+
+    def totals(self, question: Question) -> list[Step]:
+        return totals.totals(self._documents, question)
+
+    def split_totals(self, question: Question, now: int) -> Split:
+        return totals.split_totals(self._documents, question, now)
+
+    def first_time(self) -> int | None:
+        return totals.first_time(self._documents)
 
     def warn_if_empty(self) -> None:
         if not self._indices.existing("jobs"):

@@ -77,6 +77,14 @@ class Database:
             with self.connection:
                 yield self.connection
 
+    @contextmanager
+    def snapshot(self) -> Iterator[sqlite3.Connection]:
+        """Queries that all see the same records."""
+        with self.explained():
+            self.connection.execute("BEGIN")
+            with self.connection:
+                yield self.connection
+
     def rows(self, query: str, values: Mapping[str, Any] | Sequence[Any] = ()) -> Iterator[Any]:
         with self.explained():
             # Not `yield from`: that would close the cursor of an abandoned listing after the database itself.

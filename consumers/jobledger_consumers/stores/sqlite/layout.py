@@ -7,6 +7,12 @@ FORMAT_VERSION = 1
 _SCHEMA = (
     *(table.create for table in TABLES.values()),
     "CREATE INDEX runs_by_job ON runs (job)",
+    'CREATE INDEX runs_by_time ON runs ("timestamp", start_time)',
+    'CREATE INDEX runs_under_way ON runs ("timestamp") WHERE ended IS NULL',
+    """CREATE INDEX runs_with_flags ON runs ("timestamp") WHERE flags != '[]'""",
+    "CREATE INDEX runs_that_waited ON runs (start_time) WHERE queue_wait_seconds IS NOT NULL",
+    'CREATE INDEX jobs_that_failed ON jobs ("timestamp") WHERE failure_class IS NOT NULL',
+    """CREATE INDEX jobs_with_holds ON jobs ("timestamp") WHERE hold_classes != '[]'""",
     "CREATE INDEX jobs_by_number ON jobs (job_id)",
     "CREATE INDEX jobs_by_dag ON jobs (dag_parent) WHERE dag_parent IS NOT NULL",
     "CREATE INDEX jobs_that_are_dags ON jobs (dag_cluster_id) WHERE dag_cluster_id IS NOT NULL",

@@ -17,9 +17,11 @@ from jobledger_consumers.stores.protocols import (
     StoredJob,
     read_state,
 )
+from jobledger_consumers.stores.questions import Question, Split, Step
 from jobledger_consumers.stores.sqlite.database import Database
 from jobledger_consumers.stores.sqlite.layout import LEDGER
 from jobledger_consumers.stores.sqlite.tables import TABLES
+from jobledger_consumers.stores.sqlite.totals import Asking
 from jobledger_runtime.state_files import SavedState
 from jobledger_schemas.ids import EVENT_LOG_PREFIX
 from jobledger_schemas.records import JobRecord, RunRecord, SampleRecord
@@ -43,6 +45,17 @@ _JOBS_OF = """
 """
 _CREATE_STATE = "INSERT OR IGNORE INTO fold_states (state, id, revision) VALUES (?, ?, 1)"
 _UPDATE_STATE = "UPDATE fold_states SET state = ?, revision = revision + 1 WHERE id = ? AND revision = ?"
+_FIRST_TIME = """
+    SELECT strftime('%s', min(time)) FROM (
+        SELECT min(start_time) AS time FROM runs
+        UNION ALL SELECT min("timestamp") FROM jobs WHERE failure_class IS NOT NULL
+        UNION ALL SELECT min("timestamp") FROM jobs WHERE hold_classes != '[]'
+    )
+"""
+_IDS_SINCE = """
+    SELECT id FROM jobs WHERE id > :after AND NOT coalesce(strftime('%s', end_time) + 0 < :since, 0)
+    ORDER BY id LIMIT 1000
+"""
 _TOTALS = """
     SELECT owner, count(*), total(outcome = 'succeeded'), total(outcome = 'failed'), total(outcome = 'removed'),
            total(state != 'finished'), total(flags != '[]'), total(run_count), total(core_seconds), total(cpu_seconds)
@@ -73,6 +86,9 @@ class SqliteStore:
 
     def close(self) -> None:
         self._database.close()
+
+    def refresh(self) -> None:
+        """What is written can be read at once."""
 
     def identity(self) -> str:
         return self._database.identity()
@@ -135,6 +151,12 @@ class SqliteStore:
                 each: table.record(row) for each in job_of for row in query(f"{table.select} WHERE id = ?", (each,))
             }
 
+    def job_ids(self, since: int | None) -> Iterator[str]:
+        # By the page: a query left open would keep us from writing after any other writer.
+        page = [("",)]
+        while page := list(self._database.rows(_IDS_SINCE, {"after": page[-1][0], "since": since})):
+            yield from (job_id for (job_id,) in page)
+
     def jobs_numbered(self, number: str, scheduler: str | None) -> Iterator[JobOutline]:
         return map(JobOutline._make, self._database.rows(_NUMBERED, {"number": number, "scheduler": scheduler}))
 
@@ -144,6 +166,19 @@ class SqliteStore:
 
     def samples_of(self, job_id: str) -> Iterator[SampleRecord]:
         return map(_SAMPLES.record, self._database.rows(_SAMPLES_OF, {"job": job_id}))
+
+    def totals(self, question: Question) -> list[Step]:
+        with self._database.snapshot() as connection:
+            return list(Asking(connection, question).steps())
+
+    def split_totals(self, question: Question, now: int) -> Split:
+        with self._database.snapshot() as connection:
+            asking = Asking(connection, question)
+            return Split(list(asking.steps(ended_only=True)), list(asking.under_way(now)))
+
+    def first_time(self) -> int | None:
+        ((seconds,),) = self._database.rows(_FIRST_TIME)
+        return None if seconds is None else int(seconds)
 
     def totals_by_owner(self) -> list[OwnerTotals]:
         """The largest users first."""

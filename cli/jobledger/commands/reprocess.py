@@ -1,0 +1,38 @@
+from pathlib import Path
+
+import click
+
+from jobledger.commands.options import config_option, db_option, period_of
+
+_REPORT_EVERY_JOBS = 100_000
+
+
+@click.command()
+@click.option("--from", "start", metavar="TIME", help="Leave alone the jobs that ended before then.")
+@db_option
+@config_option
+def reprocess(start: str | None, db: Path | None, config: Path | None) -> None:
+    """Apply the [policy] in the settings to the records that are stored already.
+
+    Restart the consumers with the same settings first. They can go on meanwhile, no webhook is sent, and it is safe to
+    repeat.
+    """
+    from contextlib import closing
+
+    from jobledger.settings import load_settings
+    from jobledger.stores import open_store
+    from jobledger_consumers.amounts import counted
+    from jobledger_consumers.indexer.reprocess import reprocess
+    from jobledger_runtime.logs import printable, start_logging
+    from jobledger_runtime.zones import zone_named
+
+    start_logging(service=False)
+    settings, done = load_settings(config), 0
+    since, _ = period_of(start, None, zone_named(settings.timezone))
+    # Opened as a reader, which makes no file of a mistyped name, and can write all the same.
+    with closing(open_store(settings, db, writable=False)) as store:
+        for done in reprocess(store, since):
+            if done % _REPORT_EVERY_JOBS == 0:
+                click.echo(f"{done:,} so far", err=True)
+        store.refresh()
+        click.echo(printable(f"Wrote {counted(done, 'job')} again in {store}."))

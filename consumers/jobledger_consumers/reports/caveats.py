@@ -1,0 +1,72 @@
+"""What a reader must know before trusting a report's period."""
+
+from collections.abc import Collection, Iterator
+from datetime import datetime, tzinfo
+
+from jobledger_consumers.amounts import counted
+from jobledger_consumers.ledger.samples import SAMPLE_FLAGS
+from jobledger_consumers.reports.selection import Selection
+from jobledger_consumers.stores.protocols import ReadableStore
+from jobledger_consumers.stores.questions import Below, Has
+from jobledger_schemas.records import GapRecord, SchedulerRecord
+from jobledger_schemas.terms import Flag
+
+END_OF_TIME = 253_370_000_000
+_SILENT_SECONDS = 600
+_MOST_GAPS_TOLD = 10
+_MEANINGS: dict[str, str] = {
+    Flag.WALL_MISSING: "whose wall time is unknown, and not counted",
+    Flag.WALL_ESTIMATED: "whose wall time is estimated",
+    Flag.CPU_MISSING: "whose CPU time is unknown, and not counted",
+    Flag.CORES_MISSING: "with unknown cores, and so no core hours",
+    Flag.RUNS_RECONSTRUCTED: "standing for others that nobody observed, on no known host",
+    Flag.USAGE_IMPOSSIBLE: "with a figure that cannot be true, and is left out",
+    Flag.SCORE_MISSING: "with no score, and so no HS23 hours",
+    Flag.COST_INCOMPLETE: "with a part of the cost unknown",
+}
+
+
+def about_feeds(
+    store: ReadableStore, start: int, end: int, now: int, schedulers: Collection[str], zone: tzinfo
+) -> Iterator[str]:
+    """Of those schedulers, or of all if none is named."""
+
+    def is_concerned(scheduler: str | None) -> bool:
+        return scheduler is None or not schedulers or scheduler in schedulers
+
+    gaps = [
+        gap
+        for gap in store.records(GapRecord)
+        if is_concerned(gap.scheduler)
+        and gap.end_time.timestamp() >= start
+        and (not gap.start_time or gap.start_time.timestamp() < end)
+    ]
+    for gap in gaps[:_MOST_GAPS_TOLD]:
+        since = in_zone(gap.start_time.timestamp(), zone) if gap.start_time else "an unknown time"
+        until = in_zone(gap.end_time.timestamp(), zone)
+        yield f"Jobs of {gap.scheduler or 'any scheduler'} may be missing: there is a gap from {since} to {until}."
+    if len(gaps) > _MOST_GAPS_TOLD:
+        yield f"The period has {counted(len(gaps) - _MOST_GAPS_TOLD, 'more gap')}; `jobledger export gaps` lists them."
+    heard: dict[str, float] = {}
+    for each in store.records(SchedulerRecord):
+        heard[each.scheduler] = max(heard.get(each.scheduler, 0), each.timestamp.timestamp())
+    for scheduler, time in heard.items():
+        if is_concerned(scheduler) and time < min(end, now - _SILENT_SECONDS):
+            yield f"{scheduler} has been silent since {in_zone(time, zone)}, so its later jobs and ends may be missing."
+
+
+def about_runs(selection: Selection) -> Iterator[str]:
+    start, end = selection.edges[0], selection.edges[-1]
+    begun = Below("start_time", end)
+    ever = selection._replace(by=(), edges=(0, END_OF_TIME))
+    running = sum(step.records for step in ever.totals("runs", Has("ended", is_present=False), begun))
+    if running and start < selection.now:
+        yield f"Still running: {counted(running, 'run')}. They count up to now, and their CPU time comes when they end."
+    flagged = ever._replace(edges=(start, END_OF_TIME)).totals("runs", Has("flags"), begun, also_by=["flags"])
+    for flag, records in sorted((str(step.key[0]), step.records) for step in flagged):
+        if flag not in SAMPLE_FLAGS:
+            yield f"Flagged {flag}: {counted(records, 'run')}{f' {_MEANINGS[flag]}' if flag in _MEANINGS else ''}."
+
+
+def in_zone(seconds: float, zone: tzinfo) -> str:
+    return f"{datetime.fromtimestamp(seconds, zone):%Y-%m-%d %H:%M:%S}".removesuffix(":00").removesuffix(" 00:00")

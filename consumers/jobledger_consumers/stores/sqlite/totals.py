@@ -1,0 +1,121 @@
+"""A report's questions, in SQL."""
+
+import sqlite3
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from itertools import pairwise
+from typing import Any
+
+from jobledger_consumers.stores.fields import Kind, kinds_in
+from jobledger_consumers.stores.protocols import CLASSES
+from jobledger_consumers.stores.questions import (
+    Among,
+    Below,
+    Condition,
+    Figures,
+    Has,
+    Question,
+    Step,
+    UnderWay,
+    rate_of,
+)
+from jobledger_schemas.events import LABEL_NAME
+
+# Each run is fetched for the last edge that it reaches, which the index alone tells, and joined to all that it crosses.
+_CROSSING = """temp.edges AS reached CROSS JOIN runs INDEXED BY runs_by_time
+    ON "timestamp" >= reached.time AND "timestamp" < reached.next AND start_time < reached.time
+    CROSS JOIN temp.edges AS edge ON edge.time > start_time AND edge.time <= reached.time"""
+_RUNNING = """runs INDEXED BY runs_under_way CROSS JOIN temp.edges AS edge
+    ON ended IS NULL AND edge.time > start_time AND edge.time <= :now"""
+_RUNNING_NOW = """runs INDEXED BY runs_under_way CROSS JOIN (SELECT NULL AS number, :now_seconds AS seconds) AS edge
+    ON ended IS NULL AND start_time < :now"""
+# Later than any time, as text.
+_NEVER = "~"
+
+
+class Asking:
+    def __init__(self, connection: sqlite3.Connection, question: Question) -> None:
+        self._connection = connection
+        self._question = question
+        self._kinds = kinds_in(CLASSES[question.kind])
+        self._values: dict[str, Any] = {}
+        self._lists = "".join(f", json_each({_column(name)}) AS member" for name in question.by if self._is_list(name))
+        self._keys = ["member.value" if self._is_list(name) else self._field(name) for name in question.by]
+        self._where = " AND ".join(["1", *map(self._condition, question.where)])
+
+    def steps(self, *, ended_only: bool = False) -> Iterator[Step]:
+        question, width = self._question, len(self._keys)
+        time = self._field(question.time_field)
+        # As reals, which cannot overflow.
+        figures = [f"sum({self._field(name)} + 0.0)" for name in question.sums]
+        figures += (f"max({self._field(name)})" for name in question.peaks)
+        query = f"""SELECT {", ".join([*self._keys, "count(*)", *figures])} FROM {question.kind}{self._lists}
+            WHERE {time} >= :start AND {time} < :end AND {self._where} {"AND ended IS NOT NULL" if ended_only else ""}
+            {f"GROUP BY {', '.join(self._keys)}" if self._keys else ""}"""
+        for number, (start, end) in enumerate(pairwise(map(_time_text, question.edges))):
+            for row in self._connection.execute(query, self._values | {"start": start, "end": end}):
+                if records := row[width]:
+                    sums, peaks = row[width + 1 :], row[width + 1 + len(question.sums) :]
+                    yield Step(row[:width], number, records, _named(question.sums, sums), _named(question.peaks, peaks))
+
+    def under_way(self, now: int) -> Iterator[UnderWay]:
+        question, width = self._question, len(self._keys) + 1
+        self._list_edges()
+        so_far = "(edge.seconds - strftime('%s', start_time))"
+        figures = [
+            f"sum({self._field(rate)} * {so_far})" if (rate := rate_of(name)) else f"total({self._field(name)})"
+            for name in question.sums
+        ]
+        keys = ", ".join(["edge.number", *self._keys])
+        for source in (_CROSSING, _RUNNING, _RUNNING_NOW):
+            query = f"SELECT {keys}, {', '.join(figures)} FROM {source} WHERE {self._where} GROUP BY {keys}"
+            for row in self._connection.execute(query, self._values | {"now": _time_text(now), "now_seconds": now}):
+                yield UnderWay(row[1:width], row[0], _named(question.sums, row[width:]))
+
+    def _list_edges(self) -> None:
+        edges, execute = self._question.edges, self._connection.execute
+        execute("CREATE TEMP TABLE IF NOT EXISTS edges (time TEXT PRIMARY KEY, next, number, seconds) WITHOUT ROWID")
+        execute("DELETE FROM temp.edges")
+        times = list(map(_time_text, edges))
+        rows = zip(times, [*times[1:], _NEVER], range(len(edges)), edges, strict=True)
+        self._connection.executemany("INSERT INTO temp.edges VALUES (?, ?, ?, ?)", rows)
+
+    def _condition(self, condition: Condition) -> str:
+        field = self._field(condition.field)
+        match condition:
+            case Among(_, values):
+                return f"{field} IN ({', '.join(map(self._bound, values))})"
+            case Below(name, limit):
+                return f"{field} < {self._bound(_time_text(limit) if self._kinds[name] is Kind.TIME else limit)}"
+            # Written as the partial indexes have them.
+            case Has(name, is_present) if self._is_list(name):
+                return f"{field} {'!=' if is_present else '='} '[]'"
+            case _:
+                return f"{field} IS {'NOT NULL' if condition.is_present else 'NULL'}"
+
+    def _bound(self, value: object) -> str:
+        self._values[name := f"value{len(self._values)}"] = value
+        return f":{name}"
+
+    def _is_list(self, name: str) -> bool:
+        return self._kinds.get(name) is Kind.TEXT_LIST
+
+    def _field(self, name: str) -> str:
+        if name in self._kinds:
+            return f"{self._question.kind}.{_column(name)}"
+        place, _, label = name.partition(".")
+        if place != "labels" or not LABEL_NAME.fullmatch(label):
+            raise ValueError(f"{self._question.kind} have no field {name}")
+        return f"json_extract(labels, '$.{label}')"
+
+
+def _column(name: str) -> str:
+    return '"' + name.lstrip("@").replace(".", "_") + '"'
+
+
+def _named(names: Sequence[str], values: Sequence[float | None]) -> Figures:
+    return {name: value for name, value in zip(names, values, strict=False) if value is not None}
+
+
+def _time_text(seconds: float) -> str:
+    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%SZ}"

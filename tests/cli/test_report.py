@@ -1,0 +1,105 @@
+"""`report` and `reprocess` as an admin uses them. The figures themselves are tested with the stores."""
+
+import csv
+import json
+
+import pytest
+
+from tests.support import captures
+from tests.support.queue_logs import text
+
+HOSTILE = "=cmd|\x1b[2J<script>"
+
+
+@pytest.fixture
+def site(jobledger, log):
+    jobledger.configure(labels=["PortalId"], timezone="Pacific/Honolulu")
+    log.start(job := log.submit(1, -3600, RequestCpus=2, AcctGroup=text(HOSTILE), PortalId=7), -1800)
+    log.complete(job, 5400)
+    log.start(job := log.submit(2, owner="bob"), 0)
+    log.complete(job, 900)
+    jobledger("ingest", log.path)
+    return jobledger
+
+
+def rows(jobledger, *arguments):
+    return json.loads(jobledger("report", *arguments, "--format", "json").stdout)["rows"]
+
+
+def test_the_captures_add_up_to_their_chargeable_records(jobledger):
+    jobledger("ingest", captures.CAPTURES)
+    jobs = [job for job in jobledger.export("jobs") if job["chargeable"]]
+    for row in (found := rows(jobledger)):
+        for name in ("wall_seconds", "cpu_seconds", "core_seconds", "gpu_seconds", "run_count"):
+            assert row[name] == sum(job[name] or 0 for job in jobs if job["owner"] == row["owner"])
+    assert [row["owner"] for row in found] == ["alice", "bob"]
+    for kind in ("waste", "efficiency", "waits", "failures", "hosts"):
+        assert "\nall  " in jobledger("report", kind, "--by", "scheduler,day").stdout
+        assert "<table" in jobledger("report", kind, "--format", "html").stdout
+
+
+def test_the_table(site):
+    assert site("report", "--by", "owner", "--by", "day", "--from", "2026-03").stdout.splitlines() == [
+        "Usage by day, owner",
+        "From 2026-03-01 until now, Pacific/Honolulu time",
+        "",
+        "day         owner  jobs  runs  core hours  CPU hours  wall hours  GPU hours",
+        "----------  -----  ----  ----  ----------  ---------  ----------  ---------",
+        "2026-03-01  alice     1     1        1.00       0.00        0.50       0.00",
+        "2026-03-02  alice     0     0        3.00       0.00        1.50       0.00",
+        "2026-03-02  bob       1     1        0.25       0.00        0.25       0.00",
+        "----------  -----  ----  ----  ----------  ---------  ----------  ---------",
+        "all                   2     2        4.25       0.00        2.25       0.00",
+    ]
+
+
+def test_times_zones_labels_and_filters(site):
+    def core_hours(*arguments):
+        return [row["core_seconds"] / 3600 for row in rows(site, *arguments)]
+
+    assert core_hours("--to", "2026-03-02") == core_hours("--to", "2026-03-02T10:00Z") == [1]
+    assert core_hours("--to", "2026-03-02", "--timezone", "utc") == []
+    assert core_hours("--owner", "bob", "--owner", "carol") == [0.25]
+    assert core_hours("--label", "portalid=7", "--host", "node1") == [4]
+    assert [row["labels.PortalId"] for row in rows(site, "--by", "PortalId")] == ["7", None]
+
+
+def test_users_text_stays_text(site):
+    assert rows(site, "--by", "group")[0]["group"] == HOSTILE
+    for layout in ("table", "csv", "html", "json"):
+        assert "\x1b" not in site("report", "--by", "group", "--group", HOSTILE, "--format", layout).stdout
+    first, _ = csv.DictReader(site("report", "--by", "group", "--format", "csv").stdout.splitlines())
+    assert (first["group"], first["core_seconds"]) == (r"'=cmd|\x1b[2J<script>", "14400.0")
+    assert "<script" not in site("report", "--by", "group", "--format", "html").stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (("--by", "colour"), "none of owner, group"),
+        (("--by", "day,month"), "not both"),
+        (("--from", "March"), "such as 2026-03"),
+        (("--from", "2026-04", "--to", "2026-03"), "before --to"),
+        (("--timezone", "../../etc/passwd"), "is no timezone"),
+        (("--label", "7"), "NAME=VALUE"),
+        (("failures", "--by", "host"), "the report `hosts`"),
+        (("--by", "day", "--to", "9999"), "Narrow it"),
+    ],
+)
+def test_a_wrong_call_says_how_to_put_it(site, arguments, words):
+    assert words in site.error("report", *arguments, status=2)
+
+
+def test_a_policy_is_applied_to_what_is_stored_and_to_what_comes(site, log):
+    site.config.write_text(
+        '[policy]\ncurrency = "EUR"\n[[policy.prices]]\nsince = 2026-01-01\ncore_hour = 2\n'
+        "[[policy.groups]]\nfield = 'owner'\nmatches = '(a|b).*'\nvalue = 'team-\\1'\n"
+    )
+    assert "There is no database" in site.error("reprocess", "--db", "mistyped.db", status=1)
+    assert site("reprocess").stdout == "Wrote 2 jobs again in jobledger.db.\n"
+    log.start(job := log.submit(3, owner="bob"), 0)
+    log.complete(job, 900)
+    site("ingest", log.path)
+    assert [(row["group"], row["cost"]) for row in rows(site, "--by", "group")] == [("team-a", 8), ("team-b", 1)]
+    assert "cost (EUR)" in site("report").stdout
+    assert "Missing or different: 0" in site("audit", log.history).stdout
