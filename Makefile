@@ -3,6 +3,8 @@ PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+# Many tests wait for servers, so three processes pay even on two cores.
+PYTEST := $(BIN)/pytest --numprocesses 3 --dist loadgroup
 
 .PHONY: demo test quick lint generated constraints
 
@@ -11,11 +13,11 @@ demo: .venv/.product
 	JOBLEDGER_CONFIG=/dev/null $(BIN)/jobledger ingest examples/capture --db demo.db
 
 test: .venv/.tools
-	$(BIN)/pytest
+	$(PYTEST)
 
 # Everything that needs no server.
 quick: .venv/.tools
-	$(BIN)/pytest -m 'not slow'
+	$(PYTEST) -m 'not slow'
 
 lint: .venv/.tools
 	$(BIN)/ruff check .

@@ -1,4 +1,5 @@
 import os
+import re
 import uuid
 from contextlib import closing
 
@@ -19,10 +20,14 @@ settings.load_profile("seeded")
 _SERVERS = {"pool", "kafka", "elasticsearch8", "elasticsearch9", "opensearch", "secure_elasticsearch"}
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
         if _SERVERS.intersection(item.fixturenames):
             item.add_marker(pytest.mark.slow)
+        # Each process starts its own servers, so a file's tests stay together, and so do those of a rare server.
+        rare = re.search("elasticsearch9|opensearch", item.name)
+        item.add_marker(pytest.mark.xdist_group(rare[0] if rare else item.path.stem))
 
 
 def _serve(name, start):

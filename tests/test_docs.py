@@ -8,6 +8,7 @@ from prometheus_client import CollectorRegistry
 from jobledger.settings import Settings
 from jobledger.settings_file import _keys
 from jobledger_consumers.indexer.metrics import StoreMetrics
+from jobledger_consumers.ledger.policy import Price, Rule, Score
 from jobledger_consumers.notify.metrics import NotifyMetrics
 from jobledger_consumers.notify.settings import WebhookSettings
 from jobledger_producers.metrics import ProducerMetrics
@@ -17,6 +18,7 @@ from jobledger_schemas.terms import Flag, NoticeType
 from scripts.generate import RECORDS_PAGE, with_field_tables
 
 DOCS = Path(__file__).parent.parent / "docs"
+PAGE_OF_SECTION = {"node": "samples.md", "policy": "policy.md", "kibana": "kibana.md", "openpbs": "openpbs.md"}
 
 
 def quoted_in(page):
@@ -29,8 +31,10 @@ def test_the_field_reference_is_up_to_date():
 
 
 def test_every_setting_and_event_is_described():
-    assert {path[-1] for path, _ in _keys(Settings)} <= quoted_in("settings.md") | quoted_in("samples.md")
+    for path, _ in _keys(Settings):
+        assert path == ("webhooks",) or path[-1] in quoted_in(PAGE_OF_SECTION.get(path[0], "settings.md"))
     assert {*WebhookSettings.__struct_fields__, *NoticeType} <= quoted_in("webhooks.md")
+    assert {*Score.__struct_fields__, *Price.__struct_fields__, *Rule.__struct_fields__} <= quoted_in("policy.md")
     assert {event_class.__name__ for event_class in EVENT_CLASSES} <= quoted_in("events.md")
 
 
@@ -39,3 +43,13 @@ def test_the_metrics_described_are_those_served():
     NotifyMetrics(registry, []), StoreMetrics(registry), TopicMetrics(registry), registry.register(ProducerMetrics({}))
     served = {family.name + "_total" * (family.type == "counter") for family in registry.collect()}
     assert served == {name for name in quoted_in("operating.md") if name.startswith("jobledger_")}
+
+
+def test_every_link_between_pages_leads_somewhere():
+    for page in (DOCS.parent / "README.md", *DOCS.glob("*.md")):
+        for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / name if name else page
+            assert target.exists(), f"{page.name}: {name}"
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else []
+            anchors = {re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings}
+            assert not anchor or anchor in anchors, f"{page.name}: {name}#{anchor}"

@@ -2,7 +2,8 @@
 
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import TypeVar
 
 from jobledger_consumers.exports import write_jsonl
 from jobledger_consumers.ledger.derive import derive
@@ -20,6 +21,9 @@ from jobledger_schemas.terms import State
 _SUCCEEDED, _DID_NOT_SUCCEED, _TIMED_OUT = 0, 3, 4
 _POLL_SECONDS = 0.25
 _LONGEST_POLL_SECONDS = 2
+_STARTING_SECONDS = 10
+
+Opened = TypeVar("Opened")
 
 
 def require_job_name(name: str) -> None:
@@ -38,6 +42,19 @@ def show_job(store: Store, name: str, *, as_json: bool) -> None:
         write_jsonl([as_document(story)], sys.stdout.buffer)
     else:
         _print(story_lines(story, blocks=sys.stdout.encoding.lower().startswith("utf")))
+
+
+def store_once_made(open_it: Callable[[], Opened], seconds: float) -> tuple[Opened, float]:
+    """A `run` that was started a moment ago has no database yet. Also returns the seconds that this took."""
+    waited = 0.0
+    while True:
+        try:
+            return open_it(), waited
+        except JobledgerError as error:
+            if isinstance(error, SettingsError) or waited + _POLL_SECONDS > min(seconds, _STARTING_SECONDS):
+                raise
+        time.sleep(_POLL_SECONDS)
+        waited += _POLL_SECONDS
 
 
 def wait_for_job(store: Store, name: str, seconds: float, *, as_json: bool) -> int:

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 import msgspec
 from msgspec import Struct
 
-from jobledger_consumers.stores.fields import fields_of
+from jobledger_consumers.stores.fields import fields_of, flat_values
 from jobledger_runtime.logs import printable
 
 # JSON allows these bare, but terminals obey some, and others end a line for some readers.
@@ -24,9 +24,7 @@ def write_jsonl(records: Iterable[Any], output: BinaryIO) -> None:
 
 
 def write_csv(records: Iterable[Struct], record_class: type[Struct], output: BinaryIO) -> None:
-    fields = fields_of(record_class)
-    rows = ([field.value_in(document) for field in fields] for document in map(msgspec.to_builtins, records))
-    write_csv_rows([field.name for field in fields], rows, output)
+    write_csv_rows([field.name for field in fields_of(record_class)], map(flat_values, records), output)
 
 
 def write_csv_rows(headings: list[str], rows: Iterable[list[Any]], output: BinaryIO) -> None:

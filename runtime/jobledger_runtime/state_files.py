@@ -18,24 +18,28 @@ class SavedState(Protocol):
         """Replace the value, whole and durably, or raise UnavailableError and leave the old one."""
 
 
+def claim(lock: Path, service: str) -> None:
+    """For as long as this process lives, no other can claim that file in the state folder."""
+    try:
+        lock.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        fcntl.flock(os.open(lock, os.O_CREAT | os.O_RDWR, 0o600), fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError as error:
+        raise JobledgerError(
+            f"Another {service} is using {lock.parent}", f"Stop it, or give each {service} its own state_dir."
+        ) from error
+    except OSError as error:
+        raise JobledgerError(
+            f"Cannot use the state folder {lock.parent}: {error.strerror}",
+            "Set state_dir to a folder that this account can write.",
+        ) from error
+
+
 class StateFile:
     """A SavedState in a file that only this process may use while it lives."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        try:
-            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._lock = os.open(path.with_suffix(".lock"), os.O_CREAT | os.O_RDWR, 0o600)
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError as error:
-            raise JobledgerError(
-                f"Another producer is using {path.parent}", "Stop it, or give each producer its own state_dir."
-            ) from error
-        except OSError as error:
-            raise JobledgerError(
-                f"Cannot use the state folder {path.parent}: {error.strerror}",
-                "Set state_dir to a folder that this account can write.",
-            ) from error
+        claim(path.with_suffix(".lock"), "producer")
 
     def __str__(self) -> str:
         return str(self._path)

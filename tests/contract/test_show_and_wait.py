@@ -76,8 +76,9 @@ def test_a_job_is_told_as_a_story(index, jobledger, log):
     index(events_of(log.path))
     assert jobledger("show", "12.0").stdout.splitlines() == [
         "Job 12.0 of alice: failed (exit code 3)",
-        f"  Id    {job_id(job)}",
-        r"  Name  red\x1b[31m",
+        f"  Id             {job_id(job)}",
+        r"  Name           red\x1b[31m",
+        "  Failure class  exit_code",
         "",
         "What happened (UTC)",
         "  2026-03-02 10:00:00  submitted",
@@ -94,6 +95,8 @@ def test_a_job_is_told_as_a_story(index, jobledger, log):
         "  Wall time  1 h 10 min in 2 runs",
         "  CPU        1 h 10 min, 50% of what its cores could do",
         "  Memory     512 MiB at its peak, 25% of the 2 GiB requested",
+        "  Waited     1 min for its first start",
+        "  Wasted     2.333 core hours",
         "  Charged    2.333 core hours",
     ]
     story = json.loads(jobledger("show", job_id(job), "--json").stdout)
@@ -107,6 +110,7 @@ def test_a_dag_is_a_tree_with_the_failed_nodes_first(index, jobledger, nested_da
     assert jobledger("show", "1").stdout.partition("\n\nNodes")[2].splitlines() == [
         ": 4 in all, 1 done, 2 failed",
         "  1 node failed with no failed job: by a PRE or POST script, or at submission.",
+        "  Each node stands here as its jobs do; a POST script may have overruled them.",
         "  many       failed     3 jobs from 4.0, 2 succeeded, 4.1 exit code 2, 45 min",
         "  inner      running    DAG 3.0 running",
         "    busy     running    11.0 running",
@@ -121,6 +125,33 @@ def test_a_dag_is_a_tree_with_the_failed_nodes_first(index, jobledger, nested_da
     inner = json.loads(jobledger("show", "3.0", "--json").stdout)["dag"]
     assert fields(inner["totals"], "jobs", "core_seconds") == (3, 1800)
     assert [[jobs[0]["job_id"] for jobs in each["attempts"]] for each in inner["nodes"]] == [["11.0"], ["9.0", "10.0"]]
+
+
+def test_the_job_that_failed_is_named_and_a_retried_sub_dag_has_each_node_once(jobledger, log):
+    log.start(log.submit(1, **DAGMAN), 0)
+    node(log, 2, "many", 1, 0, [None, 7])
+    log.status("2.0", 3, 900)
+    log.end_shadow("2.0", 900)
+    for dag, code in ((3, 1), (5, 0)):
+        node(log, dag, "inner", 1, dag, [None], **DAGMAN)
+        node(log, dag + 1, "leaf", dag, dag, [code])
+        log.complete(f"{dag}.0", 1000, code)
+    jobledger("ingest", log.path)
+    many, inner, leaf = (
+        line for line in jobledger("show", "1").stdout.splitlines() if " min" in line and "Wall" not in line
+    )
+    assert many == "  many    failed     2 jobs from 2.0, 0 succeeded, 2.1 exit code 7, 30 min"
+    assert inner.startswith("  inner   succeeded  attempt 1: DAG 3.0 failed")
+    assert leaf == "    leaf  succeeded  attempt 1: 4.0 exit code 1, 15 min; attempt 2: 6.0 exit code 0, 15 min"
+
+
+def test_wait_gives_a_run_that_has_just_been_started_time_to_make_its_database(jobledger, log):
+    assert "There is no database" in jobledger.error("wait", "1", "--timeout", "0", status=1)
+    log.run_through(1)
+    with ThreadPoolExecutor() as threads:
+        waiting = threads.submit(jobledger, "wait", "1")
+        jobledger.start("run", log.path)
+    assert waiting.result().stdout.startswith("Job 1.0 of alice: succeeded")
 
 
 def test_no_node_is_lost_between_pages(ledger, nested_dag, monkeypatch):

@@ -114,6 +114,7 @@ def test_a_backfill_and_a_replayed_topic_announce_nothing_more(jobledger, config
 
     configure(log.path, receiver.endpoint())
     notifier = jobledger.start("notify")
+    assert "Another notifier is using" in jobledger.error("notify", status=1)
     end_a_job(1, now() - 7200)
     end_a_job(2, now())
     notifier.wait_until(receiver.told, "the recent job")

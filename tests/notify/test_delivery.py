@@ -118,7 +118,7 @@ def test_a_command_gets_the_body_and_no_shell_and_is_killed_with_its_children(jo
     script = tmp_path / "after job"
     script.write_text(
         "#!/bin/sh\n[ -e child ] || { sleep 600 & echo $! > child; wait; }\n"
-        'echo "$1 $WEBHOOK_TYPE" > words\ncat > body\n'
+        'echo "$1 $WEBHOOK_TYPE$JOBLEDGER_METRICS_LISTEN" > words\ncat > body\n'
     )
     script.chmod(0o755)
     jobledger.configure(webhooks=[{"name": "script", "command": ["./after job", "$(id);"], "timeout_seconds": 2}])

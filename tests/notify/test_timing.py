@@ -13,6 +13,7 @@ from jobledger_consumers.notify.notices import notice_of, webhook_id
 from jobledger_consumers.notify.outbox import Choice, Entry, Outbox
 from jobledger_consumers.notify.pacing import Pace, after_failure
 from jobledger_consumers.notify.settings import WebhookSettings
+from jobledger_consumers.notify.trial import send_test
 from jobledger_producers import pump
 from jobledger_runtime.state_files import StateFile
 from jobledger_schemas.events import Finished
@@ -155,16 +156,39 @@ def test_retries_back_off_and_last_for_days():
     assert 3 * DAY <= sum(waits) <= 3 * DAY + 750
 
 
-def test_only_many_different_failures_slow_an_endpoint_and_one_success_restores_it():
+def test_only_an_outage_slows_retries_and_it_never_slows_new_notices():
     pace = Pace(40)
-    for attempts in range(100):
-        pace.note_failure(ENTRY._replace(attempts=attempts), Failure("", retry_after=60), 0)
-    assert pace.room(0) == 40
-    for number in range(100):
-        pace.note_failure(ENTRY._replace(number=number), Failure(""), 0)
-    assert (pace.room(0), pace.room(1)) == (0, 2)
+    for number in range(500):
+        pace.note_failure(ENTRY._replace(number=number), Failure("404"), 0)
+    assert (pace.room(0), pace.room_for_retries(0)) == (60, 20)
+    for number in range(500):
+        pace.note_failure(ENTRY._replace(number=number, attempts=1), Failure("refused", is_outage=True), 0)
+    assert (pace.room(0), pace.room_for_retries(0), pace.room_for_retries(1)) == (40, 0, 1)
     pace.note_success()
-    assert pace.room(1) == 40
-    for number in range(2):
-        pace.note_failure(ENTRY._replace(number=number), Failure("", retry_after=60), 1)
-    assert (pace.room(60), pace.room(61)) == (0, 40)
+    assert pace.room_for_retries(1) == 20
+
+
+@pytest.mark.parametrize(
+    ("numbers", "attempts", "is_rate_limit", "pauses"),
+    [((1, 2), 0, False, True), ((1, 2), 3, True, True), ((1, 2), 3, False, False), ((1, 1), 3, True, False)],
+)
+def test_retry_after_pauses_the_endpoint_if_it_is_about_the_endpoint(numbers, attempts, is_rate_limit, pauses):
+    pace, failure = Pace(40), Failure("", retry_after=60, is_rate_limit=is_rate_limit)
+    for number in numbers:
+        pace.note_failure(ENTRY._replace(number=number, attempts=attempts), failure, 0)
+    assert (pace.room(59) == 0, pace.room(60) == 0) == (pauses, False)
+
+
+def test_each_endpoint_hears_of_a_job_though_another_process_has_told_its_own(log, outbox, clock):
+    log.run_through(1)
+    clock.at = 200
+    for name in ("first", "second"):
+        intake_of(outbox, 0, name).take(news_of(log))
+    assert [entry.endpoint for entry in outbox.entries(Choice(all=True))] == ["first", "second"]
+
+
+def test_an_error_page_that_repeats_a_token_is_not_quoted_with_it(receiver):
+    receiver.answer = lambda request: (404, {}, f"Cannot POST {request.path} as {request.headers['authorization']}")
+    endpoint = receiver.endpoint(headers={"Authorization": "Bearer open-sesame"})
+    failure = send_test(WebhookSettings(**endpoint | {"url": f"{endpoint['url']}/hunter2hunter2"}))
+    assert failure.problem == "it answered 404: Cannot POST /portal/... as Bearer ..."

@@ -1,5 +1,6 @@
 """What the servers need from this machine: a folder, ports, Java, and programs from its package manager."""
 
+import fcntl
 import os
 import re
 import shutil
@@ -8,6 +9,7 @@ import socket
 import subprocess
 import tempfile
 import time
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
@@ -30,12 +32,21 @@ def folder(name):
 
 def install(name, build):
     """The folder `name`, filled once by `build(folder)`. An interrupted install is done again."""
-    target = folder(name)
-    if not (target / ".installed").exists():
-        shutil.rmtree(target)
-        build(target)
-        (target / ".installed").touch()
+    with _alone(name):
+        target = folder(name)
+        if not (target / ".installed").exists():
+            shutil.rmtree(target)
+            build(target)
+            (target / ".installed").touch()
     return target
+
+
+@contextmanager
+def _alone(name):
+    """Tests run in several processes, which may all want the same thing installed."""
+    with (folder("locks") / name.replace("/", "-")).open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
 
 
 def install_step(*command, **options):
@@ -46,8 +57,10 @@ def install_step(*command, **options):
 
 def program(name, debian_package):
     path = f"{os.environ['PATH']}:/usr/sbin:/sbin"
-    if not shutil.which(name, path=path):
-        apt_install(debian_package)
+    # Also for one that is there: it may be in the middle of being installed.
+    with _alone(f"program-{name}"):
+        if not shutil.which(name, path=path):
+            apt_install(debian_package)
     return shutil.which(name, path=path)
 
 
@@ -55,21 +68,24 @@ def apt_install(package):
     if not (IS_ROOT and shutil.which("apt-get")):
         raise CannotRunHereError(f"install the package {package}, or run the tests as root on Debian or Ubuntu")
     quiet = os.environ | {"DEBIAN_FRONTEND": "noninteractive"}
-    install_step("apt-get", "update", "-q", env=quiet)
-    install_step("apt-get", "install", "-y", "-q", "--no-install-recommends", package, env=quiet)
+    with _alone("apt"):
+        install_step("apt-get", "update", "-q", env=quiet)
+        install_step("apt-get", "install", "-y", "-q", "--no-install-recommends", package, env=quiet)
 
 
 def maven(directory, *arguments):
     directory.mkdir(parents=True, exist_ok=True)
     java_home(17)
-    install_step(program("mvn", "maven"), "-B", "-q", *arguments, cwd=directory)
+    with _alone("maven"):
+        install_step(program("mvn", "maven"), "-B", "-q", *arguments, cwd=directory)
 
 
 def from_conda_forge(name, package):
     def build(target):
         if not shutil.which("micromamba"):
             raise CannotRunHereError(f"{package} comes from conda-forge; install micromamba to get it")
-        install_step("micromamba", "create", "-y", "-q", "-p", target, "-c", "conda-forge", package)
+        with _alone("micromamba"):
+            install_step("micromamba", "create", "-y", "-q", "-p", target, "-c", "conda-forge", package)
 
     return install(name, build)
 
@@ -83,8 +99,9 @@ def java_home(oldest):
         versions = {home: _java_version(home) for home in homes}
         return min((home for home in homes if versions[home] >= oldest), key=versions.get, default=None)
 
-    if suitable() is None and IS_ROOT and shutil.which("apt-get"):
-        apt_install("default-jre-headless")
+    with _alone("default-java"):
+        if suitable() is None and IS_ROOT and shutil.which("apt-get"):
+            apt_install("default-jre-headless")
     return suitable() or from_conda_forge("java", "openjdk=21") / "lib/jvm"
 
 

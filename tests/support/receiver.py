@@ -47,18 +47,19 @@ class _Handler(BaseHTTPRequestHandler):
         try:
             body = Webhook(SECRET).verify(self.rfile.read(int(headers["content-length"])), headers)
         except WebhookVerificationError:
-            status, more = 401, {}
+            status, more, text = 401, {}, ""
         else:
             receiver.tried.append(request := Request(self.path, headers, body, time.time()))
             answer = receiver.answer(request)
-            status, more = answer if isinstance(answer, tuple) else (answer, {})
+            status, more, text = (*answer, "")[:3] if isinstance(answer, tuple) else (answer, {}, "")
             if status < 300:
                 receiver.taken.append(request)
         with suppress(OSError):
             self.send_response(status)
-            for name, value in (more | {"content-length": "0"}).items():
+            for name, value in (more | {"content-length": len(text)}).items():
                 self.send_header(name, value)
             self.end_headers()
+            self.wfile.write(text.encode())
 
     def log_message(self, *_):
         pass

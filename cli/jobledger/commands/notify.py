@@ -23,11 +23,14 @@ def notify(config: Path | None) -> None:
     from jobledger_runtime.logs import start_logging
     from jobledger_runtime.metrics import serve_metrics
     from jobledger_runtime.shutdown import run_together, stop_on_signals
+    from jobledger_runtime.state_files import claim
 
     start_logging(service=True)
     stop = stop_on_signals()
     settings = load_settings(config)
     kafka, endpoints = settings.required_kafka(), settings.required_webhooks()
+    # Two would share the topic, and each endpoint would hear only of its own notifier's part.
+    claim(settings.state_folder() / "notify.lock", "notifier")
     registry = serve_metrics(settings.metrics, "127.0.0.1:9715")
     dispatcher, metrics = (
         Dispatcher(outbox_path(settings, None), endpoints, settings.site_policy(), registry),

@@ -20,7 +20,7 @@ def wait(job: str, timeout: float, as_json: bool, db: Path | None, config: Path 
     from contextlib import closing
 
     from jobledger.settings import load_settings
-    from jobledger.showing import require_job_name, wait_for_job
+    from jobledger.showing import require_job_name, store_once_made, wait_for_job
     from jobledger.stores import open_store
     from jobledger_runtime.logs import start_logging
 
@@ -28,5 +28,7 @@ def wait(job: str, timeout: float, as_json: bool, db: Path | None, config: Path 
         raise click.UsageError("--timeout must be 0 or more.")
     start_logging(service=False)
     require_job_name(job)
-    with closing(open_store(load_settings(config), db, writable=False)) as store:
-        return wait_for_job(store, job, timeout, as_json=as_json)
+    settings = load_settings(config)
+    store, waited = store_once_made(lambda: open_store(settings, db, writable=False), timeout)
+    with closing(store):
+        return wait_for_job(store, job, timeout - waited, as_json=as_json)

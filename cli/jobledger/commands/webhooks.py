@@ -103,7 +103,7 @@ def list_them(**options: Any) -> None:
 @webhooks.command()
 @_choosing
 def resend(**options: Any) -> None:
-    """Queue the notices that are given up again, with the same ids. A running `notify` or `run` sends them at once."""
+    """Queue the notices that are given up again, with the same ids. A running `notify` or `run` takes them up."""
     import time
 
     with _chosen(**options) as (outbox, choice):

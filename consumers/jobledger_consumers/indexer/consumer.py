@@ -40,11 +40,8 @@ class Consumer:
         self._dead_letter_outage = OutageLog("the dead-letter topic")
         self._guard = SecondFeedGuard(store)
         self._dead_letters: Publisher | None = None
-        # In one group, consumers of different stores would each get only a part of the events.
-        service = "consume" if topic == settings.events_topic else "consume-samples"
-        self._reader = TopicReader(
-            settings, topic, f"{settings.prefix}.{service}.{store.identity()}", topic_metrics, stop
-        )
+        group = settings.group("consume", topic, store.identity())
+        self._reader = TopicReader(settings, topic, group, topic_metrics, stop)
 
     def run(self) -> None:
         self._reader.run(self._handle)

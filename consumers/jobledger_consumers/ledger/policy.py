@@ -124,7 +124,8 @@ class Policy:
 
     def score(self, start_time: int, hosts: Sequence[str], machine: Mapping[str, float]) -> float | None:
         """None also for hosts that differ, since nothing says how many cores each gave."""
-        entries = [entry for since, entry in self._scores if since <= start_time]
+        if not (entries := [entry for since, entry in self._scores if since <= start_time]):
+            return None
         scores = {next(filter(None, (entry.of(host, machine) for entry in entries)), None) for host in hosts or [""]}
         return scores.pop() if len(scores) == 1 else None
 

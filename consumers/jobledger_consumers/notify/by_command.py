@@ -8,11 +8,9 @@ from contextlib import suppress
 from tempfile import TemporaryFile
 from typing import IO
 
-from jobledger_consumers.notify.couriers import Failure
+from jobledger_consumers.notify.couriers import QUOTED_LENGTH, Failure, quoting
 from jobledger_consumers.notify.settings import WebhookSettings
 from jobledger_runtime.errors import SettingsError
-
-_QUOTED_BYTES = 200
 
 
 class CommandCourier:
@@ -24,10 +22,13 @@ class CommandCourier:
             )
         self._command = endpoint.command
         self._seconds = endpoint.timeout_seconds
+        # Settings that are given this way may be secrets.
+        ours = {name for name in os.environ if name.startswith("JOBLEDGER_")} - {"JOBLEDGER_CONFIG"}
+        self._environment = {name: value for name, value in os.environ.items() if name not in ours}
         self._running: set[subprocess.Popen[bytes]] = set()
 
     def deliver(self, webhook_id: str, notice_type: str, body: bytes) -> Failure | None:
-        environment = os.environ | {"WEBHOOK_ID": webhook_id, "WEBHOOK_TYPE": notice_type}
+        environment = self._environment | {"WEBHOOK_ID": webhook_id, "WEBHOOK_TYPE": notice_type}
         try:
             # Files, because a pipe would hold us for as long as any child of the program keeps it open.
             with TemporaryFile() as record, TemporaryFile() as output:
@@ -38,7 +39,7 @@ class CommandCourier:
                 )
                 return self._outcome(program, output)
         except OSError as error:
-            return Failure(f"it cannot be started: {error.strerror}")
+            return Failure(f"it cannot be started: {error.strerror}", is_outage=True)
 
     def close(self) -> None:
         for program in self._running.copy():
@@ -56,10 +57,9 @@ class CommandCourier:
             self._running.discard(program)
         if status == 0:
             return None
-        output.seek(max(output.seek(0, os.SEEK_END) - _QUOTED_BYTES, 0))
-        said = " ".join(output.read(_QUOTED_BYTES).decode(errors="replace").split())
+        output.seek(max(output.seek(0, os.SEEK_END) - QUOTED_LENGTH, 0))
         ended = f"it exited with {status}" if status > 0 else f"it died of signal {-status}"
-        return Failure(f"{ended}{': ' if said else ''}{said}")
+        return Failure(quoting(ended, output.read(QUOTED_LENGTH)))
 
 
 def _kill(program: "subprocess.Popen[bytes]") -> None:

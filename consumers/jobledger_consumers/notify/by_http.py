@@ -11,15 +11,16 @@ from pathlib import Path
 import urllib3
 from standardwebhooks import Webhook
 
-from jobledger_consumers.notify.couriers import Failure
+from jobledger_consumers.notify.couriers import QUOTED_LENGTH, Failure, quoting
 from jobledger_consumers.notify.settings import WebhookSettings
 from jobledger_runtime.errors import SettingsError
 from jobledger_runtime.secret_files import read_secret
 from jobledger_runtime.tls import tls_context
 
-_GONE = 410
+_GONE, _TOO_MANY = 410, 429
+_OUTAGES = (_TOO_MANY, 502, 503, 504)
 _LONGEST_ANSWER = 65_536
-_QUOTED_BYTES = 200
+_SHORTEST_SECRET = 8
 _MAKE_A_SECRET = "Make one with: echo whsec_$(openssl rand -base64 32)"
 
 
@@ -27,9 +28,13 @@ class HttpCourier:
     def __init__(self, endpoint: WebhookSettings, url: str) -> None:
         self._seconds = endpoint.timeout_seconds
         self._signers = _signers(endpoint)
-        self._headers = {"content-type": "application/json", "user-agent": "jobledger"} | _own_headers(endpoint)
+        own_headers = _own_headers(endpoint)
+        self._headers = {"content-type": "application/json", "user-agent": "jobledger"} | own_headers
         tls = {"ssl_context": tls_context(endpoint.ca_file)} if url.lower().startswith("https") else {}
         self._target = urllib3.util.parse_url(url).request_uri
+        # An error page may repeat the request, and any long word of these may be a token.
+        words = re.split(r"[/?&=\s]", " ".join((self._target, *own_headers.values())))
+        self._secrets = [word for word in words if len(word) >= _SHORTEST_SECRET]
         self._pool = urllib3.connection_from_url(
             url,
             maxsize=endpoint.most_at_once,
@@ -49,13 +54,18 @@ class HttpCourier:
                 "POST", self._target, body=body, headers=headers, redirect=False, preload_content=False
             )
         except (urllib3.exceptions.HTTPError, OSError, UnicodeError) as error:
-            return Failure(self._in_words(error))
+            return Failure(self._in_words(error), is_outage=True)
         text = _start_of(answer, deadline)
         if 200 <= answer.status < 300:
             return None
-        said = "redirects are not followed" if answer.get_redirect_location() else " ".join(text.split())
-        problem = f"it answered {answer.status}{': ' if said else ''}{said}"
-        return Failure(problem, _retry_after(answer), is_final=answer.status == _GONE)
+        said = b"redirects are not followed" if answer.get_redirect_location() else text
+        return Failure(
+            quoting(f"it answered {answer.status}", said, self._secrets),
+            _retry_after(answer),
+            is_final=answer.status == _GONE,
+            is_outage=answer.status in _OUTAGES,
+            is_rate_limit=answer.status == _TOO_MANY,
+        )
 
     def close(self) -> None:
         self._pool.close()
@@ -68,10 +78,10 @@ class HttpCourier:
             return f"no answer in {self._seconds:g} s"
         if isinstance(error, ssl.SSLCertVerificationError):
             return f"its certificate is not trusted ({error.verify_message}); check ca_file"
-        return (error.strerror if isinstance(error, OSError) else None) or str(error)[:_QUOTED_BYTES]
+        return (error.strerror if isinstance(error, OSError) else None) or str(error)[:QUOTED_LENGTH]
 
 
-def _start_of(answer: urllib3.BaseHTTPResponse, deadline: float) -> str:
+def _start_of(answer: urllib3.BaseHTTPResponse, deadline: float) -> bytes:
     """The connection can be used again only if all is read, but no endless answer may hold us."""
     text = b""
     try:
@@ -84,7 +94,7 @@ def _start_of(answer: urllib3.BaseHTTPResponse, deadline: float) -> str:
     except (urllib3.exceptions.HTTPError, OSError):
         answer.close()
     answer.release_conn()
-    return text[:_QUOTED_BYTES].decode(errors="replace")
+    return text
 
 
 def _retry_after(answer: urllib3.BaseHTTPResponse) -> float | None:

@@ -1,6 +1,9 @@
 """What carries a notice to its endpoint."""
 
+from collections.abc import Iterable
 from typing import NamedTuple, Protocol
+
+QUOTED_LENGTH = 200
 
 
 class Failure(NamedTuple):
@@ -9,6 +12,18 @@ class Failure(NamedTuple):
     retry_after: float | None = None
     # It said that it will never take this.
     is_final: bool = False
+    # It gave no answer, or one that is about itself and not about this notice.
+    is_outage: bool = False
+    is_rate_limit: bool = False
+
+
+def quoting(problem: str, said: bytes, secrets: Iterable[str] = ()) -> str:
+    """With a few of the endpoint's own words, on one line."""
+    words = said.decode(errors="replace")
+    for secret in sorted(secrets, key=len, reverse=True):
+        words = words.replace(secret, "...")
+    words = " ".join(words.split())[:QUOTED_LENGTH]
+    return f"{problem}: {words}" if words else problem
 
 
 class Courier(Protocol):

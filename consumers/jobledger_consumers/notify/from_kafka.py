@@ -28,9 +28,7 @@ class Listener:
         self._topic = topic
         self._dispatcher = dispatcher
         self._has_warned = False
-        # Each outbox has a group of its own, so notifiers with different endpoints all hear everything.
-        service = "notify" if topic == settings.events_topic else "notify-samples"
-        self._reader = TopicReader(settings, topic, f"{settings.prefix}.{service}.{dispatcher.identity}", metrics, stop)
+        self._reader = TopicReader(settings, topic, settings.group("notify", topic, dispatcher.identity), metrics, stop)
 
     def run(self) -> None:
         with ExitStack() as cleanup:

@@ -48,13 +48,10 @@ class Lane:
 
     def start_what_is_due(self, outbox: Outbox, now: float) -> None:
         room = self._pace.room(now)
-        # Retries that hang can take only half of the room, and new notices cannot crowd them out.
-        self._start(
-            outbox, now, min(room // 2 - sum(self.under_way.values()), room - len(self.under_way)), retries=True
-        )
-        self._start(outbox, now, room + self._pace.lookahead(now) - len(self.under_way), retries=False)
-        if room == 1:
-            self._start(outbox, now, room - len(self.under_way), retries=True)
+        # Retries first, or a stream of new notices would crowd them out.
+        retries = self._pace.room_for_retries(now) - sum(self.under_way.values())
+        self._start(outbox, now, min(retries, room - len(self.under_way)), retries=True)
+        self._start(outbox, now, room - len(self.under_way), retries=False)
 
     def judge(self, attempt: Attempt) -> Entry | None:
         """The entry as it must be kept, or None if it is delivered."""
@@ -66,7 +63,12 @@ class Lane:
             self._metrics.last_delivery.labels(name).set(now)
             self._metrics.delay.labels(name).observe(max(now - entry.read_time, 0.0))
             return None
+        was_paused = now < self._pace.paused_until
         self._pace.note_failure(entry, failure, now)
+        if now < self._pace.paused_until and not was_paused:
+            _log.warning(
+                "The webhook %s has asked for a pause, and gets one of %.0f s", name, self._pace.paused_until - now
+            )
         self._metrics.failures.labels(name).inc()
         entry = after_failure(entry, failure, now, self.endpoint.retry_days)
         self._say_now_and_then(entry)

@@ -34,7 +34,7 @@ _LAYOUT = Layout(
         )""",
         "CREATE INDEX notices_by_turn ON notices (endpoint, attempts > 0, due)",
         "CREATE INDEX notices_awaiting_metrics ON notices (job) WHERE awaits_metrics",
-        "CREATE TABLE heard (key BLOB PRIMARY KEY, time INTEGER NOT NULL) WITHOUT ROWID",
+        "CREATE TABLE heard (key BLOB, endpoint INTEGER, time INTEGER, PRIMARY KEY (key, endpoint)) WITHOUT ROWID",
         "CREATE TABLE aliases (alias TEXT, owner TEXT, id TEXT NOT NULL, PRIMARY KEY (alias, owner))",
         "CREATE TABLE watches (job TEXT PRIMARY KEY, time REAL NOT NULL, watches BLOB NOT NULL)",
         "CREATE INDEX watches_by_time ON watches (time)",
@@ -116,13 +116,10 @@ class Outbox:
         return dict(self._database.rows("SELECT name, since FROM endpoints"))
 
     def add(self, notices: Sequence[NewNotice], now: float) -> list[NewNotice]:
-        """Queue those whose key has not been heard before, and return them."""
+        """Queue those that their endpoint has not had before, and return them."""
         with self._database.transaction() as connection:
-            hear = "INSERT OR IGNORE INTO heard VALUES (?, ?)"
-            fresh = {
-                key for key in {each.key for each in notices} if connection.execute(hear, (key, int(now))).rowcount
-            }
-            added = [each for each in notices if each.key in fresh]
+            hear = "INSERT OR IGNORE INTO heard SELECT ?, number, ? FROM endpoints WHERE name = ?"
+            added = [each for each in notices if connection.execute(hear, (each.key, int(now), each.endpoint)).rowcount]
             connection.executemany(_ADD, added)
             for job in {each.job for each in added if each.awaits_metrics}:
                 self._release_if_sampled(connection, job, now)

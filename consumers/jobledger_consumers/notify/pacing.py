@@ -22,46 +22,43 @@ def after_failure(entry: Entry, failure: Failure, now: float, retry_days: float)
 
 
 class Pace:
-    """An endpoint that takes nothing is only probed, so that its backlog costs the others nothing.
-
-    No single notice can cause that, however often it is refused.
-    """
+    """Only an endpoint's own word holds back new notices. Its retries are slowed while it is away."""
 
     def __init__(self, most_at_once: int) -> None:
         self._most_at_once = most_at_once
-        self._failed: set[int] = set()
-        self._told_to_wait = False
-        self._resume_at = 0.0
-
-    @property
-    def is_probing(self) -> bool:
-        return len(self._failed) >= _FAILURES_IN_A_ROW
+        # Since the last notice that it took: those that met an outage, and one that it asked to wait.
+        self._unheard: set[int] = set()
+        self._told_to_wait: int | None = None
+        self._next_retry = 0.0
+        self.paused_until = 0.0
 
     def room(self, now: float) -> int:
-        """How many attempts may be under way."""
-        if now < self._resume_at:
+        """How many notices may be under way. Some only stand ready, so that no thread idles between two."""
+        if now < self.paused_until:
             return 0
-        # Two, so that a retry that hangs keeps no new notice from showing that the endpoint works.
-        return min(2, self._most_at_once) if self.is_probing else self._most_at_once
+        return self._most_at_once + (0 if self._unheard else self._most_at_once // 2)
 
-    def lookahead(self, now: float) -> int:
-        """How many more may stand ready, so that no thread idles while the outbox is written."""
-        return 0 if self._failed or now < self._resume_at else self._most_at_once // 2
+    def room_for_retries(self, now: float) -> int:
+        """How many of them may be retries: so few that those that hang leave threads for the rest."""
+        if now < max(self.paused_until, self._next_retry):
+            return 0
+        return 1 if len(self._unheard) >= _FAILURES_IN_A_ROW else max(self._most_at_once // 2, 1)
 
     def note_success(self) -> None:
-        self._failed.clear()
-        self._told_to_wait = False
+        self._unheard.clear()
+        self._told_to_wait = None
 
     def note_failure(self, entry: Entry, failure: Failure, now: float) -> None:
-        if self.is_probing:
-            self._resume_at = max(self._resume_at, now + _PROBE_EVERY_SECONDS)
-        else:
-            self._failed.add(entry.number)
-        # Said of two new notices in a row, it is about the endpoint and not about them.
-        if failure.retry_after and not entry.attempts:
-            if self._told_to_wait:
-                self._resume_at = max(self._resume_at, now + min(failure.retry_after, _LONGEST_BACKOFF_SECONDS))
-            self._told_to_wait = True
+        if len(self._unheard) >= _FAILURES_IN_A_ROW:
+            # A backlog of days would otherwise take the processor from other endpoints.
+            self._next_retry = now + _PROBE_EVERY_SECONDS if entry.attempts else self._next_retry
+        elif failure.is_outage:
+            self._unheard.add(entry.number)
+        # Said of two notices in a row, it is about the endpoint; unless they are just the ones that always fail.
+        if failure.retry_after and (failure.is_rate_limit or not entry.attempts):
+            if self._told_to_wait not in (None, entry.number):
+                self.paused_until = max(self.paused_until, now + min(failure.retry_after, _LONGEST_BACKOFF_SECONDS))
+            self._told_to_wait = entry.number
 
 
 def _asked_wait(failure: Failure) -> float:

@@ -6,7 +6,7 @@ from functools import cache
 from types import NoneType, UnionType
 from typing import Any, NamedTuple, get_args, get_origin, get_type_hints
 
-from msgspec import Struct, structs
+from msgspec import Struct, structs, to_builtins
 
 
 class Kind(Enum):
@@ -34,10 +34,6 @@ class Field(NamedTuple):
     def name(self) -> str:
         return ".".join(self.path)
 
-    def value_in(self, document: dict[str, Any]) -> Any:
-        value = document[self.path[0]]
-        return value if len(self.path) == 1 or value is None else value.get(self.path[1])
-
 
 @cache
 def fields_of(record_class: type[Struct]) -> tuple[Field, ...]:
@@ -52,6 +48,23 @@ def fields_of(record_class: type[Struct]) -> tuple[Field, ...]:
         else:
             flat.append(Field((field.encode_name,), _kind(annotation), meta.description))
     return tuple(flat)
+
+
+def flat_values(record: Struct) -> list[Any]:
+    """One for each of its `fields_of`, as JSON would have it."""
+    values = list(to_builtins(structs.astuple(record)))
+    for index, names in _parts_of(type(record)):
+        values[index : index + 1] = map((values[index] or {}).get, names)
+    return values
+
+
+@cache
+def _parts_of(record_class: type[Struct]) -> list[tuple[int, list[str]]]:
+    """The place of each field that has fields of its own, and their names; the last first."""
+    inner: dict[str, list[str]] = {}
+    for field in fields_of(record_class):
+        inner.setdefault(field.path[0], []).extend(field.path[1:])
+    return [(index, names) for index, names in enumerate(inner.values()) if names][::-1]
 
 
 def _kind(annotation: Any) -> Kind:

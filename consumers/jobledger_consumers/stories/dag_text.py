@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from jobledger_consumers.amounts import counted, duration
 from jobledger_consumers.stores.protocols import JobOutline
-from jobledger_consumers.stories.dag_tree import DagTree, Node, standing_of
+from jobledger_consumers.stories.dag_tree import DagTree, Node, standing_of, worst_of
 from jobledger_schemas.records import JobRecord
+from jobledger_schemas.terms import Outcome
 
 _WIDEST_NAME = 40
 
@@ -17,6 +18,8 @@ def dag_lines(job: JobRecord, tree: DagTree) -> Iterator[str]:
     )
     if unexplained > 0:
         yield f"  {counted(unexplained, 'node')} failed with no failed job: by a PRE or POST script, or at submission."
+    if tree.nodes:
+        yield "  Each node stands here as its jobs do; a POST script may have overruled them."
     names = [f"{'  ' * node.level}{node.name}" for node in tree.nodes]
     width = min(max(map(len, names), default=0), _WIDEST_NAME)
     for name, node in zip(names, tree.nodes, strict=True):
@@ -53,9 +56,9 @@ def _attempt(jobs: list[JobOutline]) -> str:
     wall = f", {duration(sum(walls))}" if walls else ""
     if len(jobs) == 1:
         return f"{_job(jobs[0])}{wall}"
-    others = [job for job in jobs if standing_of(job) != "succeeded"]
-    first_other = f", {_job(others[0])}" if others else ""
-    return f"{len(jobs):,} jobs from {jobs[0].job_id}, {len(jobs) - len(others):,} succeeded{first_other}{wall}"
+    good = sum(standing_of(job) == Outcome.SUCCEEDED for job in jobs)
+    worst = f", {_job(worst_of(jobs))}" if good < len(jobs) else ""
+    return f"{len(jobs):,} jobs from {jobs[0].job_id}, {good:,} succeeded{worst}{wall}"
 
 
 def _job(job: JobOutline) -> str:

@@ -9,13 +9,15 @@ from jobledger_consumers.stores.protocols import JobOutline, ReadableStore
 from jobledger_schemas.terms import Outcome, State
 
 _UNFINISHED = (State.HELD.value, State.RUNNING.value, State.IDLE.value)
+# Any other standing is a failure, and comes before these. When one of a node's jobs fails, DAGMan removes the rest.
+_LESS_URGENT = (Outcome.REMOVED.value, *_UNFINISHED, Outcome.SUCCEEDED.value)
 
 
 class Node(Struct, gc=False):
     name: str
     # 1 for the DAG's own nodes.
     level: int
-    # The id of the DAGMan job that it belongs to.
+    # The id of the DAGMan job that submitted its last attempt.
     parent: str
     # That of its last attempt: a state, an outcome, or a sub-DAG's result.
     standing: str
@@ -24,7 +26,7 @@ class Node(Struct, gc=False):
 
     @property
     def has_failed(self) -> bool:
-        return _urgency(self.standing) == 0
+        return self.standing not in (Outcome.SUCCEEDED, *_UNFINISHED)
 
 
 class Totals(Struct):
@@ -53,12 +55,12 @@ def dag_tree(store: ReadableStore, dag_id: str) -> DagTree:
             submitted_by[job.dag_parent or ""].append(job)
         level = {job.id for job in found if job.dag_cluster_id is not None}
         asked = asked | level
-    nodes, waiting = [], _nodes_of(dag_id, 1, submitted_by)[::-1]
+    nodes, waiting = [], _nodes_of([dag_id], 1, submitted_by)[::-1]
     while waiting:
         nodes.append(node := waiting.pop())
-        for attempt in reversed(node.attempts):
-            if attempt[0].id in submitted_by:
-                waiting += _nodes_of(attempt[0].id, node.level + 1, submitted_by)[::-1]
+        # Each attempt at a sub-DAG goes on from the one before, so their nodes are the same ones.
+        if sub_dags := [attempt[0].id for attempt in node.attempts if attempt[0].id in submitted_by]:
+            waiting += _nodes_of(sub_dags, node.level + 1, submitted_by)[::-1]
     return DagTree(
         _totals([job for jobs in submitted_by.values() for job in jobs if job.dag_cluster_id is None]), nodes
     )
@@ -68,15 +70,19 @@ def standing_of(job: JobOutline) -> str:
     return job.dag_result or job.outcome or job.state
 
 
-def _nodes_of(dag_id: str, level: int, submitted_by: dict[str, list[JobOutline]]) -> list[Node]:
+def worst_of(jobs: list[JobOutline]) -> JobOutline:
+    return min(jobs, key=lambda job: _urgency(standing_of(job)))
+
+
+def _nodes_of(dag_ids: list[str], level: int, submitted_by: dict[str, list[JobOutline]]) -> list[Node]:
     by_name: dict[str, dict[str, list[JobOutline]]] = defaultdict(dict)
-    for job in sorted(submitted_by.get(dag_id, ()), key=_order_of_submission):
+    for job in sorted((job for dag_id in dag_ids for job in submitted_by.get(dag_id, ())), key=_order_of_submission):
         cluster = job.job_id.partition(".")[0]
         by_name[job.dag_node or f"({cluster})"].setdefault(cluster, []).append(job)
     nodes = []
     for name, by_cluster in by_name.items():
         attempts = list(by_cluster.values())
-        nodes.append(Node(name, level, dag_id, min(map(standing_of, attempts[-1]), key=_urgency), attempts))
+        nodes.append(Node(name, level, attempts[-1][0].dag_parent or "", standing_of(worst_of(attempts[-1])), attempts))
     return sorted(nodes, key=lambda node: _urgency(node.standing))
 
 
@@ -85,9 +91,7 @@ def _order_of_submission(job: JobOutline) -> tuple[int, int, str]:
 
 
 def _urgency(standing: str) -> int:
-    if standing == Outcome.SUCCEEDED:
-        return 4
-    return 1 + _UNFINISHED.index(standing) if standing in _UNFINISHED else 0
+    return 1 + _LESS_URGENT.index(standing) if standing in _LESS_URGENT else 0
 
 
 def _totals(jobs: list[JobOutline]) -> Totals:

@@ -6,7 +6,7 @@ from datetime import datetime
 from jobledger_consumers.amounts import counted, duration, moment, size
 from jobledger_consumers.stories.chart import charts
 from jobledger_consumers.stories.dag_text import dag_lines, exit_in_words
-from jobledger_consumers.stories.story import HoldSpan, Story
+from jobledger_consumers.stories.story import HoldSpan, Story, is_dag
 from jobledger_schemas.records import JobRecord, Metrics, RunRecord
 from jobledger_schemas.terms import Outcome, RunEnding, Series, State
 
@@ -39,8 +39,7 @@ def story_lines(story: Story, *, blocks: bool) -> Iterator[str]:
 
 
 def headline(job: JobRecord) -> str:
-    is_dag = job.dag is not None and job.dag.cluster_id is not None
-    return f"{'DAG' if is_dag else 'Job'} {job.job_id} of {job.owner or 'an unknown owner'}: {_standing(job)}"
+    return f"{'DAG' if is_dag(job) else 'Job'} {job.job_id} of {job.owner or 'an unknown owner'}: {_standing(job)}"
 
 
 def _standing(job: JobRecord) -> str:
@@ -68,6 +67,8 @@ def _facts(job: JobRecord) -> dict[str, object]:
         "DAG file": dag and dag.file,
         "Continues": dag and dag.rescue_of,
         "Node": dag and dag.node and f"{dag.node} of {dag.parent or 'an unknown DAG'}",
+        "Routed from": job.routed_from,
+        "Failure class": job.failure_class,
         "Group": job.group,
         "Project": job.project,
         "Labels": ", ".join(f"{name} = {value}" for name, value in job.labels.items()),
@@ -125,6 +126,8 @@ def _usage(job: JobRecord) -> dict[str, object]:
         share = f", {job.cpu_seconds / job.core_seconds:.0%} of what its cores could do" if job.core_seconds else ""
         rows["CPU"] = duration(job.cpu_seconds) + share
     rows["Memory"] = _memory(job)
+    rows["Waited"] = job.queue_wait_seconds and f"{duration(job.queue_wait_seconds)} for its first start"
+    rows["Wasted"] = job.wasted_core_seconds and f"{job.wasted_core_seconds / 3600:,.3f} core hours"
     rows["Charged"] = job.core_seconds and f"{job.core_seconds / 3600:,.3f} core hours" + (
         f", {job.gpu_seconds / 3600:,.3f} GPU hours" if job.gpu_seconds else ""
     )

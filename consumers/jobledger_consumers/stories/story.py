@@ -41,8 +41,11 @@ def story_of(store: Store, state: JobState) -> Story:
     job, releases = records.job, dict(state.releases)
     holds = [_span(hold, releases.get(hold.number)) for hold in state.holds]
     samples = [sample for sample in store.samples_of(job.id) if sample.owner == job.owner]
-    is_dag = job.dag is not None and job.dag.cluster_id is not None
-    return Story(job, records.runs, holds, samples, dag_tree(store, job.id) if is_dag else None)
+    return Story(job, records.runs, holds, samples, dag_tree(store, job.id) if is_dag(job) else None)
+
+
+def is_dag(job: JobRecord) -> bool:
+    return job.dag is not None and job.dag.cluster_id is not None
 
 
 def has_succeeded(job: JobRecord) -> bool:

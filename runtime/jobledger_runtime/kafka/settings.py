@@ -22,6 +22,7 @@ _FIXED_PROPERTIES = (
 class KafkaSettings(Struct, frozen=True):
     bootstrap_servers: str
     prefix: str = "jobledger"
+    group_prefix: str | None = None
     properties: dict[str, str | int | float | bool] = field(default_factory=dict)
     partitions: int = 12
     replication_factor: int | None = None
@@ -33,6 +34,8 @@ class KafkaSettings(Struct, frozen=True):
             raise ValueError("prefix may hold only letters, digits, dots, dashes and underscores")
         if not all(1 <= count <= 10_000 for count in (self.partitions, self.replication_factor) if count is not None):
             raise ValueError("partitions and replication_factor must be from 1 to 10000")
+        if self.properties.keys() & {"group.id", "group.id_file"}:
+            raise ValueError("with one group.id each service would get only a part of the events; set group_prefix")
         for name in self.properties:
             if name.removeprefix("topic.").removesuffix("_file") in _FIXED_PROPERTIES:
                 raise ValueError(f"the property {name} is fixed, so that no job is lost")
@@ -48,6 +51,11 @@ class KafkaSettings(Struct, frozen=True):
     @property
     def dead_topic(self) -> str:
         return f"{self.prefix}.dead"
+
+    def group(self, service: str, topic: str, destination: str) -> str:
+        """Readers share out a topic only if they are the same service, and fill the same store or outbox."""
+        twin = "" if topic == self.events_topic else "-samples"
+        return f"{self.group_prefix or self.prefix}.{service}{twin}.{destination}"
 
     def client_properties(self) -> dict[str, str | int | float | bool]:
         """What the site gives to librdkafka, with secrets read from their files."""

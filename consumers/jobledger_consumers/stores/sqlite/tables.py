@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from jobledger_consumers.stores.fields import STRUCTURED, Kind, fields_of
+from jobledger_consumers.stores.fields import STRUCTURED, Kind, fields_of, flat_values
 from jobledger_consumers.stores.protocols import KINDS
 
 _COLUMN_TYPES = {Kind.INTEGER: "INTEGER", Kind.BOOLEAN: "INTEGER", Kind.REAL: "REAL"}
@@ -31,8 +31,7 @@ class Table:
         self._structured = [index for index, field in enumerate(self._fields) if field.kind in STRUCTURED]
 
     def row(self, record: Struct) -> list[Any]:
-        document = msgspec.to_builtins(record)
-        row = [field.value_in(document) for field in self._fields]
+        row = flat_values(record)
         for index in self._structured:
             if row[index] is not None:
                 row[index] = msgspec.json.encode(row[index]).decode()
