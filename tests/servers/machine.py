@@ -3,13 +3,14 @@
 import fcntl
 import os
 import re
+import secrets
 import shutil
 import signal
 import socket
 import subprocess
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
@@ -112,9 +113,11 @@ def _java_version(home):
 
 
 def free_port():
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return listener.getsockname()[1]
+    """Below those that the system gives to connections, one of which could take it before our server does."""
+    while True:
+        with socket.socket() as listener, suppress(OSError):
+            listener.bind(("127.0.0.1", 10_000 + secrets.randbelow(22_000)))
+            return listener.getsockname()[1]
 
 
 def wait_for(condition, what, seconds=120):
