@@ -21,7 +21,7 @@ PAGES = {
     "small": (page_of(report([DAY, OWNER], [CORE], _SMALL, warnings=["ap1 is silent."])), 1000),
     "one": (page_of(report([MONTH, OWNER, HOST], [CORE, WAIT], [["2026-03", "a", "n" * 900, 0, None]])), 360),
     "empty": (page_of(report([DAY, OWNER], [CORE], [], warnings=["There is a gap."])), 360),
-    "large": (page_of(large_report(50, 100)), 1280),
+    "large": (page_of(large_report(50, 100)), 1600),
     "narrow": (page_of(large_report(31, 20)), 360),
     "lines": (page_of(large_report(31, 9, [CORE, EFFICIENCY], [EFFICIENCY])), 360),
     "hostile": (
