@@ -1,13 +1,17 @@
-"""Rewrites what derives from the event and record classes. Run it with `make generated`."""
+"""Rewrites what derives from the event and record classes, and the dashboards' file. Run it with `make generated`."""
 
 import re
 from pathlib import Path
 
+from jobledger_consumers.dashboards.saved_objects import as_ndjson, saved_objects
+from jobledger_consumers.dashboards.site import Site
 from jobledger_consumers.stores.fields import Field, Kind, fields_of
+from jobledger_producers.htcondor.vocabulary import indexed_types
 from jobledger_schemas._avro import add_changed_schemas
 from jobledger_schemas.records import GapRecord, JobRecord, RunRecord, SampleRecord, SchedulerRecord
 
 RECORDS_PAGE = Path(__file__).parent.parent / "docs/records.md"
+DASHBOARDS_FILE = Path(__file__).parent.parent / "deploy/kibana/jobledger.ndjson"
 _TYPE_WORDS = {
     Kind.TEXT: "text",
     Kind.INTEGER: "integer",
@@ -43,6 +47,11 @@ def _table(fields: list[Field]) -> str:
     return "| Field | Type | Meaning |\n|---|---|---|\n" + "".join(rows)
 
 
+def default_dashboards() -> str:
+    return as_ndjson(saved_objects(Site("jobledger", indexed_types({}))))
+
+
 if __name__ == "__main__":
     add_changed_schemas()
     RECORDS_PAGE.write_text(with_field_tables(RECORDS_PAGE.read_text()))
+    DASHBOARDS_FILE.write_text(default_dashboards())

@@ -6,6 +6,7 @@ from pathlib import Path
 from msgspec import Struct, field
 
 from jobledger.settings_file import read_settings
+from jobledger_consumers.dashboards.settings import KibanaSettings
 from jobledger_consumers.ledger.policy import Policy, PolicySettings
 from jobledger_consumers.notify.settings import WebhookSettings
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
@@ -31,6 +32,7 @@ class Settings(Struct, frozen=True):
     attributes: AttributeSettings = field(default_factory=AttributeSettings)
     kafka: KafkaSettings | None = None
     elasticsearch: ElasticsearchSettings | None = None
+    kibana: KibanaSettings | None = None
     metrics: MetricsSettings = field(default_factory=MetricsSettings)
     policy: PolicySettings = field(default_factory=PolicySettings)
     webhooks: tuple[WebhookSettings, ...] = ()

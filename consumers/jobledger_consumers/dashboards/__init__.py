@@ -1,0 +1,1 @@
+"""Data views, dashboards and saved searches for Kibana and OpenSearch Dashboards."""

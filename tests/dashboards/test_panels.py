@@ -1,0 +1,220 @@
+"""Each panel on real Elasticsearch, against numbers that are worked out here without it."""
+
+import json
+import re
+from collections import Counter, defaultdict
+from statistics import fmean
+
+import pytest
+
+from tests.support.captures import expected_jobs
+from tests.support.kibana import OTHERS, source_of
+from tests.support.queue_logs import SCHEDD, T0, iso, job_id
+
+_KIBANA_TYPES = {"keyword": "string", "long": "number", "double": "number", "date": "date", "boolean": "boolean"}
+_TAKES = {
+    "sum": {"long", "double"},
+    "avg": {"long", "double"},
+    "max": {"long", "double", "date"},
+    "range": {"long", "double"},
+    "cardinality": {"keyword"},
+    "terms": {"keyword", "long"},
+    "date_histogram": {"date"},
+}
+_CAPTURED = f'NOT scheduler:"{SCHEDD}"'
+_ONE_JOB = f'id:"{job_id("2.0")}" OR job:"{job_id("2.0")}"'
+
+
+def mapped(site, indices):
+    fields = site.server.ask("GET", f"/{indices}/_field_caps?fields=*")["fields"]
+    kinds = {name: kind for name, caps in fields.items() for kind in caps if caps[kind]["aggregatable"]}
+    return {name: kind for name, kind in kinds.items() if not name.startswith("_") and name != "alias"}
+
+
+def fields_in(query):
+    return set(re.findall(r"([\w.@]+):", re.sub(r'"[^"]*"', "", query)))
+
+
+def test_every_field_is_in_the_real_mappings_with_a_type_that_suits_its_use(site):
+    types_in = {}
+    for view in (each["attributes"] for each in site.objects.of_type("index-pattern")):
+        types = types_in[view["title"]] = mapped(site, view["title"].split(",")[0])
+        listed = {field["name"]: field["type"] for field in json.loads(view["fields"]) if field["name"] != "_source"}
+        assert listed == {name: _KIBANA_TYPES[kind] for name, kind in types.items()}
+        assert json.loads(view["fieldFormatMap"]).keys() <= types.keys()
+    for title, panel in site.panels.items():
+        types = types_in[panel.view["title"]]
+        named = {*panel.attributes.get("columns", ()), *(field for field, _ in panel.attributes.get("sort", ()))}
+        assert named | fields_in(panel.source["query"]["query"]) <= types.keys(), title
+        if panel.dashboard and (search_bar := source_of(panel.dashboard)["query"]["query"]):
+            assert fields_in(search_bar) & types.keys(), title
+        for agg in (agg for agg in panel.aggs if agg["type"] != "count"):
+            kind = types.get(agg["params"]["field"])
+            assert kind in _TAKES[agg["type"]], title
+            assert kind == "keyword" or not agg["params"].get("missingBucket"), title
+
+
+def value(record, name):
+    return (record["dag"] or {}).get(name[4:]) if name.startswith("dag.") else record[name]
+
+
+def having(records, name, wanted=lambda _: True):
+    return [each for each in records if value(each, name) not in (None, []) and wanted(value(each, name))]
+
+
+def over(combine, name):
+    return lambda records: combine([each[name] for each in having(records, name)])
+
+
+def top(name, size=25, missing="(none)"):
+    def split(records, weigh):
+        groups = defaultdict(list)
+        for record in records:
+            key = value(record, name)
+            for each in key if isinstance(key, list) else [missing if key is None else key]:
+                groups[each].append(record)
+        ranked = sorted(groups, key=lambda key: (-weigh(groups[key]), key))
+        rest = [record for key in ranked[size:] for record in groups[key]]
+        return {key: groups[key] for key in ranked[:size]} | ({OTHERS: rest} if rest else {})
+
+    return split
+
+
+def grouped(key_of):
+    return lambda records, _: {key: [r for r in records if key_of(r) == key] for key in map(key_of, records)}
+
+
+def quarters(name):
+    return grouped(lambda record: min(record[name] // 0.25, 3) * 0.25)
+
+
+def table(records, measures, *splits):
+    if not splits:
+        return {(): [measure(records) for measure in measures]}
+    groups = splits[0](records, measures[0]).items()
+    return {(name, *key): row for name, group in groups for key, row in table(group, measures, *splits[1:]).items()}
+
+
+def ids(records, by="@timestamp", *, descending=True):
+    in_order_of_id = sorted(records, key=lambda record: record["id"])
+    return [record["id"] for record in sorted(in_order_of_id, key=lambda record: record[by], reverse=descending)]
+
+
+def worked_out(site):
+    """What each panel should show from T0 on, by its title."""
+    managers = {name for name, job in expected_jobs().items() if "dag" in job}
+    in_range = [job for job in site.jobs if job["@timestamp"] >= iso(0)]
+    jobs, dags = [job for job in in_range if job["id"] not in managers], having(in_range, "id", managers.__contains__)
+    runs = [run for run in site.runs if run["@timestamp"] >= iso(0) and run["job"] not in managers]
+    finished, queue = having(jobs, "outcome"), [job for job in site.jobs if job["end_time"] is None]
+    bad, nodes = having(finished, "outcome", "succeeded".__ne__), having(jobs, "dag.node")
+    wasteful, timed = having(runs, "waste"), having(having(runs, "cpu_seconds"), "core_seconds", bool)
+    short = [
+        run
+        for run in wasteful
+        if run["waste"] != "removed" and run["wall_seconds"] is not None and run["wall_seconds"] < 300
+    ]
+    sized = having(having(runs, "memory_peak_bytes"), "memory_requested_bytes")
+    oversized = [run for run in sized if run["memory_peak_bytes"] * 4 < run["memory_requested_bytes"]]
+    core, cpu, gpu, hs23, wasted = (
+        over(sum, f"{name}_seconds") for name in ("core", "cpu", "gpu", "hs23", "wasted_core")
+    )
+    run_count, day, owner = over(sum, "run_count"), grouped(lambda record: record["@timestamp"][:10]), top("owner")
+    usage = [core, cpu, gpu, hs23, over(sum, "cost"), run_count]
+    waits = [len, over(fmean, "queue_wait_seconds"), over(max, "queue_wait_seconds")]
+    memory = [
+        over(fmean, "memory_requested_bytes"),
+        over(max, "memory_peak_bytes"),
+        over(max, "memory_suggested_bytes"),
+    ]
+    return {
+        "Jobs now": {("idle",): [2], ("held",): [1], ("running",): [1]},
+        "Totals of the period": table(runs, [core, wasted, run_count]),
+        "Last heartbeats, the oldest first": {
+            ("silent.example.org", "queue_log"): [1000 * (T0 - 400 * 86_400)],
+            (SCHEDD, "queue_log"): [1000 * (T0 + 500)],
+        },
+        "Queues now": table(queue, [len], top("scheduler"), top("state")),
+        "Finished jobs by outcome": table(finished, [len], day, top("outcome")),
+        "Core hours by scheduler": table(runs, [core], day, top("scheduler")),
+        "Wait until the first start": table(having(jobs, "queue_wait_seconds"), waits, top("group")),
+        "Flagged jobs": table(jobs, [len], top("flags")),
+        "Gaps in the record": ["recent"],
+        "Usage in all": table(runs, usage),
+        "Core hours by group": table(runs, [core], day, top("group", 10)),
+        "Groups": table(runs, usage, top("group")),
+        "Owners": table(runs, usage, owner),
+        "Projects": table(runs, usage, top("project")),
+        "VOs": table(runs, usage, top("vo")),
+        "Waste in all": table(runs, [lambda _: core(wasteful), core]),
+        "Runs with a known CPU time": table(timed, [cpu, core]),
+        "Waste by cause": table(wasteful, [core], day, top("waste")),
+        "Waste by owner": table(wasteful, [core, run_count], owner, top("waste")),
+        "Core hours by CPU efficiency": table(timed, [core], quarters("cpu_efficiency")),
+        "CPU hours against core hours": table(timed, [core, cpu], owner),
+        "Core hours by memory efficiency": table(sized, [core], quarters("memory_efficiency")),
+        "Runs that used under a quarter of their memory": table(oversized, [core, *memory], owner),
+        "Most wasteful jobs": ids(having(jobs, "wasted_core_seconds", bool), "wasted_core_seconds"),
+        "Failures over time": table(bad, [len], day, top("failure_class")),
+        "Failures by owner": table(bad, [len, wasted], owner, top("failure_class")),
+        "Exit codes": table(having(bad, "exit_code"), [len], top("exit_code")),
+        "Hosts where runs failed or were cut short within 5 minutes": table(
+            short, [len, over(lambda owners: len(set(owners)), "owner")], top("host")
+        ),
+        "Jobs that were held": table(jobs, [len], top("hold_classes")),
+        "Jobs held now": [job_id("43.0", -9 * 3600)],
+        "Jobs that did not succeed": ids(bad),
+        "All jobs": [job_id("2.0")],
+        "All runs": ids(having(runs, "job", job_id("2.0").__eq__)),
+        "CPU": {("2026-03-02T10:17",): [1], ("2026-03-02T10:18",): [5]},
+        "Memory": {("2026-03-02T10:17",): [1800], ("2026-03-02T10:18",): [1796]},
+        "Input and output of the run so far": {("2026-03-02T10:17",): [20, 2], ("2026-03-02T10:18",): [60, 6]},
+        "GPU": {("2026-03-02T10:17",): [0.5], ("2026-03-02T10:18",): [0.5]},
+        "DAGs and sub-DAGs by result": table(dags, [len], top("dag.result")),
+        "Node jobs by outcome": table(nodes, [len], top("outcome")),
+        "DAGMan jobs": ids(dags),
+        "Usage by DAG": table(nodes, [core, cpu, wasted, len], top("dag.root")),
+        "Node jobs": ids(nodes),
+        "Running jobs": [job_id("44.0", 70)],
+        "Idle jobs, the oldest first": [job_id("42.0", 60)],
+    }
+
+
+def test_every_panel_shows_the_right_numbers(site):
+    expected = worked_out(site)
+    assert expected.keys() == site.panels.keys()
+    for title, wanted in expected.items():
+        dashboard = site.panels[title].dashboard
+        shown = site.shown(title, _ONE_JOB if dashboard and source_of(dashboard)["query"]["query"] else "")
+        assert wanted, f"the data leaves {title} empty, which would prove nothing"
+        if isinstance(wanted, dict):
+            wanted = {key: pytest.approx(row, rel=1e-12) for key, row in wanted.items()}
+        assert shown == wanted, title
+    assert (OTHERS,) in expected["Owners"]
+    assert len(expected["Core hours by memory efficiency"]) == len(expected["Core hours by CPU efficiency"]) == 4
+
+
+def test_the_panels_agree_with_what_the_captured_jobs_were_meant_to_do(site):
+    def summed(title, column=0):
+        totals = Counter()
+        for key, row in site.shown(title, _CAPTURED).items():
+            totals[key[-1]] += row[column]
+        return totals
+
+    jobs = [job for job in expected_jobs().values() if "dag" not in job]
+    assert summed("Finished jobs by outcome") == Counter(
+        "removed" if not job["completed"] else "failed" if job["exit_code"] or job["exit_signal"] else "succeeded"
+        for job in jobs
+    )
+    assert summed("Owners", -1) == Counter(job["owner"] for job in jobs for _ in job["runs"])
+    assert summed("Exit codes") == Counter(job["exit_code"] for job in jobs if job["completed"] and job["exit_code"])
+    assert summed("DAGs and sub-DAGs by result") == Counter(
+        job["dag"]["result"].replace("success", "succeeded") for job in expected_jobs().values() if "dag" in job
+    )
+
+
+def test_a_run_counts_wholly_at_its_end(site):
+    # Three cores for 102 s, evicted; then for 3,026 s with 194 s of CPU, to fail at T0 + 4,026.
+    assert site.shown("Runs with a known CPU time", "owner:user02") == {(): [194, 3 * (102 + 3026)]}
+    assert site.shown("Waste by owner", "owner:user02", since=iso(4026)) == {("user02", "failed"): [3 * 3026, 1]}
+    assert site.shown("Waste by owner", "owner:user02", since=iso(4027)) == {}
