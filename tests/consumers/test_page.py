@@ -118,6 +118,7 @@ def test_what_is_not_named_in_a_chart_is_its_rest():
 def test_several_figures_are_stacked_as_parts():
     rows = [["2026-03", "a", HOUR, 0, 3 * HOUR], ["2026-03", "b", HOUR, None, 0]]
     over_time, by_owner = charts_of(report([MONTH, OWNER], CAUSES, rows, CAUSES))
+    assert by_owner.title == "Evicted, Failed and Removed hours by Owner"
     assert [block.hint for block in over_time.blocks] == ["2026-03, Evicted: 2.00", "2026-03, Removed: 3.00"]
     assert [[segment.percent for segment in bar.segments] for bar in by_owner.bars] == [[25, 75], [100]]
 

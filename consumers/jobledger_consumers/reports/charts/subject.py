@@ -37,10 +37,10 @@ class Subject:
         self.groups = self._groups()
 
     def title(self, keys: list[Column]) -> str:
-        what = self.parts[0].name if len(self.parts) == 1 else self.report.title
+        what = _listed([part.name for part in self.parts])
         if len(self.parts) > 1 and self.unit is Unit.HOURS:
-            what += " in hours"
-        return f"{what} by {' and '.join(_in_a_sentence(key.heading) for key in keys)}"
+            what += " hours"
+        return f"{what} by {_listed([key.heading for key in keys])}"
 
     def name(self, group: Group) -> list[str]:
         return [in_words(value, key.unit) for value, key in zip(group, self.keys, strict=True)]
@@ -72,6 +72,5 @@ def number(row: Row, figure: Column) -> float | None:
     return None if isinstance(value, str) else value
 
 
-def _in_a_sentence(heading: str) -> str:
-    """`Owner` loses its capital; `VO` and `PortalId` keep theirs."""
-    return heading.lower() if heading[1:].islower() else heading
+def _listed(words: list[str]) -> str:
+    return " and ".join(filter(None, (", ".join(words[:-1]), words[-1])))
