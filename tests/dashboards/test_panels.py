@@ -8,7 +8,7 @@ from statistics import fmean
 import pytest
 
 from tests.support.captures import expected_jobs
-from tests.support.kibana import OTHERS, source_of
+from tests.support.kibana import CAPTURED_POOLS, OTHERS, source_of
 from tests.support.queue_logs import SCHEDD, T0, iso, job_id
 
 _KIBANA_TYPES = {"keyword": "string", "long": "number", "double": "number", "date": "date", "boolean": "boolean"}
@@ -102,19 +102,17 @@ def ids(records, by="@timestamp", *, descending=True):
 
 def worked_out(site):
     """What each panel should show from T0 on, by its title."""
-    managers = {name for name, job in expected_jobs().items() if "dag" in job}
+    managers = {name for name, job in expected_jobs(*CAPTURED_POOLS).items() if "dag" in job}
     in_range = [job for job in site.jobs if job["@timestamp"] >= iso(0)]
     jobs, dags = [job for job in in_range if job["id"] not in managers], having(in_range, "id", managers.__contains__)
     runs = [run for run in site.runs if run["@timestamp"] >= iso(0) and run["job"] not in managers]
     finished, queue = having(jobs, "outcome"), [job for job in site.jobs if job["end_time"] is None]
     bad, nodes = having(finished, "outcome", "succeeded".__ne__), having(jobs, "dag.node")
     wasteful, timed = having(runs, "waste"), having(having(runs, "cpu_seconds"), "core_seconds", bool)
-    short = [
-        run
-        for run in wasteful
-        if run["waste"] != "removed" and run["wall_seconds"] is not None and run["wall_seconds"] < 300
-    ]
-    sized = having(having(runs, "memory_peak_bytes"), "memory_requested_bytes")
+    broken = [run for run in wasteful if run["waste"] == "failed" or run["ended"] in ("lost", "not_started")]
+    short = having(having(broken, "host"), "wall_seconds", lambda seconds: seconds < 300)
+    useful = [run for run in runs if run["end_time"] and not run["waste"]]
+    sized = having(having(useful, "memory_peak_bytes"), "memory_requested_bytes")
     oversized = [run for run in sized if run["memory_peak_bytes"] * 4 < run["memory_requested_bytes"]]
     core, cpu, gpu, hs23, wasted = (
         over(sum, f"{name}_seconds") for name in ("core", "cpu", "gpu", "hs23", "wasted_core")
@@ -158,7 +156,7 @@ def worked_out(site):
         "Failures over time": table(bad, [len], day, top("failure_class")),
         "Failures by owner": table(bad, [len, wasted], owner, top("failure_class")),
         "Exit codes": table(having(bad, "exit_code"), [len], top("exit_code")),
-        "Hosts where runs failed or were cut short within 5 minutes": table(
+        "Hosts where runs failed in under 5 minutes": table(
             short, [len, over(lambda owners: len(set(owners)), "owner")], top("host")
         ),
         "Jobs that were held": table(jobs, [len], top("hold_classes")),
@@ -201,7 +199,7 @@ def test_the_panels_agree_with_what_the_captured_jobs_were_meant_to_do(site):
             totals[key[-1]] += row[column]
         return totals
 
-    jobs = [job for job in expected_jobs().values() if "dag" not in job]
+    jobs = [job for job in expected_jobs(*CAPTURED_POOLS).values() if "dag" not in job]
     assert summed("Finished jobs by outcome") == Counter(
         "removed" if not job["completed"] else "failed" if job["exit_code"] or job["exit_signal"] else "succeeded"
         for job in jobs
@@ -209,7 +207,9 @@ def test_the_panels_agree_with_what_the_captured_jobs_were_meant_to_do(site):
     assert summed("Owners", -1) == Counter(job["owner"] for job in jobs for _ in job["runs"])
     assert summed("Exit codes") == Counter(job["exit_code"] for job in jobs if job["completed"] and job["exit_code"])
     assert summed("DAGs and sub-DAGs by result") == Counter(
-        job["dag"]["result"].replace("success", "succeeded") for job in expected_jobs().values() if "dag" in job
+        job["dag"]["result"].replace("success", "succeeded")
+        for job in expected_jobs(*CAPTURED_POOLS).values()
+        if "dag" in job
     )
 
 

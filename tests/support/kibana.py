@@ -6,6 +6,8 @@ import threading
 from email import message_from_bytes
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+# The captures that panels are tested on. In these, only DAGMan jobs are not chargeable.
+CAPTURED_POOLS = ("basic", "compaction", "crash", "dags", "factory", "reruns")
 OTHERS = "All others"
 _MISSING = "__missing__"
 

@@ -24,6 +24,8 @@ UNSUCCESSFUL = FINISHED.where("NOT outcome:succeeded")
 WASTED = RUNS.where("waste:*")
 # A run whose CPU time is unknown must not count as an idle one.
 MEASURED = RUNS.where("cpu_efficiency:*")
+# A run that was cut short may not have reached its peak of memory.
+USEFUL = RUNS.where("ended:* AND NOT waste:*")
 SAMPLES = Records(View.SAMPLES)
 DAGS = Records(View.JOBS, "dag.cluster_id:*")
 NODES = JOBS.where("dag.root:*")
@@ -109,7 +111,8 @@ USAGE_BY_GROUP = Dashboard(
 WASTE = Dashboard(
     "Waste and efficiency",
     "A group's CPU efficiency is its CPU hours over its core hours, never the mean of its jobs' efficiencies; "
-    f"`jobledger report` prints that ratio. {_WHOLE_RUNS} {_COUNTED_ONCE}",
+    "`jobledger report efficiency` prints that ratio. Memory is of runs that were not wasted. "
+    f"{_WHOLE_RUNS} {_COUNTED_ONCE}",
     [
         [
             Chart("Waste in all", NUMBERS, RUNS, [WASTED_HOURS, CORE_HOURS]),
@@ -129,14 +132,14 @@ WASTE = Dashboard(
             Chart(
                 "Core hours by memory efficiency",
                 COLUMNS,
-                RUNS,
+                USEFUL,
                 [CORE_HOURS],
                 [Quarters("Requested memory used", "memory_efficiency")],
             ),
             Chart(
                 "Runs that used under a quarter of their memory",
                 TABLE,
-                RUNS.where("memory_efficiency:<0.25"),
+                USEFUL.where("memory_efficiency:<0.25"),
                 [
                     CORE_HOURS,
                     Measure("Mean request", "avg", "memory_requested_bytes"),
@@ -175,10 +178,10 @@ FAILURES = Dashboard(
         ],
         [
             Chart(
-                "Hosts where runs failed or were cut short within 5 minutes",
+                "Hosts where runs failed in under 5 minutes",
                 TABLE,
-                RUNS.where("waste:(failed OR evicted) AND wall_seconds:<300 AND reconstructed:false"),
-                [RUN_COUNT, Measure("Owners", "cardinality", "owner")],
+                WASTED.where("(waste:failed OR ended:(lost OR not_started)) AND wall_seconds:<300 AND host:*"),
+                [Measure("Runs"), Measure("Owners hit", "cardinality", "owner")],
                 [HOST],
             ),
             Chart(
