@@ -1,7 +1,6 @@
 """`setup` and the import, against a stand-in for Kibana."""
 
 import json
-import subprocess
 from base64 import b64encode
 from contextlib import closing
 
@@ -11,7 +10,7 @@ from jobledger_consumers.dashboards.importing import import_objects
 from jobledger_consumers.dashboards.settings import KibanaSettings
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
 from jobledger_runtime.errors import JobledgerError
-from tests.servers.machine import program
+from tests.support.certificates import self_signed
 from tests.support.kibana import ImportServer
 
 OBJECTS = [{"type": "search", "id": "one"}, {"type": "search", "id": "two"}]
@@ -95,19 +94,7 @@ def test_anything_short_of_success_is_an_error(kibana, status, answer, words):
 
 
 def test_the_certificate_is_checked_and_a_stopped_server_is_named(tmp_path):
-    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
-    request = [
-        "req",
-        "-x509",
-        "-newkey",
-        "rsa:2048",
-        "-nodes",
-        "-subj",
-        "/CN=t",
-        "-addext",
-        "subjectAltName=IP:127.0.0.1",
-    ]
-    subprocess.run([program("openssl", "openssl"), *request, "-keyout", key, "-out", certificate], check=True)
+    certificate, key = self_signed(tmp_path)
     with closing(ImportServer((certificate, key))) as kibana:
         with pytest.raises(JobledgerError, match=r"certificate verify failed.*Check \[kibana\] ca_file"):
             import_objects(OBJECTS, KibanaSettings(kibana.url), SEARCH)
