@@ -25,7 +25,7 @@ lint: .venv/.tools
 	$(BIN)/mypy --strict
 	$(BIN)/lint-imports
 
-# After changing an event or a record: Avro schemas, the field reference, and samples of new formats.
+# After changing an event or a record: Avro schemas, the field reference, the dashboards, and samples of new formats.
 generated: .venv/.tools
 	$(BIN)/python scripts/generate.py
 	TZ=UTC $(BIN)/python -m tests.support.released

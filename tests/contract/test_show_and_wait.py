@@ -9,13 +9,16 @@ import pytest
 from msgspec.structs import replace
 
 from jobledger_consumers.indexer.fold import index_events
+from jobledger_consumers.ledger.derive import derive
+from jobledger_consumers.ledger.samples import sample_record
 from jobledger_consumers.stores.elasticsearch import store as search_store
 from jobledger_consumers.stores.sqlite.store import SqliteStore
+from jobledger_consumers.stories.chart import charts
 from jobledger_consumers.stories.dag_tree import dag_tree
 from jobledger_consumers.stories.job_text import story_lines
-from jobledger_consumers.stories.story import story_of
+from jobledger_consumers.stories.story import Story, story_of
 from tests.support import captures
-from tests.support.folding import events_of, fields, history_events
+from tests.support.folding import events_of, fields, history_events, states_of
 from tests.support.queue_logs import T0, job_id, text
 from tests.support.samples import watch
 
@@ -238,3 +241,11 @@ def test_every_captured_job_can_be_told_and_every_dag_has_a_row(tmp_path):
             for each, job in expected.items()
             if "dag" in job
         )
+
+
+def test_a_last_sample_without_memory_does_not_draw_it_as_zero(log):
+    log.run_through(1)
+    *alive, gone = watch("1.0", 10, [5.0] * 3)
+    samples = [sample_record(sample) for sample in (*alive, replace(gone, values={}))]
+    story = Story(*derive(*states_of(events_of(log.path)).values()), [], samples, None)
+    assert "         5 B |" + "#" * 60 in charts(story, blocks=False)

@@ -1,7 +1,6 @@
 """Getting notices to endpoints that fail, hang, or are commands."""
 
 import json
-import subprocess
 import sys
 import threading
 from contextlib import closing
@@ -9,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.servers.machine import free_port, program, wait_for
+from tests.servers.machine import free_port, wait_for
+from tests.support.certificates import self_signed
 from tests.support.folding import fields
 from tests.support.queue_logs import QueueLog, text
 from tests.support.receiver import SECRET, Receiver, now
@@ -133,24 +133,12 @@ def test_a_command_gets_the_body_and_no_shell_and_is_killed_with_its_children(jo
 
 
 def test_the_test_message_says_what_is_wrong_with_each_endpoint(jobledger, receiver, tmp_path):
-    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
-    request = (
-        "req",
-        "-x509",
-        "-newkey",
-        "rsa:2048",
-        "-nodes",
-        "-subj",
-        "/CN=t",
-        "-addext",
-        "subjectAltName=IP:127.0.0.1",
-    )
-    subprocess.run([program("openssl", "openssl"), *request, "-keyout", key, "-out", certificate], check=True)
+    certificate, key = self_signed(tmp_path)
     (tmp_path / "secrets").write_text(f"whsec_b2xkIGtleQ==\r\n{SECRET}\r\n")
     (tmp_path / "token").write_text("Bearer hush\n")
     receiver.answer = lambda request: threading.Event().wait(3 if request.path == "/slow" else 0) or 200
     with closing(Receiver((certificate, key))) as secure:
-        from_files = {"url": secure.endpoint()["url"], "secret_file": "secrets", "ca_file": "certificate.pem"}
+        from_files = {"url": secure.endpoint()["url"], "secret_file": "secrets", "ca_file": certificate.name}
         jobledger.configure(
             webhooks=[
                 {"name": "good", "headers": {"Authorization_file": "token"}, "metrics": True} | from_files,

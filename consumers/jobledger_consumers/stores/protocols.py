@@ -123,7 +123,7 @@ class ReportingStore(Protocol):
     """It raises rather than leave any record out."""
 
     def totals(self, question: Question) -> list[Step]:
-        """For each group, the steps in which it has records."""
+        """For each group, the steps in which it has records. One may come in several parts, which add up."""
 
     def split_totals(self, question: Question, now: int) -> Split:
         """For runs, with what it takes to share those that cross an edge among the steps."""

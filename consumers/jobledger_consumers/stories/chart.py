@@ -35,7 +35,7 @@ def charts(story: Story, *, blocks: bool) -> Iterator[str]:
 
 
 def _columns(samples: list[SampleRecord], series: str, combine: Callable[[list[float]], float]) -> list[float]:
-    """Summed over the run's slots. A column with no sample of its own shows the next, which covers its time."""
+    """Summed over the run's slots. A column with no sample of its own shows the next, or else the last."""
     by_slot: dict[tuple[str, str], list[tuple[float, float]]] = defaultdict(list)
     for sample in samples:
         if (value := getattr(sample.values, series)) is not None:
@@ -47,7 +47,7 @@ def _columns(samples: list[SampleRecord], series: str, combine: Callable[[list[f
         times, values = [time for time, _ in points], [value for _, value in points]
         for column in range(_COLUMNS):
             first, beyond = bisect_right(times, edges[column]) if column else 0, bisect_right(times, edges[column + 1])
-            columns[column] += combine(values[first : max(beyond, first + 1)] or [0.0])
+            columns[column] += combine(values[first : max(beyond, first + 1)] or values[-1:])
     return columns
 
 

@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -41,12 +41,11 @@ class Database:
         self.path = path
         self._layout = layout
         self._writable = writable
-        # Read-write even to read, so that SQLite can clear up after a crash; it falls back to read-only by itself.
-        uri = f"{path.absolute().as_uri()}?mode={'rwc' if writable else 'rw'}"
         with self.explained():
             if not writable and not path.exists():
                 raise JobledgerError(f"There is no {layout.noun} {path}", layout.if_missing)
-            self.connection = sqlite3.connect(uri, uri=True, timeout=_BUSY_SECONDS, isolation_level=None)
+            # Read-write even to read, so that SQLite can clear up after a crash; it falls back to read-only by itself.
+            self.connection = self._connect("rwc" if writable else "rw")
         try:
             self._prepare()
         except BaseException:
@@ -78,12 +77,15 @@ class Database:
                 yield self.connection
 
     @contextmanager
-    def snapshot(self) -> Iterator[sqlite3.Connection]:
-        """Queries that all see the same records."""
-        with self.explained():
-            self.connection.execute("BEGIN")
-            with self.connection:
-                yield self.connection
+    def readers(self, most: int) -> Iterator[list[sqlite3.Connection]]:
+        """New connections that all see the same records, for any threads. Just one if a writer came between them."""
+        with self.explained(), ExitStack() as cleanup:
+            (before,) = self.rows("PRAGMA data_version")
+            readers = [cleanup.enter_context(closing(self._connect("rw"))) for _ in range(most)]
+            for reader in readers:
+                reader.execute("BEGIN")
+                reader.execute("SELECT name FROM identity").fetchall()
+            yield readers if list(self.rows("PRAGMA data_version")) == [before] else readers[:1]
 
     def rows(self, query: str, values: Mapping[str, Any] | Sequence[Any] = ()) -> Iterator[Any]:
         with self.explained():
@@ -103,6 +105,10 @@ class Database:
                 self.connection.execute("PRAGMA busy_timeout = 0")
                 self.connection.execute("PRAGMA journal_mode = DELETE")
         self.connection.close()
+
+    def _connect(self, mode: str) -> sqlite3.Connection:
+        uri = f"{self.path.absolute().as_uri()}?mode={mode}"
+        return sqlite3.connect(uri, uri=True, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
 
     def _prepare(self) -> None:
         with self.explained():

@@ -7,7 +7,12 @@ FORMAT_VERSION = 1
 _SCHEMA = (
     *(table.create for table in TABLES.values()),
     "CREATE INDEX runs_by_job ON runs (job)",
-    'CREATE INDEX runs_by_time ON runs ("timestamp", start_time)',
+    # With all that the usual reports read, so that they need not fetch the rows, which takes twice as long.
+    """CREATE INDEX runs_by_time ON runs (
+        "timestamp", start_time, chargeable, ended, waste, owner, "group", host, core_seconds, cpu_seconds,
+        wall_seconds, gpu_seconds, hs23_seconds, cost, run_count, first, project, scheduler, vo, labels,
+        cpu_efficiency, memory_efficiency, memory_requested_bytes, memory_peak_bytes, memory_suggested_bytes
+    )""",
     'CREATE INDEX runs_under_way ON runs ("timestamp") WHERE ended IS NULL',
     """CREATE INDEX runs_with_flags ON runs ("timestamp") WHERE flags != '[]'""",
     "CREATE INDEX runs_that_waited ON runs (start_time) WHERE queue_wait_seconds IS NOT NULL",

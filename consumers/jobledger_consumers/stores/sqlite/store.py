@@ -18,10 +18,10 @@ from jobledger_consumers.stores.protocols import (
     read_state,
 )
 from jobledger_consumers.stores.questions import Question, Split, Step
+from jobledger_consumers.stores.sqlite import totals
 from jobledger_consumers.stores.sqlite.database import Database
 from jobledger_consumers.stores.sqlite.layout import LEDGER
 from jobledger_consumers.stores.sqlite.tables import TABLES
-from jobledger_consumers.stores.sqlite.totals import Asking
 from jobledger_runtime.state_files import SavedState
 from jobledger_schemas.ids import EVENT_LOG_PREFIX
 from jobledger_schemas.records import JobRecord, RunRecord, SampleRecord
@@ -168,13 +168,10 @@ class SqliteStore:
         return map(_SAMPLES.record, self._database.rows(_SAMPLES_OF, {"job": job_id}))
 
     def totals(self, question: Question) -> list[Step]:
-        with self._database.snapshot() as connection:
-            return list(Asking(connection, question).steps())
+        return totals.totals(self._database, question)
 
     def split_totals(self, question: Question, now: int) -> Split:
-        with self._database.snapshot() as connection:
-            asking = Asking(connection, question)
-            return Split(list(asking.steps(ended_only=True)), list(asking.under_way(now)))
+        return totals.split_totals(self._database, question, now)
 
     def first_time(self) -> int | None:
         ((seconds,),) = self._database.rows(_FIRST_TIME)

@@ -1,7 +1,10 @@
 """A report's questions, in SQL."""
 
+import os
 import sqlite3
-from collections.abc import Iterator, Sequence
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from itertools import pairwise
 from typing import Any
@@ -15,44 +18,75 @@ from jobledger_consumers.stores.questions import (
     Figures,
     Has,
     Question,
+    Split,
     Step,
     UnderWay,
     rate_of,
 )
+from jobledger_consumers.stores.sqlite.database import Database
 from jobledger_schemas.events import LABEL_NAME
 
 # Each run is fetched for the last edge that it reaches, which the index alone tells, and joined to all that it crosses.
 _CROSSING = """temp.edges AS reached CROSS JOIN runs INDEXED BY runs_by_time
-    ON "timestamp" >= reached.time AND "timestamp" < reached.next AND start_time < reached.time
+    ON reached.number % :parts = :part AND "timestamp" >= reached.time AND "timestamp" < reached.next
+        AND start_time < reached.time
     CROSS JOIN temp.edges AS edge ON edge.time > start_time AND edge.time <= reached.time"""
 _RUNNING = """runs INDEXED BY runs_under_way CROSS JOIN temp.edges AS edge
     ON ended IS NULL AND edge.time > start_time AND edge.time <= :now"""
 _RUNNING_NOW = """runs INDEXED BY runs_under_way CROSS JOIN (SELECT NULL AS number, :now_seconds AS seconds) AS edge
     ON ended IS NULL AND start_time < :now"""
+_TIMES_OF_RUNS = """SELECT strftime('%s', (SELECT min("timestamp") FROM runs)),
+    strftime('%s', (SELECT max("timestamp") FROM runs))"""
+_PARTIAL_INDICES = {Has("ended", is_present=False): "runs_under_way", Has("flags"): "runs_with_flags"}
+_MOST_THREADS = 4
 # Later than any time, as text.
 _NEVER = "~"
 
 
-class Asking:
-    def __init__(self, connection: sqlite3.Connection, question: Question) -> None:
+def totals(database: Database, question: Question) -> list[Step]:
+    return _in_parts(database, question, lambda asking: Split(list(asking.steps()), [])).steps
+
+
+def split_totals(database: Database, question: Question, now: int) -> Split:
+    return _in_parts(
+        database, question, lambda asking: Split(list(asking.steps("ended IS NOT NULL")), list(asking.under_way(now)))
+    )
+
+
+def _in_parts(database: Database, question: Question, ask: Callable[["_Asking"], Split]) -> Split:
+    with (
+        database.readers(min(os.cpu_count() or 1, _MOST_THREADS)) as readers,
+        ThreadPoolExecutor(len(readers)) as threads,
+    ):
+        parts = list(
+            threads.map(ask, (_Asking(each, question, part, len(readers)) for part, each in enumerate(readers)))
+        )
+    return Split([step for each in parts for step in each.steps], [runs for each in parts for runs in each.under_way])
+
+
+class _Asking:
+    """One of several equal parts of a question."""
+
+    def __init__(self, connection: sqlite3.Connection, question: Question, part: int, parts: int) -> None:
         self._connection = connection
         self._question = question
+        self._part, self._parts = part, parts
         self._kinds = kinds_in(CLASSES[question.kind])
-        self._values: dict[str, Any] = {}
+        self._values: dict[str, Any] = {"part": part, "parts": parts}
         self._lists = "".join(f", json_each({_column(name)}) AS member" for name in question.by if self._is_list(name))
         self._keys = ["member.value" if self._is_list(name) else self._field(name) for name in question.by]
         self._where = " AND ".join(["1", *map(self._condition, question.where)])
 
-    def steps(self, *, ended_only: bool = False) -> Iterator[Step]:
+    def steps(self, condition: str = "1") -> Iterator[Step]:
         question, width = self._question, len(self._keys)
         time = self._field(question.time_field)
         # As reals, which cannot overflow.
         figures = [f"sum({self._field(name)} + 0.0)" for name in question.sums]
         figures += (f"max({self._field(name)})" for name in question.peaks)
-        query = f"""SELECT {", ".join([*self._keys, "count(*)", *figures])} FROM {question.kind}{self._lists}
-            WHERE {time} >= :start AND {time} < :end AND {self._where} {"AND ended IS NOT NULL" if ended_only else ""}
+        query = f"""SELECT {", ".join([*self._keys, "count(*)", *figures])} FROM {self._source()}{self._lists}
+            WHERE {time} >= :start AND {time} < :end AND {self._where} AND {condition}
             {f"GROUP BY {', '.join(self._keys)}" if self._keys else ""}"""
-        for number, (start, end) in enumerate(pairwise(map(_time_text, question.edges))):
+        for number, start, end in self._own_spans():
             for row in self._connection.execute(query, self._values | {"start": start, "end": end}):
                 if records := row[width]:
                     sums, peaks = row[width + 1 :], row[width + 1 + len(question.sums) :]
@@ -67,16 +101,28 @@ class Asking:
             for name in question.sums
         ]
         keys = ", ".join(["edge.number", *self._keys])
-        for source in (_CROSSING, _RUNNING, _RUNNING_NOW):
+        for source in (_CROSSING, *(() if self._part else (_RUNNING, _RUNNING_NOW))):
             query = f"SELECT {keys}, {', '.join(figures)} FROM {source} WHERE {self._where} GROUP BY {keys}"
             for row in self._connection.execute(query, self._values | {"now": _time_text(now), "now_seconds": now}):
                 yield UnderWay(row[1:width], row[0], _named(question.sums, row[width:]))
 
+    def _source(self) -> str:
+        # Left to itself, SQLite prefers an index that has all the columns to one that has only the few rows.
+        few = next((index for rows, index in _PARTIAL_INDICES.items() if rows in self._question.where), None)
+        return f"{self._question.kind} INDEXED BY {few}" if few else self._question.kind
+
+    def _own_spans(self) -> list[tuple[int, str, str]]:
+        """The number of a step, with the start and end of a piece of it. Few steps are cut, so that all have work."""
+        edges = self._question.edges
+        ((oldest, newest),) = self._connection.execute(_TIMES_OF_RUNS)
+        low, high = max(edges[0], int(oldest or 0)), min(edges[-1], int(newest or 0))
+        cuts = range(low, high, (high - low) // self._parts + 1)[1:] if len(edges) <= self._parts and low < high else ()
+        spans = list(pairwise(sorted({*edges, *cuts})))[self._part :: self._parts]
+        return [(bisect_right(edges, start) - 1, _time_text(start), _time_text(end)) for start, end in spans]
+
     def _list_edges(self) -> None:
-        edges, execute = self._question.edges, self._connection.execute
-        execute("CREATE TEMP TABLE IF NOT EXISTS edges (time TEXT PRIMARY KEY, next, number, seconds) WITHOUT ROWID")
-        execute("DELETE FROM temp.edges")
-        times = list(map(_time_text, edges))
+        edges, times = self._question.edges, list(map(_time_text, self._question.edges))
+        self._connection.execute("CREATE TEMP TABLE edges (time TEXT PRIMARY KEY, next, number, seconds) WITHOUT ROWID")
         rows = zip(times, [*times[1:], _NEVER], range(len(edges)), edges, strict=True)
         self._connection.executemany("INSERT INTO temp.edges VALUES (?, ?, ?, ?)", rows)
 
