@@ -91,6 +91,21 @@ def test_a_cgroup_gives_rates_and_an_oom_kill_that_it_took_with_it(node, cgroup)
     assert (series["oom_kills"].last, series["cpu_seconds"].last, series["read_bytes"].last) == (1, 14.5, 101)
 
 
+def test_an_oom_kill_that_was_seen_in_time_is_not_blamed_on_the_next_job_to_end(node, cgroup):
+    neighbour = write_cgroup(cgroup.with_name("neighbour"))
+    node.start(interval_seconds=86_400)
+    node.call()
+    node.wait_for_samples(bool)
+    node.source.close()
+    (watch,), kills = node.source._agent.watches.values(), node.source._agent._oom_kills
+    (cgroup / "memory.events").write_text(events(1))
+    (cgroup.parent / "memory.events").write_text(events(5))
+    assert watch.finish(watch.sampled_at + 1, kills).values["oom_kills"] == 1
+    shutil.rmtree(cgroup)
+    shutil.rmtree(neighbour.path)
+    assert kills.of_removed(neighbour, watch.sampled_at + 1) == 0
+
+
 def test_a_cgroup_left_over_from_an_earlier_job_is_not_used(node, cgroup):
     write_cgroup(cgroup, pids=[1, node.job.pid])
     node.start()

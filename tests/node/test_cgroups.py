@@ -2,6 +2,7 @@ import shutil
 
 import pytest
 
+from jobledger_producers.htcondor.node import cgroups
 from jobledger_producers.htcondor.node.cgroups import find_cgroup
 from jobledger_producers.htcondor.node.oom import OomKills
 from tests.support.cgroup_trees import SLOT, events, write_cgroup
@@ -34,6 +35,27 @@ def test_a_missing_controller_leaves_its_figures_out_but_an_idle_one_gives_0(tmp
     assert cgroup.read() == ({"cpu_seconds": 12.5, "read_bytes": 0, "written_bytes": 0}, {})
     (tmp_path / "io.stat").unlink()
     assert cgroup.read() == ({"cpu_seconds": 12.5}, {})
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["253:0 {moved}", "8:0 {moved}"],
+        ["253:1 {moved}", "253:0 {moved}", "7:0 {moved}", "8:0 {moved}"],
+        ["253:1 7:0 8:0 {moved}", "8:16 253:0 {moved}", "8:32 "],
+        ["(unknown) {moved}", "253:0 {moved}"],
+    ],
+    ids=["a volume", "a volume on a loop device", "idle devices share a line", "a hidden path to a disk"],
+)
+def test_a_transfer_counts_once_however_many_devices_it_passes(tmp_path, monkeypatch, lines):
+    for folder in ("8:0/slaves", "8:16/slaves", "253:0/slaves/sda2", "253:1/slaves/loop0", "7:0/slaves", "7:0/loop"):
+        (tmp_path / "block" / folder).mkdir(parents=True)
+    monkeypatch.setattr(cgroups, "_BLOCK_DEVICES", tmp_path / "block")
+    cgroup = write_cgroup(tmp_path / SLOT)
+    moved = "rbytes=300 wbytes=40 rios=1 wios=2 dbytes=7 dios=1"
+    (tmp_path / SLOT / "io.stat").write_text("\n".join(lines).format(moved=moved))
+    values = cgroup.read().values
+    assert (values["read_bytes"], values["written_bytes"]) == (300, 40)
 
 
 def test_the_slots_next_job_is_not_read(tmp_path):

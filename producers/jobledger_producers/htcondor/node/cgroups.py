@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -12,10 +13,13 @@ from jobledger_producers.htcondor.node.procfs import read_kernel_file
 from jobledger_schemas.terms import Series
 
 MOUNT_POINT = Path("/sys/fs/cgroup")
+_BLOCK_DEVICES = Path("/sys/dev/block")
 
 _PRESSURES = {"cpu": Series.CPU_PRESSURE, "memory": Series.MEMORY_PRESSURE, "io": Series.IO_PRESSURE}
 _SINGLE_NUMBERS = {"memory.peak": Series.MEMORY_PEAK_BYTES, "memory.swap.current": Series.SWAP_BYTES}
 _WAITED = re.compile(rb"^some .*total=([0-9]+)", re.MULTILINE)
+# Devices with no counts can stand before another on its line, so the counts are those of the last one named.
+_TRANSFERRED = re.compile(rb"(\S+) rbytes=([0-9]+) wbytes=([0-9]+)")
 _MICROSECONDS = 1_000_000
 # A job may make cgroups of its own, without end.
 _MOST_FOLDERS = 256
@@ -65,7 +69,7 @@ class Cgroup(Struct, frozen=True):
             yield from map(int, read_kernel_file(f"{folder}/cgroup.procs").split())
             try:
                 with os.scandir(folder) as entries:
-                    folders += [entry.path for entry in entries if entry.is_dir()][: _MOST_FOLDERS - len(folders)]
+                    folders += islice((each.path for each in entries if each.is_dir()), _MOST_FOLDERS - len(folders))
             except OSError:
                 continue
 
@@ -73,12 +77,11 @@ class Cgroup(Struct, frozen=True):
         # The file is empty until the first transfer.
         if _inode_of(f"{self.path}/io.stat") is None:
             return {}
-        devices = [line.split() for line in read_kernel_file(f"{self.path}/io.stat").splitlines()]
-        # A transfer to a logical volume or a RAID set is listed again under the disks beneath it.
-        counts = [word.partition(b"=") for words in devices if words and not _is_stacked(words[0]) for word in words]
+        devices = _TRANSFERRED.findall(read_kernel_file(f"{self.path}/io.stat"))
+        disks = [(int(read), int(written)) for device, read, written in devices if not _is_stacked(device)]
         return {
-            series: sum(int(count) for name, _, count in counts if name == key)
-            for key, series in ((b"rbytes", Series.READ_BYTES), (b"wbytes", Series.WRITTEN_BYTES))
+            Series.READ_BYTES: sum(read for read, _ in disks),
+            Series.WRITTEN_BYTES: sum(written for _, written in disks),
         }
 
 
@@ -121,7 +124,9 @@ def _inode_of(path: str) -> int | None:
 
 
 def _is_stacked(device: bytes) -> bool:
+    """A transfer to a logical volume, a RAID set or a loop device is listed again under the disks beneath it."""
+    folder = _BLOCK_DEVICES / device.decode()
     try:
-        return any(Path("/sys/dev/block", device.decode(), "slaves").iterdir())
+        return (folder / "loop").exists() or any((folder / "slaves").iterdir())
     except OSError:
         return False

@@ -1,5 +1,6 @@
 """A job's use, from its processes: for a job that has no cgroup of its own."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -41,16 +42,14 @@ class ProcessTree(Struct):
     def _count_cpu(self, now: list[_Seen]) -> None:
         """A process that ends hands its time to the parent that waits for it. An orphan's would vanish."""
         surviving = {seen.process for seen in now}
-        before = {seen.process.pid: seen for seen in self.seen}
-
-        def is_still_counted(seen: _Seen | None) -> bool:
-            for _ in before:
-                if seen is None or seen.process in surviving:
-                    break
-                seen = before.get(seen.parent)
-            return seen is not None and seen.process in surviving
-
-        counted = sum(seen.cpu_ticks for seen in self.seen if is_still_counted(seen))
+        ended_children: dict[int, list[_Seen]] = defaultdict(list)
+        for seen in self.seen:
+            if seen.process not in surviving:
+                ended_children[seen.parent].append(seen)
+        still_counted = [seen for seen in self.seen if seen.process in surviving]
+        for seen in still_counted:
+            still_counted += ended_children.pop(seen.process.pid, ())
+        counted = sum(seen.cpu_ticks for seen in still_counted)
         own_before = {seen.process: seen.cpu_ticks for seen in self.seen}
         # The least that can have been used, should a parent not wait for its children.
         grown = sum(seen.cpu_ticks - own_before.get(seen.process, 0) for seen in now)

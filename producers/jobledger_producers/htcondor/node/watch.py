@@ -115,6 +115,8 @@ class Watch(Struct):
 
     def finish(self, now: float, oom_kills: OomKills) -> Sample:
         """Just as the process has exited: what has not been removed yet still has its last counts."""
+        # Before the cgroup goes, or a kill that is read in it now would pass for that of the next job to end.
+        oom_kills.look(now)
         # Once the process has been waited for, what is left of its tree is not the whole.
         is_readable = self.cgroup or ((stat := stat_of(self.job.pid)) and stat.process == self.job)
         measured = self._with_rates(self._read(), now) if is_readable else {}
