@@ -1,10 +1,12 @@
+import json
 import os
 import shutil
 import socket
-import subprocess
+import sys
 from contextlib import ExitStack, closing
 from pathlib import Path
 
+import psutil
 import pytest
 from prometheus_client import CollectorRegistry
 
@@ -114,9 +116,12 @@ def test_a_cgroup_left_over_from_an_earlier_job_is_not_used(node, cgroup):
     assert (values["cpu_seconds"] < 1, values["processes"]) == (True, 1)
 
 
-def test_dockers_client_is_not_measured_in_place_of_the_job(node):
+@pytest.mark.parametrize(("program", "ad"), [("client", {"wantdocker": "true"}), ("docker", {})])
+def test_dockers_client_is_not_measured_in_place_of_the_job(node, tmp_path, program, ad):
+    (tmp_path / program).symlink_to(sys.executable)
+    node.replace_job(tmp_path / program, "-IS", "-c", "import time; time.sleep(900)")
     node.start(stall_seconds=0.1)
-    node.call({"wantdocker": "true", "diskusage": 1}, io=IO)
+    node.call(ad | {"diskusage": 1}, io=IO)
     samples = node.wait_for_samples(lambda samples: len(samples) > 1)
     assert {name for sample in samples for name in sample.values} == {"scratch_bytes"}
 
@@ -134,6 +139,46 @@ def test_a_stall_is_summed_up_and_chirped_when_it_begins_and_when_it_ends(node):
     assert ended.summary.stalled
 
 
+def test_a_job_that_only_receives_from_the_network_is_not_stalled(node, monkeypatch):
+    def wait_for_verdict(stalled):
+        wait_for(lambda: f"Stalled={stalled}" in node.call(io=IO, sockets=[inode])[1][0], stalled)
+
+    monkeypatch.setattr(door, "_CALLS_PER_SECOND", 1000)
+    node.start(stall_seconds=0.1)
+    with socket.create_server(("127.0.0.1", 0)) as server, socket.create_connection(server.getsockname()) as sender:
+        with server.accept()[0] as jobs:
+            inode = os.fstat(jobs.fileno()).st_ino
+            assert "sockets" in node.call(io=IO, sockets=[inode])[0]
+            wait_for_verdict("true")
+            sender.sendall(b"data")
+            wait_for_verdict("false")
+
+
+def test_a_stall_is_timed_anew_when_the_agent_has_been_away(node):
+    node.start(stall_seconds=1000)
+    node.call(io=IO)
+    node.wait_for_samples(lambda samples: len(samples) > 1)
+    node.source.close()
+    saved = json.loads(node.source.checkpoint())
+    saved["watches"][0]["quiet"]["since"] -= 2000
+    node.start(json.dumps(saved).encode(), stall_seconds=1000)
+    assert node.call(io=IO)[1] == ["chirp"]
+
+
+def test_the_hook_is_sent_to_no_zombie(node):
+    node.replace_job(sys.executable, "-IS", "-c", "import os, time; os.fork() and time.sleep(900)")
+    job = psutil.Process(node.job.pid)
+    wait_for(lambda: [child.status() for child in job.children()] == [psutil.STATUS_ZOMBIE], "a zombie")
+    node.start()
+    assert node.call()[0][1] == f"pids {job.pid}"
+
+
+def test_the_hook_is_sent_to_every_process_in_the_cgroup(node, cgroup):
+    write_cgroup(cgroup / "daemon", pids=[stray := 2**22 + 1])
+    node.start()
+    assert node.call()[0][1] == f"pids {node.job.pid} {stray}"
+
+
 def test_nothing_is_chirped_without_need(node):
     node.start()
     node.call()
@@ -143,7 +188,7 @@ def test_nothing_is_chirped_without_need(node):
 
 
 def test_scripts_are_due_once_in_their_interval_and_not_believed_otherwise(node):
-    node.start()
+    node.start(stall_seconds=0)
     scripts = {"probe": {"ending": "exited", "output": "a 1"}}
     assert node.call(scripts=scripts)[0] == ["welcome", f"pids {node.job.pid}", "scripts"]
     assert node.call(scripts=scripts) == [["welcome", f"pids {node.job.pid}"], ["refused unreadable"]]
@@ -212,7 +257,7 @@ def test_a_job_cannot_rewrite_its_record_by_ending_over_and_over(node):
     node.wait_for_samples(bool)
     node.end_job()
     node.wait_for_final()
-    node.job = subprocess.Popen(["sleep", "900"])
+    node.replace_job("sleep", "900")
     assert node.say(node.hello()) == [["chirp"]]
 
 

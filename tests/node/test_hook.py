@@ -183,6 +183,15 @@ def test_scripts_wait_until_the_agent_says_so(slot):
     assert not (slot.scratch / "ran").exists()
 
 
+def test_it_lists_the_sockets_of_a_job_or_says_that_it_cannot(slot):
+    with socket.socket() as held, subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=held, stderr=held) as job:
+        inode = os.fstat(held.fileno()).st_ino
+        for pids, wanted in (([job.pid], True), ([job.pid], False), ([job.pid] * 400, True), ([job.pid, 0], True)):
+            slot.agent.answers[0] = protocol.orders(pids, run_scripts=False, list_sockets=wanted)
+            slot.call()
+    assert [report.sockets for report in slot.agent.messages[1::2]] == [{inode}, set(), None, None]
+
+
 def test_the_watched_file_is_looked_at_and_never_opened(slot):
     (slot.scratch / "out.log").write_text("12345")
     os.mkfifo(slot.scratch / "pipe")

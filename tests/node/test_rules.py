@@ -2,7 +2,7 @@
 
 import pytest
 
-from jobledger_producers.htcondor.node.protocol import ProcessIo, Report, ScriptResult, WatchedFile
+from jobledger_producers.htcondor.node.protocol import Hello, ScriptResult, WatchedFile
 from jobledger_producers.htcondor.node.scripts import ScriptSeries, read_result
 from jobledger_producers.htcondor.node.settings import NodeSettings
 from jobledger_producers.htcondor.node.stalls import Quiet
@@ -13,14 +13,15 @@ from jobledger_schemas.events import MOST_SERIES, SeriesTotals
 
 
 def minutes_stalled(
-    values=lambda _: {}, report=lambda _: {}, ad=lambda _: ("Running", None), hook_until=30, **settings
+    values=lambda _: {}, moved=lambda _: 5, watched=lambda _: None, ad=lambda _: {}, calls=range(0, 31, 5), **settings
 ):
-    """Half an hour with a sample each minute and a call of the hook every five."""
+    """Half an hour with a sample each minute, and calls of the hook."""
     settings, quiet, stalled = NodeSettings(**{"stall_seconds": 600} | settings), Quiet(0), []
     for minute in range(31):
-        if minute % 5 == 0 and minute <= hook_until:
-            quiet.note_ad(*ad(minute), minute * 60)
-            quiet.note_report(Report(1, **{"io": ProcessIo(0, 0, 5)} | report(minute)), minute * 60, settings)
+        if minute in calls:
+            attributes = {name: str(value) for name, value in ({"jobstate": '"Running"'} | ad(minute)).items()}
+            quiet.note_ad(Hello(1, attributes), minute * 60, settings)
+            quiet.note_report(moved(minute), watched(minute), minute * 60, settings)
         measured = {name: value for name, value in ({"cpu_cores": 0.001} | values(minute)).items() if value is not None}
         quiet.note_sample(measured, minute * 60, settings)
         stalled += [minute] * quiet.has_lasted(settings)
@@ -38,12 +39,19 @@ def test_a_stall_begins_after_the_set_time_and_ends_with_any_work():
         {"values": lambda _: {"cpu_cores": 0.02}},
         {"values": lambda _: {"cpu_cores": None}},
         {"values": lambda minute: {"read_bytes": 0, "written_bytes": minute}},
-        {"report": lambda minute: {"io": ProcessIo(0, 0, minute)}},
-        {"report": lambda _: {"io": None}},
-        {"report": lambda minute: {"watched": WatchedFile(10, minute)}},
-        {"ad": lambda _: ("Suspended", None)},
-        {"ad": lambda _: ("Running", 0.9)},
-        {"hook_until": 5},
+        {"values": lambda _: {"cpu_pressure": 0.99}},
+        {"moved": lambda minute: minute},
+        {"moved": lambda _: None},
+        {"moved": lambda _: None, "values": lambda _: {"read_bytes": 0, "written_bytes": 0}},
+        {"watched": lambda minute: WatchedFile(10, minute)},
+        {"ad": lambda _: {"jobstate": '"Suspended"'}},
+        {"ad": lambda minute: {} if minute else {"jobstate": '"Suspended"'}, "calls": (0, 25, 30)},
+        {"ad": lambda minute: {"remoteusercpu": minute * 60}},
+        {"ad": lambda _: {"gpusaverageusage": 0.9}},
+        {"ad": lambda minute: {"gpusaverageusage": minute / 10_000}},
+        {"ad": lambda _: {"gpusprovisioned": 1}},
+        {"ad": lambda _: {"requestgpus": 1}},
+        {"calls": (0, 5)},
         {"stall_seconds": 0},
     ],
 )
@@ -52,7 +60,14 @@ def test_any_sign_of_life_or_any_doubt_means_no_stall(sign):
 
 
 def test_a_site_can_overlook_a_trickle_of_io():
-    assert minutes_stalled(report=lambda minute: {"io": ProcessIo(0, 0, minute * 600)}, stall_bytes_per_second=11)
+    assert minutes_stalled(moved=lambda minute: minute * 600, stall_bytes_per_second=11)
+
+
+def test_an_idle_gpu_and_a_rounded_second_of_cpu_are_no_signs_of_life():
+    def ad(minute):
+        return {"gpusprovisioned": 1, "gpusaverageusage": 0.002, "remoteusercpu": minute // 5}
+
+    assert minutes_stalled(ad=ad, stall_cores=0.001) == list(range(10, 31))
 
 
 def test_summaries_come_at_doubling_ages_and_then_hourly():

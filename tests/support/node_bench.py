@@ -46,6 +46,10 @@ class Node:
         self.job.kill()
         self.job.wait()
 
+    def replace_job(self, *command):
+        self.end_job()
+        self.job = subprocess.Popen(command)
+
     def say(self, *lines):
         """The answer to each, without the greeting."""
         answers = []

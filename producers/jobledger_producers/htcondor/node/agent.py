@@ -19,6 +19,7 @@ from jobledger_producers.htcondor.node.protocol import Hello, Report
 from jobledger_producers.htcondor.node.settings import NodeSettings
 from jobledger_producers.htcondor.node.stalls import Quiet
 from jobledger_producers.htcondor.node.startd import Slot
+from jobledger_producers.htcondor.node.traffic import Traffic
 from jobledger_producers.htcondor.node.trust import Refusal, claim_in, vouch
 from jobledger_producers.htcondor.node.vouching import Vouching
 from jobledger_producers.htcondor.node.watch import Watch
@@ -30,8 +31,6 @@ _log = logging.getLogger(__name__)
 _TICK_SECONDS = 1
 # How long a starter whose claim was false must wait before the startd is asked about it again.
 _DISBELIEF_SECONDS = 60
-# The hook reads a file for each, and has a budget.
-_MOST_HOOK_PIDS = 128
 
 
 class Agent:
@@ -49,7 +48,7 @@ class Agent:
         # By starter. One that has ended stays as long as its starter, which may begin the job again.
         self.watches: dict[Process, Watch] = {}
         self._disbelieved: dict[Process, float] = {}
-        self._table, self._oom_kills = ProcessTable(), OomKills()
+        self._table, self._oom_kills, self._traffic = ProcessTable(), OomKills(), Traffic()
         self._table_at = self._tick_due = 0.0
         self._round_due = time.monotonic() + settings.interval_seconds
         self._selector = selectors.DefaultSelector()
@@ -82,6 +81,8 @@ class Agent:
                 continue
             if same_boot and is_running(watch.job):
                 self.watches[watch.starter.process] = watch
+                # While the agent was away, the job may have been suspended.
+                watch.quiet.since = time.monotonic()
                 self._follow(watch)
             elif watch.identity:
                 self._send(watch, watch.finish_unseen)
@@ -208,10 +209,10 @@ class Agent:
             self._follow(watch)
             self._take_stock(now)
         self.metrics.hook_calls += 1
-        watch.note_hello(hello, now)
+        watch.note_hello(hello, job.name, now, self._settings)
         call.may_bring_scripts = watch.take_script_turn(now, self._settings)
-        pids = sorted(process.pid for process in watch.family) if len(watch.family) <= _MOST_HOOK_PIDS else []
-        return protocol.orders(pids, run_scripts=call.may_bring_scripts)
+        may_stall = self._settings.stall_seconds > 0 and not watch.quiet.uses_cpu
+        return protocol.orders(watch.pids_for_hook(), run_scripts=call.may_bring_scripts, list_sockets=may_stall)
 
     def _on_report(self, call: Call, report: Report, now: float) -> bytes | Refusal:
         watch = self.watches.get(call.starter.process)
@@ -219,7 +220,8 @@ class Agent:
             return Refusal.UNREADABLE
         if watch is None or watch.ended or call.hello is None:
             return protocol.farewell({})
-        self.metrics.script_failures += watch.note_report(report, now, self._settings)
+        tcp_bytes = None if report.sockets is None else self._traffic.of(report.sockets, now)
+        self.metrics.script_failures += watch.note_report(report, tcp_bytes, now, self._settings)
         if watch.identity is None:
             return protocol.farewell({})
         # The hook's next call is minutes away, so it leaves with a verdict on the present.

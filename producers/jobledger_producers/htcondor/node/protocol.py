@@ -39,6 +39,15 @@ class Hello(_Message, frozen=True, tag="hello"):
             return None
         return value if 0 <= value < 2**53 else None
 
+    @property
+    def has_gpus(self) -> bool:
+        return bool(self.number("gpusprovisioned") or self.number("requestgpus"))
+
+    @property
+    def gpus_busy(self) -> float | None:
+        mean = self.number("gpusaverageusage")
+        return self.number("gpususage") if mean is None else mean
+
 
 class ProcessIo(Struct, frozen=True):
     read_bytes: _Count
@@ -63,6 +72,8 @@ class ScriptResult(Struct, frozen=True):
 class Report(_Message, frozen=True, tag="report"):
     io: ProcessIo | None = None
     watched: WatchedFile | None = None
+    # The inodes of the job's sockets, if they were asked for. None if they could not all be listed.
+    sockets: frozenset[_Count] | None = frozenset()
     scripts: Annotated[dict[_ScriptName, ScriptResult], Meta(max_length=MOST_SITE_SCRIPTS + 1)] = field(
         default_factory=dict
     )
@@ -78,8 +89,9 @@ def read_message(line: bytes) -> Hello | Report | None:
         return None
 
 
-def orders(pids: Iterable[int], *, run_scripts: bool) -> bytes:
-    return _answer("welcome", " ".join(["pids", *map(str, pids)]), *["scripts"] * run_scripts)
+def orders(pids: Iterable[int], *, run_scripts: bool, list_sockets: bool = False) -> bytes:
+    tasks = ["scripts"] * run_scripts + ["sockets"] * list_sockets
+    return _answer("welcome", " ".join(["pids", *map(str, pids)]), *tasks)
 
 
 def farewell(attributes: Mapping[str, str]) -> bytes:

@@ -1,6 +1,7 @@
 """One run in one slot, from the hook's first call to the end of the job's process. All of it can be saved as JSON."""
 
 import time
+from itertools import islice
 from pathlib import Path
 
 from msgspec import Struct, field
@@ -9,7 +10,7 @@ from jobledger_producers.htcondor.node import cgroups
 from jobledger_producers.htcondor.node.cgroups import Cgroup, Reading
 from jobledger_producers.htcondor.node.oom import OomKills
 from jobledger_producers.htcondor.node.processes import ProcessTree
-from jobledger_producers.htcondor.node.procfs import Process, ProcessTable, stat_of
+from jobledger_producers.htcondor.node.procfs import Process, ProcessTable, is_running, stat_of
 from jobledger_producers.htcondor.node.protocol import Hello, Report
 from jobledger_producers.htcondor.node.scripts import ScriptSeries
 from jobledger_producers.htcondor.node.settings import NodeSettings
@@ -26,6 +27,8 @@ _SHORTEST_RATE_SECONDS = 0.5
 # The starter's timer drifts, and a call that comes a little early must not cost a whole turn.
 _SCRIPT_SLACK = 0.9
 _VM_UNIVERSE = 13
+# The hook reads files for each, and has a budget.
+_MOST_HOOK_PIDS = 128
 
 
 class Watch(Struct):
@@ -70,18 +73,24 @@ class Watch(Struct):
         self.job, self.cgroup, self.tree, self.spent, self.ended = job, cgroup, ProcessTree(), {}, False
         self.family = {job, *table.family(job, ())}
 
-    def note_hello(self, hello: Hello, now: float) -> None:
-        self.is_measurable = hello.value("wantdocker") is not True and hello.value("jobuniverse") != _VM_UNIVERSE
-        gpus = hello.number("gpusaverageusage")
-        gpus = hello.number("gpususage") if gpus is None else gpus
+    def note_hello(self, hello: Hello, program: str, now: float, settings: NodeSettings) -> None:
+        # In the container universe the starter may choose Docker, whatever the ad says.
+        is_docker = hello.value("wantdocker") is True or program == "docker"
+        self.is_measurable = not is_docker and hello.value("jobuniverse") != _VM_UNIVERSE
         for series, value, unit in (
             (Series.SCRATCH_BYTES, hello.number("diskusage"), 1024),
-            (Series.GPUS_BUSY, gpus, 1),
+            (Series.GPUS_BUSY, hello.gpus_busy, 1),
             (Series.GPU_MEMORY_BYTES, hello.number("gpusmemoryusage"), 1024 * 1024),
         ):
             if value is not None:
                 self.brought[series.value] = value * unit
-        self.quiet.note_ad(hello.value("jobstate"), gpus, now)
+        self.quiet.note_ad(hello, now, settings)
+
+    def pids_for_hook(self) -> list[int]:
+        """All or none. A zombie is left out: its files are closed even to its owner."""
+        pids = self.cgroup.pids() if self.cgroup else (each.pid for each in self.family if is_running(each))
+        some = sorted(islice(pids, _MOST_HOOK_PIDS + 1))
+        return some if len(some) <= _MOST_HOOK_PIDS else []
 
     def take_script_turn(self, now: float, settings: NodeSettings) -> bool:
         is_due = self.scripts_at is None or now - self.scripts_at >= settings.script_interval_seconds * _SCRIPT_SLACK
@@ -89,7 +98,7 @@ class Watch(Struct):
             self.scripts_at = now
         return is_due
 
-    def note_report(self, report: Report, now: float, settings: NodeSettings) -> int:
+    def note_report(self, report: Report, tcp_bytes: int | None, now: float, settings: NodeSettings) -> int:
         """Returns how many scripts failed."""
         if report.io and self.is_measurable:
             self.brought[Series.READ_BYTES.value] = report.io.read_bytes
@@ -100,7 +109,8 @@ class Watch(Struct):
         for name in taken_over:
             self.totals.scripts.pop(name, None)
         self.script_values |= values
-        self.quiet.note_report(report, now, settings)
+        moved = None if report.io is None or tcp_bytes is None else report.io.moved_bytes + tcp_bytes
+        self.quiet.note_report(moved, report.watched, now, settings)
         return failures
 
     def sample(self, table: ProcessTable, now: float, settings: NodeSettings) -> Sample:

@@ -21,12 +21,13 @@ SCRIPTS: dict[str, str] = {}
 VERSION = 1
 # All that the agent learns of the ad.
 FORWARDED = (
-    "globaljobid jobcurrentstartdate qdate jobpid jobstate jobuniverse wantdocker diskusage "
-    "gpusaverageusage gpususage gpusmemoryusage chirpjobledgerstalled"
+    "globaljobid jobcurrentstartdate qdate jobpid jobstate jobuniverse wantdocker diskusage remoteusercpu "
+    "remotesyscpu requestgpus gpusprovisioned gpusaverageusage gpususage gpusmemoryusage chirpjobledgerstalled"
 )
 USER_SCRIPT = "MetricsScript"
 WAIT_SECONDS = 5
 OWN_SECONDS = 20
+MOST_DESCRIPTORS = 1000
 MOST_OUTPUT_BYTES = 8192
 MOST_SCRIPT_MEMORY_BYTES = 1 << 30
 
@@ -140,7 +141,10 @@ def visit_agent(ad: dict[str, str], text: bytes) -> None:
     orders = ask(agent, {"version": VERSION, "kind": "hello", "ad": forwarded})
     if "welcome" not in orders:
         return
-    report: dict[str, object] = {"version": VERSION, "kind": "report", "io": read_io(orders.get("pids", []))}
+    pids = [int(pid) for pid in orders.get("pids", [])]
+    report: dict[str, object] = {"version": VERSION, "kind": "report", "io": read_io(pids)}
+    if "sockets" in orders:
+        report["sockets"] = list_sockets(pids)
     if watched := path_in(ad, "metricswatchfile"):
         report["watched"] = describe_file(watched)
     if "scripts" in orders:
@@ -182,10 +186,10 @@ def read_small_file(path: str) -> bytes:
         posix.close(descriptor)
 
 
-def read_io(pids: list[str]) -> dict[str, int] | None:
+def read_io(pids: list[int]) -> dict[str, int] | None:
     totals: dict[bytes, int] = {}
     for pid in pids:
-        words = read_small_file(f"/proc/{int(pid)}/io").split()
+        words = read_small_file(f"/proc/{pid}/io").split()
         if not words and exists(f"/proc/{pid}"):
             # A part would pass for the whole.
             return None
@@ -195,6 +199,20 @@ def read_io(pids: list[str]) -> dict[str, int] | None:
         return None
     moved = totals[b"rchar:"] + totals[b"wchar:"]
     return {"read_bytes": totals[b"read_bytes:"], "written_bytes": totals[b"write_bytes:"], "moved_bytes": moved}
+
+
+def list_sockets(pids: list[int]) -> list[int] | None:
+    """Their inodes. None unless every descriptor could be looked at."""
+    targets: list[str] = []
+    try:
+        for pid in pids:
+            descriptors = posix.listdir(f"/proc/{pid}/fd")
+            if len(targets) + len(descriptors) > MOST_DESCRIPTORS:
+                return None
+            targets += [posix.readlink(f"/proc/{pid}/fd/{descriptor}") for descriptor in descriptors]
+    except OSError:
+        return None
+    return [int(target[8:-1]) for target in set(targets) if target.startswith("socket:[")]
 
 
 def describe_file(path: str) -> dict[str, int]:
