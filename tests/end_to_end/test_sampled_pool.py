@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 from contextlib import ExitStack, closing
 from datetime import datetime
@@ -9,12 +10,13 @@ from itertools import pairwise
 
 import pytest
 
+from jobledger_consumers.amounts import size
 from jobledger_schemas import decode
 from tests.servers import machine
 from tests.servers.machine import wait_for
 from tests.support.command import Jobledger
 from tests.support.pipeline import configure_pipeline, messages_in
-from tests.support.worker_node import node_settings, pool_with_hook, start_agent, uncommented, write_program
+from tests.support.worker_node import LOOPBACK, node_settings, pool_with_hook, start_agent, uncommented, write_program
 
 PREFIX = "jobledger-sampled"
 MEGABYTES = 200
@@ -177,12 +179,21 @@ def jobs(site):
         "own.sh", '#!/bin/sh\necho "shared 2"\necho "answer 42"\ngrep -c "^JobPid = $1$" | sed "s/^/ads /"\n'
     )
     site.pool.write("broken.sh", "#!/bin/sh\necho 'lost 1'\nexit 3\n")
+    # It fails at once, then stalls, and ends in good order when it is told to go.
+    site.pool.write("retries.sh", '#!/bin/sh\nmkdir "$1" && exit 1\ntrap "exit 0" TERM\nsleep 900 &\nwait\n')
+    os.mkfifo(site.pool.work / "alarm")
+    (site.pool.work / "alarm").chmod(0o666)
+    retries = f'executable = retries.sh\narguments = {site.pool.work}/tried\nmax_retries = 1\n+Wish = "hold"\nqueue'
+    # As when the word that it has stalled reaches the shadow only with its exit.
+    wakes = 'executable = /bin/cat\narguments = alarm\n+Wish = ExitCode =?= 0 ? "remove" : "nothing"\nqueue'
     secret = 'environment = "TOKEN=CANARYTOKEN"'
     return {
         "burner": site.work("burner", f'transfer_input_files = own.sh\n+MetricsScript = "own.sh"\n{secret}', MEGABYTES),
         "busy": site.work("busy", '+Wish = "hold"\n+MetricsWatchFile = "worker.py"\n+HookKeyword = "OLD"'),
         "evicted": site.work("evicted", 'transfer_input_files = broken.sh\n+MetricsScript = "broken.sh"', user="bob"),
         "restarts": site.work("restarts", 'checkpoint_exit_code = 85\n+HookKeyword = "STAGE"'),
+        "retries": site.pool.submit("alice", "retries", retries),
+        "wakes": site.pool.submit("alice", "wakes", wakes),
         **{wish: site.sleep(wish, f'+Wish = "{wish}"') for wish in ("hold", "requeue", "remove", "nothing")},
     }
 
@@ -302,6 +313,17 @@ def test_a_sleeping_job_is_dealt_with_as_the_site_chose_and_a_busy_one_is_not(si
     assert len(WORKER) in {sample["values"].get("watched_file_bytes") for sample in busy}
 
 
+def test_a_stalled_job_that_wakes_and_ends_keeps_its_result(site, jobs):
+    site.samples(jobs["wakes"], lambda samples: sum(sample["stalled"] for sample in samples) >= 3)
+    (site.pool.work / "alarm").write_text("")
+    assert site.pool.history(jobs["wakes"], "JobStatus", "ChirpJobledgerStalled") == ["4", "true"]
+
+
+def test_an_earlier_runs_exit_code_does_not_spare_a_stalled_job(site, jobs):
+    job = site.job(jobs["retries"], lambda job: job["state"] in ("held", "finished"))
+    assert (job["state"], job["run_count"]) == ("held", 2)
+
+
 def test_the_sites_hooks_still_run_for_the_jobs_that_ask_for_them(site, jobs):
     site.samples(jobs["busy"], bool)
     site.samples(jobs["restarts"], bool)
@@ -374,6 +396,42 @@ def test_jobs_finish_while_the_agent_hangs_or_is_stopped(site, jobs):
         job = site.job(job_id, lambda job: job["state"] == "finished")
         assert (job["outcome"], job["run_count"], job["metrics"]) == ("succeeded", 1, None)
         assert job["cpu_seconds"] is not None
+
+
+def test_one_machine_joins_samples_and_records_and_gives_a_command_the_summary(site, tmp_path):
+    site.agent.kill()
+    pool, notices = site.pool, tmp_path / "notices"
+    command = ["sh", "-c", 'cat > "$0.new" && mv "$0.new" "$0"', notices]
+    with closing(Jobledger(tmp_path)) as jobledger:
+        jobledger.environment |= pool.environment | LOOPBACK
+        jobledger.configure(
+            labels=["Wish"],
+            webhooks=[
+                {"name": "end", "command": command, "labels": {"Wish": "told"}}
+                | {"metrics": True, "metrics_wait_seconds": 120}
+            ],
+            node=node_settings(pool, interval_seconds=1),
+        )
+        run = jobledger.start("run")
+        job_id = site.work("alone", '+Wish = "told"', megabytes=100)
+
+        def samples():
+            return [sample for sample in jobledger.export("samples") if f"#{job_id}#" in sample["job"]]
+
+        run.wait_until(
+            lambda: sum((each["values"].get("memory_bytes") or 0) > 100 << 20 for each in samples()) > 2, job_id
+        )
+        site.stop("alone")
+        run.wait_until(notices.exists, "the command")
+        run.stop()
+        (job,) = (job for job in jobledger.export("jobs") if job["job_id"] == job_id)
+        assert (job["outcome"], job["metrics"]["samples"]) == ("succeeded", len(samples()))
+        peak = job["metrics"]["series"]["memory_bytes"]["peak"]
+        assert peak == pytest.approx(100 << 20, rel=0.1)
+        assert json.loads(notices.read_text())["data"]["metrics"] == job["metrics"]
+        shown = jobledger("show", job_id).stdout
+        assert re.search(r"CPU of run 1\n +0\.\d\d cores \|.*[█#]", shown)
+        assert re.search(rf"Memory of run 1\n +{re.escape(size(peak))} \|.*[█#]", shown)
 
 
 def test_no_secret_leaves_the_node(site, jobs):

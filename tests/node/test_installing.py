@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from jobledger_producers.htcondor.node.hook_files import read_hook
-from tests.servers.machine import free_port
+from tests.servers.machine import IS_ROOT, free_port
 from tests.support.worker_node import write_program
 
 
@@ -130,6 +130,13 @@ def test_no_hook_is_written_that_would_stop_jobs_or_not_run(host):
     host.hooks.chmod(0o1777)
     assert "starts no job" in refusal(host.hooks, host.python, 2)
     assert not list(host.hooks.iterdir())
+
+
+@pytest.mark.skipif(not IS_ROOT, reason="a personal HTCondor can use any folder of its owner's")
+def test_no_hook_is_written_where_only_root_could_find_it(host):
+    (private := host.folder / "private").mkdir(mode=0o700)
+    refusal = host.jobledger.error("hook", "htcondor", private / "hooks", "--python", host.python, status=2)
+    assert f"{private} is closed to users, and HTCondor starts no job" in refusal
 
 
 def test_the_agent_says_what_it_lacks(jobledger, tmp_path):

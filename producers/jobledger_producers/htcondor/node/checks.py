@@ -1,6 +1,5 @@
 """What `doctor` checks on a worker node."""
 
-import os
 import socket
 import stat
 from collections.abc import Iterable, Iterator
@@ -11,6 +10,7 @@ from jobledger_producers.htcondor.node import cgroups, protocol
 from jobledger_producers.htcondor.node.hook_files import hook_text, read_hook, why_it_cannot_run
 from jobledger_producers.htcondor.node.installation import HOOK_NAME
 from jobledger_producers.htcondor.node.keywords import OWN_KEYWORD, SiteHooks, read_site_hooks
+from jobledger_producers.htcondor.node.permissions import closed_folder, others_may, why_users_cannot_run
 from jobledger_producers.htcondor.node.procfs import read_kernel_file
 from jobledger_producers.htcondor.node.settings import NodeSettings
 from jobledger_producers.htcondor.node.startd import Startd
@@ -33,7 +33,7 @@ def check_hooks(settings: NodeSettings) -> Iterator[Finding]:
     for keyword in [site.forced] if site.forced else sorted({*site.update_hooks, *filter(None, [site.default])}):
         yield from _check_hook(keyword, site.update_hooks.get(keyword), settings)
     for name, path in settings.named_scripts.items():
-        if reason := _why_users_cannot_run(path):
+        if reason := why_users_cannot_run(path):
             yield problem(f"The script {path} {reason}", "Mend that, or take it out of [node] scripts.")
         else:
             yield fine(f"Every user can run the script {name}")
@@ -50,7 +50,7 @@ def check_agent(settings: NodeSettings) -> Iterator[Finding]:
         answers = False
     if not answers:
         yield problem(f"No agent answers on {path}; jobs run, but unsampled", "Start `jobledger produce node`.")
-    elif closed := _closed_folder(path):
+    elif closed := closed_folder(path):
         yield problem(f"Hooks cannot reach the agent, as {closed} is closed to users", "Give it mode 755.")
     elif path.parent.stat().st_mode & stat.S_IWOTH:
         yield problem(f"Anyone can write in {path.parent}, and so pose as the agent", "Give it mode 755.")
@@ -65,7 +65,7 @@ def check_agent(settings: NodeSettings) -> Iterator[Finding]:
 
 def check_secrets(files: Iterable[Path]) -> Iterator[Finding]:
     for path in files:
-        if _others_may(path, stat.S_IROTH) and not _closed_folder(path):
+        if others_may(path, stat.S_IROTH) and not closed_folder(path):
             yield problem(
                 f"Any job can read the credentials in {path}", "Give it to the agent's account, with mode 600."
             )
@@ -92,17 +92,17 @@ def _check_hook(keyword: str, program: str | None, settings: NodeSettings) -> It
         yield problem(f"Jobs under {keyword} have no update hook, and are not sampled", _INSTALL)
         return
     path = Path(program)
-    if not _others_may(path, 0o777):
-        yield problem(f"No job under {keyword} can start, as its hook {path} is missing or closed", _INSTALL)
-    elif _others_may(path, stat.S_IWOTH) or _others_may(path.parent, stat.S_IWOTH):
+    if not others_may(path, 0o777) or closed_folder(path):
+        yield problem(f"No job under {keyword} can start, as its hook {path} is missing or closed to users", _INSTALL)
+    elif others_may(path, stat.S_IWOTH) or others_may(path.parent, stat.S_IWOTH):
         yield problem(f"No job under {keyword} can start, as anyone can write {path} or its folder", "Use mode 755.")
     elif (ours := read_hook(path)) is None:
         yield problem(f"Jobs under {keyword} run only {path}, and are not sampled", _INSTALL)
-    elif reason := _why_users_cannot_run(path):
+    elif reason := why_users_cannot_run(path):
         yield problem(f"The hook {path} {reason}", "Give it and its folders mode 755.")
-    elif reason := why_it_cannot_run(path) or _why_users_cannot_run(ours.python):
+    elif reason := why_it_cannot_run(path) or why_users_cannot_run(ours.python):
         yield problem(f"The hook {path} does not run with {ours.python}: {reason}", "Write it again with --python.")
-    elif ours.chained and (reason := _why_users_cannot_run(Path(ours.chained))):
+    elif ours.chained and (reason := why_users_cannot_run(Path(ours.chained))):
         yield problem(f"The site's hook {ours.chained}, which {path} runs, {reason}", "Mend that.")
     elif ours.text != hook_text(settings, ours.python, ours.chained):
         yield warning(
@@ -124,24 +124,3 @@ def _check_kernel() -> Iterator[Finding]:
             "Jobs have no cgroup of version 2, so they have no pressure or OOM figures",
             "Their processes are sampled instead; for the rest, use cgroup v2 and set BASE_CGROUP.",
         )
-
-
-def _why_users_cannot_run(path: Path) -> str | None:
-    if not os.path.isfile(path):  # noqa: PTH113 (Path's own raises if a folder above is closed to us)
-        return "is missing"
-    if closed := _closed_folder(path):
-        return f"is in {closed}, which is closed to users"
-    if _others_may(path, stat.S_IWOTH):
-        return "can be changed by anyone"
-    return None if _others_may(path, stat.S_IXOTH) and _others_may(path, stat.S_IROTH) else "cannot be run by users"
-
-
-def _closed_folder(path: Path) -> Path | None:
-    return next((folder for folder in reversed(path.resolve().parents) if not _others_may(folder, stat.S_IXOTH)), None)
-
-
-def _others_may(path: Path, permission: int) -> bool:
-    try:
-        return bool(path.stat().st_mode & permission)
-    except OSError:
-        return False

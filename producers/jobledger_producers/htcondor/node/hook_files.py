@@ -10,6 +10,8 @@ from importlib.resources import files
 from pathlib import Path
 from typing import NamedTuple
 
+from jobledger_producers.htcondor import bindings
+from jobledger_producers.htcondor.node.permissions import closed_folder
 from jobledger_producers.htcondor.node.settings import NodeSettings
 from jobledger_runtime.errors import JobledgerError, SettingsError
 
@@ -65,10 +67,13 @@ def prepare_folder(folder: Path, python: Path) -> None:
         is_open = folder.stat().st_mode & stat.S_IWOTH
     except OSError as error:
         raise _cannot_write(folder, error) from error
-    if is_open:
+    # A personal HTCondor runs everything as its owner, and a host with none writes the hook for another.
+    closed = os.geteuid() == 0 and bindings.setting_names() is not None and closed_folder(folder / "hook")
+    if is_open or closed:
+        fault = f"Anyone can write in {folder}" if is_open else f"{closed} is closed to users"
         raise SettingsError(
-            f"Anyone can write in {folder}, and HTCondor starts no job while a hook is in such a folder",
-            "Choose one that only root can write, such as /usr/local/libexec/jobledger.",
+            f"{fault}, and HTCondor starts no job while a hook is in such a folder",
+            "Choose one that all can read and only root can write, such as /usr/local/libexec/jobledger.",
         )
 
 

@@ -24,9 +24,11 @@ _TAIL = """
 #PERIODIC_EXPR_INTERVAL = 30
 """
 # One node of a parallel job may wait for the others, and an interactive job works outside its own processes.
+# The rules are also checked as a job ends, and must not cost it its result. ExitCode may be an earlier run's.
 _IS_STALLED = (
     f"JobStatus == 2 && {chirp.STALLED} =?= true && {chirp.STALLED_RUN} =?= JobCurrentStartDate"
-    " && JobUniverse != 11 && InteractiveJob =!= true"
+    " && JobUniverse != 11 && InteractiveJob =!= true && TransferringOutput =!= true"
+    " && (ExitCode =?= undefined || (ToE.When < JobCurrentStartDate) =?= true)"
 )
 
 
