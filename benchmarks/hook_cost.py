@@ -6,8 +6,10 @@
 import os
 import resource
 import statistics
+import subprocess
 import tempfile
 from contextlib import closing
+from itertools import product
 from pathlib import Path
 
 from jobledger_producers.htcondor.node import protocol
@@ -36,11 +38,16 @@ def main():
         settings = NodeSettings(socket=folder / "node.sock")
         hook = write_hook(folder, settings)
         report("no agent", hook, folder)
-        with closing(Listener(settings.socket_path, [])) as agent:
-            for processes in (3, 128):
-                agent.answers = [protocol.orders([os.getpid()] * processes, run_scripts=False), protocol.farewell({})]
-                report(f"a job of {processes} processes", hook, folder)
-            assert [message.io is not None for message in agent.messages[1::2]] == [True] * 2 * CALLS
+        with (
+            closing(Listener(settings.socket_path, [])) as agent,
+            subprocess.Popen("cat", stdin=subprocess.PIPE) as job,
+        ):
+            for processes, is_idle in product((3, 128), (False, True)):
+                orders = protocol.orders([job.pid] * processes, run_scripts=False, list_sockets=is_idle)
+                agent.answers = [orders, protocol.farewell({})]
+                report(f"{'an idle' if is_idle else 'a busy'} job of {processes} processes", hook, folder)
+            whole = [message.io is not None and message.sockets is not None for message in agent.messages[1::2]]
+            assert whole == [True] * 4 * CALLS
 
 
 if __name__ == "__main__":

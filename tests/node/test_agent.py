@@ -127,7 +127,7 @@ def test_dockers_client_is_not_measured_in_place_of_the_job(node, tmp_path, prog
 
 
 def test_a_stall_is_summed_up_and_chirped_when_it_begins_and_when_it_ends(node):
-    node.start(stall_seconds=1)
+    node.start(stall_seconds=1, stall_cores=0.5)
     node.call(io=IO)
     node.wait_for_samples(lambda samples: len(samples) > 2)
     assert node.call(io=IO)[1] == ["chirp ChirpJobledgerStalledRun=1798174067 ChirpJobledgerStalled=true"]
@@ -144,14 +144,17 @@ def test_a_job_that_only_receives_from_the_network_is_not_stalled(node, monkeypa
         wait_for(lambda: f"Stalled={stalled}" in node.call(io=IO, sockets=[inode])[1][0], stalled)
 
     monkeypatch.setattr(door, "_CALLS_PER_SECOND", 1000)
-    node.start(stall_seconds=0.1)
-    with socket.create_server(("127.0.0.1", 0)) as server, socket.create_connection(server.getsockname()) as sender:
-        with server.accept()[0] as jobs:
-            inode = os.fstat(jobs.fileno()).st_ino
-            assert "sockets" in node.call(io=IO, sockets=[inode])[0]
-            wait_for_verdict("true")
-            sender.sendall(b"data")
-            wait_for_verdict("false")
+    node.start(stall_seconds=0.1, stall_cores=0.5)
+    with (
+        socket.create_server(("127.0.0.1", 0)) as server,
+        socket.create_connection(server.getsockname()) as sender,
+        server.accept()[0] as jobs,
+    ):
+        inode = os.fstat(jobs.fileno()).st_ino
+        assert "sockets" in node.call(io=IO, sockets=[inode])[0]
+        wait_for_verdict("true")
+        sender.sendall(b"data")
+        wait_for_verdict("false")
 
 
 def test_a_stall_is_timed_anew_when_the_agent_has_been_away(node):

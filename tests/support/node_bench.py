@@ -5,6 +5,7 @@ import os
 import socket
 import subprocess
 from contextlib import suppress
+from pathlib import Path
 
 from jobledger_producers.htcondor.node.procfs import stat_of
 from jobledger_producers.htcondor.node.settings import NodeSettings
@@ -49,6 +50,7 @@ class Node:
     def replace_job(self, *command):
         self.end_job()
         self.job = subprocess.Popen(command)
+        wait_for(lambda: stat_of(self.job.pid).name == Path(command[0]).name, "the job to start")
 
     def say(self, *lines):
         """The answer to each, without the greeting."""

@@ -16,15 +16,16 @@ _ATTRIBUTE = struct.Struct("=HH")
 _ACKNOWLEDGED_AND_RECEIVED = struct.Struct("=120xQQ")
 # A job may open any number of connections, so a list is kept for this many times as long as it took to make.
 _REST = 200
+_FRESH_SECONDS = 5
 
 
 class Traffic:
     def __init__(self) -> None:
         self._by_inode: dict[int, int] | None = None
-        self._kept_until = 0.0
+        self._made_at = self._kept_until = 0.0
 
     def of(self, inodes: Collection[int], now: float) -> int | None:
-        """None if the kernel will not say."""
+        """None if the kernel will not say, or cannot be asked again yet: old counts would look like silence."""
         if not inodes:
             return 0
         if now >= self._kept_until:
@@ -33,8 +34,10 @@ class Traffic:
                 self._by_inode = dict(_connections(socket.AF_INET)) | dict(_connections(socket.AF_INET6))
             except (OSError, struct.error):
                 self._by_inode = None
-            self._kept_until = now + (time.thread_time() - began) * _REST
-        return None if self._by_inode is None else sum(self._by_inode.get(inode, 0) for inode in inodes)
+            self._made_at, self._kept_until = now, now + (time.thread_time() - began) * _REST
+        if self._by_inode is None or now - self._made_at > _FRESH_SECONDS:
+            return None
+        return sum(self._by_inode.get(inode, 0) for inode in inodes)
 
 
 def _connections(family: int) -> Iterator[tuple[int, int]]:

@@ -88,9 +88,10 @@ class Watch(Struct):
 
     def pids_for_hook(self) -> list[int]:
         """All or none. A zombie is left out: its files are closed even to its owner."""
-        pids = self.cgroup.pids() if self.cgroup else (each.pid for each in self.family if is_running(each))
-        some = sorted(islice(pids, _MOST_HOOK_PIDS + 1))
-        return some if len(some) <= _MOST_HOOK_PIDS else []
+        if self.cgroup:
+            pids = sorted(islice(self.cgroup.pids(), _MOST_HOOK_PIDS + 1))
+            return pids if len(pids) <= _MOST_HOOK_PIDS else []
+        return sorted(each.pid for each in self.family if len(self.family) <= _MOST_HOOK_PIDS and is_running(each))
 
     def take_script_turn(self, now: float, settings: NodeSettings) -> bool:
         is_due = self.scripts_at is None or now - self.scripts_at >= settings.script_interval_seconds * _SCRIPT_SLACK

@@ -27,7 +27,7 @@ FORWARDED = (
 USER_SCRIPT = "MetricsScript"
 WAIT_SECONDS = 5
 OWN_SECONDS = 20
-MOST_DESCRIPTORS = 1000
+MOST_DESCRIPTORS = 400
 MOST_OUTPUT_BYTES = 8192
 MOST_SCRIPT_MEMORY_BYTES = 1 << 30
 
@@ -206,10 +206,12 @@ def list_sockets(pids: list[int]) -> list[int] | None:
     targets: list[str] = []
     try:
         for pid in pids:
-            descriptors = posix.listdir(f"/proc/{pid}/fd")
+            folder = posix.open(f"/proc/{pid}/fd", posix.O_RDONLY)
+            descriptors = posix.listdir(folder)
             if len(targets) + len(descriptors) > MOST_DESCRIPTORS:
                 return None
-            targets += [posix.readlink(f"/proc/{pid}/fd/{descriptor}") for descriptor in descriptors]
+            targets += [posix.readlink(descriptor, dir_fd=folder) for descriptor in descriptors]
+            posix.close(folder)
     except OSError:
         return None
     return [int(target[8:-1]) for target in set(targets) if target.startswith("socket:[")]
