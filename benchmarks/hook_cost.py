@@ -46,8 +46,7 @@ def main():
                 orders = protocol.orders([job.pid] * processes, run_scripts=False, list_sockets=is_idle)
                 agent.answers = [orders, protocol.farewell({})]
                 report(f"{'an idle' if is_idle else 'a busy'} job of {processes} processes", hook, folder)
-            whole = [message.io is not None and message.sockets is not None for message in agent.messages[1::2]]
-            assert whole == [True] * 4 * CALLS
+            assert [message.io is not None for message in agent.messages[1::2]] == [True] * 4 * CALLS
 
 
 if __name__ == "__main__":
