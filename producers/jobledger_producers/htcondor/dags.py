@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from jobledger_producers.htcondor.ads import JobAd
 from jobledger_producers.htcondor.excerpts import ARGUMENT_KEYS
 from jobledger_producers.htcondor.vocabulary import LONGEST_TEXT, SCHEDULER_UNIVERSE, keys
-from jobledger_schemas.events import Dag, Job
-from jobledger_schemas.terms import DagResult, Outcome
+from jobledger_schemas.events import Dag, End, Job
+from jobledger_schemas.terms import DagResult, FailureClass, Outcome
 
 PROGRESS_KEYS = keys("DAG_Status DAG_NodesTotal DAG_NodesDone DAG_NodesFailed")
 DEEPEST_DAG = 100
@@ -86,6 +86,12 @@ def result_of(outcome: Outcome, status: int | None, nodes_failed: int | None, *,
     if status == _STATUS_OK and nodes_failed:
         return DagResult.ABORTED
     return DagResult.SUCCEEDED
+
+
+def with_result(end: End, result: DagResult) -> End:
+    """An abort is by a rule of the DAG's own."""
+    by_rule = result is DagResult.ABORTED and end.outcome is not Outcome.SUCCEEDED
+    return replace(end, dag_result=result, failure_class=FailureClass.POLICY if by_rule else end.failure_class)
 
 
 def _folder_key(ad: JobAd) -> str:

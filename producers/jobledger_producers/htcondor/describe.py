@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
-from jobledger_producers.htcondor import dags
+from jobledger_producers.htcondor import dags, routing
 from jobledger_producers.htcondor.ads import JobAd
 from jobledger_schemas.events import Job, Resources
 from jobledger_schemas.ids import JobId
@@ -27,6 +27,8 @@ def identify(ad: JobAd, job_id: JobId, job_in_queue: Callable[[str], Job | None]
     last_change = ad.time("enteredcurrentstatus") or job_id.epoch
     epoch_is_false = job_id.epoch > last_change + _CLOCK_SLACK_SECONDS
     born = queued if epoch_is_false and queued and queued < job_id.epoch else job_id.epoch or None
+    routed_from = routing.source_of(ad)
+    vo, token_issuer = _inherited_credentials(ad, owner, job_in_queue(routed_from)) if routed_from else (None, None)
     return Job(
         id=str(job_id),
         system="htcondor",
@@ -38,6 +40,9 @@ def identify(ad: JobAd, job_id: JobId, job_in_queue: Callable[[str], Job | None]
         chargeable=not (dag and dag.manager),
         dag=dag,
         flags=(Flag.TIME_IMPOSSIBLE.value,) if doubted else (),
+        vo=vo,
+        token_issuer=token_issuer,
+        routed_from=routed_from,
     )
 
 
@@ -53,7 +58,17 @@ def describe(job: Job, ad: JobAd, labels: Sequence[str], request: Resources | No
         labels={name: text for name in labels if (text := ad.sendable_text(name.lower())) is not None},
         request=request,
         dag=dags.with_progress(job.dag, ad),
+        # Only the schedd can write these two. The token that a copy was submitted with is the router's own.
+        vo=ad.sendable_text("x509userproxyvoname") or job.vo,
+        token_issuer=job.token_issuer or ad.sendable_text("authtokenissuer"),
     )
+
+
+def _inherited_credentials(ad: JobAd, owner: str | None, source: Job | None) -> tuple[str | None, str | None]:
+    """A copy's VO and token issuer. Anyone can write those that a CE passes on, so a source at hand overrules them."""
+    if source and source.owner == owner and not source.chargeable:
+        return source.vo, source.token_issuer
+    return ad.sendable_text("orig_x509userproxyvoname"), ad.sendable_text("orig_authtokenissuer")
 
 
 def _could_be_submit_time(ad: JobAd, queued: int, born: int) -> bool:

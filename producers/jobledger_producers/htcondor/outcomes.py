@@ -2,10 +2,11 @@
 
 from typing import NamedTuple
 
+from jobledger_producers.htcondor import failures
 from jobledger_producers.htcondor.ads import JobAd
 from jobledger_producers.htcondor.vocabulary import HELD, PARALLEL_UNIVERSE, REMOVED
 from jobledger_schemas.events import End, Run
-from jobledger_schemas.terms import Flag, Outcome, RunEnding
+from jobledger_schemas.terms import FailureClass, Flag, Outcome, RunEnding
 
 # The statuses that stop a run.
 INTERRUPTIONS = {HELD: RunEnding.HELD, REMOVED: RunEnding.REMOVED}
@@ -67,7 +68,12 @@ def completion_time(ad: JobAd, last_run: Run | None, completed_at: int | None) -
     return seen, (Flag.TIME_IMPOSSIBLE.value,)
 
 
-def removal(ad: JobAd, last_run: Run | None) -> End:
+def removal(ad: JobAd, last_run: Run | None, held_for: FailureClass | None) -> End:
     # A running program is given time to stop, and its job ends no sooner.
     times = (ad.time("enteredcurrentstatus"), last_run.end_time if last_run else None)
-    return End(Outcome.REMOVED, max(filter(None, times), default=None), reason=ad.sendable_text("removereason"))
+    return End(
+        Outcome.REMOVED,
+        max(filter(None, times), default=None),
+        reason=ad.sendable_text("removereason"),
+        failure_class=failures.of_removal(ad.text("removereason"), held_for),
+    )

@@ -110,4 +110,4 @@ def _with_result(event: Finished, report: Report) -> Finished:
     if dag is None or not dag.manager or end.time is None:
         return event
     result = dags.result_of(end.outcome, report.status, dag.nodes_failed, aborted_before=report.aborted)
-    return replace(event, end=replace(end, dag_result=result))
+    return replace(event, end=dags.with_result(end, result))

@@ -5,6 +5,7 @@ from typing import Any
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from jobledger_producers.htcondor import failures, holds
 from jobledger_producers.htcondor.ads import JobAd, sendable_ad
 from jobledger_producers.htcondor.attributes import Attribute
 from jobledger_producers.htcondor.eventlog import runs
@@ -50,6 +51,7 @@ class TrackedJob(Struct, omit_defaults=True):
     # The last run was closed by an event without usage, which an eviction may yet bring.
     awaits_usage: bool = False
     holds: int = 0
+    latest_holds: tuple[Hold, ...] = ()
     held: bool = False
     # It was released before its run had stopped for the hold.
     stopping: bool = False
@@ -114,9 +116,7 @@ class Step:
             case Kind.TERMINATED:
                 self._terminated()
             case Kind.ABORTED:
-                self._interrupt(RunEnding.REMOVED)
-                reason = self._details.sendable("removereason", event.text("reason"))
-                self._finish(End(Outcome.REMOVED, event.time, reason=reason))
+                self._aborted()
             case Kind.HELD:
                 self._held()
             case Kind.RELEASED:
@@ -169,7 +169,7 @@ class Step:
             cause = Exit(RunEnding.HELD if tracked.stopping else RunEnding.EVICTED)
             self._stop(requeued or cause, event.time, usage=True)
         elif tracked.awaits_usage and (tracked.end or tracked.held or self._follows_at_once()):
-            tracked.runs[-1], tracked.awaits_usage = runs.with_usage(tracked.runs[-1], event, []), False
+            tracked.runs[-1], tracked.awaits_usage = self._with_usage(tracked.runs[-1], []), False
             self._say_run_ended()
         elif not tracked.end and not (tracked.runs and tracked.runs[-1].end_time == event.time):
             # It had a slot but never executed, as when its input cannot be sent.
@@ -191,6 +191,13 @@ class Step:
         code = exit_.code if tracked.runs else exit_.code or None
         self._finish(End(Outcome.SUCCEEDED if good else Outcome.FAILED, event.time, code, exit_.signal))
 
+    def _aborted(self) -> None:
+        tracked, words = self._tracked, self._event.text("reason")
+        self._interrupt(RunEnding.REMOVED)
+        kind = failures.of_removal(words, holds.class_of(tracked.latest_holds, tracked.holds) if tracked.held else None)
+        reason = self._details.sendable("removereason", words)
+        self._finish(End(Outcome.REMOVED, self._event.time, reason=reason, failure_class=kind))
+
     def _held(self) -> None:
         tracked, event = self._tracked, self._event
         reason = event.text("holdreason")
@@ -201,7 +208,9 @@ class Step:
         # Old logs have no codes, for which the reader gives 0.
         if not code:
             code = subcode = None
-        hold = Hold(tracked.holds, event.time, code, subcode, self._details.sendable("holdreason", reason))
+        kind = failures.of_hold(code, subcode, reason, tracked.ad().text("cmd"))
+        hold = Hold(tracked.holds, event.time, code, subcode, self._details.sendable("holdreason", reason), kind)
+        tracked.latest_holds = holds.with_hold(tracked.latest_holds, hold)
         self._say(Held, hold=hold, ad=self._ad())
 
     def _released(self) -> None:
@@ -212,6 +221,7 @@ class Step:
             tracked.stopping = tracked.is_running
         tracked.held = False
         self._say(Released)
+        tracked.latest_holds = holds.with_release(tracked.latest_holds, tracked.holds, tracked.time)
 
     def _interrupt(self, ending: RunEnding) -> None:
         tracked = self._tracked
@@ -234,14 +244,20 @@ class Step:
     def _stop(self, exit_: Exit, time: int | None, *, usage: bool = False, requeued: bool = True) -> None:
         tracked = self._tracked
         run = runs.stopped(tracked.runs[-1], exit_, time)
-        tracked.runs[-1] = runs.with_usage(run, self._event, list(tracked.nodes.values())) if usage else run
+        tracked.runs[-1] = self._with_usage(run, list(tracked.nodes.values())) if usage else run
         tracked.nodes, tracked.stopping, tracked.awaits_usage = {}, False, not usage
         self._say_run_ended(requeued=requeued)
 
     def _finish(self, end: End) -> None:
         tracked = self._tracked
         tracked.end, tracked.held = end, False
-        self._say(Finished, end=end, runs=tuple(tracked.runs), earlier=self._earlier(), ad=self._ad())
+        known = tracked.latest_holds
+        self._say(Finished, end=end, runs=tuple(tracked.runs), earlier=self._earlier(), ad=self._ad(), holds=known)
+
+    def _with_usage(self, run: Run, nodes: list[Node]) -> Run:
+        tracked = self._tracked
+        run = runs.with_usage(run, self._event, nodes)
+        return runs.with_transfers(run, self._event, tracked.runs[:-1], tracked.forgotten)
 
     def _say_run_ended(self, *, requeued: bool = True) -> None:
         tracked = self._tracked

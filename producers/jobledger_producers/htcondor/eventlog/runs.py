@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from jobledger_producers.htcondor.eventlog.parsing import MEBIBYTE, LogEvent
 from jobledger_producers.htcondor.outcomes import Exit
+from jobledger_producers.htcondor.runs import transfers
 from jobledger_schemas.events import EarlierRuns, Resources, Run
 from jobledger_schemas.terms import RunEnding
 
@@ -49,6 +50,21 @@ def with_usage(run: Run, event: LogEvent, nodes: Sequence[Node]) -> Run:
     return replace(with_memory(run, event), cpu_seconds=None if run.cores is None and not cpu else cpu)
 
 
+def with_transfers(run: Run, event: LogEvent, before: Sequence[Run], forgotten: EarlierRuns | None) -> Run:
+    """An event tells of its own shadow, which after a reconnect is a part of the run. A termination has totals too."""
+    earlier = totals(forgotten, before) or EarlierRuns(0)
+    all_known = all(each.input_bytes is not None for each in before)
+
+    def moved(name: str, known: int | None) -> int | None:
+        own, total = event.integer(name), event.integer(f"total{name}")
+        if own is not None and total is not None and all_known:
+            own = max(own, total - (known or 0))
+        return None if run.cores is None and not own else own
+
+    received, sent = moved("receivedbytes", earlier.input_bytes), moved("sentbytes", earlier.output_bytes)
+    return replace(run, input_bytes=received, output_bytes=sent)
+
+
 def with_memory(run: Run, event: LogEvent) -> Run:
     known, resident = run.memory_peak_bytes or 0, (event.integer("residentsetsize") or 0) * 1024
     rounded = (event.integer("memoryusage") or 0) * MEBIBYTE
@@ -67,7 +83,8 @@ def totals(earlier: EarlierRuns | None, runs: Iterable[Run]) -> EarlierRuns | No
     for run in runs:
         before = earlier or EarlierRuns(0, run.start_time)
         wall, cpu = _add(before.wall_seconds, run.wall_seconds), _add(before.cpu_seconds, run.cpu_seconds)
-        earlier = EarlierRuns(before.count + 1, before.start_time, wall, cpu)
+        moved = transfers.add(before.input_bytes, run.input_bytes), transfers.add(before.output_bytes, run.output_bytes)
+        earlier = EarlierRuns(before.count + 1, before.start_time, wall, cpu, *moved)
     return earlier
 
 

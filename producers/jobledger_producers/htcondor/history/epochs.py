@@ -11,7 +11,9 @@ from jobledger_producers.htcondor import outcomes, resources
 from jobledger_producers.htcondor.ads import JobAd, sendable_ad
 from jobledger_producers.htcondor.describe import describe
 from jobledger_producers.htcondor.outcomes import Exit
+from jobledger_producers.htcondor.runs import transfers
 from jobledger_producers.htcondor.runs.history import RunHistory, cpu_of_last_run, ended_run, new_run
+from jobledger_producers.htcondor.runs.transfers import Counters
 from jobledger_producers.htcondor.runs.unobserved import earlier_runs
 from jobledger_schemas.events import EarlierRuns, End, Finished, Job, JobEvent, Position, Run, RunEnded, Status
 from jobledger_schemas.terms import Flag, Outcome, RunEnding, State
@@ -25,6 +27,7 @@ class _LastRun(NamedTuple):
     earlier: EarlierRuns | None
     shadow_birth: int
     holds: int
+    transferred: Counters
 
 
 class EpochReader:
@@ -39,21 +42,21 @@ class EpochReader:
         written = ad.time("epochwritedate") or (int(stamped[1]) if stamped else None)
         if start is None:
             return []
-        count, holds = max(ad.integer("jobruncount") or 1, 1), max(ad.integer("numholds") or 0, 0)
+        count, hold_count = max(ad.integer("jobruncount") or 1, 1), max(ad.integer("numholds") or 0, 0)
         birth = ad.time("shadowbday") or start
         earlier = earlier_runs(RunHistory(), ad, start, count, birth)
         attempt = max(count, 1 + (earlier.count if earlier else 0))
         how = _how_it_ended(ad, start)
-        run = new_run(ad, job.scheduler, start, attempt, resources.allocated(ad), observed=False)
+        run = new_run(ad, job.scheduler, start, attempt, resources.allocated(ad), ad.own, observed=False)
         run = ended_run(run, how, written, cpu_of_last_run(ad), resources.memory_peak_bytes(ad))
-        run = replace(run, flags=(Flag.WALL_ESTIMATED.value,))
+        last = self._last_runs.pop(job.id, None)
+        run, earlier = _with_transfers(replace(run, flags=(Flag.WALL_ESTIMATED.value,)), earlier, last, ad)
 
         job = describe(job, ad, self._labels, resources.requested(ad))
         position = Position("epoch_history", origin=0, generation=0, offset=written or 0)
         events: list[JobEvent] = []
-        last = self._last_runs.pop(job.id, None)
-        if last and birth == start and (mended := _mended(last, ad, attempt, holds)):
-            status = Status(State.IDLE, mended.end_time, mended.attempt, holds)
+        if last and birth == start and (mended := _mended(last, ad, attempt, hold_count)):
+            status = Status(State.IDLE, mended.end_time, mended.attempt, hold_count)
             events.append(
                 RunEnded(job, status, replace(position, offset=0), False, read_time, mended, last.earlier, True)
             )
@@ -62,19 +65,35 @@ class EpochReader:
         else:
             # Nothing here says what became of the job. Any other word of it replaces this.
             end = End(Outcome.UNKNOWN, flags=(Flag.END_NOT_SEEN.value,))
-            self._last_runs[job.id] = _LastRun(run, earlier, birth, holds)
+            self._last_runs[job.id] = _LastRun(run, earlier, birth, hold_count, transfers.counters(ad))
             if len(self._last_runs) > _JOBS_REMEMBERED:
                 self._last_runs.popitem(last=False)
-        status, sent_ad = Status(State.FINISHED, written, attempt, holds), sendable_ad(ad, finished=True)[0]
+        status, sent_ad = Status(State.FINISHED, written, attempt, hold_count), sendable_ad(ad, finished=True)[0]
         return [*events, Finished(job, status, position, False, read_time, end, (run,), earlier, sent_ad)]
 
 
-def _mended(last: _LastRun, ad: JobAd, attempt: int, holds: int) -> Run | None:
+def _with_transfers(
+    run: Run, earlier: EarlierRuns | None, last: _LastRun | None, ad: JobAd
+) -> tuple[Run, EarlierRuns | None]:
+    """The counters cover all runs so far, so a later run's own part needs the ad of the run before."""
+    if earlier is None:
+        return transfers.of_run(run, ad, transfers.NOTHING, complete=True), None
+    if last is None or ad.time("joblaststartdate") != last.run.start_time or last.run.attempt >= run.attempt:
+        return run, earlier
+    run = transfers.of_run(run, ad, last.transferred, complete=True)
+    return run, replace(
+        earlier,
+        input_bytes=None if run.input_bytes is None else last.transferred.input,
+        output_bytes=None if run.output_bytes is None else last.transferred.output,
+    )
+
+
+def _mended(last: _LastRun, ad: JobAd, attempt: int, hold_count: int) -> Run | None:
     run, shadow_seconds = last.run, ad.number("lastremotewallclocktime")
     if shadow_seconds is None or attempt != run.attempt + 1 or ad.time("joblaststartdate") != run.start_time:
         return None
     end = last.shadow_birth + round(shadow_seconds)
-    ended = RunEnding.HELD if run.ended is RunEnding.UNKNOWN and holds > last.holds else run.ended
+    ended = RunEnding.HELD if run.ended is RunEnding.UNKNOWN and hold_count > last.holds else run.ended
     return replace(run, ended=ended, end_time=end, wall_seconds=float(end - run.start_time), flags=())
 
 

@@ -9,7 +9,7 @@ from jobledger_producers.htcondor.schedd import transitions
 from jobledger_producers.htcondor.schedd.tracked import TrackedJob
 from jobledger_producers.htcondor.schedd.transitions import Step
 from jobledger_producers.htcondor.vocabulary import TERMINAL
-from jobledger_schemas.events import Finished, Held, Hold, Job, JobEvent, Position, Status
+from jobledger_schemas.events import Finished, Job, JobEvent, Position, Status
 from jobledger_schemas.ids import JobId
 from jobledger_schemas.terms import Flag, State
 
@@ -34,11 +34,7 @@ def events_of_job(
     if isinstance(finished, Finished):
         # This machine's clock may be behind, so the job's own birth has a say too.
         finished = _without_future(finished, max(read_time + _DAY, shown_id.epoch + 30 * _DAY))
-    if not (tracked.status.hold_count and ad.get("lastholdreason")):
-        return [finished]
-    code, subcode = ad.integer("lastholdreasoncode"), ad.integer("lastholdreasonsubcode")
-    hold = Hold(tracked.status.hold_count, None, code, subcode, ad.sendable_text("lastholdreason"))
-    return [finished, Held(tracked.job, finished.status, position, False, read_time, hold)]
+    return [finished]
 
 
 def _without_future(finished: Finished, horizon: float) -> Finished:

@@ -1,13 +1,16 @@
 """What a producer remembers of one job's runs. It is part of the checkpoint."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from jobledger_producers.htcondor import resources
+from jobledger_producers.htcondor import machines, resources
 from jobledger_producers.htcondor.ads import JobAd
 from jobledger_producers.htcondor.outcomes import Exit
+from jobledger_producers.htcondor.runs import transfers
+from jobledger_producers.htcondor.runs.transfers import Counters
 from jobledger_producers.htcondor.vocabulary import ON_THE_ACCESS_POINT, SCHEDULER_UNIVERSE
 from jobledger_schemas.events import EarlierRuns, Resources, Run
 from jobledger_schemas.terms import RunEnding
@@ -41,6 +44,9 @@ class OpenRun(Struct, omit_defaults=True):
     exit_pending_at: int | None = None
     exited_at: int | None = None
     cpu_before_reconnect: float | None = None
+    # As they stood at its start; or at a first look, if that came later.
+    transferred_before: Counters = transfers.NOTHING
+    transfers_partly_counted: bool = False
 
 
 class RunHistory(Struct, omit_defaults=True):
@@ -57,6 +63,8 @@ class RunHistory(Struct, omit_defaults=True):
     credited: float = 0.0
     # Whether another system runs the job, and only reports on it.
     remote: bool = False
+    # Whether what its ad says of runs is a router's mirror of another job's.
+    mirrored: bool = False
 
     @property
     def last(self) -> Run | None:
@@ -68,12 +76,14 @@ class RunHistory(Struct, omit_defaults=True):
         if last is None:
             return None
         if earlier is None:
-            return EarlierRuns(1, last.start_time, last.wall_seconds, last.cpu_seconds)
+            earlier = EarlierRuns(0, last.start_time)
         return EarlierRuns(
             earlier.count + 1,
             earlier.start_time,
             _add(earlier.wall_seconds, last.wall_seconds),
             _add(earlier.cpu_seconds, last.cpu_seconds),
+            transfers.add(earlier.input_bytes, last.input_bytes),
+            transfers.add(earlier.output_bytes, last.output_bytes),
         )
 
     def begin(self, run: OpenRun, earlier: EarlierRuns | None) -> RunNews:
@@ -95,7 +105,10 @@ class RunHistory(Struct, omit_defaults=True):
         return RunNews(run, self.earlier)
 
 
-def new_run(ad: JobAd, scheduler: str, start: int, attempt: int, given: Resources, *, observed: bool) -> Run:
+def new_run(
+    ad: JobAd, scheduler: str, start: int, attempt: int, given: Resources, written: Iterable[str], *, observed: bool
+) -> Run:
+    """`written` are the keys that the schedd may have written for this run."""
     on_access_point = ad.universe in ON_THE_ACCESS_POINT
     return Run(
         start_time=start,
@@ -105,6 +118,7 @@ def new_run(ad: JobAd, scheduler: str, start: int, attempt: int, given: Resource
         cores=given.cores,
         gpus=given.gpus,
         memory_allocated_bytes=given.memory_bytes,
+        machine=machines.numbers_of(ad, written),
     )
 
 
@@ -119,6 +133,20 @@ def ended_run(run: Run, how: Exit, end_time: int | None, cpu: float | None, peak
         cpu_seconds=cpu,
         memory_peak_bytes=peak,
     )
+
+
+def found_open(run: Run, ad: JobAd, earlier: EarlierRuns | None, known: EarlierRuns | None) -> OpenRun:
+    """A run whose start was not seen. `known` are the totals of the runs that were."""
+    if earlier is None:
+        return OpenRun(run)
+    if known and transfers.cover(known, earlier):
+        return OpenRun(run, transferred_before=Counters(known.input_bytes or 0, known.output_bytes or 0))
+    return OpenRun(run, transferred_before=transfers.counters(ad), transfers_partly_counted=True)
+
+
+def with_transfers(open_run: OpenRun, run: Run, ad: JobAd, *, reported: bool = True) -> Run:
+    complete = reported and not open_run.transfers_partly_counted
+    return transfers.of_run(run, ad, open_run.transferred_before, complete=complete)
 
 
 def cpu_of_last_run(ad: JobAd) -> float | None:

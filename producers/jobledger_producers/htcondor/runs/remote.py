@@ -4,22 +4,26 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from jobledger_producers.htcondor import outcomes, resources
+from jobledger_producers.htcondor import outcomes, resources, routing
 from jobledger_producers.htcondor.ads import JobAd
 from jobledger_producers.htcondor.outcomes import Exit
+from jobledger_producers.htcondor.runs import transfers
 from jobledger_producers.htcondor.runs.history import OpenRun, RunHistory, RunNews, cpu_of_last_run, ended_run, new_run
+from jobledger_producers.htcondor.runs.transfers import Counters
 from jobledger_producers.htcondor.runs.unobserved import earlier_runs, has_completed
-from jobledger_producers.htcondor.vocabulary import GRID_UNIVERSE, IDLE, ON_A_SLOT, TERMINAL, keys
+from jobledger_producers.htcondor.vocabulary import GRID_UNIVERSE, IDLE, ON_A_SLOT, ON_THE_ACCESS_POINT, TERMINAL, keys
 from jobledger_schemas.events import Run
 from jobledger_schemas.terms import RunEnding
 
 WATCHED_KEYS = keys("Managed JobCurrentStartDate ShadowBday RemoteWallClockTime RemoteUserCpu RemoteSysCpu")
 
 
-def runs_remotely(history: RunHistory, ad: JobAd) -> bool:
-    if not history.remote and history.open is None:
-        history.remote = ad.universe == GRID_UNIVERSE or ad.value("managed") in ("External", "ScheddDone")
-    # A job router can hand a job back, and the schedd then starts a shadow for it.
+def runs_remotely(history: RunHistory, ad: JobAd, written: set[str] | None) -> bool:
+    """`written` is None for an ad that may have changed unseen."""
+    if history.open is None and (history.remote or ad.universe == GRID_UNIVERSE or routing.is_claimed(ad)):
+        # An owner can say that a job is managed elsewhere, and the schedd may run it all the same.
+        runs_here = ad.universe in ON_THE_ACCESS_POINT or routing.shows_run_here(ad, written)
+        history.remote = ad.universe == GRID_UNIVERSE or not (runs_here or ad.value("managed") == "Schedd")
     elif history.remote and ad.value("managed") == "Schedd" and ad.universe != GRID_UNIVERSE:
         history.remote = False
     return history.remote
@@ -42,7 +46,7 @@ def advance(
             earlier = earlier_runs(history, ad, start, history.shown_count, start if status in ON_A_SLOT else None)
             history.credited = (earlier.wall_seconds if earlier else None) or 0.0
             history.attempt = max(history.attempt, 1 + (earlier.count if earlier else 0))
-        run = new_run(ad, scheduler, start, history.attempt, resources.allocated(ad), observed=observed)
+        run = new_run(ad, scheduler, start, history.attempt, resources.allocated(ad), (), observed=observed)
         yield history.begin(OpenRun(run), earlier)
     # The start can be copied in while the status is still idle; only a return to idle ends a run.
     still_idle = status == IDLE and observed and "jobstatus" not in written
@@ -66,7 +70,7 @@ def _uncredited(history: RunHistory, ad: JobAd) -> int:
 
 
 def _close(history: RunHistory, run: Run, ad: JobAd, how: Exit, next_start: int | None) -> RunNews:
-    reported = _uncredited(history, ad)
+    run, reported = _with_transfers(history, run, ad), _uncredited(history, ad)
     if reported:
         end: int | None = min(run.start_time + reported, next_start or run.start_time + reported)
     else:
@@ -80,9 +84,17 @@ def _close(history: RunHistory, run: Run, ad: JobAd, how: Exit, next_start: int 
     return history.end(ended_run(run, how, end, cpu, resources.memory_peak_bytes(ad)))
 
 
+def _with_transfers(history: RunHistory, run: Run, ad: JobAd) -> Run:
+    """Whatever has been reported beyond the earlier runs."""
+    earlier = history.earlier
+    before = Counters(earlier.input_bytes or 0, earlier.output_bytes or 0) if earlier else transfers.NOTHING
+    return transfers.of_run(run, ad, before, complete=earlier is None)
+
+
 def _with_late_usage(history: RunHistory, run: Run, ad: JobAd) -> Run:
     more, cpu = _uncredited(history, ad), cpu_of_last_run(ad)
     history.credited += more
+    run = _with_transfers(history, run, ad)
     if more:
         wall = (run.wall_seconds or 0.0) + more
         run = replace(run, wall_seconds=wall, end_time=run.start_time + round(wall))

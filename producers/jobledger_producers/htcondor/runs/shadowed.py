@@ -12,8 +12,16 @@ from msgspec.structs import replace
 from jobledger_producers.htcondor import outcomes, resources
 from jobledger_producers.htcondor.ads import JobAd
 from jobledger_producers.htcondor.outcomes import Exit
-from jobledger_producers.htcondor.runs import unobserved
-from jobledger_producers.htcondor.runs.history import OpenRun, RunHistory, RunNews, cpu_of_last_run, ended_run, new_run
+from jobledger_producers.htcondor.runs import transfers, unobserved
+from jobledger_producers.htcondor.runs.history import (
+    OpenRun,
+    RunHistory,
+    RunNews,
+    cpu_of_last_run,
+    ended_run,
+    new_run,
+    with_transfers,
+)
 from jobledger_producers.htcondor.vocabulary import (
     COMPLETED,
     ON_A_SLOT,
@@ -75,8 +83,10 @@ def _start_shadow(history: RunHistory, ad: JobAd, scheduler: str, written: set[s
             previous.stopped_at = birth if previous.shadow_birth else previous.stopped_at
             yield _close(history, previous, ad)
         start, given = ad.time("jobcurrentstartdate") or birth, resources.allocated(ad, written)
-        run = new_run(ad, scheduler, start, history.attempt, given, observed=True)
-        yield history.begin(OpenRun(run, completions_before=ad.integer("numjobcompletions") or 0), history.totals())
+        run = new_run(ad, scheduler, start, history.attempt, given, written, observed=True)
+        completions = ad.integer("numjobcompletions") or 0
+        begun = OpenRun(run, completions_before=completions, transferred_before=transfers.counters(ad))
+        yield history.begin(begun, history.totals())
     elif reconnected := history.open:
         reconnected.run = replace(reconnected.run, reconnects=history.attempt - reconnected.run.attempt)
         reconnected.shadow_ended = False
@@ -131,7 +141,8 @@ def _close(history: RunHistory, run: OpenRun, ad: JobAd) -> RunNews:
     history.credited = ad.number("remotewallclocktime") or 0.0
     end, is_exact = _end_time(run, ad)
     flags = () if is_exact or end is None else (Flag.WALL_ESTIMATED.value,)
-    return history.end(ended_run(replace(run.run, flags=run.run.flags or flags), how, end, cpu, peak))
+    ended = ended_run(replace(run.run, flags=run.run.flags or flags), how, end, cpu, peak)
+    return history.end(with_transfers(run, ended, ad, reported=run.shadow_ended and how.ended is not RunEnding.LOST))
 
 
 def _end_time(run: OpenRun, ad: JobAd) -> tuple[int | None, bool]:

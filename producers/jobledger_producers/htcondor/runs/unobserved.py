@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from jobledger_producers.htcondor import outcomes, resources
 from jobledger_producers.htcondor.ads import JobAd
 from jobledger_producers.htcondor.outcomes import Exit
+from jobledger_producers.htcondor.runs import transfers
 from jobledger_producers.htcondor.runs.history import (
     OpenRun,
     RunHistory,
@@ -14,7 +15,9 @@ from jobledger_producers.htcondor.runs.history import (
     cpu_of_all_runs,
     cpu_of_last_run,
     ended_run,
+    found_open,
     new_run,
+    with_transfers,
 )
 from jobledger_producers.htcondor.vocabulary import COMPLETED, ON_A_SLOT, REMOVED, TERMINAL
 from jobledger_schemas.events import EarlierRuns, Run
@@ -57,7 +60,8 @@ def catch_up(history: RunHistory, ad: JobAd, scheduler: str, usage_keys: frozens
         same_run = last is not None and last.start_time == start
         earlier = history.earlier if same_run else earlier_runs(history, ad, start, count, birth)
         history.attempt = max(history.attempt, 1 + (earlier.count if earlier else 0))
-        run = OpenRun(new_run(ad, scheduler, start, history.attempt, resources.allocated(ad), observed=False))
+        found = new_run(ad, scheduler, start, history.attempt, resources.allocated(ad), ad.own, observed=False)
+        run = found_open(found, ad, earlier, earlier if same_run else _all_that_ended(history))
         run.completions_before = (ad.integer("numjobcompletions") or 0) - ad.is_true("terminationpending")
         started = history.begin(run, earlier)
         if going:
@@ -75,9 +79,12 @@ def catch_up(history: RunHistory, ad: JobAd, scheduler: str, usage_keys: frozens
     if not going:
         history.credited = ad.number("remotewallclocktime") or 0.0
         how = _how_it_ended(ad, start, run.credited_until)
-        yield history.end(
-            ended_run(run.run, how, run.credited_until, cpu_of_last_run(ad), resources.memory_peak_bytes(ad))
-        )
+        ended = ended_run(run.run, how, run.credited_until, cpu_of_last_run(ad), resources.memory_peak_bytes(ad))
+        yield history.end(with_transfers(run, ended, ad))
+
+
+def _all_that_ended(history: RunHistory) -> EarlierRuns | None:
+    return None if history.open else history.totals()
 
 
 def _run_without_dates(history: RunHistory, ad: JobAd, scheduler: str) -> Run | None:
@@ -85,7 +92,8 @@ def _run_without_dates(history: RunHistory, ad: JobAd, scheduler: str) -> Run | 
     end, wall = ad.time("enteredcurrentstatus"), ad.integer("remotewallclocktime")
     if ad.status not in TERMINAL or end is None or wall is None or not 0 < wall < end:
         return None
-    run = new_run(ad, scheduler, end - wall, history.attempt, resources.allocated(ad), observed=False)
+    run = new_run(ad, scheduler, end - wall, history.attempt, resources.allocated(ad), ad.own, observed=False)
+    run = with_transfers(OpenRun(run), run, ad)
     how = outcomes.own_exit(ad) if has_completed(ad) else Exit(RunEnding.UNKNOWN)
     cpu = cpu_of_all_runs(ad) or cpu_of_last_run(ad)
     return replace(ended_run(run, how, end, cpu, resources.memory_peak_bytes(ad)), flags=(Flag.WALL_ESTIMATED.value,))
@@ -105,12 +113,13 @@ def earlier_runs(history: RunHistory, ad: JobAd, start: int, count: int, birth: 
     # A crash can hide a reconnect from the counters, but not move the start dates.
     only_one = previous_start is not None and previous_start == first_start != start
     estimate = 1 if only_one else count - 1 - max(ad.integer("numjobreconnects") or 0, 0)
-    return EarlierRuns(
+    earlier = EarlierRuns(
         count=max(estimate, known.count if known else 1),
         start_time=first_start,
         wall_seconds=wall,
         cpu_seconds=None if all_cpu is None else max(all_cpu - (cpu_of_last_run(ad) or 0.0), 0.0),
     )
+    return transfers.of_earlier(earlier, ad, _all_that_ended(history))
 
 
 def _less_last_run(credited: float, ad: JobAd, first_start: int | None, start: int, birth: int | None) -> float:

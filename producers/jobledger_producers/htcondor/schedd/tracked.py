@@ -3,7 +3,7 @@
 from msgspec import Struct, field
 
 from jobledger_producers.htcondor.runs.history import RunHistory
-from jobledger_schemas.events import End, Job, Status
+from jobledger_schemas.events import End, Hold, Job, Status
 
 
 class TrackedJob(Struct, omit_defaults=True):
@@ -16,6 +16,8 @@ class TrackedJob(Struct, omit_defaults=True):
     shown_status: int = 0
     shown_holds: int = 0
     runs: RunHistory = field(default_factory=RunHistory)
+    holds: tuple[Hold, ...] = ()
+    removed_on_hold: bool = False
     completed: bool = False
     completed_at: int | None = None
     dag_aborted: bool = False

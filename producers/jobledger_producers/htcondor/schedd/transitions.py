@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from jobledger_producers.htcondor import dags, outcomes, resources
+from jobledger_producers.htcondor import dags, holds, outcomes, resources, routing
 from jobledger_producers.htcondor.ads import JobAd, sendable_ad
 from jobledger_producers.htcondor.describe import describe
 from jobledger_producers.htcondor.identity import epoch_of
-from jobledger_producers.htcondor.runs import remote, shadowed, unobserved
+from jobledger_producers.htcondor.runs import mirrored, remote, shadowed, unobserved
 from jobledger_producers.htcondor.runs.history import RunNews
 from jobledger_producers.htcondor.schedd.tracked import TrackedJob
 from jobledger_producers.htcondor.vocabulary import (
@@ -21,6 +21,7 @@ from jobledger_producers.htcondor.vocabulary import (
     HELD,
     ON_A_SLOT,
     PARALLEL_UNIVERSE,
+    REMOVED,
     TERMINAL,
     keys,
 )
@@ -30,7 +31,6 @@ from jobledger_schemas.events import (
     End,
     Finished,
     Held,
-    Hold,
     JobEvent,
     Position,
     Released,
@@ -44,9 +44,8 @@ from jobledger_schemas.ids import JobId, parse_job_id
 from jobledger_schemas.terms import Flag, Outcome, State
 
 _IGNORED_KEYS = BOOKKEEPING - (
-    keys("JobStatus NumHolds") | shadowed.WATCHED_KEYS | remote.WATCHED_KEYS | dags.PROGRESS_KEYS
+    keys("JobStatus NumHolds") | shadowed.WATCHED_KEYS | remote.WATCHED_KEYS | routing.WATCHED_KEYS | dags.PROGRESS_KEYS
 )
-_SPOOLING_HOLD = 16
 
 # An event's class and its own fields; those common to all are known only once the whole transaction is looked at.
 _Draft = tuple[type[JobEvent], dict[str, Any]]
@@ -83,6 +82,8 @@ def advance(tracked: TrackedJob, step: Step, labels: Sequence[str]) -> list[JobE
         tracked.completed, tracked.completed_at, tracked.end, tracked.end_time_final = False, None, None, False
     hold_count = _follow_status(tracked, step, drafts)
     ends_now = tracked.end is None and tracked.runs.open is None and (ad.status in TERMINAL or step.leaving)
+    if tracked.end is None and (tracked.runs.mirrored or not tracked.job.chargeable):
+        _follow_routing(tracked, step)
     # Once a job has ended, no edit can move its charge to another group.
     if tracked.end is None and (edited or started or ends_now or not step.written.isdisjoint(dags.PROGRESS_KEYS)):
         # A request may depend on what the last run used, so it is read as it stands when a run starts.
@@ -91,6 +92,8 @@ def advance(tracked: TrackedJob, step: Step, labels: Sequence[str]) -> list[JobE
         tracked.job = describe(tracked.job, ad, labels, request)
         tracked.dag_aborted |= dags.shows_abort(ad)
     tracked.status = _unfinished_status(tracked, step, hold_count) if tracked.end is None else tracked.status
+    if any(cls is Released for cls, _ in drafts):
+        tracked.holds = holds.with_release(tracked.holds, hold_count, tracked.status.since)
     if (step.first and not step.leaving) or (edited and tracked.end is None and not ends_now):
         _draft_ad(tracked, step, drafts)
     if not drafts and tracked.end is None and not ends_now and before != (tracked.job, tracked.status):
@@ -109,7 +112,7 @@ def final_event(tracked: TrackedJob, step: Step) -> JobEvent | None:
     if tracked.figures_unsent and tracked.end:
         tracked.figures_unsent = False
         common = (tracked.job, tracked.status, step.position, tracked.end_observed, step.read_time)
-        return Finished(*common, end=tracked.end, runs=tracked.runs.recent, earlier=tracked.runs.earlier, ad=ad)
+        return Finished(*common, tracked.end, tracked.runs.recent, tracked.runs.earlier, ad, tracked.holds)
     return (
         Updated(tracked.job, tracked.status, step.position, step.observed, step.read_time, ad) if ad_changed else None
     )
@@ -120,7 +123,9 @@ def vanished_event(tracked: TrackedJob, position: Position, read_time: float) ->
     runs = (*tracked.runs.recent, *([tracked.runs.open.run] if tracked.runs.open else []))
     status = replace(tracked.status, state=State.FINISHED)
     end = End(Outcome.UNKNOWN, flags=(Flag.END_NOT_SEEN.value,))
-    return Finished(tracked.job, status, position, False, read_time, end, runs, tracked.runs.earlier)
+    return Finished(
+        tracked.job, status, position, False, read_time, end, runs, tracked.runs.earlier, holds=tracked.holds
+    )
 
 
 def _aliases(tracked: TrackedJob, step: Step) -> list[_Draft]:
@@ -142,13 +147,24 @@ def _follow_runs(tracked: TrackedJob, step: Step) -> list[RunNews]:
         history.shown_count = ad.integer("jobruncount") or 0
         history.credited = ad.number("remotewallclocktime") or 0.0
         return []
-    if remote.runs_remotely(history, ad):
+    was_mirrored, known_writes = history.mirrored, None if step.after_gap else step.written
+    if mirrored.shows_anothers_runs(history, ad, known_writes):
+        return []
+    if remote.runs_remotely(history, ad, known_writes):
         watched = step.observed or not step.after_gap
         return list(remote.advance(history, ad, scheduler, step.written, leaving=step.leaving, observed=watched))
     missed = not step.observed and (step.after_gap or not shadowed.agrees_with(history, ad))
+    # It has run here after all, and not from this transaction on.
+    missed |= was_mirrored and not (step.observed and "jobruncount" in step.written) and routing.shows_run_here(ad)
     news = list(shadowed.catch_up(history, ad, scheduler)) if missed else []
     written = step.written | {"jobstatus"} if ad.status != tracked.shown_status else step.written
     return [*news, *shadowed.advance(history, ad, scheduler, written, leaving=step.leaving)]
+
+
+def _follow_routing(tracked: TrackedJob, step: Step) -> None:
+    job = tracked.job
+    is_source = mirrored.only_stands_for_copy(tracked.runs, step.ad, after_gap=step.after_gap)
+    tracked.job = replace(job, chargeable=not (is_source or (job.dag and job.dag.manager)))
 
 
 def _run_draft(tracked: TrackedJob, news: RunNews, step: Step) -> _Draft:
@@ -174,20 +190,20 @@ def _follow_status(tracked: TrackedJob, step: Step, drafts: list[_Draft]) -> int
     status, previous = ad.status, tracked.shown_status
     shown_holds = max(ad.integer("numholds") or 0, 0)
     unseen_holds = max(shown_holds - tracked.shown_holds, 0) if step.after_gap else 0
-    if step.first and step.after_gap and (ad.get("stageinstart") or ad.integer("holdreasoncode") == _SPOOLING_HOLD):
-        # NumHolds leaves out the hold that a spooled job is born in.
+    if step.first and step.after_gap and holds.was_spooled(ad):
         unseen_holds += 1
     hold_count += max(unseen_holds, status == HELD and previous != HELD)
+    if unseen_holds:
+        tracked.holds = holds.with_unseen(tracked.holds, ad, tracked.status.hold_count, hold_count - (status == HELD))
+    # Over a gap, only the ad's latest change of status has a time.
+    was_held = ad.integer("lastjobstatus") == HELD if step.after_gap else previous == HELD
+    if status == REMOVED and previous != REMOVED:
+        tracked.removed_on_hold = was_held
     if status == HELD and hold_count > tracked.status.hold_count:
-        hold = Hold(
-            hold_count,
-            ad.time("enteredcurrentstatus"),
-            ad.integer("holdreasoncode"),
-            ad.integer("holdreasonsubcode"),
-            ad.sendable_text("holdreason"),
-        )
+        hold = holds.current(ad, hold_count)
+        tracked.holds = holds.with_hold(tracked.holds, hold)
         drafts.append((Held, {"hold": hold, "ad": _ad_for_notice(step)}))
-    elif previous == HELD and status != HELD and status not in TERMINAL:
+    elif previous == HELD and was_held and status != HELD and status not in TERMINAL:
         drafts.append((Released, {}))
     if status == COMPLETED and not tracked.completed:
         tracked.completed, tracked.completed_at = True, ad.time("enteredcurrentstatus")
@@ -199,8 +215,9 @@ def _follow_status(tracked: TrackedJob, step: Step, drafts: list[_Draft]) -> int
 
 def _unfinished_status(tracked: TrackedJob, step: Step, hold_count: int) -> Status:
     ad, known, run = step.ad, tracked.status, tracked.runs.open
-    # The other procs of a parallel job have no run of their own.
-    running = run is not None or (ad.status in ON_A_SLOT and ad.proc_id > 0 and ad.universe == PARALLEL_UNIVERSE)
+    # The other procs of a parallel job have no run of their own, nor has the source of a routed one.
+    runs_by_proxy = tracked.runs.mirrored or (ad.proc_id > 0 and ad.universe == PARALLEL_UNIVERSE)
+    running = run is not None or (ad.status in ON_A_SLOT and runs_by_proxy)
     if ad.status == HELD:
         state = State.HELD
     elif ad.status in TERMINAL and not running and not step.first:
@@ -230,15 +247,16 @@ def _settle_end(tracked: TrackedJob, step: Step, hold_count: int, *, changed: bo
     ad, last_run, end = step.ad, tracked.runs.last, tracked.end
     if end is None:
         tracked.end_observed = not step.after_gap
+        held_for = holds.class_of(tracked.holds, hold_count) if tracked.removed_on_hold else None
         end = (
             outcomes.completion(ad, last_run, tracked.completed_at)
             if tracked.completed
-            else outcomes.removal(ad, last_run)
+            else outcomes.removal(ad, last_run, held_for)
         )
         if tracked.job.dag and tracked.job.dag.manager:
             status, failed = ad.integer("dag_status"), ad.integer("dag_nodesfailed")
             result = dags.result_of(end.outcome, status, failed, aborted_before=tracked.dag_aborted)
-            end = replace(end, dag_result=result)
+            end = dags.with_result(end, result)
     elif not tracked.end_time_final:
         time, flags = outcomes.completion_time(ad, last_run, tracked.completed_at)
         end = replace(end, time=time, flags=flags)
