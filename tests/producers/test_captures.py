@@ -37,8 +37,9 @@ def test_each_job_is_submitted_once_and_finished_once(name):
 def test_finished_alone_gives_the_figures_of_the_final_record(name):
     events = events_of(captures.queue_log(name))
     (jobs, runs), (alone, runs_alone) = records_of(events), records_of(e for e in events if isinstance(e, Finished))
-    elsewhere = dict.fromkeys(("hold_code", "hold_reason", "ad"))
-    assert [job | elsewhere for job in alone] == [job | elsewhere for job in jobs]
+    # The ad can still change after the end, until the job leaves the queue.
+    assert [job | {"ad": None} for job in alone] == [job | {"ad": None} for job in jobs]
+    assert all(job["held_seconds"] is not None and "unknown" not in job["hold_classes"] for job in alone)
     assert runs_alone == runs
 
 

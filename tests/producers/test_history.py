@@ -63,6 +63,7 @@ def test_history_gives_the_jobs_that_the_queue_log_gives(name, extra):
     watched, _ = records_of(sources(name)["log"])
     for job, truth in zip(jobs, watched, strict=True):
         names = (*FIGURES, "run_count", "wall_seconds", "core_seconds", "hold_reason", "end_reason", "chargeable")
+        names += ("hold_code", "hold_class", "hold_classes", *(() if extra else ("input_bytes", "output_bytes")))
         if job["job_id"] == "16.0" and name == "reruns":
             # Removed twice; history has only the second.
             assert job["end_time"] > truth["end_time"]
@@ -72,8 +73,8 @@ def test_history_gives_the_jobs_that_the_queue_log_gives(name, extra):
             assert job["cpu_seconds"] == truth["cpu_seconds"], job["id"]
         if job["name"] == "abort.dag+13" and not job["chargeable"]:
             # Its aborts were in runs before the last.
-            truth["dag"]["result"] = "removed"
-        assert job["dag"] == truth["dag"]
+            truth["dag"]["result"], truth["failure_class"] = "removed", "user_removal"
+        assert fields(job, "dag", "failure_class") == fields(truth, "dag", "failure_class")
 
 
 def test_epoch_history_fills_in_the_runs_before_the_last():

@@ -25,6 +25,11 @@ def source_of(ad: JobAd) -> str | None:
     return source if source and _JOB_ID.fullmatch(source) and ad.text("routedby") else None
 
 
+def predates_copy(ad: JobAd, time: int | None) -> bool:
+    """A job that is routed again hands the new copy the old one's dates and counters, all but its wall time."""
+    return time is not None and time < (ad.time("qdate") or 0) and source_of(ad) is not None
+
+
 def was_claimed(ad: JobAd) -> bool:
     """Now or earlier: a router that lets go leaves ManagedManager empty."""
     manager = ad.get("managedmanager")

@@ -12,7 +12,14 @@ from jobledger_producers.htcondor.ads import JobAd, sendable_ad
 from jobledger_producers.htcondor.describe import describe
 from jobledger_producers.htcondor.outcomes import Exit
 from jobledger_producers.htcondor.runs import transfers
-from jobledger_producers.htcondor.runs.history import RunHistory, cpu_of_last_run, ended_run, new_run
+from jobledger_producers.htcondor.runs.history import (
+    RunHistory,
+    cpu_of_last_run,
+    ended_run,
+    found_open,
+    new_run,
+    with_transfers,
+)
 from jobledger_producers.htcondor.runs.transfers import Counters
 from jobledger_producers.htcondor.runs.unobserved import earlier_runs
 from jobledger_schemas.events import EarlierRuns, End, Finished, Job, JobEvent, Position, Run, RunEnded, Status
@@ -50,7 +57,7 @@ class EpochReader:
         run = new_run(ad, job.scheduler, start, attempt, resources.allocated(ad), ad.own, observed=False)
         run = ended_run(run, how, written, cpu_of_last_run(ad), resources.memory_peak_bytes(ad))
         last = self._last_runs.pop(job.id, None)
-        run, earlier = _with_transfers(replace(run, flags=(Flag.WALL_ESTIMATED.value,)), earlier, last, ad)
+        run, earlier = _share_transfers(replace(run, flags=(Flag.WALL_ESTIMATED.value,)), earlier, last, ad)
 
         job = describe(job, ad, self._labels, resources.requested(ad))
         position = Position("epoch_history", origin=0, generation=0, offset=written or 0)
@@ -72,12 +79,12 @@ class EpochReader:
         return [*events, Finished(job, status, position, False, read_time, end, (run,), earlier, sent_ad)]
 
 
-def _with_transfers(
+def _share_transfers(
     run: Run, earlier: EarlierRuns | None, last: _LastRun | None, ad: JobAd
 ) -> tuple[Run, EarlierRuns | None]:
     """The counters cover all runs so far, so a later run's own part needs the ad of the run before."""
     if earlier is None:
-        return transfers.of_run(run, ad, transfers.NOTHING, complete=True), None
+        return with_transfers(found_open(run, ad, None, None), run, ad), None
     if last is None or ad.time("joblaststartdate") != last.run.start_time or last.run.attempt >= run.attempt:
         return run, earlier
     run = transfers.of_run(run, ad, last.transferred, complete=True)

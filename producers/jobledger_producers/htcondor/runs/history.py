@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from jobledger_producers.htcondor import machines, resources
+from jobledger_producers.htcondor import machines, resources, routing
 from jobledger_producers.htcondor.ads import JobAd
 from jobledger_producers.htcondor.outcomes import Exit
 from jobledger_producers.htcondor.runs import transfers
@@ -109,16 +109,17 @@ def new_run(
     ad: JobAd, scheduler: str, start: int, attempt: int, given: Resources, written: Iterable[str], *, observed: bool
 ) -> Run:
     """`written` are the keys that the schedd may have written for this run."""
-    on_access_point = ad.universe in ON_THE_ACCESS_POINT
+    hosts = (scheduler.rpartition("@")[2],) if ad.universe in ON_THE_ACCESS_POINT else resources.hosts_of(ad)
     return Run(
         start_time=start,
         attempt=attempt,
         observed=observed,
-        hosts=(scheduler.rpartition("@")[2],) if on_access_point else resources.hosts_of(ad),
+        hosts=hosts,
         cores=given.cores,
         gpus=given.gpus,
         memory_allocated_bytes=given.memory_bytes,
-        machine=machines.numbers_of(ad, written),
+        # The ad describes one machine only.
+        machine=machines.numbers_of(ad, written) if len(hosts) <= 1 else {},
     )
 
 
@@ -137,9 +138,9 @@ def ended_run(run: Run, how: Exit, end_time: int | None, cpu: float | None, peak
 
 def found_open(run: Run, ad: JobAd, earlier: EarlierRuns | None, known: EarlierRuns | None) -> OpenRun:
     """A run whose start was not seen. `known` are the totals of the runs that were."""
-    if earlier is None:
+    if earlier is None and not routing.predates_copy(ad, ad.time("jobstartdate")):
         return OpenRun(run)
-    if known and transfers.cover(known, earlier):
+    if earlier and known and transfers.cover(known, earlier):
         return OpenRun(run, transferred_before=Counters(known.input_bytes or 0, known.output_bytes or 0))
     return OpenRun(run, transferred_before=transfers.counters(ad), transfers_partly_counted=True)
 

@@ -18,14 +18,13 @@ from jobledger_schemas.terms import RunEnding
 WATCHED_KEYS = keys("Managed JobCurrentStartDate ShadowBday RemoteWallClockTime RemoteUserCpu RemoteSysCpu")
 
 
-def runs_remotely(history: RunHistory, ad: JobAd, written: set[str] | None) -> bool:
-    """`written` is None for an ad that may have changed unseen."""
-    if history.open is None and (history.remote or ad.universe == GRID_UNIVERSE or routing.is_claimed(ad)):
-        # An owner can say that a job is managed elsewhere, and the schedd may run it all the same.
-        runs_here = ad.universe in ON_THE_ACCESS_POINT or routing.shows_run_here(ad, written)
-        history.remote = ad.universe == GRID_UNIVERSE or not (runs_here or ad.value("managed") == "Schedd")
-    elif history.remote and ad.value("managed") == "Schedd" and ad.universe != GRID_UNIVERSE:
-        history.remote = False
+def runs_remotely(history: RunHistory, ad: JobAd) -> bool:
+    if not history.remote and history.open is None:
+        history.remote = ad.universe == GRID_UNIVERSE or routing.is_claimed(ad)
+    if history.remote and ad.universe != GRID_UNIVERSE:
+        # A manager can hand a job back. And an owner can say that it has one, which the schedd may ignore.
+        runs_here = ad.universe in ON_THE_ACCESS_POINT or routing.shows_run_here(ad)
+        history.remote = not (runs_here or ad.value("managed") == "Schedd")
     return history.remote
 
 
@@ -35,6 +34,8 @@ def advance(
     status, last = ad.status, history.last
     history.shown_count = ad.integer("jobruncount") or 0
     start = ad.time("jobcurrentstartdate") or ad.time("shadowbday")
+    if routing.predates_copy(ad, start) and not ad.number("remotewallclocktime"):
+        start = None
     if start is None and last is None and status in TERMINAL:
         start = _start_of_unseen_run(ad)
     if start and (last is None or start > last.start_time):

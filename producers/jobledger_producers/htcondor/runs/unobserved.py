@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from jobledger_producers.htcondor import outcomes, resources
+from jobledger_producers.htcondor import outcomes, resources, routing
 from jobledger_producers.htcondor.ads import JobAd
 from jobledger_producers.htcondor.outcomes import Exit
 from jobledger_producers.htcondor.runs import transfers
@@ -32,9 +32,9 @@ def has_completed(ad: JobAd) -> bool:
     completed = ad.time("completiondate")
     last_began = ad.time("jobcurrentstartdate") or ad.time("qdate") or 0
     removed_at = ad.time("enteredcurrentstatus") or 0
-    return ad.status == COMPLETED or (
-        ad.status == REMOVED and bool(completed and last_began <= completed <= removed_at)
-    )
+    dated = completed is not None and last_began <= completed <= removed_at
+    # A router does not keep the time of its source's status up to date.
+    return ad.status == COMPLETED or (ad.status == REMOVED and (dated or ad.integer("lastjobstatus") == COMPLETED))
 
 
 def catch_up(history: RunHistory, ad: JobAd, scheduler: str, usage_keys: frozenset[str]) -> Iterator[RunNews]:
@@ -47,7 +47,8 @@ def catch_up(history: RunHistory, ad: JobAd, scheduler: str, usage_keys: frozens
     if start is None and count and last is None and (guessed := _run_without_dates(history, ad, scheduler)):
         history.begin(OpenRun(guessed), None)
         yield history.end(guessed)
-    if start is None or (count == 0 and not ad.number("remotewallclocktime")):
+    inherited = routing.predates_copy(ad, start) and not routing.has_slot_here(ad)
+    if start is None or ((count == 0 or inherited) and not ad.number("remotewallclocktime")):
         return
     birth = ad.time("shadowbday")
     going = birth is not None or ad.status in ON_A_SLOT
@@ -110,6 +111,10 @@ def earlier_runs(history: RunHistory, ad: JobAd, start: int, count: int, birth: 
         # What we have measured can be more than the schedd credited, which undercounts across its restarts.
         wall += known.wall_seconds - history.credited if known and known.wall_seconds else 0.0
         wall = max(_less_last_run(wall, ad, first_start, start, birth), 0.0)
+    if known is None and not wall and routing.predates_copy(ad, previous_start):
+        return None
+    if routing.predates_copy(ad, first_start):
+        first_start = ad.time("qdate")
     # A crash can hide a reconnect from the counters, but not move the start dates.
     only_one = previous_start is not None and previous_start == first_start != start
     estimate = 1 if only_one else count - 1 - max(ad.integer("numjobreconnects") or 0, 0)

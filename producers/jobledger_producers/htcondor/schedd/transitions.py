@@ -147,10 +147,10 @@ def _follow_runs(tracked: TrackedJob, step: Step) -> list[RunNews]:
         history.shown_count = ad.integer("jobruncount") or 0
         history.credited = ad.number("remotewallclocktime") or 0.0
         return []
-    was_mirrored, known_writes = history.mirrored, None if step.after_gap else step.written
-    if mirrored.shows_anothers_runs(history, ad, known_writes):
+    was_mirrored = history.mirrored
+    if mirrored.shows_anothers_runs(history, ad, None if step.after_gap else step.written):
         return []
-    if remote.runs_remotely(history, ad, known_writes):
+    if remote.runs_remotely(history, ad):
         watched = step.observed or not step.after_gap
         return list(remote.advance(history, ad, scheduler, step.written, leaving=step.leaving, observed=watched))
     missed = not step.observed and (step.after_gap or not shadowed.agrees_with(history, ad))
@@ -245,6 +245,9 @@ def _draft_ad(tracked: TrackedJob, step: Step, drafts: list[_Draft]) -> None:
 
 def _settle_end(tracked: TrackedJob, step: Step, hold_count: int, *, changed: bool) -> None:
     ad, last_run, end = step.ad, tracked.runs.last, tracked.end
+    if last_run and tracked.runs.mirrored and ad.time("jobcurrentstartdate") != last_run.start_time:
+        # It was routed after that run, and ended with its copy.
+        last_run = None
     if end is None:
         tracked.end_observed = not step.after_gap
         held_for = holds.class_of(tracked.holds, hold_count) if tracked.removed_on_hold else None
