@@ -24,7 +24,7 @@ EVENT_LOG = $(LOG)/events
 HS23 = "12.5"
 STARTD_ATTRS = $(STARTD_ATTRS) HS23
 SYSTEM_JOB_MACHINE_ATTRS = Cpus HS23 Machine Absent
-SYSTEM_PERIODIC_REMOVE = JobStatus == 5 && HoldReasonCode != 15
+SYSTEM_PERIODIC_REMOVE = JobStatus == 5 && HoldReasonCode != 15 && HoldReasonCode != 16
 DAEMON_LIST = $(DAEMON_LIST) JOB_ROUTER
 JOB_ROUTER_POLLING_PERIOD = 1
 JOB_ROUTER_ROUTE_NAMES = local grid
@@ -62,7 +62,6 @@ FAULTS = {
     "no_output": (f"{TRANSFERS}arguments = no_output\ntransfer_output_files = nothing", "output_transfer"),
     "no_program": (f"{SLEEPS}executable = /bin/none", "missing_program"),
     "too_long": (f"{SLEEPS}allowed_job_duration = 1", "time_limit"),
-    "executes_too_long": (f"{SLEEPS}allowed_execute_duration = 1", "time_limit"),
     "held_by_rule": (f"{IDLES}periodic_hold = true", "policy"),
     "too_large": (f"{IDLES}periodic_hold = ImageSize > 0", "out_of_memory"),
     "no_folder": (f'{SLEEPS}+Iwd = "/none"', "other"),
@@ -130,7 +129,11 @@ def _provoke(pool):
     pool.run("alice", "condor_rm", ids["removed"], ids["born_held"])
     copies = " || ".join(f'RoutedFromJobId == "{ids[name]}"' for name in ("again", "handed_back"))
     pool.run("alice", "condor_rm", "-constraint", copies)
-    wait_for(lambda: not pool.run("root", "condor_q", "-allusers", "-af", "ClusterId"), "an empty queue")
+
+    def queue():
+        return pool.run("root", "condor_q", "-allusers", "-af:j", "JobBatchName", "JobStatus", "Managed", "HoldReason")
+
+    wait_for(lambda: not queue(), lambda: f"an empty queue, not: {queue()}")
     return len(pool.run("root", "condor_history", "-af", "ClusterId").split())
 
 

@@ -37,6 +37,7 @@ def rule(expression):
         (13, 2, "Transfer input files failure. Details: reading from file /bin/work2: (errno 2) No", "input_transfer"),
         (6, 12, f"{NODE}Failed to execute '/bin/work': (errno=12: 'Cannot allocate memory')", "node_fault"),
         (1007, 0, None, "node_fault"),
+        (47, 0, "The job exceeded allowed execute duration of 00:01", "time_limit"),
         (0, 0, f"{NODE}Worker node is out of memory", "node_fault"),
         (None, None, "via condor_hold (by user alice)", "user_hold"),
         (None, None, f"{NODE}Job has gone over memory limit of 128 megabytes.", "out_of_memory"),
