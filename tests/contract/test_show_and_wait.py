@@ -17,7 +17,8 @@ from jobledger_consumers.stories.chart import charts
 from jobledger_consumers.stories.dag_tree import dag_tree
 from jobledger_consumers.stories.job_text import story_lines
 from jobledger_consumers.stories.story import Story, story_of
-from tests.support import captures
+from jobledger_schemas.events import Dag
+from tests.support import captures, paper
 from tests.support.folding import events_of, fields, history_events, states_of
 from tests.support.queue_logs import T0, job_id, text
 from tests.support.samples import watch
@@ -249,3 +250,13 @@ def test_a_last_sample_without_memory_does_not_draw_it_as_zero(log):
     samples = [sample_record(sample) for sample in (*alive, replace(gone, values={}))]
     story = Story(*derive(*states_of(events_of(log.path)).values()), [], samples, None)
     assert "         5 B |" + "#" * 60 in charts(story, blocks=False)
+
+
+def test_a_routed_node_is_one_attempt_with_the_usage_of_its_copy(ledger):
+    dag = paper.job(paper.run("10:00", "12:00"), chargeable=False, dag=Dag(manager=True, cluster_id=1))
+    place = Dag("A", dag.job.id, dag.job.id)
+    source = paper.job(submitted="10:00", chargeable=False, dag=place)
+    ledger.index([dag, source, paper.job(paper.run("10:00", "11:00"), dag=place, routed_from=source.job.job_id)])
+    ledger.records()
+    tree = dag_tree(ledger.store, dag.job.id)
+    assert ([len(each.attempts) for each in tree.nodes], tree.totals.jobs, tree.totals.core_seconds) == ([1], 1, 3600)

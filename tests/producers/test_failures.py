@@ -140,3 +140,4 @@ def test_a_release_in_a_gap_is_given_no_time_that_is_anothers(log):
     assert not [event for event in events if isinstance(event, Released)]
     (finished,) = (event for event in events if isinstance(event, Finished))
     assert [(each.time, each.release_time) for each in finished.holds] == [(T0 + 10, None)]
+    assert [each["held_seconds"] for each in records_of(events)[0]] == [None]

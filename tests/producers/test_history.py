@@ -63,7 +63,7 @@ def test_history_gives_the_jobs_that_the_queue_log_gives(name, extra):
     watched, _ = records_of(sources(name)["log"])
     for job, truth in zip(jobs, watched, strict=True):
         names = (*FIGURES, "run_count", "wall_seconds", "core_seconds", "hold_reason", "end_reason", "chargeable")
-        names += ("hold_code", "hold_class", "hold_classes", *(() if extra else ("input_bytes", "output_bytes")))
+        names += ("hold_code", "hold_class", "hold_classes", "input_bytes", "output_bytes")
         if job["job_id"] == "16.0" and name == "reruns":
             # Removed twice; history has only the second.
             assert job["end_time"] > truth["end_time"]

@@ -30,6 +30,8 @@ DAGS = {
     "aborted/my.dag": "JOB A if_ok.sub\nABORT-DAG-ON A 1\n",
     "aborted_well/my.dag": "JOB A if_ok.sub\nJOB B true.sub\nPARENT A CHILD B\nABORT-DAG-ON A 1 RETURN 0\n",
     "requeued/my.dag": "JOB A second.sub\nSCRIPT POST A fail.sh\nABORT-DAG-ON A 1 RETURN 7\n",
+    "stopped_early/my.dag": "JOB A true.sub\nJOB B true.sub\nPARENT A CHILD B\nABORT-DAG-ON A 0 RETURN 0\n",
+    "served/my.dag": "JOB A true.sub\nSERVICE S sleep.sub\n",
     "removed/my.dag": SLEEPS,
     "held/my.dag": SLEEPS,
     "syntax/my.dag": "JOB A true.sub\nPARENT A\n",
@@ -79,6 +81,8 @@ EXPECTED = {
     "aborted/my.dag:2": Run("succeeded", (1, 1, 0), "A", "aborted/my.dag:1"),
     "aborted_well/my.dag:1": Run("aborted", (2, 0, 1), "A"),
     "requeued/my.dag:1": Run("aborted", (1, 0, 0), "A A"),
+    "stopped_early/my.dag:1": Run("aborted", (2, 1, 0), "A"),
+    "served/my.dag:1": Run("succeeded", (1, 1, 0), "A S"),
     "removed/my.dag:1": Run("removed", (2, 1, 0), "A B"),
     "removed/my.dag:2": Run("succeeded", (2, 2, 0), "B", "removed/my.dag:1"),
     "held/my.dag:1": Run("succeeded", (2, 2, 0), "A B"),
@@ -191,7 +195,8 @@ class User:
 
     def others(self):
         two = self.submit(".", "-usedagdir", "two files/it's one.dag", "two files/other.dag")
-        for job_id in (two, self.submit("syntax", "my.dag"), self.submit("aborted_well", "my.dag")):
+        folders = ("syntax", "aborted_well", "stopped_early", "served")
+        for job_id in (two, *(self.submit(folder, "my.dag") for folder in folders)):
             self.finish(job_id)
 
     def with_variables(self):

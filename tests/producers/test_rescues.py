@@ -10,7 +10,7 @@ from jobledger_producers.htcondor.settings import AttributeSettings
 from jobledger_schemas.events import Finished
 from tests.support import captures
 from tests.support.folding import events_of, history_events, read_all, records_of, source_of
-from tests.support.queue_logs import job_id, text
+from tests.support.queue_logs import T0, job_id, text
 
 USUAL = "-p 0 -f -l . -Lockfile my.dag.lock -Dag my.dag -AutoRescue 1 -DoRescueFrom 0"
 
@@ -209,3 +209,11 @@ def test_arguments_that_a_site_keeps_still_give_the_file(log):
     submit_dag(log, 1)
     job, _ = log.only_job(keep=("Arguments",))
     assert (job["ad"]["Arguments"], job["dag"]["file"]) == (USUAL, "/home/alice/my.dag")
+
+
+def test_counts_that_dagman_could_not_bring_up_to_date_do_not_make_it_aborted(log):
+    for cluster, updated in ((1, 100), (2, 399)):
+        log.start(dag := log.submit(cluster, JobUniverse=7, Cmd=text("/usr/bin/condor_dagman")), 0)
+        log.set(dag, DAG_Status=0, DAG_NodesTotal=2, DAG_NodesDone=1, DAG_AdUpdateTime=T0 + updated)
+        log.complete(dag, 400)
+    assert [job["dag"]["result"] for job in log.records()[0]] == ["succeeded", "aborted"]

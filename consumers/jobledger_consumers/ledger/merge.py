@@ -51,7 +51,6 @@ _by_stamp = attrgetter("stamp")
 _run_key = attrgetter("start_time", "attempt")
 _watch_key = attrgetter("owner", "run_start_time", "summary.first_time", "host", "slot")
 _watch_rank = attrgetter("summary.samples", "summary.final", "time")
-_credit_rank = attrgetter("start_time", "observed", "attempt")
 
 
 def progress_of(event: JobEvent) -> Progress:
@@ -159,6 +158,11 @@ def _greater(known: Value | None, offered: Value, rank: Callable[[Value], Any]) 
 
 def _canonical(value: Any) -> bytes:
     return msgspec.json.encode(value, order="deterministic")
+
+
+def _credit_rank(credit: Credit) -> tuple[Any, ...]:
+    transferred = (credit.earlier.input_bytes or 0) + (credit.earlier.output_bytes or 0)
+    return credit.start_time, credit.observed, credit.attempt, transferred
 
 
 def _link_rank(link: DagLink) -> tuple[Any, ...]:

@@ -16,6 +16,7 @@ from jobledger_consumers.ledger.limits import (
 )
 from jobledger_consumers.ledger.merge import better_sighting
 from jobledger_consumers.ledger.state import Credit, JobState, Sighting
+from jobledger_schemas.events import EarlierRuns
 from jobledger_schemas.terms import Flag, RunEnding
 
 _RECONSTRUCTED = "reconstructed"
@@ -138,6 +139,7 @@ def _account_for_credit(job_id: str, runs: list[SettledRun], credit: Credit) -> 
     missed = min(earlier.count - len(before), attempts_left)
     if missed <= 0:
         _share_among_unclosed(upto, wall, cpu)
+        _give_rest_of_transfers(upto[-1], earlier, before)
         return None
     holes = list(_holes([each.run for each in upto], earlier.start_time))
     room = float(sum(end - start for start, end in holes))
@@ -164,6 +166,14 @@ def _remainder(credited: float | None, known: list[float | None]) -> float | Non
 
 def _bytes_left(credited: int | None, known: list[int | None]) -> int | None:
     return None if credited is None else max(credited - sum(value or 0 for value in known), 0)
+
+
+def _give_rest_of_transfers(last: SettledRun, earlier: EarlierRuns, before: list[Sighting]) -> None:
+    """An ad alone cannot tell its last run's transfers from the others', and credits all to those."""
+    for name in ("input_bytes", "output_bytes"):
+        rest = _bytes_left(getattr(earlier, name), [getattr(run, name) for run in before])
+        if rest and getattr(last.run, name) is None and possible_bytes(rest):
+            last.run = replace(last.run, **{name: rest})
 
 
 def _is_unclosed(run: Sighting) -> bool:

@@ -33,6 +33,9 @@ def queue_wait_seconds(state: JobState, submit_time: int | None, first_start: in
 def _spans(state: JobState, end_time: int | None) -> list[tuple[int | None, int | None]]:
     """In order, as far as the state has them. A job that is removed on hold is held until its end."""
     starts = {number: time for number, time, _ in state.hold_starts if time}
-    ends = ({state.hold_count: end_time} if end_time else {}) | dict(state.releases)
+    last_start = state.sightings[-1].start_time if state.sightings else 0
+    # A run after its last hold shows a release that nobody saw.
+    held_to_the_end = end_time and last_start <= starts.get(state.hold_count, inf)
+    ends = ({state.hold_count: end_time} if held_to_the_end else {}) | dict(state.releases)
     numbers = range(1, min(state.hold_count, len(state.hold_starts) + 1) + 1)
     return [(starts.get(number), ends.get(number)) for number in numbers]

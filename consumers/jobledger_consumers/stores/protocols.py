@@ -60,6 +60,7 @@ class JobOutline(NamedTuple):
     cpu_seconds: float | None
     core_seconds: float | None
     gpu_seconds: float | None
+    routed_from: str | None
     dag_node: str | None
     dag_parent: str | None
     dag_cluster_id: int | None

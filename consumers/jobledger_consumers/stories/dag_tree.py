@@ -76,7 +76,10 @@ def worst_of(jobs: list[JobOutline]) -> JobOutline:
 
 def _nodes_of(dag_ids: list[str], level: int, submitted_by: dict[str, list[JobOutline]]) -> list[Node]:
     by_name: dict[str, dict[str, list[JobOutline]]] = defaultdict(dict)
-    for job in sorted((job for dag_id in dag_ids for job in submitted_by.get(dag_id, ())), key=_order_of_submission):
+    for job in sorted(
+        (job for dag_id in dag_ids for job in submitted_by.get(dag_id, ()) if not job.routed_from),
+        key=_order_of_submission,
+    ):
         cluster = job.job_id.partition(".")[0]
         by_name[job.dag_node or f"({cluster})"].setdefault(cluster, []).append(job)
     nodes = []
@@ -96,7 +99,8 @@ def _urgency(standing: str) -> int:
 
 def _totals(jobs: list[JobOutline]) -> Totals:
     return Totals(
-        jobs=len(jobs),
+        # A routed copy has the usage, and its source the place in the tree.
+        jobs=sum(not job.routed_from for job in jobs),
         run_count=sum(job.run_count for job in jobs),
         wall_seconds=fsum(job.wall_seconds or 0 for job in jobs),
         cpu_seconds=fsum(job.cpu_seconds or 0 for job in jobs),

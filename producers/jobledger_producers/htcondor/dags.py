@@ -2,6 +2,7 @@
 
 import posixpath
 from collections.abc import Callable
+from math import inf
 
 from msgspec.structs import replace
 
@@ -13,6 +14,7 @@ from jobledger_schemas.terms import DagResult, FailureClass, Outcome
 
 PROGRESS_KEYS = keys("DAG_Status DAG_NodesTotal DAG_NodesDone DAG_NodesFailed")
 DEEPEST_DAG = 100
+_LAST_UPDATE_SECONDS = 30
 _STATUS_OK, STATUS_ABORTED, STATUS_REMOVED = 0, 3, 4
 
 
@@ -73,7 +75,7 @@ def shows_abort(ad: JobAd) -> bool:
     return ad.integer("dag_status") == STATUS_ABORTED
 
 
-def result_of(outcome: Outcome, status: int | None, nodes_failed: int | None, *, aborted_before: bool) -> DagResult:
+def result_of(outcome: Outcome, status: int | None, final_counts: Dag | None, *, aborted_before: bool) -> DagResult:
     """By DAGMan's own exit, since a FINAL node can overrule the nodes."""
     if outcome is Outcome.REMOVED:
         # An abort with an exit code above 2 requeues DAGMan without end, so removal is how that one stops.
@@ -82,10 +84,16 @@ def result_of(outcome: Outcome, status: int | None, nodes_failed: int | None, *,
         return DagResult.ABORTED
     if outcome is not Outcome.SUCCEEDED:
         return DagResult.FAILED
-    # ABORT-DAG-ON ... RETURN 0 leaves no sign but a failed node under a good status.
-    if status == _STATUS_OK and nodes_failed:
+    # ABORT-DAG-ON ... RETURN 0 leaves no sign but nodes that are not done, under a good status.
+    if status == _STATUS_OK and final_counts and (final_counts.nodes_done or 0) < (final_counts.nodes_total or 0):
         return DagResult.ABORTED
     return DagResult.SUCCEEDED
+
+
+def result_in(ad: JobAd, dag: Dag, end: End, *, aborted_before: bool) -> DagResult:
+    # DAGMan's last update may not have reached a busy schedd.
+    are_final = (ad.time("dag_adupdatetime") or inf) >= (end.time or 0) - _LAST_UPDATE_SECONDS
+    return result_of(end.outcome, ad.integer("dag_status"), dag if are_final else None, aborted_before=aborted_before)
 
 
 def with_result(end: End, result: DagResult) -> End:

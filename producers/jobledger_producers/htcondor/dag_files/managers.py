@@ -109,5 +109,5 @@ def _with_result(event: Finished, report: Report) -> Finished:
     dag, end = event.job.dag, event.end
     if dag is None or not dag.manager or end.time is None:
         return event
-    result = dags.result_of(end.outcome, report.status, dag.nodes_failed, aborted_before=report.aborted)
+    result = dags.result_of(end.outcome, report.status, dag, aborted_before=report.aborted)
     return replace(event, end=dags.with_result(end, result))

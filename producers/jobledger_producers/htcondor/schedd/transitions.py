@@ -257,9 +257,7 @@ def _settle_end(tracked: TrackedJob, step: Step, hold_count: int, *, changed: bo
             else outcomes.removal(ad, last_run, held_for)
         )
         if tracked.job.dag and tracked.job.dag.manager:
-            status, failed = ad.integer("dag_status"), ad.integer("dag_nodesfailed")
-            result = dags.result_of(end.outcome, status, failed, aborted_before=tracked.dag_aborted)
-            end = dags.with_result(end, result)
+            end = dags.with_result(end, dags.result_in(ad, tracked.job.dag, end, aborted_before=tracked.dag_aborted))
     elif not tracked.end_time_final:
         time, flags = outcomes.completion_time(ad, last_run, tracked.completed_at)
         end = replace(end, time=time, flags=flags)
