@@ -95,7 +95,7 @@ class Status(_Value, frozen=True):
 
     state: Annotated[State, _doc("Its state")]
     since: Annotated[int | None, _doc("When it entered that state")] = None
-    attempt: Annotated[int, _doc("The scheduler's count of starts, reconnects included; it never falls")] = 0
+    attempt: Annotated[int, _doc("Rises with each start or reconnect, and never falls: a count, or the start time")] = 0
     hold_count: Annotated[int, _doc("How often it has been held")] = 0
 
 
@@ -103,7 +103,7 @@ class Run(_Value, frozen=True):
     """One execution of a job, identified by its start time and attempt."""
 
     start_time: Annotated[int, _doc("When it started")]
-    attempt: Annotated[int, _doc("The job's attempt when the producer first saw this run")]
+    attempt: Annotated[int, _doc("The scheduler's count of starts when this run was first seen; 0 if unknown")]
     reconnects: Annotated[int, _doc("How many further attempts continued this run")] = 0
     observed: Annotated[bool, _doc("Whether the producer saw it start")] = True
     hosts: Annotated[tuple[str, ...], _doc("The machines that it ran on")] = ()
@@ -123,6 +123,7 @@ class Run(_Value, frozen=True):
     machine: Annotated[dict[str, float], _doc("Numbers that the machine advertised, such as a score, by name")] = field(
         default_factory=dict
     )
+    trust: Annotated[int, _doc("Above 0, one of several views that complete each other; the highest prevails")] = 0
 
 
 class EarlierRuns(_Value, frozen=True):
@@ -161,6 +162,7 @@ class End(_Value, frozen=True):
     failure_class: Annotated[FailureClass | None, _doc("The cause, where an exit code or signal does not say all")] = (
         None
     )
+    trust: Annotated[int, _doc("As for a run; it holds for the job and the ad of the same event too")] = 0
 
 
 class Ad(_Value, frozen=True):

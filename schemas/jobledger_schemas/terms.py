@@ -115,6 +115,7 @@ class Flag(StrEnum):
     DAG_PARENT_UNKNOWN = "dag_parent_unknown"
     END_NOT_SEEN = "end_not_seen"
     ID_EDITED = "id_edited"
+    RECORD_AMBIGUOUS = "record_ambiguous"
     RUNS_RECONSTRUCTED = "runs_reconstructed"
     SCORE_MISSING = "score_missing"
     SCRIPT_FAILED = "script_failed"
