@@ -1,6 +1,7 @@
 """The fold alone, on events from real captures and on arbitrary ones."""
 
 from functools import cache
+from itertools import permutations
 
 import pytest
 from hypothesis import given, settings
@@ -45,10 +46,11 @@ def arbitrary_event(random):
         end = start + int(wall) if wall is not None and wall < 1000 else None
         shape = {"reconnects": pick(0, 1), "observed": pick(True, False), "cores": pick(None, 1, 4), "gpus": pick(0, 1)}
         usage = {"ended": pick(None, *RunEnding), "end_time": end, "wall_seconds": wall, "cpu_seconds": pick(None, 7.0)}
-        return e.Run(start, random.randint(1, 6), **shape, **usage)
+        trust = pick(0, 0, 1, 2)
+        return e.Run(start, random.randint(0 if trust else 1, 6), **shape, **usage, trust=trust)
 
     dag = pick(None, e.Dag("A"), e.Dag("A", "p1", "r"), e.Dag("A", "p2", "r"))
-    job = replace(JOB, project=pick("x", "y"), dag=dag, chargeable=pick(True, True, False))
+    job = replace(JOB, project=pick("x", "y", None), dag=dag, chargeable=pick(True, True, False))
     status = e.Status(pick(*State), T0 + pick(0, 5), random.randint(0, 2), random.randint(0, 30))
     common = (job, status, e.Position("queue_log", 1, 1, pick(1, 2)), pick(True, False), pick(1.0, 2.0))
     earlier = pick(
@@ -62,7 +64,9 @@ def arbitrary_event(random):
         e.Released(*common),
         e.RunStarted(*common, run(), earlier),
         e.RunEnded(*common, run(), earlier),
-        e.Finished(*common, e.End(pick(*Outcome), T0 + pick(1, 2)), (run(), run()), earlier, ad),
+        e.Finished(
+            *common, e.End(pick(*Outcome), T0 + pick(1, 2), trust=pick(0, 1, 2, 3)), (run(), run()), earlier, ad
+        ),
     )
 
 
@@ -100,6 +104,24 @@ def test_the_end_that_was_watched_beats_one_read_from_the_queue_later():
     watched = event(e.Finished, 1, end=e.End(Outcome.REMOVED, T0))
     later = event(e.Finished, 9, observed=False, end=e.End(Outcome.REMOVED, T0 + 500))
     assert records_of([later, watched])[0][0]["end_time"] == "2026-03-02T10:00:00Z"
+
+
+def test_views_of_one_run_and_its_end_complete_each_other():
+    started = e.Run(T0, 0, hosts=("n1",), cores=2, trust=1)
+    doubted = e.Run(T0, 3, ended=RunEnding.EXITED, exit_code=0, end_time=T0 + 9, wall_seconds=8.0, trust=2)
+    trusted = e.Run(T0, 3, ended=RunEnding.LOST, end_time=T0 + 10, cpu_seconds=5.0, trust=3)
+    first = {"end": e.End(Outcome.SUCCEEDED, T0 + 9, 0, trust=2), "ad": e.Ad({"a": 1, "b": 1}, {})}
+    second = {"end": e.End(Outcome.LOST, T0 + 10, trust=3), "ad": e.Ad({"b": 2}, {})}
+    events = [
+        event(e.RunStarted, 1, State.RUNNING, run=started),
+        event(e.Finished, 9, job=replace(JOB, account="kept"), runs=(doubted,), **first),
+        event(e.Finished, 2, runs=(trusted,), **second),
+    ]
+    for order in permutations(events):
+        (job,), (run,) = records_of(order)
+        assert fields(job, "outcome", "exit_code", "account", "ad") == ("lost", None, "kept", {"a": 1, "b": 2})
+        assert fields(run, "ended", "exit_code", "host", "core_seconds", "cpu_seconds") == ("lost", None, "n1", 16, 5)
+        assert job["end_time"] == run["end_time"] == "2026-03-02T10:00:09Z"
 
 
 @pytest.mark.parametrize(

@@ -17,12 +17,14 @@ from jobledger_consumers.ledger.state import (
     DagLink,
     Description,
     Ending,
+    EndView,
     JobState,
     Progress,
     Sighting,
     Stamp,
     Watch,
 )
+from jobledger_consumers.ledger.views import complete_end
 from jobledger_schemas.events import (
     Ad,
     Aliased,
@@ -48,7 +50,7 @@ _HOLD_TIMES_KEPT = 20_000
 _WATCHES_KEPT = 256
 _NO_RUNS = EarlierRuns(0)
 _by_stamp = attrgetter("stamp")
-_run_key = attrgetter("start_time", "attempt")
+_run_key = attrgetter("start_time", "attempt", "trust")
 _watch_key = attrgetter("owner", "run_start_time", "summary.first_time", "host", "slot")
 _watch_rank = attrgetter("summary.samples", "summary.final", "time")
 
@@ -59,7 +61,9 @@ def progress_of(event: JobEvent) -> Progress:
         isinstance(event, Finished) and event.end.outcome is Outcome.UNKNOWN
     )
     position = event.position
-    return Progress(event.status.attempt, truly_ended, position.origin, position.generation, position.offset)
+    # Places in two sources do not compare, but the trust in them does.
+    origin = (isinstance(event, Finished) and event.end.trust) or position.origin
+    return Progress(event.status.attempt, truly_ended, origin, position.generation, position.offset)
 
 
 def merge(state: JobState, event: JobEvent | Sample) -> None:
@@ -90,12 +94,15 @@ def merge(state: JobState, event: JobEvent | Sample) -> None:
             _merge_ad(state, event.ad, stamp)
             for hold in event.holds:
                 _merge_hold(state, hold)
+            if event.end.trust:
+                _merge_end_view(state, EndView(stamp, event.job, event.end, event.ad))
         case Updated():
             _merge_ad(state, event.ad, stamp)
         case Held():
             _merge_hold(state, event.hold)
         case Released() if event.status.since is not None:
             _add_in_order(state.releases, (event.status.hold_count, event.status.since))
+    complete_end(state)
 
 
 def merge_state(state: JobState, other: JobState) -> None:
@@ -122,6 +129,9 @@ def merge_state(state: JobState, other: JobState) -> None:
     for watch in other.watches:
         state.watches = merge_watch(state.watches, watch)
     _merge_rescue(state, other.rescue_of)
+    for view in other.end_views:
+        _merge_end_view(state, view)
+    complete_end(state)
 
 
 def watch_of(sample: Sample) -> Watch | None:
@@ -203,6 +213,14 @@ def _merge_runs(state: JobState, runs: tuple[Run, ...], earlier: EarlierRuns | N
         last = runs[-1]
         credit = Credit(last.start_time, last.observed, last.attempt, earlier or _NO_RUNS)
         state.credit = _greater(state.credit, credit, _credit_rank)
+
+
+def _merge_end_view(state: JobState, offered: EndView) -> None:
+    views = {view.end.trust: view for view in state.end_views}
+    views[offered.end.trust] = _greater(views.get(offered.end.trust), offered, _by_stamp)
+    latest = max(view.stamp.progress.attempt for view in views.values())
+    of_latest = (view for view in views.values() if view.stamp.progress.attempt == latest)
+    state.end_views = sorted(of_latest, key=_by_stamp, reverse=True)
 
 
 def _merge_hold(state: JobState, hold: Hold) -> None:

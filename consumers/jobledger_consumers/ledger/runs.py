@@ -16,6 +16,7 @@ from jobledger_consumers.ledger.limits import (
 )
 from jobledger_consumers.ledger.merge import better_sighting
 from jobledger_consumers.ledger.state import Credit, JobState, Sighting
+from jobledger_consumers.ledger.views import completed_runs
 from jobledger_schemas.events import EarlierRuns
 from jobledger_schemas.terms import Flag, RunEnding
 
@@ -32,7 +33,7 @@ class SettledRun(Struct):
 
 def settle_runs(state: JobState, submit_time: int | None, *, running: bool) -> list[SettledRun]:
     """The job's runs in order of start, each once, with those that nobody observed as one."""
-    distinct = _distinct(_without_misdated(state.sightings))
+    distinct = _distinct(_without_misdated(completed_runs(state.sightings)))
     runs = [SettledRun(run_id, run, set()) for run_id, run in zip(_ids(state.id, distinct), distinct, strict=True)]
     for settled in runs:
         if settled.run.ended is None and not (running and settled is runs[-1]):

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Struct, field
 
-from jobledger_schemas.events import EarlierRuns, End, Hold, Job, Run, Status, Summary
+from jobledger_schemas.events import Ad, EarlierRuns, End, Hold, Job, Run, Status, Summary
 
 STATE_VERSION = 1
 
@@ -60,6 +60,15 @@ class Ending(Struct, frozen=True, array_like=True):
     end: End
 
 
+class EndView(Struct, frozen=True, array_like=True):
+    """What one of several sources says of the job's end."""
+
+    stamp: Stamp
+    job: Job
+    end: End
+    ad: Ad | None
+
+
 class Credit(Struct, frozen=True, array_like=True):
     """What the runs before the sighting (`start_time`, `attempt`) add up to."""
 
@@ -100,6 +109,8 @@ class JobState(Struct, omit_defaults=True):
     # Pairs of a hold's number and the time of its release.
     releases: list[tuple[int, int]] = field(default_factory=list)
     ending: Ending | None = None
+    # Of the latest end, one for each degree of trust, the highest first.
+    end_views: list[EndView] = field(default_factory=list)
     alias_of: list[AliasClaim] = field(default_factory=list)
     watches: list[Watch] = field(default_factory=list)
     ad_source: AdSource | None = None
