@@ -10,6 +10,8 @@ from pathlib import Path
 from jobledger.settings import Settings, default_file, load_settings
 from jobledger_producers.htcondor.node import checks as node_checks
 from jobledger_producers.htcondor.node.settings import NodeSettings
+from jobledger_producers.openpbs import checks as pbs_checks
+from jobledger_producers.openpbs.settings import OpenPbsSettings
 from jobledger_runtime.findings import Check, Finding, Level, findings_of, fine
 from jobledger_runtime.kafka.settings import KafkaSettings
 from jobledger_runtime.logs import printable
@@ -21,9 +23,12 @@ _SECRET_FILE_PROPERTY = re.compile(r"_file$|key\.location$|keystore\.location$|k
 def check_up(config: Path | None) -> bool:
     """Prints each finding as it is made, and says whether all is well."""
     settings = load_settings(config)
-    parts = {"Sampling on this worker node": _node_checks(settings, config or default_file())}
+    parts = {
+        "Sampling on this worker node": _node_checks(settings, config or default_file()),
+        "OpenPBS on this server": _pbs_checks(settings),
+    }
     if not any(parts.values()):
-        print("The settings are valid. Nothing else was checked: only a worker node has checks, and this is none.")
+        print("The settings are valid. Nothing else was checked: this is no worker node, and no OpenPBS server.")
         return True
     levels: Counter[Level] = Counter()
     for title, checks in parts.items():
@@ -45,6 +50,17 @@ def _node_checks(settings: Settings, settings_file: Path | None) -> list[Check]:
         checks.append(partial(node_checks.check_secrets, _files_with_credentials(settings.kafka, settings_file)))
         checks.append(partial(_check_samples_topic, settings.kafka))
     return checks
+
+
+def _pbs_checks(settings: Settings) -> list[Check]:
+    pbs = settings.openpbs or OpenPbsSettings()
+    accounting, spool = pbs.places()
+    if not (settings.openpbs or accounting or spool):
+        return []
+    return [
+        partial(pbs_checks.check_accounting, accounting),
+        partial(pbs_checks.check_spool, spool, pbs.spool_megabytes),
+    ]
 
 
 def _files_with_credentials(kafka: KafkaSettings, settings_file: Path | None) -> list[Path]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from jobledger.pipes import as_plain_file
 from jobledger.settings import Settings
-from jobledger.sources import refuse_one_name_for_many
+from jobledger.sources import pbs_describer, refuse_one_name_for_many
 from jobledger.store_sink import StoreSink
 from jobledger.stores import open_store
 from jobledger.summary import print_what_is_stored, print_what_was_read
@@ -22,6 +22,7 @@ from jobledger_producers.htcondor.history.source import HistorySource, history_f
 from jobledger_producers.htcondor.history.survey import KnownJob
 from jobledger_producers.htcondor.rescues import Rescues
 from jobledger_producers.htcondor.schedd.source import ScheddSource
+from jobledger_producers.openpbs.source import OpenPbsSource
 from jobledger_producers.pump import drain
 from jobledger_producers.saved_files import SavedFile
 from jobledger_producers.source import Sink, Source, Tally
@@ -45,7 +46,8 @@ def ingest_paths(paths: tuple[Path, ...], settings: Settings, db: Path | None) -
         for error in inputs.errors:
             _log.error("%s", error)
         whole = [_restore(path, settings, db) for path in backups]
-        if inputs.queue_logs or inputs.ad_files or inputs.event_logs or inputs.dags:
+        of_pbs = inputs.pbs_accounting or inputs.pbs_spool
+        if inputs.queue_logs or inputs.ad_files or inputs.event_logs or inputs.dags or of_pbs:
             whole.append(_send(inputs, settings, *_open_destination(settings, db, cleanup)))
     return all(whole) and not inputs.errors
 
@@ -73,6 +75,10 @@ def _send(inputs: Inputs, settings: Settings, sink: Sink, store: "SqliteStore | 
         rescues.add(source.rescues)
     if inputs.ad_files:
         tallies["history"].append(_read(HistorySource(inputs.ad_files, *common, known, rescues), sink))
+    if logs := inputs.pbs_accounting:
+        tallies["accounting"] = [_read(OpenPbsSource(logs, None, pbs_describer(settings)), sink)]
+    if spools := inputs.pbs_spool:
+        tallies["hook spool"] = [_read(OpenPbsSource(None, spools, pbs_describer(settings)), sink)]
     # Last, and after a refresh, so that they are refused if the others were of the same schedd.
     if (inputs.event_logs or inputs.dags) and store and not isinstance(store, SqliteStore):
         store.refresh()

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from prometheus_client import CollectorRegistry
 
 from jobledger.settings import Settings
-from jobledger.sources import configured_schedd, named_sources
+from jobledger.sources import configured_openpbs, configured_schedd, named_sources
 from jobledger.store_sink import StoreSink
 from jobledger.stores import DEFAULT_DB, outbox_path
 from jobledger_consumers.indexer.metrics import StoreMetrics
@@ -30,7 +30,7 @@ _log = logging.getLogger(__name__)
 
 def run_one_machine(paths: tuple[Path, ...], settings: Settings, db: Path | None) -> None:
     stop = stop_on_signals()
-    sources = _sources_of_jobs(paths or settings.eventlog.paths, settings, stop)
+    sources = _sources_of_jobs(paths, settings, stop)
     db = db or DEFAULT_DB
     with ExitStack() as cleanup:
         store = cleanup.enter_context(closing(SqliteStore(db, settings.site_policy(), writable=True)))
@@ -61,8 +61,13 @@ def run_one_machine(paths: tuple[Path, ...], settings: Settings, db: Path | None
 def _sources_of_jobs(paths: tuple[Path, ...], settings: Settings, stop: StopRequest) -> list[LiveSource]:
     if paths:
         return list(named_sources(paths, settings, stop))
+    of_pbs: list[LiveSource] = [configured_openpbs(settings)] if settings.openpbs else []
+    if settings.eventlog.paths:
+        return [*named_sources(settings.eventlog.paths, settings, stop), *of_pbs]
+    if of_pbs and not settings.schedd.queue_log:
+        return of_pbs
     try:
-        return [configured_schedd(settings)]
+        return [configured_schedd(settings), *of_pbs]
     except (SettingsError, InputError) as error:
         # A worker node has no schedd to find.
         if settings.node is None or settings.schedd.queue_log:

@@ -12,6 +12,7 @@ from jobledger_consumers.notify.settings import WebhookSettings
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
 from jobledger_producers.htcondor.node.settings import NodeSettings
 from jobledger_producers.htcondor.settings import AttributeSettings, EventLogSettings, ScheddSettings
+from jobledger_producers.openpbs.settings import OpenPbsSettings
 from jobledger_runtime.errors import SettingsError
 from jobledger_runtime.kafka.settings import KafkaSettings
 from jobledger_runtime.metrics import MetricsSettings
@@ -29,6 +30,7 @@ class Settings(Struct, frozen=True):
     schedd: ScheddSettings = field(default_factory=ScheddSettings)
     eventlog: EventLogSettings = field(default_factory=EventLogSettings)
     node: NodeSettings | None = None
+    openpbs: OpenPbsSettings | None = None
     attributes: AttributeSettings = field(default_factory=AttributeSettings)
     kafka: KafkaSettings | None = None
     elasticsearch: ElasticsearchSettings | None = None

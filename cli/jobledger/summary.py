@@ -28,6 +28,8 @@ def print_what_was_read(by_kind: Mapping[str, Sequence[Tally]], sink: Sink) -> N
         (sum(tally.gaps for tally in tallies), "gap", "in the log, where jobs may be missing"),
         (sum(tally.damaged_lines for tally in tallies), "damaged line", "skipped"),
         (sum(tally.failed_jobs for tally in tallies), "job", "could not be followed"),
+        (sum(tally.unknown_records for tally in tallies), "record", "of an unknown type skipped"),
+        (sum(tally.unmatched_deletes for tally in tallies), "delete", "skipped, of jobs from before these files"),
     )
     for count, noun, rest in troubles:
         if count:

@@ -47,6 +47,8 @@ class ProducerMetrics(Collector):
             CounterMetricFamily(f"{prefix}_failed_jobs", "Changes to a job that could not be followed", labels=label),
             CounterMetricFamily(f"{prefix}_resync_repairs", "Jobs that a resync had to mend", labels=label),
             CounterMetricFamily(f"{prefix}_resync_failures", "Queries that the schedd did not answer", labels=label),
+            CounterMetricFamily(f"{prefix}_unknown_records", "Records skipped for their unknown type", labels=label),
+            CounterMetricFamily(f"{prefix}_unmatched_deletes", "Deletes of jobs that were never seen", labels=label),
         )
         for name, (lag_bytes, behind_since, tally) in self.sources.items():
             lag_seconds = 0.0 if behind_since is None else time.monotonic() - behind_since
@@ -58,6 +60,8 @@ class ProducerMetrics(Collector):
                 tally.failed_jobs,
                 tally.repairs,
                 tally.failed_queries,
+                tally.unknown_records,
+                tally.unmatched_deletes,
             )
             for family, value in zip(families, values, strict=True):
                 family.add_metric([name], value)

@@ -15,7 +15,7 @@ from jobledger_producers.checkpoints import decode_checkpoint
 from jobledger_producers.lag import Lag
 from jobledger_producers.metrics import ProducerMetrics, SourceReading
 from jobledger_producers.news import LATE_SECONDS, Horizon
-from jobledger_producers.source import CheckpointError, DamagedCheckpointError, LiveSource, Sink, Source
+from jobledger_producers.source import CheckpointError, DamagedCheckpointError, LiveSource, Sink, Source, TidySource
 from jobledger_runtime.errors import JobledgerError, UnavailableError
 from jobledger_runtime.logs import OutageLog
 from jobledger_runtime.shutdown import StopRequest
@@ -88,6 +88,8 @@ class Feed:
             else:
                 self._outage.clear()
                 self._unsaved = None
+                if isinstance(self.source, TidySource):
+                    self.source.tidy()
 
     def _with_horizon(self, source: Raw) -> bytes:
         return msgspec.json.encode(_FeedCheckpoint(FEED_VERSION, self._horizon, source))

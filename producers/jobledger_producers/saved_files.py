@@ -4,6 +4,7 @@ import bz2
 import codecs
 import gzip
 import lzma
+import os
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -12,6 +13,7 @@ from typing import IO, Any
 from jobledger_runtime.errors import InputError
 
 _CHUNK_BYTES = 1024 * 1024
+_UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _UNPACKERS: dict[bytes, Callable[[IO[bytes]], Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
 
 
@@ -21,6 +23,7 @@ class SavedFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._file = path.open("rb")
+        self._is_plain = False
 
     def close(self) -> None:
         self._file.close()
@@ -36,6 +39,7 @@ class SavedFile:
         magic = self._file.read(8)
         self._file.seek(0)
         unpack = next((opener for start, opener in _UNPACKERS.items() if magic.startswith(start)), None)
+        self._is_plain = unpack is None and not magic.startswith(_UTF16_MARKS)
         if unpack is None:
             yield from _as_utf8(iter(lambda: self._file.read(_CHUNK_BYTES), b""))
             return
@@ -45,6 +49,21 @@ class SavedFile:
             yield from _as_utf8(iter(lambda: stream.read1(_CHUNK_BYTES), b""))
         except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
             raise InputError(f"{self.path} cannot be unpacked to its end: {error}", "Copy it again.") from error
+
+    def read_more(self, length: int) -> bytes:
+        """What has been appended since `chunks` ended. Only a plain file grows."""
+        return self._file.read(length) if self._is_plain else b""
+
+    def is_plain_and_read(self) -> bool:
+        return self._is_plain and self.offset >= os.fstat(self._file.fileno()).st_size
+
+    def is_replaced(self) -> bool:
+        """Whether it was cut short, or another file has taken its name."""
+        own = os.fstat(self._file.fileno())
+        try:
+            return own.st_size < self.offset or not os.path.samestat(own, self.path.stat())
+        except FileNotFoundError:
+            return False
 
     def lines(self, longest: int | None = None) -> Iterator[bytes]:
         """However they are ended. One that is longer than that loses its middle."""
@@ -73,7 +92,7 @@ class SavedFile:
 
 def _as_utf8(chunks: Iterator[bytes]) -> Iterator[bytes]:
     first = next(chunks, b"")
-    if first.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+    if first.startswith(_UTF16_MARKS):
         decoder = codecs.getincrementaldecoder("utf-16")(errors="replace")
         yield decoder.decode(first).encode()
         yield from (decoder.decode(chunk).encode() for chunk in chunks)

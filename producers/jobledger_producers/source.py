@@ -4,7 +4,7 @@ import logging
 import traceback
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from jobledger_runtime.errors import UnavailableError
 from jobledger_schemas.events import Event, Heartbeat
@@ -18,11 +18,14 @@ class Tally:
     jobs: int = 0
     # Ads of single runs, which are not counted as jobs.
     runs: int = 0
+    unknown_records: int = 0
     # The rest mean that something may be missing.
     damaged_lines: int = 0
     failed_jobs: int = 0
     failed_files: int = 0
     gaps: int = 0
+    # Deletes of jobs that the log had not shown before.
+    unmatched_deletes: int = 0
     # Jobs that a query of the scheduler showed to be wrong here, and queries that failed.
     repairs: int = 0
     failed_queries: int = 0
@@ -70,6 +73,14 @@ class LiveSource(Source, Protocol):
 
     def checkpoint(self) -> bytes | None:
         """What `restore` needs to give exactly the events not read yet; None if there is nothing new to save."""
+
+
+@runtime_checkable
+class TidySource(Protocol):
+    """A live source that removes input once it is no longer needed."""
+
+    def tidy(self) -> None:
+        """The checkpoint that was taken last is saved."""
 
 
 class CheckpointError(ValueError):

@@ -42,3 +42,24 @@ def htcondor(folder: Path, python: Path, config: Path | None) -> None:
             "This host has no HTCondor configuration, so this is for a node with no hooks of its own. It would turn "
             "any such hooks off: run this on that node instead."
         )
+
+
+@hook.command()
+@click.argument("folder", metavar="DIR", type=PATH)
+@click.option(
+    "--group",
+    default="jobledger",
+    metavar="NAME",
+    help="The group of the account that runs the producer, which reads and cleans the spool. Default: jobledger.",
+)
+@config_option
+def openpbs(folder: Path, group: str, config: Path | None) -> None:
+    """Write the server's jobobit hook into DIR.
+
+    Run it again, and import the hook again, after changing [openpbs] spool or spool_megabytes.
+    """
+    from jobledger.settings import load_settings
+    from jobledger_producers.openpbs.installation import install
+    from jobledger_producers.openpbs.settings import OpenPbsSettings
+
+    click.echo(install(folder.absolute(), load_settings(config).openpbs or OpenPbsSettings(), group), nl=False)

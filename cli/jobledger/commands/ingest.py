@@ -13,8 +13,8 @@ def ingest(paths: tuple[Path, ...], db: Path | None, config: Path | None) -> int
     """Read files or folders once, then print a summary.
 
     It takes a job_queue.log, with the rotated generations beside it; history and epoch history, compressed or not; the
-    output of condor_history -long or -json; job event logs; DAG files; and the backups of `export all`. A PATH of - is
-    standard input. Reading something again changes nothing.
+    output of condor_history -long or -json; job event logs; DAG files; OpenPBS accounting files and the hook's spool;
+    and the backups of `export all`. A PATH of - is standard input. Reading something again changes nothing.
 
     The records go to --db if that is given, else to Kafka or Elasticsearch if one is configured, else to jobledger.db.
     """

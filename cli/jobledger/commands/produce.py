@@ -56,3 +56,16 @@ def node(config: Path | None) -> None:
     from jobledger.node_agent import produce_samples
 
     produce_samples(config, "127.0.0.1:9714")
+
+
+@produce.command()
+@config_option
+def openpbs(config: Path | None) -> None:
+    """Follow an OpenPBS server's accounting log, and the spool of its hook.
+
+    Either is enough; together they give every figure. `jobledger hook openpbs` writes the hook.
+    """
+    from jobledger.producing import produce_from
+    from jobledger.sources import configured_openpbs
+
+    produce_from(config, "127.0.0.1:9716", lambda settings: {"openpbs": configured_openpbs(settings)})

@@ -10,10 +10,10 @@ from jobledger.commands.options import PATH, config_option
 @click.option("--db", type=PATH, metavar="FILE", help="The SQLite file. Default: jobledger.db.")
 @config_option
 def run(paths: tuple[Path, ...], db: Path | None, config: Path | None) -> None:
-    """Follow queue logs, job event logs or DAG files into SQLite, and send the [[webhooks]], in one process.
+    """Follow queue logs, job event logs, DAG files or OpenPBS into SQLite, and send the [[webhooks]], in one process.
 
-    With no PATH it follows [eventlog] paths, or else this host's schedd. It goes on where it stopped, and opens no
-    port unless [metrics] listen is set.
+    With no PATH it follows [eventlog] paths and [openpbs], or else this host's schedd. It goes on where it stopped,
+    and opens no port unless [metrics] listen is set.
     """
     from jobledger.one_machine import run_one_machine
     from jobledger.settings import load_settings

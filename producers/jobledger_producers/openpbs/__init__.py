@@ -1,0 +1,1 @@
+"""OpenPBS: its accounting log, and the spool that our hook in its server writes."""

@@ -1,0 +1,204 @@
+"""From accounting records to reports. A delete names only an id, so each job is remembered while it is queued."""
+
+import re
+from collections.abc import Callable, Iterator
+from itertools import chain, islice
+
+from msgspec import Struct, field
+
+from jobledger_producers.openpbs import outcomes
+from jobledger_producers.openpbs.accounting_log import OWN_TIME, ZONE_STEP_SECONDS, Record
+from jobledger_producers.openpbs.outcomes import Verdict
+from jobledger_producers.openpbs.record_text import read_changes
+from jobledger_producers.openpbs.reports import JobName, Report, Step, Trust, job_name, verdict_of_end
+from jobledger_producers.openpbs.values import Fields, number, words
+from jobledger_producers.source import Tally
+from jobledger_schemas.events import Run
+
+MOST_REMEMBERED = 200_000
+_MOST_SUBJOBS = 100_000
+_NODE_DOWN = re.compile(r"Job deleted, execution node .* down")
+_INDICES = re.compile(r"([0-9]{1,10})(?:-([0-9]{1,10})(?::([1-9][0-9]{0,9}))?)?")
+_OF_ONE_RUN = ("stime", "end", "exec_", "session_id", "Exit_status", "resources_used.", "resource_assigned.", "run_c")
+# Licences, reservations, suspensions, checkpoints, provisioning and released nodes change nothing that is charged.
+_IGNORED_KINDS = frozenset("LUYBKkFzrCTPpsuce")
+
+
+class Queued(Struct, omit_defaults=True):
+    fields: Fields
+    running: bool = False
+    earlier: tuple[Run, ...] = ()
+    ambiguous: bool = False
+    # A delete that is waiting for the run to end.
+    deleted: Verdict | None = None
+    # Of an array: the subjobs that have ended, each with the start of its last run.
+    ended: dict[str, int] = field(default_factory=dict)
+
+
+class LogMemory(Struct):
+    jobs: dict[str, Queued] = field(default_factory=dict)
+    # How far the stamps are ahead of UTC, as the latest record with a true time showed.
+    zone_seconds: int = 0
+
+
+class LogTracker:
+    def __init__(self, tally: Tally, recall: Callable[[], LogMemory] | None = None) -> None:
+        """`recall` gives what the log before the first record would have left in memory."""
+        self.memory = LogMemory()
+        self._tally = tally
+        self._recall = recall
+        self._recalled: dict[str, Queued] = {}
+        self._knows_zone = False
+
+    def observe(self, record: Record) -> list[Report]:
+        kind = record.kind
+        if not kind:
+            self._tally.damaged_lines += 1
+        elif kind not in "QSERDAMa" or (name := job_name(record.id)) is None:
+            self._tally.unknown_records += kind not in _IGNORED_KINDS and kind not in "QSERDAMa"
+            self._tally.damaged_lines += kind in "SE" and record.id[:1].isdigit()
+        elif kind in OWN_TIME:
+            return self._described(record, name)
+        elif (job := self._find(record.id, name)) is None:
+            self._tally.unmatched_deletes += kind in "DA"
+        else:
+            time = max(record.stamp - self.memory.zone_seconds, number(job.fields, "ctime") or 0)
+            if kind == "a":
+                return self._altered(record, name, job, time)
+            return list(self._leaving(record, name, job, time))
+        return []
+
+    def _described(self, record: Record, name: JobName) -> list[Report]:
+        fields, ambiguous = record.content or ({}, False)
+        if not record.is_whole or (number(fields, "ctime") or 0) <= 0:
+            # Older servers write only the queue in a Q, and nothing in an R.
+            self._tally.damaged_lines += record.kind in "SE" or "user=" in record.text
+            return []
+        time = number(fields, OWN_TIME[record.kind]) or record.stamp - self.memory.zone_seconds
+        if record.is_sound:
+            self.memory.zone_seconds = round((record.stamp - time) / ZONE_STEP_SECONDS) * ZONE_STEP_SECONDS
+            self._knows_zone = True
+        jobs = self.memory.jobs
+        job = jobs.get(record.id)
+        is_new = job is None or job.fields["ctime"] != fields["ctime"]
+        if job is None or is_new:
+            job = self._remember(record.id, Queued(fields))
+        elif job.running and job.fields.get("euser") != fields.get("euser") and record.kind != "Q":
+            # No run changes its owner.
+            fields, ambiguous = fields | {"euser": job.fields.get("euser", "")}, True
+        if name.subscript == "":
+            job.running |= record.kind == "S"
+            if record.kind == "E":
+                del jobs[record.id]
+            return []
+        report = Report(Step.STARTED, record.id, fields, time, Trust.START, None, job.earlier, ambiguous)
+        if record.kind in "QS":
+            job.fields, job.ambiguous, job.running, job.deleted = fields, ambiguous, record.kind == "S", None
+            if record.kind == "Q":
+                report.step = Step.QUEUED if is_new else Step.CHANGED
+        elif record.kind == "R":
+            return list(self._requeued(report, name, job))
+        else:
+            status = number(fields, "Exit_status")
+            deleted = job.deleted if status is None or status >= 0 else None
+            report.step, report.verdict = Step.ENDED, deleted or verdict_of_end(fields)
+            report.trust = Trust.LOG_DELETE if deleted else Trust.LOG_END
+            self._forget(record.id, name, fields)
+        return [report]
+
+    def _requeued(self, report: Report, name: JobName, job: Queued) -> Iterator[Report]:
+        fields, array = report.fields, self._array_of(name, report.fields)
+        status = number(fields, "Exit_status")
+        report.step, report.trust = Step.REQUEUED, Trust.LOG_INTERRUPTION
+        if array and array.ended.pop(name.subscript or "", None) == fields.get("stime"):
+            report.verdict, report.trust = verdict_of_end(fields), Trust.REPEAT
+        else:
+            report.verdict = outcomes.of_requeue(outcomes.NODE_LOST if status == 0 else status)
+        job.fields, job.earlier, job.running, job.deleted = _between_runs(fields), report.runs(), False, None
+        yield report
+
+    def _altered(self, record: Record, name: JobName, job: Queued, time: int) -> list[Report]:
+        changes = read_changes(record.text)
+        if job.running or not changes or record.id not in self.memory.jobs:
+            return []
+        job.fields = job.fields | changes
+        if name.subscript == "":
+            return []
+        return [Report(Step.CHANGED, record.id, job.fields, time, Trust.START, None, job.earlier, job.ambiguous)]
+
+    def _leaving(self, record: Record, name: JobName, job: Queued, time: int) -> Iterator[Report]:
+        requestor = record.text.removeprefix("requestor=").strip()
+        by_server = record.kind == "A" or not record.text.startswith("requestor=")
+        verdict = outcomes.deleted(requestor if by_server else f"Deleted by {requestor}", by_server=by_server)
+        if record.kind == "M":
+            verdict = outcomes.moved(record.text)
+        if name.subscript == "":
+            if record.kind != "M":
+                yield from self._without_waiting_subjobs(name, job, verdict, time)
+            if not job.running:
+                self.memory.jobs.pop(record.id, None)
+        elif job.running and _NODE_DOWN.match(record.text):
+            lost = outcomes.of_end(outcomes.NODE_LOST)
+            self._forget(record.id, name, job.fields)
+            yield Report(
+                Step.ENDED, record.id, job.fields, time, Trust.LOG_INTERRUPTION, lost, job.earlier, job.ambiguous
+            )
+        elif job.running and record.kind != "A":
+            job.deleted = verdict
+        elif job.running:
+            # An abort may be the last word, or an E may follow, which then prevails.
+            job.deleted = verdict
+            trust = Trust.LOG_INTERRUPTION
+            yield Report(Step.ENDED, record.id, job.fields, time, trust, verdict, job.earlier, job.ambiguous)
+        else:
+            yield self._left_while_queued(record.id, name, job, verdict, time)
+
+    def _without_waiting_subjobs(self, name: JobName, array: Queued, verdict: Verdict, time: int) -> Iterator[Report]:
+        """The server writes nothing for the subjobs that were waiting when their array was deleted."""
+        ranges = _INDICES.findall(words(array.fields, "array_indices") or "")
+        indices = (range(int(first), int(last or first) + 1, int(step or 1)) for first, last, step in ranges)
+        for index in islice(chain.from_iterable(indices), _MOST_SUBJOBS):
+            subjob_id, subjob_name = name.with_subscript(index), name._replace(subscript=str(index))
+            if (subjob := self._find(subjob_id, subjob_name)) and not subjob.running:
+                yield self._left_while_queued(subjob_id, subjob_name, subjob, verdict, time)
+
+    def _left_while_queued(self, job_id: str, name: JobName, job: Queued, verdict: Verdict, time: int) -> Report:
+        self._forget(job_id, name, job.fields)
+        trust = Trust.LEFT_WHILE_QUEUED
+        return Report(Step.ENDED, job_id, job.fields, time, trust, verdict, job.earlier, job.ambiguous)
+
+    def _find(self, job_id: str, name: JobName) -> Queued | None:
+        jobs = self.memory.jobs
+        array_id = name.with_subscript("") if name.subscript else job_id
+        if job_id not in jobs and array_id not in jobs:
+            if self._recall:
+                before, self._recall = self._recall(), None
+                self._recalled = before.jobs
+                self.memory.zone_seconds = self.memory.zone_seconds if self._knows_zone else before.zone_seconds
+            jobs |= {each: self._recalled.pop(each) for each in {job_id, array_id} if each in self._recalled}
+        if job_id in jobs or (array := jobs.get(array_id)) is None or name.subscript in array.ended:
+            return jobs.get(job_id)
+        fields = {key: value for key, value in _between_runs(array.fields).items() if key != "array_indices"}
+        return Queued(fields, ambiguous=array.ambiguous)
+
+    def _array_of(self, name: JobName, fields: Fields) -> Queued | None:
+        array = self.memory.jobs.get(name.with_subscript("")) if name.subscript else None
+        return array if array and array.fields["ctime"] == fields["ctime"] else None
+
+    def _remember(self, job_id: str, job: Queued) -> Queued:
+        jobs = self.memory.jobs
+        jobs[job_id] = job
+        if len(jobs) > MOST_REMEMBERED:
+            for oldest in list(islice(jobs, MOST_REMEMBERED // 100)):
+                del jobs[oldest]
+        return job
+
+    def _forget(self, job_id: str, name: JobName, fields: Fields) -> None:
+        self.memory.jobs.pop(job_id, None)
+        self._recalled.pop(job_id, None)
+        if name.subscript and (array := self._array_of(name, fields)):
+            array.ended[name.subscript] = number(fields, "stime") or 0
+
+
+def _between_runs(fields: Fields) -> Fields:
+    return {name: value for name, value in fields.items() if not name.startswith(_OF_ONE_RUN)}

@@ -1,0 +1,93 @@
+"""The fields in the text of an accounting record.
+
+Nothing there is escaped, and users choose their account and some resources. But the server writes the owner before
+all of those, and the usage after them, so each is read from its own end.
+"""
+
+import re
+from functools import lru_cache
+from typing import NamedTuple
+
+from jobledger_producers.openpbs.values import Fields, Value, typed
+
+ACCOUNT_OPENS = re.compile(r'(?:gridname="[^"]*" )?user=([^ ]*) (?:group=([^ ]*) )?account="')
+_BEFORE_NAME = r'(?:project=(?:"[^"]*"|[^ ]*) )?(?:accounting_id="[^"]*" )?jobname=[^ ]* '
+_ACCOUNT_CLOSES = re.compile(rf'" (?={_BEFORE_NAME}queue=[^ ]+ (?:resv\w+=[^ ]+ )*ctime=[0-9])')
+_ACCOUNT_MAY_CLOSE = re.compile(rf'" (?={_BEFORE_NAME})')
+_PAIR = re.compile(r"""(?<![^ ])([\w.-]{1,200})=(?:"([^"]* [^"]*)"|'(.{0,4096}?)'|([^ ]*))(?= |\Z)""", re.DOTALL)
+_RESOURCES = ("Resource_List.", "resource_assigned.")
+_AS_IN_QSTAT = {
+    "user": "euser",
+    "group": "egroup",
+    "account": "Account_Name",
+    "jobname": "Job_Name",
+    "owner": "Job_Owner",
+    "start": "stime",
+    "session": "session_id",
+}
+
+
+class Text(NamedTuple):
+    fields: Fields
+    # Whether the same text could have been written for other values.
+    ambiguous: bool
+
+
+def read_text(text: str) -> Text | None:
+    """None if its account has no end."""
+    if not (opening := ACCOUNT_OPENS.match(text)):
+        return _read_pairs(text)
+    if (rest := read_after_account(text, opening.end())) is None:
+        return None
+    closes_at, (fields, ambiguous) = rest
+    head: Fields = {"euser": opening[1], "egroup": opening[2] or "", "Account_Name": text[opening.end() : closes_at]}
+    return Text(head | fields | head, ambiguous)
+
+
+def read_after_account(text: str, start: int = 0) -> tuple[int, Text] | None:
+    """Where an account ends, and what follows. An account can imitate its own end, but only before the true one."""
+    ends = list(_ACCOUNT_CLOSES.finditer(text, start)) or list(_ACCOUNT_MAY_CLOSE.finditer(text, start))
+    if not ends:
+        return None
+    rest = _read_pairs(text[ends[-1].end() :])
+    return ends[-1].start(), Text(rest.fields, True) if len(ends) > 1 else rest
+
+
+def read_changes(text: str) -> Fields:
+    """Of an `a` record: the account and the project. They are all that a job is known by and its owner can alter."""
+    pairs = _quoted_pairs(text)
+    return {name: value for name, value in pairs if name in ("Account_Name", "project", "Job_Name")}
+
+
+def _read_pairs(text: str) -> Text:
+    imitated = False
+    if '"' in text or "'" in text:
+        described, session, used = text.rpartition(" session=") if " end=" in text else ("", "", "")
+        pairs = _quoted_pairs(described if session else text)
+        first = next((index for index, (name, _) in enumerate(pairs) if name.startswith(_RESOURCES)), len(pairs))
+        if session or " end=" not in text:
+            # Whatever else turns up among the resources has come from inside one.
+            resources = [pair for pair in pairs[first:] if pair[0].startswith(_RESOURCES)]
+            imitated, pairs = first + len(resources) < len(pairs), pairs[:first] + resources
+        pairs += _quoted_pairs(session + used)
+    else:
+        pairs = list(filter(None, map(_plain_pair, text.split(" "))))
+    fields = dict(pairs)
+    if len(fields) < len(pairs):
+        return Text(fields | dict(reversed(pairs)), len(set(pairs)) > len(fields))
+    return Text(fields, imitated)
+
+
+def _quoted_pairs(text: str) -> list[tuple[str, Value]]:
+    return [_pair(name, double or single or bare) for name, double, single, bare in _PAIR.findall(text)]
+
+
+@lru_cache(maxsize=8192)
+def _plain_pair(token: str) -> tuple[str, Value] | None:
+    name, equals, value = token.partition("=")
+    return _pair(name, value) if equals and 0 < len(name) <= 200 else None
+
+
+def _pair(name: str, value: str) -> tuple[str, Value]:
+    name = _AS_IN_QSTAT.get(name, name)
+    return name, typed(name, value)

@@ -1,0 +1,108 @@
+"""What the log or the hook says of one step in a job's life, in the same words for both."""
+
+import re
+from enum import IntEnum, StrEnum
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from jobledger_producers.openpbs import outcomes
+from jobledger_producers.openpbs.allocation import allocated, requested
+from jobledger_producers.openpbs.outcomes import Verdict
+from jobledger_producers.openpbs.values import Fields, number
+from jobledger_schemas.events import Run
+from jobledger_schemas.terms import Flag
+
+_JOB_ID = re.compile(r"([0-9]{1,20})(?:\[([0-9]{0,10})\])?(?:\.([!-\"$-~]{1,170}))?")
+_RUNS_KEPT = 100
+AMBIGUOUS = (Flag.RECORD_AMBIGUOUS.value,)
+
+
+class Step(StrEnum):
+    QUEUED = "queued"
+    CHANGED = "changed"
+    STARTED = "started"
+    REQUEUED = "requeued"
+    ENDED = "ended"
+
+
+class Trust(IntEnum):
+    """Whose word prevails where two reports of a run differ. Stores keep these numbers, so they must not change."""
+
+    START = 10
+    # Rerunning an array reports its finished subjobs again.
+    REPEAT = 20
+    # The log gives a lost node's run a false Exit_status, or none.
+    LOG_INTERRUPTION = 30
+    LOG_END = 40
+    # As after a crash of the server, when the call before knew more.
+    HOOK_WITHOUT_USAGE = 50
+    HOOK = 60
+    # The hook can tell a delete only from the job's comment.
+    LOG_DELETE = 70
+    BOTH = 80
+    # No run ends with this, so it can only have come after the last.
+    LEFT_WHILE_QUEUED = 90
+
+
+class JobName(NamedTuple):
+    number: str
+    # Empty for an array's parent, None for a plain job.
+    subscript: str | None
+    server: str | None
+
+    def with_subscript(self, subscript: int | str) -> str:
+        return f"{self.number}[{subscript}]{f'.{self.server}' if self.server else ''}"
+
+
+def job_name(job_id: str) -> JobName | None:
+    """None for what is no job, such as a reservation."""
+    parts = _JOB_ID.fullmatch(job_id)
+    return JobName(*parts.groups()) if parts else None
+
+
+class Report(Struct, omit_defaults=True):
+    step: Step
+    id: str
+    fields: Fields
+    time: int
+    trust: Trust
+    verdict: Verdict | None = None
+    # The job's runs that had ended before.
+    earlier: tuple[Run, ...] = ()
+    ambiguous: bool = False
+
+    def run(self) -> Run | None:
+        """None if the job did not get as far as starting."""
+        fields, verdict = self.fields, self.verdict
+        wall, cpu = number(fields, "resources_used.walltime"), number(fields, "resources_used.cput")
+        # Usage is never dropped for want of a start time.
+        start = number(fields, "stime") or (wall and number(fields, "ctime"))
+        if not start or self.trust is Trust.LEFT_WHILE_QUEUED:
+            return None
+        hosts, given = allocated(fields, requested(fields))
+        return Run(
+            start,
+            max(number(fields, "run_count") or 0, 0),
+            hosts=hosts,
+            cores=given.cores,
+            gpus=given.gpus,
+            memory_allocated_bytes=given.memory_bytes,
+            ended=verdict and verdict.ended,
+            end_time=self.time if verdict else None,
+            wall_seconds=None if wall is None else float(wall),
+            cpu_seconds=None if cpu is None else float(cpu),
+            memory_peak_bytes=number(fields, "resources_used.mem"),
+            exit_code=verdict and verdict.exit_code,
+            exit_signal=verdict and verdict.exit_signal,
+            flags=AMBIGUOUS if self.ambiguous else (),
+            trust=self.trust.value,
+        )
+
+    def runs(self) -> tuple[Run, ...]:
+        return (*self.earlier[-_RUNS_KEPT:], run) if (run := self.run()) else self.earlier
+
+
+def verdict_of_end(fields: Fields) -> Verdict:
+    used, limit = number(fields, "resources_used.cput"), number(fields, "Resource_List.cput")
+    return outcomes.of_end(number(fields, "Exit_status"), used, limit)
