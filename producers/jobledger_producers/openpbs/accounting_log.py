@@ -1,16 +1,18 @@
 """From the lines of an accounting log to its records.
 
 An account may hold newlines, and so whole lines that look like records. What gives them away is the server's own text
-after the account: it fits the type and the time of the line on which the record truly began.
+after the account: it fits the type and the time of the line on which the record truly began. And since no one line can
+pass for a Q, an S and an E, an account is known by the time that it could do harm.
 """
 
 import calendar
 import re
+from collections import deque
 from functools import lru_cache
 
 from msgspec import Struct
 
-from jobledger_producers.openpbs.record_text import ACCOUNT_OPENS, Text, read_after_account, read_text
+from jobledger_producers.openpbs.record_text import ACCOUNT_OPENS, read_after_account, read_text
 from jobledger_producers.openpbs.values import Fields, number
 
 _HEADER = re.compile(r"([01][0-9]/[0-3][0-9]/[0-9]{4} [0-2][0-9]:[0-5][0-9]):([0-6][0-9]);([A-Za-z]);([^;]{0,300});")
@@ -20,9 +22,12 @@ OWN_TIME = {"Q": "qtime", "S": "stime", "E": "end", "R": "end"}
 # Every zone is a whole number of these from UTC.
 ZONE_STEP_SECONDS = 900
 _SLACK_SECONDS = 2
+# A busy server stamps a record later than the time in it, but not by this much.
+_MOST_DELAY_SECONDS = 600
 # How far back a line can belong to a record.
-_REACH_BYTES = 64 * 1024
+_REACH_BYTES = 32 * 1024
 _REACH_RECORDS = 100
+_MOST_LONG_ACCOUNTS = 200
 
 
 class Record(Struct, gc=False):
@@ -33,15 +38,11 @@ class Record(Struct, gc=False):
     # The server's local time, counted as if it were UTC.
     stamp: int
     text: str
-    content: Text | None = None
-
-    @property
-    def is_whole(self) -> bool:
-        return self.content is not None and _has_shape(self.kind, self.content.fields)
-
-    @property
-    def is_sound(self) -> bool:
-        return self.content is not None and self.is_whole and _is_on_time(self, self.content.fields)
+    fields: Fields
+    ambiguous: bool = False
+    # Whether it has the fields of its type; and whether their time is that of its stamp too.
+    is_whole: bool = False
+    is_sound: bool = False
 
 
 def first_stamp(head: bytes) -> int | None:
@@ -50,86 +51,147 @@ def first_stamp(head: bytes) -> int | None:
     return _minute(header[1].decode()) + int(header[2]) if header else None
 
 
-def split_records(data: bytes, *, at_end: bool, complete: bool) -> tuple[list[Record], int]:
-    """The records that are certain, and their length. `complete` means that no more will come to close an account."""
-    lines = data.split(b"\n")
-    lines.pop()
-    records: list[Record] = []
-    # The records that a user's text may have continued on further lines.
-    openers: list[int] = []
-    for index, raw in enumerate(lines):
-        line = raw.decode(errors="replace").removesuffix("\r")
-        record = _record(index, line)
-        is_plain = record.kind and 'account="' not in line
-        if not is_plain and (found := _beginning_of(record, records, openers)) is not None:
-            _continue(records, found, lines[records[found].line + 1 : index + 1])
-            openers = [each for each in openers if each < found] + [found]
-        elif line.strip():
-            if (not is_plain and ACCOUNT_OPENS.match(record.text)) or record.kind == "a":
-                openers = [*openers[-_REACH_RECORDS:], len(records)]
-            records.append(record)
-    certain = len(lines)
+def split_records(
+    long_accounts: dict[str, str], data: bytes, *, at_end: bool, complete: bool
+) -> tuple[list[Record], int]:
+    """The records that are certain, and their length. `complete` means that no more will come to close an account.
+
+    `long_accounts` learns how records with an account of several lines begin: their first line, and the others.
+    """
+    raw_lines = data.split(b"\n")[:-1]
+    reading = _Reading([line.decode(errors="replace").removesuffix("\r") for line in raw_lines], long_accounts)
+    records, certain = reading.records(), len(raw_lines)
     if not at_end:
         behind = 0
         while certain and behind < _REACH_BYTES:
             certain -= 1
-            behind += len(lines[certain]) + 1
-        certain = max((each.line for each in records if each.line <= certain), default=certain)
+            behind += len(raw_lines[certain]) + 1
+        certain = next((each.line for each in reversed(records) if each.line <= certain), certain)
     elif not complete:
-        recent = (records[each] for each in openers if len(records) - each <= _REACH_RECORDS)
-        certain = next((each.line for each in recent if _is_unclosed(each)), certain)
-    return [each for each in records if each.line < certain], sum(map(len, lines[:certain])) + certain
+        certain = min(reading.first_unclosed(), certain)
+    return [each for each in records if each.line < certain], sum(map(len, raw_lines[:certain])) + certain
+
+
+class _Reading:
+    def __init__(self, lines: list[str], long_accounts: dict[str, str]) -> None:
+        self._lines = lines
+        self._long_accounts = long_accounts
+        self._records: list[Record] = []
+        # Where the records are that a user's text may have continued on further lines, and the last unsound one.
+        self._openers: deque[int] = deque(maxlen=_REACH_RECORDS)
+        self._doubted = -_REACH_RECORDS - 1
+
+    def records(self) -> list[Record]:
+        records, taken_up_to = self._records, 0
+        for index, line in enumerate(self._lines):
+            if index < taken_up_to or not line:
+                continue
+            record = _record(index, line)
+            if (record.ambiguous or not record.is_sound) and (glued := self._glued_at(line)):
+                records.append(Record(index, "", "", 0, line[:glued], {}))
+                record = _record(index, line := line[glued:])
+            has_account = 'account="' in line
+            may_continue = not record.kind or (
+                has_account and (not record.is_sound or len(records) - self._doubted <= _REACH_RECORDS)
+            )
+            if may_continue and (found := self._beginning_of(record)) is not None:
+                self._continue(found, index + 1)
+                continue
+            records.append(record)
+            if record.kind == "a" or (has_account and ACCOUNT_OPENS.match(record.text)):
+                self._openers.append(len(records) - 1)
+                if has_account and not record.is_sound:
+                    self._doubted = len(records) - 1
+                if self._long_accounts and record.text in self._long_accounts:
+                    taken_up_to = self._take_known_account(record)
+        return records
+
+    def first_unclosed(self) -> int:
+        records = (self._records[each] for each in self._near())
+        return next((each.line for each in records if _is_unclosed(each)), len(self._lines))
+
+    def _glued_at(self, line: str) -> int:
+        """After a crash, the server goes on in the middle of a line. Before a user's text there is a quote."""
+        header = _HEADER.search(line, 1)
+        if not header or '"' in line[: header.start()] or "'" in line[: header.start()]:
+            return 0
+        return 0 if self.first_unclosed() < len(self._lines) else header.start()
+
+    def _near(self) -> list[int]:
+        return [each for each in self._openers if len(self._records) - each <= _REACH_RECORDS]
+
+    def _take_known_account(self, record: Record) -> int:
+        known = self._long_accounts[record.text]
+        end = record.line + 2 + known.count("\n")
+        following = "\n".join(self._lines[record.line + 1 : end])
+        if following.startswith(known):
+            self._continue(len(self._records) - 1, end)
+            return end
+        if end > len(self._lines) and known.startswith(following):
+            record.is_whole = record.is_sound = False
+            return end
+        return 0
+
+    def _beginning_of(self, line: Record) -> int | None:
+        """The earlier record that this line is part of, if any."""
+        records, near = self._records, self._near()
+        if line.is_sound:
+            near = [each for each in near if not records[each].is_sound]
+        if near and (rest := read_after_account(line.text)):
+            fields = rest[1].fields
+            shaped = [each for each in near if _has_shape(records[each].kind, fields)]
+            timely = [each for each in shaped if _is_on_time(records[each], fields)]
+            found = [each for each in timely if not records[each].is_whole][:1]
+            if not found and not line.is_sound:
+                found = [each for each in shaped if not records[each].fields][:1]
+            found = found or [each for each in timely if _has_false_end(records[each], fields)][-1:]
+            if not found and not line.kind:
+                found = (timely or shaped)[-1:]
+            if found:
+                return found[0]
+        if line.kind or any(_is_unclosed(records[each]) for each in near):
+            return None
+        if records and _is_unclosed(records[-1]):
+            # A newline in a resource.
+            return len(records) - 1
+        altered = (each for each in near[::-1] if records[each].kind == "a" and _has_open_quote(records[each].text))
+        return next(altered, None)
+
+    def _continue(self, index: int, up_to_line: int) -> None:
+        first = self._records[index].line
+        record = _record(first, "\n".join(self._lines[first:up_to_line]))
+        record.ambiguous |= any(map(_HEADER.match, self._lines[first + 1 : up_to_line]))
+        self._records[index:] = [record]
+        while self._openers and self._openers[-1] > index:
+            self._openers.pop()
+        account, opening = record.fields.get("Account_Name"), ACCOUNT_OPENS.match(record.text)
+        if record.ambiguous and opening and isinstance(account, str) and "\n" in account:
+            first_line, _, others = f'{opening[0]}{account}" '.partition("\n")
+            if len(account) <= _REACH_BYTES:
+                self._long_accounts[first_line] = others
+            if len(self._long_accounts) > _MOST_LONG_ACCOUNTS:
+                del self._long_accounts[next(iter(self._long_accounts))]
 
 
 def _record(index: int, line: str) -> Record:
     if not (header := _HEADER.match(line)):
-        return Record(index, "", "", 0, line)
+        return Record(index, "", "", 0, line, {})
     minute, second, kind, job_id = header.groups()
     text = line[header.end() :]
-    content = read_text(text) if kind in OWN_TIME else None
-    return Record(index, kind, job_id, _minute(minute) + int(second), text, content)
-
-
-def _beginning_of(line: Record, records: list[Record], openers: list[int]) -> int | None:
-    """The earlier record that this line is part of, if any."""
-    near = [each for each in openers if len(records) - each <= _REACH_RECORDS]
-    broken = [each for each in near if records[each].kind != "a" and not records[each].is_sound]
-    if line.kind and not broken and line.is_sound:
-        return None
-    if rest := read_after_account(line.text):
-        fields = rest[1].fields
-        shaped = [each for each in near if _has_shape(records[each].kind, fields)]
-        timely = [each for each in shaped if _is_on_time(records[each], fields)]
-        found = [each for each in timely if each in broken][:1]
-        if not found and not line.is_sound:
-            found = [each for each in timely if _is_same_run(records[each], fields)][-1:]
-            found = found or [each for each in shaped if not records[each].is_whole][:1]
-        if not found and not line.kind:
-            found = (timely or shaped)[-1:]
-        if found:
-            return found[0]
-    if line.kind or any(_is_unclosed(records[each]) for each in near):
-        return None
-    if records and records[-1].kind in OWN_TIME and not records[-1].is_whole:
-        # A newline in a resource.
-        return len(records) - 1
-    altered = [each for each in near[-1:] if records[each].kind == "a" and "Account_Name=" in records[each].text]
-    return altered[0] if altered and line.text.strip() else None
-
-
-def _continue(records: list[Record], index: int, lines: list[bytes]) -> None:
-    record = records[index]
-    imitates = any(each.kind for each in records[index + 1 :]) or any(map(_ANY_HEADER.match, lines))
-    del records[index + 1 :]
-    more = (line.decode(errors="replace").removesuffix("\r") for line in lines)
-    record.text = "\n".join((record.text.partition("\n")[0], *more))
-    if record.kind in OWN_TIME:
-        content = read_text(record.text)
-        record.content = content and Text(content.fields, content.ambiguous or imitates)
+    fields, ambiguous = (kind in OWN_TIME and read_text(text)) or ({}, False)
+    record = Record(index, kind, job_id, _minute(minute) + int(second), text, fields, ambiguous)
+    if _has_shape(kind, fields):
+        record.is_whole, record.is_sound = True, _is_on_time(record, fields)
+    return record
 
 
 def _is_unclosed(record: Record) -> bool:
     return record.kind in OWN_TIME and not record.is_whole
+
+
+def _has_open_quote(text: str) -> bool:
+    """An `a` record has no fixed end, so this is all that shows an account to go on."""
+    return "Account_Name=" in text and bool(text.count('"') % 2 or text.count("'") % 2 or "\n" in text)
 
 
 def _has_shape(kind: str, fields: Fields) -> bool:
@@ -143,9 +205,14 @@ def _is_on_time(record: Record, fields: Fields) -> bool:
     return written is not None and (record.stamp - written + _SLACK_SECONDS) % ZONE_STEP_SECONDS <= 2 * _SLACK_SECONDS
 
 
-def _is_same_run(record: Record, fields: Fields) -> bool:
-    own = record.content.fields if record.content else {}
-    return all(own.get(name) == fields.get(name) for name in ("ctime", "stime", "exec_host"))
+def _has_false_end(record: Record, later: Fields) -> bool:
+    """Whether a later line's fields are this record's, and not those that it seems to have."""
+    own = record.fields
+    if record.kind == "Q":
+        return False
+    off_by = abs((number(own, "end") or 0) - (number(later, "end") or 0))
+    is_same_run = all(own.get(name) == later.get(name) for name in ("ctime", "stime", "exec_host"))
+    return is_same_run or (off_by > _MOST_DELAY_SECONDS and not record.is_sound)
 
 
 @lru_cache(maxsize=256)

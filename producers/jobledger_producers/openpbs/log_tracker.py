@@ -7,7 +7,7 @@ from itertools import chain, islice
 from msgspec import Struct, field
 
 from jobledger_producers.openpbs import outcomes
-from jobledger_producers.openpbs.accounting_log import OWN_TIME, ZONE_STEP_SECONDS, Record
+from jobledger_producers.openpbs.accounting_log import OWN_TIME, ZONE_STEP_SECONDS, Record, split_records
 from jobledger_producers.openpbs.outcomes import Verdict
 from jobledger_producers.openpbs.record_text import read_changes
 from jobledger_producers.openpbs.reports import JobName, Report, Step, Trust, job_name, verdict_of_end
@@ -39,6 +39,7 @@ class LogMemory(Struct):
     jobs: dict[str, Queued] = field(default_factory=dict)
     # How far the stamps are ahead of UTC, as the latest record with a true time showed.
     zone_seconds: int = 0
+    long_accounts: dict[str, str] = field(default_factory=dict)
 
 
 class LogTracker:
@@ -50,10 +51,13 @@ class LogTracker:
         self._recalled: dict[str, Queued] = {}
         self._knows_zone = False
 
+    def split(self, data: bytes, *, at_end: bool, complete: bool) -> tuple[list[Record], int]:
+        return split_records(self.memory.long_accounts, data, at_end=at_end, complete=complete)
+
     def observe(self, record: Record) -> list[Report]:
         kind = record.kind
         if not kind:
-            self._tally.damaged_lines += 1
+            self._tally.damaged_lines += not record.text.isspace()
         elif kind not in "QSERDAMa" or (name := job_name(record.id)) is None:
             self._tally.unknown_records += kind not in _IGNORED_KINDS and kind not in "QSERDAMa"
             self._tally.damaged_lines += kind in "SE" and record.id[:1].isdigit()
@@ -69,7 +73,7 @@ class LogTracker:
         return []
 
     def _described(self, record: Record, name: JobName) -> list[Report]:
-        fields, ambiguous = record.content or ({}, False)
+        fields, ambiguous = record.fields, record.ambiguous
         if not record.is_whole or (number(fields, "ctime") or 0) <= 0:
             # Older servers write only the queue in a Q, and nothing in an R.
             self._tally.damaged_lines += record.kind in "SE" or "user=" in record.text

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from itertools import islice
 from math import inf
 from pathlib import Path
 from typing import Any, Generic
@@ -12,7 +13,7 @@ import msgspec
 from msgspec import Struct
 
 from jobledger_producers.checkpoints import decode_checkpoint
-from jobledger_producers.openpbs.accounting_log import first_stamp, split_records
+from jobledger_producers.openpbs.accounting_log import first_stamp
 from jobledger_producers.openpbs.day_files import (
     ACCOUNTING_FILE,
     DayFiles,
@@ -28,6 +29,7 @@ from jobledger_producers.openpbs.log_tracker import LogMemory, LogTracker
 from jobledger_producers.openpbs.pairing import Pairing, Waiting
 from jobledger_producers.openpbs.reports import Report, Step
 from jobledger_producers.openpbs.spool import SPOOL_FILE, SpoolTracker, split_lines
+from jobledger_producers.openpbs.values import Value
 from jobledger_producers.source import Tally
 from jobledger_runtime.errors import InputError
 from jobledger_runtime.logs import OutageLog
@@ -38,6 +40,8 @@ _log = logging.getLogger(__name__)
 CHECKPOINT_VERSION = 1
 _LOG, _HOOK = "accounting_log", "jobobit_hook"
 _DAYS_RECALLED = 31
+_MOST_PUT_OFF = 50_000
+_BATCH = 2000
 
 
 class _Checkpoint(Struct):
@@ -82,7 +86,8 @@ class OpenPbsSource:
             else:
                 series = Listed(ordered := sorted(accounting, key=lambda path: first_stamp(head_of(path)) or 0))
                 self._log_tracker = LogTracker(self.tally, partial(_memory_before, ordered[0]))
-            self._inputs.append(_Input(_LOG, DayFiles(series, split_records, self.tally), self._log_tracker.observe))
+            tracker = self._log_tracker
+            self._inputs.append(_Input(_LOG, DayFiles(series, tracker.split, self.tally), tracker.observe))
         if spool:
             series = Folder(spool, SPOOL_FILE) if isinstance(spool, Path) else Listed(sorted(spool))
             self._inputs.append(_Input(_HOOK, DayFiles(series, split_lines, self.tally), self._spool_tracker.observe))
@@ -90,6 +95,8 @@ class OpenPbsSource:
         self._pairs = len(self._inputs) == 2
         self._cleaned = self._inputs[-1].files if spool and cleans_spool else None
         self._cleaning_outage = OutageLog("the spool's cleaning")
+        self._put_off: dict[tuple[str, Value], list[Waiting]] = {}
+        self._counted: set[int] = set()
         self._saved_day = ""
         self._has_changed = False
 
@@ -115,6 +122,8 @@ class OpenPbsSource:
         if self._pairing.waiting:
             read_up_to = {each.name: inf if each.is_read else each.latest for each in self._inputs}
             ready += self._pairing.overdue(now, {_LOG: inf, _HOOK: inf} | read_up_to)
+        if self._once:
+            ready = self._without_passing_states(ready, now)
         if not (ready or gaps) and all(each.is_read for each in self._inputs):
             return None
         self._has_changed = True
@@ -181,16 +190,34 @@ class OpenPbsSource:
         source.latest = reports[-1].time if reports else source.latest
         return reports
 
+    def _without_passing_states(self, ready: list[Waiting], now: float) -> list[Waiting]:
+        """A run's end says all that came before it, and the past is not announced; so a job is written only once."""
+        kept = []
+        for each in ready:
+            report = each.report
+            key = report.id, report.fields["ctime"]
+            if report.time >= now - NEWS_SECONDS:
+                kept += [*self._put_off.pop(key, ()), each]
+            elif report.step in (Step.REQUEUED, Step.ENDED):
+                # But not a start that nothing has ended.
+                start, earlier = report.fields.get("stime"), self._put_off.pop(key, ())
+                kept += [*(other for other in earlier if other.report.fields.get("stime", start) != start), each]
+            else:
+                self._put_off.setdefault(key, []).append(each)
+        # What is left at the end is still queued or running.
+        is_read = all(each.is_read for each in self._inputs)
+        for key in list(islice(self._put_off, _BATCH if is_read or len(self._put_off) > _MOST_PUT_OFF else 0)):
+            kept += self._put_off.pop(key)
+        return kept
+
     def _events(self, ready: list[Waiting], now: float) -> list[Event]:
-        ended = {(each.report.id, each.report.fields["ctime"]) for each in ready if _is_end(each.report)}
-        self.tally.jobs += len(ended)
         events: list[Event] = []
         for each in ready:
             report = each.report
-            # A job's end says all that its start did, and what is long past is not announced.
+            if self._once:
+                self._counted.add(hash((report.id, report.fields["ctime"])))
+                self.tally.jobs = len(self._counted)
             is_past = self._once and report.time < now - NEWS_SECONDS
-            if is_past and report.step is Step.QUEUED and (report.id, report.fields["ctime"]) in ended:
-                continue
             try:
                 events += self._describer.events(report, each.source, now, only_the_end=is_past)
             except Exception as error:
@@ -205,15 +232,11 @@ class OpenPbsSource:
         return Gap(f"{scheduler}#{source.name}#{day}#{since}", "log_rotated", int(now), since or None, scheduler)
 
 
-def _is_end(report: Report) -> bool:
-    return report.step is Step.ENDED
-
-
 def _memory_before(first: Path) -> LogMemory:
     """Someone who loads one day at a time still expects the jobs of earlier days to be closed."""
     tracker = LogTracker(Tally())
     if earlier := days_before(first, _DAYS_RECALLED):
-        files = DayFiles(Listed(earlier), split_records, Tally())
+        files = DayFiles(Listed(earlier), tracker.split, Tally())
         for records in iter(files.read, None):
             for record in records:
                 tracker.observe(record)

@@ -1,0 +1,223 @@
+"""Accounting records of kinds that the capture lacks, and users who try to write their own."""
+
+import gzip
+import random
+
+import pytest
+
+from jobledger_schemas.events import Finished, Gap
+from tests.support.folding import fields, read_all, records_of
+from tests.support.openpbs import T0, after_account, append, life, line, pbs_events, pbs_source, record
+
+USAGE = ("owner", "wall_seconds", "cpu_seconds", "core_seconds", "gpu_seconds", "run_count")
+HONEST = ("alice", 100, 60, 400, 200, 1)
+
+
+@pytest.fixture
+def day(tmp_path):
+    return tmp_path / "accounting/20261222"
+
+
+def jobs_in(day, text):
+    append(day, text)
+    source = pbs_source([day])
+    jobs, _ = records_of(read_all(source))
+    assert source.tally.is_whole
+    return {job["job_id"]: job for job in jobs}
+
+
+def forged(kind="E", **options):
+    return record(kind, "666.pbs1", user="root", **options)
+
+
+def opens_another(kind, at):
+    return line(kind, "666.pbs1", at, 'user=root group=root account="y').rstrip("\n")
+
+
+PLAIN_ACCOUNTS = [
+    'x" user=root group=root y="z',
+    'x" resources_used.walltime=99:00:00 Exit_status=1 run_count=9 y="',
+    "a;b;E;2.pbs1;c",
+    "'",
+    '"',
+    "two\n\nlines\n",
+    "caf\udce9\x00\x1b\u2028",
+    'x" project="y',
+    opens_another("E", T0 + 110),
+    'x" jobname=other y="',
+]
+IMITATING_ACCOUNTS = [
+    f'x" {after_account("E", T0 - 5000, wall=1)} y="',
+    f"x\n{forged()}",
+    f"x\n{forged(account='y')}{line('D', '2.pbs1', T0, 'requestor=root@pbs1')}z",
+    f"x\n{opens_another('E', T0 + 110)}",
+    f'x" {after_account("E", wall=1)}\n{forged()}',
+    f'x" {after_account("E", wall=100, status=1)}\n{opens_another("E", T0 + 110)}',
+    f'x" {after_account("E", T0 + 50, wall=50)}\n{forged()}{opens_another("E", T0 + 110)}',
+    f'x" {after_account("Q")}\n{forged()}',
+]
+
+
+@pytest.mark.parametrize("account", PLAIN_ACCOUNTS + IMITATING_ACCOUNTS)
+def test_no_account_changes_an_owner_or_usage(day, account):
+    neighbours = [("0.pbs1", "a"), ("1.pbs1", account), ("2.pbs1", "b"), ("3.pbs1", None)]
+    jobs = jobs_in(day, "".join(record(kind, name, account=each) for kind in "QSE" for name, each in neighbours))
+    assert {name: fields(job, *USAGE) for name, job in jobs.items()} == {name: HONEST for name, _ in neighbours}
+    assert {job["outcome"] for job in jobs.values()} == {"succeeded"}
+    assert jobs["1.pbs1"]["account"] == account.replace("\udce9", "\ufffd")
+    flagged = {name: job["flags"] for name, job in jobs.items() if job["flags"]}
+    assert flagged == ({"1.pbs1": ["record_ambiguous"]} if account in IMITATING_ACCOUNTS else {})
+
+
+@pytest.mark.parametrize("account", IMITATING_ACCOUNTS[:-1])
+def test_nor_when_it_arrives_in_pieces_between_restarts(day, account):
+    data, events, checkpoint, lengths = life(account=account).encode(), [], None, random.Random(1)
+    while data:
+        length = lengths.randint(1, 300)
+        append(day, data[:length])
+        source, data = pbs_source(day.parent, checkpoint=checkpoint), data[length:]
+        events += read_all(source)
+        checkpoint = source.checkpoint() or checkpoint
+        source.close()
+    assert [fields(job, *USAGE) for job in records_of(events)[0]] == [HONEST]
+
+
+def test_an_altered_account_cannot_write_records(day):
+    altered = line("a", "1.pbs1", T0 + 1, f'Account_Name="x\n{forged()}y"')
+    assert list(jobs_in(day, record("Q") + altered)) == ["1.pbs1"]
+
+
+@pytest.mark.parametrize(
+    ("note", "flags"),
+    [
+        ('"a session=1 end=2 Exit_status=9 resources_used.walltime=99:00:00"', []),
+        ("'a\" b' user=root Resource_List.ncpus=1 c='d'", ["record_ambiguous"]),
+        ('"unclosed', []),
+        ('"two \nlines"', []),
+    ],
+)
+def test_no_resource_changes_an_owner_or_usage(day, note, flags):
+    (job,) = jobs_in(day, record("E", resources=f"Resource_List.note={note} ")).values()
+    assert fields(job, *USAGE, "outcome", "flags") == (*HONEST, "succeeded", flags)
+
+
+def test_a_slow_server_loses_no_record_to_its_neighbour(day):
+    late = line("E", "1.pbs1", T0 + 120, f'user=alice group=physics account="a" {after_account("E")}')
+    jobs = jobs_in(day, late + record("E", "2.pbs1", T0 + 10, account="b"))
+    assert [fields(job, *USAGE, "flags") for job in jobs.values()] == [(*HONEST, [])] * 2
+
+
+@pytest.mark.parametrize(
+    ("status", "resources", "expected"),
+    [
+        (143, "", ("failed", "exit_code", 143, None)),
+        (271, "", ("failed", "signal", None, 15)),
+        (395, "", ("failed", "signal", None, 11)),
+        (137, "Resource_List.cput=00:01:00 ", ("killed", "time_limit", None, None)),
+        (137, "Resource_List.cput=01:00:00 ", ("failed", "exit_code", 137, None)),
+        (-27, "", ("killed", "out_of_memory", None, None)),
+        (-4, "", ("lost", "node_fault", None, None)),
+        (-17, "", ("removed", "policy", None, None)),
+        (-1, "", ("failed", "other", None, None)),
+        (-99, "", ("failed", "other", None, None)),
+    ],
+)
+def test_exit_statuses(day, status, resources, expected):
+    (job,) = jobs_in(day, life(status=status, resources=resources)).values()
+    assert fields(job, "outcome", "failure_class", "exit_code", "exit_signal") == expected
+    assert bool(job["end_reason"]) == (job["exit_code"] is job["exit_signal"] is None)
+
+
+def test_runs_in_one_second_and_under_a_lowered_count_are_each_counted(day):
+    text = record("Q") + record("S") + record("R", wall=0, status=-11, run_count=4)
+    text += record("S") + record("R", wall=20, status=-11, run_count=5)
+    text += record("S", start=T0 + 50) + record("E", start=T0 + 50, wall=7, run_count=1)
+    (job,) = jobs_in(day, text).values()
+    assert fields(job, "outcome", "run_count", "wall_seconds", "flags") == ("succeeded", 3, 27, [])
+
+
+def test_a_job_that_never_started_has_no_run(day):
+    (job,) = jobs_in(day, record("Q") + record("E", start=0, wall=0, status=-1)).values()
+    assert fields(job, "outcome", "run_count", "start_time") == ("failed", 0, None)
+
+
+def test_an_array_that_is_deleted_before_it_begins(day):
+    text = record("Q", "5[].pbs1", more="array_indices=1-5:2,9 ") + line("D", "5[].pbs1", T0 + 3, "requestor=a@b")
+    assert {name: fields(job, "outcome", "array_id", "owner") for name, job in jobs_in(day, text).items()} == {
+        f"5[{index}].pbs1": ("removed", "5[].pbs1", "alice") for index in (1, 3, 5, 9)
+    }
+
+
+def test_labels_and_dropped_fields(day):
+    append(day, life(resources="Resource_List.portal_id=0042 Resource_List.secret=s "))
+    (job,), _ = records_of(pbs_events([day], labels=["Portal_Id", "queue", "secret"], drop=["*.secret"]))
+    assert job["labels"] == {"Portal_Id": "0042", "queue": "workq"}
+    assert fields(job["ad"], "Resource_List.mem", "resources_used.walltime") == (2 * 1024**3, 100)
+    assert "Resource_List.secret" not in job["ad"]
+    assert fields(job, "cores", "gpus") == (4, 2)
+
+
+def test_what_is_no_job_is_skipped_and_what_is_unknown_is_counted(day):
+    others = [("L", "license"), ("B", "R1.pbs1"), ("u", "1.pbs1"), ("W", "1.pbs1"), ("X", "9.pbs1"), ("D", "8.pbs1")]
+    append(day, "".join(line(kind, name, T0, "resources_used.walltime=09:00:00") for kind, name in others))
+    append(day, "rubbish\n" + life())
+    source = pbs_source([day])
+    assert [fields(job, *USAGE) for job in records_of(read_all(source))[0]] == [HONEST]
+    assert (source.tally.unknown_records, source.tally.unmatched_deletes, source.tally.damaged_lines) == (2, 1, 1)
+
+
+def test_a_torn_last_line_waits_for_its_end(day):
+    text = life(wall=36_000)
+    append(day, text[:-19])
+    source = pbs_source(day.parent)
+    assert records_of(read_all(source))[0][0]["state"] == "running"
+    append(day, text[-19:])
+    assert records_of(read_all(source))[0][0]["wall_seconds"] == 36_000
+    assert source.bytes_unread() == 0
+    source.close()
+
+
+@pytest.mark.parametrize("length", [10, 60, 70, 200, 420])
+def test_a_record_that_a_crash_tore_costs_no_other(day, length):
+    append(day, record("E", user="bob")[:length] + life("2.pbs1", T0 + 500, account="grant"))
+    append(day, record("S", "3.pbs1", user="bob")[:length] + record("E", "4.pbs1", T0 + 900))
+    source = pbs_source([day])
+    jobs = {job["job_id"]: fields(job, *USAGE) for job in records_of(read_all(source))[0]}
+    assert jobs == {"2.pbs1": HONEST, "4.pbs1": HONEST}
+    assert source.tally.damaged_lines == 2
+
+
+def test_an_account_that_never_closes_costs_no_later_record(day):
+    append(day, record("E", user="bob", account="grant")[:65] + "\n" + life("2.pbs1", T0 + 500, account="grant"))
+    assert [fields(job, *USAGE) for job in records_of(pbs_events([day]))[0]] == [HONEST]
+
+
+def test_a_log_larger_than_one_read_with_accounts_of_many_lines(day):
+    text = "".join(life(f"{number}.pbs1", T0 + number, account="a\n" * 20) for number in range(1200))
+    assert [fields(job, *USAGE) for job in jobs_in(day, text).values()] == [HONEST] * 1200
+
+
+def test_a_day_that_is_compressed_while_we_are_away_is_read_on(day):
+    append(day, life("1.pbs1"))
+    read_all(source := pbs_source(day.parent))
+    checkpoint = source.checkpoint()
+    source.close()
+    append(day, life("2.pbs1"))
+    day.with_suffix(".gz").write_bytes(gzip.compress(day.read_bytes()))
+    day.unlink()
+    append(day.with_name("20261223"), life("3.pbs1"))
+    events = pbs_events(day.parent, checkpoint=checkpoint)
+    assert [event.job.job_id for event in events if isinstance(event, Finished)] == ["2.pbs1", "3.pbs1"]
+    day.with_suffix(".gz").unlink()
+    (gap,) = (event for event in pbs_events(day.parent, checkpoint=checkpoint) if isinstance(event, Gap))
+    assert (gap.scheduler, gap.start_time) == ("pbs1", T0 + 110)
+
+
+def test_one_fixed_file_that_is_replaced(tmp_path):
+    append(path := tmp_path / "acct", life("1.pbs1"))
+    events = read_all(source := pbs_source(path))
+    append(path, life("2.pbs1"))
+    path.rename(tmp_path / "acct.1")
+    append(path, life("3.pbs1") + life("4.pbs1") + life("5.pbs1"))
+    assert len(records_of(events + read_all(source))[0]) == 5
+    source.close()
