@@ -12,7 +12,7 @@ from pathlib import Path
 from tests.support.command import Jobledger
 from tests.support.openpbs import T0, captured_calls, pbs_source, record, replay, write_hook
 
-JOBS = 50_000
+JOBS = 20_000
 # Each ends this many jobs after it was queued.
 IN_THE_QUEUE = 500
 

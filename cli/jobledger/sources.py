@@ -87,6 +87,10 @@ def named_sources(paths: Sequence[Path], settings: Settings, stop: StopRequest) 
         _EMPTY_FILE.report(f"{lone} is still empty")
         stop.sleep(0.2)
     kinds = {path: pbs_format_to_follow(path) for path in without_files_of_dags(paths)}
+    if Format.PBS_ACCOUNTING in kinds.values():
+        # The hook has written nothing yet.
+        empty = [path for path, kind in kinds.items() if kind is None and _is_folder(path) and not any(path.iterdir())]
+        kinds |= dict.fromkeys(empty, Format.PBS_SPOOL)
     of_htcondor = [path for path, kind in kinds.items() if kind is None]
     return [*_named_openpbs(kinds, settings), *(_named_htcondor(of_htcondor, settings) if of_htcondor else ())]
 

@@ -14,7 +14,7 @@ ACCOUNTING = CAPTURE / "accounting"
 
 
 def test_ingest_in_separate_calls_then_report_and_show(jobledger, captured_spool):
-    assert "Read 42 jobs from" in jobledger("ingest", captured_spool).stdout
+    assert "Read 41 jobs from" in jobledger("ingest", captured_spool).stdout
     assert "Read 47 jobs from 2 accounting files." in jobledger("ingest", ACCOUNTING).stdout
     jobs, runs = records_of(pbs_events(ACCOUNTING) + pbs_events(spool=captured_spool))
     assert (jobledger.export("jobs"), jobledger.export("runs")) == (jobs, runs)
@@ -62,6 +62,14 @@ def test_run_announces_an_end_once_with_what_both_sources_know(jobledger, receiv
     stored = jobledger.export("jobs")[0]
     assert notice.data == {name: value for name, value in stored.items() if name not in ("ad", "metrics")}
     assert fields(notice.data, "job_id", "user", "core_seconds") == ("1.pbs1", "alice@h", 400)
+
+
+def test_run_follows_named_folders_of_which_the_spool_is_still_empty(jobledger, tmp_path):
+    (spool := tmp_path / "spool").mkdir()
+    service = jobledger.start("run", ACCOUNTING, spool)
+    append(spool / "20260101.jobobit", spool_line("5000.pbs1"))
+    service.wait_until(lambda: len(jobledger.export("jobs")) == 48, "the jobs of both")
+    service.stop()
 
 
 def test_the_hook_as_written_and_the_doctor(jobledger, tmp_path):

@@ -180,7 +180,7 @@ def test_a_torn_last_line_waits_for_its_end(day):
 @pytest.mark.parametrize("length", [10, 60, 70, 200, 420])
 def test_a_record_that_a_crash_tore_costs_no_other(day, length):
     append(day, record("E", user="bob")[:length] + life("2.pbs1", T0 + 500, account="grant"))
-    append(day, record("S", "3.pbs1", user="bob")[:length] + record("E", "4.pbs1", T0 + 900))
+    append(day, record("R", "3.pbs1", user="bob")[:length] + record("E", "4.pbs1", T0 + 900))
     source = pbs_source([day])
     jobs = {job["job_id"]: fields(job, *USAGE) for job in records_of(read_all(source))[0]}
     assert jobs == {"2.pbs1": HONEST, "4.pbs1": HONEST}

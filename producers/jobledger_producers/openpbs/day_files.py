@@ -119,6 +119,9 @@ class DayFiles(Generic[Piece]):
                 return None if following is None else self._go_to(following)
             return self._read_on(following)
         except (OSError, InputError) as error:
+            if isinstance(error, FileNotFoundError) and not self._once:
+                # It was compressed just now, and the next listing will show under which name.
+                return None
             problem = (
                 unreadable(files.get(self.place.day, self.series.path), error) if isinstance(error, OSError) else error
             )
