@@ -51,7 +51,7 @@ from jobledger_runtime.logs import printable
 )
 @click.version_option(package_name="jobledger")
 def jobledger() -> None:
-    """One exact record of every HTCondor job and of each of its runs.
+    """One exact record of every HTCondor or OpenPBS job and of each of its runs.
 
     Exit status: 0 done, 1 failed or done in part, 2 wrong call or settings.
     """

@@ -83,19 +83,19 @@ class _Identified(Struct, frozen=True, kw_only=True):
 
     id: Annotated[str, _doc("Unique for ever. A job's is `<scheduler>#<job_id>#<epoch>`; a run's begins with that")]
     timestamp: Annotated[datetime | None, _doc("The record's latest time")] = field(name="@timestamp", default=None)
-    system: Annotated[str, _doc("The batch system: `htcondor`")]
-    scheduler: Annotated[str, _doc("The schedd")]
-    job_id: Annotated[str, _doc("The scheduler's own id, such as `12.0`")]
+    system: Annotated[str, _doc("The batch system: `htcondor` or `openpbs`")]
+    scheduler: Annotated[str, _doc("The schedd or server")]
+    job_id: Annotated[str, _doc("The scheduler's own id, such as `12.0` or `8[1].pbs1`")]
     owner: Annotated[str | None, _doc("The authenticated account")] = None
     user: Annotated[str | None, _doc("The same with its domain")] = None
     accounting_user: Annotated[str | None, _doc("The user that the job asked to be charged as, if it asked")] = None
-    group: Annotated[str | None, _doc("The accounting group")] = None
-    project: Annotated[str | None, _doc("The project (`ProjectName`)")] = None
+    group: Annotated[str | None, _doc("The accounting group; in OpenPBS, the Unix group")] = None
+    project: Annotated[str | None, _doc("The project (`ProjectName` in HTCondor)")] = None
     vo: Annotated[str | None, _doc("The virtual organisation, from its proxy or its token's issuer")] = None
     account: Annotated[str | None, _doc("The account string; HTCondor has none")] = None
     queue: Annotated[str | None, _doc("The queue; HTCondor has none")] = None
-    name: Annotated[str | None, _doc("The batch name (`JobBatchName`)")] = None
-    array_id: Annotated[str | None, _doc("The array of a subjob; HTCondor has none")] = None
+    name: Annotated[str | None, _doc("The batch name (`JobBatchName`), or the job's name")] = None
+    array_id: Annotated[str | None, _doc("The array of a subjob, such as `8[].pbs1`; HTCondor has none")] = None
     labels: Annotated[dict[str, str], _doc("The attributes listed in the setting `labels`, as text")] = field(
         default_factory=dict
     )
@@ -251,8 +251,10 @@ class SchedulerRecord(Struct, frozen=True, kw_only=True):
     id: Annotated[str, _doc("`<scheduler>#<source>`")]
     timestamp: Annotated[datetime, _doc("Its last heartbeat")] = field(name="@timestamp")
     system: Annotated[str, _doc("The batch system")]
-    scheduler: Annotated[str, _doc("The schedd")]
-    source: Annotated[str, _doc("What the producer follows: `queue_log` or `event_log`")]
+    scheduler: Annotated[str, _doc("The schedd or server")]
+    source: Annotated[
+        str, _doc("What the producer follows: `queue_log`, `event_log`, `accounting_log` or `jobobit_hook`")
+    ]
 
 
 class GapRecord(Struct, frozen=True, kw_only=True):

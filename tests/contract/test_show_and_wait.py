@@ -260,3 +260,11 @@ def test_a_routed_node_is_one_attempt_with_the_usage_of_its_copy(ledger):
     ledger.records()
     tree = dag_tree(ledger.store, dag.job.id)
     assert ([len(each.attempts) for each in tree.nodes], tree.totals.jobs, tree.totals.core_seconds) == ([1], 1, 3600)
+
+
+def test_an_arrays_subjobs_are_found_by_it(ledger):
+    ledger.index(
+        paper.job(paper.run("10:00", "11:00"), array_id=array) for array in ("8[].pbs1", "8[].pbs1", "80[].pbs1")
+    )
+    ledger.records()
+    assert [len(list(ledger.store.jobs_numbered(name, None))) for name in ("8[]", "8[].pbs1", "80[]")] == [2, 2, 1]

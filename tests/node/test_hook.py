@@ -14,8 +14,8 @@ from msgspec.structs import replace
 from jobledger_producers.htcondor.node import protocol
 from jobledger_producers.htcondor.node.scripts import read_result
 from jobledger_producers.htcondor.node.settings import NodeSettings
-from tests.servers.machine import wait_for
-from tests.support.hooks import Listener, call_hook, job_ad, python39, write_hook
+from tests.servers.machine import old_python, wait_for
+from tests.support.hooks import Listener, call_hook, job_ad, write_hook
 from tests.support.worker_node import write_program
 
 pytestmark = pytest.mark.slow
@@ -60,7 +60,7 @@ def has_ended(pid):
 
 
 def test_these_tests_use_the_python_of_el9():
-    assert subprocess.check_output([python39(), "-V"], text=True).startswith("Python 3.9.")
+    assert subprocess.check_output([old_python("3.9"), "-V"], text=True).startswith("Python 3.9.")
 
 
 @pytest.mark.parametrize(("name", "pid"), [("23.9.6-update-running.ad", 10754), ("25.14.1-update-running.ad", 17272)])

@@ -91,6 +91,18 @@ def from_conda_forge(name, package):
     return install(name, build)
 
 
+def old_python(version):
+    """Such as 3.9, which the hooks must run on."""
+    # A version manager puts the name on the PATH whether or not it will run.
+    if found := shutil.which(f"python{version}"):
+        done = subprocess.run(
+            [found, "-c", "import sys; print(sys.executable)"], capture_output=True, text=True, check=False
+        )
+        if done.returncode == 0:
+            return Path(done.stdout.strip())
+    return from_conda_forge(f"python{version.replace('.', '')}", f"python={version}") / f"bin/python{version}"
+
+
 @cache
 def java_home(oldest):
     """The oldest Java here that is at least that version."""

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import socket
 import subprocess
 import threading
@@ -11,24 +10,13 @@ from pathlib import Path
 
 from jobledger_producers.htcondor.node import protocol
 from jobledger_producers.htcondor.node.hook_files import hook_text
-from tests.servers import machine
+from tests.servers.machine import old_python
 from tests.support.worker_node import write_program
 
 ADS = Path(__file__).parent.parent / "data/starter"
 
 
 @cache
-def python39():
-    # A version manager puts the name on the PATH whether or not it will run.
-    if found := shutil.which("python3.9"):
-        done = subprocess.run(
-            [found, "-c", "import sys; print(sys.executable)"], capture_output=True, text=True, check=False
-        )
-        if done.returncode == 0:
-            return Path(done.stdout.strip())
-    return machine.from_conda_forge("python39", "python=3.9") / "bin/python3.9"
-
-
 def job_ad(name="23.9.6-update-running.ad", **changes):
     text = (ADS / name).read_text()
     for attribute, value in changes.items():
@@ -37,7 +25,7 @@ def job_ad(name="23.9.6-update-running.ad", **changes):
 
 
 def write_hook(folder, settings, chained=None):
-    return write_program(folder / "hook", hook_text(settings, python39(), chained and str(chained)))
+    return write_program(folder / "hook", hook_text(settings, old_python("3.9"), chained and str(chained)))
 
 
 def call_hook(hook, ad, scratch, *arguments, **options):

@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import shutil
 import subprocess
 import time
 from functools import cache
@@ -12,7 +11,7 @@ from jobledger_producers.openpbs.describe import Describer
 from jobledger_producers.openpbs.installation import hook_text
 from jobledger_producers.openpbs.settings import OpenPbsSettings
 from jobledger_producers.openpbs.source import OpenPbsSource
-from tests.servers import machine
+from tests.servers.machine import old_python
 from tests.support.folding import read_all
 
 CAPTURE = Path(__file__).parent.parent / "data/openpbs"
@@ -20,24 +19,13 @@ T0 = 1_798_000_000
 
 
 @cache
-def python36():
-    # A version manager puts the name on the PATH whether or not it will run.
-    if found := shutil.which("python3.6"):
-        done = subprocess.run(
-            [found, "-c", "import sys; print(sys.executable)"], capture_output=True, text=True, check=False
-        )
-        if done.returncode == 0:
-            return Path(done.stdout.strip())
-    return machine.from_conda_forge("python36", "python=3.6") / "bin/python3.6"
-
-
 def captured_calls(capture=CAPTURE):
     return [json.loads(line) for line in gzip.decompress((capture / "hook-jobobit.jsonl.gz").read_bytes()).splitlines()]
 
 
 def replay(hook, calls, python=None):
     """What the hook logged, and how long each call took."""
-    command = [python or python36(), "-I", "-S", Path(__file__).with_name("pbs_server.py"), hook]
+    command = [python or old_python("3.6"), "-I", "-S", Path(__file__).with_name("pbs_server.py"), hook]
     lines = "".join(json.dumps(call) + "\n" for call in calls)
     done = subprocess.run(command, input=lines, env={}, capture_output=True, text=True, timeout=300, check=False)
     assert (done.returncode, done.stderr) == (0, "")

@@ -111,7 +111,7 @@ class ReadableStore(Protocol):
         """Of all jobs, or of those that had not finished before then. The caller may write meanwhile."""
 
     def jobs_numbered(self, number: str, scheduler: str | None) -> Iterator[JobOutline]:
-        """Those whose `job_id` is that, or begins with that and a dot; in order of id."""
+        """Those whose `job_id` or `array_id` is that, or begins with that and a dot; in order of id."""
 
     def jobs_submitted_by(self, dag_ids: Collection[str]) -> Iterator[JobOutline]:
         """Those whose `dag.parent` is one of these."""

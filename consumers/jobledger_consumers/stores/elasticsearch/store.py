@@ -157,7 +157,11 @@ class ElasticsearchStore:
         return (job.id for job in self._outlines({"bool": {"filter": {"exists": {"field": "id"}}, "must_not": over}}))
 
     def jobs_numbered(self, number: str, scheduler: str | None) -> Iterator[JobOutline]:
-        numbered = [{"term": {"job_id": number}}, {"prefix": {"job_id": f"{number}."}}]
+        numbered = [
+            query
+            for name in ("job_id", "array_id")
+            for query in ({"term": {name: number}}, {"prefix": {name: f"{number}."}})
+        ]
         named = [] if scheduler is None else [{"term": {"scheduler": scheduler}}]
         return self._outlines({"bool": {"should": numbered, "minimum_should_match": 1, "filter": named}})
 

@@ -19,6 +19,7 @@ _SCHEMA = (
     'CREATE INDEX jobs_that_failed ON jobs ("timestamp") WHERE failure_class IS NOT NULL',
     """CREATE INDEX jobs_with_holds ON jobs ("timestamp") WHERE hold_classes != '[]'""",
     "CREATE INDEX jobs_by_number ON jobs (job_id)",
+    "CREATE INDEX jobs_by_array ON jobs (array_id) WHERE array_id IS NOT NULL",
     "CREATE INDEX jobs_by_dag ON jobs (dag_parent) WHERE dag_parent IS NOT NULL",
     "CREATE INDEX jobs_that_are_dags ON jobs (dag_cluster_id) WHERE dag_cluster_id IS NOT NULL",
     """CREATE VIEW dags AS SELECT

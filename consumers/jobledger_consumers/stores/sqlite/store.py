@@ -29,7 +29,8 @@ from jobledger_schemas.records import JobRecord, RunRecord, SampleRecord
 _JOBS, _RUNS, _SAMPLES = TABLES[JobRecord], TABLES[RunRecord], TABLES[SampleRecord]
 _OUTLINES = f"SELECT {', '.join(JobOutline._fields)} FROM jobs"
 # Each range ends at the character after the separator.
-_NUMBERED = f"""{_OUTLINES} WHERE (job_id = :number OR job_id BETWEEN :number || '.' AND :number || '/')
+_NUMBERED = f"""{_OUTLINES} WHERE (job_id = :number OR job_id BETWEEN :number || '.' AND :number || '/'
+    OR array_id = :number OR array_id BETWEEN :number || '.' AND :number || '/')
     AND (:scheduler IS NULL OR scheduler = :scheduler) ORDER BY +id"""
 _SAMPLES_OF = f"{_SAMPLES.select} WHERE id BETWEEN :job || '#' AND :job || '$' AND job = :job ORDER BY id"
 _STATES = "SELECT id, revision, fold_states.state, ad FROM fold_states LEFT JOIN jobs USING (id)"
