@@ -191,7 +191,7 @@ class RunRecord(_Identified, frozen=True, kw_only=True):
     wasted_core_seconds: Annotated[float | None, _doc("The core seconds that were [wasted](figures.md#waste)")] = None
     hs23_seconds: Annotated[float | None, _doc("Core seconds times the machine's [score](policy.md#scores)")] = None
     cost: Annotated[float | None, _doc("At the site's [prices](policy.md#prices)")] = None
-    memory_requested_bytes: Annotated[int | None, _doc("The job's, for its last run; else the allocation")] = None
+    memory_requested_bytes: Annotated[int | None, _doc("The job's, for its last run; for others the allocation")] = None
     memory_suggested_bytes: Annotated[int | None, _doc("A [request](figures.md#efficiency) that fits its peak")] = None
     waste: Annotated[Waste | None, _doc("`evicted`, `failed` or `removed`; null if it was not wasted")] = None
     hs23_score: Annotated[float | None, _doc("Of one of its cores")] = None

@@ -58,6 +58,8 @@ def test_times_zones_labels_and_filters(site):
         return [row["core_seconds"] / 3600 for row in rows(site, *arguments)]
 
     assert core_hours("--to", "2026-03-02") == core_hours("--to", "2026-03-02T10:00Z") == [1]
+    assert core_hours("--to", "2026-03-02-10:00", "--timezone", "UTC") == [1]
+    assert "No job here has a value for labels.Nope." in site("report", "--by", "labels.Nope").stdout
     assert core_hours("--to", "2026-03-02", "--timezone", "utc") == []
     assert core_hours("--owner", "bob", "--owner", "carol") == [0.25]
     assert core_hours("--label", "portalid=7", "--host", "node1") == [4]
@@ -103,3 +105,8 @@ def test_a_policy_is_applied_to_what_is_stored_and_to_what_comes(site, log):
     assert [(row["group"], row["cost"]) for row in rows(site, "--by", "group")] == [("team-a", 8), ("team-b", 1)]
     assert "cost (EUR)" in site("report").stdout
     assert "Missing or different: 0" in site("audit", log.history).stdout
+    site.configure()
+    assert "--remove-policy" in site.error("reprocess", status=2)
+    assert rows(site)[0]["cost"] == 8
+    site("reprocess", "--remove-policy")
+    assert "cost" not in rows(site)[0]

@@ -42,7 +42,7 @@ def test_efficiency_and_transfers_cover_all_runs():
     )
     # 4 CPU hours in 4 + 4 core hours. The last run's CPU over all wall time at the last cores would give 1/6.
     assert [each["cpu_efficiency"] for each in (*runs, record)] == [0.75, 0.25, 0.5]
-    assert [each["memory_efficiency"] for each in (*runs, record)] == [0.25, 0.125, 0.25]
+    assert [each["memory_efficiency"] for each in (*runs, record)] == [None, 0.125, 0.25]
     assert fields(record, "input_bytes", "output_bytes") == (200, 7)
 
 
@@ -179,6 +179,7 @@ def test_each_run_costs_what_was_in_force_at_its_start_by_the_sites_midnight():
         under=policy(ZoneInfo("Europe/Berlin"), prices=prices),
     )
     assert [each["cost"] for each in (*runs, record)] == [None, *map(pytest.approx, (5.88, 8, 13.88))]
+    assert [each["flags"] for each in runs] == [["cost_incomplete"], [], []]
     at_midnight = job(run("2026-03-31T22:00", "2026-03-31T23:00"), memory=None)
     assert records(at_midnight, under=policy(ZoneInfo("Europe/Berlin"), prices=prices))[0]["cost"] == 1
     assert fields(records(at_midnight, under=policy(prices=prices))[0], "cost", "flags") == (0.02, ["cost_incomplete"])
@@ -206,3 +207,9 @@ def test_the_site_derives_groups_projects_and_vos(described, attributed):
     )
     record, (only,) = records(job(run("10:00", "11:00"), **described), under=site)
     assert fields(record, "group", "project", "vo") == fields(only, "group", "project", "vo") == attributed
+
+
+def test_an_earlier_runs_memory_is_not_billed_at_a_later_request():
+    raised = job(run("10:00", "20:00", "evicted"), run("20:00", "21:00"), memory=64 * GIB)
+    _, runs = records(raised, under=policy(prices=[{"memory_gib_hour": 1}]))
+    assert [fields(each, "cost", "flags") for each in runs] == [(0, ["cost_incomplete"]), (64, [])]

@@ -89,7 +89,7 @@ def test_a_running_job_counts_up_to_now_with_its_cost(ledger, report):
     ]
     assert months.total == report(now="2026-03-02T00:00").total
     assert months.total["hs23_seconds"] == 560 * HOUR
-    assert months.warnings[0].startswith("Still running: 1 run.")
+    assert months.warnings[0].startswith("Still running: 1 run,")
     assert hours(report(end="2026-03-01T00:00")) == [(8,)]
     assert report(start="2026-04-01T00:00", now="2026-03-02T00:00").rows == []
 
@@ -144,9 +144,8 @@ def test_waste_is_split_by_cause_and_by_time(ledger, report):
 def test_efficiency_is_a_ratio_of_sums_and_the_suggestion_fits_19_runs_in_20(ledger, report):
     usual = [job(run("10:00", "11:00", cpu=HOUR, memory_peak_bytes=400 * MIB), memory=8 * GIB) for _ in range(19)]
     large = job(run("10:00", "11:00", cores=21, cpu=HOUR, memory_peak_bytes=2640 * MIB), memory=8 * GIB)
-    cut_short = job(run("10:00", "10:00", "removed", memory_peak_bytes=MIB), outcome="removed")
     frugal = job(run("10:00", "11:00", cpu=None, memory_peak_bytes=GIB), owner="bob")
-    ledger.index([*usual, large, cut_short, frugal])
+    ledger.index([*usual, large, frugal])
     alice, bob = report("efficiency", ["owner"]).rows
     assert fields(alice, "owner", "cpu_efficiency", "memory_efficiency") == ("alice", 0.5, 0.0625)
     assert fields(alice, "memory_requested_bytes", "memory_peak_bytes", "memory_suggested_bytes") == (
@@ -155,14 +154,40 @@ def test_efficiency_is_a_ratio_of_sums_and_the_suggestion_fits_19_runs_in_20(led
     assert fields(bob, "cpu_efficiency", "memory_efficiency", "memory_suggested_bytes") == (None, 1, 1536 * MIB)
 
 
+def test_runs_that_ran_out_of_memory_count_and_peaks_that_cannot_be_do_not(ledger, report):
+    full = job(run("10:00", "11:00", "held", memory_peak_bytes=2 * GIB), outcome="removed", memory=2 * GIB)
+    odd = [job(run("10:00", "11:00", memory_peak_bytes=peak), memory=2 * GIB) for peak in (0, 10**18, 100 * MIB)]
+    ledger.index([full, *odd])
+    assert fields(report("efficiency").total, "memory_run_count", "memory_suggested_bytes") == (2, 3 * GIB)
+
+
+def test_a_start_that_cannot_be_true_is_charged_nothing_and_spoils_no_report(ledger, report):
+    forged = [job(run("1970-01-02T00:00", end, cpu=5.0), submitted="10:00") for end in (None, "11:00")]
+    ledger.index([*forged, job(run("10:00", "11:00"))])
+    days = report(every="day")
+    assert [fields(row, "day", "core_seconds", "cpu_seconds") for row in days.rows] == [("2026-03-02", HOUR, 5)]
+    assert "Flagged usage_impossible: 2 runs" in str(days.warnings)
+
+
+def test_flags_are_counted_once_and_also_of_runs_that_began_long_before(ledger, report):
+    old = job(run("2026-01-05T00:00", None, cores=None))
+    ledger.index([old, *(job(run(f"2026-03-{day}T10:00", f"2026-03-{day}T11:00", cores=None)) for day in (10, 20, 30))])
+    assert report(start="2026-03-01T00:00").warnings == [
+        "Still running: 1 run, counted up to now but with no CPU time yet.",
+        "Flagged cores_missing: 4 runs with unknown cores, and so no core hours.",
+    ]
+
+
 def test_waits_belong_to_the_day_of_the_start(ledger, report):
     ledger.index(
         [
             job(run("10:00", "2026-03-05T00:00"), submitted="09:00"),
             job(run("10:00", None), submitted="07:00"),
             job(outcome="removed", submitted="01:00"),
+            job(run("10:00", "11:00"), submitted="01:00", holds=(Hold(1),)),
         ]
     )
+    assert "Left out: 1 run whose job's wait is unknown." in report("waits").warnings
     assert report("waits", every="day").rows == [
         {
             "day": "2026-03-02",
@@ -189,6 +214,7 @@ def test_failures_and_holds_by_class(ledger, report):
         ("exit_code", 1, HOUR, 0),
         ("policy", 0, None, 1),
     ]
+    assert fields(report("failures").total, "job_count", "held_job_count") == (2, None)
 
 
 def test_a_host_that_fails_many_owners_jobs_fast_comes_first(ledger, report):

@@ -111,8 +111,8 @@ def worked_out(site):
     wasteful, timed = having(runs, "waste"), having(having(runs, "cpu_seconds"), "core_seconds", bool)
     broken = [run for run in wasteful if run["waste"] == "failed" or run["ended"] in ("lost", "not_started")]
     short = having(having(broken, "host"), "wall_seconds", lambda seconds: seconds < 300)
-    useful = [run for run in runs if run["end_time"] and not run["waste"]]
-    sized = having(having(useful, "memory_peak_bytes"), "memory_requested_bytes")
+    ended = [run for run in runs if run["ended"]]
+    sized = having(having(ended, "memory_peak_bytes"), "memory_requested_bytes")
     oversized = [run for run in sized if run["memory_peak_bytes"] * 4 < run["memory_requested_bytes"]]
     core, cpu, gpu, hs23, wasted = (
         over(sum, f"{name}_seconds") for name in ("core", "cpu", "gpu", "hs23", "wasted_core")

@@ -9,9 +9,10 @@ _REPORT_EVERY_JOBS = 100_000
 
 @click.command()
 @click.option("--from", "start", metavar="TIME", help="Leave alone the jobs that ended before then.")
+@click.option("--remove-policy", is_flag=True, help="Go on though the records have a policy and the settings none.")
 @db_option
 @config_option
-def reprocess(start: str | None, db: Path | None, config: Path | None) -> None:
+def reprocess(start: str | None, remove_policy: bool, db: Path | None, config: Path | None) -> None:
     """Apply the [policy] in the settings to the records that are stored already.
 
     Restart the consumers with the same settings first. They can go on meanwhile, no webhook is sent, and it is safe to
@@ -31,7 +32,7 @@ def reprocess(start: str | None, db: Path | None, config: Path | None) -> None:
     since, _ = period_of(start, None, zone_named(settings.timezone))
     # Opened as a reader, which makes no file of a mistyped name, and can write all the same.
     with closing(open_store(settings, db, writable=False)) as store:
-        for done in reprocess(store, since):
+        for done in reprocess(store, since, may_remove_policy=remove_policy):
             if done % _REPORT_EVERY_JOBS == 0:
                 click.echo(f"{done:,} so far", err=True)
         store.refresh()

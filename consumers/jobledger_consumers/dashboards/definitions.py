@@ -25,7 +25,7 @@ WASTED = RUNS.where("waste:*")
 # A run whose CPU time is unknown must not count as an idle one.
 MEASURED = RUNS.where("cpu_efficiency:*")
 # A run that was cut short may not have reached its peak of memory.
-USEFUL = RUNS.where("ended:* AND NOT waste:*")
+ENDED = RUNS.where("ended:*")
 SAMPLES = Records(View.SAMPLES)
 DAGS = Records(View.JOBS, "dag.cluster_id:*")
 NODES = JOBS.where("dag.root:*")
@@ -111,7 +111,7 @@ USAGE_BY_GROUP = Dashboard(
 WASTE = Dashboard(
     "Waste and efficiency",
     "A group's CPU efficiency is its CPU hours over its core hours, never the mean of its jobs' efficiencies; "
-    "`jobledger report efficiency` prints that ratio. Memory is of runs that were not wasted. "
+    "`jobledger report efficiency` prints that ratio. Memory is of runs that have ended. "
     f"{_WHOLE_RUNS} {_COUNTED_ONCE}",
     [
         [
@@ -132,14 +132,14 @@ WASTE = Dashboard(
             Chart(
                 "Core hours by memory efficiency",
                 COLUMNS,
-                USEFUL,
+                ENDED,
                 [CORE_HOURS],
                 [Quarters("Requested memory used", "memory_efficiency")],
             ),
             Chart(
                 "Runs that used under a quarter of their memory",
                 TABLE,
-                USEFUL.where("memory_efficiency:<0.25"),
+                ENDED.where("memory_efficiency:<0.25"),
                 [
                     CORE_HOURS,
                     Measure("Mean request", "avg", "memory_requested_bytes"),

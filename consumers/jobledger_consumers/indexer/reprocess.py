@@ -6,15 +6,26 @@ from itertools import islice
 from jobledger_consumers.indexer.fold import index_jobs
 from jobledger_consumers.ledger.state import new_state
 from jobledger_consumers.stores.protocols import Store
+from jobledger_runtime.errors import SettingsError
 
 _BATCH = 500
 
 
-def reprocess(store: Store, since: int | None) -> Iterator[int]:
+def reprocess(store: Store, since: int | None, *, may_remove_policy: bool = False) -> Iterator[int]:
     """All jobs, or those with anything to tell from that time on. Yields how many are done; consumers may go on."""
     ids, done = store.job_ids(since), 0
     while batch := list(islice(ids, _BATCH)):
+        if not (store.policy.checksum or may_remove_policy):
+            _refuse_to_remove_policy(store, batch)
         # An empty state adds nothing, and has the job and all its runs derived and written anew.
         index_jobs(store, map(new_state, batch))
         done += len(batch)
         yield done
+
+
+def _refuse_to_remove_policy(store: Store, job_ids: list[str]) -> None:
+    if any(stored.state.policy_checksum for stored in store.fetch(job_ids).values()):
+        raise SettingsError(
+            "These settings have no [policy], so the records would lose their costs, scores and derived groups",
+            "Give the site's settings with --config; or, if that is meant, add --remove-policy.",
+        )

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 from jobledger_consumers.ledger import figures, waiting
 from jobledger_consumers.ledger.aliases import true_identity
-from jobledger_consumers.ledger.limits import possible_time
+from jobledger_consumers.ledger.limits import possible_bytes, possible_start, possible_time
 from jobledger_consumers.ledger.policy import NO_POLICY, Policy
 from jobledger_consumers.ledger.runs import SettledRun, settle_runs
 from jobledger_consumers.ledger.samples import flags_of, metrics_of
 from jobledger_consumers.ledger.state import Description, JobState, Watch
 from jobledger_schemas.events import End, Job, Resources
-from jobledger_schemas.records import DagPlace, DagRecord, JobRecord, RunRecord
+from jobledger_schemas.records import DagPlace, DagRecord, JobRecord, Rates, RunRecord
 from jobledger_schemas.terms import FailureClass, Flag, Outcome, State
 
 _UNKNOWN_END = End(Outcome.UNKNOWN, flags=(Flag.END_NOT_SEEN.value,))
@@ -59,25 +59,25 @@ class _Derivation:
     def _run_record(self, settled: SettledRun, number: int, watches: Sequence[Watch], *, is_last: bool) -> RunRecord:
         job, run = self._job, settled.run
         flags = {*run.flags, *(flag.value for flag in settled.flags), *flags_of(watches)}
-        # The request is known as it stood at the last start; it may have been raised for that.
+        # The request is known only as it stood at the last start; it may have been raised for that.
         asked, given = self._request.memory_bytes, run.memory_allocated_bytes
-        memory_bytes = (asked or given) if is_last else (given or asked)
+        memory_bytes = (asked if is_last and possible_bytes(asked) else None) or given
+        has_a_start = possible_start(run.start_time, job.submit_time)
         if job.chargeable:
+            needed: dict[Flag, float | None] = {Flag.CORES_MISSING: run.cores}
             if run.ended is not None:
-                needed = {
-                    Flag.WALL_MISSING: run.wall_seconds,
-                    Flag.CPU_MISSING: run.cpu_seconds,
-                    Flag.CORES_MISSING: run.cores,
-                }
-                flags.update(flag.value for flag, figure in needed.items() if figure is None)
+                needed |= {Flag.WALL_MISSING: run.wall_seconds, Flag.CPU_MISSING: run.cpu_seconds}
+            flags.update(flag.value for flag, figure in needed.items() if figure is None)
             waste = figures.waste_of(run, self._end.outcome if self._end else None, is_last=is_last)
             usage = figures.charged_figures(run, memory_bytes, waste, self._policy, flags)
         else:
-            usage = figures.free_figures(run, self._policy)
-        start_time, end_time = _instant(run.start_time, flags), _instant(run.end_time, flags)
+            usage = figures.free_figures(self._policy)
+        start_time, end_time = _instant(run.start_time if has_a_start else None, flags), _instant(run.end_time, flags)
+        if start_time is None:
+            usage["rates"] = Rates()
         return RunRecord(
             id=settled.id,
-            timestamp=end_time or start_time,
+            timestamp=end_time or start_time or _instant(job.submit_time, set()),
             job=job.id,
             number=number,
             first=number == 1,
@@ -153,16 +153,13 @@ class _Derivation:
         return flags
 
     def _usage(self, runs: list[RunRecord]) -> dict[str, Any]:
-        born = self._job.submit_time or 0
         return {
             "wall_seconds": _total(run.wall_seconds for run in runs),
             "cpu_seconds": _total(run.cpu_seconds for run in runs),
             "core_seconds": _total(run.core_seconds for run in runs),
             "gpu_seconds": _total(run.gpu_seconds for run in runs),
-            "hs23_seconds": _total(run.hs23_seconds for run in runs)
-            if runs or self._policy.has_scores_at(born)
-            else None,
-            "cost": _total(run.cost for run in runs) if runs or self._policy.price(born) else None,
+            "hs23_seconds": _total(run.hs23_seconds for run in runs) if runs or self._policy.has_scores else None,
+            "cost": _total(run.cost for run in runs) if runs or self._policy.has_prices else None,
             "input_bytes": _whole(_total(run.input_bytes for run in runs)),
             "output_bytes": _whole(_total(run.output_bytes for run in runs)),
             "wasted_core_seconds": _total(run.wasted_core_seconds for run in runs),

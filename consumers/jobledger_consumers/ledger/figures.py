@@ -36,9 +36,11 @@ def charged_figures(
 ) -> dict[str, Any]:
     """The fields of a chargeable run's record. It adds to `flags`."""
     score = policy.score(run.start_time, run.hosts, run.machine)
-    if score is None and policy.has_scores_at(run.start_time):
+    if score is None and policy.has_scores:
         flags.add(Flag.SCORE_MISSING.value)
     price = policy.price(run.start_time)
+    if price is None and policy.has_prices:
+        flags.add(Flag.COST_INCOMPLETE.value)
     per_wall_second = {
         "wall_seconds": 1.0,
         "core_seconds": run.cores,
@@ -59,19 +61,19 @@ def charged_figures(
         "waste": waste,
         "wasted_core_seconds": figures["core_seconds"] if waste else None if run.ended is None else 0.0,
         "cpu_efficiency": share(run.cpu_seconds, figures["core_seconds"]),
-        "memory_efficiency": share(run.memory_peak_bytes, memory_bytes),
+        "memory_efficiency": share(run.memory_peak_bytes or None, memory_bytes),
         "memory_suggested_bytes": suggested_request(run.memory_peak_bytes) if run.memory_peak_bytes else None,
     }
 
 
-def free_figures(run: Run, policy: Policy) -> dict[str, Any]:
+def free_figures(policy: Policy) -> dict[str, Any]:
     """The same for a job that only stands for others."""
     return {
         "core_seconds": 0.0,
         "gpu_seconds": 0.0,
         "wasted_core_seconds": 0.0,
-        "hs23_seconds": 0.0 if policy.has_scores_at(run.start_time) else None,
-        "cost": 0.0 if policy.price(run.start_time) else None,
+        "hs23_seconds": 0.0 if policy.has_scores else None,
+        "cost": 0.0 if policy.has_prices else None,
     }
 
 

@@ -23,8 +23,8 @@ def possible_count(devices: int | None) -> bool:
     return devices is None or 0 <= devices <= _MOST_DEVICES
 
 
-def possible_bytes(transferred: int | None) -> bool:
-    return transferred is None or 0 <= transferred <= _MOST_BYTES
+def possible_bytes(amount: int | None) -> bool:
+    return amount is None or 0 <= amount <= _MOST_BYTES
 
 
 def possible_start(start_time: int | None, submit_time: int | None) -> bool:

@@ -101,6 +101,7 @@ class Policy:
     def __init__(self, settings: PolicySettings, zone: tzinfo = UTC) -> None:
         self._settings = settings
         self._scores, self._prices = _latest_first(settings.scores, zone), _latest_first(settings.prices, zone)
+        self.has_scores, self.has_prices = bool(self._scores), bool(self._prices)
         self._vo_of_issuer = {issuer.rstrip("/"): vo for issuer, vo in settings.vo_of_issuer.items()}
         # Kept with each job, so that all of its runs are written again when it meets another policy.
         starts = [repr(since) for since, _ in (*self._scores, *self._prices)]
@@ -118,9 +119,6 @@ class Policy:
             group=job.group if group is None else group or None,
             project=job.project if project is None else project or None,
         )
-
-    def has_scores_at(self, start_time: int) -> bool:
-        return any(since <= start_time for since, _ in self._scores)
 
     def score(self, start_time: int, hosts: Sequence[str], machine: Mapping[str, float]) -> float | None:
         """None also for hosts that differ, since nothing says how many cores each gave."""

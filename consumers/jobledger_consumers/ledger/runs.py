@@ -21,6 +21,7 @@ from jobledger_schemas.events import EarlierRuns
 from jobledger_schemas.terms import Flag, RunEnding
 
 _RECONSTRUCTED = "reconstructed"
+_SIZES = ("input_bytes", "output_bytes", "memory_peak_bytes", "memory_allocated_bytes")
 
 
 class SettledRun(Struct):
@@ -117,7 +118,7 @@ def _set_aside_impossible(settled: SettledRun) -> None:
         changes["cores"] = None
     if not possible_count(run.gpus):
         changes["gpus"] = None
-    changes |= {name: None for name in ("input_bytes", "output_bytes") if not possible_bytes(getattr(run, name))}
+    changes |= {name: None for name in _SIZES if not possible_bytes(getattr(run, name))}
     if changes:
         settled.run = replace(run, **changes)
         settled.flags.add(Flag.USAGE_IMPOSSIBLE)

@@ -7,16 +7,17 @@ from math import fsum
 from typing import NamedTuple
 
 from jobledger_consumers.reports import caveats
-from jobledger_consumers.reports.caveats import END_OF_TIME, in_zone
+from jobledger_consumers.reports.caveats import in_zone
 from jobledger_consumers.reports.kinds import KINDS, Kind, Row
 from jobledger_consumers.reports.periods import Steps, steps_of
 from jobledger_consumers.reports.report import Cell, Column, Report, Unit
 from jobledger_consumers.reports.selection import DECIMALS, Selection
 from jobledger_consumers.stores.protocols import Store
 from jobledger_consumers.stores.questions import Among, Key, Step
+from jobledger_runtime.zones import END_OF_TIME
 
 _WHOLE_UNITS = (Unit.COUNT, Unit.BYTES)
-_FINE_UNITS = (Unit.SHARE, Unit.MONEY)
+_FINE_UNITS, _FINE_DECIMALS = (Unit.SHARE, Unit.MONEY), 4
 # Columns that only a site with such a policy has.
 _OPTIONAL = ("hs23_seconds", "cost")
 
@@ -45,6 +46,7 @@ def build_report(store: Store, request: Request, now: int) -> Report:
         ((*place, _figures(kind, parts)) for place, parts in gathered.items()), key=lambda row: _rank(kind, *row)
     )
     total = _figures(kind, (step for parts in gathered.values() for step in parts))
+    total |= dict.fromkeys(kind.without_total)
     figures = [each for each in kind.figures if each.name not in _OPTIONAL or total.get(each.name) is not None]
     rows = [
         ({request.every: steps.names[number]} if request.every else {})
@@ -57,7 +59,12 @@ def build_report(store: Store, request: Request, now: int) -> Report:
     start, end = request.start or 0, request.end or END_OF_TIME
     warnings = [
         *caveats.about_feeds(store, start, end, now, request.filters.get("scheduler", ()), request.zone),
-        *caveats.about_runs(selection._replace(edges=(start, end))),
+        *caveats.about_runs(selection._replace(edges=(start, end)), kind),
+        *(
+            f"No job here has a value for {name}."
+            for name in request.by
+            if rows and all(row[name] is None for row in rows)
+        ),
     ]
     title = f"{kind.title}{' by ' if keys else ''}{', '.join(key.heading for key in keys)}"
     scope = _scope(request)
@@ -93,7 +100,7 @@ def _rounded(row: Row, columns: Sequence[Column]) -> dict[str, Cell]:
         if value is None or unit in _WHOLE_UNITS:
             return None if value is None else round(value)
         # Adding 0.0 makes 0.0 of -0.0.
-        return round(value, 2 * DECIMALS if unit in _FINE_UNITS else DECIMALS) + 0.0
+        return round(value, _FINE_DECIMALS if unit in _FINE_UNITS else DECIMALS) + 0.0
 
     return {column.name: cell(row.get(column.name), column.unit) for column in columns}
 

@@ -1,17 +1,19 @@
 """What a reader must know before trusting a report's period."""
 
-from collections.abc import Collection, Iterator
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime, tzinfo
 
 from jobledger_consumers.amounts import counted
 from jobledger_consumers.ledger.samples import SAMPLE_FLAGS
+from jobledger_consumers.reports.kinds import Kind
 from jobledger_consumers.reports.selection import Selection
 from jobledger_consumers.stores.protocols import ReadableStore
-from jobledger_consumers.stores.questions import Below, Has
+from jobledger_consumers.stores.questions import Below, Condition, Has, Key
+from jobledger_runtime.zones import END_OF_TIME
 from jobledger_schemas.records import GapRecord, SchedulerRecord
 from jobledger_schemas.terms import Flag
 
-END_OF_TIME = 253_370_000_000
 _SILENT_SECONDS = 600
 _MOST_GAPS_TOLD = 10
 _MEANINGS: dict[str, str] = {
@@ -20,9 +22,9 @@ _MEANINGS: dict[str, str] = {
     Flag.CPU_MISSING: "whose CPU time is unknown, and not counted",
     Flag.CORES_MISSING: "with unknown cores, and so no core hours",
     Flag.RUNS_RECONSTRUCTED: "standing for others that nobody observed, on no known host",
-    Flag.USAGE_IMPOSSIBLE: "with a figure that cannot be true, and is left out",
+    Flag.USAGE_IMPOSSIBLE: "of which a figure that cannot be true is left out",
     Flag.SCORE_MISSING: "with no score, and so no HS23 hours",
-    Flag.COST_INCOMPLETE: "with a part of the cost unknown",
+    Flag.COST_INCOMPLETE: "with some or all of the cost unknown",
 }
 
 
@@ -55,17 +57,28 @@ def about_feeds(
             yield f"{scheduler} has been silent since {in_zone(time, zone)}, so its later jobs and ends may be missing."
 
 
-def about_runs(selection: Selection) -> Iterator[str]:
+def about_runs(selection: Selection, kind: Kind) -> Iterator[str]:
     start, end = selection.edges[0], selection.edges[-1]
-    begun = Below("start_time", end)
-    ever = selection._replace(by=(), edges=(0, END_OF_TIME))
-    running = sum(step.records for step in ever.totals("runs", Has("ended", is_present=False), begun))
-    if running and start < selection.now:
-        yield f"Still running: {counted(running, 'run')}. They count up to now, and their CPU time comes when they end."
-    flagged = ever._replace(edges=(start, END_OF_TIME)).totals("runs", Has("flags"), begun, also_by=["flags"])
-    for flag, records in sorted((str(step.key[0]), step.records) for step in flagged):
+    begun, is_running = Below("start_time", end), Has("ended", is_present=False)
+    # A running run has the time of its start, which may be long before.
+    earlier, later = (selection._replace(by=(), edges=edges) for edges in ((0, start), (start, END_OF_TIME)))
+    parts: list[tuple[Selection, Condition]] = [(later, begun)]
+    parts += [(earlier, is_running)] if 0 < start < selection.now else []
+
+    def runs(*where: Condition, by: Sequence[str] = ()) -> Counter[Key]:
+        found: Counter[Key] = Counter()
+        for part, own in parts:
+            for step in part.totals("runs", *where, own, also_by=by):
+                found[step.key] += step.records
+        return found
+
+    if running := runs(is_running).total():
+        yield f"Still running: {counted(running, 'run')}, counted up to now but with no CPU time yet."
+    if kind.left_out and (left_out := runs(*kind.left_out[0]).total()):
+        yield f"Left out: {counted(left_out, 'run')} {kind.left_out[1]}."
+    for flag, count in sorted((str(flag), count) for (flag,), count in runs(Has("flags"), by=["flags"]).items()):
         if flag not in SAMPLE_FLAGS:
-            yield f"Flagged {flag}: {counted(records, 'run')}{f' {_MEANINGS[flag]}' if flag in _MEANINGS else ''}."
+            yield f"Flagged {flag}: {counted(count, 'run')}{f' {_MEANINGS[flag]}' if flag in _MEANINGS else ''}."
 
 
 def in_zone(seconds: float, zone: tzinfo) -> str:

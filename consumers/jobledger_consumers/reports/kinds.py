@@ -7,7 +7,7 @@ from typing import NamedTuple
 from jobledger_consumers.ledger.figures import share
 from jobledger_consumers.reports.report import Column, Unit
 from jobledger_consumers.reports.selection import Selection
-from jobledger_consumers.stores.questions import Below, Has, Step
+from jobledger_consumers.stores.questions import Among, Below, Condition, Has, Step
 from jobledger_schemas.terms import RunEnding, Waste
 
 _FAST_SECONDS = 300
@@ -32,6 +32,10 @@ class Kind(NamedTuple):
     more_keys: tuple[str, ...] = ()
     # Sums that are 0, not unknown, where nothing adds to them.
     counts: tuple[str, ...] = ()
+    # Those in which one job can be in several rows.
+    without_total: tuple[str, ...] = ()
+    # The runs that it must leave out, and why.
+    left_out: tuple[tuple[Condition, ...], str] | None = None
 
 
 def _usage(selection: Selection) -> Iterator[Step]:
@@ -49,9 +53,8 @@ def _efficiency(selection: Selection) -> Iterator[Step]:
     for step in selection.totals("runs", Has("cpu_efficiency"), sums=["cpu_seconds", "core_seconds"]):
         yield step._replace(sums=step.sums | {"run_count": step.records})
     memory = ["memory_requested_bytes", "memory_peak_bytes"]
-    # A run that was cut short may not have reached its peak.
-    useful = Has("memory_efficiency"), Has("ended"), Has("waste", is_present=False)
-    for step in selection.totals("runs", *useful, also_by=["memory_suggested_bytes"], sums=memory, peaks=memory[1:]):
+    measured = Has("memory_efficiency"), Has("ended")
+    for step in selection.totals("runs", *measured, also_by=["memory_suggested_bytes"], sums=memory, peaks=memory[1:]):
         requested, used = (step.sums[name] for name in memory)
         sums = {"requested": requested, "used": used, "unused": requested - used, f"fits={step.key[-1]}": step.records}
         yield step._replace(key=step.key[:-1], sums=sums)
@@ -67,6 +70,7 @@ def _efficiency_row(added: Added) -> Row:
     )
     return {
         "cpu_efficiency": share(added.get("cpu_seconds"), added.get("core_seconds")),
+        "memory_run_count": measured,
         "memory_requested_bytes": share(added.get("requested"), measured),
         "memory_efficiency": share(added.get("used"), added.get("requested")),
         "memory_suggested_bytes": next(enough, None),
@@ -95,7 +99,7 @@ def _hosts(selection: Selection) -> Iterator[Step]:
     for step in selection.totals("runs", *on_a_host, also_by=["waste", "ended"]):
         failed = step.records if has_failed(*step.key[-2:]) else 0
         yield step._replace(key=step.key[:-2], sums={"run_count": step.records, "failed_run_count": failed})
-    fast = Has("waste"), Below("wall_seconds", _FAST_SECONDS)
+    fast = Has("waste"), Has("wall_seconds"), Below("wall_seconds", _FAST_SECONDS)
     for step in selection.totals("runs", *on_a_host, *fast, also_by=["owner", "waste", "ended"]):
         if has_failed(*step.key[-2:]):
             yield step._replace(
@@ -143,6 +147,7 @@ KINDS = {
         [
             *(_RUNS, _CORE, _CPU),
             Column("cpu_efficiency", "CPU efficiency", Unit.SHARE),
+            Column("memory_run_count", "runs with a peak", Unit.COUNT),
             Column("memory_requested_bytes", "mean request", Unit.BYTES),
             Column("memory_peak_bytes", "highest peak", Unit.BYTES),
             Column("memory_efficiency", "memory efficiency", Unit.SHARE),
@@ -166,6 +171,10 @@ KINDS = {
         lambda added: {"mean_queue_wait_seconds": share(added.get("queue_wait_seconds"), added.get("job_count"))},
         ranked_by="mean_queue_wait_seconds",
         counts=("job_count",),
+        left_out=(
+            (Among("first", (True,)), Has("queue_wait_seconds", is_present=False)),
+            "whose job's wait is unknown",
+        ),
     ),
     "failures": Kind(
         "Failures and holds",
@@ -179,6 +188,7 @@ KINDS = {
         ranked_by="troubled",
         more_keys=("failure_class",),
         counts=("job_count", "held_job_count"),
+        without_total=("held_job_count",),
     ),
     "hosts": Kind(
         "Runs that fail fast",

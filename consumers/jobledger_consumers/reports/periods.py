@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from jobledger_runtime.errors import SettingsError
 
-EVERY = ("day", "month")
 _MOST_STEPS = 5000
 
 

@@ -11,7 +11,7 @@ from jobledger_consumers.stores.questions import Among, Condition, Key, Question
 # Each edge adds clauses to a search, and servers limit those.
 _STEPS_AT_ONCE = 62
 # Sums differ from store to store in their last digits, by the order of adding.
-DECIMALS = 3
+DECIMALS = 2
 
 
 class Selection(NamedTuple):

@@ -16,6 +16,8 @@ class Among(NamedTuple):
 
 
 class Below(NamedTuple):
+    """Or without a value."""
+
     field: str
     limit: float
 

@@ -47,10 +47,10 @@ def split_totals(documents: Documents, question: Question, now: int) -> Split:
             "aggs": {"moments": {"filters": {"filters": moments}, "aggs": _so_far(question.sums)}},
         },
     }
-    too_late = {"bool": {"must_not": _span("start_time", gte=edges[-1])}}
+    in_time = _none(_span("start_time", gte=edges[-1]))
     split = Split([], [])
     for key, group in _groups(
-        documents, question, _all(_any(_span("@timestamp", gte=edges[0]), _RUNNING), too_late), parts
+        documents, question, _all(_any(_span("@timestamp", gte=edges[0]), _RUNNING), in_time), parts
     ):
         split.steps.extend(_steps_in(key, group["ended"]["steps"], question))
         for number, bucket in enumerate(group["crossing"]["moments"]["buckets"]):
@@ -136,10 +136,10 @@ def _condition(kind: str, condition: Condition) -> Json:
             return {"terms": {name: values}}
         case Below(name, limit):
             is_time = kinds_in(CLASSES[kind])[name] is Kind.TIME
-            return _span(name, lt=int(limit)) if is_time else {"range": {name: {"lt": limit}}}
+            return _none(_span(name, gte=int(limit)) if is_time else {"range": {name: {"gte": limit}}})
         case _:
             exists = {"exists": {"field": condition.field}}
-            return exists if condition.is_present else {"bool": {"must_not": exists}}
+            return exists if condition.is_present else _none(exists)
 
 
 def _span(field: str, **limits: int) -> Json:
@@ -152,3 +152,7 @@ def _all(*queries: Json) -> Json:
 
 def _any(*queries: Json) -> Json:
     return {"bool": {"should": queries, "minimum_should_match": 1}}
+
+
+def _none(query: Json) -> Json:
+    return {"bool": {"must_not": query}}

@@ -11,7 +11,8 @@ _SCHEMA = (
     """CREATE INDEX runs_by_time ON runs (
         "timestamp", start_time, chargeable, ended, waste, owner, "group", host, core_seconds, cpu_seconds,
         wall_seconds, gpu_seconds, hs23_seconds, cost, run_count, first, project, scheduler, vo, labels,
-        cpu_efficiency, memory_efficiency, memory_requested_bytes, memory_peak_bytes, memory_suggested_bytes
+        cpu_efficiency, memory_efficiency, memory_requested_bytes, memory_peak_bytes, memory_suggested_bytes,
+        queue_wait_seconds
     )""",
     'CREATE INDEX runs_under_way ON runs ("timestamp") WHERE ended IS NULL',
     """CREATE INDEX runs_with_flags ON runs ("timestamp") WHERE flags != '[]'""",

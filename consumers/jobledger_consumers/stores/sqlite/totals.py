@@ -132,7 +132,8 @@ class _Asking:
             case Among(_, values):
                 return f"{field} IN ({', '.join(map(self._bound, values))})"
             case Below(name, limit):
-                return f"{field} < {self._bound(_time_text(limit) if self._kinds[name] is Kind.TIME else limit)}"
+                is_time = self._kinds[name] is Kind.TIME
+                return f"coalesce({field} < {self._bound(_time_text(limit) if is_time else limit)}, 1)"
             # Written as the partial indexes have them.
             case Has(name, is_present) if self._is_list(name):
                 return f"{field} {'!=' if is_present else '='} '[]'"
