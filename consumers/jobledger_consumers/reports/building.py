@@ -16,6 +16,7 @@ from jobledger_consumers.stores.protocols import Store
 from jobledger_consumers.stores.questions import Among, Key, Step
 from jobledger_runtime.zones import END_OF_TIME
 
+_LONG_PERIOD_SECONDS = 400 * 86_400
 _WHOLE_UNITS = (Unit.COUNT, Unit.BYTES)
 _FINE_UNITS, _FINE_DECIMALS = (Unit.SHARE, Unit.MONEY), 4
 # Columns that only a site with such a policy has.
@@ -74,8 +75,10 @@ def build_report(store: Store, request: Request, now: int) -> Report:
 def _steps(store: Store, request: Request, now: int) -> Steps:
     start, end = request.start or 0, request.end or END_OF_TIME
     if request.every:
-        # Steps with no record have no row, so those before the first need not be asked for.
-        start, end = max(start, store.first_time() or now), request.end or now + 1
+        end = request.end or now + 1
+        if end - start > _LONG_PERIOD_SECONDS:
+            # Steps with no record have no row, so those before the first need not be asked for.
+            start = max(start, store.first_time() or now)
     return steps_of(start, end, request.every, request.zone)
 
 

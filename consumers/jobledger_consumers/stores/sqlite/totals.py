@@ -39,6 +39,7 @@ _TIMES_OF_RUNS = """SELECT strftime('%s', (SELECT min("timestamp") FROM runs)),
     strftime('%s', (SELECT max("timestamp") FROM runs))"""
 _PARTIAL_INDICES = {Has("ended", is_present=False): "runs_under_way", Has("flags"): "runs_with_flags"}
 _MOST_THREADS = 4
+_PIECES = 24
 # Later than any time, as text.
 _NEVER = "~"
 
@@ -95,14 +96,17 @@ class _Asking:
     def under_way(self, now: int) -> Iterator[UnderWay]:
         question, width = self._question, len(self._keys) + 1
         self._list_edges()
-        so_far = "(edge.seconds - strftime('%s', start_time))"
-        figures = [
-            f"sum({self._field(rate)} * {so_far})" if (rate := rate_of(name)) else f"total({self._field(name)})"
-            for name in question.sums
-        ]
-        keys = ", ".join(["edge.number", *self._keys])
+        keys = [f"key{index}" for index in range(width)]
+        columns = [f"{key} AS {name}" for key, name in zip(["edge.number", *self._keys], keys, strict=True)]
+        columns += (f"{self._field(rate_of(name) or name)} AS {name}" for name in question.sums)
+        figures = (f"sum({name} * age)" if rate_of(name) else f"total({name})" for name in question.sums)
+        selected = ", ".join([*keys, *figures])
         for source in (_CROSSING, *(() if self._part else (_RUNNING, _RUNNING_NOW))):
-            query = f"SELECT {keys}, {', '.join(figures)} FROM {source} WHERE {self._where} GROUP BY {keys}"
+            # The limit keeps SQLite from working the age out again for each figure.
+            query = f"""SELECT {selected} FROM (
+                SELECT {", ".join(columns)}, edge.seconds - strftime('%s', start_time) AS age
+                FROM {source} WHERE {self._where} LIMIT -1
+            ) GROUP BY {", ".join(keys)}"""
             for row in self._connection.execute(query, self._values | {"now": _time_text(now), "now_seconds": now}):
                 yield UnderWay(row[1:width], row[0], _named(question.sums, row[width:]))
 
@@ -112,11 +116,11 @@ class _Asking:
         return f"{self._question.kind} INDEXED BY {few}" if few else self._question.kind
 
     def _own_spans(self) -> list[tuple[int, str, str]]:
-        """The number of a step, with the start and end of a piece of it. Few steps are cut, so that all have work."""
+        """The number of a step, with the start and end of a piece of it. Small pieces are sorted in memory."""
         edges = self._question.edges
         ((oldest, newest),) = self._connection.execute(_TIMES_OF_RUNS)
         low, high = max(edges[0], int(oldest or 0)), min(edges[-1], int(newest or 0))
-        cuts = range(low, high, (high - low) // self._parts + 1)[1:] if len(edges) <= self._parts and low < high else ()
+        cuts = range(low, high, (high - low) // _PIECES + 1)[1:] if len(edges) < _PIECES and low < high else ()
         spans = list(pairwise(sorted({*edges, *cuts})))[self._part :: self._parts]
         return [(bisect_right(edges, start) - 1, _time_text(start), _time_text(end)) for start, end in spans]
 
