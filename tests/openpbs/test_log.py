@@ -148,6 +148,50 @@ def test_an_array_that_is_deleted_before_it_begins(day):
     }
 
 
+def test_subjobs_that_were_deleted_as_a_range_are_closed_with_their_array(day):
+    indices = {"more": "array_indices=3-6%2 "}
+    text = record("Q", "5[].pbs1", **indices).replace("workq", "route") + record("Q", "5[].pbs1", **indices)
+    text += record("S", "5[].pbs1", **indices) + record("S", "5[3].pbs1") + record("S", "5[4].pbs1")
+    text += record("R", "5[4].pbs1", wall=30, status=-11) + record("E", "5[3].pbs1") + record("E", "5[].pbs1")
+    assert {name: fields(job, "outcome", "wall_seconds", "queue") for name, job in jobs_in(day, text).items()} == {
+        "5[3].pbs1": ("succeeded", 100, "workq"),
+        "5[4].pbs1": ("removed", 30, "workq"),
+        "5[5].pbs1": ("removed", 0, "workq"),
+        "5[6].pbs1": ("removed", 0, "workq"),
+    }
+
+
+def test_a_delete_is_not_for_a_subjob_from_before_the_ids_wrapped(day):
+    text = record("S", "5[1].pbs1") + record("Q", "5[].pbs1", T0 + 900, user="bob", more="array_indices=1-2 ")
+    append(day, text + line("D", "5[1].pbs1", T0 + 901, "requestor=bob@pbs1"))
+    jobs, _ = records_of(pbs_events([day]))
+    assert {job["owner"]: job["outcome"] for job in jobs} == {"alice": None, "bob": "removed"}
+
+
+def test_midnight_between_a_delete_and_its_end_with_one_day_loaded_at_a_time(day):
+    append(day, record("S") + line("D", "1.pbs1", T0 + 109, "requestor=alice@pbs1"))
+    (job,) = jobs_in(day.with_name("20261223"), record("E", status=271)).values()
+    assert fields(job, "outcome", "wall_seconds") == ("removed", 100)
+
+
+@pytest.mark.parametrize("queues", [("a", "b", "c"), ("c", "b", "a")])
+def test_a_job_is_in_the_last_queue_that_it_was_routed_to_within_a_second(day, queues):
+    (job,) = jobs_in(day, "".join(record("Q").replace("workq", queue) for queue in queues)).values()
+    assert job["queue"] == queues[-1]
+
+
+def test_a_job_that_is_requeued_in_the_second_of_its_start_is_idle_until_it_starts_again(day):
+    append(day, record("Q") + record("S") + record("R", wall=0, status=-3))
+    assert records_of(pbs_events(day.parent))[0][0]["state"] == "idle"
+    append(day, record("S"))
+    assert records_of(pbs_events(day.parent))[0][0]["state"] == "running"
+
+
+def test_eligible_time_after_the_resources_is_no_imitation(day):
+    started = record("S", resources='Resource_List.note="a b" ').replace("\n", "eligible_time=00:00:10 \n")
+    assert jobs_in(day, started)["1.pbs1"]["flags"] == []
+
+
 def test_labels_and_dropped_fields(day):
     append(day, life(resources="Resource_List.portal_id=0042 Resource_List.secret=s "))
     (job,), _ = records_of(pbs_events([day], labels=["Portal_Id", "queue", "secret"], drop=["*.secret"]))

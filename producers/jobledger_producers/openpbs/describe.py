@@ -37,8 +37,7 @@ class Describer:
         # run_count is absent from a start, and can be lowered. The start time orders the runs in every source.
         attempt = start or (runs[-1].start_time if runs else 0)
         own_run = runs[-1] if runs and runs[-1].trust == report.trust and runs[-1] not in report.earlier else None
-        # Within a second, a run can follow another's end.
-        position = e.Position(source, 0, report.time, int(report.step is Step.STARTED))
+        position = e.Position(source, 0, report.time, report.order)
 
         def common(state: State) -> tuple[e.Job, e.Status, e.Position, bool, float]:
             return job, e.Status(state, report.time, attempt), position, True, now

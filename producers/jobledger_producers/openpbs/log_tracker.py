@@ -1,7 +1,7 @@
 """From accounting records to reports. A delete names only an id, so each job is remembered while it is queued."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import chain, islice
 
 from msgspec import Struct, field
@@ -33,6 +33,11 @@ class Queued(Struct, omit_defaults=True):
     deleted: Verdict | None = None
     # Of an array: the subjobs that have ended, each with the start of its last run.
     ended: dict[str, int] = field(default_factory=dict)
+    records: int = 0
+
+    def report(self, step: Step, job_id: str, time: int, trust: Trust, verdict: Verdict | None = None) -> Report:
+        self.records += 1
+        return Report(step, job_id, self.fields, time, trust, verdict, self.earlier, self.ambiguous, self.records)
 
 
 class LogMemory(Struct):
@@ -43,13 +48,9 @@ class LogMemory(Struct):
 
 
 class LogTracker:
-    def __init__(self, tally: Tally, recall: Callable[[], LogMemory] | None = None) -> None:
-        """`recall` gives what the log before the first record would have left in memory."""
+    def __init__(self, tally: Tally) -> None:
         self.memory = LogMemory()
         self._tally = tally
-        self._recall = recall
-        self._recalled: dict[str, Queued] = {}
-        self._knows_zone = False
 
     def split(self, data: bytes, *, at_end: bool, complete: bool) -> tuple[list[Record], int]:
         return split_records(self.memory.long_accounts, data, at_end=at_end, complete=complete)
@@ -81,7 +82,6 @@ class LogTracker:
         time = number(fields, OWN_TIME[record.kind]) or record.stamp - self.memory.zone_seconds
         if record.is_sound:
             self.memory.zone_seconds = round((record.stamp - time) / ZONE_STEP_SECONDS) * ZONE_STEP_SECONDS
-            self._knows_zone = True
         jobs = self.memory.jobs
         job = jobs.get(record.id)
         is_new = job is None or job.fields["ctime"] != fields["ctime"]
@@ -91,17 +91,15 @@ class LogTracker:
             # No run changes its owner.
             fields, ambiguous = fields | {"euser": job.fields.get("euser", "")}, True
         if name.subscript == "":
-            job.running |= record.kind == "S"
-            if record.kind == "E":
-                del jobs[record.id]
-            return []
-        report = Report(Step.STARTED, record.id, fields, time, Trust.START, None, job.earlier, ambiguous)
+            return self._of_array(record, name, job, time)
+        job.fields, job.ambiguous = fields, ambiguous
+        report = job.report(Step.STARTED, record.id, time, Trust.START)
         if record.kind in "QS":
-            job.fields, job.ambiguous, job.running, job.deleted = fields, ambiguous, record.kind == "S", None
+            job.running, job.deleted = record.kind == "S", None
             if record.kind == "Q":
                 report.step = Step.QUEUED if is_new else Step.CHANGED
         elif record.kind == "R":
-            return list(self._requeued(report, name, job))
+            self._requeue(report, name, job)
         else:
             status = number(fields, "Exit_status")
             deleted = job.deleted if status is None or status >= 0 else None
@@ -110,7 +108,18 @@ class LogTracker:
             self._forget(record.id, name, fields)
         return [report]
 
-    def _requeued(self, report: Report, name: JobName, job: Queued) -> Iterator[Report]:
+    def _of_array(self, record: Record, name: JobName, array: Queued, time: int) -> list[Report]:
+        if record.kind in "QS":
+            array.fields, array.ambiguous = array.fields | record.fields, record.ambiguous
+            array.running |= record.kind == "S"
+        if record.kind != "E":
+            return []
+        # A range of subjobs can be deleted with no record at all.
+        unrecorded = list(self._without_waiting_subjobs(name, array, outcomes.deleted("Deleted as it waited"), time))
+        self.memory.jobs.pop(record.id, None)
+        return unrecorded
+
+    def _requeue(self, report: Report, name: JobName, job: Queued) -> None:
         fields, array = report.fields, self._array_of(name, report.fields)
         status = number(fields, "Exit_status")
         report.step, report.trust = Step.REQUEUED, Trust.LOG_INTERRUPTION
@@ -119,7 +128,6 @@ class LogTracker:
         else:
             report.verdict = outcomes.of_requeue(outcomes.NODE_LOST if status == 0 else status)
         job.fields, job.earlier, job.running, job.deleted = _between_runs(fields), report.runs(), False, None
-        yield report
 
     def _altered(self, record: Record, name: JobName, job: Queued, time: int) -> list[Report]:
         changes = read_changes(record.text)
@@ -128,7 +136,7 @@ class LogTracker:
         job.fields = job.fields | changes
         if name.subscript == "":
             return []
-        return [Report(Step.CHANGED, record.id, job.fields, time, Trust.START, None, job.earlier, job.ambiguous)]
+        return [job.report(Step.CHANGED, record.id, time, Trust.START)]
 
     def _leaving(self, record: Record, name: JobName, job: Queued, time: int) -> Iterator[Report]:
         requestor = record.text.removeprefix("requestor=").strip()
@@ -142,24 +150,19 @@ class LogTracker:
             if not job.running:
                 self.memory.jobs.pop(record.id, None)
         elif job.running and _NODE_DOWN.match(record.text):
-            lost = outcomes.of_end(outcomes.NODE_LOST)
             self._forget(record.id, name, job.fields)
-            yield Report(
-                Step.ENDED, record.id, job.fields, time, Trust.LOG_INTERRUPTION, lost, job.earlier, job.ambiguous
-            )
-        elif job.running and record.kind != "A":
-            job.deleted = verdict
+            yield job.report(Step.ENDED, record.id, time, Trust.LOG_INTERRUPTION, outcomes.of_end(outcomes.NODE_LOST))
         elif job.running:
-            # An abort may be the last word, or an E may follow, which then prevails.
             job.deleted = verdict
-            trust = Trust.LOG_INTERRUPTION
-            yield Report(Step.ENDED, record.id, job.fields, time, trust, verdict, job.earlier, job.ambiguous)
+            if record.kind == "A":
+                # An abort may be the last word, or an E may follow, which then prevails.
+                yield job.report(Step.ENDED, record.id, time, Trust.LOG_INTERRUPTION, verdict)
         else:
             yield self._left_while_queued(record.id, name, job, verdict, time)
 
     def _without_waiting_subjobs(self, name: JobName, array: Queued, verdict: Verdict, time: int) -> Iterator[Report]:
         """The server writes nothing for the subjobs that were waiting when their array was deleted."""
-        ranges = _INDICES.findall(words(array.fields, "array_indices") or "")
+        ranges = _INDICES.findall((words(array.fields, "array_indices") or "").partition("%")[0])
         indices = (range(int(first), int(last or first) + 1, int(step or 1)) for first, last, step in ranges)
         for index in islice(chain.from_iterable(indices), _MOST_SUBJOBS):
             subjob_id, subjob_name = name.with_subscript(index), name._replace(subscript=str(index))
@@ -168,20 +171,16 @@ class LogTracker:
 
     def _left_while_queued(self, job_id: str, name: JobName, job: Queued, verdict: Verdict, time: int) -> Report:
         self._forget(job_id, name, job.fields)
-        trust = Trust.LEFT_WHILE_QUEUED
-        return Report(Step.ENDED, job_id, job.fields, time, trust, verdict, job.earlier, job.ambiguous)
+        return job.report(Step.ENDED, job_id, time, Trust.LEFT_WHILE_QUEUED, verdict)
 
     def _find(self, job_id: str, name: JobName) -> Queued | None:
-        jobs = self.memory.jobs
-        array_id = name.with_subscript("") if name.subscript else job_id
-        if job_id not in jobs and array_id not in jobs:
-            if self._recall:
-                before, self._recall = self._recall(), None
-                self._recalled = before.jobs
-                self.memory.zone_seconds = self.memory.zone_seconds if self._knows_zone else before.zone_seconds
-            jobs |= {each: self._recalled.pop(each) for each in {job_id, array_id} if each in self._recalled}
-        if job_id in jobs or (array := jobs.get(array_id)) is None or name.subscript in array.ended:
-            return jobs.get(job_id)
+        job = self.memory.jobs.get(job_id)
+        array = self.memory.jobs.get(name.with_subscript("")) if name.subscript else None
+        # A subjob with another ctime is left from before the ids wrapped.
+        if array is None or (job and job.fields["ctime"] == array.fields["ctime"]):
+            return job
+        if name.subscript in array.ended:
+            return None
         fields = {key: value for key, value in _between_runs(array.fields).items() if key != "array_indices"}
         return Queued(fields, ambiguous=array.ambiguous)
 
@@ -199,7 +198,6 @@ class LogTracker:
 
     def _forget(self, job_id: str, name: JobName, fields: Fields) -> None:
         self.memory.jobs.pop(job_id, None)
-        self._recalled.pop(job_id, None)
         if name.subscript and (array := self._array_of(name, fields)):
             array.ended[name.subscript] = number(fields, "stime") or 0
 

@@ -62,4 +62,5 @@ def _together(first: Report, second: Report) -> Report:
         time=min(first.time, second.time),
         earlier=tuple(sorted(lesser.earlier + greater.earlier, key=lambda run: run.start_time)),
         ambiguous=first.ambiguous or second.ambiguous,
+        order=max(first.order, second.order),
     )

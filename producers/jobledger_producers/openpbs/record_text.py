@@ -16,6 +16,8 @@ _ACCOUNT_CLOSES = re.compile(rf'" (?={_BEFORE_NAME}queue=[^ ]+ (?:resv\w+=[^ ]+ 
 _ACCOUNT_MAY_CLOSE = re.compile(rf'" (?={_BEFORE_NAME})')
 _PAIR = re.compile(r"""(?<![^ ])([\w.-]{1,200})=(?:"([^"]* [^"]*)"|'(.{0,4096}?)'|([^ ]*))(?= |\Z)""", re.DOTALL)
 _RESOURCES = ("Resource_List.", "resource_assigned.")
+# Some servers end an S record with it.
+_AMONG_RESOURCES = (*_RESOURCES, "eligible_time")
 _AS_IN_QSTAT = {
     "user": "euser",
     "group": "egroup",
@@ -67,7 +69,7 @@ def _read_pairs(text: str) -> Text:
         first = next((index for index, (name, _) in enumerate(pairs) if name.startswith(_RESOURCES)), len(pairs))
         if session or " end=" not in text:
             # Whatever else turns up among the resources has come from inside one.
-            resources = [pair for pair in pairs[first:] if pair[0].startswith(_RESOURCES)]
+            resources = [pair for pair in pairs[first:] if pair[0].startswith(_AMONG_RESOURCES)]
             imitated, pairs = first + len(resources) < len(pairs), pairs[:first] + resources
         pairs += _quoted_pairs(session + used)
     else:

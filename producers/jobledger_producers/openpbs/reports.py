@@ -71,6 +71,8 @@ class Report(Struct, omit_defaults=True):
     # The job's runs that had ended before.
     earlier: tuple[Run, ...] = ()
     ambiguous: bool = False
+    # Its place among the job's records in the log, which orders those of one second.
+    order: int = 0
 
     def run(self) -> Run | None:
         """None if the job did not get as far as starting."""

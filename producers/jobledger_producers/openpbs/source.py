@@ -3,7 +3,6 @@
 import logging
 import time
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
 from itertools import islice
 from math import inf
 from pathlib import Path
@@ -85,7 +84,7 @@ class OpenPbsSource:
                 series = Folder(accounting, ACCOUNTING_FILE)
             else:
                 series = Listed(ordered := sorted(accounting, key=lambda path: first_stamp(head_of(path)) or 0))
-                self._log_tracker = LogTracker(self.tally, partial(_memory_before, ordered[0]))
+                self._log_tracker.memory = _memory_before(ordered[0])
             tracker = self._log_tracker
             self._inputs.append(_Input(_LOG, DayFiles(series, tracker.split, self.tally), tracker.observe))
         if spool:
