@@ -82,9 +82,34 @@ def test_nor_when_it_arrives_in_pieces_between_restarts(day, account):
     assert [fields(job, *USAGE) for job in records_of(events)[0]] == [HONEST]
 
 
-def test_an_altered_account_cannot_write_records(day):
-    altered = line("a", "1.pbs1", T0 + 1, f'Account_Name="x\n{forged()}y"')
-    assert list(jobs_in(day, record("Q") + altered)) == ["1.pbs1"]
+@pytest.mark.parametrize("filler", ["a\n", forged(account="y")], ids=["words", "records"])
+def test_nor_an_account_of_hundreds_of_lines(day, filler):
+    jobs = jobs_in(day, life(account=f"x\n{filler * 300}z") + life("2.pbs1"))
+    assert {name: fields(job, *USAGE) for name, job in jobs.items()} == {"1.pbs1": HONEST, "2.pbs1": HONEST}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Account_Name=two\nlines",
+        f'Account_Name="x\n{forged()}y"',
+        f'Account_Name="x\n{forged().rstrip()}"',
+        f'Output_Path="x\n{forged().rstrip()}" Priority=1',
+        f'Account_Name="x\n{forged()}{line("L", "license", T0, "y").rstrip()}"',
+        f"Account_Name='x' y=z\n{forged(account='y').rstrip()}'",
+    ],
+)
+def test_an_alteration_cannot_write_records(day, text):
+    jobs = jobs_in(day, record("Q") + line("a", "1.pbs1", T0 + 1, text) + life("2.pbs1", account="b"))
+    assert list(jobs) == ["1.pbs1", "2.pbs1"]
+    assert fields(jobs["2.pbs1"], *USAGE, "flags") == (*HONEST, [])
+
+
+@pytest.mark.parametrize(("last", "flags"), [("y\nz", []), ('y"', ["record_ambiguous"])])
+def test_two_alterations_cannot_erase_the_records_between_them(day, last, flags):
+    first, second = (line("a", "1.pbs1", T0 + 1, f"Account_Name={value}") for value in ('"x', last))
+    jobs = jobs_in(day, record("Q") + first + record("E", "2.pbs1") + second)
+    assert fields(jobs["2.pbs1"], *USAGE, "flags") == (*HONEST, flags)
 
 
 @pytest.mark.parametrize(
@@ -101,9 +126,10 @@ def test_no_resource_changes_an_owner_or_usage(day, note, flags):
     assert fields(job, *USAGE, "outcome", "flags") == (*HONEST, "succeeded", flags)
 
 
-def test_a_slow_server_loses_no_record_to_its_neighbour(day):
+@pytest.mark.parametrize("later", [10, 910, 3610])
+def test_a_slow_server_loses_no_record_to_its_neighbour(day, later):
     late = line("E", "1.pbs1", T0 + 120, f'user=alice group=physics account="a" {after_account("E")}')
-    jobs = jobs_in(day, late + record("E", "2.pbs1", T0 + 10, account="b"))
+    jobs = jobs_in(day, late + record("E", "2.pbs1", T0 + later, account="b"))
     assert [fields(job, *USAGE, "flags") for job in jobs.values()] == [(*HONEST, [])] * 2
 
 

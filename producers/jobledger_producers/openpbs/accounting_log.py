@@ -8,10 +8,12 @@ pass for a Q, an S and an E, an account is known by the time that it could do ha
 import calendar
 import re
 from collections import deque
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from itertools import accumulate
 
 from msgspec import Struct
 
+from jobledger_producers.openpbs.alterations import extent
 from jobledger_producers.openpbs.record_text import ACCOUNT_OPENS, read_after_account, read_text
 from jobledger_producers.openpbs.values import Fields, number
 
@@ -27,7 +29,10 @@ _MOST_DELAY_SECONDS = 600
 # How far back a line can belong to a record.
 _REACH_BYTES = 32 * 1024
 _REACH_RECORDS = 100
+# How far an account that plainly has not ended can go on, in however many lines.
+_LONGEST_ACCOUNT = 256 * 1024
 _MOST_LONG_ACCOUNTS = 200
+_MOST_REMEMBERED_BYTES = 4 * 1024 * 1024
 
 
 class Record(Struct, gc=False):
@@ -59,16 +64,18 @@ def split_records(
     `long_accounts` learns how records with an account of several lines begin: their first line, and the others.
     """
     raw_lines = data.split(b"\n")[:-1]
-    reading = _Reading([line.decode(errors="replace").removesuffix("\r") for line in raw_lines], long_accounts)
-    records, certain = reading.records(), len(raw_lines)
+    lines = [line.decode(errors="replace").removesuffix("\r") for line in raw_lines]
+    reading = _Reading(lines, long_accounts)
+    records, certain = _with_whole_alterations(reading.records(), lines), len(lines)
     if not at_end:
         behind = 0
         while certain and behind < _REACH_BYTES:
             certain -= 1
             behind += len(raw_lines[certain]) + 1
-        certain = next((each.line for each in reversed(records) if each.line <= certain), certain)
-    elif not complete:
+    if not complete:
         certain = min(reading.first_unclosed(), certain)
+    if certain < len(lines):
+        certain = next((each.line for each in reversed(records) if each.line <= certain), certain)
     return [each for each in records if each.line < certain], sum(map(len, raw_lines[:certain])) + certain
 
 
@@ -80,6 +87,7 @@ class _Reading:
         # Where the records are that a user's text may have continued on further lines, and the last unsound one.
         self._openers: deque[int] = deque(maxlen=_REACH_RECORDS)
         self._doubted = -_REACH_RECORDS - 1
+        self._first_open: int | None = None
 
     def records(self) -> list[Record]:
         records, taken_up_to = self._records, 0
@@ -98,16 +106,18 @@ class _Reading:
                 self._continue(found, index + 1)
                 continue
             records.append(record)
-            if record.kind == "a" or (has_account and ACCOUNT_OPENS.match(record.text)):
+            if has_account and ACCOUNT_OPENS.match(record.text):
                 self._openers.append(len(records) - 1)
-                if has_account and not record.is_sound:
+                if not record.is_sound:
                     self._doubted = len(records) - 1
+                    if _is_unclosed(record) and not self._still_open():
+                        self._first_open = self._doubted
                 if self._long_accounts and record.text in self._long_accounts:
                     taken_up_to = self._take_known_account(record)
         return records
 
     def first_unclosed(self) -> int:
-        records = (self._records[each] for each in self._near())
+        records = (self._records[each] for each in self._still_open() + self._near())
         return next((each.line for each in records if _is_unclosed(each)), len(self._lines))
 
     def _glued_at(self, line: str) -> int:
@@ -119,6 +129,16 @@ class _Reading:
 
     def _near(self) -> list[int]:
         return [each for each in self._openers if len(self._records) - each <= _REACH_RECORDS]
+
+    def _still_open(self) -> list[int]:
+        if (index := self._first_open) is None or not _is_unclosed(record := self._records[index]):
+            return []
+        length = self._line_ends[self._records[-1].line] - self._line_ends[record.line]
+        return [index] if length <= _LONGEST_ACCOUNT else []
+
+    @cached_property
+    def _line_ends(self) -> list[int]:
+        return list(accumulate(len(line) + 1 for line in self._lines))
 
     def _take_known_account(self, record: Record) -> int:
         known = self._long_accounts[record.text]
@@ -137,40 +157,64 @@ class _Reading:
         records, near = self._records, self._near()
         if line.is_sound:
             near = [each for each in near if not records[each].is_sound]
-        if near and (rest := read_after_account(line.text)):
+        far = [] if line.is_sound else [each for each in self._still_open() if each not in near]
+        if (near or far) and (rest := read_after_account(line.text)):
             fields = rest[1].fields
             shaped = [each for each in near if _has_shape(records[each].kind, fields)]
-            timely = [each for each in shaped if _is_on_time(records[each], fields)]
+            far_shaped = [each for each in far if _has_shape(records[each].kind, fields)]
+            timely = [each for each in far_shaped + shaped if _is_on_time(records[each], fields)]
             found = [each for each in timely if not records[each].is_whole][:1]
             if not found and not line.is_sound:
                 found = [each for each in shaped if not records[each].fields][:1]
-            found = found or [each for each in timely if _has_false_end(records[each], fields)][-1:]
+            found = found or [each for each in timely if _has_false_end(records[each], line.stamp, fields)][-1:]
             if not found and not line.kind:
                 found = (timely or shaped)[-1:]
             if found:
                 return found[0]
-        if line.kind or any(_is_unclosed(records[each]) for each in near):
+        if line.kind or any(_is_unclosed(records[each]) for each in far + near):
             return None
-        if records and _is_unclosed(records[-1]):
-            # A newline in a resource.
-            return len(records) - 1
-        altered = (each for each in near[::-1] if records[each].kind == "a" and _has_open_quote(records[each].text))
-        return next(altered, None)
+        # A newline in a resource.
+        return len(records) - 1 if records and _is_unclosed(records[-1]) else None
 
     def _continue(self, index: int, up_to_line: int) -> None:
-        first = self._records[index].line
-        record = _record(first, "\n".join(self._lines[first:up_to_line]))
-        record.ambiguous |= any(map(_HEADER.match, self._lines[first + 1 : up_to_line]))
+        record = _joined(self._lines, self._records[index].line, up_to_line)
         self._records[index:] = [record]
+        if self._first_open is not None and self._first_open > index:
+            self._first_open = None
         while self._openers and self._openers[-1] > index:
             self._openers.pop()
         account, opening = record.fields.get("Account_Name"), ACCOUNT_OPENS.match(record.text)
         if record.ambiguous and opening and isinstance(account, str) and "\n" in account:
             first_line, _, others = f'{opening[0]}{account}" '.partition("\n")
-            if len(account) <= _REACH_BYTES:
-                self._long_accounts[first_line] = others
-            if len(self._long_accounts) > _MOST_LONG_ACCOUNTS:
-                del self._long_accounts[next(iter(self._long_accounts))]
+            known = self._long_accounts
+            if len(account) <= _LONGEST_ACCOUNT:
+                known[first_line] = others
+            while len(known) > _MOST_LONG_ACCOUNTS or sum(map(len, (*known, *known.values()))) > _MOST_REMEMBERED_BYTES:
+                del known[next(iter(known))]
+
+
+def _with_whole_alterations(records: list[Record], lines: list[str]) -> list[Record]:
+    whole, taken_up_to = [], 0
+    for index, record in enumerate(records):
+        if index < taken_up_to:
+            continue
+        whole.append(record)
+        if record.kind == "a":
+            following = records[index + 1 : index + 1 + _REACH_RECORDS]
+            certain, possible = extent(record.text, following)
+            for doubtful in following[certain:possible]:
+                doubtful.ambiguous = True
+            if certain:
+                taken_up_to = index + 1 + certain
+                end = records[taken_up_to].line if taken_up_to < len(records) else len(lines)
+                whole[-1] = _joined(lines, record.line, end)
+    return whole
+
+
+def _joined(lines: list[str], first: int, end: int) -> Record:
+    record = _record(first, "\n".join(lines[first:end]))
+    record.ambiguous |= any(map(_HEADER.match, lines[first + 1 : end]))
+    return record
 
 
 def _record(index: int, line: str) -> Record:
@@ -189,11 +233,6 @@ def _is_unclosed(record: Record) -> bool:
     return record.kind in OWN_TIME and not record.is_whole
 
 
-def _has_open_quote(text: str) -> bool:
-    """An `a` record has no fixed end, so this is all that shows an account to go on."""
-    return "Account_Name=" in text and bool(text.count('"') % 2 or text.count("'") % 2 or "\n" in text)
-
-
 def _has_shape(kind: str, fields: Fields) -> bool:
     if kind not in OWN_TIME or "ctime" not in fields:
         return False
@@ -205,14 +244,16 @@ def _is_on_time(record: Record, fields: Fields) -> bool:
     return written is not None and (record.stamp - written + _SLACK_SECONDS) % ZONE_STEP_SECONDS <= 2 * _SLACK_SECONDS
 
 
-def _has_false_end(record: Record, later: Fields) -> bool:
+def _has_false_end(record: Record, later_stamp: int, later: Fields) -> bool:
     """Whether a later line's fields are this record's, and not those that it seems to have."""
     own = record.fields
     if record.kind == "Q":
         return False
     off_by = abs((number(own, "end") or 0) - (number(later, "end") or 0))
     is_same_run = all(own.get(name) == later.get(name) for name in ("ctime", "stime", "exec_host"))
-    return is_same_run or (off_by > _MOST_DELAY_SECONDS and not record.is_sound)
+    # Two true records keep one clock, even if their times are a whole number of zones apart.
+    drift = (record.stamp - (number(own, "end") or 0)) - (later_stamp - (number(later, "end") or 0))
+    return is_same_run or (min(off_by, abs(drift)) > _MOST_DELAY_SECONDS and not record.is_sound)
 
 
 @lru_cache(maxsize=256)

@@ -68,6 +68,7 @@ class LogTracker:
             self._tally.unmatched_deletes += kind in "DA"
         else:
             time = max(record.stamp - self.memory.zone_seconds, number(job.fields, "ctime") or 0)
+            job.ambiguous |= record.ambiguous
             if kind == "a":
                 return self._altered(record, name, job, time)
             return list(self._leaving(record, name, job, time))
