@@ -7,7 +7,7 @@ import pytest
 
 from jobledger_schemas.events import Finished, Gap
 from tests.support.folding import fields, read_all, records_of
-from tests.support.openpbs import T0, after_account, append, life, line, pbs_events, pbs_source, record
+from tests.support.openpbs import T0, after_account, append, life, line, pbs_events, pbs_source, record, spool_line
 
 USAGE = ("owner", "wall_seconds", "cpu_seconds", "core_seconds", "gpu_seconds", "run_count")
 HONEST = ("alice", 100, 60, 400, 200, 1)
@@ -216,6 +216,28 @@ def test_a_job_that_is_requeued_in_the_second_of_its_start_is_idle_until_it_star
 def test_eligible_time_after_the_resources_is_no_imitation(day):
     started = record("S", resources='Resource_List.note="a b" ').replace("\n", "eligible_time=00:00:10 \n")
     assert jobs_in(day, started)["1.pbs1"]["flags"] == []
+
+
+@pytest.mark.parametrize(("status", "outcome"), [(-11, "removed"), (-29, "killed")])
+def test_a_delete_overtakes_a_rerun_but_not_a_limit(day, status, outcome):
+    text = record("S") + line("D", "1.pbs1", T0 + 109, "requestor=alice@pbs1") + record("E", status=status)
+    assert jobs_in(day, text)["1.pbs1"]["outcome"] == outcome
+
+
+def test_a_node_that_is_lost_just_after_daylight_saving_ends(day):
+    append(day, record("S") + line("D", "1.pbs1", T0 + 1200 - 3600, "Job deleted, execution node n1 down"))
+    assert [event.end.time for event in pbs_events([day]) if isinstance(event, Finished)] == [T0 + 1200]
+
+
+def test_what_both_say_after_a_crash_yields_to_the_call_before_it(day, tmp_path):
+    append(day, record("S"))
+    append(spool := tmp_path / "spool/20261222.jobobit", spool_line(Exit_status=3))
+    events = read_all(source := pbs_source(day.parent, spool.parent))
+    append(day, record("E").partition(" resources_used")[0] + " run_count=1\n")
+    append(spool, spool_line(**{"resources_used.walltime": None}))
+    (job,), _ = records_of(events + read_all(source))
+    source.close()
+    assert fields(job, "run_count", "wall_seconds", "exit_code") == (1, 100, 3)
 
 
 def test_labels_and_dropped_fields(day):

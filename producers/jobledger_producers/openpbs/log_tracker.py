@@ -17,6 +17,8 @@ from jobledger_schemas.events import Run
 
 MOST_REMEMBERED = 200_000
 _MOST_SUBJOBS = 100_000
+_HOUR = 3600
+_MOST_CLOCK_STEP = 120
 _NODE_DOWN = re.compile(r"Job deleted, execution node .* down")
 _INDICES = re.compile(r"([0-9]{1,10})(?:-([0-9]{1,10})(?::([1-9][0-9]{0,9}))?)?")
 _OF_ONE_RUN = ("stime", "end", "exec_", "session_id", "Exit_status", "resources_used.", "resource_assigned.", "run_c")
@@ -44,6 +46,7 @@ class LogMemory(Struct):
     jobs: dict[str, Queued] = field(default_factory=dict)
     # How far the stamps are ahead of UTC, as the latest record with a true time showed.
     zone_seconds: int = 0
+    latest: int = 0
     long_accounts: dict[str, str] = field(default_factory=dict)
 
 
@@ -67,12 +70,17 @@ class LogTracker:
         elif (job := self._find(record.id, name)) is None:
             self._tally.unmatched_deletes += kind in "DA"
         else:
-            time = max(record.stamp - self.memory.zone_seconds, number(job.fields, "ctime") or 0)
+            time = max(self._time_of(record), number(job.fields, "stime") or number(job.fields, "ctime") or 0)
             job.ambiguous |= record.ambiguous
             if kind == "a":
                 return self._altered(record, name, job, time)
             return list(self._leaving(record, name, job, time))
         return []
+
+    def _time_of(self, record: Record) -> int:
+        time = record.stamp - self.memory.zone_seconds
+        # Stamps go back when daylight saving ends.
+        return time + _HOUR if _MOST_CLOCK_STEP < self.memory.latest - time <= _HOUR else time
 
     def _described(self, record: Record, name: JobName) -> list[Report]:
         fields, ambiguous = record.fields, record.ambiguous
@@ -80,8 +88,9 @@ class LogTracker:
             # Older servers write only the queue in a Q, and nothing in an R.
             self._tally.damaged_lines += record.kind in "SE" or "user=" in record.text
             return []
-        time = number(fields, OWN_TIME[record.kind]) or record.stamp - self.memory.zone_seconds
+        time = number(fields, OWN_TIME[record.kind]) or self._time_of(record)
         if record.is_sound:
+            self.memory.latest = time
             self.memory.zone_seconds = round((record.stamp - time) / ZONE_STEP_SECONDS) * ZONE_STEP_SECONDS
         jobs = self.memory.jobs
         job = jobs.get(record.id)
@@ -102,8 +111,7 @@ class LogTracker:
         elif record.kind == "R":
             self._requeue(report, name, job)
         else:
-            status = number(fields, "Exit_status")
-            deleted = job.deleted if status is None or status >= 0 else None
+            deleted = job.deleted if outcomes.yields_to_delete(number(fields, "Exit_status")) else None
             report.step, report.verdict = Step.ENDED, deleted or verdict_of_end(fields)
             report.trust = Trust.LOG_DELETE if deleted else Trust.LOG_END
             self._forget(record.id, name, fields)

@@ -79,6 +79,11 @@ def of_requeue(status: int | None) -> Verdict:
     return known if known and known.ended in (RunEnding.LOST, RunEnding.NOT_STARTED) else Verdict(*_EVICTED)
 
 
+def yields_to_delete(status: int | None) -> bool:
+    """A limit or a fault ends a job whether or not a delete was pending; a rerun does not."""
+    return status is None or status >= 0 or of_end(status).ended is RunEnding.EVICTED
+
+
 def deleted(reason: str, *, by_server: bool = False) -> Verdict:
     cause = FailureClass.POLICY if by_server else FailureClass.USER_REMOVAL
     return Verdict(RunEnding.REMOVED, Outcome.REMOVED, cause, reason[:1000])

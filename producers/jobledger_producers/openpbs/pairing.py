@@ -34,7 +34,11 @@ class Pairing:
         if first.source == offered.source:
             self.waiting[key] = replace(first, report=_together(first.report, report))
             return []
-        return [replace(offered, report=replace(_together(first.report, report), trust=Trust.BOTH))]
+        both = _together(first.report, report)
+        # After a crash, neither knows as much as the hook's call before it.
+        if Trust.HOOK_WITHOUT_USAGE not in (first.report.trust, report.trust):
+            both.trust = Trust.BOTH
+        return [replace(offered, report=both)]
 
     def overdue(self, now: float, read_up_to: dict[str, float]) -> list[Waiting]:
         """`read_up_to` has, for each source, the time of its latest report; or infinity if it has no more."""

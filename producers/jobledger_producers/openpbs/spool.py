@@ -79,6 +79,6 @@ def _meaning(fields: Fields) -> tuple[Step, Trust, outcomes.Verdict]:
     if fields.get("substate") in _RERUN_SUBSTATES:
         return Step.REQUEUED, Trust.HOOK, outcomes.of_requeue(status)
     trust = Trust.HOOK if "resources_used.walltime" in fields else Trust.HOOK_WITHOUT_USAGE
-    if (status is None or status >= 0) and (by := _TERMINATED.search(words(fields, "comment") or "")):
+    if outcomes.yields_to_delete(status) and (by := _TERMINATED.search(words(fields, "comment") or "")):
         return Step.ENDED, trust, outcomes.deleted(f"Deleted by {by[1]}")
     return Step.ENDED, trust, outcomes.deleted("Deleted by force") if status is None else verdict_of_end(fields)
