@@ -1,5 +1,6 @@
 """`jobledger show` and `jobledger wait`."""
 
+import gc
 import sys
 import time
 from collections.abc import Callable, Iterable
@@ -37,6 +38,8 @@ def show_job(store: Store, name: str, *, as_json: bool) -> None:
     state = _find(store, name, as_json=as_json)
     if state is None:
         raise JobledgerError(f"{store} has no job {name}", "A new job takes some seconds to arrive; check --db too.")
+    # A large DAG is a million objects and no cycle, which Python would search again and again.
+    gc.disable()
     story = story_of(store, state)
     if as_json:
         write_jsonl([as_document(story)], sys.stdout.buffer)
@@ -93,9 +96,9 @@ def _find(store: Store, name: str, *, as_json: bool) -> JobState | None:
         else:
             _print(f"{job.id}  {job.owner or '(unknown)'}  {standing_of(job)}" for job in listed)
         count = f"more than {MOST_LISTED}" if len(error.jobs) > MOST_LISTED else len(listed)
-        raise SettingsError(f"{name} fits {count} jobs", "Give one's id, or its scheduler as in NAME#12.0.") from None
+        raise SettingsError(f"{name} fits {count} jobs", "To pick one, give its id.") from None
 
 
 def _print(lines: Iterable[str]) -> None:
-    sys.stdout.writelines(f"{printable(line)}\n" for line in lines)
+    sys.stdout.write("".join(f"{printable(line)}\n" for line in lines))
     sys.stdout.flush()

@@ -1,6 +1,7 @@
 """Figures as people say them."""
 
 from datetime import datetime
+from functools import lru_cache
 from itertools import pairwise
 
 _SPANS = (("d", 86_400), ("h", 3600), ("min", 60), ("s", 1))
@@ -11,6 +12,7 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+@lru_cache(maxsize=4096)
 def duration(seconds: float) -> str:
     """In its two largest units."""
     whole = round(seconds)

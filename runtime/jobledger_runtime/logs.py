@@ -10,7 +10,11 @@ _CONTROL_CHARACTERS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u
 
 def printable(text: str) -> str:
     """Text on one line, with nothing in it that a terminal would obey."""
-    return _CONTROL_CHARACTERS.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+    return (
+        text
+        if text.isprintable()
+        else _CONTROL_CHARACTERS.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+    )
 
 
 class _OneLineFormatter(logging.Formatter):

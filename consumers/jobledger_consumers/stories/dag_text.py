@@ -52,10 +52,14 @@ def _attempts(node: Node) -> str:
 
 
 def _attempt(jobs: list[JobOutline]) -> str:
-    walls = [job.wall_seconds for job in jobs if job.wall_seconds is not None and job.run_count]
-    wall = f", {duration(sum(walls))}" if walls else ""
     if len(jobs) == 1:
-        return f"{_job(jobs[0])}{wall}"
+        (job,) = jobs
+        return (
+            f"{_job(job)}, {duration(job.wall_seconds)}"
+            if job.run_count and job.wall_seconds is not None
+            else _job(job)
+        )
+    wall = f", {duration(sum(job.wall_seconds or 0 for job in jobs))}"
     good = sum(standing_of(job) == Outcome.SUCCEEDED for job in jobs)
     worst = f", {_job(worst_of(jobs))}" if good < len(jobs) else ""
     return f"{len(jobs):,} jobs from {jobs[0].job_id}, {good:,} succeeded{worst}{wall}"

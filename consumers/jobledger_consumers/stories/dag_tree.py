@@ -1,6 +1,7 @@
 """A DAG's nodes over all levels, put together from the jobs that were submitted for them."""
 
 from collections import defaultdict
+from functools import cache
 from math import fsum
 
 from msgspec import Struct
@@ -71,7 +72,7 @@ def standing_of(job: JobOutline) -> str:
 
 
 def worst_of(jobs: list[JobOutline]) -> JobOutline:
-    return min(jobs, key=lambda job: _urgency(standing_of(job)))
+    return jobs[0] if len(jobs) == 1 else min(jobs, key=lambda job: _urgency(standing_of(job)))
 
 
 def _nodes_of(dag_ids: list[str], level: int, submitted_by: dict[str, list[JobOutline]]) -> list[Node]:
@@ -93,6 +94,7 @@ def _order_of_submission(job: JobOutline) -> tuple[int, int, str]:
     return int(job.id.rpartition("#")[2]), len(job.job_id), job.job_id
 
 
+@cache
 def _urgency(standing: str) -> int:
     return 1 + _LESS_URGENT.index(standing) if standing in _LESS_URGENT else 0
 

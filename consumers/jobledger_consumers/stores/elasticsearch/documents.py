@@ -24,7 +24,6 @@ class Document(Struct):
     source: Raw = field(name="_source", default=Raw())
     error: dict[str, Any] | None = None
     sort: list[Any] | None = None
-    fields: dict[str, list[Any]] = field(default_factory=dict)
 
 
 class Written(Struct):

@@ -20,6 +20,7 @@ from jobledger_consumers.stores.elasticsearch.client import SearchClient, descri
 from jobledger_consumers.stores.elasticsearch.documents import Document, Documents
 from jobledger_consumers.stores.elasticsearch.indices import Indices
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
+from jobledger_consumers.stores.fields import Kind, kinds_in
 from jobledger_consumers.stores.protocols import (
     KINDS,
     SAME_SUBMISSION_SECONDS,
@@ -32,7 +33,7 @@ from jobledger_consumers.stores.protocols import (
 from jobledger_consumers.stores.questions import Question, Split, Step
 from jobledger_runtime.errors import UnavailableError
 from jobledger_schemas.ids import EVENT_LOG_PREFIX
-from jobledger_schemas.records import SampleRecord
+from jobledger_schemas.records import JobRecord, SampleRecord
 from jobledger_schemas.terms import Flag
 
 _log = logging.getLogger(__name__)
@@ -41,7 +42,11 @@ _encode = msgspec.json.encode
 # Asking an index for this tells whether the index exists.
 _NO_SUCH_ID = "-"
 _LARGEST_PAGE = 10_000
-_OUTLINE_FIELDS = [name.replace("dag_", "dag.") for name in JobOutline._fields]
+_NO_NUMBER = -(2**62)
+_OUTLINE_SORT = [
+    name if kinds_in(JobRecord)[name] is Kind.TEXT else {name: {"missing": _NO_NUMBER}}
+    for name in (column.replace("dag_", "dag.") for column in JobOutline._fields)
+]
 
 
 class _Folded(Struct):
@@ -195,10 +200,11 @@ class ElasticsearchStore:
             self._indices.ensure(kind, index)
 
     def _outlines(self, query: dict[str, Any]) -> Iterator[JobOutline]:
-        # From the index's columns: unpacking each whole document would take many times as long.
-        request = {"size": _LARGEST_PAGE, "query": query, "sort": "id", "stored_fields": "_none_"}
-        for hit in self._documents.all_found("jobs", request | {"docvalue_fields": _OUTLINE_FIELDS}):
-            yield JobOutline._make(values and values[0] for values in map(hit.fields.get, _OUTLINE_FIELDS))
+        # As the values to sort by, which is several times faster than any other way to get them.
+        request = {"size": _LARGEST_PAGE, "query": query, "sort": _OUTLINE_SORT, "stored_fields": "_none_"}
+        known = {_NO_NUMBER: None}.get
+        for hit in self._documents.all_found("jobs", request):
+            yield JobOutline._make(map(known, values := hit.sort or [], values))
 
     def _job_action(self, write: JobWrite, revision: int, *, searchable_ad: bool) -> bytes:
         state, record = write.state, write.record
