@@ -65,7 +65,7 @@ def main(count=1_000_000):
 
 
 def compare(jobledger, *of_sqlite):
-    """The best of three, since a server's first searches are slow."""
+    """Each three times. Elasticsearch answers the later ones from its cache."""
     for words in (*REPORTS, *OTHER_REPORTS):
         seconds, answers = [], []
         for store in (of_sqlite, ()):

@@ -84,7 +84,7 @@ def _send(inputs: Inputs, settings: Settings, sink: Sink, store: "SqliteStore | 
     if spools := inputs.pbs_spool:
         tallies["hook spool"] = [_read(OpenPbsSource(None, spools, pbs_describer(settings)), sink)]
     # Last, and after a refresh, so that they are refused if the others were of the same schedd.
-    if (inputs.event_logs or inputs.dags) and store and not isinstance(store, SqliteStore):
+    if (inputs.event_logs or inputs.dags) and store:
         store.refresh()
     tallies["DAG log"] += (_read(DagSource(path, *common, READING_ONCE), sink) for path in inputs.dags)
     tallies["event log"] += (_read(EventLogSource(path, *common), sink) for path in inputs.event_logs)
@@ -112,8 +112,7 @@ def _restore(path: Path, settings: Settings, db: Path | None) -> bool:
             _log.error("%s", error)
             return False
         finally:
-            if not isinstance(store, SqliteStore):
-                store.refresh()
+            store.refresh()
     return True
 
 

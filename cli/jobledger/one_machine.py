@@ -81,12 +81,11 @@ def _dispatcher(settings: Settings, db: Path, registry: CollectorRegistry) -> "D
 
     labels = {name.lower() for name in settings.labels}
     for endpoint in settings.webhooks:
-        unlisted = {name: "labels, above the first section" for name in endpoint.labels if name.lower() not in labels}
-        unlisted |= dict.fromkeys(
-            set(endpoint.environment) - set(settings.attributes.environment), "[attributes] environment"
-        )
-        for name, place in unlisted.items():
-            raise SettingsError(
-                f"The webhook {endpoint.name} asks for {name}, which no job will have", f"Add it to {place}."
-            )
+        for place, unlisted in (
+            ("labels, above the first section", [name for name in endpoint.labels if name.lower() not in labels]),
+            ("[attributes] environment", sorted({*endpoint.environment} - {*settings.attributes.environment})),
+        ):
+            if unlisted:
+                cause = f"The webhook {endpoint.name} asks for {unlisted[0]}, which no job will have"
+                raise SettingsError(cause, f"Add it to {place}.")
     return Dispatcher(outbox_path(settings, db), settings.webhooks, settings.site_policy(), registry)

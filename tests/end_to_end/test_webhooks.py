@@ -90,7 +90,7 @@ def test_each_job_and_dag_is_announced_though_the_website_is_down_and_the_notifi
         *("dag.finished", int(float(dag))),
         *("failed", 1, 1),
     )
-    assert told.data["dag"]["file"].endswith("/work/w.dag")
+    assert told.data["dag"]["file"].endswith(f"/{pool.work.name}/w.dag")
     nodes = [each.data for each in ours().values() if each.data["dag"] and each.data["dag"]["node"]]
     assert sorted((node["dag"]["node"], node["dag"]["parent"], node["outcome"]) for node in nodes) == [
         ("A", told.data["id"], "succeeded"),
