@@ -16,6 +16,8 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+# Unlike those of a benchmark, these servers do too little for Java's optimising compiler to pay.
+machine.JAVA_OPTIONS.append("-XX:TieredStopAtLevel=1")
 
 _SERVERS = {"pool", "kafka", "elasticsearch8", "elasticsearch9", "opensearch", "secure_elasticsearch"}
 
@@ -28,6 +30,8 @@ def pytest_collection_modifyitems(items):
         # Each process starts its own servers, so a file's tests stay together, and so do those of a rare server.
         rare = re.search("elasticsearch9|opensearch", item.name)
         item.add_marker(pytest.mark.xdist_group(rare[0] if rare else item.path.stem))
+    # The long ones first, so that no process is left with one at the end.
+    items.sort(key=lambda item: item.path.parent.name != "end_to_end")
 
 
 def _serve(name, start):

@@ -31,7 +31,7 @@ def checkout(tmp_path):
 def assert_works_once_installed(requirement, checkout, tmp_path):
     scripts = tmp_path / "elsewhere/bin"
     run(sys.executable, "-m", "venv", scripts.parent)
-    run(scripts / "pip", "install", "-q", "-c", PROJECT / "constraints.txt", requirement)
+    run(scripts / "pip", "install", "-q", "--no-compile", "-c", PROJECT / "constraints.txt", requirement)
     shutil.rmtree(checkout)
     alone = {"cwd": scripts.parent, "env": {"HOME": str(tmp_path), "JOBLEDGER_CONFIG": "/dev/null"}}
     run(scripts / "jobledger", "ingest", captures.queue_log("dags"), **alone)

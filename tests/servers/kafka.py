@@ -30,7 +30,7 @@ class Kafka:
     def __init__(self):
         libraries = machine.install(f"kafka-{VERSION}", _download) / "libs"
         java = machine.java_home(17) / "bin/java"
-        self._java = [java, "-Xmx512m", "-Djava.net.preferIPv4Stack=true", "-cp", f"{libraries}/*"]
+        self._java = [java, "-Xmx512m", *machine.JAVA_OPTIONS, "-cp", f"{libraries}/*"]
         self._home = Path(tempfile.mkdtemp(prefix="kafka-", dir=machine.folder("nodes")))
         self._properties = self._home / "server.properties"
         self.address, self.password_address, controller = (f"127.0.0.1:{machine.free_port()}" for _ in range(3))

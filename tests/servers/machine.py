@@ -17,6 +17,7 @@ from pathlib import Path
 IS_ROOT = os.geteuid() == 0
 # Not in a home folder: the search servers run as nobody, who must be able to reach it.
 ROOT = Path(os.environ.get("TEST_SERVERS_DIR") or Path(tempfile.gettempdir(), f"jobledger-servers-{os.geteuid()}"))
+JAVA_OPTIONS = ["-Djava.net.preferIPv4Stack=true"]
 
 
 class CannotRunHereError(Exception):

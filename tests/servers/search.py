@@ -60,7 +60,7 @@ class SearchServer:
             "LANG": "C.UTF-8",
             f"{variable_prefix}_JAVA_HOME": str(java_home),
             f"{variable_prefix}_TMPDIR": str(self.home / "tmp"),
-            f"{variable_prefix}_JAVA_OPTS": "-Xms1g -Xmx1g -Djava.net.preferIPv4Stack=true",
+            f"{variable_prefix}_JAVA_OPTS": " ".join(["-Xms1g", "-Xmx1g", *machine.JAVA_OPTIONS]),
         }
         port = machine.free_port()
         self.url, self.ca_file = f"http://127.0.0.1:{port}", None

@@ -23,7 +23,9 @@ class Jobledger:
         self.folder = folder
         self.config = folder / "jobledger.toml"
         self.config.touch()
-        inherited = {name: value for name, value in os.environ.items() if not re.match("JOBLEDGER_|XDG_|CONDOR_", name)}
+        # Without bytecode, each of the many commands would compile the package again.
+        unwanted = re.compile("JOBLEDGER_|XDG_|CONDOR_|PYTHONDONTWRITEBYTECODE")
+        inherited = {name: value for name, value in os.environ.items() if not unwanted.match(name)}
         self.environment = inherited | {"HOME": str(folder), "JOBLEDGER_CONFIG": str(self.config)}
         self._services = []
 
