@@ -18,7 +18,14 @@ from jobledger_schemas.terms import Flag, NoticeType
 from scripts.generate import RECORDS_PAGE, with_field_tables
 
 DOCS = Path(__file__).parent.parent / "docs"
-PAGE_OF_SECTION = {"node": "samples.md", "policy": "policy.md", "kibana": "kibana.md", "openpbs": "openpbs.md"}
+PAGE_OF_SECTION = {
+    "node": "samples.md",
+    "policy": "policy.md",
+    "kibana": "kibana.md",
+    "openpbs": "openpbs.md",
+    "log": "monitoring.md",
+    "retention": "upkeep.md",
+}
 
 
 def quoted_in(page):

@@ -15,6 +15,7 @@ from jobledger_producers.htcondor.settings import AttributeSettings, EventLogSet
 from jobledger_producers.openpbs.settings import OpenPbsSettings
 from jobledger_runtime.errors import SettingsError
 from jobledger_runtime.kafka.settings import KafkaSettings
+from jobledger_runtime.logs import LogSettings
 from jobledger_runtime.metrics import MetricsSettings
 from jobledger_runtime.zones import zone_named
 from jobledger_schemas.events import LABEL_NAME, MOST_LABELS
@@ -36,6 +37,7 @@ class Settings(Struct, frozen=True):
     elasticsearch: ElasticsearchSettings | None = None
     kibana: KibanaSettings | None = None
     metrics: MetricsSettings = field(default_factory=MetricsSettings)
+    log: LogSettings = field(default_factory=LogSettings)
     policy: PolicySettings = field(default_factory=PolicySettings)
     webhooks: tuple[WebhookSettings, ...] = ()
 

@@ -4,8 +4,15 @@ import logging
 import re
 import sys
 import time
+from typing import Literal
+
+from msgspec import Struct
 
 _CONTROL_CHARACTERS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+class LogSettings(Struct, frozen=True):
+    format: Literal["text", "json"] = "text"
 
 
 def printable(text: str) -> str:
