@@ -24,7 +24,11 @@ def write_jsonl(records: Iterable[Any], output: BinaryIO) -> None:
 
 
 def write_csv(records: Iterable[Struct], record_class: type[Struct], output: BinaryIO) -> None:
-    write_csv_rows([field.name for field in fields_of(record_class)], map(flat_values, records), output)
+    write_csv_rows(
+        [field.name for field in fields_of(record_class)],
+        (msgspec.to_builtins(flat_values(record)) for record in records),
+        output,
+    )
 
 
 def write_csv_rows(headings: list[str], rows: Iterable[list[Any]], output: BinaryIO) -> None:

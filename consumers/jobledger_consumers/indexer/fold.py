@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from jobledger_consumers.ledger.aliases import state_for_true_job
-from jobledger_consumers.ledger.derive import derive
+from jobledger_consumers.ledger.derive import Records, derive
 from jobledger_consumers.ledger.merge import merge, merge_state, progress_of, watch_of
 from jobledger_consumers.ledger.notes import note_of
 from jobledger_consumers.ledger.policy import Policy
@@ -13,29 +13,39 @@ from jobledger_consumers.ledger.samples import sample_record
 from jobledger_consumers.ledger.state import JobState, new_state
 from jobledger_consumers.stores.protocols import JobWrite, StoredJob, WritableStore
 from jobledger_runtime.errors import UnavailableError
-from jobledger_schemas.events import Aliased, Event, Gap, Heartbeat, JobEvent, Sample, key_of
+from jobledger_schemas.events import Aliased, Event, JobEvent, Sample, key_of
+from jobledger_schemas.records import RunRecord
 
 _MOST_ROUNDS = 50
+_NO_RECORDS: tuple[None, list[RunRecord]] = None, []
 
 Fact = JobEvent | Sample | JobState
 
 
 def index_events(store: WritableStore, events: Sequence[Event]) -> None:
     """On return the events are durably in the store. After an error, give them again."""
-    samples = [event for event in events if isinstance(event, Sample)]
-    summaries = (sample for sample in samples if sample.summary)
+    facts: list[Fact] = []
+    samples, notes = [], []
+    for event in events:
+        if isinstance(event, JobEvent):
+            facts.append(event)
+        elif isinstance(event, Sample):
+            samples.append(sample_record(event))
+            facts += [event] if event.summary else []
+        else:
+            notes.append(note_of(event))
     # Before their summary, so that whoever sees that finds them.
     if samples:
-        store.add_samples([sample_record(sample) for sample in samples])
-    index_jobs(store, [*(event for event in events if isinstance(event, JobEvent)), *summaries])
-    if notes := [note_of(event) for event in events if isinstance(event, Gap | Heartbeat)]:
+        store.add_samples(samples)
+    index_jobs(store, facts)
+    if notes:
         store.note(notes)
 
 
 def index_jobs(store: WritableStore, facts: Iterable[Fact]) -> None:
     states = _fold_into(store, facts)
     # One step only: two ids can each be called the other's alias.
-    _fold_into(store, [passed_on for state in states if (passed_on := state_for_true_job(state))])
+    _fold_into(store, [passed_on for state in states if state.alias_of and (passed_on := state_for_true_job(state))])
 
 
 def _fold_into(store: WritableStore, facts: Iterable[Fact]) -> Iterable[JobState]:
@@ -56,29 +66,34 @@ def _fold_into(store: WritableStore, facts: Iterable[Fact]) -> Iterable[JobState
 
 
 def _fold(job_id: str, stored: StoredJob | None, facts: list[Fact], policy: Policy) -> JobWrite:
-    state = stored.state if stored else new_state(job_id)
+    if stored is None:
+        state = new_state(job_id)
+        job, runs = _folded(state, facts, policy) or _NO_RECORDS
+        return JobWrite(state, None, job, runs, [])
+    state = stored.state
     # If the state may hold one of these events already, a crash may have come before its runs were written.
-    is_known = not all(_is_news(state, fact) for fact in facts)
-    distrust_runs = stored is not None and (is_known or state.policy_checksum != policy.checksum)
-    before = None if distrust_runs else derive(state, policy)
+    trust_runs = state.policy_checksum == policy.checksum and all(_is_news(state, fact) for fact in facts)
+    before = derive(state, policy) if trust_runs and state.sightings else None
+    job, runs = _folded(state, facts, policy) or _NO_RECORDS
+    stored_runs = {run.id: run for run in before.runs} if before else {}
+    kept = {run.id for run in runs}
+    return JobWrite(
+        state,
+        stored.revision,
+        job,
+        changed_runs=[run for run in runs if stored_runs.get(run.id) != run],
+        dropped_run_ids=[each for each in (stored_runs if trust_runs else possible_run_ids(state)) if each not in kept],
+    )
+
+
+def _folded(state: JobState, facts: list[Fact], policy: Policy) -> Records | None:
     state.policy_checksum = policy.checksum
     for fact in facts:
         if isinstance(fact, JobState):
             merge_state(state, fact)
         else:
             merge(state, fact)
-    after = derive(state, policy)
-    stored_runs = {run.id: run for run in before.runs} if before else {}
-    runs = {run.id: run for run in after.runs} if after else {}
-    return JobWrite(
-        state,
-        stored.revision if stored else None,
-        after.job if after else None,
-        changed_runs=[run for run in runs.values() if stored_runs.get(run.id) != run],
-        dropped_run_ids=[
-            run_id for run_id in (possible_run_ids(state) if distrust_runs else stored_runs) if run_id not in runs
-        ],
-    )
+    return derive(state, policy)
 
 
 def _is_news(state: JobState, fact: Fact) -> bool:

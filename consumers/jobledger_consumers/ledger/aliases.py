@@ -8,7 +8,7 @@ from jobledger_schemas.terms import Flag
 
 def true_identity(state: JobState) -> AliasClaim | None:
     # An edit must not erase a job that really had this id: one seen submitted under it, or another user's.
-    if state.description is None or state.submission_seen:
+    if not state.alias_of or state.description is None or state.submission_seen:
         return None
     return next((claim for claim in state.alias_of if claim.owner == (state.description.job.owner or "")), None)
 

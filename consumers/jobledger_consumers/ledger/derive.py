@@ -1,9 +1,10 @@
 """From a job's state to its records."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from math import fsum
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from jobledger_consumers.ledger import figures, waiting
@@ -13,13 +14,26 @@ from jobledger_consumers.ledger.policy import NO_POLICY, Policy
 from jobledger_consumers.ledger.runs import SettledRun, settle_runs
 from jobledger_consumers.ledger.samples import flags_of, metrics_of
 from jobledger_consumers.ledger.state import Description, JobState, Watch
-from jobledger_schemas.events import End, Job, Resources
-from jobledger_schemas.records import DagPlace, DagRecord, JobRecord, Rates, RunRecord
+from jobledger_schemas.events import End, Job, Resources, Run
+from jobledger_schemas.records import DagPlace, DagRecord, JobRecord, RunRecord
 from jobledger_schemas.terms import FailureClass, Flag, Outcome, State
 
 _UNKNOWN_END = End(Outcome.UNKNOWN, flags=(Flag.END_NOT_SEEN.value,))
 _NO_REQUEST = Resources()
 _LARGEST_INTEGER = 2**63 - 1
+_SUMMED = (
+    "wall_seconds",
+    "cpu_seconds",
+    "core_seconds",
+    "gpu_seconds",
+    "wasted_core_seconds",
+    "hs23_seconds",
+    "cost",
+    "input_bytes",
+    "output_bytes",
+    "run_count",
+)
+_summed_of = attrgetter(*_SUMMED)
 
 
 class Records(NamedTuple):
@@ -40,55 +54,49 @@ class _Derivation:
         self._policy = policy
         self._job = job = policy.attributed(description.job, state.ad)
         self._status = description.status
+        self._is_running = description.status.state is State.RUNNING
         self._end = _end(state, description)
         self._request = job.request or _NO_REQUEST
         self._shared = _shared_fields(job)
         self._place = _dag_place(state, job)
         # An owner can edit the id that a node sees, but not the account that it runs the job for.
-        self._watches = [watch for watch in state.watches if watch.owner == job.owner]
+        self._watches = state.watches and [watch for watch in state.watches if watch.owner == job.owner]
 
     def records(self) -> Records:
-        settled = settle_runs(self._state, self._job.submit_time, running=self._status.state is State.RUNNING)
+        settled = settle_runs(self._state, self._job.submit_time, running=self._is_running)
         watched = _by_run(self._watches, settled)
-        runs = [
-            self._run_record(run, number, watched.get(run.id, ()), is_last=number == len(settled))
-            for number, run in enumerate(settled, 1)
-        ]
+        runs = []
+        for number, run in enumerate(settled, 1):
+            runs.append(self._run_record(run, number, watched.get(run.id, ()), is_last=run is settled[-1]))
         return Records(self._job_record(runs), runs)
 
     def _run_record(self, settled: SettledRun, number: int, watches: Sequence[Watch], *, is_last: bool) -> RunRecord:
         job, run = self._job, settled.run
-        flags = {*run.flags, *(flag.value for flag in settled.flags), *flags_of(watches)}
+        flags = set(run.flags)
+        if settled.flags or watches:
+            flags.update(map(str, settled.flags), flags_of(watches))
         # The request is known only as it stood at the last start; it may have been raised for that.
         asked, given = self._request.memory_bytes, run.memory_allocated_bytes
         memory_bytes = (asked if is_last and possible_bytes(asked) else None) or given
-        has_a_start = possible_start(run.start_time, job.submit_time)
         if job.chargeable:
-            needed: dict[Flag, float | None] = {Flag.CORES_MISSING: run.cores}
-            if run.ended is not None:
-                needed |= {Flag.WALL_MISSING: run.wall_seconds, Flag.CPU_MISSING: run.cpu_seconds}
-            flags.update(flag.value for flag, figure in needed.items() if figure is None)
+            _flag_what_is_missing(run, flags)
             waste = figures.waste_of(run, self._end.outcome if self._end else None, is_last=is_last)
             usage = figures.charged_figures(run, memory_bytes, waste, self._policy, flags)
         else:
             usage = figures.free_figures(self._policy)
-        start_time, end_time = _instant(run.start_time if has_a_start else None, flags), _instant(run.end_time, flags)
-        if start_time is None:
-            usage["rates"] = Rates()
+        start_time = _instant(run.start_time, flags) if possible_start(run.start_time, job.submit_time) else None
+        end_time = _instant(run.end_time, flags)
         return RunRecord(
             id=settled.id,
             timestamp=end_time or start_time or _instant(job.submit_time, set()),
             job=job.id,
             number=number,
-            first=number == 1,
-            queue_wait_seconds=self._queue_wait(start_time) if number == 1 else None,
             start_time=start_time,
             end_time=end_time,
             host=run.hosts[0] if run.hosts else None,
             hosts=run.hosts,
             cores=run.cores,
             gpus=run.gpus,
-            memory_requested_bytes=memory_bytes,
             memory_allocated_bytes=given,
             memory_peak_bytes=run.memory_peak_bytes,
             ended=run.ended,
@@ -96,27 +104,42 @@ class _Derivation:
             exit_signal=run.exit_signal,
             wall_seconds=run.wall_seconds,
             cpu_seconds=run.cpu_seconds,
+            core_seconds=usage.core_seconds,
+            gpu_seconds=usage.gpu_seconds,
+            cpu_efficiency=usage.cpu_efficiency,
+            memory_efficiency=usage.memory_efficiency,
             input_bytes=run.input_bytes,
             output_bytes=run.output_bytes,
+            wasted_core_seconds=usage.wasted_core_seconds,
+            hs23_seconds=usage.hs23_seconds,
+            cost=usage.cost,
+            memory_requested_bytes=memory_bytes,
+            memory_suggested_bytes=usage.memory_suggested_bytes,
+            waste=usage.waste,
+            hs23_score=usage.hs23_score,
+            rates=usage.rates if start_time else figures.NO_RATES,
+            queue_wait_seconds=self._queue_wait(run.start_time) if number == 1 and start_time else None,
+            first=number == 1,
             reconstructed=settled.reconstructed,
             run_count=settled.count,
             dag=self._place,
             metrics=metrics_of(watches, run.wall_seconds),
-            flags=tuple(sorted(flags)),
-            **usage,
+            flags=tuple(sorted(flags)) if flags else (),
             **self._shared,
         )
 
     def _job_record(self, runs: list[RunRecord]) -> JobRecord:
-        state, job, status, end = self._state, self._job, self._status, self._end
+        state, job, status, end, request = self._state, self._job, self._status, self._end, self._request
         flags = self._job_flags(runs)
         submit_time, end_time = _instant(job.submit_time, flags), _instant(end.time if end else None, flags)
-        start_time = runs[0].start_time if runs else None
-        times = (submit_time, _instant(status.since, set()), *(run.timestamp for run in runs))
-        usage = self._usage(runs)
+        first, last = (runs[0], runs[-1]) if runs else (None, None)
+        wall, cpu, core, gpu, wasted, hs23, cost, input_bytes, output_bytes, run_count = _totals(runs)
+        allocated = last.memory_allocated_bytes if last else None
+        requested = allocated if request.memory_bytes is None else request.memory_bytes
+        peak = max([run.memory_peak_bytes or 0 for run in runs] or [0]) or None
         return JobRecord(
             id=job.id,
-            timestamp=end_time or max((time for time in times if time), default=None),
+            timestamp=end_time or self._latest_time(submit_time, runs),
             state=status.state,
             outcome=end.outcome if end else None,
             exit_code=end.exit_code if end else None,
@@ -124,63 +147,67 @@ class _Derivation:
             end_reason=end.reason if end else None,
             failure_class=_failure_class(end) if end else None,
             submit_time=submit_time,
-            start_time=start_time,
+            start_time=first.start_time if first else None,
             end_time=end_time,
-            queue_wait_seconds=runs[0].queue_wait_seconds if runs else None,
-            held_seconds=waiting.held_seconds(state, _seconds(end_time), is_held=status.state is State.HELD),
+            cores=request.cores if last is None or last.cores is None else last.cores,
+            gpus=request.gpus if last is None or last.gpus is None else last.gpus,
+            memory_requested_bytes=requested,
+            memory_allocated_bytes=allocated,
+            memory_peak_bytes=peak,
+            wall_seconds=wall,
+            cpu_seconds=cpu,
+            core_seconds=core,
+            gpu_seconds=gpu,
+            cpu_efficiency=figures.cpu_efficiency(runs),
+            memory_efficiency=figures.share(peak, requested) if job.chargeable else None,
+            input_bytes=_whole(input_bytes),
+            output_bytes=_whole(output_bytes),
+            wasted_core_seconds=wasted,
+            hs23_seconds=hs23 if runs or self._policy.has_scores else None,
+            cost=cost if runs or self._policy.has_prices else None,
+            wasted=figures.waste_by_cause(runs),
+            queue_wait_seconds=first.queue_wait_seconds if first else None,
+            held_seconds=waiting.held_seconds(
+                state, end.time if end and end_time else None, is_held=status.state is State.HELD
+            ),
+            run_count=_whole(run_count) or 0,
             routed_from=job.routed_from,
             dag=_dag_record(job, self._place, end, state.rescue_of),
-            metrics=metrics_of(self._watches, None if status.state is State.RUNNING else usage["wall_seconds"]),
-            flags=tuple(sorted(flags)),
+            metrics=metrics_of(self._watches, None if self._is_running else wall),
+            flags=tuple(sorted(flags)) if flags else (),
             ad=state.ad,
-            **usage,
-            **self._resources(runs),
             **_holds(state),
             **self._shared,
         )
 
-    def _queue_wait(self, start_time: datetime | None) -> float | None:
+    def _latest_time(self, submit_time: datetime | None, runs: list[RunRecord]) -> datetime | None:
+        times = (submit_time, _instant(self._status.since, set()), *[run.timestamp for run in runs])
+        return max(filter(None, times), default=None)
+
+    def _queue_wait(self, start_time: int) -> float | None:
         submitted = self._job.submit_time if possible_time(self._job.submit_time) else None
-        return waiting.queue_wait_seconds(self._state, submitted, _seconds(start_time))
+        return waiting.queue_wait_seconds(self._state, submitted, start_time)
 
     def _job_flags(self, runs: list[RunRecord]) -> set[str]:
-        flags = {*self._job.flags, *(flag for run in runs for flag in run.flags), *flags_of(self._watches)}
-        flags.update(self._end.flags if self._end else ())
+        flags = {*self._job.flags, *(self._end.flags if self._end else ())}
+        for run in runs:
+            flags.update(run.flags)
+        if self._watches:
+            flags.update(flags_of(self._watches))
         if self._state.ad_source and self._state.ad_source.truncated:
             flags.add(Flag.AD_TRUNCATED.value)
         if self._place and self._place.parent is None:
             flags.add(Flag.DAG_PARENT_UNKNOWN.value)
         return flags
 
-    def _usage(self, runs: list[RunRecord]) -> dict[str, Any]:
-        return {
-            "wall_seconds": _total(run.wall_seconds for run in runs),
-            "cpu_seconds": _total(run.cpu_seconds for run in runs),
-            "core_seconds": _total(run.core_seconds for run in runs),
-            "gpu_seconds": _total(run.gpu_seconds for run in runs),
-            "hs23_seconds": _total(run.hs23_seconds for run in runs) if runs or self._policy.has_scores else None,
-            "cost": _total(run.cost for run in runs) if runs or self._policy.has_prices else None,
-            "input_bytes": _whole(_total(run.input_bytes for run in runs)),
-            "output_bytes": _whole(_total(run.output_bytes for run in runs)),
-            "wasted_core_seconds": _total(run.wasted_core_seconds for run in runs),
-            "wasted": figures.waste_by_cause(runs),
-            "cpu_efficiency": figures.cpu_efficiency(runs),
-            "run_count": sum(run.run_count for run in runs),
-        }
 
-    def _resources(self, runs: list[RunRecord]) -> dict[str, Any]:
-        request, last = self._request, runs[-1] if runs else None
-        allocated = last.memory_allocated_bytes if last else None
-        requested = allocated if request.memory_bytes is None else request.memory_bytes
-        peak = max((run.memory_peak_bytes for run in runs if run.memory_peak_bytes), default=None)
-        return {
-            "cores": request.cores if last is None or last.cores is None else last.cores,
-            "gpus": request.gpus if last is None or last.gpus is None else last.gpus,
-            "memory_requested_bytes": requested,
-            "memory_allocated_bytes": allocated,
-            "memory_peak_bytes": peak,
-            "memory_efficiency": figures.share(peak, requested) if self._job.chargeable else None,
-        }
+def _flag_what_is_missing(run: Run, flags: set[str]) -> None:
+    if run.cores is None:
+        flags.add(Flag.CORES_MISSING.value)
+    if run.ended is not None and run.wall_seconds is None:
+        flags.add(Flag.WALL_MISSING.value)
+    if run.ended is not None and run.cpu_seconds is None:
+        flags.add(Flag.CPU_MISSING.value)
 
 
 def _by_run(watches: list[Watch], runs: list[SettledRun]) -> dict[str, list[Watch]]:
@@ -244,6 +271,8 @@ def _failure_class(end: End) -> FailureClass | None:
 
 
 def _holds(state: JobState) -> dict[str, Any]:
+    if not (state.hold_count or state.hold_starts):
+        return {}
     hold = state.holds[-1] if state.holds and state.holds[-1].number == state.hold_count else None
     known = {number: name for number, _, name in state.hold_starts if name != FailureClass.UNKNOWN}
     classes = {*known.values(), *([FailureClass.UNKNOWN.value] if len(known) < state.hold_count else [])}
@@ -281,16 +310,15 @@ def _instant(seconds: int | None, flags: set[str]) -> datetime | None:
     return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
 
 
-def _total(figures: Iterable[float | None]) -> float | None:
+def _totals(runs: list[RunRecord]) -> Sequence[float | None]:
     """0 for a job that never ran, but None if it ran and no run has the figure."""
-    per_run = list(figures)
-    known = [figure for figure in per_run if figure is not None]
-    return fsum(known) if known or not per_run else None
+    if len(runs) < 2:
+        return _summed_of(runs[0]) if runs else (0.0,) * len(_SUMMED)
+    known = (
+        [figure for figure in per_run if figure is not None] for per_run in zip(*map(_summed_of, runs), strict=True)
+    )
+    return [fsum(each) if each else None for each in known]
 
 
 def _whole(amount: float | None) -> int | None:
     return None if amount is None else min(round(amount), _LARGEST_INTEGER)
-
-
-def _seconds(instant: datetime | None) -> int | None:
-    return int(instant.timestamp()) if instant else None

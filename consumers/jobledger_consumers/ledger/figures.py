@@ -2,18 +2,37 @@
 
 from collections.abc import Sequence
 from math import fsum
-from typing import Any
+
+from msgspec import Struct
 
 from jobledger_consumers.ledger.policy import Policy, Price
 from jobledger_schemas.events import Run
 from jobledger_schemas.records import Rates, RunRecord, WasteRecord
 from jobledger_schemas.terms import Flag, Outcome, RunEnding, Waste
 
+NO_RATES = Rates()
+_NO_WASTE = WasteRecord()
 _GIB = 1024**3
 _SMALLEST_REQUEST = 32 * 1024**2
 _HEADROOM = 1.2
 _BY_ITSELF = (RunEnding.EXITED, RunEnding.SIGNALLED)
 _WASTE_OF_LAST_RUN = {Outcome.FAILED: Waste.FAILED, Outcome.KILLED: Waste.FAILED, Outcome.LOST: Waste.EVICTED}
+
+
+class RunFigures(Struct):
+    """Fields of a run's record."""
+
+    core_seconds: float | None
+    gpu_seconds: float | None
+    wasted_core_seconds: float | None
+    hs23_seconds: float | None
+    cost: float | None
+    rates: Rates = NO_RATES
+    hs23_score: float | None = None
+    waste: Waste | None = None
+    cpu_efficiency: float | None = None
+    memory_efficiency: float | None = None
+    memory_suggested_bytes: int | None = None
 
 
 def waste_of(run: Run, outcome: Outcome | None, *, is_last: bool) -> Waste | None:
@@ -33,64 +52,55 @@ def waste_of(run: Run, outcome: Outcome | None, *, is_last: bool) -> Waste | Non
 
 def charged_figures(
     run: Run, memory_bytes: int | None, waste: Waste | None, policy: Policy, flags: set[str]
-) -> dict[str, Any]:
-    """The fields of a chargeable run's record. It adds to `flags`."""
-    score = policy.score(run.start_time, run.hosts, run.machine)
-    if score is None and policy.has_scores:
+) -> RunFigures:
+    """Of a chargeable run. It adds to `flags`."""
+    score = price = None
+    if policy.has_scores and (score := policy.score(run.start_time, run.hosts, run.machine)) is None:
         flags.add(Flag.SCORE_MISSING.value)
-    price = policy.price(run.start_time)
-    if price is None and policy.has_prices:
+    if policy.has_prices and (price := policy.price(run.start_time)) is None:
         flags.add(Flag.COST_INCOMPLETE.value)
-    per_wall_second = {
-        "wall_seconds": 1.0,
-        "core_seconds": run.cores,
-        "gpu_seconds": run.gpus,
-        "hs23_seconds": _product(run.cores, score),
-        "cost": _hourly_cost(price, run, memory_bytes, flags) / 3600 if price else None,
-    }
-    figures = {name: _product(rate, run.wall_seconds) for name, rate in per_wall_second.items()}
-    span = (run.end_time or run.start_time) - run.start_time
+    wall, cpu, peak = run.wall_seconds, run.cpu_seconds, run.memory_peak_bytes
+    hs23_rate = _product(run.cores, score)
+    cost_rate = _hourly_cost(price, run, memory_bytes, flags) / 3600 if price else None
+    core, gpu = _product(run.cores, wall), _product(run.gpus, wall)
+    hs23, cost = _product(hs23_rate, wall), _product(cost_rate, wall)
     if run.ended is None:
-        rates = {name: _product(rate, 1.0) for name, rate in per_wall_second.items()}
+        rates = _rates((1.0, None, run.cores, run.gpus, hs23_rate, cost_rate), 1)
     else:
-        rates = {name: share(figure, span) for name, figure in (figures | {"cpu_seconds": run.cpu_seconds}).items()}
-    del figures["wall_seconds"]
-    return figures | {
-        "rates": Rates(**rates),
-        "hs23_score": score,
-        "waste": waste,
-        "wasted_core_seconds": figures["core_seconds"] if waste else None if run.ended is None else 0.0,
-        "cpu_efficiency": share(run.cpu_seconds, figures["core_seconds"]),
-        "memory_efficiency": share(run.memory_peak_bytes or None, memory_bytes),
-        "memory_suggested_bytes": suggested_request(run.memory_peak_bytes) if run.memory_peak_bytes else None,
-    }
+        rates = _rates((wall, cpu, core, gpu, hs23, cost), (run.end_time or run.start_time) - run.start_time)
+    return RunFigures(
+        core_seconds=core,
+        gpu_seconds=gpu,
+        wasted_core_seconds=core if waste else None if run.ended is None else 0.0,
+        hs23_seconds=hs23,
+        cost=cost,
+        rates=rates,
+        hs23_score=score,
+        waste=waste,
+        cpu_efficiency=share(cpu, core),
+        memory_efficiency=share(peak or None, memory_bytes),
+        memory_suggested_bytes=suggested_request(peak) if peak else None,
+    )
 
 
-def free_figures(policy: Policy) -> dict[str, Any]:
-    """The same for a job that only stands for others."""
-    return {
-        "core_seconds": 0.0,
-        "gpu_seconds": 0.0,
-        "wasted_core_seconds": 0.0,
-        "hs23_seconds": 0.0 if policy.has_scores else None,
-        "cost": 0.0 if policy.has_prices else None,
-    }
+def free_figures(policy: Policy) -> RunFigures:
+    """Of a job that only stands for others."""
+    return RunFigures(0.0, 0.0, 0.0, 0.0 if policy.has_scores else None, 0.0 if policy.has_prices else None)
 
 
 def cpu_efficiency(runs: Sequence[RunRecord]) -> float | None:
+    if len(runs) == 1:
+        return runs[0].cpu_efficiency
     measured = [run for run in runs if run.cpu_efficiency is not None]
     return share(fsum(run.cpu_seconds or 0 for run in measured), fsum(run.core_seconds or 0 for run in measured))
 
 
 def waste_by_cause(runs: Sequence[RunRecord]) -> WasteRecord:
-    wasted = [run for run in runs if run.waste]
-    causes = {run.waste for run in wasted}
-    return WasteRecord(
-        **{
-            f"{cause}_core_seconds": fsum(run.core_seconds or 0 for run in wasted if run.waste is cause)
-            for cause in causes
-        }
-    )
+    wasted: dict[str, list[float]] = {}
+    for run in runs:
+        if run.waste:
+            wasted.setdefault(f"{run.waste}_core_seconds", []).append(run.core_seconds or 0)
+    return WasteRecord(**{name: fsum(amounts) for name, amounts in wasted.items()}) if wasted else _NO_WASTE
 
 
 def suggested_request(peak_bytes: int) -> int:
@@ -103,6 +113,13 @@ def suggested_request(peak_bytes: int) -> int:
 
 def share(part: float | None, whole: float | None) -> float | None:
     return part / whole if part is not None and whole and whole > 1e-6 else None
+
+
+def _rates(figures: tuple[float | None, ...], seconds: int) -> Rates:
+    if seconds <= 0:
+        return NO_RATES
+    wall, cpu, core, gpu, hs23, cost = [None if figure is None else figure / seconds for figure in figures]
+    return Rates(wall_seconds=wall, cpu_seconds=cpu, core_seconds=core, gpu_seconds=gpu, hs23_seconds=hs23, cost=cost)
 
 
 def _product(first: float | None, second: float | None) -> float | None:

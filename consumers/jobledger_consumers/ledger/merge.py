@@ -56,14 +56,13 @@ _watch_rank = attrgetter("summary.samples", "summary.final", "time")
 
 
 def progress_of(event: JobEvent) -> Progress:
+    status, position = event.status, event.position
+    end = event.end if type(event) is Finished else None
     # A job closed as unknown has not truly ended: any later word of it replaces that.
-    truly_ended = event.status.state is State.FINISHED and not (
-        isinstance(event, Finished) and event.end.outcome is Outcome.UNKNOWN
-    )
-    position = event.position
+    truly_ended = status.state is State.FINISHED and not (end and end.outcome is Outcome.UNKNOWN)
     # Places in two sources do not compare, but the trust in them does.
-    origin = (isinstance(event, Finished) and event.end.trust) or position.origin
-    return Progress(event.status.attempt, truly_ended, origin, position.generation, position.offset)
+    origin = (end.trust if end else 0) or position.origin
+    return Progress(status.attempt, truly_ended, origin, position.generation, position.offset)
 
 
 def merge(state: JobState, event: JobEvent | Sample) -> None:
@@ -72,22 +71,19 @@ def merge(state: JobState, event: JobEvent | Sample) -> None:
         if watch := watch_of(event):
             state.watches = merge_watch(state.watches, watch)
         return
-    if isinstance(event, Aliased):
+    if type(event) is Aliased:
         claim = AliasClaim(event.job.id, event.job.owner or "", event.job.submit_time or 0)
         state.alias_of = sorted({*state.alias_of, claim})
         return
     stamp = Stamp(progress_of(event), event.read_time)
     state.description = _greater(state.description, Description(stamp, event.job, event.status), _by_stamp)
-    state.hold_count = max(state.hold_count, event.status.hold_count)
-    if (dag := event.job.dag) and dag.parent:
-        state.dag_link = _greater(state.dag_link, DagLink(stamp, dag.parent, dag.root), _link_rank)
-    _merge_rescue(state, dag.rescue_of if dag else None)
+    if event.status.hold_count > state.hold_count:
+        state.hold_count = event.status.hold_count
+    if dag := event.job.dag:
+        if dag.parent:
+            state.dag_link = _greater(state.dag_link, DagLink(stamp, dag.parent, dag.root), _link_rank)
+        _merge_rescue(state, dag.rescue_of)
     match event:
-        case Submitted():
-            state.submission_seen |= event.observed
-            _merge_ad(state, event.ad, stamp)
-        case RunStarted() | RunEnded():
-            _merge_runs(state, (event.run,), event.earlier)
         case Finished():
             state.ending = _greater(state.ending, Ending(stamp, event.observed, event.end), _ending_rank)
             _merge_runs(state, event.runs, event.earlier)
@@ -96,6 +92,11 @@ def merge(state: JobState, event: JobEvent | Sample) -> None:
                 _merge_hold(state, hold)
             if event.end.trust:
                 _merge_end_view(state, EndView(stamp, event.job, event.end, event.ad))
+        case Submitted():
+            state.submission_seen |= event.observed
+            _merge_ad(state, event.ad, stamp)
+        case RunStarted() | RunEnded():
+            _merge_runs(state, (event.run,), event.earlier)
         case Updated():
             _merge_ad(state, event.ad, stamp)
         case Held():
@@ -199,8 +200,9 @@ def _sighting_rank(run: Sighting) -> tuple[Any, ...]:
 
 
 def _merge_sighting(sightings: list[Sighting], offered: Sighting) -> None:
-    index = bisect_left(sightings, _run_key(offered), key=_run_key)
-    if index < len(sightings) and _run_key(sightings[index]) == _run_key(offered):
+    key = _run_key(offered)
+    index = bisect_left(sightings, key, key=_run_key)
+    if index < len(sightings) and _run_key(sightings[index]) == key:
         sightings[index] = better_sighting(sightings[index], offered)
     else:
         sightings.insert(index, offered)
@@ -216,6 +218,9 @@ def _merge_runs(state: JobState, runs: tuple[Run, ...], earlier: EarlierRuns | N
 
 
 def _merge_end_view(state: JobState, offered: EndView) -> None:
+    if not state.end_views:
+        state.end_views = [offered]
+        return
     views = {view.end.trust: view for view in state.end_views}
     views[offered.end.trust] = _greater(views.get(offered.end.trust), offered, _by_stamp)
     latest = max(view.stamp.progress.attempt for view in views.values())

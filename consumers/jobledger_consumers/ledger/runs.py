@@ -1,10 +1,9 @@
 """From the sightings of a job's runs to the runs that it is charged for."""
 
-from collections import Counter
 from collections.abc import Iterator
 from itertools import pairwise
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from jobledger_consumers.ledger.limits import (
@@ -27,15 +26,17 @@ _SIZES = ("input_bytes", "output_bytes", "memory_peak_bytes", "memory_allocated_
 class SettledRun(Struct):
     id: str
     run: Sighting
-    flags: set[Flag]
+    flags: set[Flag] = field(default_factory=set)
     reconstructed: bool = False
     count: int = 1
 
 
 def settle_runs(state: JobState, submit_time: int | None, *, running: bool) -> list[SettledRun]:
     """The job's runs in order of start, each once, with those that nobody observed as one."""
-    distinct = _distinct(_without_misdated(completed_runs(state.sightings)))
-    runs = [SettledRun(run_id, run, set()) for run_id, run in zip(_ids(state.id, distinct), distinct, strict=True)]
+    distinct = state.sightings
+    if len(distinct) > 1:
+        distinct = _distinct(_without_misdated(completed_runs(distinct)))
+    runs = list(map(SettledRun, _ids(state.id, distinct), distinct))
     for settled in runs:
         if settled.run.ended is None and not (running and settled is runs[-1]):
             settled.run = replace(settled.run, ended=RunEnding.UNKNOWN)
@@ -44,9 +45,11 @@ def settle_runs(state: JobState, submit_time: int | None, *, running: bool) -> l
             settled.flags.add(Flag.USAGE_IMPOSSIBLE)
         _set_aside_impossible(settled)
     credit = state.credit
-    if credit and not possible_start(credit.earlier.start_time, submit_time):
+    if credit is None or not credit.earlier.count:
+        return runs
+    if not possible_start(credit.earlier.start_time, submit_time):
         credit = replace(credit, earlier=replace(credit.earlier, start_time=submit_time))
-    if credit and credit.earlier.count and (missed := _account_for_credit(state.id, runs, credit)):
+    if missed := _account_for_credit(state.id, runs, credit):
         _set_aside_impossible(missed)
         runs.append(missed)
         runs.sort(key=lambda settled: (settled.run.start_time, not settled.reconstructed))
@@ -55,19 +58,19 @@ def settle_runs(state: JobState, submit_time: int | None, *, running: bool) -> l
 
 def possible_run_ids(state: JobState) -> list[str]:
     """Every id that a run of this job has had at any stage of the fold."""
-    ids = list(_ids(state.id, state.sightings))
+    ids = _ids(state.id, state.sightings)
     if any(sighting.attempt > 1 for sighting in state.sightings):
         ids.append(f"{state.id}#{_RECONSTRUCTED}")
     return ids
 
 
-def _ids(job_id: str, runs: list[Sighting]) -> Iterator[str]:
+def _ids(job_id: str, in_order: list[Sighting]) -> list[str]:
     # Not the attempt: sources disagree on that after a reconnect, and an id must not change as more is learnt.
-    in_that_second: Counter[int] = Counter()
-    for run in runs:
-        before = in_that_second[run.start_time]
-        in_that_second[run.start_time] += 1
-        yield f"{job_id}#{run.start_time}.{before}" if before else f"{job_id}#{run.start_time}"
+    ids, second, before = [], None, 0
+    for run in in_order:
+        second, before = run.start_time, before + 1 if run.start_time == second else 0
+        ids.append(f"{job_id}#{second}.{before}" if before else f"{job_id}#{second}")
+    return ids
 
 
 def _without_misdated(sightings: list[Sighting]) -> list[Sighting]:
@@ -118,7 +121,9 @@ def _set_aside_impossible(settled: SettledRun) -> None:
         changes["cores"] = None
     if not possible_count(run.gpus):
         changes["gpus"] = None
-    changes |= {name: None for name in _SIZES if not possible_bytes(getattr(run, name))}
+    for name in _SIZES:
+        if not possible_bytes(getattr(run, name)):
+            changes[name] = None
     if changes:
         settled.run = replace(run, **changes)
         settled.flags.add(Flag.USAGE_IMPOSSIBLE)

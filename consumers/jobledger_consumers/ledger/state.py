@@ -10,7 +10,7 @@ from jobledger_schemas.events import Ad, EarlierRuns, End, Hold, Job, Run, Statu
 STATE_VERSION = 1
 
 
-class Progress(NamedTuple):
+class Progress(Struct, frozen=True, array_like=True, order=True, gc=False):
     """How far along a job was at an event. The first two fields compare across sources, the rest within one."""
 
     attempt: int
@@ -20,7 +20,7 @@ class Progress(NamedTuple):
     offset: int
 
 
-class Stamp(NamedTuple):
+class Stamp(Struct, frozen=True, array_like=True, order=True, gc=False):
     """Orders what events say. Reading the same place again, perhaps with other settings, wins."""
 
     progress: Progress

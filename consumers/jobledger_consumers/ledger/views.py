@@ -19,7 +19,7 @@ _VERDICT = ("ended", "exit_code", "exit_signal")
 
 def completed_runs(sightings: list[Sighting]) -> list[Sighting]:
     """The sightings, in their order, with the views of each run made one."""
-    if len(sightings) == 1 or not any(each.trust for each in sightings):
+    if not any(each.trust for each in sightings):
         return sightings
     runs = [each for each in sightings if not each.trust]
     for _, in_that_second in groupby((each for each in sightings if each.trust), attrgetter("start_time")):

@@ -7,6 +7,8 @@ from jobledger_consumers.ledger.state import JobState
 
 def held_seconds(state: JobState, end_time: int | None, *, is_held: bool) -> float | None:
     """Of the holds that are over. None unless each one's start and end are known."""
+    if not state.hold_count:
+        return 0.0
     spans = _spans(state, end_time)[: state.hold_count - is_held]
     if len(spans) < state.hold_count - is_held or any(start is None or end is None for start, end in spans):
         return None
@@ -17,7 +19,7 @@ def queue_wait_seconds(state: JobState, submit_time: int | None, first_start: in
     """None if a hold that may lie before the start has unknown times."""
     if submit_time is None or first_start is None:
         return None
-    waited, spans = first_start - submit_time, _spans(state, None)
+    waited, spans = first_start - submit_time, _spans(state, None) if state.hold_count else []
     for start, end in spans:
         if (start or -inf) >= first_start:
             break

@@ -6,7 +6,7 @@ from functools import cache
 from types import NoneType, UnionType
 from typing import Any, NamedTuple, get_args, get_origin, get_type_hints
 
-from msgspec import Struct, structs, to_builtins
+from msgspec import Struct, structs
 
 
 class Kind(Enum):
@@ -51,20 +51,21 @@ def fields_of(record_class: type[Struct]) -> tuple[Field, ...]:
 
 
 def flat_values(record: Struct) -> list[Any]:
-    """One for each of its `fields_of`, as JSON would have it."""
-    values = list(to_builtins(structs.astuple(record)))
-    for index, names in _parts_of(type(record)):
-        values[index : index + 1] = map((values[index] or {}).get, names)
+    """One for each of its `fields_of`."""
+    values = list(structs.astuple(record))
+    for index, absent in _parts_of(type(record)):
+        part = values[index]
+        values[index : index + 1] = absent if part is None else structs.astuple(part)
     return values
 
 
 @cache
-def _parts_of(record_class: type[Struct]) -> list[tuple[int, list[str]]]:
-    """The place of each field that has fields of its own, and their names; the last first."""
-    inner: dict[str, list[str]] = {}
+def _parts_of(record_class: type[Struct]) -> list[tuple[int, list[None]]]:
+    """The place of each field that has fields of its own, and a None for each of those; the last first."""
+    inner: dict[str, list[None]] = {}
     for field in fields_of(record_class):
-        inner.setdefault(field.path[0], []).extend(field.path[1:])
-    return [(index, names) for index, names in enumerate(inner.values()) if names][::-1]
+        inner.setdefault(field.path[0], []).extend(None for _ in field.path[1:])
+    return [(index, absent) for index, absent in enumerate(inner.values()) if absent][::-1]
 
 
 def _kind(annotation: Any) -> Kind:

@@ -27,6 +27,8 @@ from jobledger_schemas.ids import EVENT_LOG_PREFIX
 from jobledger_schemas.records import JobRecord, RunRecord, SampleRecord
 
 _JOBS, _RUNS, _SAMPLES = TABLES[JobRecord], TABLES[RunRecord], TABLES[SampleRecord]
+# In one statement, as any build of SQLite allows.
+_MOST_VARIABLES = 999
 _OUTLINES = f"SELECT {', '.join(JobOutline._fields)} FROM jobs"
 # Each range ends at the character after the separator.
 _NUMBERED = f"""{_OUTLINES} WHERE (job_id = :number OR job_id BETWEEN :number || '.' AND :number || '/'
@@ -95,25 +97,32 @@ class SqliteStore:
         return self._database.identity()
 
     def fetch(self, job_ids: Collection[str]) -> dict[str, StoredJob]:
-        with self._database.explained():
-            query = self._database.connection.execute
-            rows = [row for job_id in job_ids for row in query(f"{_STATES} WHERE id = ?", (job_id,))]
-        return {row[0]: _stored_job(*row) for row in rows}
+        ids, stored = list(job_ids), {}
+        for start in range(0, len(ids), _MOST_VARIABLES):
+            some = ids[start : start + _MOST_VARIABLES]
+            for row in self._database.rows(f"{_STATES} WHERE id IN ({','.join('?' * len(some))})", some):
+                stored[row[0]] = _stored_job(*row)
+        return stored
 
     def write(self, writes: Sequence[JobWrite]) -> list[str]:
-        conflicts = []
+        conflicts, jobs, runs, aliases, dropped = [], [], [], [], []
         with self._database.transaction() as connection:
+            execute = connection.cursor().execute
             for state, revision, record, changed_runs, dropped_run_ids in writes:
                 values = (encode_state(state).decode(), state.id, *(revision or ()))
-                if not connection.execute(_UPDATE_STATE if revision else _CREATE_STATE, values).rowcount:
+                if not execute(_UPDATE_STATE if revision else _CREATE_STATE, values).rowcount:
                     conflicts.append(state.id)
                     continue
                 if record is None:
-                    connection.execute("DELETE FROM jobs WHERE id = ?", (state.id,))
+                    aliases.append(state.id)
                 else:
-                    connection.execute(_JOBS.upsert, _JOBS.row(record))
-                connection.executemany(_RUNS.upsert, map(_RUNS.row, changed_runs))
-                connection.executemany("DELETE FROM runs WHERE id = ?", zip(dropped_run_ids))
+                    jobs.append(record)
+                runs += changed_runs
+                dropped += dropped_run_ids
+            connection.executemany(_JOBS.upsert, map(_JOBS.row, jobs))
+            connection.executemany(_RUNS.upsert, map(_RUNS.row, runs))
+            connection.executemany("DELETE FROM jobs WHERE id = ?", zip(aliases))
+            connection.executemany("DELETE FROM runs WHERE id = ?", zip(dropped))
         return conflicts
 
     def note(self, notes: Sequence[Note]) -> None:

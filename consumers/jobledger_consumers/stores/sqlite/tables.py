@@ -10,6 +10,9 @@ from jobledger_consumers.stores.fields import STRUCTURED, Kind, fields_of, flat_
 from jobledger_consumers.stores.protocols import KINDS
 
 _COLUMN_TYPES = {Kind.INTEGER: "INTEGER", Kind.BOOLEAN: "INTEGER", Kind.REAL: "REAL"}
+# SQLite stores this as NULL. For None, Python's module first searches for an adapter, which doubles a row's cost.
+_NULL = float("nan")
+_encode = msgspec.json.Encoder().encode
 
 
 class Table:
@@ -34,8 +37,8 @@ class Table:
         row = flat_values(record)
         for index in self._structured:
             if row[index] is not None:
-                row[index] = msgspec.json.encode(row[index]).decode()
-        return row
+                row[index] = _encode(row[index]).decode()
+        return [_NULL if value is None else value for value in msgspec.to_builtins(row)]
 
     def record(self, row: Sequence[Any]) -> Any:
         document: dict[str, Any] = {}
