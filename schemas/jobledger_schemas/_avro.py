@@ -29,6 +29,9 @@ EVENT_CLASSES: tuple[type[events.Event], ...] = (
     events.Gap,
 )
 
+# The fields whose string holds a JSON object.
+JSON_FIELDS = ("attributes", "bookkeeping")
+
 _FOLDER = Path(__file__).with_name("avro")
 _PRIMITIVES = {str: "string", int: "long", float: "double", bool: "boolean"}
 

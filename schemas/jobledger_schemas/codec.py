@@ -1,26 +1,23 @@
 """Events to bytes and back, in Avro's single-object encoding: C3 01, the schema's fingerprint, the body."""
 
-from functools import cache
-from io import BytesIO
-from math import isfinite
-from typing import Any, NamedTuple
+import struct
+from functools import cache, lru_cache
+from typing import NamedTuple
 
-import fastavro
-import msgspec
 from fastavro.schema import fingerprint, to_parsing_canonical_form
 
 from jobledger_schemas import _avro
+from jobledger_schemas._reading import Plan, plan_for, read
+from jobledger_schemas._writing import Writer, writer_for
 from jobledger_schemas.events import (
     LABEL_NAME,
     MOST_LABELS,
     MOST_SERIES,
     SERIES_NAME,
+    Aliased,
     Event,
-    Finished,
     Heartbeat,
     JobEvent,
-    RunEnded,
-    RunStarted,
     Sample,
     Summary,
     key_of,
@@ -29,10 +26,10 @@ from jobledger_schemas.ids import MAX_ID_BYTES, parse_job_id
 
 _MAGIC = b"\xc3\x01"
 _HEADER_BYTES = 10
-_DEEPEST_JSON = 100
 _LONGEST_WORDS = 255
 _LARGEST_FIGURE = 1e200
-_JSON_FIELDS = ("attributes", "bookkeeping")
+# A job's events tend to come close together.
+_require_job_id = lru_cache(maxsize=4096)(parse_job_id)
 
 
 class DecodeError(ValueError):
@@ -41,35 +38,39 @@ class DecodeError(ValueError):
 
 class _Format(NamedTuple):
     event_class: type[Event]
-    header: bytes
-    schema: Any
+    plan: Plan
+    plan_without_ad: Plan
 
 
 def encode(event: Event) -> bytes:
     """The message for an event, written with the newest schema."""
-    _, header, schema = _formats(type(event))[-1]
-    # Fields that hold their default are absent here; Avro writes the schema's default, which is the same.
-    body = msgspec.to_builtins(event)
-    if ad := body.get("ad"):
-        for name in _JSON_FIELDS:
-            ad[name] = msgspec.json.encode(ad[name]).decode()
-    message = BytesIO()
-    message.write(header)
-    fastavro.schemaless_writer(message, schema, body)
-    return message.getvalue()
+    header, write = _newest(type(event))
+    return header + write(event)
 
 
-def decode(message: bytes) -> Event:
-    """The event in a message written by this or any earlier release. Raises DecodeError for anything else."""
-    if len(message) < _HEADER_BYTES or not message.startswith(_MAGIC):
-        raise DecodeError("not in Avro's single-object encoding")
+def decode(message: bytes, *, with_ad: bool = True) -> Event:
+    """The event in a message written by this or any earlier release. Raises DecodeError for anything else.
+
+    Without its ad, an event has None there, and takes about half the time.
+    """
     known = _formats_by_header().get(message[:_HEADER_BYTES])
     if known is None:
+        if len(message) < _HEADER_BYTES or not message.startswith(_MAGIC):
+            raise DecodeError("not in Avro's single-object encoding")
         raise DecodeError(f"unknown schema {message[2:_HEADER_BYTES].hex()}; upgrade consumers before producers")
     try:
-        return _read_body(known, BytesIO(message[_HEADER_BYTES:]))
-    except Exception as error:  # fastavro reports damaged bytes as whatever they happen to provoke
-        raise DecodeError(f"damaged {known.event_class.__name__}: {error or type(error).__name__}") from error
+        values, end = read(known.plan if with_ad else known.plan_without_ad, message, _HEADER_BYTES)
+        if end != len(message):
+            raise ValueError("bytes are left over" if end < len(message) else "it is cut")
+        event: Event = values[0]
+        _refuse_unstorable(event)
+    except (IndexError, struct.error) as error:
+        raise DecodeError(f"damaged {known.event_class.__name__}: it is cut") from error
+    except KeyError as error:
+        raise DecodeError(f"damaged {known.event_class.__name__}: an enum has no such symbol") from error
+    except (ValueError, RecursionError) as error:
+        raise DecodeError(f"damaged {known.event_class.__name__}: {error}") from error
+    return event
 
 
 def event_class_of(message: bytes) -> type[Event] | None:
@@ -78,44 +79,25 @@ def event_class_of(message: bytes) -> type[Event] | None:
     return known.event_class if known else None
 
 
-def _read_body(known: _Format, stream: BytesIO) -> Event:
-    body: Any = fastavro.schemaless_reader(stream, known.schema, None)
-    if stream.read(1):
-        raise ValueError("bytes are left over")
-    if ad := body.get("ad"):
-        for name in _JSON_FIELDS:
-            ad[name] = _read_json(ad[name])
-    # Fields that an older schema lacks take the class's defaults.
-    event = msgspec.convert(body, known.event_class)
+def _refuse_unstorable(event: Event) -> None:
+    """What Avro can say but no store can keep. Our producers never send it; another program might."""
     if isinstance(event, JobEvent):
-        _refuse_unstorable(event)
+        _require_job_id(event.job.id)
+        if type(event) is Aliased:
+            _require_job_id(event.alias)
+        labels = event.job.labels
+        if labels and (len(labels) > MOST_LABELS or not all(map(LABEL_NAME.fullmatch, labels))):
+            raise ValueError("its labels are too many, or not plain names")
     elif isinstance(event, Sample):
         _refuse_unstorable_sample(event)
     elif len(key_of(event).encode()) > MAX_ID_BYTES or (
         isinstance(event, Heartbeat) and len(event.position.source) > 16
     ):
         raise ValueError("its id is too long")
-    return event
-
-
-def _refuse_unstorable(event: JobEvent) -> None:
-    """What Avro can say but no store can keep. Our producers never send it; another program might."""
-    for job_id in {event.job.id, key_of(event)}:
-        parse_job_id(job_id)
-    if len(event.job.labels) > MOST_LABELS or not all(map(LABEL_NAME.fullmatch, event.job.labels)):
-        raise ValueError("its labels are too many, or not plain names")
-    figures: list[float | None] = [event.read_time]
-    if isinstance(event, RunStarted | RunEnded | Finished):
-        for usage in (event.earlier, *(event.runs if isinstance(event, Finished) else (event.run,))):
-            figures += (usage.wall_seconds, usage.cpu_seconds) if usage else ()
-        for run in event.runs if isinstance(event, Finished) else (event.run,):
-            figures += run.machine.values()
-    if not all(isfinite(figure or 0) for figure in figures):
-        raise ValueError("a figure is not a finite number")
 
 
 def _refuse_unstorable_sample(sample: Sample) -> None:
-    parse_job_id(sample.id)
+    _require_job_id(sample.id)
     summary = sample.summary or Summary(0, 0)
     for named in (sample.values, sample.script_values, summary.series, summary.scripts, summary.script_problems):
         if len(named) > MOST_SERIES or not all(map(SERIES_NAME.fullmatch, named)):
@@ -132,30 +114,20 @@ def _refuse_unstorable_sample(sample: Sample) -> None:
         raise ValueError("a figure is not a finite number, or a count cannot be true")
 
 
-def _read_json(text: str) -> Any:
-    value = msgspec.json.decode(text)
-    if text.count("[") + text.count("{") > _DEEPEST_JSON:
-        level = [value]
-        for _ in range(_DEEPEST_JSON):
-            members = (each.values() if isinstance(each, dict) else each for each in level)
-            level = [member for group in members for member in group if isinstance(member, dict | list)]
-        if level:
-            raise ValueError("its ad is nested too deeply")
-    return value
+def _header(schema: _avro.Schema) -> bytes:
+    return _MAGIC + bytes.fromhex(fingerprint(to_parsing_canonical_form(schema), "CRC-64-AVRO"))
 
 
 @cache
-def _formats(event_class: type[Event]) -> list[_Format]:
-    return [
-        _Format(
-            event_class,
-            _MAGIC + bytes.fromhex(fingerprint(to_parsing_canonical_form(schema), "CRC-64-AVRO")),
-            fastavro.parse_schema(schema),
-        )
-        for schema in _avro.shipped_schemas(event_class)
-    ]
+def _newest(event_class: type[Event]) -> tuple[bytes, Writer]:
+    schema = _avro.shipped_schemas(event_class)[-1]
+    return _header(schema), writer_for(schema)
 
 
 @cache
 def _formats_by_header() -> dict[bytes, _Format]:
-    return {known.header: known for event_class in _avro.EVENT_CLASSES for known in _formats(event_class)}
+    return {
+        _header(schema): _Format(event_class, plan_for(schema, with_ad=True), plan_for(schema, with_ad=False))
+        for event_class in _avro.EVENT_CLASSES
+        for schema in _avro.shipped_schemas(event_class)
+    }
