@@ -54,6 +54,12 @@ def kafka():
 
 
 @pytest.fixture(scope="session")
+def secure_kafka(kafka):
+    """The same broker: see its `password_account`, `certificate_account` and `grant`."""
+    return kafka
+
+
+@pytest.fixture(scope="session")
 def elasticsearch8():
     yield from _serve("Elasticsearch 8", lambda: search.elasticsearch("8.19.20"))
 

@@ -1,12 +1,28 @@
 """One Apache Kafka broker, from Apache's own jars."""
 
+import secrets
 import shutil
 import signal
 import subprocess
 import tempfile
+from functools import cached_property
 from pathlib import Path
 
+from confluent_kafka.admin import (
+    AclBinding,
+    AclBindingFilter,
+    AclOperation,
+    AclPermissionType,
+    AdminClient,
+    ResourcePatternType,
+    ResourceType,
+    ScramCredentialInfo,
+    ScramMechanism,
+    UserScramCredentialUpsertion,
+)
+
 from tests.servers import machine
+from tests.support.certificates import Authority
 
 VERSION = "4.3.1"
 _LIBRARIES = (("org.apache.kafka", "kafka_2.13", VERSION), ("org.slf4j", "slf4j-simple", "1.7.36"))
@@ -27,14 +43,24 @@ def _download(target):
 
 
 class Kafka:
+    """At `address` anyone may do anything. At the others, an account may do only what it is granted."""
+
     def __init__(self):
         libraries = machine.install(f"kafka-{VERSION}", _download) / "libs"
         java = machine.java_home(17) / "bin/java"
         self._java = [java, "-Xmx512m", *machine.JAVA_OPTIONS, "-cp", f"{libraries}/*"]
         self._home = Path(tempfile.mkdtemp(prefix="kafka-", dir=machine.folder("nodes")))
         self._properties = self._home / "server.properties"
-        self.address, self.password_address, controller = (f"127.0.0.1:{machine.free_port()}" for _ in range(3))
-        listeners = f"PLAINTEXT://{self.address},SASL_PLAINTEXT://{self.password_address}"
+        addresses = {
+            protocol: f"127.0.0.1:{machine.free_port()}"
+            for protocol in ("PLAINTEXT", "SASL_PLAINTEXT", "SASL_SSL", "SSL")
+        }
+        self.address, self.password_address, self.tls_password_address, self.certificate_address = addresses.values()
+        controller = f"127.0.0.1:{machine.free_port()}"
+        listeners = ",".join(f"{protocol}://{address}" for protocol, address in addresses.items())
+        self.authority = Authority(self._home)
+        certificate, key = self.authority.issue("broker")
+        (self._home / "broker.pem").write_bytes(key.read_bytes() + certificate.read_bytes())
         settings = {
             "process.roles": "broker,controller",
             "node.id": 1,
@@ -42,9 +68,17 @@ class Kafka:
             "controller.listener.names": "CONTROLLER",
             "listeners": f"{listeners},CONTROLLER://{controller}",
             "advertised.listeners": listeners,
-            "listener.security.protocol.map": "CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SASL_PLAINTEXT:SASL_PLAINTEXT",
+            "listener.security.protocol.map": "CONTROLLER:PLAINTEXT," + ",".join(f"{n}:{n}" for n in addresses),
             "sasl.enabled.mechanisms": "SCRAM-SHA-512",
             "listener.name.sasl_plaintext.scram-sha-512.sasl.jaas.config": _SCRAM_LOGIN,
+            "listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config": _SCRAM_LOGIN,
+            "listener.name.ssl.ssl.client.auth": "required",
+            "ssl.keystore.type": "PEM",
+            "ssl.keystore.location": self._home / "broker.pem",
+            "ssl.truststore.type": "PEM",
+            "ssl.truststore.location": self.authority.ca_file,
+            "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+            "super.users": "User:ANONYMOUS",
             "log.dirs": self._home / "data",
             "auto.create.topics.enable": "false",
             "group.initial.rebalance.delay.ms": 0,
@@ -62,6 +96,56 @@ class Kafka:
 
     def stop(self, how=signal.SIGTERM):
         self._server.stop(how)
+
+    @cached_property
+    def admin(self):
+        return AdminClient({"bootstrap.servers": self.address, "log_level": 0})
+
+    def password_account(self, name):
+        """A new account, with no rights: the `[kafka]` keys that log in as User:<name> by SCRAM over TLS."""
+        password = f"secret-{secrets.token_hex(8)}"
+        self.set_password(name, password)
+        properties = {
+            "security.protocol": "SASL_SSL",
+            "ssl.ca.location": str(self.authority.ca_file),
+            "sasl.mechanism": "SCRAM-SHA-512",
+            "sasl.username": name,
+            "sasl.password": password,
+        }
+        return {"bootstrap_servers": self.tls_password_address, "properties": properties}
+
+    def certificate_account(self, name):
+        """The same for User:CN=<name>, by a client certificate."""
+        certificate, key = self.authority.issue(name)
+        properties = {
+            "security.protocol": "SSL",
+            "ssl.ca.location": str(self.authority.ca_file),
+            "ssl.certificate.location": str(certificate),
+            "ssl.key.location": str(key),
+        }
+        return {"bootstrap_servers": self.certificate_address, "properties": properties}
+
+    def set_password(self, name, password):
+        scram = ScramCredentialInfo(ScramMechanism.SCRAM_SHA_512, 4096)
+        change = UserScramCredentialUpsertion(name, scram, password.encode())
+        self.admin.alter_user_scram_credentials([change])[name].result()
+        described = self.admin.describe_user_scram_credentials
+        machine.wait_for(lambda: not described([name])[name].exception(), "the broker to learn of the account")
+
+    def grant(self, user, operation, kind, name, *, prefixed=False):
+        """Such as `grant("alice", "Write", "topic", "jobledger.events")`. In force on return."""
+        parts = (
+            ResourceType[kind.upper()],
+            name,
+            ResourcePatternType.PREFIXED if prefixed else ResourcePatternType.LITERAL,
+            f"User:{user}",
+            "*",
+            AclOperation[operation.upper()],
+            AclPermissionType.ALLOW,
+        )
+        (created,) = self.admin.create_acls([AclBinding(*parts)]).values()
+        created.result()
+        machine.wait_for(lambda: self.admin.describe_acls(AclBindingFilter(*parts)).result(), "the broker's new ACL")
 
     def close(self):
         self._server.stop(signal.SIGKILL)
