@@ -35,17 +35,30 @@ class Topics:
         except KafkaException as error:
             raise explain(self._settings, error.args[0], topic) from error
 
+    def missing(self) -> list[str]:
+        """Those of our topics that do not exist. It takes the right to describe them."""
+        return [name for name in self._shapes() if not self._exists(name)]
+
     def create_missing(self) -> dict[str, bool]:
         """Create our topics, leaving alone those that exist. Says for each whether it is new."""
+        missing = self.missing()
+        return {name: name in missing and self._create(name, *shape) for name, shape in self._shapes().items()}
+
+    def _shapes(self) -> dict[str, tuple[int, int]]:
         settings = self._settings
-        existing = self._metadata(None).topics
-        wanted = {
+        return {
             settings.events_topic: (settings.partitions, 14 * _DAY_MS),
             settings.samples_topic: (settings.partitions, 3 * _DAY_MS),
             # What lands here is in no record yet, so it must not expire.
             settings.dead_topic: (1, -1),
         }
-        return {name: name not in existing and self._create(name, *shape) for name, shape in wanted.items()}
+
+    def _exists(self, topic: str) -> bool:
+        # By name: a list of all topics would leave out, without a word, those that we may not see.
+        error = self._metadata(topic).topics[topic].error
+        if error and error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
+            raise explain(self._settings, error, topic)
+        return not (error and error.code() == KafkaError.UNKNOWN_TOPIC_OR_PART)
 
     def _create(self, name: str, partitions: int, retention_ms: int) -> bool:
         brokers_default = -1
