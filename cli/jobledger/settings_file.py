@@ -14,6 +14,7 @@ import msgspec
 from msgspec import Struct
 
 from jobledger_runtime.errors import SettingsError
+from jobledger_runtime.kafka.settings import names_a_file
 
 Loaded = TypeVar("Loaded", bound=Struct)
 
@@ -135,9 +136,14 @@ def _normalise(values: dict[str, Any], key_path: tuple[str, ...], annotation: An
         value[0] = _beside(path, value[0])
     elif get_origin(annotation) is dict and isinstance(value, dict):
         holder[key] = {
-            name: _beside(path, member) if key in ("properties", "headers") and name.endswith("_file") else member
-            for name, member in _flattened(value)
+            name: _beside(path, member) if _is_path(key, name, member) else member for name, member in _flattened(value)
         }
+
+
+def _is_path(table: str, name: str, value: object) -> bool:
+    if table == "properties" and names_a_file(name, value):
+        return True
+    return table in ("properties", "headers") and name.endswith("_file")
 
 
 def _beside(settings_file: Path | None, value: object) -> str:

@@ -147,6 +147,12 @@ class Kafka:
         created.result()
         machine.wait_for(lambda: self.admin.describe_acls(AclBindingFilter(*parts)).result(), "the broker's new ACL")
 
+    def revoke_all(self, user):
+        anything = (ResourceType.ANY, None, ResourcePatternType.ANY, f"User:{user}", None)
+        theirs = AclBindingFilter(*anything, AclOperation.ANY, AclPermissionType.ANY)
+        self.admin.delete_acls([theirs])[theirs].result()
+        machine.wait_for(lambda: not self.admin.describe_acls(theirs).result(), "the broker to forget the ACLs")
+
     def close(self):
         self._server.stop(signal.SIGKILL)
         shutil.rmtree(self._home)

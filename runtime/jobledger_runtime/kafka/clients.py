@@ -1,7 +1,8 @@
 """What all Kafka clients share: how they are built, and how their errors are put into words."""
 
 import logging
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from confluent_kafka import KafkaError, KafkaException
@@ -15,23 +16,50 @@ Client = TypeVar("Client")
 _SILENT = logging.getLogger("librdkafka")
 _SILENT.disabled = True
 
+_SECRET_PROPERTY = re.compile(r"password|passphrase|secret|key\.pem|\.config$")
+_REFUSALS = (
+    KafkaError.TOPIC_AUTHORIZATION_FAILED,
+    KafkaError.GROUP_AUTHORIZATION_FAILED,
+    # What a producer hears that may write to no topic at all.
+    KafkaError.CLUSTER_AUTHORIZATION_FAILED,
+)
 _REMEDIES = {
     (KafkaError._UNKNOWN_TOPIC, KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_PARTITION): (
-        "Create the topics with `jobledger setup`."
+        "Create the topics with `jobledger setup`, or ask Kafka's admin for them."
     ),
-    (KafkaError._AUTHENTICATION, KafkaError.SASL_AUTHENTICATION_FAILED, KafkaError._SSL): (
-        "Check the credentials and certificates in [kafka] properties."
+    (KafkaError._AUTHENTICATION, KafkaError.SASL_AUTHENTICATION_FAILED): (
+        "Check the credentials in [kafka] properties: sasl.username, sasl.password and sasl.mechanism."
     ),
-    (
-        KafkaError.TOPIC_AUTHORIZATION_FAILED,
-        KafkaError.GROUP_AUTHORIZATION_FAILED,
-        KafkaError.CLUSTER_AUTHORIZATION_FAILED,
-    ): "Ask Kafka's admin for rights on the topics and groups that begin with [kafka] prefix.",
+    (KafkaError._SSL,): "Check the certificates in [kafka] properties.",
     (KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.RECORD_LIST_TOO_LARGE): (
         "Raise the topic's max.message.bytes to at least 1048588."
     ),
     (KafkaError.INVALID_REPLICATION_FACTOR,): "Lower [kafka] replication_factor to the number of brokers.",
+    (KafkaError.POLICY_VIOLATION,): "Ask Kafka's admin to create the topics as docs/security.md describes them.",
+    (KafkaError.INVALID_RECORD,): "Check that the topic's cleanup.policy is delete.",
 }
+# librdkafka has one code for many of these, so its words decide.
+_REMEDIES_BY_WORDS = {
+    # It does not say which of the two is wrong.
+    "certificate verify failed": (
+        "Set ssl.ca.location in [kafka] properties to the authority that signed the broker's certificate, and name the "
+        "broker in bootstrap_servers as that certificate does."
+    ),
+    "alert (bad certificate|certificate|unknown ca)": (
+        "The broker wants a client certificate that it trusts and that has not expired: check "
+        "ssl.certificate.location and ssl.key.location in [kafka] properties."
+    ),
+    "PLAINTEXT broker listener|not valid in current SASL state": (
+        "Set security.protocol in [kafka] properties to what this port speaks."
+    ),
+    "Unsupported SASL mechanism": "Set sasl.mechanism in [kafka] properties to one of those.",
+    "No provider for SASL mechanism GSSAPI": (
+        "Set sasl.mechanism in [kafka] properties, such as SCRAM-SHA-512; for Kerberos, build confluent-kafka against "
+        "a librdkafka that has it."
+    ),
+    r"ssl\.key\.\w+ failed": "Give the key of that very certificate, as PEM, and ssl.key.password if it is encrypted.",
+}
+_CHECK_THE_ADDRESS = "Check that it is running, [kafka] bootstrap_servers, and security.protocol in its properties."
 
 
 def build_client(
@@ -41,24 +69,67 @@ def build_client(
     on_error: Callable[[KafkaError], None],
 ) -> Client:
     shared = {"client.id": "jobledger", "allow.auto.create.topics": False, "reconnect.backoff.max.ms": 2000}
+    properties = settings.client_properties()
     try:
-        return client_class(
-            shared | defaults | settings.client_properties() | {"error_cb": on_error, "logger": _SILENT}
-        )
+        return client_class(shared | defaults | properties | {"error_cb": on_error, "logger": _SILENT})
     except (KafkaException, TypeError, ValueError, AttributeError) as error:
-        cause = error.args[0].str() if isinstance(error, KafkaException) else error
-        raise SettingsError(f"Kafka's client refuses the settings: {cause}", "Correct [kafka] properties.") from error
+        cause = error.args[0].str() if isinstance(error, KafkaException) else str(error)
+        raise SettingsError(
+            f"Kafka's client refuses the settings: {_without_secrets(cause, properties)}",
+            _remedy_in(cause) or "Correct [kafka] properties.",
+        ) from None
 
 
-def explain(settings: KafkaSettings, error: KafkaError, topic: str | None = None) -> UnavailableError:
-    remedy = next(
-        (remedy for codes, remedy in _REMEDIES.items() if error.code() in codes),
-        "Check that it is running, and [kafka] bootstrap_servers.",
-    )
+def explain(
+    settings: KafkaSettings,
+    error: KafkaError,
+    topic: str | None = None,
+    *,
+    right: str | None = None,
+    group: str | None = None,
+) -> UnavailableError:
+    """`right` is the operation on the topic that the caller needs, as an ACL names it."""
     subject = f"Kafka at {settings.bootstrap_servers}" + (f", topic {topic}" if topic else "")
+    if is_refusal(error):
+        remedy = _ask_for(settings, error, topic, right, group)
+    else:
+        by_code = (remedy for codes, remedy in _REMEDIES.items() if error.code() in codes)
+        remedy = _remedy_in(error.str()) or next(by_code, _CHECK_THE_ADDRESS)
     return UnavailableError(f"Cannot use {subject}: {error.str()}", remedy)
+
+
+def is_refusal(error: KafkaError) -> bool:
+    """Whether an ACL is missing."""
+    return error.code() in _REFUSALS
 
 
 def is_summary(error: KafkaError) -> bool:
     """Whether this error only follows another that names the cause."""
     return bool(error.code() == KafkaError._ALL_BROKERS_DOWN)
+
+
+def _ask_for(
+    settings: KafkaSettings, error: KafkaError, topic: str | None, right: str | None, group: str | None
+) -> str:
+    account = settings.properties.get("sasl.username")
+    ask = f"Ask Kafka's admin to give {f'User:{account}' if account else 'this account'}"
+    if error.code() == KafkaError.GROUP_AUTHORIZATION_FAILED:
+        groups = f"the group {group}" if group else "its groups"
+        return f"{ask} Read on {groups}, or set [kafka] group_prefix to one that it may use."
+    if right == "Create":
+        return f"{ask} Create on the topic {topic}, or to create it as docs/security.md describes."
+    if right:
+        return f"{ask} {right} on the topic {topic}."
+    return f"{ask} the rights{f' on the topic {topic}' if topic else ''} that docs/security.md lists."
+
+
+def _remedy_in(cause: str) -> str | None:
+    return next((remedy for words, remedy in _REMEDIES_BY_WORDS.items() if re.search(words, cause)), None)
+
+
+def _without_secrets(text: str, properties: Mapping[str, object]) -> str:
+    """librdkafka quotes a value that it refuses."""
+    for name, value in properties.items():
+        if _SECRET_PROPERTY.search(name):
+            text = text.replace(f'"{value}"', '"..."')
+    return text

@@ -7,13 +7,18 @@ from functools import partial
 from typing import NamedTuple
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
+from confluent_kafka.admin import AdminClient
 
 from jobledger_runtime.errors import UnavailableError
-from jobledger_runtime.kafka.clients import build_client, explain, is_summary
+from jobledger_runtime.kafka.clients import build_client, explain, is_refusal, is_summary
+from jobledger_runtime.kafka.rights import TopicRight
 from jobledger_runtime.kafka.settings import KafkaSettings
 
 _RETRY_SECONDS = 1.0
 _PROBE_SECONDS = 0.2
+_MOST_LAST_POLLS = 10
+# What each message is told after a fatal error, which is itself reported with its cause.
+_AFTERMATH = (KafkaError._FATAL, KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT)
 _PROPERTIES = {
     "enable.idempotence": True,
     # Never give up on a message: later ones might succeed and leave a hole.
@@ -42,8 +47,10 @@ class Publisher:
     """
 
     def __init__(self, settings: KafkaSettings, topic: str) -> None:
-        self._settings = settings
-        self._topic = topic
+        self.settings = settings
+        self.topic = topic
+        self._is_refused = False
+        self._right: TopicRight | None = None
         self._waiting: OrderedDict[int, _Outgoing] = OrderedDict()
         self._to_retry: list[int] = []
         self._retry_at = 0.0
@@ -76,6 +83,7 @@ class Publisher:
             return
         self._retry_at = time.monotonic() + _RETRY_SECONDS
         if self._broken:
+            self._abandon()
             self._producer, self._broken = self._connect(), False
             self._to_retry = list(self._waiting)
         if self.problem and not self._waiting:
@@ -86,18 +94,33 @@ class Publisher:
 
     def _probe(self) -> None:
         """With nothing to send, no acknowledgement would ever tell us that Kafka is back."""
+        if self._is_refused:
+            if self._right is None:
+                admin = build_client(AdminClient, self.settings, {}, lambda _error: None)
+                self._right = TopicRight(admin, self.topic, "Write")
+            if self._right.is_granted():
+                self._note_success()
+            return
         with suppress(KafkaException):
-            if not self._producer.list_topics(self._topic, timeout=_PROBE_SECONDS).topics[self._topic].error:
-                self.problem = None
+            if not self._producer.list_topics(self.topic, timeout=_PROBE_SECONDS).topics[self.topic].error:
+                self._note_success()
+
+    def _abandon(self) -> None:
+        """A client frees a message only when its report is served, and a lasting refusal breaks one after another."""
+        self._producer.purge()
+        for _ in range(_MOST_LAST_POLLS):
+            with suppress(KafkaException):
+                if not self._producer.flush(0):
+                    break
 
     def _connect(self) -> Producer:
-        return build_client(Producer, self._settings, _PROPERTIES, self._note_error)
+        return build_client(Producer, self.settings, _PROPERTIES, self._note_error)
 
     def _hand_over(self, number: int) -> None:
         key, value, headers = self._waiting[number]
         try:
             self._producer.produce(
-                self._topic, value, key, on_delivery=partial(self._note_delivery, number), headers=headers
+                self.topic, value, key, on_delivery=partial(self._note_delivery, number), headers=headers
             )
         except BufferError:
             self._to_retry.append(number)
@@ -107,14 +130,18 @@ class Publisher:
     def _note_delivery(self, number: int, error: KafkaError | None, _message: Message | None) -> None:
         if error is None:
             self.waiting_bytes -= len(self._waiting.pop(number).value or b"")
-            if not self._to_retry:
-                self.problem = None
+            if self.problem and not self._to_retry:
+                self._note_success()
         else:
             self._to_retry.append(number)
             self._note_error(error)
 
+    def _note_success(self) -> None:
+        self.problem, self._is_refused, self._right = None, False, None
+
     def _note_error(self, error: KafkaError) -> None:
         if error.fatal() or error.code() == KafkaError._FATAL:
             self._broken = True
-        if not (is_summary(error) and self.problem):
-            self.problem = explain(self._settings, error, self._topic)
+        if error.code() not in _AFTERMATH and not (is_summary(error) and self.problem):
+            self._is_refused = is_refusal(error)
+            self.problem = explain(self.settings, error, self.topic, right="Write")

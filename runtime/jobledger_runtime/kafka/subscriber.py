@@ -8,7 +8,8 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Topic
 from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
 
 from jobledger_runtime.errors import UnavailableError
-from jobledger_runtime.kafka.clients import build_client, explain, is_summary
+from jobledger_runtime.kafka.clients import build_client, explain, is_refusal, is_summary
+from jobledger_runtime.kafka.rights import TopicRight
 from jobledger_runtime.kafka.settings import KafkaSettings
 
 _log = logging.getLogger(__name__)
@@ -43,6 +44,7 @@ class Subscriber:
     def __init__(self, settings: KafkaSettings, topic: str, group: str) -> None:
         self._settings = settings
         self._topic = topic
+        self._group = group
         self._paused = False
         self._early: list[Message] = []
         # For each partition that is ours: the next offset to handle, or None until we know it.
@@ -51,11 +53,18 @@ class Subscriber:
         self._last_times: dict[int, str] = {}
         # The caller takes these away.
         self.expiries: list[Expiry] = []
-        self.problem: UnavailableError | None = None
+        self._outage: UnavailableError | None = None
+        # Each is told only once, and the brokers answer other questions meanwhile, so they are kept apart.
+        self._group_refusal: UnavailableError | None = None
+        self._topic_refusal: tuple[UnavailableError, TopicRight] | None = None
         self._consumer = build_client(Consumer, settings, _PROPERTIES | {"group.id": group}, self._note_error)
         # Asked on the consumer's own connection, offsets would queue behind its long polls.
         self._admin = build_client(AdminClient, settings, {}, lambda _error: None)
         self._consumer.subscribe([topic], on_assign=self._assigned, on_revoke=self._revoked)
+
+    @property
+    def problem(self) -> UnavailableError | None:
+        return self._outage or (self._topic_refusal[0] if self._topic_refusal else self._group_refusal)
 
     def fetch(self, most: int, seconds: float) -> list[Message]:
         """The messages that are ready, waiting at most that long for the first."""
@@ -65,9 +74,9 @@ class Subscriber:
         messages, self._early = self._early, []
         messages += self._poll(0 if messages else seconds)
         if messages:
+            self._outage = self._group_refusal = None
             # `consume` waits out its whole timeout unless it fills, so it only takes what is already here.
             messages += self._without_errors(self._consumer.consume(most, 0))
-            self.problem = None
             if None in self._handled.values():
                 # The last chance to see where the group had stopped.
                 self.lag()
@@ -103,20 +112,24 @@ class Subscriber:
     def lag(self) -> dict[int, int] | None:
         """The messages not yet handled in each of our partitions, or None if the brokers do not say."""
         self._admin.poll(0)
+        if self._topic_refusal and self._topic_refusal[1].is_granted():
+            self._topic_refusal = None
         try:
             if not self._handled:
                 if self._admin.list_topics(self._topic, timeout=_QUERY_SECONDS).topics[self._topic].error:
                     return None
-                self.problem = None
-                return {}
+                self._outage = None
+                return None if self.problem else {}
             if unknown := [number for number, offset in self._handled.items() if offset is None]:
                 for committed in self._consumer.committed(self._partitions(unknown), timeout=_QUERY_SECONDS):
+                    if committed.error:
+                        return None
                     self._handled[committed.partition] = max(committed.offset, 0)
                     self._last_times[committed.partition] = committed.metadata or ""
             first, end = self._offsets(OffsetSpec.earliest()), self._offsets(OffsetSpec.latest())  # type: ignore[no-untyped-call]
         except (KafkaException, TimeoutError):
             return None
-        self.problem = None
+        self._outage = None
         for number, oldest in first.items():
             if (handled := self._handled[number] or 0) < oldest:
                 last_time = self._last_times.get(number, "")
@@ -150,6 +163,7 @@ class Subscriber:
 
     def _assigned(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
         consumer.incremental_assign(partitions)
+        self._group_refusal = None
         # A partition that we lost while paused comes back still paused.
         (consumer.pause if self._paused else consumer.resume)(partitions)
         self._handled.update((partition.partition, None) for partition in partitions)
@@ -162,7 +176,12 @@ class Subscriber:
             self._uncommitted.pop(partition.partition, None)
 
     def _note_error(self, error: KafkaError) -> None:
+        problem = explain(self._settings, error, self._topic, right="Read", group=self._group)
         if error.fatal():
-            raise explain(self._settings, error, self._topic)
-        if not (is_summary(error) and self.problem):
-            self.problem = explain(self._settings, error, self._topic)
+            raise problem
+        if error.code() == KafkaError.GROUP_AUTHORIZATION_FAILED:
+            self._group_refusal = problem
+        elif is_refusal(error):
+            self._topic_refusal = self._topic_refusal or (problem, TopicRight(self._admin, self._topic, "Read"))
+        elif not (is_summary(error) and self._outage):
+            self._outage = problem

@@ -21,12 +21,13 @@ class Topics:
         self._errors: list[KafkaError] = []
         self._admin = build_client(AdminClient, settings, {}, self._errors.append)
 
-    def require(self, topic: str) -> None:
+    def require(self, topic: str, *, right: str | None = None) -> None:
+        """Any right on the topic passes. `right` is the one to ask for if we have none."""
         if error := self._metadata(topic).topics[topic].error:
-            raise explain(self._settings, error, topic)
+            raise explain(self._settings, error, topic, right=right)
 
     def end_offsets(self, topic: str) -> dict[int, int]:
-        self.require(topic)
+        self.require(topic, right="Read")
         latest = OffsetSpec.latest()  # type: ignore[no-untyped-call]
         wanted = {TopicPartition(topic, number): latest for number in self._metadata(topic).topics[topic].partitions}
         try:
@@ -57,7 +58,7 @@ class Topics:
         # By name: a list of all topics would leave out, without a word, those that we may not see.
         error = self._metadata(topic).topics[topic].error
         if error and error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
-            raise explain(self._settings, error, topic)
+            raise explain(self._settings, error, topic, right="Describe")
         return not (error and error.code() == KafkaError.UNKNOWN_TOPIC_OR_PART)
 
     def _create(self, name: str, partitions: int, retention_ms: int) -> bool:
@@ -73,7 +74,7 @@ class Topics:
         except KafkaException as error:
             if error.args[0].code() == KafkaError.TOPIC_ALREADY_EXISTS:
                 return False
-            raise explain(self._settings, error.args[0], name) from error
+            raise explain(self._settings, error.args[0], name, right="Create") from error
         # Brokers learn of a topic a moment after the controller, and the next command expects it.
         deadline = time.monotonic() + _TIMEOUT_SECONDS
         while self._metadata(name).topics[name].error and time.monotonic() < deadline:
