@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 
 from tests.servers import condor, machine, search
 from tests.servers.kafka import Kafka
+from tests.servers.registry import Registry
 from tests.support.command import Jobledger
 from tests.support.queue_logs import QueueLog
 from tests.support.receiver import Receiver
@@ -19,7 +20,15 @@ settings.load_profile("seeded")
 # Unlike those of a benchmark, these servers do too little for Java's optimising compiler to pay.
 machine.JAVA_OPTIONS.append("-XX:TieredStopAtLevel=1")
 
-_SERVERS = {"pool", "kafka", "elasticsearch8", "elasticsearch9", "opensearch", "secure_elasticsearch"}
+_SERVERS = {
+    "pool",
+    "kafka",
+    "schema_registry",
+    "elasticsearch8",
+    "elasticsearch9",
+    "opensearch",
+    "secure_elasticsearch",
+}
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -57,6 +66,11 @@ def kafka():
 def secure_kafka(kafka):
     """The same broker: see its `password_account`, `certificate_account` and `grant`."""
     return kafka
+
+
+@pytest.fixture(scope="module")
+def schema_registry():
+    yield from _serve("The schema registry", Registry)
 
 
 @pytest.fixture(scope="session")

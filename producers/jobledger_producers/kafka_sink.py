@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from jobledger_producers.registered import framed
 from jobledger_runtime.errors import UnavailableError
 from jobledger_runtime.kafka.publisher import Publisher
 from jobledger_runtime.kafka.settings import KafkaSettings
@@ -15,7 +16,7 @@ _MOST_WAITING_BYTES = 8 * 1024 * 1024
 class KafkaSink:
     def __init__(self, settings: KafkaSettings) -> None:
         self._name = f"the topic {settings.events_topic} at {settings.bootstrap_servers}"
-        self._publisher = Publisher(settings, settings.events_topic)
+        self._publisher = framed(Publisher(settings, settings.events_topic))
 
     def __str__(self) -> str:
         return self._name

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from jobledger_producers.registered import framed
 from jobledger_runtime.disk_queue import DiskQueue, Queued
 from jobledger_runtime.errors import UnavailableError
 from jobledger_runtime.kafka.publisher import Publisher
@@ -30,7 +31,9 @@ class QueuedSink:
     is_full = False
 
     def __init__(self, name: str, publisher: Publisher, queue: DiskQueue, backlog: Backlog) -> None:
-        self._name, self._publisher, self._queue, self._backlog = name, publisher, queue, backlog
+        self._name, self._queue, self._backlog = name, queue, backlog
+        # Framed on the way out, so that the queue needs no registry, and outlives a change of it.
+        self._publisher = framed(publisher)
         self.sent = 0
         self._disk = OutageLog("the disk queue")
         self._unqueued_drops = 0

@@ -8,6 +8,7 @@ from confluent_kafka import Message
 
 from jobledger_consumers.indexer.dead_letters import decode_from, set_aside
 from jobledger_consumers.indexer.fold import index_events
+from jobledger_consumers.indexer.framings import AwaitedFramings
 from jobledger_consumers.indexer.metrics import StoreMetrics
 from jobledger_consumers.indexer.second_feed import SecondFeedGuard
 from jobledger_consumers.stores.protocols import WritableStore
@@ -40,6 +41,7 @@ class Consumer:
         self._dead_letter_outage = OutageLog("the dead-letter topic")
         self._guard = SecondFeedGuard(store)
         self._dead_letters: Publisher | None = None
+        self._framings = AwaitedFramings(settings, topic, topic_metrics)
         group = settings.group("consume", topic, store.identity())
         self._reader = TopicReader(settings, topic, group, topic_metrics, stop)
 
@@ -47,6 +49,8 @@ class Consumer:
         self._reader.run(self._handle)
 
     def _handle(self, messages: list[Message], expiries: list[Expiry]) -> bool:
+        if not self._framings.prepare_for(messages, self._reader):
+            return False
         decoded, gaps = self._decode(messages), self._gaps(expiries)
         is_stored = not (decoded or gaps) or self._reader.until_stored(partial(self._store_events, decoded, gaps))
         return is_stored and self._await_dead_letters()
@@ -55,7 +59,8 @@ class Consumer:
         decoded = []
         for message in messages:
             try:
-                decoded.append((message, decode_from(self._settings, self._topic, message.value() or b"")))
+                value = self._framings.single_object(message.value() or b"")
+                decoded.append((message, decode_from(self._settings, self._topic, value)))
             except DecodeError as error:
                 self._set_aside(message, error)
         return decoded

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from confluent_kafka import Message
 
+from jobledger_consumers.indexer.framings import Framings
 from jobledger_runtime.errors import UnavailableError
 from jobledger_runtime.kafka.publisher import Publisher
 from jobledger_runtime.kafka.settings import KafkaSettings
@@ -49,11 +50,14 @@ def set_aside(publisher: Publisher, message: Message, reason: str) -> None:
 
 
 def dead_letters(settings: KafkaSettings) -> Iterator[DeadLetter]:
+    framings = Framings(settings)
     for message in read_whole_topic(settings, settings.dead_topic):
         headers, value = dict(message.headers() or ()), message.value() or b""
         origin = _text(headers.get("from"))
+        for schema_id in framings.unknown_ids([value]):
+            framings.look_up(schema_id)
         try:
-            event: Event | None = decode_from(settings, origin.partition("/")[0], value)
+            event: Event | None = decode_from(settings, origin.partition("/")[0], framings.single_object(value))
         except DecodeError:
             event = None
         yield DeadLetter(origin, _text(headers.get("reason")), value, event)

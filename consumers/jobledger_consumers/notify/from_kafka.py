@@ -7,6 +7,7 @@ from functools import partial
 from confluent_kafka import Message
 
 from jobledger_consumers.indexer.dead_letters import decode_from
+from jobledger_consumers.indexer.framings import AwaitedFramings
 from jobledger_consumers.notify.dispatcher import Dispatcher
 from jobledger_consumers.notify.intake import Intake
 from jobledger_runtime.errors import UnavailableError
@@ -28,6 +29,7 @@ class Listener:
         self._topic = topic
         self._dispatcher = dispatcher
         self._has_warned = False
+        self._framings = AwaitedFramings(settings, topic, metrics)
         self._reader = TopicReader(settings, topic, settings.group("notify", topic, dispatcher.identity), metrics, stop)
 
     def run(self) -> None:
@@ -44,19 +46,23 @@ class Listener:
             # At a first start the topic may hold weeks of events, which would delay the first notice.
             horizon = 1000 * intake.horizon
             messages = [each for each in messages if not 0 < each.timestamp()[1] < horizon]
-        messages = [each for each in messages if event_class_of(each.value() or b"") in (None, *intake.classes)]
-        if messages and not self._reader.until_stored(partial(intake.take, self._decode(messages))):
+        if not self._framings.prepare_for(messages, self._reader):
+            return False
+        events = self._decode(messages, intake.classes)
+        if events and not self._reader.until_stored(partial(intake.take, events)):
             return False
         if is_events and self._reader.is_caught_up:
             with suppress(UnavailableError):
                 intake.forget_old()
         return True
 
-    def _decode(self, messages: list[Message]) -> list[Event]:
+    def _decode(self, messages: list[Message], wanted: set[type[Event]]) -> list[Event]:
         events = []
         for message in messages:
             try:
-                events.append(decode_from(self._settings, self._topic, message.value() or b""))
+                value = self._framings.single_object(message.value() or b"")
+                if (event_class := event_class_of(value)) is None or event_class in wanted:
+                    events.append(decode_from(self._settings, self._topic, value))
             except DecodeError as error:
                 # The consumer sets it aside, and a replay brings it here again.
                 self._reader.dead_letters.inc()

@@ -1,0 +1,73 @@
+"""Reading a topic that holds messages in either framing."""
+
+from collections.abc import Iterable, Sequence
+
+from confluent_kafka import Message
+
+from jobledger_runtime.errors import UnavailableError
+from jobledger_runtime.kafka.reader import TopicMetrics, TopicReader
+from jobledger_runtime.kafka.settings import KafkaSettings
+from jobledger_runtime.logs import OutageLog
+from jobledger_schemas.codec import DecodeError
+from jobledger_schemas.confluent import Framing, schema_id_of
+
+_RETRY_SECONDS = 2
+
+
+class Framings:
+    def __init__(self, settings: KafkaSettings) -> None:
+        self._framing = Framing()
+        self._registry = None
+        if settings.schema_registry_url:
+            from jobledger_runtime.kafka.registry import SchemaRegistry
+
+            self._registry = SchemaRegistry(settings)
+
+    def unknown_ids(self, values: Iterable[bytes]) -> list[int]:
+        """Those to `look_up` before these messages can be read."""
+        ids = set(map(schema_id_of, values)) if self._registry else ()
+        return [each for each in ids if each and each not in self._framing]
+
+    def look_up(self, schema_id: int) -> None:
+        """Raises UnavailableError. That there is no such id is not remembered: it may be the next one given out."""
+        if self._registry and (schema := self._registry.schema(schema_id)) is not None:
+            self._framing.add(schema_id, schema)
+
+    def single_object(self, value: bytes) -> bytes:
+        """Raises DecodeError."""
+        if self._registry:
+            return self._framing.to_single_object(value)
+        if schema_id_of(value):
+            raise DecodeError("in Confluent's framing, and [kafka] schema_registry_url is not set")
+        return value
+
+
+class AwaitedFramings(Framings):
+    """For a service, which waits for a registry that is away."""
+
+    def __init__(self, settings: KafkaSettings, topic: str, metrics: TopicMetrics) -> None:
+        super().__init__(settings)
+        self._outage = OutageLog("the schema registry")
+        self._waiting = metrics.waiting.labels(topic.rpartition(".")[2], "registry") if self._registry else None
+
+    def prepare_for(self, messages: Sequence[Message], reader: TopicReader) -> bool:
+        """False if we were told to stop first."""
+        if self._waiting is None:
+            return True
+        unknown = self.unknown_ids(message.value() or b"" for message in messages)
+        while unknown:
+            try:
+                self.look_up(unknown[-1])
+            except UnavailableError as error:
+                self._outage.report(error)
+                self._waiting.set(1)
+                pause = _RETRY_SECONDS
+            else:
+                self._outage.clear()
+                self._waiting.set(0)
+                unknown.pop()
+                pause = 0
+            # Even between answers: rubbish can name thousands of ids, and we must stay in the group.
+            if unknown and not reader.wait(pause):
+                return False
+        return True
