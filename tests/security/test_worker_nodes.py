@@ -93,3 +93,12 @@ def test_nothing_in_the_samples_topic_changes_a_charge(site, log, tmp_path, stor
     assert replayed == f"Sent again: 0. Still not decodable: {len(events)}.\n"
     assert len(messages_in(site.kafka, f"{site.prefix}.events")) == true_events
     assert charges(len(samples)) == (report, records, True)
+
+    # Only `reprocess` may bring a new price to a job that has ended.
+    consumer.stop()
+    site.settings["policy"] = {"prices": [{"core_hour": 72}]}
+    consumer, true_events = site.start("consume", *db), 0
+    late = [*watch("1.0", 10, [1], host="late"), *watch("1.0", 10, [1], owner="eve")]
+    assert not any(site.send("produce node", "samples", map(encode, late)))
+    consumer.wait_until(lambda: len(site.jobledger.export("samples", *db)) == len(samples) + 2, "the late samples")
+    assert charges(2) == (report, records, True)

@@ -11,6 +11,7 @@ from jobledger_consumers.indexer.fold import index_events
 from jobledger_consumers.indexer.framings import AwaitedFramings
 from jobledger_consumers.indexer.metrics import StoreMetrics
 from jobledger_consumers.indexer.second_feed import SecondFeedGuard
+from jobledger_consumers.indexer.settled import sparing_settled_jobs
 from jobledger_consumers.stores.protocols import WritableStore
 from jobledger_runtime.errors import UnavailableError
 from jobledger_runtime.kafka.publisher import Publisher
@@ -89,7 +90,7 @@ class Consumer:
         with self._store_metrics.errors.count_exceptions(UnavailableError):
             judged = list(zip(decoded, self._guard.objections([event for _, event in decoded]), strict=True))
             events = [event for (_, event), objection in judged if objection is None]
-            index_events(self._store, [*events, *gaps])
+            index_events(self._store, [*sparing_settled_jobs(self._store, events), *gaps])
         self._store_metrics.note_stored(events)
         for (message, _), objection in judged:
             if objection:
