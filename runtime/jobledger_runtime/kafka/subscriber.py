@@ -121,6 +121,8 @@ class Subscriber:
                 self._outage = None
                 return None if self.problem else {}
             if unknown := [number for number, offset in self._handled.items() if offset is None]:
+                # They may have just been added to the topic, which the admin client would not learn for minutes.
+                self._admin.list_topics(self._topic, timeout=_QUERY_SECONDS)
                 for committed in self._consumer.committed(self._partitions(unknown), timeout=_QUERY_SECONDS):
                     if committed.error:
                         return None
