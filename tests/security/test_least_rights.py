@@ -193,6 +193,22 @@ def test_a_reader_complains_for_as_long_as_it_may_see_a_topic_but_not_read_it(si
         assert (set(values), subscriber.expiries) == ({b"meanwhile"}, [])
 
 
+def test_a_refused_producer_tries_with_one_message_and_then_sends_them_all(site, monkeypatch):
+    publisher = Publisher(site.kafka_settings("ingest", without=everything), f"{site.prefix}.events")
+    values = [b"%d" % number for number in range(500)]
+    for value in values:
+        publisher.publish(b"key", value)
+    wait_for(lambda: publisher.poll(0.1) or publisher.problem, "the refusal")
+    tried, hand_over = [], publisher._hand_over
+    monkeypatch.setattr(publisher, "_hand_over", lambda number: (tried.append(number), hand_over(number)))
+    wait_for(lambda: publisher.poll(0.1) or len(tried) >= 3, "more tries")
+    assert len(tried) == 3
+    site.grant("ingest")
+    wait_for(lambda: publisher.poll(0.1) or publisher.acknowledged == 500, "every message")
+    arrived = {message.value() for message in messages_in(site.kafka, f"{site.prefix}.events")}
+    assert (arrived, publisher.problem) == (set(values), None)
+
+
 def test_an_idle_producer_complains_for_as_long_as_it_may_see_a_topic_but_not_write_it(site):
     topic = f"{site.prefix}.samples"
     settings = site.kafka_settings("produce node", without=everything)

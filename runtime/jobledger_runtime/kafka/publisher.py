@@ -88,7 +88,10 @@ class Publisher:
             self._to_retry = list(self._waiting)
         if self.problem and not self._waiting:
             self._probe()
-        numbers, self._to_retry = self._to_retry, []
+        # One message shows whether a refusal has ended. All of them would cost CPU, and the client leaks for each.
+        count = 1 if self._is_refused else len(self._to_retry)
+        self._to_retry.sort()
+        numbers, self._to_retry = self._to_retry[:count], self._to_retry[count:]
         for number in numbers:
             self._hand_over(number)
 
@@ -130,6 +133,7 @@ class Publisher:
     def _note_delivery(self, number: int, error: KafkaError | None, _message: Message | None) -> None:
         if error is None:
             self.waiting_bytes -= len(self._waiting.pop(number).value or b"")
+            self._is_refused = False
             if self.problem and not self._to_retry:
                 self._note_success()
         else:
