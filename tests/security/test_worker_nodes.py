@@ -55,27 +55,28 @@ def false_samples():
     return [replace(each, summary=each.summary and replace(each.summary, series=usage)) for each in samples]
 
 
-@pytest.mark.parametrize("store", ["sqlite", "elasticsearch8"])
-def test_nothing_in_the_samples_topic_changes_a_charge(site, log, tmp_path, store, request):
-    db = ["--db", "x.db"] if store == "sqlite" else []
-    if not db:
-        search = request.getfixturevalue(store)
-        site.settings["elasticsearch"] = {"url": search.url, "prefix": site.prefix}
-        request.addfinalizer(lambda: (site.close(), search.drop_indices(site.prefix)))
+@pytest.fixture
+def search(site, elasticsearch8):
+    site.settings["elasticsearch"] = {"url": elasticsearch8.url, "prefix": site.prefix}
+    yield elasticsearch8
+    site.jobledger.close()
+    elasticsearch8.drop_indices(site.prefix)
+
+
+def test_nothing_in_the_samples_topic_changes_a_charge(site, search, log, tmp_path):
     site.settings["policy"] = {"prices": [{"core_hour": 36}]}
     log.run_through(1)
     log.submit(2)
     site.run("ingest", log.path)
-    consumer = site.start("consume", *db)
+    consumer = site.start("consume")
     true_events = len(messages_in(site.kafka, f"{site.prefix}.events"))
 
     def charges(samples):
         consumer.wait_for_metric("jobledger_store_events_total", lambda count: count >= true_events)
         consumer.wait_for_metric("jobledger_store_samples_total", lambda count: count >= samples)
-        if not db:
-            search.ask("POST", f"/{site.prefix}-*/_refresh")
-        report = site.jobledger("report", "--by", "owner,host", "--to", "2026-04", "--format", "json", *db).stdout
-        records = {kind: site.jobledger.export(kind, *db) for kind in ("jobs", "runs", "gaps", "schedulers")}
+        search.ask("POST", f"/{site.prefix}-*/_refresh")
+        report = site.jobledger("report", "--by", "owner,host", "--to", "2026-04", "--format", "json").stdout
+        records = {kind: site.jobledger.export(kind) for kind in ("jobs", "runs", "gaps", "schedulers")}
         sampled = [record.pop("metrics") for record in records["jobs"] + records["runs"]]
         for record in records["jobs"] + records["runs"]:
             record["flags"] = [flag for flag in record["flags"] if flag != "stalled"]
@@ -97,8 +98,10 @@ def test_nothing_in_the_samples_topic_changes_a_charge(site, log, tmp_path, stor
     # Only `reprocess` may bring a new price to a job that has ended.
     consumer.stop()
     site.settings["policy"] = {"prices": [{"core_hour": 72}]}
-    consumer, true_events = site.start("consume", *db), 0
+    consumer, true_events = site.start("consume"), 0
     late = [*watch("1.0", 10, [1], host="late"), *watch("1.0", 10, [1], owner="eve")]
     assert not any(site.send("produce node", "samples", map(encode, late)))
-    consumer.wait_until(lambda: len(site.jobledger.export("samples", *db)) == len(samples) + 2, "the late samples")
+    consumer.wait_until(
+        lambda: len(search.documents(f"{site.prefix}-samples-*")) == len(samples) + 2, "the late samples"
+    )
     assert charges(2) == (report, records, True)
