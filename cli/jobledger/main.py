@@ -25,7 +25,7 @@ from jobledger.commands.show import show
 from jobledger.commands.wait import wait
 from jobledger.commands.webhooks import webhooks
 from jobledger_runtime.errors import JobledgerError
-from jobledger_runtime.logs import printable
+from jobledger_runtime.logs import say_last_words
 
 
 @click.group(
@@ -86,5 +86,5 @@ def main() -> NoReturn:
 
 
 def _fail(message: str, status: int) -> NoReturn:
-    print(f"jobledger: {printable(message)}", file=sys.stderr)
+    say_last_words(message)
     sys.exit(status)

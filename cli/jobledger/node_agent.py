@@ -6,7 +6,8 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
-from jobledger.settings import Settings, load_settings
+from jobledger.service import start_service
+from jobledger.settings import Settings
 from jobledger_producers.htcondor.node.settings import NodeSettings
 from jobledger_producers.htcondor.node.source import NodeSource
 from jobledger_producers.htcondor.node.startd import Startd
@@ -14,10 +15,9 @@ from jobledger_producers.pump import Feed, follow
 from jobledger_producers.queued_sink import QueuedSink
 from jobledger_runtime.disk_queue import DiskQueue
 from jobledger_runtime.errors import SettingsError
+from jobledger_runtime.health import HEALTH
 from jobledger_runtime.kafka.publisher import Publisher
-from jobledger_runtime.logs import start_logging
 from jobledger_runtime.metrics import serve_metrics
-from jobledger_runtime.shutdown import stop_on_signals
 from jobledger_runtime.state_files import StateFile
 
 _OPEN_FILES = 16_384
@@ -31,13 +31,13 @@ def node_source(settings: Settings) -> NodeSource:
     # Each job takes a descriptor, and each call of its hook another.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
-    return NodeSource(node, Startd(node.startd_address_file).busy_slots)
+    source = NodeSource(node, Startd(node.startd_address_file).busy_slots)
+    HEALTH.watch("sampling jobs", source.metrics.pulse)
+    return source
 
 
 def produce_samples(config: Path | None, default_listen: str) -> None:
-    start_logging(service=True)
-    stop = stop_on_signals()
-    settings = load_settings(config)
+    settings, stop = start_service(config)
     kafka, node = settings.required_kafka(), settings.node or NodeSettings()
     saved = StateFile(settings.state_folder() / "node.checkpoint")
     queue = DiskQueue(settings.state_folder() / "node.queue", node.queue_megabytes * 1_000_000)

@@ -19,7 +19,7 @@ from jobledger_producers.pump import Feed, follow
 from jobledger_producers.source import LiveSource
 from jobledger_runtime.errors import InputError, SettingsError
 from jobledger_runtime.metrics import OFF, serve_metrics
-from jobledger_runtime.shutdown import StopRequest, run_together, stop_on_signals
+from jobledger_runtime.shutdown import StopRequest, run_together
 from jobledger_schemas.events import Event
 
 if TYPE_CHECKING:
@@ -28,13 +28,13 @@ if TYPE_CHECKING:
 _log = logging.getLogger(__name__)
 
 
-def run_one_machine(paths: tuple[Path, ...], settings: Settings, db: Path | None) -> None:
-    stop = stop_on_signals()
+def run_one_machine(paths: tuple[Path, ...], settings: Settings, db: Path | None, stop: StopRequest) -> None:
+    # First, because an empty log is waited for.
+    registry = serve_metrics(settings.metrics, OFF)
     sources = _sources_of_jobs(paths, settings, stop)
     db = db or DEFAULT_DB
     with ExitStack() as cleanup:
         store = cleanup.enter_context(closing(SqliteStore(db, settings.site_policy(), writable=True)))
-        registry = serve_metrics(settings.metrics, OFF)
         if settings.node:
             from jobledger.node_agent import node_source
 

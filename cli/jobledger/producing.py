@@ -4,13 +4,12 @@ import logging
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from jobledger.settings import Settings, load_settings
+from jobledger.service import start_service
+from jobledger.settings import Settings
 from jobledger_producers.kafka_sink import KafkaSink
 from jobledger_producers.pump import Feed, follow
 from jobledger_producers.source import LiveSource
-from jobledger_runtime.logs import start_logging
 from jobledger_runtime.metrics import serve_metrics
-from jobledger_runtime.shutdown import stop_on_signals
 from jobledger_runtime.state_files import StateFile
 
 
@@ -18,9 +17,7 @@ def produce_from(
     config: Path | None, default_listen: str, open_sources: Callable[[Settings], Mapping[str, LiveSource]]
 ) -> None:
     """The sources are keyed by the names of their checkpoints."""
-    start_logging(service=True)
-    stop = stop_on_signals()
-    settings = load_settings(config)
+    settings, stop = start_service(config)
     kafka = settings.required_kafka()
     sources = open_sources(settings)
     sink = KafkaSink(kafka)

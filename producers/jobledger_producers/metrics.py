@@ -1,14 +1,17 @@
 """What Prometheus sees of a producer."""
 
 import time
+from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from jobledger_producers.source import Tally
+from jobledger_runtime.logs import printable
+from jobledger_runtime.metrics import LastRise
 
 
 class SourceReading(NamedTuple):
@@ -27,6 +30,8 @@ class ProducerMetrics(Collector):
     acknowledged: int = 0
     last_acknowledged: float = 0.0
     waiting: bool = False
+    _gaps: dict[str, LastRise] = field(default_factory=lambda: defaultdict(LastRise))
+    _skips: dict[str, LastRise] = field(default_factory=lambda: defaultdict(LastRise))
 
     def collect(self) -> Iterator[Metric]:
         prefix = "jobledger_producer"
@@ -49,6 +54,10 @@ class ProducerMetrics(Collector):
             CounterMetricFamily(f"{prefix}_resync_failures", "Queries that the schedd did not answer", labels=label),
             CounterMetricFamily(f"{prefix}_unknown_records", "Records skipped for their unknown type", labels=label),
             CounterMetricFamily(f"{prefix}_unmatched_deletes", "Deletes of jobs that were never seen", labels=label),
+            GaugeMetricFamily(f"{prefix}_last_gap_timestamp_seconds", "When it last found a gap", labels=label),
+            GaugeMetricFamily(
+                f"{prefix}_last_skip_timestamp_seconds", "When it last skipped a line or a change", labels=label
+            ),
         )
         for name, (lag_bytes, behind_since, tally) in self.sources.items():
             lag_seconds = 0.0 if behind_since is None else time.monotonic() - behind_since
@@ -62,7 +71,9 @@ class ProducerMetrics(Collector):
                 tally.failed_queries,
                 tally.unknown_records,
                 tally.unmatched_deletes,
+                self._gaps[name].of(tally.gaps),
+                self._skips[name].of(tally.damaged_lines + tally.failed_jobs),
             )
             for family, value in zip(families, values, strict=True):
-                family.add_metric([name], value)
+                family.add_metric([printable(name)], value)
         yield from families

@@ -17,6 +17,7 @@ from jobledger_producers.metrics import ProducerMetrics, SourceReading
 from jobledger_producers.news import LATE_SECONDS, Horizon
 from jobledger_producers.source import CheckpointError, DamagedCheckpointError, LiveSource, Sink, Source, TidySource
 from jobledger_runtime.errors import JobledgerError, UnavailableError
+from jobledger_runtime.health import HEALTH, SLOW_SECONDS
 from jobledger_runtime.logs import OutageLog
 from jobledger_runtime.shutdown import StopRequest
 from jobledger_runtime.state_files import SavedState
@@ -126,11 +127,28 @@ class Feed:
         return saved.source
 
 
+class _Silence:
+    """A server that takes the connection and then hangs gives no error."""
+
+    def __init__(self) -> None:
+        self._acknowledged = 0
+        self._since = time.monotonic()
+
+    def of(self, sink: Sink) -> str | None:
+        now, acknowledged = time.monotonic(), sink.acknowledged
+        if acknowledged > self._acknowledged or acknowledged == sink.sent:
+            self._acknowledged, self._since = acknowledged, now
+        elif not acknowledged or now - self._since > SLOW_SECONDS:
+            return f"{sink} has acknowledged nothing for {now - self._since:.0f} s"
+        return None
+
+
 def follow(feeds: Sequence[Feed], sink: Sink, registry: CollectorRegistry, stop: StopRequest) -> None:
     """Until told to stop. Whatever ails the sink, this waits."""
     metrics = ProducerMetrics({str(feed.source): SourceReading(0, None, feed.source.tally) for feed in feeds})
     registry.register(metrics)
-    outage = OutageLog(str(sink))
+    outage, pulse, silence = OutageLog(str(sink)), HEALTH.watch("sending"), _Silence()
+    stop.note_started()
     while not stop:
         busy = False
         for feed in feeds:
@@ -141,6 +159,7 @@ def follow(feeds: Sequence[Feed], sink: Sink, registry: CollectorRegistry, stop:
         sink.poll(0 if busy else _IDLE_SECONDS)
         for feed in feeds:
             feed.save_if_acknowledged(sink)
+        pulse.beat(sink.problem or silence.of(sink))
         if sink.problem:
             outage.report(sink.problem)
         else:

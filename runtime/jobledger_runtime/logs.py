@@ -4,7 +4,7 @@ import logging
 import re
 import sys
 import time
-from typing import Literal
+from typing import Literal, TextIO
 
 from msgspec import Struct
 
@@ -40,15 +40,37 @@ class _StandardErrorHandler(logging.Handler):
             self.handleError(record)
 
 
-def start_logging(*, service: bool) -> None:
+class _JsonHandler(logging.StreamHandler[TextIO]):
+    def handleError(self, record: logging.LogRecord) -> None:  # noqa: N802
+        # The complaint would come back as lines to log, and fail again.
+        if not isinstance(sys.exception(), OSError):
+            super().handleError(record)
+
+
+def start_logging(*, service: bool, as_json: bool = False) -> None:
     """A service logs its progress, with times; a one-off command only warns."""
-    handler = _StandardErrorHandler()
-    layout = "%(asctime)s %(levelname)s %(message)s" if service else "jobledger: %(message)s"
-    handler.setFormatter(_OneLineFormatter(layout, "%Y-%m-%dT%H:%M:%SZ"))
+    handler: logging.Handler
+    if as_json and sys.stderr:
+        from jobledger_runtime.json_logs import JsonFormatter, take_over_standard_error
+
+        handler = _JsonHandler(take_over_standard_error())
+        handler.setFormatter(JsonFormatter())
+    else:
+        handler = _StandardErrorHandler()
+        layout = "%(asctime)s %(levelname)s %(message)s" if service else "jobledger: %(message)s"
+        handler.setFormatter(_OneLineFormatter(layout, "%Y-%m-%dT%H:%M:%SZ"))
     logging.basicConfig(handlers=[handler], level=logging.INFO if service else logging.WARNING, force=True)
     # The client logs each request and each retry with a traceback; our own line says what matters.
     logging.getLogger("elastic_transport").setLevel(logging.CRITICAL)
     logging.getLogger("urllib3").setLevel(logging.CRITICAL)
+
+
+def say_last_words(message: str) -> None:
+    """Why the process ends, in the form of its log."""
+    if any(isinstance(handler, _JsonHandler) for handler in logging.getLogger().handlers):
+        logging.getLogger("jobledger").critical("%s", message)
+    else:
+        print(f"jobledger: {printable(message)}", file=sys.stderr)
 
 
 class OutageLog:

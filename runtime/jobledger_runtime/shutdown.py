@@ -1,4 +1,4 @@
-"""Stopping a service cleanly."""
+"""Stopping a service cleanly, and telling systemd where it stands."""
 
 import signal
 import time
@@ -6,18 +6,29 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from types import FrameType
 
+from jobledger_runtime.health import HEALTH
+from jobledger_runtime.systemd import Systemd
+
 
 class StopRequest:
     """True once the service should finish its current step and stop."""
 
-    def __init__(self) -> None:
+    def __init__(self, announce: Callable[[str], None] = lambda _state: None) -> None:
+        self._announce = announce
         self._requested = False
 
     def __bool__(self) -> bool:
         return self._requested
 
+    def note_started(self) -> None:
+        """The settings are sound and the work begins, though its servers may be away."""
+        if not self._requested:
+            self._announce("READY=1")
+
     def set(self) -> None:
-        self._requested = True
+        if not self._requested:
+            self._requested = HEALTH.is_stopping = True
+            self._announce("STOPPING=1")
 
     def sleep(self, seconds: float) -> None:
         """Wait that long, or until a stop is requested."""
@@ -28,11 +39,11 @@ class StopRequest:
 
 def stop_on_signals() -> StopRequest:
     """SIGTERM or SIGINT asks for a stop; the same signal again ends the process at once."""
-    request = StopRequest()
+    request = StopRequest(Systemd().tell)
 
     def handle(number: int, _frame: FrameType | None) -> None:
-        request.set()
         signal.signal(number, signal.SIG_DFL)
+        request.set()
 
     signal.signal(signal.SIGTERM, handle)
     signal.signal(signal.SIGINT, handle)

@@ -16,23 +16,24 @@ def consume(db: Path | None, config: Path | None) -> None:
     import logging
     from contextlib import closing
 
-    from jobledger.settings import load_settings
+    from jobledger.service import start_service
     from jobledger.stores import open_store
     from jobledger_consumers.indexer.consumer import Consumer
+    from jobledger_consumers.indexer.lookout import Lookout
     from jobledger_consumers.indexer.metrics import StoreMetrics
     from jobledger_runtime.kafka.reader import TopicMetrics
-    from jobledger_runtime.logs import start_logging
     from jobledger_runtime.metrics import serve_metrics
-    from jobledger_runtime.shutdown import run_together, stop_on_signals
+    from jobledger_runtime.shutdown import run_together
 
-    start_logging(service=True)
-    stop = stop_on_signals()
-    settings = load_settings(config)
+    settings, stop = start_service(config)
     kafka = settings.required_kafka()
     with closing(open_store(settings, db, writable=True)) as store:
         registry = serve_metrics(settings.metrics, "127.0.0.1:9712")
         metrics = StoreMetrics(registry), TopicMetrics(registry)
         events = Consumer(kafka, kafka.events_topic, store, metrics, stop)
+        # Opened for writing, a file would be locked for a moment; opened for reading, a server would warn.
+        lookout = Lookout(lambda: closing(open_store(settings, db, writable=db is None)))
+        registry.register(lookout)
 
         def consume_samples() -> None:
             # Apart from the events, so that no trouble with samples holds up a job's record.
@@ -40,4 +41,6 @@ def consume(db: Path | None, config: Path | None) -> None:
                 Consumer(kafka, kafka.samples_topic, own_store, metrics, stop).run()
 
         logging.getLogger(__name__).info("Folding %s and %s into %s", kafka.events_topic, kafka.samples_topic, store)
+        lookout.start(stop)
+        stop.note_started()
         run_together([events.run, consume_samples], stop)

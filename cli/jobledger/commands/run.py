@@ -16,8 +16,7 @@ def run(paths: tuple[Path, ...], db: Path | None, config: Path | None) -> None:
     and opens no port unless [metrics] listen is set.
     """
     from jobledger.one_machine import run_one_machine
-    from jobledger.settings import load_settings
-    from jobledger_runtime.logs import start_logging
+    from jobledger.service import start_service
 
-    start_logging(service=True)
-    run_one_machine(paths, load_settings(config), db)
+    settings, stop = start_service(config)
+    run_one_machine(paths, settings, db, stop)

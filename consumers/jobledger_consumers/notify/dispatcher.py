@@ -19,6 +19,7 @@ from jobledger_consumers.notify.metrics import NotifyMetrics
 from jobledger_consumers.notify.outbox import Backlog, Entry, Outbox
 from jobledger_consumers.notify.settings import WebhookSettings
 from jobledger_runtime.errors import UnavailableError
+from jobledger_runtime.health import HEALTH
 from jobledger_runtime.logs import OutageLog
 from jobledger_runtime.shutdown import StopRequest
 
@@ -56,7 +57,7 @@ class Dispatcher:
         return Intake(outbox, self._endpoints, self._metrics, self._woken.set, self._policy)
 
     def run(self, stop: StopRequest) -> None:
-        outage = OutageLog("the outbox")
+        outage, pulse = OutageLog("the outbox"), HEALTH.watch("delivering notices")
         with ExitStack() as cleanup:
             outbox = cleanup.enter_context(closing(Outbox(self._path, create=True)))
             locks = os.open(f"{self._path}.lock", os.O_CREAT | os.O_RDWR, 0o600)
@@ -72,8 +73,10 @@ class Dispatcher:
                             lane.start_what_is_due(outbox, time.time())
                     self._count_backlogs(outbox)
                     outage.clear()
+                    pulse.beat()
                 except UnavailableError as error:
                     outage.report(error)
+                    pulse.beat(error)
                     stop.sleep(1)
                 self._woken.wait(_IDLE_SECONDS)
             self._finish(outbox)

@@ -7,6 +7,8 @@ from confluent_kafka import Message
 from prometheus_client import CollectorRegistry, Counter, Gauge
 
 from jobledger_runtime.errors import UnavailableError
+from jobledger_runtime.health import HEALTH, SLOW_SECONDS
+from jobledger_runtime.kafka.progress import Progress
 from jobledger_runtime.kafka.settings import KafkaSettings
 from jobledger_runtime.kafka.subscriber import Expiry, Subscriber
 from jobledger_runtime.logs import OutageLog
@@ -21,7 +23,10 @@ _LONGEST_BACKOFF_SECONDS = 5
 class TopicMetrics:
     """Of every topic that a service reads."""
 
-    def __init__(self, registry: CollectorRegistry) -> None:
+    def __init__(self, registry: CollectorRegistry, *, needs_the_past: bool = True) -> None:
+        """Without `needs_the_past`, what had expired before a group's first reading is no loss."""
+        self.needs_the_past = needs_the_past
+
         def gauge(name: str, meaning: str, *labels: str) -> Gauge:
             return Gauge(f"jobledger_consumer_{name}", meaning, ["topic", *labels], registry=registry)
 
@@ -29,11 +34,24 @@ class TopicMetrics:
             return Counter(f"jobledger_consumer_{name}", meaning, ["topic"], registry=registry)
 
         self.lag = gauge("lag_messages", "Messages in this consumer's partitions that are not stored yet")
+        self.lag_seconds = gauge("lag_seconds", "How long the oldest of them has waited")
+        self.caught_up = gauge("caught_up_timestamp_seconds", "All that its partitions had then is stored")
         self.partitions = gauge("partitions", "Partitions that it reads")
         self.measured = gauge("lag_measured_timestamp_seconds", "When Kafka last told the lag")
         self.waiting = gauge("waiting", "1 while that is away, or refuses", "on")
         self.expired = counter("expired_messages", "Messages that Kafka removed before they were read")
         self.dead_letters = counter("dead_letters", "Messages that could not be used")
+        self.last_expiry = gauge("last_expiry_timestamp_seconds", "When it last found that it had lost such messages")
+        self.last_dead_letter = gauge("last_dead_letter_timestamp_seconds", "When a message last could not be used")
+
+
+class _DeadLetters:
+    def __init__(self, metrics: TopicMetrics, topic: str) -> None:
+        self._count, self._last_time = metrics.dead_letters.labels(topic), metrics.last_dead_letter.labels(topic)
+
+    def inc(self) -> None:
+        self._count.inc()
+        self._last_time.set_to_current_time()
 
 
 class TopicReader:
@@ -46,11 +64,19 @@ class TopicReader:
         self._kafka_outage = OutageLog("Kafka")
         self._store_outage = OutageLog("the store")
         self._lag_due = 0.0
+        self._progress = Progress()
+        self._pulse = HEALTH.watch(f"reading {topic}")
+        self._store_problem: UnavailableError | None = None
+        self._knows_lag = False
+        self._fetched_at = time.monotonic()
         # Whether nothing was left to read when Kafka last told the lag.
         self.is_caught_up = False
-        for family in (metrics.lag, metrics.partitions, metrics.measured, metrics.expired):
-            family.labels(self._label)
-        self.dead_letters = metrics.dead_letters.labels(self._label)
+        for gauge in (metrics.lag, metrics.caught_up, metrics.partitions, metrics.measured, metrics.last_expiry):
+            gauge.labels(self._label)
+        metrics.expired.labels(self._label)
+        # Worked out when it is asked for, so that it keeps growing even if the loop is stuck.
+        metrics.lag_seconds.labels(self._label).set_function(self._lag_seconds)
+        self.dead_letters = _DeadLetters(metrics, self._label)
         self._waiting_on_kafka = metrics.waiting.labels(self._label, "kafka")
         self._waiting_on_store = metrics.waiting.labels(self._label, "store")
         self._subscriber = Subscriber(settings, topic, group)
@@ -61,9 +87,11 @@ class TopicReader:
             while not self._stop:
                 messages = self._subscriber.fetch(_BATCH_MESSAGES, POLL_SECONDS)
                 expiries, self._subscriber.expiries = self._subscriber.expiries, []
-                self._metrics.expired.labels(self._label).inc(sum(expiry.messages for expiry in expiries))
+                self._fetched_at = time.monotonic()
+                self._count(expiries)
                 if handle(messages, expiries):
                     self._subscriber.commit(messages)
+                    self._progress.note_handled([message.partition() or 0 for message in messages])
                 self._watch_kafka()
         finally:
             self._subscriber.close()
@@ -76,12 +104,14 @@ class TopicReader:
                 store()
             except UnavailableError as error:
                 self._store_outage.report(error)
+                self._store_problem = error
                 self._waiting_on_store.set(1)
                 if not self.wait(backoff):
                     return False
                 backoff = min(2 * backoff, _LONGEST_BACKOFF_SECONDS)
             else:
                 self._store_outage.clear()
+                self._store_problem = None
                 self._waiting_on_store.set(0)
                 return True
 
@@ -95,15 +125,37 @@ class TopicReader:
                 return True
         return False
 
+    def _count(self, expiries: list[Expiry]) -> None:
+        for expiry in expiries:
+            self._metrics.expired.labels(self._label).inc(expiry.messages)
+            if self._metrics.needs_the_past or expiry.after is not None:
+                self._metrics.last_expiry.labels(self._label).set_to_current_time()
+
+    def _lag_seconds(self) -> float:
+        since = self._progress.behind_since
+        return 0.0 if since is None else max(time.time() - since, 0.0)
+
+    def _obstacle(self) -> object:
+        if problem := self._store_problem or self._subscriber.problem:
+            return problem
+        if not self._knows_lag:
+            return "Kafka does not say how much there is to read"
+        held = time.monotonic() - self._fetched_at
+        return f"one batch has been under way for {held:.0f} s" if held > SLOW_SECONDS else None
+
     def _watch_kafka(self) -> None:
         if time.monotonic() >= self._lag_due:
-            lag = self._subscriber.lag()
+            asked_at, lag = time.time(), self._subscriber.lag()
+            self._knows_lag = lag is not None
             self.is_caught_up = bool(lag and not any(lag.values()))
             if lag is not None:
+                self._progress.note_lag(lag, asked_at)
+                self._metrics.caught_up.labels(self._label).set(self._progress.caught_up_to)
                 self._metrics.lag.labels(self._label).set(sum(lag.values()))
                 self._metrics.partitions.labels(self._label).set(len(lag))
                 self._metrics.measured.labels(self._label).set_to_current_time()
             self._lag_due = time.monotonic() + _LAG_EVERY_SECONDS
+        self._pulse.beat(self._obstacle())
         self._waiting_on_kafka.set(self._subscriber.problem is not None)
         if problem := self._subscriber.problem:
             self._kafka_outage.report(problem)

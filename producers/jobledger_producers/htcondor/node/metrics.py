@@ -8,13 +8,14 @@ from prometheus_client.registry import Collector
 
 from jobledger_producers.htcondor.node.trust import Refusal
 from jobledger_producers.queued_sink import Backlog
+from jobledger_runtime.health import Pulse
+from jobledger_runtime.metrics import LastRise
 
 
 @dataclass(eq=False)
 class NodeMetrics(Collector):
     """The agent sets these fields; the metrics thread only reads them."""
 
-    jobs: int = 0
     unconfirmed_jobs: int = 0
     stalled_jobs: int = 0
     samples: int = 0
@@ -25,20 +26,34 @@ class NodeMetrics(Collector):
     startd_failures: int = 0
     refusals: dict[Refusal, int] = field(default_factory=lambda: dict.fromkeys(Refusal, 0))
     backlog: Backlog = field(default_factory=Backlog)
+    pulse: Pulse = field(default_factory=Pulse)
+    _jobs: int = 0
+    _drops: LastRise = field(default_factory=LastRise)
+
+    @property
+    def jobs(self) -> int:
+        return self._jobs
+
+    @jobs.setter
+    def jobs(self, count: int) -> None:
+        """The agent counts its jobs every second, which shows that its thread is alive."""
+        self._jobs = count
+        self.pulse.beat()
 
     def collect(self) -> Iterator[Metric]:
-        prefix = "jobledger_node"
+        prefix, dropped = "jobledger_node", self.dropped + self.backlog.dropped
         for name, meaning, value in (
             ("jobs", "Jobs that are being sampled", self.jobs),
             ("unconfirmed_jobs", "Jobs that the startd has yet to vouch for", self.unconfirmed_jobs),
             ("stalled_jobs", "Jobs that are stalled now", self.stalled_jobs),
             ("queued_samples", "Samples that wait on disk for Kafka", self.backlog.messages),
             ("queued_bytes", "Their size", self.backlog.bytes),
+            ("last_drop_timestamp_seconds", "When a sample was last dropped", self._drops.of(dropped)),
         ):
             yield GaugeMetricFamily(f"{prefix}_{name}", meaning, value)
         for name, meaning, value in (
             ("samples", "Samples taken", self.samples),
-            ("dropped_samples", "Samples for which there was no room", self.dropped + self.backlog.dropped),
+            ("dropped_samples", "Samples for which there was no room", dropped),
             ("hook_calls", "Calls of the hook that were accepted", self.hook_calls),
             ("script_failures", "Runs of a script that lost values", self.script_failures),
             ("startd_queries", "Queries of the startd", self.startd_queries),
