@@ -9,7 +9,7 @@ class Systemd:
     """It says nothing unless systemd has asked to be told."""
 
     def __init__(self) -> None:
-        # A child that inherited it could speak for the service; HTCondor's library does.
+        # A child that inherited it could speak for the service.
         self._address = os.environ.pop("NOTIFY_SOCKET", "")
 
     def tell(self, state: str) -> None:

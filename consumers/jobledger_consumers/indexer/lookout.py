@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 
+from msgspec import MsgspecError
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
@@ -73,7 +74,7 @@ class Lookout(Collector):
         began = time.time()
         try:
             records = sorted(store.records(SchedulerRecord), key=lambda record: record.timestamp)
-        except JobledgerError as error:
+        except (JobledgerError, MsgspecError) as error:
             if not self._has_warned:
                 logging.getLogger(__name__).warning("A silent scheduler would not be noticed now: %s", error)
             self._has_warned = True
