@@ -3,16 +3,17 @@
 import re
 from pathlib import Path
 
-from prometheus_client import CollectorRegistry
-
 from jobledger.settings import Settings
 from jobledger.settings_file import _keys
+from jobledger_consumers.indexer.lookout import Lookout
 from jobledger_consumers.indexer.metrics import StoreMetrics
 from jobledger_consumers.ledger.policy import Price, Rule, Score
 from jobledger_consumers.notify.metrics import NotifyMetrics
 from jobledger_consumers.notify.settings import WebhookSettings
+from jobledger_producers.htcondor.node.metrics import NodeMetrics
 from jobledger_producers.metrics import ProducerMetrics
 from jobledger_runtime.kafka.reader import TopicMetrics
+from jobledger_runtime.metrics import OFF, MetricsSettings, serve_metrics
 from jobledger_schemas._avro import EVENT_CLASSES
 from jobledger_schemas.terms import Flag, NoticeType
 from scripts.generate import RECORDS_PAGE, with_field_tables
@@ -26,6 +27,7 @@ PAGE_OF_SECTION = {
     "log": "monitoring.md",
     "retention": "upkeep.md",
 }
+PAGE_OF_KEY = {("metrics", "stuck_seconds"): "monitoring.md"}
 
 
 def quoted_in(page):
@@ -39,17 +41,22 @@ def test_the_field_reference_is_up_to_date():
 
 def test_every_setting_and_event_is_described():
     for path, _ in _keys(Settings):
-        assert path == ("webhooks",) or path[-1] in quoted_in(PAGE_OF_SECTION.get(path[0], "settings.md"))
+        page = PAGE_OF_KEY.get(path) or PAGE_OF_SECTION.get(path[0], "settings.md")
+        assert path == ("webhooks",) or path[-1] in quoted_in(page)
     assert {*WebhookSettings.__struct_fields__, *NoticeType} <= quoted_in("webhooks.md")
     assert {*Score.__struct_fields__, *Price.__struct_fields__, *Rule.__struct_fields__} <= quoted_in("policy.md")
     assert {event_class.__name__ for event_class in EVENT_CLASSES} <= quoted_in("events.md")
 
 
 def test_the_metrics_described_are_those_served():
-    registry = CollectorRegistry()
-    NotifyMetrics(registry, []), StoreMetrics(registry), TopicMetrics(registry), registry.register(ProducerMetrics({}))
+    registry = serve_metrics(MetricsSettings(), OFF)
+    NotifyMetrics(registry, []), StoreMetrics(registry), TopicMetrics(registry)
+    for collector in (ProducerMetrics({}), NodeMetrics(), Lookout(None)):
+        registry.register(collector)
     served = {family.name + "_total" * (family.type == "counter") for family in registry.collect()}
-    assert served == {name for name in quoted_in("operating.md") if name.startswith("jobledger_")}
+    reference = (DOCS / "monitoring.md").read_text().partition("\n## Metrics\n")[2]
+    assert {name for name in served if name.startswith("jobledger_")} == set(re.findall(r"jobledger_\w+", reference))
+    assert set(re.findall(r"\bjobledger_\w+\b(?!\.)", (DOCS / "monitoring.md").read_text())) <= served
 
 
 def test_every_link_between_pages_leads_somewhere():
