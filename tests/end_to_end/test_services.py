@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from datetime import datetime
 
 import pytest
 from confluent_kafka import OFFSET_END, Producer, TopicPartition
@@ -12,6 +13,7 @@ from tests.servers.machine import free_port
 from tests.support import captures
 from tests.support.folding import events_of, fields
 from tests.support.pipeline import configure_pipeline, messages_in
+from tests.support.probes import probe, wait_for_fault, wait_until_ready
 from tests.support.queue_logs import QueueLog
 from tests.support.samples import watch
 
@@ -158,6 +160,9 @@ def test_while_the_index_refuses_the_consumer_waits_and_its_offsets_stay_put(
     consumer.wait_for_log("Waiting for the store: .*403")
     consumer.wait_for_metric("jobledger_consumer_lag_messages", lambda lag: lag > 0)
     assert consumer.metric("jobledger_consumer_waiting") == 1
+    consumer.wait_for_metric("jobledger_consumer_lag_seconds", lambda lag: lag > 0)
+    wait_for_fault(consumer, "/readyz", "answered 403")
+    assert probe(consumer, "/healthz") == (200, "ok\n")
     consumer.stop()
     consumer = site.start("consume")
     consumer.wait_for_metric("jobledger_store_errors_total", lambda errors: errors > 0)
@@ -165,6 +170,8 @@ def test_while_the_index_refuses_the_consumer_waits_and_its_offsets_stay_put(
     elasticsearch8.ask("PUT", f"/{prefix}-jobs-*/_settings", {"index.blocks.write": False})
     assert [job["wall_seconds"] for job in wait_for_finished(consumer, 3)] == [100] * 3
     consumer.wait_for_metric("jobledger_consumer_lag_messages", lambda lag: lag == 0)
+    consumer.wait_for_metric("jobledger_consumer_lag_seconds", lambda lag: lag == 0)
+    wait_until_ready(consumer)
 
 
 def test_a_message_that_is_no_event_is_kept_aside_and_holds_up_nothing(site, log, kafka, prefix, wait_for_finished):
@@ -220,6 +227,7 @@ def test_events_that_expired_unread_are_reported(site, log, kafka, prefix, wait_
     consumer = site.start("consume")
     wait_for_finished(consumer, 1)
     consumer.wait_for_metric("jobledger_consumer_expired_messages_total", lambda count: count == expired)
+    consumer.wait_for_metric("jobledger_consumer_last_expiry_timestamp_seconds", lambda moment: moment > 0)
     assert f"removed {expired} messages" in consumer.log
     (gap,) = consumer.wait_until(lambda: site.export("gaps"), "the gap")
     assert fields(gap, "cause", "missed_events", "scheduler") == ("events_expired", expired, None)
@@ -282,6 +290,10 @@ def test_the_store_knows_when_a_scheduler_was_last_heard(site, log):
     (first,) = consumer.wait_until(lambda: site.export("schedulers"), "a heartbeat")
     assert fields(first, "scheduler", "source") == ("ap.example.org", "queue_log")
     consumer.wait_until(lambda: site.export("schedulers")[0]["@timestamp"] > first["@timestamp"], "another")
+    later = site.start("consume")
+    later.wait_for_metric("jobledger_store_schedulers_read_timestamp_seconds", lambda moment: moment > 0)
+    heard = later.metric("jobledger_scheduler_last_heard_timestamp_seconds", scheduler="ap.example.org")
+    assert heard > datetime.fromisoformat(first["@timestamp"]).timestamp()
 
 
 def test_a_backup_of_sqlite_is_restored_into_elasticsearch_though_kafka_is_configured(site, tmp_path):
