@@ -1,12 +1,16 @@
 """Opening a database file: its format version, its journal, and its errors in plain words."""
 
+import logging
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from jobledger_runtime.errors import JobledgerError, UnavailableError
+
+_log = logging.getLogger(__name__)
 
 _BUSY_SECONDS = 10
 
@@ -34,6 +38,19 @@ class Layout(NamedTuple):
     # Remedies.
     if_missing: str
     if_foreign: str
+    # For each format after the first, the statements that make it of the one before. They never change once released.
+    migrations: Mapping[int, tuple[str, ...]] = MappingProxyType({})
+
+
+class OlderFormatError(JobledgerError):
+    """Only a writer migrates a file."""
+
+    def __init__(self, path: Path, found: int, wanted: int) -> None:
+        super().__init__(
+            f"{path} has format {found}, and this release needs {wanted}",
+            "Migrate it with `jobledger setup database`, given the same settings and --db.",
+        )
+        self.found, self.wanted = found, wanted
 
 
 class Database:
@@ -74,6 +91,8 @@ class Database:
         with self.explained():
             self.connection.execute("BEGIN IMMEDIATE")
             with self.connection:
+                # A newer release may have migrated the file since we opened it.
+                self._known_version()
                 yield self.connection
 
     @contextmanager
@@ -117,7 +136,7 @@ class Database:
                     # Another process may have got here first.
                     for statement in self._creation() if self._is_empty() else ():
                         self.connection.execute(statement)
-            self._check_format()
+            self._require_format()
             if self._writable and not _is_on_network(self.path):
                 # With a write-ahead log, someone's long query does not hold up new records. While another program
                 # has the file open the switch may be refused, and the ordinary journal is just as safe.
@@ -136,15 +155,41 @@ class Database:
     def _is_empty(self) -> bool:
         return self.connection.execute("SELECT 1 FROM sqlite_master").fetchone() is None
 
-    def _check_format(self) -> None:
+    def _require_format(self) -> None:
         layout = self._layout
-        if self.connection.execute("PRAGMA application_id").fetchone()[0] != int.from_bytes(layout.application_id):
+        application_id = self.connection.execute("PRAGMA application_id").fetchone()[0]
+        if application_id != int.from_bytes(layout.application_id) or (version := self._known_version()) < 1:
             raise JobledgerError(f"{self.path} is not a jobledger {layout.noun}", layout.if_foreign)
-        version = self.connection.execute("PRAGMA user_version").fetchone()[0]
-        if version > layout.version:
+        if version < layout.version:
+            if not self._writable:
+                raise OlderFormatError(self.path, version, layout.version)
+            self._migrate()
+
+    def _known_version(self) -> int:
+        version: int = self.connection.execute("PRAGMA user_version").fetchone()[0]
+        if version > self._layout.version:
             raise JobledgerError(
-                f"{self.path} has format {version}, and this release reads up to {layout.version}", "Upgrade jobledger."
+                f"{self.path} has format {version}, and this release reads up to {self._layout.version}",
+                "Upgrade jobledger.",
             )
+        return version
+
+    def _migrate(self) -> None:
+        with self.transaction():
+            # Another process may have got here first.
+            for version in range(self._known_version() + 1, self._layout.version + 1):
+                _log.info("Migrating %s to format %d", self.path, version)
+                try:
+                    for statement in self._layout.migrations[version]:
+                        self.connection.execute(statement)
+                except sqlite3.Error as error:
+                    if error.sqlite_errorcode & 0xFF not in (sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT):
+                        raise
+                    raise JobledgerError(
+                        f"Cannot migrate {self.path} to format {version}, so it is unchanged: {error}",
+                        "Rename or drop the column, view, index or trigger of your own that is in the way.",
+                    ) from error
+                self.connection.execute(f"PRAGMA user_version = {version}")
 
 
 def _is_on_network(path: Path, mounts: Path = Path("/proc/self/mounts")) -> bool:

@@ -1,9 +1,11 @@
-"""What a new database of records is made of."""
+"""What a new database of records is made of, and how an older one becomes that."""
 
 from jobledger_consumers.stores.sqlite.database import Layout
 from jobledger_consumers.stores.sqlite.tables import TABLES
 
-FORMAT_VERSION = 1
+# For a new record field: {2: ("ALTER TABLE jobs ADD COLUMN energy_joules REAL",)}.
+_MIGRATIONS: dict[int, tuple[str, ...]] = {}
+FORMAT_VERSION = max(_MIGRATIONS, default=1)
 _SCHEMA = (
     *(table.create for table in TABLES.values()),
     "CREATE INDEX runs_by_job ON runs (job)",
@@ -39,4 +41,5 @@ LEDGER = Layout(
     statements=_SCHEMA,
     if_missing="Name yours with --db, or make one with `jobledger ingest`.",
     if_foreign="Give --db a jobledger database, or a new name.",
+    migrations=_MIGRATIONS,
 )
