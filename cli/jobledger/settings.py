@@ -9,6 +9,7 @@ from jobledger.settings_file import read_settings
 from jobledger_consumers.dashboards.settings import KibanaSettings
 from jobledger_consumers.ledger.policy import Policy, PolicySettings
 from jobledger_consumers.notify.settings import WebhookSettings
+from jobledger_consumers.retention.settings import RetentionSettings
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
 from jobledger_producers.htcondor.node.settings import NodeSettings
 from jobledger_producers.htcondor.settings import AttributeSettings, EventLogSettings, ScheddSettings
@@ -39,6 +40,7 @@ class Settings(Struct, frozen=True):
     metrics: MetricsSettings = field(default_factory=MetricsSettings)
     log: LogSettings = field(default_factory=LogSettings)
     policy: PolicySettings = field(default_factory=PolicySettings)
+    retention: RetentionSettings = field(default_factory=RetentionSettings)
     webhooks: tuple[WebhookSettings, ...] = ()
 
     def __post_init__(self) -> None:

@@ -10,9 +10,10 @@ from jobledger_consumers.ledger.merge import merge
 from jobledger_consumers.ledger.policy import Policy
 from jobledger_consumers.ledger.samples import SAMPLE_FLAGS
 from jobledger_consumers.ledger.state import JobState, new_state
+from jobledger_consumers.retention.marks import pruned_before
 from jobledger_consumers.stores.protocols import Store
 from jobledger_schemas.events import Finished
-from jobledger_schemas.records import JobRecord, RunRecord
+from jobledger_schemas.records import GapRecord, JobRecord, RunRecord
 from jobledger_schemas.terms import Flag
 
 _EXACT = ("owner", "group", "project", "state", "outcome", "exit_code", "exit_signal")
@@ -28,6 +29,14 @@ class Difference(NamedTuple):
 
 
 def differences(store: Store, events: Sequence[Finished]) -> Iterator[Difference]:
+    found = list(_differences(store, events))
+    cutoff = max(pruned_before(store.records(GapRecord)).values(), default=0) if found else 0
+    for event, problem in found:
+        was_due = (event.end.time or cutoff) < cutoff
+        yield Difference(event, f"{problem} (it ended in a period that is pruned)" if was_due else problem)
+
+
+def _differences(store: Store, events: Sequence[Finished]) -> Iterator[Difference]:
     states = _states(store, [event.job.id for event in events])
     derived = {job_id: records for job_id, state in states.items() if (records := derive(state, store.policy))}
     jobs = store.look_up(JobRecord, {records.job.id: records.job.id for records in derived.values()})

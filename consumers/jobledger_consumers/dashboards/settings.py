@@ -35,10 +35,15 @@ class KibanaSettings(Struct, frozen=True):
         )
         if self.space is not None and self.tenant is not None:
             raise ValueError("give space for Kibana or tenant for OpenSearch Dashboards, not both")
-        if self.space is not None and not re.fullmatch(r"[a-z0-9_-]+", self.space):
-            raise ValueError("space must be its id, as in /s/<id>/: small letters, digits, dashes and underscores")
+        if self.space is not None:
+            check_space(self.space)
         if self.tenant is not None and not re.fullmatch(r"[!-~]([ -~]*[!-~])?", self.tenant):
             raise ValueError("tenant must be a name in ASCII")
 
     def has_credentials(self) -> bool:
         return bool(self.username is not None or self.api_key or self.api_key_file)
+
+
+def check_space(space: str) -> None:
+    if not re.fullmatch(r"[a-z0-9_-]+", space):
+        raise ValueError("space must be its id, as in /s/<id>/: small letters, digits, dashes and underscores")

@@ -8,6 +8,7 @@ from jobledger_consumers.amounts import counted
 from jobledger_consumers.ledger.samples import SAMPLE_FLAGS
 from jobledger_consumers.reports.kinds import Kind
 from jobledger_consumers.reports.selection import Selection
+from jobledger_consumers.retention.marks import PRUNED, pruned_before
 from jobledger_consumers.stores.protocols import ReadableStore
 from jobledger_consumers.stores.questions import Below, Condition, Has, Key
 from jobledger_runtime.zones import END_OF_TIME
@@ -16,6 +17,7 @@ from jobledger_schemas.terms import Flag
 
 _SILENT_SECONDS = 600
 _MOST_GAPS_TOLD = 10
+_PRUNED = {"jobs": "failures and holds are missing", "runs": "usage is missing"}
 _MEANINGS: dict[str, str] = {
     Flag.WALL_MISSING: "whose wall time is unknown, and not counted",
     Flag.WALL_ESTIMATED: "whose wall time is estimated",
@@ -36,10 +38,15 @@ def about_feeds(
     def is_concerned(scheduler: str | None) -> bool:
         return scheduler is None or not schedulers or scheduler in schedulers
 
+    all_gaps = list(store.records(GapRecord))
+    for kind, cutoff in pruned_before(all_gaps).items():
+        if start < cutoff:
+            yield f"The {kind} that ended before {in_zone(cutoff, zone)} are pruned, so {_PRUNED[kind]} before then."
     gaps = [
         gap
-        for gap in store.records(GapRecord)
-        if is_concerned(gap.scheduler)
+        for gap in all_gaps
+        if gap.cause != PRUNED
+        and is_concerned(gap.scheduler)
         and gap.end_time.timestamp() >= start
         and (not gap.start_time or gap.start_time.timestamp() < end)
     ]

@@ -1,5 +1,6 @@
 """What every store does. Any call may raise UnavailableError; repeating it later is then always safe."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -135,6 +136,60 @@ class ReportingStore(Protocol):
 
 class Store(WritableStore, ReadableStore, ReportingStore, Protocol):
     pass
+
+
+class Expired(NamedTuple):
+    """A job's id, and what that verdict rests on."""
+
+    id: str
+    # The job whose state was judged, which for an alias is another. Without a state it has no revision.
+    judged: str
+    revision: Revision | None
+
+
+class ExpiredJob(NamedTuple):
+    stored: StoredJob
+    # Whether its runs go too, and with them its state. Otherwise only its record goes.
+    wholly: bool
+    has_record: bool
+    last_time: int
+
+
+class Prunable(Protocol):
+    """What `prune` needs of a store. A record is old if it is from before `cutoff`, and no run that is under way."""
+
+    def require_whole(self, kinds: Collection[str]) -> None:
+        """Raises unless every record of these kinds can be seen."""
+
+    def dags_in_use(self, cutoff: int) -> Iterator[str | None]:
+        """The DAGs that are, or have, a job or run that is open or not old."""
+
+    def sub_dags(self) -> Iterator[tuple[str, str]]:
+        """The id of each, with its parent's."""
+
+    def old_parts(self, kind: str, cutoff: int) -> Iterator[tuple[str, int]]:
+        """The jobs that have old runs or samples, and how many. The caller may drop meanwhile."""
+
+    def old_jobs(self, cutoff: int) -> Iterator[str]:
+        """Those whose record is old and finished. The caller may drop meanwhile."""
+
+    def bare_states(self, cutoff: int) -> Iterator[str]:
+        """Those with no record, except any that are known not to be old. The caller may drop meanwhile."""
+
+    def drop_parts(self, kind: str, jobs: Sequence[Expired], cutoff: int) -> int:
+        """Drop their old runs or samples, except where the job has been written since. Returns how many."""
+
+    def drop_jobs(self, jobs: Sequence[ExpiredJob], runs_cutoff: int) -> Counter[str]:
+        """Likewise. Returns how many records of each kind."""
+
+    def drop_notes(self, kind: str, notes: Sequence[Note]) -> int:
+        """Unless there is a later one with its id. Returns how many."""
+
+    def place_of(self, kind: str, job_id: str) -> str:
+        """The table or index."""
+
+    def empty_places(self, kind: str, cutoff: int, going: Mapping[str, int]) -> list[str]:
+        """The indices that are of no more use once that many documents have gone from each place."""
 
 
 def read_state(job_id: str, encoded: bytes | str | Raw, ad: dict[str, Any]) -> JobState:

@@ -22,8 +22,8 @@ NDJSON = "application/x-ndjson"
 _TIMEOUT_SECONDS = 60
 _REMEDIES = {
     401: "Check [elasticsearch] username and password, or api_key.",
-    403: "Check that this user has rights on the indices that begin with [elasticsearch] prefix, and that they are "
-    "not read-only.",
+    403: "Check that this user has the rights in docs/search-privileges.md on the indices that begin with "
+    "[elasticsearch] prefix, and that they are not read-only.",
     429: "The server is overloaded or out of disk.",
 }
 

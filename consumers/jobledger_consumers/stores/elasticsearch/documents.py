@@ -21,6 +21,7 @@ class Document(Struct):
     id: str = field(name="_id", default="")
     seq_no: int = field(name="_seq_no", default=0)
     term: int = field(name="_primary_term", default=0)
+    version: int = field(name="_version", default=0)
     source: Raw = field(name="_source", default=Raw())
     error: dict[str, Any] | None = None
     sort: list[Any] | None = None
@@ -47,7 +48,7 @@ class _Hits(Struct):
     hits: list[Document]
 
 
-class _SearchAnswer(Struct):
+class SearchAnswer(Struct):
     hits: _Hits
     aggregations: dict[str, Any] = field(default_factory=dict)
 
@@ -62,6 +63,7 @@ class Documents:
         wanted = [{"_index": index, "_id": document_id} for index, document_id in places]
         if not wanted:
             return
+        self._indices.format.require_known()
         for document in self._client.read(self._client.ask("POST", "/_mget", {"docs": wanted}), _GetAnswer).docs:
             if document.source:
                 yield document
@@ -75,6 +77,7 @@ class Documents:
     def write(self, actions: list[bytes]) -> list[Written]:
         items: list[Written] = []
         for body in _bodies(actions):
+            self._indices.format.require_known(to_write=True)
             answer = self._client.ask("POST", "/_bulk?filter_path=items.*.status,items.*.error", body, NDJSON)
             items += (item for entry in self._client.read(answer, _BulkAnswer).items for item in entry.values())
         return items
@@ -95,7 +98,7 @@ class Documents:
 
     def aggregated(self, kind: str, request: dict[str, Any]) -> dict[str, Any]:
         """Empty if there is no index of that kind."""
-        self._require_open(kind)
+        self.require_open(kind)
         return self._searched(kind, request | {"size": 0}).aggregations
 
     def having(self, kind: str, key: str) -> Iterator[Document]:
@@ -104,22 +107,23 @@ class Documents:
 
     def all_found(self, kind: str, request: dict[str, Any]) -> Iterator[Document]:
         """Every page of a search that is sorted by a unique field."""
-        self._require_open(kind)
+        self.require_open(kind)
         hits = self.search(kind, request)
         yield from hits
         while len(hits) == request["size"]:
             hits = self.search(kind, request | {"search_after": hits[-1].sort})
             yield from hits
 
-    def _require_open(self, kind: str) -> None:
+    def require_open(self, kind: str) -> None:
         """A search passes over a closed index without a word."""
         if closed := [index for index, is_open in self._indices.existing(kind).items() if not is_open]:
             raise JobledgerError(f"The index {closed[0]} is closed, so records would be missing", "Open it.")
 
-    def _searched(self, kind: str, request: dict[str, Any]) -> _SearchAnswer:
-        target = f"/{self._indices.pattern(kind)}/_search?allow_partial_search_results=false"
+    def _searched(self, kind: str, request: dict[str, Any]) -> SearchAnswer:
+        self._indices.format.require_known()
+        target = f"/{self._indices.searched(kind)}/_search?allow_partial_search_results=false"
         answer = self._client.ask("POST", target, request | {"track_total_hits": False})
-        found: _SearchAnswer = self._client.read(answer, _SearchAnswer)
+        found: SearchAnswer = self._client.read(answer, SearchAnswer)
         return found
 
 

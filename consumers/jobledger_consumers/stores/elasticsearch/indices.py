@@ -1,20 +1,20 @@
-"""Index names, mappings and templates."""
+"""Index names and mappings."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
 from jobledger_consumers.stores.elasticsearch.attributes import LONGEST_TERM
-from jobledger_consumers.stores.elasticsearch.client import SearchClient, describe, error_in
+from jobledger_consumers.stores.elasticsearch.client import SearchClient, error_in
+from jobledger_consumers.stores.elasticsearch.formats import STAMPED_FIELD, FormatGuard, field_stamp, stamp
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
 from jobledger_consumers.stores.fields import Kind, fields_of
 from jobledger_consumers.stores.protocols import CLASSES
-from jobledger_runtime.errors import SettingsError
 from jobledger_schemas.ids import parse_job_id
 from jobledger_schemas.records import SeriesSummary
 from jobledger_schemas.terms import Series
 
-FORMAT_VERSION = 1
 # The years 2000 to 2049. A record is found by its id alone, so these bounds are part of the format.
 _DATED_EPOCHS = range(946_684_800, 2_524_608_000)
 _KEYWORD = {"type": "keyword", "ignore_above": LONGEST_TERM}
@@ -39,6 +39,7 @@ class Indices:
         self._settings = settings
         self._types = types
         self._missing: set[str] = set()
+        self.format = FormatGuard(client, settings.prefix)
 
     def name(self, kind: str, job_id: str) -> str:
         epoch = parse_job_id(job_id).epoch
@@ -52,9 +53,19 @@ class Indices:
     def pattern(self, kind: str) -> str:
         return f"{self._settings.prefix}-{kind}-*"
 
+    def searched(self, kind: str) -> str:
+        """The pattern, without the indices of a prefix that it covers, such as `<prefix>-jobs-old`."""
+        pattern = self.pattern(kind)
+        return ",".join([pattern, *(f"-{pattern}{each}-*" for each in CLASSES)])
+
+    def own(self, kind: str) -> dict[str, bool]:
+        """Of the existing ones, those that jobledger named, which alone it may change. A site's copy is none."""
+        names = re.compile(re.escape(self.pattern(kind)[:-1]) + r"([0-9]{4}\.[0-9]{2}|undated|all)")
+        return {index: is_open for index, is_open in sorted(self.existing(kind).items()) if names.fullmatch(index)}
+
     def existing(self, kind: str) -> dict[str, bool]:
         """Each index of that kind, and whether it is open."""
-        answer = self._client.ask("GET", f"/_resolve/index/{self.pattern(kind)}?expand_wildcards=open,closed")
+        answer = self._client.ask("GET", f"/_resolve/index/{self.searched(kind)}?expand_wildcards=open,closed")
         return {
             index["name"]: "closed" not in index["attributes"] for index in self._client.read(answer).get("indices", ())
         }
@@ -65,33 +76,13 @@ class Indices:
     def ensure(self, kind: str, index: str) -> None:
         """Create a missing index with our mapping, which a write would not do where `setup` has not been run."""
         if index in self._missing:
-            answer = self._client.ask("PUT", f"/{index}", self._definition(kind))
+            answer = self._client.ask("PUT", f"/{index}", self.definition(kind))
             if error_in(answer).get("type") != "resource_already_exists_exception":
                 self._client.read(answer)
             self._missing.remove(index)
 
-    def set_up(self, kind: str) -> str:
-        """Install the template, add new fields to the indices that exist, and return the template's name."""
-        name = f"{self._settings.prefix}-{kind}"
-        definition = self._definition(kind)
-        # Where one prefix's pattern covers another's indices, the longer prefix wins.
-        template = {"index_patterns": [self.pattern(kind)], "priority": 200 + len(name), "template": definition}
-        self._client.read(self._client.ask("PUT", f"/_index_template/{name}", template))
-        conflicts = []
-        for index in self.existing(kind):
-            answer = self._client.ask("PUT", f"/{index}/_mapping", definition["mappings"])
-            if answer.status == 400:
-                conflicts.append(f"{index}: {describe(error_in(answer))}")
-            else:
-                self._client.read(answer)
-        if conflicts:
-            raise SettingsError(
-                f"New indices will use the new types, but {len(conflicts)} cannot change theirs ({conflicts[0]})",
-                "Restore the earlier type in [attributes] types, or accept that it differs from month to month.",
-            )
-        return name
-
-    def _definition(self, kind: str) -> dict[str, Any]:
+    def definition(self, kind: str, without: Collection[str] = ()) -> dict[str, Any]:
+        """The settings and mappings of a new index, but for those fields under `ad_typed`."""
         properties: dict[str, Any] = {}
         # Only these names are indexed. Any other that a script prints is stored, and adds no field.
         by_series = {
@@ -104,8 +95,13 @@ class Indices:
             for name in field.path[:-1]:
                 holder = holder.setdefault(name, {"properties": {}})["properties"]
             holder[field.path[-1]] = by_series.get(field.name) or _MAPPED_KINDS[field.kind]
+        properties[STAMPED_FIELD] = _KEYWORD | {"meta": field_stamp()}
         if kind == "jobs":
-            typed = {name: _typed_mapping(listed) for name, listed in self._types.items()}
+            typed = {
+                name: _typed_mapping(listed)
+                for name, listed in self._types.items()
+                if f"ad_typed.{name}" not in without
+            }
             properties |= {
                 "ad_terms": _KEYWORD,
                 "ad_typed": {"properties": typed},
@@ -120,7 +116,7 @@ class Indices:
                 "refresh_interval": "1s",
             },
             "mappings": {
-                "_meta": {"jobledger_format": FORMAT_VERSION},
+                "_meta": stamp(),
                 "dynamic": False,
                 "date_detection": False,
                 "dynamic_templates": [{"labels": {"path_match": "labels.*", "mapping": _KEYWORD}}],

@@ -19,7 +19,10 @@ from jobledger_consumers.stores.elasticsearch.attributes import TypedAttributes,
 from jobledger_consumers.stores.elasticsearch.client import SearchClient, describe
 from jobledger_consumers.stores.elasticsearch.documents import Document, Documents
 from jobledger_consumers.stores.elasticsearch.indices import Indices
+from jobledger_consumers.stores.elasticsearch.pruning import PrunableIndices
+from jobledger_consumers.stores.elasticsearch.removal import Removal
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
+from jobledger_consumers.stores.elasticsearch.templates import Templates
 from jobledger_consumers.stores.fields import Kind, kinds_in
 from jobledger_consumers.stores.protocols import (
     KINDS,
@@ -78,7 +81,16 @@ class ElasticsearchStore:
 
     def set_up(self) -> list[str]:
         """Install the index templates, and return their names."""
-        return [self._indices.set_up(kind) for kind in reversed(KINDS.values())]
+        return self.templates().set_up()
+
+    def templates(self) -> Templates:
+        return Templates(self._client, self._indices)
+
+    def removal(self) -> Removal:
+        return Removal(self._client, self._indices)
+
+    def prunable(self) -> PrunableIndices:
+        return PrunableIndices(self._client, self._indices, self._documents)
 
     def require_server(self) -> None:
         """Raises UnavailableError unless the server answers, and knows us."""

@@ -21,6 +21,7 @@ from jobledger_consumers.stores.questions import Question, Split, Step
 from jobledger_consumers.stores.sqlite import totals
 from jobledger_consumers.stores.sqlite.database import Database
 from jobledger_consumers.stores.sqlite.layout import LEDGER
+from jobledger_consumers.stores.sqlite.pruning import PrunableTables
 from jobledger_consumers.stores.sqlite.tables import TABLES
 from jobledger_runtime.state_files import SavedState
 from jobledger_schemas.ids import EVENT_LOG_PREFIX
@@ -191,6 +192,9 @@ class SqliteStore:
         """The largest users first."""
         with self._database.explained():
             return [OwnerTotals(*row) for row in self._database.connection.execute(_TOTALS)]
+
+    def prunable(self) -> PrunableTables:
+        return PrunableTables(self._database)
 
     def checkpoint_of(self, source: str) -> SavedState:
         """A checkpoint kept with the records, so that it is never ahead of a database that was replaced or restored."""

@@ -1,0 +1,36 @@
+from pathlib import Path
+
+import click
+
+from jobledger.commands.options import config_option, db_option
+
+
+@click.command()
+@click.option("--dry-run", is_flag=True, help="Say what would be dropped, and change nothing.")
+@db_option
+@config_option
+def prune(dry_run: bool, db: Path | None, config: Path | None) -> None:
+    """Drop the records that are older than [retention] allows.
+
+    A job that is open keeps its record, runs and samples, and so do the other jobs of its DAG. Consumers can go on
+    meanwhile, and it is safe to interrupt and to repeat.
+    """
+    import signal
+    import time
+    from contextlib import closing
+
+    from jobledger.pruning import prune_store
+    from jobledger.settings import load_settings
+    from jobledger.stores import open_store
+    from jobledger_runtime.logs import start_logging
+
+    start_logging(service=False)
+    settings = load_settings(config)
+    if not (cutoffs := settings.retention.cutoffs(time.time())):
+        click.echo("Nothing to prune: the settings have no [retention], so everything is kept. See docs/upkeep.md.")
+        return
+    # So that an index is not left shut.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # Opened as a reader, which makes no file of a mistyped name, and can write all the same.
+    with closing(open_store(settings, db, writable=False)) as store:
+        prune_store(store, cutoffs, dry_run=dry_run)

@@ -1,0 +1,20 @@
+"""What is pruned is recorded as a gap, so that reports, audits and backups know of it."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime
+
+from jobledger_schemas.records import GapRecord
+
+PRUNED = "pruned"
+MARKED_KINDS = ("jobs", "runs")
+
+
+def mark_of(kind: str, cutoff: int) -> GapRecord:
+    time = datetime.fromtimestamp(cutoff, UTC)
+    return GapRecord(id=f"{PRUNED}/{kind}", timestamp=time, cause=PRUNED, end_time=time)
+
+
+def pruned_before(gaps: Iterable[GapRecord]) -> dict[str, float]:
+    """For each kind of which records were dropped, the time from which it is whole."""
+    times = {gap.id: gap.end_time.timestamp() for gap in gaps}
+    return {kind: times[f"{PRUNED}/{kind}"] for kind in MARKED_KINDS if f"{PRUNED}/{kind}" in times}

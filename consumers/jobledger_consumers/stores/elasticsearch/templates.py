@@ -1,0 +1,138 @@
+"""Installing the index templates, and bringing the indices that exist up to them."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from jobledger_consumers.stores.elasticsearch import formats
+from jobledger_consumers.stores.elasticsearch.client import SearchClient, describe, error_in
+from jobledger_consumers.stores.elasticsearch.indices import Indices
+from jobledger_consumers.stores.protocols import CLASSES
+from jobledger_runtime.errors import SettingsError
+
+_KINDS = list(reversed(CLASSES))
+
+
+class TemplateChange(NamedTuple):
+    name: str
+    body: dict[str, Any]
+    # None if this user may not see templates.
+    exists: bool | None
+
+
+class IndexChange(NamedTuple):
+    name: str
+    kind: str
+    # None for a closed index, which does not tell.
+    new_fields: list[str] | None
+    is_older: bool
+    # The fields that it has with another type, and that type.
+    conflicts: dict[str, str]
+
+    @property
+    def is_needed(self) -> bool:
+        return self.new_fields != [] or self.is_older
+
+
+class Templates:
+    """Planning changes nothing, and raises if a newer release made a template or an index."""
+
+    def __init__(self, client: SearchClient, indices: Indices) -> None:
+        self._client = client
+        self._indices = indices
+
+    def bodies(self) -> dict[str, dict[str, Any]]:
+        """Each template by its name. It asks the server nothing."""
+        bodies = {}
+        for kind in _KINDS:
+            pattern = self._indices.pattern(kind)
+            name = pattern.removesuffix("-*")
+            # Where one prefix's pattern covers another's indices, the longer prefix wins.
+            priority = 200 + len(name)
+            bodies[name] = {
+                "index_patterns": [pattern],
+                "priority": priority,
+                "template": self._indices.definition(kind),
+            }
+        return bodies
+
+    def plan(self) -> tuple[list[TemplateChange], list[IndexChange]]:
+        self._indices.format.require_known()
+        templates = [TemplateChange(name, body, self._exists(name)) for name, body in self.bodies().items()]
+        indices = [
+            self._compared(index, kind) if is_open else self._closed(index, kind)
+            for kind in _KINDS
+            for index, is_open in self._indices.own(kind).items()
+        ]
+        return templates, indices
+
+    def install(self, template: TemplateChange) -> bool:
+        """False if this user may not."""
+        if template.exists is None:
+            return False
+        answer = self._client.ask("PUT", f"/_index_template/{template.name}", template.body)
+        if answer.status == 403 and error_in(answer).get("type") == "security_exception":
+            return False
+        self._client.read(answer)
+        return True
+
+    def update(self, change: IndexChange) -> IndexChange:
+        """The new fields and the new format go in together. Returns the change with any conflict that it met."""
+        mappings = self._indices.definition(change.kind, without=change.conflicts)["mappings"]
+        answer = self._client.ask("PUT", f"/{change.name}/_mapping", mappings)
+        if answer.status == 400:
+            return change._replace(new_fields=[], is_older=False, conflicts={"a field": describe(error_in(answer))})
+        self._client.read(answer)
+        return change
+
+    def set_up(self) -> list[str]:
+        """All of it. Returns the names of the templates that were installed."""
+        templates, indices = self.plan()
+        installed = [template.name for template in templates if self.install(template)]
+        refuse_conflicts([self.update(change) if change.is_needed else change for change in indices])
+        return installed
+
+    def _exists(self, name: str) -> bool | None:
+        answer = self._client.ask("GET", f"/_index_template/{name}")
+        if answer.status in (403, 404):
+            return None if answer.status == 403 else False
+        for found in self._client.read(answer).get("index_templates", ()):
+            mappings = found["index_template"].get("template", {}).get("mappings", {})
+            formats.refuse_newer(f"The index template {name}", formats.format_of(mappings))
+        return True
+
+    def _compared(self, index: str, kind: str) -> IndexChange:
+        # Not from the mapping itself: this way `read` is enough where there is nothing to change.
+        found = self._client.read(self._client.ask("GET", f"/{index}/_field_caps?fields=*"))["fields"]
+        wanted = dict(_types_in(self._indices.definition(kind)["mappings"]))
+        return IndexChange(
+            index,
+            kind,
+            new_fields=[name for name in wanted if name not in found],
+            is_older=any(map(formats.is_older, formats.formats_among(found))),
+            conflicts={
+                name: "/".join(found[name]) for name in wanted if name in found and wanted[name] not in found[name]
+            },
+        )
+
+    def _closed(self, index: str, kind: str) -> IndexChange:
+        for each in self._client.read(self._client.ask("GET", f"/{index}/_mapping")).values():
+            formats.refuse_newer(f"The index {index}", formats.format_of(each["mappings"]))
+        return IndexChange(index, kind, None, is_older=False, conflicts={})
+
+
+def refuse_conflicts(changes: list[IndexChange]) -> None:
+    if conflicts := [change for change in changes if change.conflicts]:
+        name, found = next(iter(conflicts[0].conflicts.items()))
+        raise SettingsError(
+            f"New indices will use the new types, but {len(conflicts)} cannot change theirs "
+            f"({conflicts[0].name}: {name} is {found})",
+            "Restore the earlier type in [attributes] types, or accept that it differs from month to month.",
+        )
+
+
+def _types_in(mapping: dict[str, Any], inside: str = "") -> Iterator[tuple[str, str]]:
+    for name, field in mapping.get("properties", {}).items():
+        if field.get("type", "object") == "object":
+            yield from _types_in(field, f"{inside}{name}.")
+        else:
+            yield inside + name, field["type"]
