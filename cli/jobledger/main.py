@@ -17,6 +17,7 @@ from jobledger.commands.hook import hook
 from jobledger.commands.ingest import ingest
 from jobledger.commands.notify import notify
 from jobledger.commands.produce import produce
+from jobledger.commands.prune import prune
 from jobledger.commands.report import report
 from jobledger.commands.reprocess import reprocess
 from jobledger.commands.run import run
@@ -44,6 +45,7 @@ from jobledger_runtime.logs import say_last_words
         export,
         audit,
         reprocess,
+        prune,
         dead_letters,
         webhooks,
     ],
