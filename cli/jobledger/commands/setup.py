@@ -1,63 +1,49 @@
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
-from jobledger.commands.options import config_option
+from jobledger.commands.options import config_option, db_option
 
-if TYPE_CHECKING:
-    from jobledger.settings import Settings
-    from jobledger_consumers.dashboards.settings import KibanaSettings
-    from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
+_PARTS = ("topics", "schemas", "templates", "dashboards", "database")
 
 
 @click.command()
+@click.argument("parts", metavar=f"[{'|'.join(_PARTS)}]...", nargs=-1, type=click.Choice(_PARTS))
+@click.option("--dry-run", is_flag=True, help="Say what would be done, and change nothing.")
+@click.option(
+    "--json",
+    "as_json",
+    is_flag=True,
+    help="With `templates` or `dashboards`: print them for a server's admins, and ask no server.",
+)
+@click.option("--space", metavar="NAME", help="The Kibana space for the dashboards, in place of [kibana] space.")
+@db_option
 @config_option
-def setup(config: Path | None) -> None:
-    """Create the configured topics, index templates and dashboards.
+def setup(
+    parts: tuple[str, ...], dry_run: bool, as_json: bool, space: str | None, db: Path | None, config: Path | None
+) -> int:
+    """Create or upgrade those parts; with none, all that are configured.
 
     It is safe to repeat. Run it again after an upgrade, and after changing [attributes] types. It replaces the
     dashboards that it installed, so save your own changes to them under another name.
     """
-    from contextlib import closing
-
+    from jobledger.setting_up import Setup
     from jobledger.settings import load_settings
-    from jobledger.stores import open_elasticsearch
-    from jobledger_runtime.errors import SettingsError
+    from jobledger_consumers.dashboards.settings import check_space
     from jobledger_runtime.logs import start_logging
 
+    if as_json and parts not in (("templates",), ("dashboards",)):
+        raise click.UsageError("--json needs one part, templates or dashboards.")
+    if space is not None and parts and "dashboards" not in parts:
+        raise click.UsageError("--space is for dashboards.")
+    try:
+        if space is not None:
+            check_space(space)
+    except ValueError as error:
+        raise click.UsageError(f"The {error}.") from None
     start_logging(service=False)
-    settings = load_settings(config)
-    if settings.kibana and not settings.elasticsearch:
-        raise SettingsError(
-            "The settings have [kibana] but no [elasticsearch]",
-            "Set [elasticsearch] url: the dashboards read its indices.",
-        )
-    if settings.kafka:
-        from jobledger_runtime.kafka.topics import Topics
-
-        for topic, created in Topics(settings.kafka).create_missing().items():
-            click.echo(f"Topic {topic}: {'created' if created else 'exists'}")
-    if settings.elasticsearch:
-        with closing(open_elasticsearch(settings.elasticsearch, settings)) as store:
-            for template in store.set_up():
-                click.echo(f"Index template {template}: installed")
-        if settings.kibana:
-            _install_dashboards(settings.kibana, settings.elasticsearch, settings)
-    if not (settings.kafka or settings.elasticsearch):
-        click.echo("Nothing to set up: the settings have no [kafka] or [elasticsearch], and SQLite needs nothing.")
-
-
-def _install_dashboards(kibana: "KibanaSettings", search: "ElasticsearchSettings", settings: "Settings") -> None:
-    from jobledger_consumers.dashboards.definitions import DASHBOARDS
-    from jobledger_consumers.dashboards.importing import address_of, import_objects
-    from jobledger_consumers.dashboards.saved_objects import saved_objects
-    from jobledger_consumers.dashboards.site import Site
-    from jobledger_producers.htcondor.vocabulary import indexed_types
-
-    types = indexed_types(settings.attributes.types)
-    site = Site(search.prefix, types, settings.labels, search.script_series, kibana.space)
-    import_objects(saved_objects(site), kibana, search)
-    for dashboard in DASHBOARDS:
-        address = f"{address_of(kibana)}/app/dashboards#/view/{site.id_of(dashboard.title)}"
-        click.echo(f"Dashboard {dashboard.title}: installed at {address}")
+    work = Setup(load_settings(config), db, space, dry_run=dry_run)
+    if as_json:
+        work.print_json(parts[0])
+        return 0
+    return work.run(parts)
