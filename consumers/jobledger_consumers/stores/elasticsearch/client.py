@@ -20,6 +20,7 @@ from jobledger_runtime.tls import tls_context
 JSON = "application/json"
 NDJSON = "application/x-ndjson"
 _TIMEOUT_SECONDS = 60
+_READ_BLOCK = "FORBIDDEN/7/"
 _REMEDIES = {
     401: "Check [elasticsearch] username and password, or api_key.",
     403: "Check that this user has the rights in docs/search-privileges.md on the indices that begin with "
@@ -95,10 +96,10 @@ class SearchClient:
             ) from error
 
     def refusal(self, status: int, error: dict[str, Any]) -> UnavailableError:
-        return UnavailableError(
-            f"Elasticsearch at {self._url} answered {status}: {describe(error)}",
-            _REMEDIES.get(status, "Check [elasticsearch] url, and the state of the server and its indices."),
-        )
+        remedy = _REMEDIES.get(status, "Check [elasticsearch] url, and the state of the server and its indices.")
+        if _READ_BLOCK in str(error.get("reason")):
+            remedy = "`jobledger prune` does that for a few seconds; if it was killed, run it again."
+        return UnavailableError(f"Elasticsearch at {self._url} answered {status}: {describe(error)}", remedy)
 
 
 def error_in(answer: Answer) -> dict[str, Any]:
