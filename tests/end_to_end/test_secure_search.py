@@ -1,12 +1,42 @@
 """Elasticsearch as it comes: behind TLS and passwords."""
 
 import http.server
+import json
+import re
 import ssl
 import threading
+import time
+from contextlib import closing
+from functools import partial
 
 import pytest
+from confluent_kafka import Producer
 
-from tests.support import captures
+from jobledger.pruning import prune_store
+from jobledger_consumers.indexer.fold import index_events
+from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
+from jobledger_consumers.stores.elasticsearch.store import ElasticsearchStore
+from jobledger_producers.htcondor.vocabulary import indexed_types
+from jobledger_runtime.errors import JobledgerError, UnavailableError
+from jobledger_runtime.kafka.settings import KafkaSettings
+from jobledger_runtime.kafka.topics import Topics
+from jobledger_schemas import encode
+from jobledger_schemas.events import Gap, Heartbeat, Position
+from tests.servers.machine import wait_for
+from tests.servers.search import PRIVILEGES_PAGE, documented_roles
+from tests.support.folding import events_of
+from tests.support.queue_logs import T0, job_id
+from tests.support.releases import NEXT_FORMAT, next_release
+from tests.support.samples import watch
+
+# The page's first table: each role, its commands and its privileges.
+TABLE = [
+    (role, re.findall("`(.*?)`", commands), re.findall("`(.*?)`", privileges))
+    for role, commands, privileges in re.findall(
+        r"^\| `(\w+)` \|(.*)\|(.*)\|$", PRIVILEGES_PAGE.read_text().partition("\n## ")[0], re.MULTILINE
+    )
+]
+ROLE_OF = {command: role for role, commands, _ in TABLE for command in commands}
 
 
 @pytest.fixture
@@ -16,13 +46,134 @@ def settings(secure_elasticsearch, prefix, tmp_path):
     return server | {"username": "tenant", "password_file": "password"}
 
 
-def test_index_rights_are_enough_to_write_and_read_without_setup(jobledger, settings, secure_elasticsearch, prefix):
-    jobledger.configure(elasticsearch=settings)
-    jobledger("ingest", captures.queue_log("reruns"))
-    secure_elasticsearch.ask("POST", f"/{prefix}-*/_refresh")
-    captures.assert_as_expected(jobledger.export("jobs"), jobledger.export("runs"), "reruns")
-    assert "403" in jobledger.error("setup", status=1)
-    jobledger("setup", JOBLEDGER_ELASTICSEARCH_USERNAME="admin", JOBLEDGER_ELASTICSEARCH_PASSWORD="admin-secret")
+@pytest.fixture
+def site(jobledger, settings, secure_elasticsearch, prefix, log):
+    """Runs a command as the role that the page gives it. The log has a job that is old, and one that is open."""
+    long_ago = int(time.time()) - T0 - 800 * 86_400
+    log.start(log.submit(1, long_ago), long_ago)
+    log.complete("1.0", long_ago + 100)
+    log.submit(2, long_ago + 90 * 86_400)
+    jobledger.configure(elasticsearch=settings, retention={"jobs_days": 365, "runs_days": 365})
+
+    def run(command, *arguments, user=None, status=0):
+        done = jobledger(*command.split(), *arguments, status=status, **logged_in(user or ROLE_OF[command]))
+        secure_elasticsearch.ask("POST", f"/{prefix}-*/_refresh")
+        return done
+
+    yield run
+    jobledger.close()
+    secure_elasticsearch.drop_indices(prefix)
+
+
+def logged_in(user):
+    return {"JOBLEDGER_ELASTICSEARCH_USERNAME": user, "JOBLEDGER_ELASTICSEARCH_PASSWORD": f"{user}-secret"}
+
+
+def store_of(user, settings, **types):
+    server = ElasticsearchSettings(
+        settings["url"], settings["prefix"], user, f"{user}-secret", ca_file=settings["ca_file"]
+    )
+    return closing(ElasticsearchStore(server, indexed_types(types)))
+
+
+def test_the_pages_table_agrees_with_its_roles():
+    roles = documented_roles()
+    assert {role: privileges for role, _, privileges in TABLE} == {
+        role: rights["indices"][0]["privileges"] for role, rights in roles.items() if "indices" in rights
+    }
+
+
+def test_each_command_works_with_just_its_role(site, log, jobledger):
+    ran = set()
+
+    def says(command, *arguments):
+        ran.add(command)
+        done = site(command, *arguments)
+        assert done.stderr == ""
+        return done.stdout
+
+    assert "(repaired)" in says("audit --repair", log.history)
+    says("ingest", log.path)
+    assert "Wrote 2 jobs" in says("reprocess")
+    assert len(says("export", "jobs").splitlines()) == 2
+    assert [row["core_seconds"] for row in json.loads(says("report", "--format", "json"))["rows"]] == [100]
+    assert "succeeded" in says("show", "1.0")
+    says("wait", "1.0")
+    assert "Jobs checked: 1. Missing or different: 0." in says("audit", log.history)
+
+    jobledger.config.write_text(jobledger.config.read_text() + '[attributes]\ntypes = { Energy = "long" }\n')
+    assert says("setup templates --dry-run").count("would be updated with 1 new field (ad_typed.Energy)") == 2
+    said = says("setup templates")
+    assert said.count(": updated with 1 new field") == 2
+    assert "5 left out, because this user may not" in said
+    assert "3 up to date" in site("setup", user="jobledger_reader").stdout
+
+    assert says("prune --dry-run").count("would be deleted") == 2
+    assert says("prune").count(": deleted") == 2
+    assert [job["job_id"] for job in jobledger.export("jobs")] == ["2.0"]
+    assert ran | {"consume"} == ROLE_OF.keys()
+
+
+def test_consume_works_with_just_its_role(site, jobledger, settings, secure_elasticsearch, kafka, prefix, log):
+    broker = {"bootstrap_servers": kafka.address, "prefix": prefix, "partitions": 1}
+    jobledger.configure(elasticsearch=settings, kafka=broker)
+    Topics(topics := KafkaSettings(**broker)).create_missing()
+    heard = Heartbeat("htcondor", "ap", T0, Position("queue_log")), Gap("gap", "log_rotated", T0)
+    producer = Producer({"bootstrap.servers": kafka.address})
+    for topic, events in (
+        (topics.events_topic, [*events_of(log.path), *heard]),
+        (topics.samples_topic, watch("3.0", 0, [1])),
+    ):
+        for event in events:
+            producer.produce(topic, encode(event))
+    assert producer.flush(60) == 0
+    consumer = jobledger.start("consume", **logged_in(ROLE_OF["consume"]))
+    for kind in ("jobs", "runs", "samples", "gaps", "schedulers"):
+        consumer.wait_until(partial(secure_elasticsearch.documents, f"{prefix}-{kind}-*"), kind)
+    consumer.stop()
+    assert "answered 403" not in consumer.log
+
+
+@pytest.mark.parametrize(("role", "lacking"), [(role, each) for role, _, privileges in TABLE for each in privileges])
+def test_no_role_can_spare_a_privilege(site, settings, log, capsys, role, lacking):
+    if role != "jobledger_writer":
+        with store_of("jobledger_writer", settings) as store:
+            index_events(store, events_of(log.path))
+        with store_of("admin", settings) as store:
+            store.refresh()
+
+    def prune(store):
+        prune_store(store, {"jobs": (cutoff := int(time.time())), "runs": cutoff}, dry_run=False)
+
+    work = {
+        "jobledger_reader": lambda store: store.fetch([job_id("1.0")]),
+        "jobledger_writer": lambda store: index_events(store, events_of(log.path)),
+        "jobledger_setup": ElasticsearchStore.set_up,
+        "jobledger_pruner": prune,
+    }[role]
+    with store_of(f"{role}-{lacking}", settings, Energy="long") as store:
+        with pytest.raises(UnavailableError, match="403"):
+            work(store)
+        if (role, lacking) == ("jobledger_pruner", "manage"):
+            with store_of("jobledger_writer", settings) as writer:
+                prune(writer)
+                assert "Dropped 1 job" in capsys.readouterr().out
+                wait_for(lambda: prune(writer) or "this user may not delete it" in capsys.readouterr().out, "a refresh")
+
+
+def test_an_upgrade_needs_no_templates_and_keeps_an_older_writer_out(site, settings, secure_elasticsearch, prefix, log):
+    with store_of("jobledger_writer", settings) as store:
+        index_events(store, events_of(log.path))
+    with next_release(), store_of("jobledger_setup", settings) as store:
+        assert store.set_up() == []
+    upgraded = secure_elasticsearch.ask("GET", f"/{prefix}-jobs-*/_mapping")
+    assert ["energy_joules" in each["mappings"]["properties"] for each in upgraded.values()] == [True, True]
+    assert f"has format {NEXT_FORMAT}, and this release" in site("ingest", log.path, status=1).stderr
+    with store_of("jobledger_setup", settings) as store, pytest.raises(JobledgerError, match="Upgrade jobledger"):
+        store.set_up()
+    assert secure_elasticsearch.ask("GET", f"/{prefix}-jobs-*/_mapping") == upgraded
+    with next_release(), store_of("jobledger_templates", settings) as store:
+        assert len(store.set_up()) == 5
 
 
 def test_a_wrong_password_and_an_unknown_authority_are_named(jobledger, settings):

@@ -1,7 +1,10 @@
 """One node of Elasticsearch (Elastic's own minimal build) or of OpenSearch."""
 
+import hashlib
 import json
+import os
 import pwd
+import re
 import shutil
 import signal
 import ssl
@@ -13,11 +16,35 @@ import zipfile
 from base64 import b64encode
 from pathlib import Path
 
+import yaml
+
 from tests.servers import machine
 
-# Each has the password <name>-secret. The tenant has only what docs/settings.md says that the consumer needs.
-_ROLES = {"admin": "superuser", "tenant": "tenant"}
-_TENANT = 'tenant: {indices: [{names: ["jobledger-*"], privileges: [read, write, create_index]}]}\n'
+PRIVILEGES_PAGE = Path(__file__).parents[2] / "docs/search-privileges.md"
+
+
+def documented_roles():
+    return yaml.safe_load(re.search(r"```yaml\n(.*?)```", PRIVILEGES_PAGE.read_text(), re.DOTALL)[1])
+
+
+def _roles_and_users():
+    """A user for each documented role, and `<role>-<privilege>` for that role without that privilege."""
+    roles = documented_roles()
+    for name, role in documented_roles().items():
+        for rights in role.get("indices", ()):
+            for lacking in rights["privileges"]:
+                rest = [each for each in rights["privileges"] if each != lacking]
+                roles[f"{name}-{lacking}"] = {"indices": [rights | {"privileges": rest}] if rest else []}
+    users = {"admin": ["superuser"], "tenant": ["jobledger_writer"]} | {name: [name] for name in roles}
+    users["jobledger_templates"].append("jobledger_setup")
+    return roles, users
+
+
+def _hashed(password):
+    """As the server's own tool would, which takes seconds for each user."""
+    salt = os.urandom(32)
+    key = hashlib.pbkdf2_hmac("sha512", password.encode(), salt, 1000, 32)
+    return f"{{PBKDF2}}1000${b64encode(salt).decode()}${b64encode(key).decode()}"
 
 
 def elasticsearch(version, *, secure=False):
@@ -83,10 +110,13 @@ class SearchServer:
         ):
             files = ["-subj", f"/CN={name}", "-keyout", f"{name}.key", "-out", f"{name}.crt"]
             subprocess.run([*make, *files, *extras], cwd=config, check=True, capture_output=True)
-        (config / "roles.yml").write_text(_TENANT)
-        for user, role in _ROLES.items():
-            add = [self.home / "bin/elasticsearch-users", "useradd", user, "-p", f"{user}-secret", "-r", role]
-            subprocess.run(add, env=self._environment, check=True, capture_output=True)
+        roles, users = _roles_and_users()
+        # Through JSON, because the server takes a YAML alias for a plain word.
+        (config / "roles.yml").write_text(yaml.safe_dump(json.loads(json.dumps(roles))))
+        # Each has the password <name>-secret.
+        (config / "users").write_text("".join(f"{user}:{_hashed(f'{user}-secret')}\n" for user in users))
+        members = {role: [user for user in users if role in users[user]] for role in ("superuser", *roles)}
+        (config / "users_roles").write_text("".join(f"{role}:{','.join(names)}\n" for role, names in members.items()))
         self.settings["xpack.security.http.ssl"] = {"enabled": True, "certificate": "node.crt", "key": "node.key"}
 
     def start(self):
