@@ -1,0 +1,87 @@
+"""Indices and templates between this release and the next."""
+
+from contextlib import closing
+
+import pytest
+
+from jobledger_consumers.indexer.fold import index_events
+from jobledger_consumers.stores.elasticsearch import formats
+from jobledger_consumers.stores.elasticsearch.client import SearchClient
+from jobledger_runtime.errors import JobledgerError, SettingsError
+from tests.support.folding import events_of
+from tests.support.releases import NEXT_FORMAT, next_release
+
+NEWER = rf"has format {NEXT_FORMAT}, and this release reads up to {NEXT_FORMAT - 1}\. Upgrade jobledger"
+
+
+def mappings(ledger):
+    return ledger.server.ask("GET", f"/{ledger.prefix}-*/_mapping")
+
+
+def test_the_next_release_adds_its_field_and_this_one_then_keeps_out(any_server, log, caplog, monkeypatch):
+    ledger = any_server
+    monkeypatch.setattr(formats, "RECHECK_SECONDS", 0)
+    log.run_through(1)
+    ledger.ingest(log)
+    with next_release(), closing(ledger.open()) as newer:
+        index_events(newer, events_of(log.path))
+        assert caplog.text.count("Run `jobledger setup templates`") == 1
+        templates = newer.templates()
+        _, changes = templates.plan()
+        assert [(each.kind, each.new_fields, each.is_older) for each in changes] == [
+            ("runs", [], True),
+            ("jobs", ["energy_joules"], True),
+        ]
+        for change in changes:
+            templates.update(change)
+        assert not any(change.is_needed for change in templates.plan()[1])
+    upgraded = mappings(ledger)
+    assert upgraded[f"{ledger.prefix}-jobs-2026.03"]["mappings"]["properties"]["energy_joules"] == {"type": "double"}
+
+    log.submit(2, at=90 * 86_400)
+    for attempt in (lambda: ledger.ingest(log), ledger.store.set_up, ledger.records):
+        with pytest.raises(JobledgerError, match=NEWER):
+            attempt()
+    # As a user who may not see mappings finds out.
+    ledger.store._indices.format._may_see_mappings = False
+    with pytest.raises(JobledgerError, match=f"An index of .* {NEWER}"):
+        ledger.ingest(log)
+    assert mappings(ledger) == upgraded
+
+
+def test_a_newer_template_or_closed_index_is_not_downgraded(one_server, log):
+    ledger, server = one_server, one_server.server
+    with next_release(), closing(ledger.open()) as newer:
+        newer.set_up()
+    installed = server.ask("GET", f"/_index_template/{ledger.prefix}-*")
+    with pytest.raises(JobledgerError, match=f"The index template .* {NEWER}"):
+        ledger.store.set_up()
+    assert server.ask("GET", f"/_index_template/{ledger.prefix}-*") == installed
+    server.ask("PUT", f"/{ledger.prefix}-gaps-all")
+    server.ask("POST", f"/{ledger.prefix}-gaps-all/_close")
+    server.ask("DELETE", f"/_index_template/{ledger.prefix}-*")
+    with pytest.raises(JobledgerError, match=f"gaps-all {NEWER}"):
+        ledger.store.set_up()
+
+
+def test_the_format_costs_no_request_for_each_batch(one_server, log, monkeypatch):
+    monkeypatch.setattr(formats, "RECHECK_SECONDS", 3600)
+    log.run_through(1)
+    one_server.ingest(log)
+    asked, ask = [], SearchClient.ask
+    monkeypatch.setattr(SearchClient, "ask", lambda self, *request: asked.append(request[1]) or ask(self, *request))
+    one_server.ingest(log)
+    assert {target.partition("?")[0] for target in asked} == {"/_mget", "/_bulk"}
+
+
+def test_a_type_that_cannot_change_does_not_hold_up_new_fields(one_server, log):
+    log.submit(1)
+    with closing(one_server.open(Energy="long")) as store:
+        index_events(store, events_of(log.path))
+    with (
+        closing(one_server.open(Energy="keyword", Site="keyword")) as store,
+        pytest.raises(SettingsError, match=r"ad_typed\.Energy is long"),
+    ):
+        store.set_up()
+    (index,) = mappings(one_server).values()
+    assert "Site" in index["mappings"]["properties"]["ad_typed"]["properties"]
