@@ -47,8 +47,10 @@ class Setup:
     def run(self, named: Collection[str]) -> int:
         """Returns the exit status."""
         settings = self._settings
+        registry = settings.kafka and settings.kafka.schema_registry_url
         parts = {
             "topics": _Part(self._topics, bool(settings.kafka), "[kafka] bootstrap_servers"),
+            "schemas": _Part(self._schemas, bool(registry), "[kafka] schema_registry_url"),
             "templates": _Part(self._templates, bool(settings.elasticsearch), "[elasticsearch] url"),
             "dashboards": _Part(self._dashboards, bool(settings.kibana), "[kibana] url"),
             "database": _Part(partial(self._files, is_named=bool(named)), True),
@@ -87,8 +89,31 @@ class Setup:
     def _topics(self) -> Iterator[str]:
         from jobledger_runtime.kafka.topics import Topics
 
-        for topic, created in Topics(self._settings.required_kafka()).create_missing().items():
-            yield f"Topic {topic}: {'created' if created else 'exists'}"
+        kafka = self._settings.required_kafka()
+        topics = Topics(kafka)
+        if not self._dry_run:
+            for topic, created in topics.create_missing().items():
+                yield f"Topic {topic}: {'created' if created else 'exists'}"
+            return
+        replicas = counted(kafka.replication_factor, "replica") if kafka.replication_factor else "the default replicas"
+        wanted = {
+            topic: f"{counted(partitions, 'partition')}, {replicas}, cleanup.policy=delete, retention.ms={retention}"
+            for topic, (partitions, retention) in topics._shapes().items()
+        }
+        try:
+            missing = topics.missing()
+        except JobledgerError:
+            # Who asks a broker's admins for topics may well have no rights there yet.
+            yield from (f"Topic {topic}: is needed, with {shape}" for topic, shape in wanted.items())
+            raise
+        for topic, shape in wanted.items():
+            yield f"Topic {topic}: would be created with {shape}" if topic in missing else f"Topic {topic}: exists"
+
+    def _schemas(self) -> Iterator[str]:
+        from jobledger.schema_setup import register_schemas
+
+        for subject, was_missing in register_schemas(self._settings.required_kafka(), dry_run=self._dry_run).items():
+            yield f"Schema {subject}: {self._done('registered') if was_missing else 'exists'}"
 
     def _templates(self) -> Iterator[str]:
         from jobledger_consumers.stores.elasticsearch.templates import refuse_conflicts
