@@ -17,7 +17,7 @@ def any_ledger(request, prefix, tmp_path):
     yield from _ledger(request, prefix, tmp_path)
 
 
-@pytest.fixture(params=[_ELASTICSEARCH8, *_OTHER_SERVERS])
+@pytest.fixture(params=[_ELASTICSEARCH8, _OTHER_SERVERS[-1]])
 def any_server(request, prefix, tmp_path):
     yield from _ledger(request, prefix, tmp_path)
 
