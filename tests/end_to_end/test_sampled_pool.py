@@ -363,7 +363,8 @@ def test_doctor_finds_the_node_in_order(site, jobs):
     tools = site.jobledger.folder / "bin"
     tools.mkdir()
     write_program(tools / "condor_status", site.pool.tool_outside("condor_status"))
-    lines = site.jobledger("doctor", PATH=f"{tools}:{os.environ['PATH']}", status=None).stdout
+    environment = {"PATH": f"{tools}:{os.environ['PATH']}", "JOBLEDGER_METRICS_LISTEN": "off"}
+    lines = site.jobledger("doctor", status=None, **environment).stdout
     for fact in ("The agent answers", "The startd answers", "Kafka has the topic", "Every user can run the script"):
         assert f"ok       {fact}" in lines
     assert "busy slots: 0" not in lines

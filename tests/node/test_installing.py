@@ -33,7 +33,8 @@ class Host:
 
     def doctor(self):
         """Its lines of each level. No agent or startd runs here."""
-        lines = [line.split(None, 1) for line in self.jobledger("doctor", status=1).stdout.splitlines()]
+        printed = self.jobledger("doctor", status=1, JOBLEDGER_METRICS_LISTEN="off").stdout
+        lines = [line.split(None, 1) for line in printed.splitlines() if line.startswith(" ")]
         about_hooks = [(level, text) for level, text in lines if "No agent" not in text and "startd" not in text]
         return {level: "\n".join(text for each, text in about_hooks if each == level) for level, _ in about_hooks}
 
@@ -113,7 +114,7 @@ def test_doctor_finds_changed_settings_a_missing_script_and_open_credentials(hos
     )
     found = host.doctor()
     assert "other settings" in found["warning"]
-    for words in ("none.sh is missing", f"Any job can read the credentials in {secret}", "Kafka's client refuses"):
+    for words in ("none.sh is missing", f"Any account can read the credentials in {secret}", "Kafka's client refuses"):
         assert words in found["PROBLEM"]
 
 

@@ -38,6 +38,14 @@ def daemon_setting(daemon: str, name: str) -> str | None:
     return str(value) if value else None
 
 
+def schedd_setting_in_force(name: str) -> tuple[str, str]:
+    """The spelling that decides for the schedd, and its value, which may be 0 or empty."""
+    configuration = _configuration() or {}
+    spelling = f"SCHEDD.{name}" if configuration.get(f"SCHEDD.{name}") is not None else name
+    value = configuration.get(spelling)
+    return spelling, "" if value is None else str(value)
+
+
 def setting_names() -> list[str] | None:
     """None if this host has no HTCondor configuration."""
     configuration = _configuration()

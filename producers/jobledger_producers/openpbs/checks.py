@@ -9,6 +9,7 @@ from jobledger_producers.follow import unreadable
 from jobledger_producers.openpbs.accounting_log import first_stamp
 from jobledger_producers.openpbs.day_files import ACCOUNTING_FILE, Folder, head_of
 from jobledger_producers.openpbs.spool import SPOOL_FILE
+from jobledger_runtime.file_checks import allowed
 from jobledger_runtime.findings import Finding, fine, problem, warning
 
 _NEARLY_FULL = 0.8
@@ -28,7 +29,7 @@ def check_accounting(path: Path | None) -> Iterator[Finding]:
     elif (head := _head(files[-1])) and first_stamp(head) is None:
         yield problem(f"{files[-1]} is not an accounting log", "Check [openpbs] accounting.")
     else:
-        yield fine(f"The accounting log can be read, up to {files[-1]}")
+        yield allowed(f"read the accounting log, up to {files[-1]}")
 
 
 def check_spool(path: Path | None, megabytes: int) -> Iterator[Finding]:
@@ -44,6 +45,7 @@ def check_spool(path: Path | None, megabytes: int) -> Iterator[Finding]:
             "`jobledger hook openpbs DIR` prints the command that makes it.",
         )
         return
+    yield allowed(f"read and clean the spool {path}")
     if path.stat().st_mode & stat.S_IWOTH:
         yield problem(f"Anyone can write in {path}, and so make up jobs", f"Run chmod 2770 {path}")
     if not (files := list(Folder(path, SPOOL_FILE).files().values())):

@@ -2,7 +2,7 @@
 
 import socket
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from jobledger_producers.htcondor import bindings
@@ -61,16 +61,6 @@ def check_agent(settings: NodeSettings) -> Iterator[Finding]:
     except JobledgerError as error:
         yield problem(str(error))
     yield from _check_kernel()
-
-
-def check_secrets(files: Iterable[Path]) -> Iterator[Finding]:
-    for path in files:
-        if others_may(path, stat.S_IROTH) and not closed_folder(path):
-            yield problem(
-                f"Any job can read the credentials in {path}", "Give it to the agent's account, with mode 600."
-            )
-        elif path.exists():
-            yield fine(f"The credentials in {path} are closed to other users")
 
 
 def _check_keywords(site: SiteHooks) -> Iterator[Finding]:

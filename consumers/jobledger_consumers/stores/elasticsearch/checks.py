@@ -1,0 +1,79 @@
+"""What `doctor` checks of the search server. It needs no right but those on the indices, and writes nothing."""
+
+import re
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from datetime import UTC, datetime
+from urllib.parse import quote
+
+from jobledger_consumers.stores.elasticsearch.client import SearchClient
+from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
+from jobledger_consumers.stores.protocols import KINDS
+from jobledger_runtime.findings import Finding, fine, problem, skipped, warning
+
+_MOST_SKEW_SECONDS = 5
+_HARMFUL_SKEW_SECONDS = 60
+
+
+def check_search_server(settings: ElasticsearchSettings, *, writes: bool) -> Iterator[Finding]:
+    with closing(SearchClient(settings)) as client:
+        patterns = ",".join(f"{settings.prefix}-{kind}-*" for kind in KINDS.values())
+        found = client.read(client.ask("GET", f"/_resolve/index/{patterns}?expand_wildcards=open,closed"))
+        indices = found.get("indices", ())
+        yield fine(f"Elasticsearch at {settings.url} answers, and lets this client in; our indices: {len(indices)}")
+        if closed := [index["name"] for index in indices if "closed" in index["attributes"]]:
+            yield problem(
+                f"Closed indices can be neither written nor added up: {', '.join(closed)}",
+                "Open each with POST /INDEX/_open.",
+            )
+        yield _check_rights(client, settings.prefix, ["read", "write", "create_index"] if writes else ["read"])
+        yield _check_templates(client, settings.prefix)
+        yield _check_clock(client, settings.prefix)
+
+
+def _check_rights(client: SearchClient, prefix: str, privileges: list[str]) -> Finding:
+    patterns = [f"{prefix}-{kind}-*" for kind in KINDS.values()]
+    question = {"index": [{"names": patterns, "privileges": privileges}]}
+    answer = client.ask("POST", "/_security/user/_has_privileges", question)
+    if answer.status != 200:
+        # OpenSearch, or a server with no security. Only reading can be tried without a trace.
+        client.read(client.ask("GET", f"/{patterns[0]}/_search?size=0&terminate_after=1"))
+        return skipped(f"This account's rights on {prefix}-*, beyond searching", "the server does not tell them")
+    granted = client.read(answer).get("index", {}).values()
+    if lacking := [name for name in privileges if not all(each.get(name) for each in granted)]:
+        return problem(
+            f"This account lacks {', '.join(lacking)} on the indices {prefix}-*",
+            "Ask the server's admin for that, or check [elasticsearch] prefix.",
+        )
+    return fine(f"This account has {', '.join(privileges)} on the indices {prefix}-*")
+
+
+def _check_templates(client: SearchClient, prefix: str) -> Finding:
+    answer = client.ask("GET", f"/_index_template/{prefix}-*?filter_path=index_templates.name")
+    if answer.status == 403:
+        return skipped("The index templates", "this account may not see them, and everything works without them")
+    templates = () if answer.status == 404 else client.read(answer).get("index_templates", ())
+    if missing := sorted({f"{prefix}-{kind}" for kind in KINDS.values()} - {each["name"] for each in templates}):
+        return warning(
+            f"With no template {', '.join(missing)}, an index that another program makes gets no mapping",
+            "Run `jobledger setup templates`.",
+        )
+    return fine("The index templates are installed")
+
+
+def _check_clock(client: SearchClient, prefix: str) -> Finding:
+    """The server puts its own time into the name of this index, and then says that it has none of that name."""
+    name = quote(f"<{prefix}-clock-{{now{{yyyy.MM.dd.HH.mm.ss}}}}>", safe="")
+    before = time.time()
+    answer = client.ask("GET", f"/{name}/_search")
+    after = time.time()
+    if not (told := re.search(rb"-clock-([0-9]{4}(?:\.[0-9]{2}){5})", answer.body)):
+        return skipped("This host's clock against the server's", "the server does not tell its time")
+    second = datetime.strptime(told[1].decode(), "%Y.%m.%d.%H.%M.%S").replace(tzinfo=UTC).timestamp()
+    ahead, behind = before - (second + 1), second - after
+    if (skew := max(ahead, behind)) <= _MOST_SKEW_SECONDS:
+        return fine("This host's clock agrees with the server's")
+    cause = f"This host's clock is {skew:,.0f} s {'ahead of' if ahead > 0 else 'behind'} the search server's"
+    remedy = "Keep every host's clock with NTP: timedatectl set-ntp true"
+    return problem(cause, remedy) if skew > _HARMFUL_SKEW_SECONDS else warning(cause, remedy)

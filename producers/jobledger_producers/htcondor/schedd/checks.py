@@ -1,0 +1,117 @@
+"""What `doctor` checks on a schedd's host. It reads files and the configuration, and asks the schedd nothing."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from jobledger_producers.detect import Format, format_to_follow
+from jobledger_producers.follow import unreadable
+from jobledger_producers.htcondor import bindings
+from jobledger_producers.htcondor.history.source import history_files
+from jobledger_producers.htcondor.schedd.generations import QueueLogFiles
+from jobledger_runtime.file_checks import allowed, may_exist
+from jobledger_runtime.findings import Finding, fine, problem, skipped, warning
+
+_ROTATIONS = 5
+_FLUSH_SECONDS = 1
+# Not the times of runs: where those are protected, routed and grid jobs never end.
+_IMMUTABLE = ("GlobalJobId", "QDate")
+_TRANSFORM = "JobledgerQDate"
+_SETS_QDATE = re.compile(r"^\s*EVALSET\s+QDate\b|\beval_set_QDate\b", re.IGNORECASE | re.MULTILINE)
+_ADD = "Add this to HTCondor's configuration, and run condor_reconfig:"
+
+
+def check_queue_log(path: Path) -> Iterator[Finding]:
+    if format_to_follow(path) not in (None, Format.QUEUE_LOG):
+        yield problem(f"{path} is not a queue log", "Check [schedd] queue_log.")
+        return
+    try:
+        # It lists the folder, and opens each generation that is kept.
+        QueueLogFiles(path.resolve()).bytes_after(None)
+    except OSError as error:
+        raise unreadable(Path(error.filename or path), error) from error
+    yield allowed(f"read the queue log {path}")
+
+
+def check_history(path: Path) -> Iterator[Finding]:
+    if not may_exist(path):
+        yield warning(
+            f"There is no history {path}, which would fill a gap in the queue log",
+            "If a job has ended, check [schedd] history and HTCondor's HISTORY.",
+        )
+        return
+    for file in history_files(path) or [path]:
+        try:
+            file.open("rb").close()
+        except OSError as error:
+            raise unreadable(file, error) from error
+    yield allowed(f"read the history {path}")
+
+
+def check_configuration(queue_log: Path) -> Iterator[Finding]:
+    configured = bindings.schedd_setting("JOB_QUEUE_LOG")
+    if configured is None or os.path.realpath(configured) != os.path.realpath(queue_log):
+        found = f"the one here is of {configured}" if configured else "none can be read here"
+        yield skipped("This schedd's HTCondor configuration", f"{found}; set CONDOR_CONFIG, or see docs/doctor.md")
+        return
+    yield _check_rotations()
+    yield _check_flush_delay()
+    yield _check_edits()
+    yield _check_submits()
+
+
+def _check_rotations() -> Finding:
+    name, count = _number("MAX_JOB_QUEUE_LOG_ROTATIONS")
+    if count is not None and count >= _ROTATIONS:
+        return fine(f"The schedd keeps {count:g} old queue logs")
+    return warning(
+        f"The schedd keeps fewer than {_ROTATIONS} old queue logs, so a producer that is down over some of its "
+        "restarts must fall back on history",
+        _ADD,
+        f"{name} = {_ROTATIONS}",
+    )
+
+
+def _check_flush_delay() -> Finding:
+    name, seconds = _number("SCHEDD_JOB_QUEUE_LOG_FLUSH_DELAY")
+    if seconds is not None and 0 <= seconds <= _FLUSH_SECONDS:
+        return fine(f"The schedd writes a job's end within {seconds:g} s")
+    how_long = f"up to {seconds:g} s" if seconds and seconds > 0 else "a long time"
+    return warning(f"A quiet schedd holds a job's end back for {how_long}", _ADD, f"{name} = {_FLUSH_SECONDS}")
+
+
+def _check_edits() -> Finding:
+    lists = (f"{kind}_JOB_ATTRS" for level in ("IMMUTABLE", "PROTECTED") for kind in (level, f"SYSTEM_{level}"))
+    closed = {word.lower() for name in lists for word in _words(name)}
+    if editable := [name for name in _IMMUTABLE if name.lower() not in closed]:
+        cause = f"Owners can edit {' and '.join(editable)}, and so the id or the submit time in a record"
+        return warning(cause, _ADD, _extending("IMMUTABLE_JOB_ATTRS", *editable))
+    return fine(f"Owners cannot edit {' or '.join(_IMMUTABLE)}")
+
+
+def _check_submits() -> Finding:
+    transforms = (bindings.schedd_setting(f"JOB_TRANSFORM_{name}") for name in _words("JOB_TRANSFORM_NAMES"))
+    if any(_SETS_QDATE.search(text or "") for text in transforms):
+        return fine("A job transform sets QDate, whatever is submitted")
+    return warning(
+        "Owners can submit a job with any QDate, and so falsify its submit time and its wait",
+        _ADD,
+        _extending("JOB_TRANSFORM_NAMES", _TRANSFORM),
+        f"JOB_TRANSFORM_{_TRANSFORM} = EVALSET QDate time()",
+    )
+
+
+def _number(setting: str) -> tuple[str, float | None]:
+    name, text = bindings.schedd_setting_in_force(setting)
+    value = bindings.evaluate(f"Value = {text}", "Value")
+    return name, value if isinstance(value, int | float) else None
+
+
+def _words(setting: str) -> list[str]:
+    return re.findall(r"[^\s,]+", bindings.schedd_setting_in_force(setting)[1])
+
+
+def _extending(setting: str, *words: str) -> str:
+    name, _ = bindings.schedd_setting_in_force(setting)
+    return f"{name} = $({name}) {' '.join(words)}"

@@ -1,0 +1,243 @@
+"""What `doctor` checks of Kafka. It needs no right but those of the service, sends no message and joins no group."""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+from confluent_kafka import KafkaError, KafkaException, Producer, TopicCollection, TopicPartition
+from confluent_kafka.admin import AclOperation, AdminClient, ConfigResource, OffsetSpec  # type: ignore[attr-defined]
+
+from jobledger_runtime.errors import SettingsError
+from jobledger_runtime.findings import Finding, fine, problem, skipped, warning
+from jobledger_runtime.kafka.clients import build_client, explain, is_summary
+from jobledger_runtime.kafka.settings import KafkaSettings
+
+_CONNECT_SECONDS = 15
+_REQUEST_SECONDS = 10
+_DAY_MS = 86_400_000
+_LEAST_EVENT_DAYS, _LEAST_SAMPLE_DAYS = 7, 1
+_LARGEST_MESSAGE = 1_000_000
+_MOST_SKEW_SECONDS = 5
+_OFFSETS_TOPIC = "__consumer_offsets"
+
+
+class Needs(NamedTuple):
+    """What one service does in Kafka."""
+
+    writes: Sequence[str] = ()
+    reads: Sequence[str] = ()
+    groups: Sequence[str] = ()
+    # Its host is not to be trusted with the events.
+    is_worker_node: bool = False
+
+
+def check_kafka(settings: KafkaSettings, needs: Needs) -> Iterator[Finding]:
+    _require_mechanism(settings)
+    cluster = _Cluster(settings)
+    rights = dict.fromkeys(needs.reads, AclOperation.READ) | dict.fromkeys(needs.writes, AclOperation.WRITE)
+    cluster.connect(next(iter(rights)))
+    yield fine(f"Kafka at {settings.bootstrap_servers} answers, and lets this client in")
+    usable = []
+    for topic, right in rights.items():
+        try:
+            described = cluster.describe(topic)
+        except KafkaException as error:
+            yield _without_topic(settings, topic, right, error.args[0])
+            continue
+        if _lacks(described, right):
+            yield _without_right(right, f"the topic {topic}")
+        else:
+            yield fine(f"Kafka has the topic {topic}, and this account may {right.name.lower()} it")
+        yield from _check_keeping(cluster, settings, topic)
+        usable.append(described)
+    if needs.is_worker_node and cluster.may_write(settings.events_topic):
+        yield warning(
+            f"This worker node's account may also write {settings.events_topic}, and so change what jobs are charged",
+            f"Give worker nodes an account whose only right is Write on {settings.samples_topic}.",
+        )
+    yield from _check_groups(cluster, needs.groups)
+    if usable:
+        yield from _check_clock(cluster, usable[0])
+
+
+def _require_mechanism(settings: KafkaSettings) -> None:
+    given = {name.removesuffix("_file"): str(value).upper() for name, value in settings.properties.items()}
+    mechanism = given.get("sasl.mechanism") or given.get("sasl.mechanisms")
+    if not given.get("security.protocol", "").startswith("SASL") or mechanism not in (None, "GSSAPI"):
+        return
+    if mechanism is None and "sasl.username" in given:
+        raise SettingsError(
+            "[kafka] properties has a sasl.username but no sasl.mechanism, which then is Kerberos",
+            'Add the broker\'s, such as "sasl.mechanism" = "SCRAM-SHA-512".',
+        )
+    try:
+        Producer({"builtin.features": "sasl_gssapi", "log_level": 0})
+    except KafkaException as error:
+        raise SettingsError(
+            "[kafka] properties asks for Kerberos (GSSAPI), and this build of confluent-kafka has none",
+            "Use SCRAM or a client certificate; or install a librdkafka that has Cyrus SASL, with its headers, and "
+            "run: pip install --force-reinstall --no-binary confluent-kafka confluent-kafka",
+        ) from error
+
+
+class _Cluster:
+    def __init__(self, settings: KafkaSettings) -> None:
+        # Asking for a topic must not make it, whatever the site lets its services do.
+        self._settings = msgspec.structs.replace(
+            settings, properties=settings.properties | {"allow.auto.create.topics": False}
+        )
+        self._errors: list[KafkaError] = []
+        self.admin = build_client(AdminClient, self._settings, {}, self._errors.append)
+
+    def connect(self, topic: str) -> None:
+        deadline = time.monotonic() + _CONNECT_SECONDS
+        while True:
+            try:
+                self.admin.list_topics(topic, timeout=2)
+                return
+            except KafkaException as error:
+                self.admin.poll(0.1)
+                causes = [cause for cause in self._errors if not is_summary(cause)]
+                refusals = [cause for cause in causes if cause.code() in (KafkaError._AUTHENTICATION, KafkaError._SSL)]
+                if refusals or time.monotonic() > deadline:
+                    raise explain(self._settings, (refusals or causes or error.args)[-1]) from error
+
+    def describe(self, topic: str) -> Any:
+        wanted = TopicCollection([topic])
+        answers = self.admin.describe_topics(
+            wanted, include_authorized_operations=True, request_timeout=_REQUEST_SECONDS
+        )
+        return answers[topic].result()
+
+    def may_write(self, topic: str) -> bool:
+        try:
+            return AclOperation.WRITE in (self.describe(topic).authorized_operations or ())
+        except KafkaException:
+            return False
+
+    def is_known_to_lack(self, topic: str) -> bool:
+        try:
+            self.describe(topic)
+        except KafkaException as error:
+            return bool(error.args[0].code() == KafkaError.UNKNOWN_TOPIC_OR_PART)
+        return False
+
+
+def _lacks(described: Any, right: AclOperation) -> bool:
+    # An old broker does not tell.
+    return described.authorized_operations is not None and right not in described.authorized_operations
+
+
+def _without_right(right: AclOperation, resource: str) -> Finding:
+    return problem(
+        f"This account may not {right.name.lower()} {resource}",
+        f"Ask Kafka's admin for {right.name.title()} on it, or check [kafka] prefix.",
+    )
+
+
+def _without_topic(settings: KafkaSettings, topic: str, right: AclOperation, error: KafkaError) -> Finding:
+    if error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
+        return _without_right(right, f"the topic {topic}")
+    if error.code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
+        return problem(f"Kafka has no topic {topic}", "Run `jobledger setup topics`, or ask Kafka's admin for it.")
+    return problem(str(explain(settings, error, topic)))
+
+
+def _check_keeping(cluster: _Cluster, settings: KafkaSettings, topic: str) -> Iterator[Finding]:
+    try:
+        wanted = [ConfigResource(ConfigResource.Type.TOPIC, topic)]
+        (answer,) = cluster.admin.describe_configs(wanted, request_timeout=_REQUEST_SECONDS).values()
+        config = {name: entry.value for name, entry in answer.result().items()}
+    except KafkaException as error:
+        is_refused = error.args[0].code() == KafkaError.TOPIC_AUTHORIZATION_FAILED
+        yield skipped(
+            f"How long {topic} keeps messages", "this account may not ask" if is_refused else error.args[0].str()
+        )
+        return
+    yield from _judge_keeping(settings, topic, config)
+
+
+def _judge_keeping(settings: KafkaSettings, topic: str, config: Mapping[str, str]) -> Iterator[Finding]:
+    def change(setting: str) -> str:
+        return f"Have Kafka's admin run kafka-configs.sh --alter --topic {topic} --add-config {setting}"
+
+    if "compact" in (config.get("cleanup.policy") or ""):
+        yield problem(
+            f"{topic} is compacted, which drops all but a job's last message", change("cleanup.policy=delete")
+        )
+    if (largest := int(config.get("max.message.bytes") or _LARGEST_MESSAGE)) < _LARGEST_MESSAGE:
+        cause = f"{topic} takes at most {largest:,} bytes at once, and a larger batch would stop its writer"
+        yield problem(cause, change("max.message.bytes=1048588"))
+    if (most_bytes := int(config.get("retention.bytes") or -1)) >= 0:
+        cause = f"{topic} drops messages, read or not, once a partition has {most_bytes:,} bytes"
+        yield warning(cause, change("retention.bytes=-1"))
+    kept_ms = int(config.get("retention.ms") or -1)
+    fact = f"{topic} keeps messages for {'ever' if kept_ms < 0 else _in_words(kept_ms)}"
+    least_ms = _DAY_MS * (_LEAST_SAMPLE_DAYS if topic == settings.samples_topic else _LEAST_EVENT_DAYS)
+    if kept_ms >= 0 and topic == settings.dead_topic:
+        yield warning(f"{fact}, though they are in no record yet", change("retention.ms=-1"))
+    elif 0 <= kept_ms < least_ms:
+        yield warning(f"{fact}, so a longer outage of the consumer loses some", change(f"retention.ms={least_ms}"))
+    else:
+        yield fine(fact)
+
+
+def _in_words(milliseconds: int) -> str:
+    hours = milliseconds / 3_600_000
+    return f"{hours / 24:.4g} days" if hours >= 48 else f"{hours:.2g} h"
+
+
+def _check_groups(cluster: _Cluster, groups: Sequence[str]) -> Iterator[Finding]:
+    # The first question about any group makes the broker create this topic.
+    if groups and cluster.is_known_to_lack(_OFFSETS_TOPIC):
+        yield skipped("Whether this account may join its groups", "this Kafka has never had a group")
+        return
+    for group in groups:
+        answers = cluster.admin.describe_consumer_groups(
+            [group], include_authorized_operations=True, request_timeout=_REQUEST_SECONDS
+        )
+        try:
+            described = answers[group].result()
+            # Of a group that nobody has joined yet, a broker may list no right at all.
+            is_refused = bool(described.authorized_operations) and _lacks(described, AclOperation.READ)
+        except KafkaException as error:
+            is_refused = error.args[0].code() == KafkaError.GROUP_AUTHORIZATION_FAILED
+            if not is_refused and error.args[0].code() != KafkaError.GROUP_ID_NOT_FOUND:
+                yield skipped(f"Whether this account may join the group {group}", error.args[0].str())
+                continue
+        if is_refused:
+            yield problem(
+                f"This account may not join the group {group}",
+                "Ask Kafka's admin for Read on it, or set [kafka] group_prefix to one that you may use.",
+            )
+        else:
+            yield fine(f"This account may use the group {group}")
+
+
+def _check_clock(cluster: _Cluster, topic: Any) -> Iterator[Finding]:
+    """A broker tells no time but those on messages. One from the past proves nothing; one from the future does."""
+    question, newest = "This host's clock against Kafka's messages", OffsetSpec.max_timestamp()  # type: ignore[no-untyped-call]
+    wanted = {TopicPartition(topic.name, partition.id): newest for partition in topic.partitions}
+    try:
+        answers = cluster.admin.list_offsets(wanted, request_timeout=_REQUEST_SECONDS)
+        stamp = max(answer.result().timestamp for answer in answers.values()) / 1000
+    except KafkaException as error:
+        if error.args[0].code() not in (KafkaError._UNSUPPORTED_FEATURE, KafkaError.UNSUPPORTED_VERSION):
+            leaders = sorted({f"{each.leader.host}:{each.leader.port}" for each in topic.partitions if each.leader})
+            yield problem(
+                f"Not every partition of {topic.name} answers: {error.args[0].str()}",
+                f"Check that all brokers run, and that this host can reach them as {', '.join(leaders)}.",
+            )
+        else:
+            yield skipped(question, "this Kafka is too old to tell their times")
+        return
+    if stamp <= 0:
+        yield skipped(question, f"{topic.name} has none yet")
+    elif (ahead := stamp - time.time()) > _MOST_SKEW_SECONDS:
+        yield warning(
+            f"A message in {topic.name} is {ahead:,.0f} s in the future: this clock is behind, or its writer's ahead",
+            "Keep every host's clock with NTP: timedatectl set-ntp true",
+        )
+    else:
+        yield fine(f"This host's clock is not behind the newest message in {topic.name}")
