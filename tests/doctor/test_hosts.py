@@ -11,6 +11,7 @@ from jobledger.part_checks import METRICS_PORTS, PartChecks
 from jobledger.parts import Part
 from jobledger.settings import load_settings
 from jobledger_producers.htcondor import bindings
+from jobledger_producers.htcondor.schedd.checks import check_configuration
 from jobledger_runtime.metrics_checks import check_address
 from tests.servers.machine import free_port
 from tests.support.doctor import doctor, found
@@ -63,6 +64,22 @@ def test_a_named_part_that_the_settings_lack(jobledger):
     for words in ("No queue log", "No event log", "no OpenPBS", "needs Kafka", "no [elasticsearch]", "[kibana]"):
         assert words in report.problem
     assert "'schedd', 'eventlog'" in jobledger.error("doctor", "shedd", status=2)
+
+
+def test_the_configuration_of_another_schedd_is_not_judged(monkeypatch, log):
+    monkeypatch.setattr(bindings, "_configuration", lambda: {"JOB_QUEUE_LOG": "/first/job_queue.log"})
+    report = found(check_configuration, log.path)
+    assert "the one here is of /first/job_queue.log" in report.skipped
+    assert report.ok + report.warning == ""
+
+
+@pytest.mark.parametrize(("delay", "is_short"), [(0, True), (1, True), (2, False), ("soon", False)])
+def test_the_flush_delay_that_is_in_force_for_the_schedd(monkeypatch, log, delay, is_short):
+    name = "SCHEDD_JOB_QUEUE_LOG_FLUSH_DELAY"
+    configuration = {"JOB_QUEUE_LOG": log.path, name: 5 if is_short else 1, f"SCHEDD.{name}": delay}
+    monkeypatch.setattr(bindings, "_configuration", lambda: configuration)
+    report = found(check_configuration, log.path)
+    assert "a job's end" in (report.ok if is_short else report.warning)
 
 
 def test_who_holds_a_metrics_address(jobledger, log, receiver):

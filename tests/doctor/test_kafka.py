@@ -1,6 +1,10 @@
 """`doctor` on a real broker, with each service's least rights."""
 
+import select
+import socket
+import threading
 import time
+from contextlib import suppress
 
 import pytest
 from confluent_kafka import Producer, TopicPartition
@@ -108,6 +112,37 @@ def test_a_broker_that_is_away(monkeypatch):
     monkeypatch.setattr(checks, "_CONNECT_SECONDS", 0)
     report = found(check_kafka, KafkaSettings(f"127.0.0.1:{free_port()}"), Needs(["any"]))
     assert "Check that it is running" in report.problem
+
+
+def test_a_broker_that_names_an_address_out_of_reach(secure_kafka, admin, monkeypatch):
+    Topics(admin).create_missing()
+    monkeypatch.setattr(checks, "_REQUEST_SECONDS", 2)
+    port, closed_port = int(secure_kafka.address.split(":")[1]), free_port()
+
+    def relay(client):
+        with suppress(OSError), client, socket.create_connection(("127.0.0.1", port)) as broker:
+            while data := (sender := select.select([client, broker], [], [])[0][0]).recv(1 << 20):
+                (client if sender is broker else broker).sendall(
+                    data.replace(port.to_bytes(4), closed_port.to_bytes(4))
+                )
+
+    def serve(door):
+        with suppress(OSError):
+            while True:
+                threading.Thread(target=relay, args=(door.accept()[0],), daemon=True).start()
+
+    with socket.create_server(("127.0.0.1", 0)) as door:
+        threading.Thread(target=serve, args=(door,), daemon=True).start()
+        settings = KafkaSettings(f"127.0.0.1:{door.getsockname()[1]}", admin.prefix)
+        report = found(check_kafka, settings, Needs([admin.events_topic]))
+        door.shutdown(socket.SHUT_RDWR)
+    assert f"as they name themselves: 127.0.0.1:{closed_port}." in report.problem
+
+
+def test_no_group_is_asked_for_where_that_would_make_the_groups_topic(admin, monkeypatch):
+    monkeypatch.setattr(checks, "_OFFSETS_TOPIC", f"{admin.prefix}.offsets")
+    report = found(check_kafka, admin, Needs(reads=[admin.events_topic], groups=[admin.prefix]))
+    assert "has never had a group" in report.skipped
 
 
 def test_missing_topics_are_not_made_and_those_of_setup_are_in_order(secure_kafka, admin):

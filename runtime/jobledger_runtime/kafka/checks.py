@@ -8,7 +8,7 @@ import msgspec
 from confluent_kafka import KafkaError, KafkaException, Producer, TopicCollection, TopicPartition
 from confluent_kafka.admin import AclOperation, AdminClient, ConfigResource, OffsetSpec  # type: ignore[attr-defined]
 
-from jobledger_runtime.errors import SettingsError
+from jobledger_runtime.errors import SettingsError, UnavailableError
 from jobledger_runtime.findings import Finding, fine, problem, skipped, warning
 from jobledger_runtime.kafka.clients import build_client, explain, is_summary
 from jobledger_runtime.kafka.settings import KafkaSettings
@@ -43,7 +43,7 @@ def check_kafka(settings: KafkaSettings, needs: Needs) -> Iterator[Finding]:
         try:
             described = cluster.describe(topic)
         except KafkaException as error:
-            yield _without_topic(settings, topic, right, error.args[0])
+            yield _without_topic(cluster, topic, right, error.args[0])
             continue
         if _lacks(described, right):
             yield _without_right(right, f"the topic {topic}")
@@ -76,8 +76,8 @@ def _require_mechanism(settings: KafkaSettings) -> None:
     except KafkaException as error:
         raise SettingsError(
             "[kafka] properties asks for Kerberos (GSSAPI), and this build of confluent-kafka has none",
-            "Use SCRAM or a client certificate; or install a librdkafka that has Cyrus SASL, with its headers, and "
-            "run: pip install --force-reinstall --no-binary confluent-kafka confluent-kafka",
+            "Use SCRAM or a client certificate; or install a librdkafka X.Y that has Cyrus SASL, with its headers, "
+            "and run: pip install --force-reinstall --no-binary confluent-kafka 'confluent-kafka==X.Y.*'",
         ) from error
 
 
@@ -88,13 +88,15 @@ class _Cluster:
             settings, properties=settings.properties | {"allow.auto.create.topics": False}
         )
         self._errors: list[KafkaError] = []
+        self._brokers: list[str] = []
         self.admin = build_client(AdminClient, self._settings, {}, self._errors.append)
 
     def connect(self, topic: str) -> None:
         deadline = time.monotonic() + _CONNECT_SECONDS
         while True:
             try:
-                self.admin.list_topics(topic, timeout=2)
+                brokers = self.admin.list_topics(topic, timeout=2).brokers.values()
+                self._brokers = sorted(f"{broker.host}:{broker.port}" for broker in brokers)
                 return
             except KafkaException as error:
                 self.admin.poll(0.1)
@@ -102,6 +104,13 @@ class _Cluster:
                 refusals = [cause for cause in causes if cause.code() in (KafkaError._AUTHENTICATION, KafkaError._SSL)]
                 if refusals or time.monotonic() > deadline:
                     raise explain(self._settings, (refusals or causes or error.args)[-1]) from error
+
+    def out_of_reach(self, topic: str, error: KafkaError) -> UnavailableError:
+        return UnavailableError(
+            f"Kafka does not answer for all of {topic}: {error.str()}",
+            f"Check that all brokers run, and that this host reaches them as they name themselves: "
+            f"{', '.join(self._brokers)}.",
+        )
 
     def describe(self, topic: str) -> Any:
         wanted = TopicCollection([topic])
@@ -136,12 +145,12 @@ def _without_right(right: AclOperation, resource: str) -> Finding:
     )
 
 
-def _without_topic(settings: KafkaSettings, topic: str, right: AclOperation, error: KafkaError) -> Finding:
+def _without_topic(cluster: _Cluster, topic: str, right: AclOperation, error: KafkaError) -> Finding:
     if error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
         return _without_right(right, f"the topic {topic}")
     if error.code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
         return problem(f"Kafka has no topic {topic}", "Run `jobledger setup topics`, or ask Kafka's admin for it.")
-    return problem(str(explain(settings, error, topic)))
+    raise cluster.out_of_reach(topic, error)
 
 
 def _check_keeping(cluster: _Cluster, settings: KafkaSettings, topic: str) -> Iterator[Finding]:
@@ -224,13 +233,8 @@ def _check_clock(cluster: _Cluster, topic: Any) -> Iterator[Finding]:
         stamp = max(answer.result().timestamp for answer in answers.values()) / 1000
     except KafkaException as error:
         if error.args[0].code() not in (KafkaError._UNSUPPORTED_FEATURE, KafkaError.UNSUPPORTED_VERSION):
-            leaders = sorted({f"{each.leader.host}:{each.leader.port}" for each in topic.partitions if each.leader})
-            yield problem(
-                f"Not every partition of {topic.name} answers: {error.args[0].str()}",
-                f"Check that all brokers run, and that this host can reach them as {', '.join(leaders)}.",
-            )
-        else:
-            yield skipped(question, "this Kafka is too old to tell their times")
+            raise cluster.out_of_reach(topic.name, error.args[0]) from error
+        yield skipped(question, "this Kafka is too old to tell their times")
         return
     if stamp <= 0:
         yield skipped(question, f"{topic.name} has none yet")
