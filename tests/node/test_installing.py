@@ -147,3 +147,13 @@ def test_the_agent_says_what_it_lacks(jobledger, tmp_path):
     assert "Cannot listen" in jobledger.error("produce", "node", status=1, JOBLEDGER_NODE_STARTD_ADDRESS_FILE="none")
     jobledger.configure(kafka=kafka, node={"interval_seconds": 0})
     assert "[node]: interval_seconds must be from 1" in jobledger.error("produce", "node", status=2)
+
+
+def test_a_hook_is_rewritten_only_if_it_differs(host):
+    (hook,) = (Path(value) for name, value in host.install().items() if name.endswith("UPDATE_JOB_INFO"))
+    written = hook.stat().st_mtime_ns
+    host.install()
+    assert hook.stat().st_mtime_ns == written
+    hook.chmod(0o777)
+    host.install()
+    assert hook.stat().st_mode & 0o777 == 0o755

@@ -23,7 +23,9 @@ def install(folder: Path, settings: OpenPbsSettings, reader: str) -> str:
         raise SettingsError(f"qmgr could not be given the path {path}", "Use one of plain characters.")
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        path.write_text(hook_text(settings))
+        text = hook_text(settings).encode()
+        if not path.exists() or path.read_bytes() != text:
+            path.write_bytes(text)
     except OSError as error:
         raise JobledgerError(f"Cannot write the hook in {folder}: {error.strerror}", "Name another folder.") from error
     commands = (

@@ -80,6 +80,9 @@ def prepare_folder(folder: Path, python: Path) -> None:
 def write_hook(path: Path, text: str) -> None:
     """In one step, and only if it runs: a starter may call it at any moment."""
     draft = path.with_name(f".{path.name}.new")
+    installed = read_hook(path)
+    if installed and installed.text == text and _is_ours_alone(path) and not why_it_cannot_run(path):
+        return
     try:
         draft.write_text(text)
         draft.chmod(0o755)
@@ -89,6 +92,11 @@ def write_hook(path: Path, text: str) -> None:
         draft.replace(path)
     except OSError as error:
         raise _cannot_write(path.parent, error) from error
+
+
+def _is_ours_alone(path: Path) -> bool:
+    status = path.lstat()
+    return (status.st_mode, status.st_uid) == (stat.S_IFREG | 0o755, os.geteuid())
 
 
 def why_it_cannot_run(path: Path) -> str | None:
