@@ -1,0 +1,13 @@
+---
+# Fill these in, and encrypt this file with ansible-vault.
+vault_kafka_schedd: change-me
+vault_kafka_openpbs: change-me
+vault_kafka_node: change-me
+vault_kafka_setup: change-me
+vault_kafka_consume: change-me
+vault_kafka_notify: change-me
+vault_elasticsearch_setup: change-me
+vault_elasticsearch_consume: change-me
+vault_elasticsearch_prune: change-me
+# "whsec_", and then what `openssl rand -base64 32` prints.
+vault_portal: change-me

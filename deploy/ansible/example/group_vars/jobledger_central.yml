@@ -1,0 +1,34 @@
+---
+jobledger_central_settings:
+  setup:
+    kafka:
+      properties: {sasl.username: jobledger-setup, sasl.password_file: kafka-password}
+    elasticsearch: {username: jobledger-setup, password_file: elasticsearch-password}
+  consume:
+    kafka:
+      properties: {sasl.username: jobledger-consume, sasl.password_file: kafka-password}
+    elasticsearch: {username: jobledger-consume, password_file: elasticsearch-password}
+  notify:
+    kafka:
+      properties: {sasl.username: jobledger-notify, sasl.password_file: kafka-password}
+  prune:
+    elasticsearch: {username: jobledger-prune, password_file: elasticsearch-password}
+
+jobledger_central_secrets:
+  setup:
+    kafka-password: "{{ vault_kafka_setup }}"
+    elasticsearch-password: "{{ vault_elasticsearch_setup }}"
+  consume:
+    kafka-password: "{{ vault_kafka_consume }}"
+    elasticsearch-password: "{{ vault_elasticsearch_consume }}"
+  notify:
+    kafka-password: "{{ vault_kafka_notify }}"
+    portal-secret: "{{ vault_portal }}"
+  prune:
+    elasticsearch-password: "{{ vault_elasticsearch_prune }}"
+
+jobledger_central_webhooks:
+  - name: portal
+    url: https://portal.example.org/jobs
+    secret_file: portal-secret
+    top_level_only: true

@@ -1,0 +1,6 @@
+---
+jobledger_openpbs_settings:
+  kafka:
+    properties: {sasl.username: jobledger-openpbs, sasl.password_file: kafka-password}
+jobledger_openpbs_secrets:
+  kafka-password: "{{ vault_kafka_openpbs }}"

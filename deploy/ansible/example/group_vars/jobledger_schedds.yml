@@ -1,0 +1,12 @@
+---
+jobledger_schedd_settings:
+  kafka:
+    properties: {sasl.username: jobledger-schedd, sasl.password_file: kafka-password}
+jobledger_schedd_secrets:
+  kafka-password: "{{ vault_kafka_schedd }}"
+
+# See "On the schedd" in docs/operating.md.
+jobledger_schedd_htcondor:
+  MAX_JOB_QUEUE_LOG_ROTATIONS: 5
+  SCHEDD_JOB_QUEUE_LOG_FLUSH_DELAY: 1
+  IMMUTABLE_JOB_ATTRS: $(IMMUTABLE_JOB_ATTRS) GlobalJobId QDate

@@ -1,0 +1,38 @@
+---
+# Every central host runs a consumer. The rest runs once: two notifiers would each send every notice.
+jobledger_central_is_first: >-
+  {{ inventory_hostname == (groups.jobledger_central | default(ansible_play_hosts_all))[0] }}
+jobledger_central_wanted: >-
+  {{ (['setup', 'consume', 'prune'] + (['notify'] if jobledger_central_webhooks else []))
+     if jobledger_central_is_first else ['consume'] }}
+jobledger_central_services:
+  setup:
+    account: root
+    group: root
+    command: "{{ ['setup'] + jobledger_central_setup_parts }}"
+    reads: [elasticsearch, kibana, policy, retention]
+  consume:
+    unit: jobledger-consume.service
+    unit_files: [jobledger-consume.service]
+    account: jobledger-consume
+    reads: [elasticsearch, policy, retention]
+    port: "{{ jobledger_central_consume_port }}"
+  notify:
+    unit: jobledger-notify.service
+    unit_files: [jobledger-notify.service]
+    account: jobledger-notify
+    reads: [policy]
+    port: "{{ jobledger_central_notify_port }}"
+  prune:
+    unit: jobledger-prune.timer
+    unit_files: [jobledger-prune.service, jobledger-prune.timer]
+    account: jobledger-prune
+    reads: [elasticsearch, retention]
+jobledger_central_identity: >-
+  {{ jobledger_central_services[jobledger_central_name] | combine({'name': jobledger_central_name}) }}
+jobledger_central_details:
+  settings: >-
+    {{ jobledger_central_settings[jobledger_central_name] | default({})
+       | combine({'webhooks': jobledger_central_webhooks} if jobledger_central_name == 'notify' else {}) }}
+  secrets: "{{ jobledger_central_secrets[jobledger_central_name] | default({}) }}"
+  systemd: "{{ jobledger_central_systemd[jobledger_central_name] | default({}) }}"

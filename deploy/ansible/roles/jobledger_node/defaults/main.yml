@@ -1,0 +1,11 @@
+---
+# The agent's Kafka credentials go here, and nowhere else: they should only be able to write samples.
+jobledger_node_settings: {}
+jobledger_node_secrets: {}
+jobledger_node_systemd: {}
+jobledger_node_port: 9714
+jobledger_node_hook_folder: /usr/local/libexec/jobledger
+# The system's own, so that no upgrade of jobledger can leave a starter with a hook that does not run.
+jobledger_node_hook_python: /usr/bin/python3
+# HTCondor must read it after any file that sets the site's own hooks.
+jobledger_node_htcondor_file: "{{ jobledger_condor_config_dir }}/99-jobledger.conf"

@@ -1,0 +1,3 @@
+---
+- name: Install or remove
+  ansible.builtin.include_tasks: "{{ jobledger_state }}.yml"
