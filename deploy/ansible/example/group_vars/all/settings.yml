@@ -12,8 +12,11 @@ jobledger_settings:
       ssl.ca.location: probe
   elasticsearch:
     url: https://es.example.org:9200
+    shards: 3
   kibana:
     url: https://kibana.example.org:5601
+  # Jobs and runs are kept for ever.
+  retention: {samples_days: 14}
 
 # So that Prometheus can reach the metrics. They need no password: let the firewall admit only Prometheus.
 jobledger_metrics_address: 0.0.0.0

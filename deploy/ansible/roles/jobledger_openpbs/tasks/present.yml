@@ -15,18 +15,12 @@
     set -e
     private={{ jobledger_openpbs_home | quote }}/server_priv
     accounting={{ jobledger_openpbs_section.accounting | quote }}
-    grant() {
-      setfacl "$@" -m u:jobledger:x "$private"
-      setfacl "$@" -R -m u:jobledger:rX -m d:u:jobledger:rX "$accounting"
-    }
-    # --test prints *,* for each file that would stay as it is.
-    changes=$(grant --test)
-    if grep -qv ': \*,\*$' <<<"$changes"; then
-      grant
-      echo granted
-    fi
-  args:
-    executable: /bin/bash
+    case $(getfacl -p "$accounting")$(getfacl -p "$private") in
+      *default:user:jobledger:r-x*user:jobledger:--x*) exit
+    esac
+    setfacl -R -m u:jobledger:rX -m d:u:jobledger:rX "$accounting"
+    setfacl -m u:jobledger:x "$private"
+    echo granted
   register: jobledger_openpbs_granted
   changed_when: jobledger_openpbs_granted.stdout != ''
 
