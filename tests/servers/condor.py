@@ -87,6 +87,13 @@ def _bootstrap(root):
         machine.install_step("chroot", root, "useradd", "-m", user)
 
 
+def installed_root():
+    if sys.platform != "linux" or not machine.IS_ROOT:
+        raise machine.CannotRunHereError("the HTCondor pool needs root on Linux")
+    machine.install_step(machine.program("unshare", "util-linux"), "--mount", "true")
+    return machine.install("condor-trixie", _bootstrap)
+
+
 def _make_outside_paths_work_inside(root):
     link = root / root.relative_to("/")
     link.parent.mkdir(parents=True, exist_ok=True)
@@ -97,10 +104,7 @@ def _make_outside_paths_work_inside(root):
 class Pool:
     def __init__(self, configure=None):
         """`configure(pool)` may add to the configuration, before any daemon starts."""
-        if sys.platform != "linux" or not machine.IS_ROOT:
-            raise machine.CannotRunHereError("the HTCondor pool needs root on Linux")
-        machine.install_step(machine.program("unshare", "util-linux"), "--mount", "true")
-        self._root = machine.install("condor-trixie", _bootstrap)
+        self._root = installed_root()
         (self._root / "etc/hosts").write_text(f"127.0.0.1 localhost {socket.gethostname()}\n")
         _make_outside_paths_work_inside(self._root)
         self._outside = Path(tempfile.mkdtemp(prefix="pool-", dir=self._root / "srv"))
