@@ -11,6 +11,7 @@ import json
 import os
 import pwd
 import shlex
+import shutil
 import signal
 import socket
 import subprocess
@@ -139,6 +140,8 @@ def stop(name):
         os.kill(pid, signal.SIGTERM)
         while pid_of(name):
             time.sleep(0.05)
+        for folder in directives(name).get("RuntimeDirectory", ()):
+            shutil.rmtree(Path("/run", folder))
     (STATE / f"{name}.pid").unlink(missing_ok=True)
 
 

@@ -12,7 +12,7 @@ import pytest
 from tests.servers import deploy_tools
 from tests.servers.machine import wait_for
 from tests.support.kibana import ImportServer
-from tests.support.managed_host import ManagedHost
+from tests.support.managed_host import ANSIBLE, ManagedHost
 from tests.support.openpbs import CAPTURE
 from tests.support.receiver import Receiver
 
@@ -122,9 +122,21 @@ def test_the_confined_producers_can_still_ask_their_schedds(site):
     assert site.host.run("condor_config_val", "-schedd", "MAX_JOB_QUEUE_LOG_ROTATIONS") == "5"
 
 
+def test_the_agent_can_see_connections_and_the_consumer_cannot(site):
+    ask = "from jobledger_producers.htcondor.node.traffic import _connections; list(_connections(2))"
+    probe = "/etc/systemd/system/jobledger-probe.service"
+    for service in ("node", "consume"):
+        unit = site.host.path(f"/etc/systemd/system/jobledger-{service}.service").read_text()
+        unit = re.sub("ExecStart=.*", f"ExecStart=/opt/jobledger/current/bin/python -c '{ask}'", unit)
+        site.host.write(probe, unit.replace("Type=notify", "Type=oneshot"))
+        outcome = site.host.run("sh", "-c", "systemctl start jobledger-probe.service 2>&1 && echo seen; true")
+        site.host.path(probe).unlink()
+        assert outcome == "seen" if service == "node" else "Address family not supported" in outcome
+
+
 def test_the_timers_service_prunes(site):
     site.host.run("systemctl", "start", "jobledger-prune.service")
-    assert "prune" in site.log("prune").lower()
+    assert "Dropped 0 samples from before" in site.log("prune")
     assert site.host.path("/run/systemctl/jobledger-prune.timer.enabled").exists()
 
 
@@ -175,9 +187,15 @@ def test_removal_keeps_the_state_and_the_hook_of_a_running_job(site):
     assert {"node/node.queue", "notify/outbox.db", "openpbs/openpbs.checkpoint"} <= kept
 
 
-def test_a_purge_leaves_nothing_and_jobs_still_run(site):
+def test_a_purge_leaves_nothing_once_htcondor_is_done_with_the_hook(site):
     site.host.write("/home/alice/after.stop", "")
     wait_for(lambda: not site.host.run("pgrep", "condor_starter", check=False), "the job's end")
+    site.host.write(copy := "/etc/condor/config.d/70-copy.conf", f"OTHER_HOOK_UPDATE_JOB_INFO = {HOOK}\n")
+    script = (ANSIBLE / "roles/jobledger_node/files/delete-hook").read_text()
+    said = site.host.run("sh", "-c", f"sh -s {HOOK.rpartition('/')[0]} /tmp/mark; echo $?", stdin=script)
+    assert re.fullmatch("HTCondor's configuration still names the hook.*\n1", said)
+    site.host.path(copy).unlink()
+
     site.play("remove.yml", "-e", "jobledger_purge=true")
     left = "find /etc /opt /usr/local /var -name '*jobledger*'; grep -h jobledger /etc/passwd /etc/group; true"
     assert site.host.run("sh", "-c", left) == ""

@@ -100,6 +100,9 @@ class ManagedHost:
         self.secrets = {name: f"{uuid.uuid4().hex} \"'$x\\#" for name in yaml.safe_load(vault.read_text())}
         self.secrets["vault_portal"] = SECRET
         vault.write_text(json.dumps(self.secrets))
+        (self.folder / "vault-password").write_text(uuid.uuid4().hex)
+        self._unlocking = f"--vault-password-file={self.folder}/vault-password"
+        run_ansible("ansible-vault", "encrypt", self._unlocking, vault, folder=self.folder)
         how = ScramCredentialInfo(ScramMechanism.SCRAM_SHA_512, 4096)
         users = [
             UserScramCredentialUpsertion(name.replace("vault_kafka_", "jobledger-"), how, password.encode())
@@ -162,7 +165,7 @@ class ManagedHost:
         hosts[groups[0]]["hosts"]["managed"] = self.variables | variables
         (self.inventory / "hosts.yml").write_text(json.dumps(hosts))
         self.host.write("/run/actions", "")
-        arguments = ("-i", self.inventory, playbook, "--diff", "-vvv", *options)
+        arguments = ("-i", self.inventory, self._unlocking, playbook, "--diff", "-vvv", *options)
         run = run_ansible("ansible-playbook", *arguments, folder=self.folder, status=status, ssh=self._ssh)
         assert not [name for name, secret in self.secrets.items() if secret[:32] in run.output]
         return run
