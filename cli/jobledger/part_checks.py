@@ -23,9 +23,10 @@ from jobledger_producers.openpbs.settings import OpenPbsSettings
 from jobledger_runtime.errors import SettingsError
 from jobledger_runtime.file_checks import check_state_folder, check_writing
 from jobledger_runtime.findings import Check, warning
-from jobledger_runtime.kafka.checks import Needs, check_kafka
+from jobledger_runtime.kafka.checks import Needs, check_kafka, check_registry
 from jobledger_runtime.metrics import OFF
 from jobledger_runtime.metrics_checks import check_address
+from jobledger_schemas.confluent import subjects
 
 # Each check, after what it would be waiting for if it hung.
 Checks = Iterator[tuple[str, Check]]
@@ -160,6 +161,11 @@ class PartChecks:
     def _kafka(self, needs: Needs) -> Checks:
         kafka = self._settings.required_kafka()
         yield f"Kafka at {kafka.bootstrap_servers}", partial(check_kafka, kafka, needs)
+        if kafka.schema_registry_url:
+            # A dead letter keeps the framing that it came in.
+            topic = next((each for each in needs.writes if each != kafka.dead_topic), None)
+            written = subjects(topic, samples=topic == kafka.samples_topic) if topic else {}
+            yield f"the schema registry at {kafka.schema_registry_url}", partial(check_registry, kafka, written)
 
     def _state_folder(self, *patterns: str) -> Checks:
         folder = self._settings.state_folder()

@@ -54,6 +54,17 @@ def test_missing_templates_and_a_closed_index(jobledger, login, secure_elasticse
     assert doctor(jobledger).is_content
 
 
+@pytest.mark.parametrize("version", [1, 99])
+def test_an_index_of_a_newer_release(login, secure_elasticsearch, prefix, version):
+    stamped = {"id": {"type": "keyword", "meta": {"jobledger_format": str(version)}}}
+    secure_elasticsearch.ask("PUT", f"/{prefix}-jobs-2026.01", {"mappings": {"properties": stamped}})
+    report = found(check_search_server, ElasticsearchSettings(**login("tenant")), writes=True)
+    assert ("has format 99" in report.problem, "format that this release reads" in report.ok) == (
+        version > 1,
+        version == 1,
+    )
+
+
 @pytest.mark.parametrize(("seconds", "level", "words"), [(3600, "problem", "ahead of"), (-55, "warning", "behind")])
 def test_a_wrong_clock(login, monkeypatch, seconds, level, words):
     monkeypatch.setattr(checks, "time", SimpleNamespace(time=lambda: time.time() + seconds))

@@ -11,6 +11,7 @@ from confluent_kafka.admin import AclOperation, AdminClient, ConfigResource, Off
 from jobledger_runtime.errors import SettingsError, UnavailableError
 from jobledger_runtime.findings import Finding, fine, problem, skipped, warning
 from jobledger_runtime.kafka.clients import build_client, explain, is_summary
+from jobledger_runtime.kafka.registry import SchemaRegistry
 from jobledger_runtime.kafka.settings import KafkaSettings
 
 _CONNECT_SECONDS = 15
@@ -19,6 +20,7 @@ _DAY_MS = 86_400_000
 _LEAST_EVENT_DAYS, _LEAST_SAMPLE_DAYS = 7, 1
 _LARGEST_MESSAGE = 1_000_000
 _MOST_SKEW_SECONDS = 5
+_UNUSED_SCHEMA_ID = 2**31 - 1
 _OFFSETS_TOPIC = "__consumer_offsets"
 
 
@@ -59,6 +61,23 @@ def check_kafka(settings: KafkaSettings, needs: Needs) -> Iterator[Finding]:
     yield from _check_groups(cluster, needs.groups)
     if usable:
         yield from _check_clock(cluster, usable[0])
+
+
+def check_registry(settings: KafkaSettings, written: Mapping[str, str]) -> Iterator[Finding]:
+    """With the schemas that the service writes, by subject. One that writes none only asks by id."""
+    registry = SchemaRegistry(settings)
+    if not written:
+        registry.schema(_UNUSED_SCHEMA_ID)
+    missing = [subject for subject, schema in written.items() if registry.find(subject, schema) is None]
+    yield fine(f"The schema registry at {settings.schema_registry_url} answers, and lets this client in")
+    if missing:
+        yield warning(
+            f"It lacks {len(missing)} of this release's schemas, such as {missing[0]}, and a producer that may not "
+            "register them waits",
+            "Run `jobledger setup schemas`.",
+        )
+    elif written:
+        yield fine("It has this release's schemas")
 
 
 def _require_mechanism(settings: KafkaSettings) -> None:

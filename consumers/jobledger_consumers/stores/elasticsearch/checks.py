@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from urllib.parse import quote
 
 from jobledger_consumers.stores.elasticsearch.client import SearchClient
+from jobledger_consumers.stores.elasticsearch.formats import FormatGuard
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
 from jobledger_consumers.stores.protocols import KINDS
 from jobledger_runtime.findings import Finding, fine, problem, skipped, warning
@@ -30,6 +31,9 @@ def check_search_server(settings: ElasticsearchSettings, *, writes: bool) -> Ite
         yield _check_rights(client, settings.prefix, ["read", "write", "create_index"] if writes else ["read"])
         yield _check_templates(client, settings.prefix)
         yield _check_clock(client, settings.prefix)
+        if indices:
+            FormatGuard(client, settings.prefix).require_known()
+            yield fine("The indices have a format that this release reads")
 
 
 def _check_rights(client: SearchClient, prefix: str, privileges: list[str]) -> Finding:
