@@ -67,14 +67,20 @@ class SavedFile:
 
     def lines(self, longest: int | None = None) -> Iterator[bytes]:
         """However they are ended. One that is longer than that loses its middle."""
+        for passage in self.passages(longest):
+            yield from passage.split(b"\n")
+
+    def passages(self, longest: int | None = None) -> Iterator[bytes]:
+        """The same lines many at a time, with a newline between them."""
         partial = b""
         for chunk in self.chunks():
             text = partial + chunk
             if b"\r" in text:
                 text = text[:-1].replace(b"\r\n", b"\n").replace(b"\r", b"\n") + text[-1:]
-            *lines, partial = text.split(b"\n")
+            passage, newline, partial = text.rpartition(b"\n")
             partial = partial[:longest]
-            yield from lines
+            if newline:
+                yield passage
         yield partial
 
     def head(self, length: int) -> bytes:

@@ -38,7 +38,7 @@ def test_from_the_log_and_from_history(log, name, value, expected):
     log.start(job, 10)
     source = source_of(log.path, environment=LISTED)
     events, checkpoint = read_all(source), source.checkpoint()
-    kept = repr([ad.frozen().own for ad in source._mirrored()]) + repr(source._attributes.remembered)
+    kept = repr([ad.merged() for ad in source._mirrored()]) + repr(source._attributes.remembered)
     log.complete(job, 20)
     events += read_all(source)
     past = read_all(HistorySource([log.history], None, (), AttributeSettings(environment=LISTED)))

@@ -196,7 +196,7 @@ def test_no_more_of_the_arguments_is_kept_or_can_be_reached(log):
     job = start_dag(log, 1, options="-insert_env T=CANARYTOKEN", Seen="isUndefined(Arguments)", Copy="Arguments")
     source = source_of(log.path, labels=("Seen", "Copy", "Arguments"))
     events = read_all(source)
-    kept = repr([ad.frozen().own for ad in source._mirrored()]) + repr(source._attributes.remembered)
+    kept = repr([ad.merged() for ad in source._mirrored()]) + repr(source._attributes.remembered)
     captures.assert_no_canary(kept.encode() + source.checkpoint())
     log.complete(job, 150)
     (end,) = (event for event in read_all(source) if isinstance(event, Finished))

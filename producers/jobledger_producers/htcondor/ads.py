@@ -2,14 +2,16 @@
 
 import zlib
 from collections.abc import Mapping
+from functools import lru_cache
 from math import ceil, isfinite
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from jobledger_producers.htcondor import expressions
 from jobledger_producers.htcondor.attributes import Attribute
 from jobledger_producers.htcondor.excerpts import ENVIRONMENT_KEYS, Excerpt
+from jobledger_producers.htcondor.packing import PackedAttributes
 from jobledger_producers.htcondor.vocabulary import BOOKKEEPING, IDENTIFIERS, IDLE, LONGEST_TEXT
 from jobledger_schemas.events import Ad
 
@@ -18,6 +20,7 @@ LARGEST_AD_BYTES = 400_000
 _LARGEST_NUMBER = 2**53
 _YEAR_10000 = 253_402_300_800
 _NOT_DESCRIPTIVE = BOOKKEEPING | IDENTIFIERS
+_MOST_KEYS_REMEMBERED = 500
 
 Attributes = dict[str, Attribute]
 
@@ -25,21 +28,23 @@ Attributes = dict[str, Attribute]
 class JobAd:
     """The job's own attributes over those of its cluster. Each read gives None for what is absent or does not fit."""
 
-    __slots__ = ("cluster_id", "own", "proc_id", "procs", "shared")
+    __slots__ = ("cluster_id", "job_id", "own", "proc_id", "procs", "shared")
 
     def __init__(
-        self, cluster_id: int, proc_id: int, own: Attributes, shared: Attributes, procs: Mapping[int, "JobAd"]
+        self,
+        cluster_id: int,
+        proc_id: int,
+        own: Attributes | PackedAttributes,
+        shared: Attributes | PackedAttributes,
+        procs: Mapping[int, "JobAd"],
     ) -> None:
         self.cluster_id = cluster_id
         self.proc_id = proc_id
+        self.job_id = f"{cluster_id}.{proc_id}"
         self.own = own
         self.shared = shared
         # The jobs of its cluster that are in the queue.
         self.procs = procs
-
-    @property
-    def job_id(self) -> str:
-        return f"{self.cluster_id}.{self.proc_id}"
 
     @property
     def status(self) -> int:
@@ -61,8 +66,11 @@ class JobAd:
 
     def number(self, key: str) -> float | None:
         """Numbers are also written as strings."""
-        value = self.value(key)
-        if value is None or isinstance(value, bool):
+        attribute = self.own.get(key) or self.shared.get(key)
+        if attribute is None:
+            return None
+        value = attribute.value if attribute.expression is None else expressions.evaluate(attribute, self.get)
+        if value is None or type(value) is bool:
             return None
         try:
             number = float(value)
@@ -71,6 +79,11 @@ class JobAd:
         return number if abs(number) <= _LARGEST_NUMBER else None
 
     def integer(self, key: str) -> int | None:
+        attribute = self.own.get(key) or self.shared.get(key)
+        if attribute is None:
+            return None
+        if type(value := attribute.value) is int and 0 <= value <= _LARGEST_NUMBER:
+            return value
         number = self.number(key)
         return None if number is None else ceil(number)
 
@@ -88,8 +101,10 @@ class JobAd:
 
     def sendable_text(self, key: str) -> str | None:
         """Any scalar as text of a bounded length, unless the site drops the attribute."""
-        attribute = self.get(key)
-        value = None if attribute is None or attribute.dropped else self.value(key)
+        attribute = self.own.get(key) or self.shared.get(key)
+        if attribute is None or attribute.dropped:
+            return None
+        value = attribute.value if attribute.expression is None else self.value(key)
         if isinstance(value, bool):
             return "true" if value else "false"
         return None if value is None else str(value)[:LONGEST_TEXT] or None
@@ -103,22 +118,50 @@ class JobAd:
 
     def frozen(self) -> "JobAd":
         """A copy that later records do not change."""
-        return JobAd(self.cluster_id, self.proc_id, self.shared | self.own, {}, {})
+        return JobAd(self.cluster_id, self.proc_id, self.own.copy(), self.shared.copy(), {})
+
+    def merged(self) -> Attributes:
+        """Not to be changed."""
+        own = self.own if isinstance(self.own, dict) else self.own.copy()
+        shared = self.shared if isinstance(self.shared, dict) else self.shared.copy()
+        return shared | own if shared else own
+
+
+class _Layout(NamedTuple):
+    """The keys of each half of an ad that is sent, in order."""
+
+    attributes: list[str]
+    bookkeeping: list[str]
+    # Those that are expressions by default, but that everyone reads as numbers.
+    amounts: list[str]
+
+
+def _lay_out(keys: tuple[str, ...], finished: bool) -> _Layout:
+    sent = sorted(keys if finished else set(keys) - BOOKKEEPING)
+    return _Layout(
+        [key for key in sent if key not in _NOT_DESCRIPTIVE],
+        [key for key in sent if key in _NOT_DESCRIPTIVE],
+        [key for key in sent if key.startswith("request") or key == "memoryusage"],
+    )
+
+
+# Jobs from the same kind of submit file have the same keys.
+_remembered_layout = lru_cache(512)(_lay_out)
 
 
 def sendable_ad(ad: JobAd, *, finished: bool) -> tuple[Ad, int]:
     """The ad for an event, and a checksum of it. Counters would go stale, so they join only when the job ends."""
-    attributes: dict[str, Any] = {}
-    bookkeeping: dict[str, Any] = {}
-    truncated = False
-    merged = ad.shared | ad.own
-    for key in sorted(merged if finished else merged.keys() - BOOKKEEPING):
-        attribute = merged[key]
-        if attribute.dropped or attribute.too_large:
-            truncated |= not attribute.dropped
-            continue
-        value = attribute.value if attribute.expression is None else _value_of_expression(ad, attribute)
-        (bookkeeping if key in _NOT_DESCRIPTIVE else attributes)[attribute.name] = value
+    merged = ad.merged()
+    layout = (_remembered_layout if len(merged) <= _MOST_KEYS_REMEMBERED else _lay_out)(tuple(merged), finished)
+    attributes, bookkeeping = _values(merged, layout.attributes), _values(merged, layout.bookkeeping)
+    truncated = len(attributes) + len(bookkeeping) < len(layout.attributes) + len(layout.bookkeeping) and any(
+        merged[key].too_large and not merged[key].dropped for key in layout.attributes + layout.bookkeeping
+    )
+    for key in layout.amounts:
+        if (attribute := merged[key]).expression is not None and not attribute.dropped:
+            value = ad.value(key)
+            if type(value) in (int, float) and isfinite(value):
+                (bookkeeping if key in _NOT_DESCRIPTIVE else attributes)[attribute.name] = value
     encoded = msgspec.json.encode((attributes, bookkeeping))
     if len(encoded) > LARGEST_AD_BYTES:
         truncated = True
@@ -127,13 +170,8 @@ def sendable_ad(ad: JobAd, *, finished: bool) -> tuple[Ad, int]:
     return Ad(attributes, bookkeeping, truncated, variables.values if variables else {}), zlib.crc32(encoded, truncated)
 
 
-def _value_of_expression(ad: JobAd, attribute: Attribute) -> Any:
-    # These are expressions by default, but everyone reads them as numbers.
-    if attribute.key.startswith("request") or attribute.key == "memoryusage":
-        value = ad.value(attribute.key)
-        if type(value) in (int, float) and isfinite(value):
-            return value
-    return attribute.value
+def _values(merged: Attributes, keys: list[str]) -> dict[str, Any]:
+    return {each.name: each.value for key in keys if not ((each := merged[key]).dropped or each.too_large)}
 
 
 def _shed_largest(excess: int, *halves: dict[str, Any]) -> None:

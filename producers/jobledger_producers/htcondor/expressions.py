@@ -18,6 +18,8 @@ _FUNCTIONS = keys("""
     stringListMember stringListIMember stringListSize
 """)
 _OPERATOR_WORDS = keys("is isnt")
+# The shadow gives this to every job, so it is worth working out without the bindings.
+_MEMORY_USAGE = "((ResidentSetSize + 1023) / 1024)"
 _WORD = re.compile(r"(?<![0-9A-Za-z_])[A-Za-z_][0-9A-Za-z_]*")
 
 
@@ -27,6 +29,9 @@ class _UnsafeError(Exception):
 
 def evaluate(attribute: Attribute, lookup: Callable[[str], Attribute | None]) -> bindings.Scalar | None:
     """None if it gives no scalar, needs a machine or the clock, or is too costly."""
+    resident = lookup("residentsetsize") if attribute.expression == _MEMORY_USAGE else None
+    if resident and type(resident.value) is int and 0 <= resident.value < 2**62:
+        return (resident.value + 1023) // 1024
     lines: dict[str, str] = {}
     try:
         _gather(attribute, lookup, lines, _MOST_EXPANDED, 0)

@@ -13,7 +13,8 @@ _LEFT_OUT = keys("MachineAttr0 MachineAttrCpus0 MachineAttrSlotWeight0")
 
 def numbers_of(ad: JobAd, candidates: Iterable[str]) -> dict[str, float]:
     """`candidates` are the keys that the schedd may have written for this run."""
-    found = [key for key in candidates if key.startswith(_PREFIX) and key.endswith("0") and key not in _LEFT_OUT]
+    likely = [key for key in candidates if _PREFIX in key and key not in _LEFT_OUT]
+    found = [key for key in likely if key.startswith(_PREFIX) and key.endswith("0")]
     if not found or ad.universe == GRID_UNIVERSE or ad.universe in ON_THE_ACCESS_POINT:
         return {}
     # Those that the job itself asks for must not crowd out the site's.

@@ -3,6 +3,7 @@
 import fnmatch
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
 from jobledger_producers.htcondor.excerpts import ARGUMENT_KEYS, Excerpt, dagman_options, listed_variables
@@ -36,6 +37,7 @@ class Redactor:
         self._dropped = _any_of(settings.drop)
         self._variables = frozenset(settings.environment)
         self.withholds_dag_files = any(map(self.is_dropped, ARGUMENT_KEYS))
+        self._any_is_secret = lru_cache(256)(lambda names: any(self.is_secret(name.lower()) for name in names))
 
     def is_secret(self, key: str) -> bool:
         """Such an attribute is not even remembered, so no expression can reach it."""
@@ -60,6 +62,11 @@ class Redactor:
         variables = listed_variables(key, raw, self._variables)
         return Excerpt(_bounded({name: self._scrub_text(key, value) for name, value in variables.items()}))
 
+    def is_harmless(self, flat_ad: dict[str, Any], text: str) -> bool:
+        """A quick way to know that `scrub` would change nothing in a nested ad, or in its text."""
+        is_small_and_flat = len(text) < LONGEST_TEXT and text.count("[") == 1
+        return is_small_and_flat and not may_hold_secret(text) and not self._any_is_secret(tuple(flat_ad))
+
     def scrub(self, key: str, value: Any) -> Any:
         """The value without the secrets that turn up inside other attributes."""
         if isinstance(value, str):
@@ -81,6 +88,11 @@ class Redactor:
         if key.endswith("reason") and " with arguments " in text and self.is_secret("arguments"):
             text = _QUOTED_ARGUMENTS.sub(r"\1...\2", text, count=1)
         return text
+
+
+def may_hold_secret(text: str) -> bool:
+    """If not, `scrub` leaves it as it is."""
+    return ">#" in text or "://" in text or " with arguments " in text
 
 
 def _bounded(values: dict[str, str]) -> dict[str, str]:

@@ -8,6 +8,8 @@ import re
 from math import isfinite
 from typing import Any
 
+import msgspec
+
 DEEPEST_NESTING = 32
 
 NOT_A_LITERAL: Any = object()
@@ -16,6 +18,9 @@ _NUMBER = re.compile(r"[-+]?(?:([0-9]{1,19})|(?:[0-9]+\.[0-9]*|\.[0-9]+|[0-9]+(?
 # In a string only \" is an escape; in a quoted name, backslash is.
 _TOKEN = re.compile(r"""\s*("(?:\\"|[^"])*"|'(?:\\.|[^'\\])*+'|[][{}(),;=]|[^][{}(),;="'\s]+|\S)""")
 _CLOSERS = {"{": "}", "[": "]"}
+# A nested ad of simple values, as HTCondor prints one. Other punctuation is all that it needs to be JSON.
+_MEMBER = r"""[A-Za-z_]++ = (?:-?[0-9]{1,18}+(?:\.[0-9]++)?+|"[^"\\;=]*+"|true|false)"""
+_FLAT_AD = re.compile(rf"\[ {_MEMBER}(?:; {_MEMBER})*+ \]")
 
 
 def marked_expression(text: str) -> str:
@@ -39,6 +44,11 @@ def parse_structure(text: str) -> Any:
     """A list or a nested ad; else NOT_A_LITERAL. Raises RecursionError if it is nested too deeply."""
     if not text.startswith(("{", "[")):
         return NOT_A_LITERAL
+    if _FLAT_AD.fullmatch(text):
+        try:
+            return msgspec.json.decode('{"' + text[2:-2].replace(" = ", '":').replace("; ", ',"') + "}")
+        except ValueError:
+            pass
     reader = _StructureReader(text)
     try:
         value = reader.structure(1)

@@ -17,6 +17,8 @@ _LARGEST_JSON_AD = 64 * 1024 * 1024
 _BETWEEN_JSON_ADS = re.compile(r"[\s\[\],]*")
 _LOOKS_LIKE_ADS = re.compile(rb"\s*(?:\w+\s*=|\*\*\*|--|[\[{])")
 _NAMES_A_JOB = re.compile(rb'(?:^|[\r"])\s*ClusterId(?:\s*=|"\s*:)', re.IGNORECASE | re.MULTILINE)
+# Before each line that may be blank, indented, a comment or a banner.
+_BEFORE_ODD_LINE = re.compile(rb"\n(?=[\s#*-])")
 _BANNER_KIND = re.compile(rb"\*\*\*\s*(\w+)\s+(?![\s=])")
 
 
@@ -32,10 +34,15 @@ class Closing(Enum):
 
 
 class RawAd(NamedTuple):
-    # Each is `Name = value`, as far as the file is sound.
-    lines: list[bytes]
+    # Lines of `Name = value`, as far as the file is sound.
+    text: bytes
     closing: Closing
     banner: bytes = b""
+    # Of JSON, where a value may have a newline in it.
+    members: list[bytes] | None = None
+
+    def lines(self) -> list[bytes]:
+        return self.text.split(b"\n") if self.members is None else self.members
 
 
 def holds_ads(head: bytes) -> bool:
@@ -45,7 +52,19 @@ def holds_ads(head: bytes) -> bool:
 
 def read_ads(file: SavedFile) -> Iterator[RawAd]:
     is_json = file.head(4096).lstrip().startswith((b"[", b"{"))
-    return _json_ads(file) if is_json else _text_ads(file.lines(LONGEST_LINE))
+    return _json_ads(file) if is_json else _text_ads(_stretches(file))
+
+
+def _stretches(file: SavedFile) -> Iterator[bytes]:
+    """The file's lines, but with those that are plainly attributes left joined."""
+    for passage in file.passages(LONGEST_LINE):
+        for piece in _BEFORE_ODD_LINE.split(passage):
+            odd_line, newline, plain = piece.partition(b"\n")
+            yield odd_line
+            if plain:
+                yield plain
+            if newline and piece.endswith(b"\n"):
+                yield b""
 
 
 def _text_ads(lines: Iterator[bytes]) -> Iterator[RawAd]:
@@ -56,7 +75,7 @@ def _text_ads(lines: Iterator[bytes]) -> Iterator[RawAd]:
         # A blank line may be a stray one. Two ads always have names in common; two parts of one have none.
         block_names = _names(block) if ad or not banner else set()
         if not names.isdisjoint(block_names):
-            yield RawAd(ad, Closing.NOTHING)
+            yield RawAd(b"\n".join(ad), Closing.NOTHING)
             ad, names = [], set()
         names |= block_names
         ad += block
@@ -65,10 +84,10 @@ def _text_ads(lines: Iterator[bytes]) -> Iterator[RawAd]:
             kind = _BANNER_KIND.match(banner)
             # Epoch history also holds ads of transfers and checkpoints.
             if ad and (kind is None or kind[1].upper() == b"EPOCH"):
-                yield RawAd(ad, Closing.EPOCH_BANNER if kind else Closing.HISTORY_BANNER, banner)
+                yield RawAd(b"\n".join(ad), Closing.EPOCH_BANNER if kind else Closing.HISTORY_BANNER, banner)
             ad, names = [], set()
     if ad:
-        yield RawAd(ad, Closing.TORN if has_banners else Closing.NOTHING)
+        yield RawAd(b"\n".join(ad), Closing.TORN if has_banners else Closing.NOTHING)
 
 
 def _blocks(lines: Iterator[bytes]) -> Iterator[tuple[list[bytes], bytes]]:
@@ -92,12 +111,14 @@ def _blocks(lines: Iterator[bytes]) -> Iterator[tuple[list[bytes], bytes]]:
                 yield block, b""
                 block = []
             block.append(line)
+            if spacing is None and b"\n" in line:
+                spacing = 0
         blanks = 0
     yield block, b""
 
 
-def _names(lines: list[bytes]) -> set[bytes]:
-    return {line.partition(b"=")[0].rstrip().lower() for line in lines}
+def _names(stretches: list[bytes]) -> set[bytes]:
+    return {line.partition(b"=")[0].rstrip() for stretch in stretches for line in stretch.lower().split(b"\n")}
 
 
 def _json_ads(file: SavedFile) -> Iterator[RawAd]:
@@ -118,7 +139,7 @@ def _json_ads(file: SavedFile) -> Iterator[RawAd]:
             count += 1
             members = ad.items() if isinstance(ad, dict) else ()
             lines = [f"{name} = {_in_old_syntax(value, 0)}".encode(errors="replace") for name, value in members]
-            yield RawAd(lines, Closing.NOTHING)
+            yield RawAd(b"\n".join(lines), Closing.NOTHING, members=lines)
         text = text[start:]
         if len(text) > _LARGEST_JSON_AD:
             break

@@ -3,16 +3,15 @@
 import re
 
 from jobledger_producers.htcondor.ads import Attributes, JobAd
-from jobledger_producers.htcondor.attributes import AttributeReader
+from jobledger_producers.htcondor.attributes import AdLineReader
 
-_ASSIGNMENT = re.compile(rb"([^\s=]+)\s*=\s*(\S.*)", re.DOTALL)
 _IDENTITY = re.compile(rb"^(clusterid|procid|globaljobid)\s*=\s*(.*)", re.IGNORECASE | re.MULTILINE)
 
 
-def parse_ad(lines: list[bytes], reader: AttributeReader) -> tuple[JobAd | None, int]:
+def parse_ad(lines: list[bytes], reader: AdLineReader) -> tuple[JobAd | None, int]:
     """The ad, or None if it does not say which job it is of; and the number of lines left out."""
-    attributes, damaged = parse_attributes(lines, reader)
-    if len(lines) - damaged > len(attributes) and (second := _start_of_second_ad(lines)):
+    attributes, damaged, secret = parse_attributes(lines, reader)
+    if len(lines) - damaged - secret > len(attributes) and (second := _start_of_second_ad(lines)):
         # The first has lost its banner, and perhaps more.
         ad, damaged = parse_ad(lines[second:], reader)
         return ad, damaged + second
@@ -24,26 +23,28 @@ def parse_ad(lines: list[bytes], reader: AttributeReader) -> tuple[JobAd | None,
     return JobAd(cluster, proc, attributes, {}, {}), damaged
 
 
-def parse_attributes(lines: list[bytes], reader: AttributeReader) -> tuple[Attributes, int]:
+def parse_attributes(lines: list[bytes], reader: AdLineReader) -> tuple[Attributes, int, int]:
+    """With the numbers of lines that are damaged, and that are not kept."""
     attributes: Attributes = {}
-    damaged = 0
+    damaged = secret = 0
     remembered = reader.remembered
     for line in lines:
-        attribute = remembered.get(line.replace(b" = ", b" ", 1))
+        try:
+            attribute = remembered.get(line) or reader.read(line)
+        except ValueError:
+            damaged += 1
+            continue
         if attribute is None:
-            if parts := _ASSIGNMENT.fullmatch(line):
-                attribute = reader.read(b"%b %b" % parts.groups())
-            else:
-                damaged += 1
-        # Old releases repeat names, and the last value holds.
-        if attribute:
+            secret += 1
+        else:
+            # Old releases repeat names, and the last value holds.
             attributes[attribute.key] = attribute
-    return attributes, damaged
+    return attributes, damaged, secret
 
 
 def _start_of_second_ad(lines: list[bytes]) -> int | None:
     """If these lines name more than one job: where the last ad begins, as far as repeated names tell."""
-    identity = {(name.lower(), value) for name, value in _IDENTITY.findall(b"\n".join(lines))}
+    identity = {(name.lower(), value.rstrip()) for name, value in _IDENTITY.findall(b"\n".join(lines))}
     if len(identity) == len({name for name, _ in identity}):
         return None
     seen = set()

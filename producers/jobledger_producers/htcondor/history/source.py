@@ -7,7 +7,7 @@ from contextlib import closing, nullcontext, suppress
 from pathlib import Path
 
 from jobledger_producers.follow import unreadable
-from jobledger_producers.htcondor.attributes import AttributeReader
+from jobledger_producers.htcondor.attributes import AdLineReader
 from jobledger_producers.htcondor.history.ad_files import Closing, RawAd, read_ads
 from jobledger_producers.htcondor.history.epochs import EpochReader
 from jobledger_producers.htcondor.history.parsing import parse_ad
@@ -52,7 +52,7 @@ class HistorySource:
         self.begins: int | None = None
         self._paths = paths
         self._labels = labels
-        self._reader = AttributeReader(Redactor(attributes))
+        self._reader = AdLineReader(Redactor(attributes))
         self._survey = Survey(self._reader, name, known, rescues or Rescues())
         self._names = {path: FileNames(advertised_name(path)) for path in paths}
         self._epochs = EpochReader(labels)
@@ -120,9 +120,9 @@ class HistorySource:
         if raw.closing is Closing.TORN:
             _log.warning("Left out %s, which has no banner yet: the schedd may still be writing it", place)
             return []
-        ad, damaged = parse_ad(raw.lines, self._reader)
+        ad, damaged = parse_ad(raw.lines(), self._reader)
         if ad is None:
-            self.tally.damaged_lines += max(len(raw.lines), 1)
+            self.tally.damaged_lines += max(len(raw.lines()), 1)
             self._report(f"Skipped {place}: it needs ClusterId, ProcId, JobStatus, and GlobalJobId or QDate")
             return []
         if damaged:

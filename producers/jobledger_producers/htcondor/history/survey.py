@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from jobledger_producers.htcondor import dags, rescues
 from jobledger_producers.htcondor.ads import JobAd
-from jobledger_producers.htcondor.attributes import AttributeReader
+from jobledger_producers.htcondor.attributes import AdLineReader
 from jobledger_producers.htcondor.describe import identify
 from jobledger_producers.htcondor.history.ad_files import Closing, RawAd
 from jobledger_producers.htcondor.history.parsing import parse_ad
@@ -46,7 +46,7 @@ class FileNames:
         name = text[found.start(1) : found.end(1)] if found else None
         if name and (name in self._jobs or len(self._jobs) < _MOST_NAMES):
             self._jobs[name] += 1
-            if owner and self._first_owner.setdefault(name, owner[1]) != owner[1]:
+            if owner and self._first_owner.setdefault(name, owner[1].rstrip()) != owner[1].rstrip():
                 self._shared.add(name)
 
     def scheduler_of(self, ad: JobAd) -> str:
@@ -79,7 +79,7 @@ class KnownJob(NamedTuple):
 
 
 class Survey:
-    def __init__(self, reader: AttributeReader, name: str | None, known: Iterable[KnownJob], past: Rescues) -> None:
+    def __init__(self, reader: AdLineReader, name: str | None, known: Iterable[KnownJob], past: Rescues) -> None:
         self._past = past
         self._rescue_of: dict[JobId, str] = {}
         self._reader = reader
@@ -92,10 +92,10 @@ class Survey:
                 self._managers[job.scheduler, job.job_id][parse_job_id(job.id).epoch] = job
 
     def note(self, raw: RawAd, names: FileNames) -> None:
-        text = b"\n" + b"\n".join(raw.lines)
+        text = b"\n" + raw.text
         lowered = text.lower()
         names.note(raw, text, lowered)
-        if b"condor_dagman" in lowered and (ad := parse_ad(raw.lines, self._reader)[0]):
+        if b"condor_dagman" in lowered and (ad := parse_ad(raw.lines(), self._reader)[0]):
             kept = {key: attribute for key, attribute in ad.own.items() if key in _KEPT_KEYS}
             self._unplaced.append((JobAd(ad.cluster_id, ad.proc_id, kept, {}, {}), names))
 

@@ -2,23 +2,23 @@
 
 import codecs
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
-from jobledger_producers.htcondor.attributes import AttributeReader
+from jobledger_producers.htcondor.attributes import GLOBAL_ID, Attribute, AttributeReader
 
 NEW, DESTROY, SET, DELETE = b"101", b"102", b"103", b"104"
 _BEGIN, _COMMIT, _HEADER = b"105", b"106", b"107"
+_FEWEST_PARTS = {NEW: 2, DESTROY: 2, DELETE: 3, _BEGIN: 1, _COMMIT: 1, _HEADER: 1}
+# More than a line is split into.
+_UNKNOWN = 4
 
-# The operation, the ad's key, and an Attribute to set or the key of one to delete.
+# The operation, the ad's key, and the attributes that a run of lines sets or the key of one to delete.
 Record = tuple[bytes, bytes, Any]
 
 
-class Transaction(NamedTuple):
-    records: list[Record]
-    # The byte after it.
-    end: int
-    # A generation opens with the whole queue as bare records. They are no changes, and come here in large pieces.
-    in_snapshot: bool = False
+# Its records, the byte after it, and whether it is part of the snapshot. A generation opens with the whole queue as
+# bare records. They are no changes, and come here in large pieces.
+Transaction = tuple[list[Record], int, bool]
 
 
 class SecondHeaderError(ValueError):
@@ -45,53 +45,68 @@ class QueueLogParser:
 
         The end of the snapshot is always marked by a transaction that is not part of it, if only an empty one.
         """
-        remembered, records = self._attributes.remembered, self._records
+        remembered, read, records = self._attributes.remembered, self._attributes.read, self._records
         at_once = not (self._in_snapshot or self._in_transaction)
+        # Most lines go on setting attributes of the same ad, so begin as the last one did.
+        prefix = b""
+        writes: dict[str, Attribute] = {}
         for line in lines:
             offset += len(line) + 1
-            parts = line.split(b" ", 2)
-            if parts[0] == SET and len(parts) == 3 and (attribute := remembered.get(parts[2])):
-                records.append((SET, parts[1], attribute))
-            else:
-                operation, record = self._read(line, offset)
+            assignment = line.removeprefix(prefix)
+            if assignment != line:
+                if (attribute := remembered.get(assignment)) is None:
+                    try:
+                        if (attribute := read(assignment)) is None:
+                            continue
+                    except ValueError:
+                        self._on_damage(offset - len(line) - 1)
+                        continue
+                    if attribute.key == GLOBAL_ID:
+                        prefix = b""
+                writes[attribute.key] = attribute
+                continue
+            prefix = b""
+            parts = (line if self._header_seen else line.removeprefix(codecs.BOM_UTF8)).split(None, 2)
+            operation = parts[0] if parts else b""
+            if operation == SET and len(parts) == 3:
+                if attribute := remembered.get(parts[2]) or self._read(parts[2], offset - len(line) - 1):
+                    writes = {attribute.key: attribute}
+                    records.append((SET, parts[1], writes))
+                    if not at_once and attribute.key != GLOBAL_ID:
+                        prefix = b"103 " + parts[1] + b" "
+            elif len(parts) >= _FEWEST_PARTS.get(operation, _UNKNOWN):
                 if self._in_snapshot and operation in (_BEGIN, DESTROY, DELETE):
                     # The snapshot has no end marker, but holds none of these.
                     self._in_snapshot = False
-                    yield Transaction(records, offset - len(line) - 1, in_snapshot=True)
-                    yield Transaction([], offset - len(line) - 1)
+                    yield records, offset - len(line) - 1, True
+                    yield [], offset - len(line) - 1, False
                     records = self._records = []
-                if record:
-                    records.append(record)
+                if operation == DELETE:
+                    records.append((DELETE, parts[1], parts[2].strip().decode("utf-8", "replace").lower()))
                 elif operation in (_BEGIN, _COMMIT):
                     self._in_transaction = operation == _BEGIN
+                elif operation == _HEADER:
+                    self._note_header(offset - len(line) - 1)
+                else:
+                    records.append((operation, parts[1], None))
                 at_once = not (self._in_snapshot or self._in_transaction)
+            elif parts:
+                self._on_damage(offset - len(line) - 1)
             if at_once and records:
-                yield Transaction(records, offset)
+                yield records, offset, False
                 records = self._records = []
         if self._in_snapshot and lines:
-            yield Transaction(records, offset, in_snapshot=True)
+            yield records, offset, True
             self._records = []
 
-    def _read(self, line: bytes, end: int) -> tuple[bytes, Record | None]:
-        parts = (line if self._header_seen else line.removeprefix(codecs.BOM_UTF8)).split(None, 2)
-        operation = parts[0] if parts else b""
-        if operation == SET and len(parts) == 3:
-            try:
-                attribute = self._attributes.read(parts[2])
-            except ValueError:
-                pass
-            else:
-                return operation, None if attribute is None else (SET, parts[1], attribute)
-        elif operation == DELETE and len(parts) == 3:
-            return operation, (DELETE, parts[1], parts[2].strip().decode(errors="replace").lower())
-        elif operation in (NEW, DESTROY) and len(parts) > 1:
-            return operation, (operation, parts[1], None)
-        elif operation in (_BEGIN, _COMMIT, b""):
-            return operation, None
-        elif operation == _HEADER:
-            if self._header_seen:
-                raise SecondHeaderError(end - len(line) - 1)
-            self._header_seen = True
-            return operation, None
-        self._on_damage(end - len(line) - 1)
-        return b"", None
+    def _read(self, assignment: bytes, start: int) -> Attribute | None:
+        try:
+            return self._attributes.read(assignment)
+        except ValueError:
+            self._on_damage(start)
+            return None
+
+    def _note_header(self, start: int) -> None:
+        if self._header_seen:
+            raise SecondHeaderError(start)
+        self._header_seen = True

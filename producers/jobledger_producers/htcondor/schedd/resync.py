@@ -13,7 +13,7 @@ from concurrent.futures import Future
 from pathlib import Path
 
 from jobledger_producers.htcondor.ads import JobAd
-from jobledger_producers.htcondor.attributes import AttributeReader
+from jobledger_producers.htcondor.attributes import AdLineReader
 from jobledger_producers.htcondor.history.parsing import parse_attributes
 from jobledger_producers.htcondor.schedd import query
 from jobledger_producers.source import Tally
@@ -40,7 +40,7 @@ class Resync:
         queue_log: Path,
         seconds: float,
         mirrored: Callable[[], list[JobAd]],
-        reader: AttributeReader,
+        reader: AdLineReader,
         tally: Tally,
     ) -> None:
         # Only the file beside the log is sure to be of the same schedd.
@@ -92,9 +92,9 @@ class Resync:
             yield None
         ads = []
         for text in filter(None, answer.result().split(b"\n\n")):
-            ad = JobAd(0, 0, parse_attributes(text.split(b"\n"), self._reader)[0], {}, {})
-            ad.cluster_id, ad.proc_id = ad.integer("clusterid") or 0, ad.integer("procid") or 0
-            ads.append(ad)
+            attributes = parse_attributes(text.split(b"\n"), self._reader)[0]
+            unplaced = JobAd(0, 0, attributes, {}, {})
+            ads.append(JobAd(unplaced.integer("clusterid") or 0, unplaced.integer("procid") or 0, attributes, {}, {}))
         return ads
 
 

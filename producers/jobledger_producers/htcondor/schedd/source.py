@@ -10,7 +10,7 @@ import msgspec
 from jobledger_producers.checkpoints import decode_checkpoint
 from jobledger_producers.follow import LineFile, unreadable
 from jobledger_producers.htcondor.ads import JobAd
-from jobledger_producers.htcondor.attributes import AttributeReader
+from jobledger_producers.htcondor.attributes import AdLineReader, AttributeReader
 from jobledger_producers.htcondor.history.survey import KnownJob
 from jobledger_producers.htcondor.redact import Redactor
 from jobledger_producers.htcondor.rescues import Rescues
@@ -48,7 +48,7 @@ class _Reading:
         self.preview: Tracker | None = None
 
     def position(self) -> Position:
-        return Position("queue_log", *self.generation, self.offset)
+        return Position("queue_log", self.generation.origin, self.generation.number, self.offset)
 
 
 class ScheddSource:
@@ -68,7 +68,7 @@ class ScheddSource:
         self._attributes = AttributeReader(Redactor(attributes))
         self._tracker = Tracker(name, labels, self.tally)
         self._resync = (
-            Resync(files.current, resync_seconds, self._mirrored, self._attributes, self.tally)
+            Resync(files.current, resync_seconds, self._mirrored, AdLineReader(Redactor(attributes)), self.tally)
             if resync_seconds
             else None
         )
@@ -305,7 +305,8 @@ class ScheddSource:
             reading.offset = end
             position = reading.position()
             for change in reading.mirror.apply(records):
-                yield self._tracker.observe(change, position, now)
+                if events := self._tracker.observe(change, position, now):
+                    yield events
         yield self._tracker.say_ends()
         if not reading.in_snapshot:
             self._place = Place(reading.generation, reading.offset)

@@ -3,6 +3,8 @@
 import copy
 from collections.abc import Iterator, Sequence
 
+from msgspec.structs import replace
+
 from jobledger_producers.htcondor import dags, rescues
 from jobledger_producers.htcondor.ads import JobAd
 from jobledger_producers.htcondor.describe import identify
@@ -115,7 +117,7 @@ class Tracker:
                 events += transitions.advance(tracked, step, self._labels)
             self.latest_time = max(self.latest_time or 0, min(tracked.status.since or 0, int(step.read_time))) or None
             if tracked.end:
-                self._waiting_ends[tracked.job.id] = tracked, step._replace(ad=step.ad.frozen())
+                self._waiting_ends[tracked.job.id] = tracked, replace(step, ad=step.ad.frozen())
         except Exception as error:
             self._tally.note_failed_job(f"{step.ad.job_id}, at byte {step.position.offset}", error)
         return events

@@ -4,8 +4,9 @@ Every event is a function of the log up to its position, never of where a read h
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from jobledger_producers.htcondor import dags, holds, outcomes, resources, routing
@@ -46,12 +47,14 @@ from jobledger_schemas.terms import Flag, Outcome, State
 _IGNORED_KEYS = BOOKKEEPING - (
     keys("JobStatus NumHolds") | shadowed.WATCHED_KEYS | remote.WATCHED_KEYS | routing.WATCHED_KEYS | dags.PROGRESS_KEYS
 )
+# These alone change nothing that is sent, unless they start or end a run.
+_QUIET_KEYS = BOOKKEEPING - keys("JobStatus NumHolds JobRunCount") - dags.PROGRESS_KEYS
 
 # An event's class and its own fields; those common to all are known only once the whole transaction is looked at.
 _Draft = tuple[type[JobEvent], dict[str, Any]]
 
 
-class Step(NamedTuple):
+class Step(Struct, frozen=True):
     """One look at a job's ad."""
 
     ad: JobAd
@@ -75,7 +78,12 @@ def advance(tracked: TrackedJob, step: Step, labels: Sequence[str]) -> list[JobE
     ad, before = step.ad, (tracked.job, tracked.status)
     edited = step.first or not step.observed or not step.written <= BOOKKEEPING
     drafts: list[_Draft] = _aliases(tracked, step) if edited else []
+    is_quiet = not edited and _is_quiet(tracked, step)
     news = _follow_runs(tracked, step)
+    if is_quiet and not (news or tracked.runs.mirrored or tracked.runs.remote):
+        if tracked.end and not tracked.end_time_final:
+            _settle_end(tracked, step, tracked.status.hold_count, changed=False)
+        return []
     drafts += (_run_draft(tracked, each, step) for each in news)
     started = any(each.run.ended is None for each in news)
     if started:
@@ -125,6 +133,17 @@ def vanished_event(tracked: TrackedJob, position: Position, read_time: float) ->
     end = End(Outcome.UNKNOWN, flags=(Flag.END_NOT_SEEN.value,))
     return Finished(
         tracked.job, status, position, False, read_time, end, runs, tracked.runs.earlier, holds=tracked.holds
+    )
+
+
+def _is_quiet(tracked: TrackedJob, step: Step) -> bool:
+    """True for most of a job's transactions: reports of usage, and the paperwork of its end."""
+    return (
+        step.written <= _QUIET_KEYS
+        and (tracked.end is not None or not step.leaving)
+        and tracked.job.chargeable
+        and not tracked.runs.mirrored
+        and step.ad.status == tracked.shown_status
     )
 
 
