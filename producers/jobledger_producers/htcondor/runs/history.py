@@ -25,7 +25,7 @@ class RunNews(NamedTuple):
     earlier: EarlierRuns | None
 
 
-class OpenRun(Struct, omit_defaults=True):
+class OpenRun(Struct, omit_defaults=True, gc=False):
     """A run that has not ended, and the evidence so far of how it will."""
 
     run: Run
@@ -49,7 +49,7 @@ class OpenRun(Struct, omit_defaults=True):
     transfers_partly_counted: bool = False
 
 
-class RunHistory(Struct, omit_defaults=True):
+class RunHistory(Struct, omit_defaults=True, gc=False):
     attempt: int = 0
     # JobRunCount as last seen. The owner can change it, which `attempt` does not follow downward.
     shown_count: int = 0
@@ -69,6 +69,10 @@ class RunHistory(Struct, omit_defaults=True):
     @property
     def last(self) -> Run | None:
         return self.open.run if self.open else self.recent[-1] if self.recent else None
+
+    def copy(self) -> "RunHistory":
+        opened, over = (run and replace(run, fresh=run.fresh.copy()) for run in (self.open, self.presumed_over))
+        return replace(self, open=opened, presumed_over=over)
 
     def totals(self) -> EarlierRuns | None:
         """Of all runs so far."""

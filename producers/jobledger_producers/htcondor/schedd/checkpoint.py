@@ -1,12 +1,27 @@
 """A schedd producer's checkpoint: a place in the log, and what it knew of the queue's jobs there."""
 
+import zlib
+from collections.abc import Iterator
+from itertools import islice
+from sys import intern
+from typing import Any
+
+import msgspec
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from jobledger_producers.htcondor.rescues import Rescues
 from jobledger_producers.htcondor.schedd.generations import Generation
 from jobledger_producers.htcondor.schedd.tracked import TrackedJob
+from jobledger_producers.source import DamagedCheckpointError
 
-CHECKPOINT_VERSION = 1
+CHECKPOINT_VERSION = 2
+# One without packed jobs is as the first release wrote it, so that release can still read it.
+PLAIN_VERSION = 1
+MOST_PLAIN_JOBS = 5000
+_JOBS_IN_A_PACK = 1000
+_COMMON_FIELDS = ("system", "scheduler", "owner", "user", "accounting_user", "group", "project", "name", "request")
+_NO_LABELS: dict[str, str] = {}
 
 
 class Place(Struct, frozen=True):
@@ -17,7 +32,7 @@ class Place(Struct, frozen=True):
     complete: bool = False
 
 
-class Checkpoint(Struct):
+class Checkpoint(Struct, omit_defaults=True):
     version: int
     queue_log: str
     place: Place
@@ -27,3 +42,30 @@ class Checkpoint(Struct):
     none_has_left: bool
     jobs: dict[str, TrackedJob]
     rescues: Rescues = field(default_factory=Rescues)
+    # In place of `jobs` for a large queue, whose JSON would take as much memory as all else: pieces of it, compressed.
+    packed_jobs: tuple[bytes, ...] = ()
+
+    def encoded(self) -> bytes:
+        if len(self.jobs) <= MOST_PLAIN_JOBS:
+            return msgspec.json.encode(replace(self, version=PLAIN_VERSION))
+        jobs, packs = iter(self.jobs.items()), []
+        while piece := dict(islice(jobs, _JOBS_IN_A_PACK)):
+            packs.append(zlib.compress(msgspec.json.encode(piece), level=1))
+        return msgspec.json.encode(replace(self, jobs={}, packed_jobs=tuple(packs)))
+
+    def all_jobs(self) -> dict[str, TrackedJob]:
+        try:
+            return self.jobs | {tracked.job.job_id: tracked for pack in self.packed_jobs for tracked in _unpack(pack)}
+        except (zlib.error, msgspec.DecodeError, UnicodeError) as error:
+            raise DamagedCheckpointError(str(error)) from error
+
+
+def _unpack(pack: bytes) -> Iterator[TrackedJob]:
+    """Its jobs share their equal values again, as they did before they were saved."""
+    seen: dict[Any, Any] = {}
+    for tracked in msgspec.json.decode(zlib.decompress(pack), type=dict[str, TrackedJob]).values():
+        common = {name: seen.setdefault(value := getattr(tracked.job, name), value) for name in _COMMON_FIELDS}
+        tracked.job = replace(tracked.job, labels=tracked.job.labels or _NO_LABELS, **common)
+        if run := tracked.runs.open:
+            run.fresh = set(map(intern, run.fresh))
+        yield tracked

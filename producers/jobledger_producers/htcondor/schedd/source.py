@@ -5,8 +5,6 @@ import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from pathlib import Path
 
-import msgspec
-
 from jobledger_producers.checkpoints import decode_checkpoint
 from jobledger_producers.follow import LineFile, unreadable
 from jobledger_producers.htcondor.ads import JobAd
@@ -100,6 +98,7 @@ class ScheddSource:
     def restore(self, checkpoint: bytes) -> None:
         try:
             saved = decode_checkpoint(checkpoint, Checkpoint, CHECKPOINT_VERSION)
+            jobs = saved.all_jobs()
         except DamagedCheckpointError:
             self._checkpoint_lost = True
             raise
@@ -107,7 +106,7 @@ class ScheddSource:
             # Going on would close all of the other schedd's jobs as vanished.
             raise CheckpointError(f"it is of another schedd's log, {saved.queue_log}")
         self._place = self._saved_place = saved.place
-        self._tracker.jobs, self._tracker.schedd_name = saved.jobs, saved.schedd_name
+        self._tracker.jobs, self._tracker.schedd_name = jobs, saved.schedd_name
         self._tracker.latest_time, self._tracker.none_has_left = saved.latest_time, saved.none_has_left
         self._tracker.rescues = saved.rescues
 
@@ -126,18 +125,16 @@ class ScheddSource:
         if not self._between_reads or self._place is None or self._place == self._saved_place:
             return None
         self._saved_place, tracker = self._place, self._tracker
-        return msgspec.json.encode(
-            Checkpoint(
-                CHECKPOINT_VERSION,
-                str(self),
-                self._place,
-                tracker.schedd_name,
-                tracker.latest_time,
-                tracker.none_has_left,
-                tracker.jobs,
-                tracker.rescues,
-            )
-        )
+        return Checkpoint(
+            CHECKPOINT_VERSION,
+            str(self),
+            self._place,
+            tracker.schedd_name,
+            tracker.latest_time,
+            tracker.none_has_left,
+            tracker.jobs,
+            tracker.rescues,
+        ).encoded()
 
     def heartbeat(self, now: float) -> Heartbeat | None:
         reading = self._reading

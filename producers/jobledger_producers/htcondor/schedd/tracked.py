@@ -1,12 +1,13 @@
 """What a producer remembers of each job in the queue: all that a snapshot forgets. It holds no ad."""
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from jobledger_producers.htcondor.runs.history import RunHistory
 from jobledger_schemas.events import End, Hold, Job, Status
 
 
-class TrackedJob(Struct, omit_defaults=True):
+class TrackedJob(Struct, omit_defaults=True, gc=False):
     # As last sent.
     job: Job
     status: Status
@@ -28,3 +29,6 @@ class TrackedJob(Struct, omit_defaults=True):
     # The end is first sent without CompletionDate if that is late.
     end_time_final: bool = False
     figures_unsent: bool = False
+
+    def copy(self) -> "TrackedJob":
+        return replace(self, runs=self.runs.copy())

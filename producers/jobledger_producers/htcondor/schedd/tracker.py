@@ -1,6 +1,5 @@
 """All jobs of one queue: which are new, which have gone, and when the last word on each is said."""
 
-import copy
 from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
@@ -42,7 +41,7 @@ class Tracker:
 
     def copy(self) -> "Tracker":
         twin = Tracker(self._configured_name, self._labels, self._tally)
-        twin.jobs, twin.schedd_name = copy.deepcopy(self.jobs), self.schedd_name
+        twin.jobs, twin.schedd_name = {key: each.copy() for key, each in self.jobs.items()}, self.schedd_name
         twin.rescues.add(self.rescues)
         return twin
 
