@@ -68,7 +68,7 @@ def secure_kafka(kafka):
     return kafka
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def schema_registry():
     yield from _serve("The schema registry", Registry)
 
@@ -88,7 +88,7 @@ def opensearch():
     yield from _serve("OpenSearch", lambda: search.opensearch("3.5.0"))
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def secure_elasticsearch():
     yield from _serve("Elasticsearch 8", lambda: search.elasticsearch("8.19.20", secure=True))
 
