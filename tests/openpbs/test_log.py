@@ -313,3 +313,44 @@ def test_one_fixed_file_that_is_replaced(tmp_path):
     append(path, life("3.pbs1") + life("4.pbs1") + life("5.pbs1"))
     assert len(records_of(events + read_all(source))[0]) == 5
     source.close()
+
+
+def ended(source):
+    return [event.job.job_id for event in read_all(source) if isinstance(event, Finished)]
+
+
+def test_a_file_dated_in_the_future_costs_no_day_before_it(day, caplog):
+    append(day, life("1.pbs1"))
+    append(day.with_name("29990101"), life("2.pbs1"))
+    source = pbs_source(day.parent)
+    assert (ended(source), source.bytes_unread()) == (["1.pbs1"], 0)
+    append(day.with_name("20261223"), life("3.pbs1"))
+    assert ended(source) == ["3.pbs1"]
+    assert caplog.text.count("29990101 is dated in the future") == 1
+    source.close()
+
+
+def test_nor_does_one_that_was_followed_while_the_clock_was_wrong(tmp_path, monkeypatch):
+    append(true_day := tmp_path / "spool/20261222.jobobit", spool_line("1.pbs1"))
+    append(true_day.with_name("29990101.jobobit"), spool_line("2.pbs1"))
+    source = pbs_source(spool=true_day.parent, cleans_spool=True)
+    with monkeypatch.context() as wrong_clock:
+        wrong_clock.setattr("time.time", lambda: 32_472_200_000)
+        assert ended(source) == ["1.pbs1", "2.pbs1"]
+        source.checkpoint()
+        source.tidy()
+    append(true_day, spool_line("3.pbs1"))
+    source.tidy()
+    assert ended(source) == ["3.pbs1"]
+    source.close()
+
+
+def test_a_job_that_was_moved_here_does_not_rename_the_heartbeat(day):
+    append(day, life("1.pbs1") + life("2.pbs1") + life("7.elsewhere"))
+    source = pbs_source(day.parent)
+    assert (ended(source)[-1], source.heartbeat(T0).scheduler) == ("7.elsewhere", "pbs1")
+    source.close()
+    append(day, life("8.elsewhere"))
+    source = pbs_source(day.parent, checkpoint=source.checkpoint())
+    assert (ended(source), source.heartbeat(T0).scheduler) == (["8.elsewhere"], "pbs1")
+    source.close()

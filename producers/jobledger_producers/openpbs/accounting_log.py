@@ -7,14 +7,16 @@ pass for a Q, an S and an E, an account is known by the time that it could do ha
 
 import calendar
 import re
+from bisect import bisect_left
 from collections import deque
 from functools import cached_property, lru_cache
 from itertools import accumulate
+from operator import attrgetter
 
 from msgspec import Struct
 
 from jobledger_producers.openpbs.alterations import extent
-from jobledger_producers.openpbs.record_text import ACCOUNT_OPENS, read_after_account, read_text
+from jobledger_producers.openpbs.record_text import ACCOUNT_OPENS, Text, read_after_account, read_text
 from jobledger_producers.openpbs.values import Fields, number
 
 _HEADER = re.compile(r"([01][0-9]/[0-3][0-9]/[0-9]{4} [0-2][0-9]:[0-5][0-9]):([0-6][0-9]);([A-Za-z]);([^;]{0,300});")
@@ -64,7 +66,7 @@ def split_records(
     `long_accounts` learns how records with an account of several lines begin: their first line, and the others.
     """
     raw_lines = data.split(b"\n")[:-1]
-    lines = [line.decode(errors="replace").removesuffix("\r") for line in raw_lines]
+    lines = data.decode(errors="replace").replace("\r\n", "\n").split("\n")[:-1]
     reading = _Reading(lines, long_accounts)
     records, certain = _with_whole_alterations(reading.records(), lines), len(lines)
     if not at_end:
@@ -76,7 +78,9 @@ def split_records(
         certain = min(reading.first_unclosed(), certain)
     if certain < len(lines):
         certain = next((each.line for each in reversed(records) if each.line <= certain), certain)
-    return [each for each in records if each.line < certain], sum(map(len, raw_lines[:certain])) + certain
+    return records[: bisect_left(records, certain, key=attrgetter("line"))], sum(
+        map(len, raw_lines[:certain])
+    ) + certain
 
 
 class _Reading:
@@ -194,6 +198,8 @@ class _Reading:
 
 
 def _with_whole_alterations(records: list[Record], lines: list[str]) -> list[Record]:
+    if not any(record.kind == "a" for record in records):
+        return records
     whole, taken_up_to = [], 0
     for index, record in enumerate(records):
         if index < taken_up_to:
@@ -222,10 +228,10 @@ def _record(index: int, line: str) -> Record:
         return Record(index, "", "", 0, line, {})
     minute, second, kind, job_id = header.groups()
     text = line[header.end() :]
-    fields, ambiguous = (kind in OWN_TIME and read_text(text)) or ({}, False)
-    record = Record(index, kind, job_id, _minute(minute) + int(second), text, fields, ambiguous)
-    if _has_shape(kind, fields):
-        record.is_whole, record.is_sound = True, _is_on_time(record, fields)
+    read = (kind in OWN_TIME and read_text(text)) or Text({}, False)
+    record = Record(index, kind, job_id, _minute(minute) + int(second), text, read.fields, read.ambiguous)
+    if _has_shape(kind, read.fields):
+        record.is_whole, record.is_sound = True, _is_on_time(record, read.fields)
     return record
 
 

@@ -26,6 +26,7 @@ _CHUNK_BYTES = 1024 * 1024
 _HEAD_BYTES = 200
 # The server writes a record at once. One that stays open while others follow it was torn by a crash.
 _PATIENCE_SECONDS = 10
+_DAYS_READ_AGAIN = 7
 
 
 class Splitter(Protocol[Piece]):
@@ -93,6 +94,7 @@ class DayFiles(Generic[Piece]):
         self._unsplit = self._head = b""
         self._on_disk = 0
         self._grew_at = 0.0
+        self._passed_over: set[str] = set()
 
     def __str__(self) -> str:
         return name_of(self.series.path)
@@ -105,7 +107,7 @@ class DayFiles(Generic[Piece]):
     def bytes_unread(self) -> int:
         total = 0
         for day, path in self.series.files().items():
-            if day >= self.place.day:
+            if day >= self.place.day and (self._once or day == self.place.day or not is_in_the_future(day)):
                 with suppress(OSError):
                     total += path.stat().st_size
         return max(total - self._on_disk, 0)
@@ -113,7 +115,7 @@ class DayFiles(Generic[Piece]):
     def read(self) -> list[Piece] | None:
         # Listed first: a file is over only if it has no more after its successor was seen.
         files = self.series.files()
-        following = next((day for day in files if day > self.place.day), None)
+        following = self._following(files)
         try:
             if self._file is None and not self._open(files):
                 return None if following is None else self._go_to(following)
@@ -133,6 +135,20 @@ class DayFiles(Generic[Piece]):
             pieces, _ = self._split(self._unsplit, at_end=True, complete=True)
             self._go_to(following or "~")
             return pieces
+
+    def _following(self, files: dict[str, Path]) -> str | None:
+        """A wrong clock leaves files that are dated ahead, after which the server goes on with the true days."""
+        if self._once:
+            return next((day for day in files if day > self.place.day), None)
+        if is_in_the_future(self.place.day):
+            true_days = [day for day in files if not is_in_the_future(day)]
+            return next(iter(true_days[-_DAYS_READ_AGAIN:]), None)
+        later = [day for day in files if day > self.place.day]
+        for day in filter(is_in_the_future, later):
+            if day not in self._passed_over:
+                self._passed_over.add(day)
+                _log.warning("%s is dated in the future, and waits for its day. `ingest` reads it now.", files[day])
+        return later[0] if later and not is_in_the_future(later[0]) else None
 
     def _read_on(self, following: str | None) -> list[Piece] | None:
         assert self._file is not None
@@ -197,6 +213,11 @@ class DayFiles(Generic[Piece]):
             self._chunks, self._unsplit, self._head = file.chunks(), b"", b""
         self._grew_at = time.monotonic()
         return True
+
+
+def is_in_the_future(day: str) -> bool:
+    """In every time zone."""
+    return day.isdigit() and day > time.strftime("%Y%m%d", time.gmtime(time.time() + 86_400))
 
 
 def head_of(path: Path) -> bytes:

@@ -2,12 +2,15 @@
 
 import fnmatch
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
+from itertools import compress, islice
+
+import msgspec
 
 from jobledger_producers.openpbs.allocation import requested
 from jobledger_producers.openpbs.reports import AMBIGUOUS, Report, Step, job_name
-from jobledger_producers.openpbs.values import Fields, number, words
+from jobledger_producers.openpbs.values import Fields, number
 from jobledger_schemas import events as e
 from jobledger_schemas.terms import Outcome, State
 
@@ -15,6 +18,8 @@ SYSTEM = "openpbs"
 _LONGEST_TEXT = 4096
 _MOST_ATTRIBUTES = 300
 _MOST_AD_CHARACTERS = 100_000
+_MOST_LEAD = 1000
+_IDENTIFYING = ("euser", "Job_Owner", "egroup", "project", "Account_Name", "queue", "Job_Name")
 _BOOKKEEPING = re.compile(
     r"[cqes]time|obittime|end|eligible_time|session_id|run_count|job_state|substate|comment|exec_(host|vnode)"
     r"|(resources_used|resource_assigned)\..*"
@@ -29,31 +34,28 @@ class Describer:
         self._labels = labels
         self._dropped = re.compile("|".join(fnmatch.translate(pattern.lower()) for pattern in drop) or "(?!)")
         self._place_of = lru_cache(maxsize=1024)(self._find_place)
-        self.scheduler = name
+        self._selectors = lru_cache(maxsize=256)(self._find_selectors)
+        # The server that is followed, as far as its jobs show, and by how many of them it leads any other.
+        self.scheduler, self._lead = name, 0
 
-    def events(self, report: Report, source: str, now: float, *, only_the_end: bool = False) -> Iterator[e.JobEvent]:
-        job, runs, verdict = self._job(report), report.runs(), report.verdict
-        start = number(report.fields, "stime")
+    def remember_scheduler(self, name: str | None) -> None:
+        self.scheduler, self._lead = self.scheduler or name, _MOST_LEAD if name else 0
+
+    def events(self, report: Report, source: str, now: float, *, only_the_end: bool = False) -> list[e.JobEvent]:
+        fields, step, verdict = report.fields, report.step, report.verdict
+        job = self._job(report)
+        runs = report.runs(job.request)
         # run_count is absent from a start, and can be lowered. The start time orders the runs in every source.
-        attempt = start or (runs[-1].start_time if runs else 0)
+        attempt = number(fields, "stime") or (runs[-1].start_time if runs else 0)
         own_run = runs[-1] if runs and runs[-1].trust == report.trust and runs[-1] not in report.earlier else None
         position = e.Position(source, 0, report.time, report.order)
 
         def common(state: State) -> tuple[e.Job, e.Status, e.Position, bool, float]:
             return job, e.Status(state, report.time, attempt), position, True, now
 
-        if report.step in (Step.QUEUED, Step.CHANGED):
-            kind = e.Submitted if report.step is Step.QUEUED else e.Updated
-            yield kind(*common(State.HELD if report.fields.get("etime") == 0 else State.IDLE), self._ad(report.fields))
-        elif report.step is Step.STARTED and own_run:
-            yield e.RunStarted(*common(State.RUNNING), own_run)
-        elif report.step is Step.REQUEUED and own_run:
-            yield e.RunEnded(*common(State.IDLE), own_run, _totals(report.earlier), True, self._ad(report.fields))
-        elif report.step is Step.ENDED and verdict:
-            ad = self._ad(report.fields)
-            if own_run and not only_the_end:
-                # Not as finished, which would close the job as unknown until the next event.
-                yield e.RunEnded(*common(State.RUNNING), own_run, _totals(report.earlier), False, ad)
+        if step is Step.ENDED and verdict:
+            ad = self._ad(fields)
+            trust = 0 if verdict.outcome is Outcome.UNKNOWN else int(report.trust)
             end = e.End(
                 verdict.outcome,
                 report.time,
@@ -61,26 +63,42 @@ class Describer:
                 verdict.exit_signal,
                 verdict.reason,
                 failure_class=verdict.failure_class,
-                trust=0 if verdict.outcome is Outcome.UNKNOWN else report.trust.value,
+                trust=trust,
             )
-            yield e.Finished(*common(State.FINISHED), end, runs, None, ad)
+            finished = e.Finished(*common(State.FINISHED), end, runs, None, ad)
+            if only_the_end or not own_run:
+                return [finished]
+            # Not as finished, which would close the job as unknown until the next event.
+            return [e.RunEnded(*common(State.RUNNING), own_run, _totals(report.earlier), False, ad), finished]
+        if step in (Step.QUEUED, Step.CHANGED):
+            kind = e.Submitted if step is Step.QUEUED else e.Updated
+            return [kind(*common(State.HELD if fields.get("etime") == 0 else State.IDLE), self._ad(fields))]
+        if step is Step.STARTED and own_run:
+            return [e.RunStarted(*common(State.RUNNING), own_run)]
+        if step is Step.REQUEUED and own_run:
+            return [e.RunEnded(*common(State.IDLE), own_run, _totals(report.earlier), True, self._ad(fields))]
+        return []
 
     def _job(self, report: Report) -> e.Job:
         fields, name = report.fields, job_name(report.id)
         assert name is not None
-        self.scheduler = scheduler = self._name or name.server or SYSTEM
+        scheduler = self._name or name.server or SYSTEM
+        self._note_scheduler(scheduler)
+        owner, user, group, project, account, queue, title = [
+            value[:_LONGEST_TEXT] if value and type(value) is str else None for value in map(fields.get, _IDENTIFYING)
+        ]
         return e.Job(
             f"{scheduler}#{report.id}#{fields['ctime']}",
             SYSTEM,
             scheduler,
             report.id,
-            owner=_text(fields, "euser"),
-            user=_text(fields, "Job_Owner"),
-            group=_text(fields, "egroup"),
-            project=_text(fields, "project"),
-            account=_text(fields, "Account_Name"),
-            queue=_text(fields, "queue"),
-            name=_text(fields, "Job_Name"),
+            owner=owner,
+            user=user,
+            group=group,
+            project=project,
+            account=account,
+            queue=queue,
+            name=title,
             array_id=name.with_subscript("") if name.subscript else None,
             labels=self._labels_of(fields) if self._labels else {},
             submit_time=number(fields, "ctime"),
@@ -88,22 +106,30 @@ class Describer:
             flags=AMBIGUOUS if report.ambiguous else (),
         )
 
+    def _note_scheduler(self, name: str) -> None:
+        """A job that was moved here keeps the name of the server that it came from."""
+        if name != self.scheduler and self._lead:
+            self._lead -= 1
+        elif self._lead < _MOST_LEAD:
+            self.scheduler, self._lead = name, self._lead + 1
+
     def _labels_of(self, fields: Fields) -> dict[str, str]:
         kept = {name.lower(): value for name, value in fields.items() if self._place_of(name) != _DROPPED}
         found = ((name, kept.get(name.lower(), kept.get(f"resource_list.{name.lower()}"))) for name in self._labels)
         return {name: str(value)[:_LONGEST_TEXT] for name, value in found if value is not None}
 
     def _ad(self, fields: Fields) -> e.Ad:
-        places: tuple[Fields, Fields, Fields] = {}, {}, {}
-        place_of, room, truncated = self._place_of, _MOST_AD_CHARACTERS, len(fields) > _MOST_ATTRIBUTES
-        for name, value in list(fields.items())[:_MOST_ATTRIBUTES] if truncated else fields.items():
-            if isinstance(value, str):
-                if len(value) > room:
-                    truncated = True
-                    continue
-                room -= len(value)
-            places[place_of(name)][name] = value
-        return e.Ad(places[_ATTRIBUTE], places[_BOOKKEPT], truncated)
+        kept = fields
+        # As JSON it is longer than its texts together, and quicker to measure.
+        if len(fields) > _MOST_ATTRIBUTES or len(msgspec.json.encode(fields)) > _MOST_AD_CHARACTERS:
+            kept = _what_fits(fields)
+        is_attribute, is_bookkept = self._selectors(tuple(kept))
+        pairs = kept.items()
+        return e.Ad(dict(compress(pairs, is_attribute)), dict(compress(pairs, is_bookkept)), len(kept) < len(fields))
+
+    def _find_selectors(self, names: tuple[str, ...]) -> tuple[list[bool], list[bool]]:
+        places = list(map(self._place_of, names))
+        return [place == _ATTRIBUTE for place in places], [place == _BOOKKEPT for place in places]
 
     def _find_place(self, name: str) -> int:
         if self._dropped.match(name.lower()):
@@ -111,9 +137,12 @@ class Describer:
         return _BOOKKEPT if _BOOKKEEPING.fullmatch(name) else _ATTRIBUTE
 
 
-def _text(fields: Fields, name: str) -> str | None:
-    value = words(fields, name)
-    return value and value[:_LONGEST_TEXT]
+def _what_fits(fields: Fields) -> Fields:
+    kept, room = {}, _MOST_AD_CHARACTERS
+    for name, value in islice(fields.items(), _MOST_ATTRIBUTES):
+        if (length := len(value) if isinstance(value, str) else 0) <= room:
+            kept[name], room = value, room - length
+    return kept
 
 
 def _totals(earlier: tuple[e.Run, ...]) -> e.EarlierRuns | None:

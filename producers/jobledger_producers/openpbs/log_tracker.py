@@ -19,6 +19,9 @@ MOST_REMEMBERED = 200_000
 _MOST_SUBJOBS = 100_000
 _HOUR = 3600
 _MOST_CLOCK_STEP = 120
+_HALF_STEP = ZONE_STEP_SECONDS // 2
+_STEP_OF_KIND = {"Q": Step.QUEUED, "S": Step.STARTED, "R": Step.REQUEUED, "E": Step.ENDED}
+_AT_THE_START = Trust.START
 _NODE_DOWN = re.compile(r"Job deleted, execution node .* down")
 _INDICES = re.compile(r"([0-9]{1,10})(?:-([0-9]{1,10})(?::([1-9][0-9]{0,9}))?)?")
 _OF_ONE_RUN = ("stime", "end", "exec_", "session_id", "Exit_status", "resources_used.", "resource_assigned.", "run_c")
@@ -83,36 +86,35 @@ class LogTracker:
         return time + _HOUR if _MOST_CLOCK_STEP < self.memory.latest - time <= _HOUR else time
 
     def _described(self, record: Record, name: JobName) -> list[Report]:
-        fields, ambiguous = record.fields, record.ambiguous
-        if not record.is_whole or (number(fields, "ctime") or 0) <= 0:
+        kind, fields, ambiguous, memory = record.kind, record.fields, record.ambiguous, self.memory
+        if not record.is_whole or (created := number(fields, "ctime") or 0) <= 0:
             # Older servers write only the queue in a Q, and nothing in an R.
-            self._tally.damaged_lines += record.kind in "SE" or "user=" in record.text
+            self._tally.damaged_lines += kind in "SE" or "user=" in record.text
             return []
-        time = number(fields, OWN_TIME[record.kind]) or self._time_of(record)
+        time = number(fields, OWN_TIME[kind]) or self._time_of(record)
         if record.is_sound:
-            self.memory.latest = time
-            self.memory.zone_seconds = round((record.stamp - time) / ZONE_STEP_SECONDS) * ZONE_STEP_SECONDS
-        jobs = self.memory.jobs
-        job = jobs.get(record.id)
-        is_new = job is None or job.fields["ctime"] != fields["ctime"]
+            memory.latest = time
+            memory.zone_seconds = (record.stamp - time + _HALF_STEP) // ZONE_STEP_SECONDS * ZONE_STEP_SECONDS
+        job = memory.jobs.get(record.id)
+        is_new = job is None or job.fields["ctime"] != created
         if job is None or is_new:
             job = self._remember(record.id, Queued(fields))
-        elif job.running and job.fields.get("euser") != fields.get("euser") and record.kind != "Q":
+        elif job.running and job.fields.get("euser") != fields.get("euser") and kind != "Q":
             # No run changes its owner.
             fields, ambiguous = fields | {"euser": job.fields.get("euser", "")}, True
         if name.subscript == "":
             return self._of_array(record, name, job, time)
         job.fields, job.ambiguous = fields, ambiguous
-        report = job.report(Step.STARTED, record.id, time, Trust.START)
-        if record.kind in "QS":
-            job.running, job.deleted = record.kind == "S", None
-            if record.kind == "Q":
-                report.step = Step.QUEUED if is_new else Step.CHANGED
-        elif record.kind == "R":
+        report = job.report(_STEP_OF_KIND[kind], record.id, time, _AT_THE_START)
+        if kind in "QS":
+            job.running, job.deleted = kind == "S", None
+            if kind == "Q" and not is_new:
+                report.step = Step.CHANGED
+        elif kind == "R":
             self._requeue(report, name, job)
         else:
-            deleted = job.deleted if outcomes.yields_to_delete(number(fields, "Exit_status")) else None
-            report.step, report.verdict = Step.ENDED, deleted or verdict_of_end(fields)
+            deleted = job.deleted if job.deleted and outcomes.yields_to_delete(number(fields, "Exit_status")) else None
+            report.verdict = deleted or verdict_of_end(fields)
             report.trust = Trust.LOG_DELETE if deleted else Trust.LOG_END
             self._forget(record.id, name, fields)
         return [report]
@@ -131,7 +133,7 @@ class LogTracker:
     def _requeue(self, report: Report, name: JobName, job: Queued) -> None:
         fields, array = report.fields, self._array_of(name, report.fields)
         status = number(fields, "Exit_status")
-        report.step, report.trust = Step.REQUEUED, Trust.LOG_INTERRUPTION
+        report.trust = Trust.LOG_INTERRUPTION
         if array and array.ended.pop(name.subscript or "", None) == fields.get("stime"):
             report.verdict, report.trust = verdict_of_end(fields), Trust.REPEAT
         else:
@@ -174,7 +176,7 @@ class LogTracker:
         ranges = _INDICES.findall((words(array.fields, "array_indices") or "").partition("%")[0])
         indices = (range(int(first), int(last or first) + 1, int(step or 1)) for first, last, step in ranges)
         for index in islice(chain.from_iterable(indices), _MOST_SUBJOBS):
-            subjob_id, subjob_name = name.with_subscript(index), name._replace(subscript=str(index))
+            subjob_id, subjob_name = name.with_subscript(index), JobName(name.number, str(index), name.server)
             if (subjob := self._find(subjob_id, subjob_name)) and not subjob.running:
                 yield self._left_while_queued(subjob_id, subjob_name, subjob, verdict, time)
 

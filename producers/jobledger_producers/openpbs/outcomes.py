@@ -1,5 +1,7 @@
 """What an exit status means."""
 
+from functools import lru_cache
+
 from msgspec import Struct
 
 from jobledger_schemas.terms import FailureClass, Outcome, RunEnding
@@ -60,6 +62,7 @@ _CPU_LIMIT = -28
 _LIMIT_SIGNALS = frozenset(base + signal for base in (128, _SIGNALLED_FROM) for signal in (9, 24))
 
 
+@lru_cache(maxsize=1024)
 def of_end(status: int | None, cpu_seconds: int | None = None, cpu_limit: int | None = None) -> Verdict:
     if status is None:
         return _UNKNOWN

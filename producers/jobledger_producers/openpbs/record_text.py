@@ -5,10 +5,12 @@ all of those, and the usage after them, so each is read from its own end.
 """
 
 import re
+from collections.abc import Callable
 from functools import lru_cache
-from typing import NamedTuple
 
-from jobledger_producers.openpbs.values import Fields, Value, typed
+from msgspec import Struct
+
+from jobledger_producers.openpbs.values import Fields, Value, typing_of
 
 ACCOUNT_OPENS = re.compile(r'(?:gridname="[^"]*" )?user=([^ ]*) (?:group=([^ ]*) )?account="')
 _BEFORE_NAME = r'(?:project=(?:"[^"]*"|[^ ]*) )?(?:accounting_id="[^"]*" )?jobname=[^ ]* '
@@ -29,7 +31,7 @@ _AS_IN_QSTAT = {
 }
 
 
-class Text(NamedTuple):
+class Text(Struct, gc=False):
     fields: Fields
     # Whether the same text could have been written for other values.
     ambiguous: bool
@@ -37,13 +39,13 @@ class Text(NamedTuple):
 
 def read_text(text: str) -> Text | None:
     """None if its account has no end."""
-    if not (opening := ACCOUNT_OPENS.match(text)):
+    if '"' not in text or not (opening := ACCOUNT_OPENS.match(text)):
         return _read_pairs(text)
-    if (rest := read_after_account(text, opening.end())) is None:
+    if (found := read_after_account(text, opening.end())) is None:
         return None
-    closes_at, (fields, ambiguous) = rest
+    closes_at, rest = found
     head: Fields = {"euser": opening[1], "egroup": opening[2] or "", "Account_Name": text[opening.end() : closes_at]}
-    return Text(head | fields | head, ambiguous)
+    return Text({**head, **rest.fields, **head}, rest.ambiguous)
 
 
 def read_after_account(text: str, start: int = 0) -> tuple[int, Text] | None:
@@ -52,7 +54,8 @@ def read_after_account(text: str, start: int = 0) -> tuple[int, Text] | None:
     if not ends:
         return None
     rest = _read_pairs(text[ends[-1].end() :])
-    return ends[-1].start(), Text(rest.fields, True) if len(ends) > 1 else rest
+    rest.ambiguous |= len(ends) > 1
+    return ends[-1].start(), rest
 
 
 def read_changes(text: str) -> Fields:
@@ -91,5 +94,11 @@ def _plain_pair(token: str) -> tuple[str, Value] | None:
 
 
 def _pair(name: str, value: str) -> tuple[str, Value]:
+    name, typed = _field_named(name)
+    return name, typed(value)
+
+
+@lru_cache(maxsize=1024)
+def _field_named(name: str) -> tuple[str, Callable[[str], Value]]:
     name = _AS_IN_QSTAT.get(name, name)
-    return name, typed(name, value)
+    return name, typing_of(name)

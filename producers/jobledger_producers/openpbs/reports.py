@@ -2,7 +2,7 @@
 
 import re
 from enum import IntEnum, StrEnum
-from typing import NamedTuple
+from functools import lru_cache
 
 from msgspec import Struct
 
@@ -10,7 +10,7 @@ from jobledger_producers.openpbs import outcomes
 from jobledger_producers.openpbs.allocation import allocated, requested
 from jobledger_producers.openpbs.outcomes import Verdict
 from jobledger_producers.openpbs.values import Fields, number
-from jobledger_schemas.events import Run
+from jobledger_schemas.events import Resources, Run
 from jobledger_schemas.terms import Flag
 
 _JOB_ID = re.compile(r"([0-9]{1,20})(?:\[([0-9]{0,10})\])?(?:\.([!-\"$-~]{1,170}))?")
@@ -45,7 +45,7 @@ class Trust(IntEnum):
     LEFT_WHILE_QUEUED = 90
 
 
-class JobName(NamedTuple):
+class JobName(Struct, frozen=True, gc=False):
     number: str
     # Empty for an array's parent, None for a plain job.
     subscript: str | None
@@ -55,6 +55,7 @@ class JobName(NamedTuple):
         return f"{self.number}[{subscript}]{f'.{self.server}' if self.server else ''}"
 
 
+@lru_cache(maxsize=4096)
 def job_name(job_id: str) -> JobName | None:
     """None for what is no job, such as a reservation."""
     parts = _JOB_ID.fullmatch(job_id)
@@ -74,7 +75,7 @@ class Report(Struct, omit_defaults=True):
     # Its place among the job's records in the log, which orders those of one second.
     order: int = 0
 
-    def run(self) -> Run | None:
+    def run(self, request: Resources) -> Run | None:
         """None if the job did not get as far as starting."""
         fields, verdict = self.fields, self.verdict
         wall, cpu = number(fields, "resources_used.walltime"), number(fields, "resources_used.cput")
@@ -82,7 +83,7 @@ class Report(Struct, omit_defaults=True):
         start = number(fields, "stime") or (wall and number(fields, "ctime"))
         if not start or self.trust is Trust.LEFT_WHILE_QUEUED:
             return None
-        hosts, given = allocated(fields, requested(fields))
+        hosts, given = allocated(fields, request)
         return Run(
             start,
             max(number(fields, "run_count") or 0, 0),
@@ -98,13 +99,15 @@ class Report(Struct, omit_defaults=True):
             exit_code=verdict.exit_code if verdict else None,
             exit_signal=verdict.exit_signal if verdict else None,
             flags=AMBIGUOUS if self.ambiguous else (),
-            trust=self.trust.value,
+            trust=int(self.trust),
         )
 
-    def runs(self) -> tuple[Run, ...]:
-        return (*self.earlier[-_RUNS_KEPT:], run) if (run := self.run()) else self.earlier
+    def runs(self, request: Resources | None = None) -> tuple[Run, ...]:
+        run = self.run(request or requested(self.fields))
+        return (*self.earlier[-_RUNS_KEPT:], run) if run else self.earlier
 
 
 def verdict_of_end(fields: Fields) -> Verdict:
-    used, limit = number(fields, "resources_used.cput"), number(fields, "Resource_List.cput")
+    limit = number(fields, "Resource_List.cput")
+    used = number(fields, "resources_used.cput") if limit else None
     return outcomes.of_end(number(fields, "Exit_status"), used, limit)

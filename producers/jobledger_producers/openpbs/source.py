@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Iterable, Sequence
-from itertools import islice
+from itertools import chain, islice
 from math import inf
 from pathlib import Path
 from typing import Any, Generic
@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from jobledger_producers.checkpoints import decode_checkpoint
 from jobledger_producers.openpbs.accounting_log import first_stamp
+from jobledger_producers.openpbs.counting import CountedJobs
 from jobledger_producers.openpbs.day_files import (
     ACCOUNTING_FILE,
     DayFiles,
@@ -22,6 +23,7 @@ from jobledger_producers.openpbs.day_files import (
     Place,
     days_before,
     head_of,
+    is_in_the_future,
 )
 from jobledger_producers.openpbs.describe import SYSTEM, Describer
 from jobledger_producers.openpbs.log_tracker import LogMemory, LogTracker
@@ -41,6 +43,7 @@ _LOG, _HOOK = "accounting_log", "jobobit_hook"
 _DAYS_RECALLED = 31
 _MOST_PUT_OFF = 50_000
 _BATCH = 2000
+_ENDS_OF_RUNS = (Step.REQUEUED, Step.ENDED)
 
 
 class _Checkpoint(Struct):
@@ -95,7 +98,7 @@ class OpenPbsSource:
         self._cleaned = self._inputs[-1].files if spool and cleans_spool else None
         self._cleaning_outage = OutageLog("the spool's cleaning")
         self._put_off: dict[tuple[str, Value], list[Waiting]] = {}
-        self._counted: set[int] = set()
+        self._counted = CountedJobs()
         self._saved_day = ""
         self._has_changed = False
 
@@ -111,9 +114,8 @@ class OpenPbsSource:
             before, since = self._bytes_taken(), each.latest
             pieces = each.files.read()
             each.is_read = pieces is None
-            for report in self._reports(each, pieces or ()):
-                waiting = Waiting(report, each.name, now, before)
-                ready += self._pairing.offer(waiting) if self._pairs else (waiting,)
+            offered = [Waiting(report, each.name, now, before) for report in self._reports(each, pieces or ())]
+            ready += chain.from_iterable(map(self._pairing.offer, offered)) if self._pairs else offered
             if each.files.missed:
                 gaps.append(self._gap(each, since, now))
             if pieces is not None:
@@ -130,7 +132,7 @@ class OpenPbsSource:
 
     def restore(self, checkpoint: bytes) -> None:
         saved = decode_checkpoint(checkpoint, _Checkpoint, CHECKPOINT_VERSION)
-        self._describer.scheduler = self._describer.scheduler or saved.scheduler
+        self._describer.remember_scheduler(saved.scheduler)
         for each in self._inputs:
             each.files.place, each.latest = saved.places.get(str(each.files), (Place(), 0))
             if each.name == _LOG and each.files.place.day:
@@ -148,7 +150,7 @@ class OpenPbsSource:
         return msgspec.json.encode(_Checkpoint(CHECKPOINT_VERSION, self._describer.scheduler, places, *remembered))
 
     def tidy(self) -> None:
-        if self._cleaned is None:
+        if self._cleaned is None or is_in_the_future(self._saved_day):
             return
         try:
             for day, path in self._cleaned.series.files().items():
@@ -191,18 +193,21 @@ class OpenPbsSource:
 
     def _without_passing_states(self, ready: list[Waiting], now: float) -> list[Waiting]:
         """A run's end says all that came before it, and the past is not announced; so a job is written only once."""
-        kept = []
+        kept, put_off, news_from = [], self._put_off, now - NEWS_SECONDS
         for each in ready:
             report = each.report
             key = report.id, report.fields["ctime"]
-            if report.time >= now - NEWS_SECONDS:
-                kept += [*self._put_off.pop(key, ()), each]
-            elif report.step in (Step.REQUEUED, Step.ENDED):
+            if report.time >= news_from:
+                kept += [*put_off.pop(key, ()), each]
+            elif report.step in _ENDS_OF_RUNS:
                 # But not a start that nothing has ended.
-                start, earlier = report.fields.get("stime"), self._put_off.pop(key, ())
-                kept += [*(other for other in earlier if other.report.fields.get("stime", start) != start), each]
+                start = report.fields.get("stime")
+                for other in put_off.pop(key, ()):
+                    if other.report.fields.get("stime", start) != start:
+                        kept.append(other)
+                kept.append(each)
             else:
-                self._put_off.setdefault(key, []).append(each)
+                put_off.setdefault(key, []).append(each)
         # What is left at the end is still queued or running.
         is_read = all(each.is_read for each in self._inputs)
         for key in list(islice(self._put_off, _BATCH if is_read or len(self._put_off) > _MOST_PUT_OFF else 0)):
@@ -214,8 +219,7 @@ class OpenPbsSource:
         for each in ready:
             report = each.report
             if self._once:
-                self._counted.add(hash((report.id, report.fields["ctime"])))
-                self.tally.jobs = len(self._counted)
+                self.tally.jobs += self._counted.is_new(report)
             is_past = self._once and report.time < now - NEWS_SECONDS
             try:
                 events += self._describer.events(report, each.source, now, only_the_end=is_past)

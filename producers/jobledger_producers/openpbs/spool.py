@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from jobledger_producers.openpbs import outcomes
 from jobledger_producers.openpbs.reports import Report, Step, Trust, job_name, verdict_of_end
-from jobledger_producers.openpbs.values import Fields, number, typed, words
+from jobledger_producers.openpbs.values import Fields, number, typing_of, words
 from jobledger_producers.source import Tally
 from jobledger_runtime.errors import InputError
 from jobledger_schemas.events import Run
@@ -54,7 +54,7 @@ class SpoolTracker:
         except (msgspec.DecodeError, UnicodeError):
             self._tally.damaged_lines += 1
             return []
-        fields = {name: typed(name, value) for name, value in call.job.items()}
+        fields = {name: typing_of(name)(value) for name, value in call.job.items()}
         if (name := job_name(call.id)) is None or (number(fields, "ctime") or 0) <= 0:
             self._tally.damaged_lines += 1
             return []

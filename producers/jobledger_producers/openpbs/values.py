@@ -1,6 +1,7 @@
 """A job's fields under the names that qstat gives them, typed: durations in seconds, sizes in bytes."""
 
 import re
+from collections.abc import Callable
 from functools import lru_cache
 
 Value = int | str
@@ -17,14 +18,25 @@ _BYTES_IN_A_WORD = 8
 _LONGEST_TEXT = 200_000
 
 
-def typed(name: str, text: str) -> Value:
-    """What does not look like its type stays text."""
-    if name.endswith(_DURATIONS) and (parts := _DURATION.fullmatch(text)):
-        return int(parts[1] or 0) * 3600 + int(parts[2]) * 60 + int(parts[3])
-    if name.endswith("mem") and "." in name and (size := size_in_bytes(text)) is not None:
-        return size
-    if (name in _NUMBERS or "." in name) and _INTEGER.fullmatch(text):
-        return int(text)
+def typing_of(name: str) -> Callable[[str], Value]:
+    """From that field's text to its value. What does not look like its type stays text."""
+    otherwise = _integer if name in _NUMBERS or "." in name else _text
+    if name.endswith(_DURATIONS):
+        return lambda text: _seconds(parts) if (parts := _DURATION.fullmatch(text)) else otherwise(text)
+    if name.endswith("mem") and "." in name:
+        return lambda text: otherwise(text) if (size := size_in_bytes(text)) is None else size
+    return otherwise
+
+
+def _seconds(parts: re.Match[str]) -> int:
+    return int(parts[1] or 0) * 3600 + int(parts[2]) * 60 + int(parts[3])
+
+
+def _integer(text: str) -> Value:
+    return int(text) if _INTEGER.fullmatch(text) else text[:_LONGEST_TEXT]
+
+
+def _text(text: str) -> str:
     return text[:_LONGEST_TEXT]
 
 
@@ -39,9 +51,9 @@ def size_in_bytes(text: str) -> int | None:
 
 def number(fields: Fields, name: str) -> int | None:
     value = fields.get(name)
-    return value if isinstance(value, int) else None
+    return value if type(value) is int else None
 
 
 def words(fields: Fields, name: str) -> str | None:
     value = fields.get(name)
-    return value if value and isinstance(value, str) else None
+    return value if value and type(value) is str else None
