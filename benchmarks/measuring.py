@@ -16,6 +16,13 @@ def cpu_of_children():
     return usage.ru_utime + usage.ru_stime
 
 
+def cpu_of(command, *arguments):
+    """Of the processes that the call runs to their end."""
+    began = cpu_of_children()
+    command(*arguments)
+    return cpu_of_children() - began
+
+
 def peak_megabytes(pid):
     """The most that it has had resident."""
     status = dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines())

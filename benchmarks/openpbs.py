@@ -3,16 +3,18 @@
 .venv/bin/python -m benchmarks.openpbs
 """
 
-import resource
 import statistics
 import tempfile
-import time
+import uuid
+from contextlib import closing
 from pathlib import Path
 
+from benchmarks.measuring import cpu_of
+from tests.servers.kafka import Kafka
 from tests.support.command import Jobledger
-from tests.support.openpbs import T0, captured_calls, pbs_source, record, replay, write_hook
+from tests.support.openpbs import T0, captured_calls, record, replay, write_hook
 
-JOBS = 20_000
+JOBS, TURNS = 50_000, 2
 # Each ends this many jobs after it was queued.
 IN_THE_QUEUE = 500
 
@@ -24,29 +26,29 @@ def measure_hook(folder):
     print(f"hook, {len(seconds)} calls: median {median:.2f} ms, 95th percentile {slow:.2f} ms")
 
 
-def write_log(path):
+def write_log(path, jobs):
     with path.open("w") as file:
-        for turn in range(JOBS + IN_THE_QUEUE):
+        for turn in range(jobs + IN_THE_QUEUE):
             for kind, number in (("Q", turn), ("S", turn - 10), ("E", turn - IN_THE_QUEUE)):
-                if 0 <= number < JOBS:
+                if 0 <= number < jobs:
                     whose = {"user": f"user{number % 50}", "account": f"grant {number % 7}" if number % 2 else None}
                     file.write(record(kind, f"{number}.pbs1", T0 - 10**7 + number, wall=400 + number % 90, **whose))
 
 
-def cpu_of_children():
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
-
-
 def measure_ingest(folder):
-    write_log(log := folder / "20260101")
-    began, source = time.process_time(), pbs_source([log])
-    for _ in iter(source.read, None):
-        pass
-    print(f"reading alone: {source.tally.jobs / (time.process_time() - began):,.0f} jobs per CPU second")
-    began = cpu_of_children()
-    assert f"Read {JOBS:,} jobs" in Jobledger(folder)("ingest", log).stdout
-    print(f"ingest into SQLite, start included: {JOBS / (cpu_of_children() - began):,.0f} jobs per CPU second")
+    write_log(log := folder / "20260101", JOBS)
+    jobledger = Jobledger(folder)
+
+    def ingest(*options):
+        assert f"Read {JOBS:,} jobs" in jobledger("ingest", log, *options).stdout
+
+    seconds = min(cpu_of(ingest, "--db", f"{turn}.db") for turn in range(TURNS))
+    print(f"ingest into SQLite, start included: {JOBS / seconds:,.0f} jobs per CPU second (target 5,000)")
+    with closing(Kafka()) as kafka:
+        jobledger.configure(kafka={"bootstrap_servers": kafka.address, "prefix": f"bench-{uuid.uuid4().hex[:8]}"})
+        jobledger("setup")
+        seconds = min(cpu_of(ingest) for _ in range(TURNS))
+    print(f"ingest into Kafka, start included: {JOBS / seconds:,.0f} jobs per CPU second (target 5,000)")
 
 
 if __name__ == "__main__":

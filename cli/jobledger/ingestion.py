@@ -1,6 +1,5 @@
 """`jobledger ingest`: files, once, to wherever records go."""
 
-import gc
 import logging
 import sys
 from collections.abc import Callable, Iterator
@@ -39,9 +38,6 @@ _log = logging.getLogger(__name__)
 def ingest_paths(paths: tuple[Path, ...], settings: Settings, db: Path | None) -> bool:
     """Whether all of the input could be read. One bad file does not stop the others."""
     with ExitStack() as cleanup:
-        # A batch is many small objects and no cycles, which Python would search again and again.
-        cleanup.callback(gc.set_threshold, *gc.get_threshold())
-        gc.set_threshold(200_000)
         files = [as_plain_file(path, cleanup) for path in paths]
         backups = [path for path in files if _is_backup(path)]
         inputs = find_inputs([path for path in files if path not in backups])

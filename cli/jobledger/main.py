@@ -1,5 +1,6 @@
 """The entry point, and the one place where errors become a line and an exit status."""
 
+import gc
 import io
 import os
 import sys
@@ -26,7 +27,6 @@ from jobledger.commands.show import show
 from jobledger.commands.wait import wait
 from jobledger.commands.webhooks import webhooks
 from jobledger_runtime.errors import JobledgerError
-from jobledger_runtime.logs import say_last_words
 
 
 @click.group(
@@ -60,6 +60,8 @@ def jobledger() -> None:
 
 
 def main() -> NoReturn:
+    # A batch is many small objects and no cycles, which Python would search again and again.
+    gc.set_threshold(100_000)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A name that the terminal's encoding lacks must not cost the summary.
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -88,5 +90,7 @@ def main() -> NoReturn:
 
 
 def _fail(message: str, status: int) -> NoReturn:
+    from jobledger_runtime.logs import say_last_words
+
     say_last_words(message)
     sys.exit(status)

@@ -1,11 +1,14 @@
-"""Avro's binary encoding to events, by a plan that is made once from the writer's schema.
+"""Avro's binary encoding to events, by a function that is written for each of the shipped schemas.
 
-A general library builds dictionaries that must then be converted, which costs several times as much.
+A general library walks the schema for every message, and builds dictionaries that must then be converted. That costs
+about three times as much.
 """
 
 from collections.abc import Callable
+from itertools import count
 from math import isfinite
 from struct import Struct as Layout
+from textwrap import indent
 from typing import Any
 
 import msgspec
@@ -13,127 +16,126 @@ import msgspec
 from jobledger_schemas import events
 from jobledger_schemas._avro import JSON_FIELDS, Schema
 
-_TEXT, _LONG, _SYMBOL, _ARRAY, _MAP, _JSON, _SKIPPED, _RECORD, _DOUBLE = range(9)
+# From a message and the place of its body: the event, and where it ends. That is beyond the message if it was cut.
+Reader = Callable[[bytes, int], tuple[events.Event, int]]
+
 _DEEPEST_JSON = 100
 _unpack_double = Layout("<d").unpack_from
 _decode_json = msgspec.json.Decoder().decode
 
-# For each value in turn: whether it may be null, its kind, and what else that kind needs.
-Plan = tuple[tuple[bool, int, Any], ...]
-_PRIMITIVES = {"string": (_TEXT, None), "long": (_LONG, None), "double": (_DOUBLE, None)}
-_BOOLEAN = _SYMBOL, {0: False, 1: True}
+# Each piece reads `data` from `at` into the variable `{to}`. A number's lowest bit is its sign.
+_NUMBER = """\
+number = data[at]
+at += 1
+if number > 127:
+    number, at = long_number(number, data, at)
+"""
+_BYTES = _NUMBER + "if number & 1:\n    raise ValueError('a length is negative')\nstart = at\nat += number >> 1\n"
+_PLAIN = {
+    "string": _BYTES + "{to} = data[start:at].decode()\n",
+    "long": _NUMBER + "{to} = ~(number >> 1) if number & 1 else number >> 1\n",
+    "boolean": "{to} = data[at] != 0\nat += 1\n",
+    "double": "{to} = double(data, at)\nat += 8\n",
+}
+_OPTIONAL = """\
+if not data[at]:
+    at += 1
+    {to} = None
+elif data[at] == 2:
+    at += 1
+{value}else:
+    raise ValueError('a union has no such branch')
+"""
+_BLOCKS = """\
+{to} = {empty}
+while data[at]:
+    size, at = block(data, at)
+    for _ in range(size):
+{item}at += 1
+"""
 
 
-def plan_for(schema: Schema, *, with_ad: bool) -> Plan:
+def reader_for(schema: Schema, *, with_ad: bool) -> Reader:
     """Without its ad, an event has None there."""
-    named: dict[str, tuple[int, Any]] = {**_PRIMITIVES, "boolean": _BOOLEAN}
+    source = _Source(with_ad=with_ad)
+    text = f"def read(data, at):\n{indent(source.of(schema, 'event'), ' ' * 4)}    return event, at"
+    exec(compile(text, f"<reader of {schema['name']}>", "exec"), source.names)
+    reader: Reader = source.names["read"]
+    return reader
 
-    def step(part: Any) -> tuple[bool, int, Any]:
+
+class _Source:
+    def __init__(self, *, with_ad: bool) -> None:
+        # What the source refers to.
+        self.names: dict[str, Any] = {
+            "long_number": _long_number,
+            "double": _double,
+            "block": _block,
+            "json": _read_json,
+        }
+        self._with_ad = with_ad
+        self._named: dict[str, Schema] = {}
+        self._variables = (f"value{number}" for number in count())
+
+    def of(self, part: Any, to: str) -> str:
         if isinstance(part, list):
-            return True, *step(part[1])[1:]
+            return _OPTIONAL.format(to=to, value=indent(self.of(part[1], to), " " * 4))
         if isinstance(part, str):
-            return False, *named[part]
+            return _PLAIN[part].format(to=to) if part in _PLAIN else self.of(self._named[part], to)
+        key, item = next(self._variables), next(self._variables)
         if part["type"] == "array":
-            return False, _ARRAY, (step(part["items"]),)
+            each = self.of(part["items"], item) + f"{to}.append({item})\n"
+            return _BLOCKS.format(to=to, empty="[]", item=indent(each, " " * 8)) + f"{to} = tuple({to})\n"
         if part["type"] == "map":
-            return False, _MAP, (step("string"), step(part["values"]))
+            each = self.of("string", key) + self.of(part["values"], item) + f"{to}[{key}] = {item}\n"
+            return _BLOCKS.format(to=to, empty="{}", item=indent(each, " " * 8))
+        self._named[part["name"]] = part
         own_class = getattr(events, part["name"])
         if part["type"] == "enum":
-            named[part["name"]] = _SYMBOL, {2 * index: own_class(name) for index, name in enumerate(part["symbols"])}
-        else:
-            names = tuple(field["name"] for field in part["fields"])
-            as_json = False, _JSON if with_ad else _SKIPPED, None
-            steps = tuple(as_json if each["name"] in JSON_FIELDS else step(each["type"]) for each in part["fields"])
-            make = _maker(own_class, names) if with_ad or own_class is not events.Ad else lambda *_values: None
-            named[part["name"]] = _RECORD, (steps, make)
-        return step(part["name"])
+            self.names[part["name"]] = {2 * index: own_class(symbol) for index, symbol in enumerate(part["symbols"])}
+            return _NUMBER + f"{to} = {part['name']}[number]\n"
+        self.names[part["name"]] = own_class
+        return self._of_record(part, own_class, to)
 
-    return (step(schema),)
-
-
-def _maker(own_class: type[msgspec.Struct], names: tuple[str, ...]) -> Callable[..., Any]:
-    """Fields that an older schema lacks take the class's defaults."""
-    if names == own_class.__match_args__[: len(names)]:
-        return own_class
-    return lambda *values: own_class(**dict(zip(names, values, strict=True)))
-
-
-def read(plan: Plan, data: bytes, at: int) -> tuple[list[Any], int]:
-    """The values, and where they end. That is beyond the data if it was cut; other damage raises."""
-    values: list[Any] = []
-    for is_optional, kind, detail in plan:
-        if is_optional:
-            branch = data[at]
-            at += 1
-            if not branch:
-                values.append(None)
-                continue
-            if branch != 2:
-                raise ValueError("a union has no such branch")
-        if kind == _RECORD:
-            fields, at = read(detail[0], data, at)
-            values.append(detail[1](*fields))
-            continue
-        if kind == _DOUBLE:
-            values += _unpack_double(data, at)
-            at += 8
-            if not isfinite(values[-1]):
-                raise ValueError("a figure is not a finite number")
-            continue
-        # All else begins with a number, whose lowest bit is its sign.
-        number = data[at]
-        if number < 128:
-            at += 1
-        else:
-            number, at = _read_number(data, at)
-        if kind == _TEXT and not number & 1:
-            end = at + (number >> 1)
-            values.append(data[at:end].decode())
-            at = end
-        elif kind == _LONG:
-            values.append(~(number >> 1) if number & 1 else number >> 1)
-        elif kind == _SYMBOL:
-            values.append(detail[number])
-        elif kind == _ARRAY:
-            items, at = _read_blocks(detail, number, data, at) if number else ((), at)
-            values.append(tuple(items))
-        elif kind == _MAP:
-            items, at = _read_blocks(detail, number, data, at) if number else ((), at)
-            values.append(dict(zip(items[::2], items[1::2], strict=True)) if items else {})
-        elif number & 1:
-            raise ValueError("a length is negative")
-        else:
-            end = at + (number >> 1)
-            values.append(_read_json(data[at:end]) if kind == _JSON else None)
-            at = end
-    return values, at
+    def _of_record(self, record: Schema, own_class: type[msgspec.Struct], to: str) -> str:
+        is_wanted = self._with_ad or own_class is not events.Ad
+        source, arguments = "", []
+        for field in record["fields"]:
+            name, variable = field["name"], next(self._variables)
+            if name in JSON_FIELDS:
+                source += _BYTES + f"{variable} = json(data[start:at])\n" * is_wanted
+            else:
+                source += self.of(field["type"], variable)
+            # Fields that an older schema lacks take the class's defaults.
+            arguments.append(variable if name in own_class.__match_args__ else f"{name}={variable}")
+        return source + (f"{to} = {record['name']}({', '.join(arguments)})\n" if is_wanted else f"{to} = None\n")
 
 
-def _read_number(data: bytes, at: int) -> tuple[int, int]:
-    number = shift = 0
-    for byte in data[at : at + 10]:
-        if byte < 128:
-            number += byte << shift
-            if shift == 63 and byte > 1:
-                break
-            return number, at + shift // 7 + 1
+def _long_number(first: int, data: bytes, at: int) -> tuple[int, int]:
+    number, shift = first - 128, 7
+    while (byte := data[at]) > 127 and shift < 63:
         number += (byte - 128) << shift
         shift += 7
-    raise ValueError("a number is cut, or too long")
+        at += 1
+    if shift == 63 and byte > 1:
+        raise ValueError("a number is too long")
+    return number + (byte << shift), at + 1
 
 
-def _read_blocks(plan: Plan, number: int, data: bytes, at: int) -> tuple[list[Any], int]:
-    items: list[Any] = []
-    while number:
-        if number & 1:
-            # A negative count is followed by the block's size.
-            _, at = _read_number(data, at)
-        if (count := (number + 1) >> 1) > len(data) - at:
-            raise ValueError("a list is cut")
-        block, at = read(plan * count, data, at)
-        items += block
-        number, at = _read_number(data, at)
-    return items, at
+def _block(data: bytes, at: int) -> tuple[int, int]:
+    """The number of its items, and where they begin."""
+    number, at = _long_number(data[at], data, at + 1) if data[at] > 127 else (data[at], at + 1)
+    if number & 1:
+        # A negative count is followed by the block's size in bytes.
+        _, at = _long_number(data[at], data, at + 1) if data[at] > 127 else (0, at + 1)
+    return (number + 1) >> 1, at
+
+
+def _double(data: bytes, at: int) -> float:
+    (figure,) = _unpack_double(data, at)
+    if not isfinite(figure):
+        raise ValueError("a figure is not a finite number")
+    return float(figure)
 
 
 def _read_json(text: bytes) -> dict[str, Any]:

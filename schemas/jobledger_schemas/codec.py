@@ -7,7 +7,7 @@ from typing import NamedTuple
 from fastavro.schema import fingerprint, to_parsing_canonical_form
 
 from jobledger_schemas import _avro
-from jobledger_schemas._reading import Plan, plan_for, read
+from jobledger_schemas._reading import Reader, reader_for
 from jobledger_schemas._writing import Writer, writer_for
 from jobledger_schemas.events import (
     LABEL_NAME,
@@ -38,8 +38,7 @@ class DecodeError(ValueError):
 
 class _Format(NamedTuple):
     event_class: type[Event]
-    plan: Plan
-    plan_without_ad: Plan
+    schema: _avro.Schema
 
 
 def encode(event: Event) -> bytes:
@@ -53,16 +52,15 @@ def decode(message: bytes, *, with_ad: bool = True) -> Event:
 
     Without its ad, an event has None there, and takes about half the time.
     """
-    known = _formats_by_header().get(message[:_HEADER_BYTES])
+    known = _formats_by_header().get(header := message[:_HEADER_BYTES])
     if known is None:
         if len(message) < _HEADER_BYTES or not message.startswith(_MAGIC):
             raise DecodeError("not in Avro's single-object encoding")
         raise DecodeError(f"unknown schema {message[2:_HEADER_BYTES].hex()}; upgrade consumers before producers")
     try:
-        values, end = read(known.plan if with_ad else known.plan_without_ad, message, _HEADER_BYTES)
+        event, end = _reader(header, with_ad)(message, _HEADER_BYTES)
         if end != len(message):
             raise ValueError("bytes are left over" if end < len(message) else "it is cut")
-        event: Event = values[0]
         _refuse_unstorable(event)
     except (IndexError, struct.error) as error:
         raise DecodeError(f"damaged {known.event_class.__name__}: it is cut") from error
@@ -125,9 +123,14 @@ def _newest(event_class: type[Event]) -> tuple[bytes, Writer]:
 
 
 @cache
+def _reader(header: bytes, with_ad: bool) -> Reader:
+    return reader_for(_formats_by_header()[header].schema, with_ad=with_ad)
+
+
+@cache
 def _formats_by_header() -> dict[bytes, _Format]:
     return {
-        _header(schema): _Format(event_class, plan_for(schema, with_ad=True), plan_for(schema, with_ad=False))
+        _header(schema): _Format(event_class, schema)
         for event_class in _avro.EVENT_CLASSES
         for schema in _avro.shipped_schemas(event_class)
     }

@@ -1,18 +1,21 @@
 import json
 from io import BytesIO
 from pathlib import Path
+from types import UnionType
+from typing import Any, get_args, get_origin, get_type_hints
 
 import fastavro
 import msgspec
 import pytest
 from fastavro.schema import fingerprint, to_parsing_canonical_form
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
 import jobledger_schemas
 from jobledger_schemas import DecodeError, decode, encode
-from jobledger_schemas._avro import EVENT_CLASSES, derive_schema, shipped_schemas
+from jobledger_schemas._avro import EVENT_CLASSES, JSON_FIELDS, derive_schema, shipped_schemas
+from jobledger_schemas._reading import reader_for
 from jobledger_schemas.events import Ad, Finished
 from jobledger_schemas.ids import JobId, parse_job_id
 from tests.support import captures, released
@@ -116,3 +119,67 @@ def test_what_no_store_could_keep_is_refused_with_the_reason(message, reason):
 def test_job_ids_split_and_join():
     assert parse_job_id("a@b#8[1].pbs1#17") == JobId("a@b", "8[1].pbs1", 17)
     assert str(JobId("a@b", "12.0", 17)) == "a@b#12.0#17"
+
+
+def values_of(annotation):
+    """Anything that the annotation allows, at the edges of each length of number too."""
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is UnionType:
+        return st.one_of(*map(values_of, arguments))
+    if origin is tuple:
+        return st.lists(values_of(arguments[0]), max_size=2).map(tuple)
+    if origin is dict:
+        return st.dictionaries(st.text(max_size=3), values_of(int if arguments[1] is Any else arguments[1]), max_size=2)
+    if annotation is int:
+        edges = [edge for bits in range(6, 64, 7) for edge in (2**bits - 1, 2**bits, -(2**bits), -(2**bits) - 1)]
+        return st.sampled_from([0, 1, -1, 2**63 - 1, -(2**63), *edges])
+    if annotation is float:
+        return st.floats(allow_nan=False, allow_infinity=False)
+    if annotation is str:
+        return st.sampled_from(["", "a", "\0é😀", "x" * 63, "x" * 64, "é" * 9000])
+    if issubclass(annotation, msgspec.Struct):
+        return st.builds(annotation, **{name: values_of(hint) for name, hint in get_type_hints(annotation).items()})
+    return st.from_type(annotation)
+
+
+def written_by_fastavro(event, schema):
+    body, stream = msgspec.to_builtins(event), BytesIO()
+    for name in JSON_FIELDS if body.get("ad") else ():
+        body["ad"][name] = msgspec.json.encode(body["ad"][name]).decode()
+    fastavro.schemaless_writer(stream, schema, body)
+    return stream.getvalue()
+
+
+@pytest.mark.parametrize("event_class", EVENT_CLASSES)
+@settings(max_examples=15)
+@given(st.data())
+def test_our_bytes_are_those_of_an_avro_library(event_class, data):
+    event, schema = data.draw(values_of(event_class)), shipped_schemas(event_class)[-1]
+    body = written_by_fastavro(event, schema)
+    assert encode(event)[10:] == body
+    assert reader_for(schema, with_ad=True)(body, 0) == (event, len(body))
+
+
+def test_a_schema_that_lacks_a_later_field_gives_its_default():
+    older = shipped_schemas(Finished)[-1]
+    older["fields"] = [field for field in older["fields"] if field["name"] != "holds"]
+    event = replace(FINISHED, news=True)
+    assert event.holds
+    assert reader_for(older, with_ad=True)(written_by_fastavro(event, older), 0)[0] == replace(event, holds=())
+
+
+def test_a_list_may_come_in_blocks_that_state_their_size():
+    event = replace(FINISHED, job=replace(FINISHED.job, flags=("one", "two")))
+    in_blocks = encode(event).replace(b"\x04\x06one\x06two\0", b"\x01\x08\x06one\x02\x06two\0")
+    assert in_blocks != encode(event)
+    assert decode(in_blocks) == event
+
+
+def test_a_number_that_avro_cannot_hold_is_not_written():
+    with pytest.raises(ValueError, match="64 bits"):
+        encode(replace(FINISHED, job=replace(FINISHED.job, submit_time=2**63)))
+
+
+def test_the_ad_can_be_left_unread():
+    assert FINISHED.ad
+    assert decode(encode(FINISHED), with_ad=False) == replace(FINISHED, ad=None)

@@ -12,9 +12,10 @@ from jobledger_runtime.errors import UnavailableError
 from jobledger_runtime.kafka.publisher import Publisher
 from jobledger_runtime.kafka.settings import KafkaSettings
 from jobledger_runtime.kafka.whole_topic import read_whole_topic
-from jobledger_schemas.codec import DecodeError, decode
-from jobledger_schemas.events import Event, Sample, key_of
+from jobledger_schemas.codec import DecodeError, decode, event_class_of
+from jobledger_schemas.events import Event, Held, RunEnded, RunStarted, Sample, key_of
 
+_AD_FOR_NOTICES_ONLY = frozenset({RunStarted, RunEnded, Held})
 _LARGEST = 990_000
 _PATIENCE_SECONDS = 30
 _MOST_WAITING_BYTES = 8 * 1024 * 1024
@@ -31,7 +32,7 @@ class DeadLetter(NamedTuple):
 
 def decode_from(settings: KafkaSettings, topic: str, value: bytes) -> Event:
     """Every worker node may write to the samples topic, so nothing from there may bear on a charge."""
-    event = decode(value)
+    event = decode(value, with_ad=event_class_of(value) not in _AD_FOR_NOTICES_ONLY)
     if topic == settings.samples_topic and not isinstance(event, Sample):
         raise DecodeError(f"a {type(event).__name__} does not belong in the samples topic")
     return event

@@ -3,7 +3,8 @@
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from jobledger_consumers.ledger.limits import possible_time
 from jobledger_consumers.stores.protocols import WritableStore
@@ -15,7 +16,7 @@ _REMEMBER_SECONDS = 60
 _JOBS_COMPARED = 100
 
 
-class _Feed(NamedTuple):
+class _Feed(Struct, frozen=True, order=True):
     scheduler: str
     from_event_logs: bool
 
@@ -31,7 +32,8 @@ class SecondFeedGuard:
     def objections(self, events: Sequence[Event]) -> list[JobledgerError | None]:
         """For a site's consumer. Only event logs are refused, so that no user's log can shut a schedd out."""
         jobs = [
-            event.job if isinstance(event, JobEvent) and _feed(event.job).from_event_logs else None for event in events
+            event.job if isinstance(event, JobEvent) and event.job.id.startswith(EVENT_LOG_PREFIX) else None
+            for event in events
         ]
         self._look_into(filter(None, jobs))
         return [self._refusal(_feed(job)) if job and _feed(job) in self._refused else None for job in jobs]

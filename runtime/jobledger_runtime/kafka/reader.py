@@ -14,7 +14,8 @@ from jobledger_runtime.kafka.subscriber import Expiry, Subscriber
 from jobledger_runtime.logs import OutageLog
 from jobledger_runtime.shutdown import StopRequest
 
-_BATCH_MESSAGES = 2000
+# The more of a job's events come in one batch, the less often it is written.
+_BATCH_MESSAGES = 10_000
 POLL_SECONDS = 0.2
 _LAG_EVERY_SECONDS = 2
 _LONGEST_BACKOFF_SECONDS = 5

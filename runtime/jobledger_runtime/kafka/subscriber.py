@@ -23,7 +23,7 @@ _PROPERTIES = {
     # How long a killed consumer's partitions stay unread.
     "session.timeout.ms": 10_000,
     "heartbeat.interval.ms": 1000,
-    "queued.max.messages.kbytes": 16 * 1024,
+    "queued.max.messages.kbytes": 32 * 1024,
     "fetch.queue.backoff.ms": 50,
     "topic.metadata.refresh.interval.ms": 10_000,
 }

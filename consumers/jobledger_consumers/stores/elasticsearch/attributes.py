@@ -6,6 +6,7 @@ and `ad_typed` has the listed attributes, converted here to their listed types.
 
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
+from functools import lru_cache
 from itertools import islice
 from math import isfinite
 from typing import Any
@@ -14,12 +15,14 @@ from jobledger_consumers.ledger.limits import possible_time
 
 # In characters: a term may have 32,766 bytes.
 LONGEST_TERM = 8191
+_SCALARS = frozenset({str, int, float, bool})
+_BOOLEANS = ("false", "true")
 
 
 def _as_text(value: Any) -> str | None:
-    if value is True or value is False:
-        return "true" if value else "false"
-    return str(value) if isinstance(value, str | int | float) else None
+    if type(value) is bool:
+        return _BOOLEANS[value]
+    return str(value) if type(value) in _SCALARS else None
 
 
 def _as_double(value: Any) -> float | None:
@@ -44,6 +47,8 @@ def _as_boolean(value: Any) -> bool | None:
 
 
 def _as_date(value: Any) -> datetime | None:
+    if type(value) is int:
+        return datetime.fromtimestamp(value, UTC) if possible_time(value) else None
     seconds = _as_double(value)
     if seconds is None and isinstance(value, str):
         try:
@@ -66,23 +71,28 @@ CONVERTERS: dict[str, Callable[[Any], Any]] = {
 
 def terms_of(ad: dict[str, Any], descriptive: int) -> list[str]:
     """Names are in small letters, because one name can be spelt differently from job to job."""
-    terms = []
-    for name, value in islice(ad.items(), descriptive):
-        text = _as_text(value)
-        if text is not None and len(name) + len(text) < LONGEST_TERM:
-            terms.append(f"{name.lower()}={text}")
-    return terms
+    terms = [
+        f"{name}={_BOOLEANS[value] if type(value) is bool else value}"
+        for name, value in zip(map(str.lower, islice(ad, descriptive)), ad.values(), strict=False)
+        if type(value) in _SCALARS
+    ]
+    return terms if sum(map(len, terms)) <= LONGEST_TERM else [term for term in terms if len(term) <= LONGEST_TERM]
 
 
 class TypedAttributes:
     def __init__(self, types: Mapping[str, str]) -> None:
         self.types = types
         self._listed = {name.lower(): (name, CONVERTERS[kind]) for name, kind in types.items()}
+        # Jobs of one kind have the same names.
+        self._listed_among = lru_cache(maxsize=256)(self._find_listed)
 
     def values_in(self, ad: dict[str, Any]) -> dict[str, Any]:
         """A value that does not fit its type is left out; it is still in the ad."""
-        typed = {}
-        for name, value in ad.items():
-            if (listed := self._listed.get(name.lower())) and (converted := listed[1](value)) is not None:
-                typed[listed[0]] = converted
-        return typed
+        return {
+            listed: converted
+            for name, listed, convert in self._listed_among(tuple(ad))
+            if (converted := convert(ad[name])) is not None
+        }
+
+    def _find_listed(self, names: tuple[str, ...]) -> list[tuple[str, str, Callable[[Any], Any]]]:
+        return [(name, *listed) for name in names if (listed := self._listed.get(name.lower()))]

@@ -1,8 +1,9 @@
 """Index names and mappings."""
 
 import re
+import time
 from collections.abc import Collection, Mapping
-from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any
 
 from jobledger_consumers.stores.elasticsearch.attributes import LONGEST_TERM
@@ -42,9 +43,7 @@ class Indices:
         self.format = FormatGuard(client, settings.prefix)
 
     def name(self, kind: str, job_id: str) -> str:
-        epoch = parse_job_id(job_id).epoch
-        month = f"{datetime.fromtimestamp(epoch, UTC):%Y.%m}" if epoch in _DATED_EPOCHS else "undated"
-        return f"{self._settings.prefix}-{kind}-{month}"
+        return f"{self._settings.prefix}-{kind}-{_month_of(job_id)}"
 
     def only(self, kind: str) -> str:
         """The one index of a kind that has few records."""
@@ -127,3 +126,10 @@ class Indices:
 
 def _typed_mapping(listed: str) -> dict[str, Any]:
     return _KEYWORD if listed == "keyword" else {"type": listed}
+
+
+# A write asks several times for each job of its batch.
+@lru_cache(maxsize=8192)
+def _month_of(job_id: str) -> str:
+    epoch = parse_job_id(job_id).epoch
+    return time.strftime("%Y.%m", time.gmtime(epoch)) if epoch in _DATED_EPOCHS else "undated"

@@ -132,6 +132,8 @@ class Database:
     def _prepare(self) -> None:
         with self.explained():
             if self._writable and self._is_empty():
+                # A job with its ad does not fit the usual page.
+                self.connection.execute("PRAGMA page_size = 16384")
                 with self.transaction():
                     # Another process may have got here first.
                     for statement in self._creation() if self._is_empty() else ():
