@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from jobledger.overlapping_sink import OverlappingSink
 from jobledger.pipes import as_plain_file
 from jobledger.settings import Settings
 from jobledger.sources import pbs_describer, refuse_one_name_for_many
@@ -119,13 +120,14 @@ def _open_destination(
         from jobledger_producers.kafka_sink import KafkaSink
         from jobledger_runtime.kafka.topics import Topics
 
-        Topics(settings.kafka).require(settings.kafka.events_topic)
+        Topics(settings.kafka).require(settings.kafka.events_topic, right="Write")
         return KafkaSink(settings.kafka), None
     store = cleanup.enter_context(closing(open_store(settings, db, writable=True)))
-    if not isinstance(store, SqliteStore):
-        store.require_server()
-        cleanup.callback(store.refresh)
-    return StoreSink(store), store
+    if isinstance(store, SqliteStore):
+        return StoreSink(store), store
+    store.require_server()
+    cleanup.callback(store.refresh)
+    return cleanup.enter_context(closing(OverlappingSink(store))), store
 
 
 def _read(source: Source, sink: Sink) -> Tally:

@@ -16,7 +16,7 @@ from jobledger_producers.lag import Lag
 from jobledger_producers.metrics import ProducerMetrics, SourceReading
 from jobledger_producers.news import LATE_SECONDS, Horizon
 from jobledger_producers.source import CheckpointError, DamagedCheckpointError, LiveSource, Sink, Source, TidySource
-from jobledger_runtime.errors import JobledgerError, UnavailableError
+from jobledger_runtime.errors import InputError, JobledgerError, UnavailableError
 from jobledger_runtime.health import HEALTH, SLOW_SECONDS
 from jobledger_runtime.logs import OutageLog
 from jobledger_runtime.shutdown import StopRequest
@@ -169,12 +169,16 @@ def follow(feeds: Sequence[Feed], sink: Sink, registry: CollectorRegistry, stop:
 
 def drain(source: Source, sink: Sink, on_progress: Callable[[], None]) -> None:
     """Read the source to its end, and return when all of it is durable. Gives up on a sink that stays stuck."""
-    exhausted, horizon = False, Horizon.of_one_reading(time.time())
+    exhausted, damage, horizon = False, None, Horizon.of_one_reading(time.time())
     acknowledged, moved_at = sink.acknowledged, time.monotonic()
     while not exhausted or sink.acknowledged < sink.sent:
         events = None
         if not exhausted and not sink.is_full:
-            events = source.read()
+            try:
+                events = source.read()
+            except InputError as error:
+                # What came before the damage must still arrive.
+                damage = error
             exhausted = events is None
             sink.send(horizon.marked(events or []))
             on_progress()
@@ -183,6 +187,8 @@ def drain(source: Source, sink: Sink, on_progress: Callable[[], None]) -> None:
             acknowledged, moved_at = sink.acknowledged, time.monotonic()
         elif time.monotonic() - moved_at > _PATIENCE_SECONDS:
             raise sink.problem or UnavailableError(f"No answer from {sink}", "Check the server, and try again.")
+    if damage:
+        raise damage
 
 
 def _measure(feeds: Sequence[Feed], sink: Sink, metrics: ProducerMetrics) -> None:

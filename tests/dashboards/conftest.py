@@ -14,10 +14,11 @@ from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSetti
 from jobledger_consumers.stores.elasticsearch.store import ElasticsearchStore
 from jobledger_producers.htcondor.vocabulary import indexed_types
 from jobledger_runtime.zones import zone_named
-from jobledger_schemas.events import Gap, Heartbeat, Position, Sample
+from jobledger_schemas.events import Finished, Gap, Heartbeat, Position, Sample
 from tests.support import captures
 from tests.support.folding import events_of
 from tests.support.kibana import CAPTURED_POOLS, SavedObjects
+from tests.support.openpbs import CAPTURE, pbs_events
 from tests.support.queue_logs import SCHEDD, T0, QueueLog, iso, job_id, text
 
 _HOUR, _DAY = 3600, 86_400
@@ -66,6 +67,7 @@ def site(elasticsearch8, tmp_path_factory):
     prefix, types = f"jobledger-{uuid.uuid4().hex[:8]}", indexed_types({"Energy": "double"})
     settings = ElasticsearchSettings(elasticsearch8.url, prefix, script_series=("events_done",))
     events = [event for name in CAPTURED_POOLS for event in events_of(captures.queue_log(name))]
+    events += [event for event in pbs_events(CAPTURE / "accounting") if isinstance(event, Finished)]
     events += [*_made_up_jobs(QueueLog(tmp_path_factory.mktemp("spool"))), *_samples_and_notes()]
     with closing(ElasticsearchStore(settings, types, Policy(_POLICY, zone_named("UTC")))) as store:
         index_events(store, events)

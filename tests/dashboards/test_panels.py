@@ -21,7 +21,7 @@ _TAKES = {
     "terms": {"keyword", "long"},
     "date_histogram": {"date"},
 }
-_CAPTURED = f'NOT scheduler:"{SCHEDD}"'
+_CAPTURED = f'system:htcondor AND NOT scheduler:"{SCHEDD}"'
 _ONE_JOB = f'id:"{job_id("2.0")}" OR job:"{job_id("2.0")}"'
 
 
@@ -218,3 +218,11 @@ def test_a_run_counts_wholly_at_its_end(site):
     assert site.shown("Runs with a known CPU time", "owner:user02") == {(): [194, 3 * (102 + 3026)]}
     assert site.shown("Waste by owner", "owner:user02", since=iso(4026)) == {("user02", "failed"): [3 * 3026, 1]}
     assert site.shown("Waste by owner", "owner:user02", since=iso(4027)) == {}
+
+
+def test_openpbs_jobs_are_in_the_same_panels(site):
+    runs = having(site.runs, "system", "openpbs".__eq__)
+    by_owner = site.shown("Owners", "system:openpbs")
+    assert {owner: row[-1] for (owner,), row in by_owner.items()} == Counter(run["owner"] for run in runs)
+    outcomes = {key[-1] for key in site.shown("Finished jobs by outcome", "system:openpbs")}
+    assert outcomes == {"succeeded", "failed", "killed", "removed", "lost"}

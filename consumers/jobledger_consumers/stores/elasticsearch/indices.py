@@ -78,7 +78,7 @@ class Indices:
             answer = self._client.ask("PUT", f"/{index}", self.definition(kind))
             if error_in(answer).get("type") != "resource_already_exists_exception":
                 self._client.read(answer)
-            self._missing.remove(index)
+            self._missing.discard(index)
 
     def definition(self, kind: str, without: Collection[str] = ()) -> dict[str, Any]:
         """The settings and mappings of a new index, but for those fields under `ad_typed`."""
