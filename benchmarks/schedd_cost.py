@@ -1,0 +1,125 @@
+"""A real schedd's own CPU per job under jobs that fail at once, with and without the producer, the resync and the hook.
+
+    .venv/bin/python -m benchmarks.schedd_cost [--queued 3000] [--rounds 6] [--seconds 10]
+
+The cases take turns within one burst (see burst.py). The producer follows the log into a real Kafka, and asks for a
+resync in each of its turns, far more often than by default. The hook has turns of its own because here, unlike at a
+site, the starters share the schedd's cores, so that it slows the burst down.
+"""
+
+import argparse
+import statistics
+import time
+from collections import Counter
+from contextlib import contextmanager, nullcontext
+
+from benchmarks import burst
+from benchmarks.rig import Rig, confirm, cpu_of_ended_children
+from tests.servers.kafka import Kafka
+from tests.support.worker_node import node_settings, pool_with_hook, start_agent
+
+BARE, PRODUCER, ALL = "the schedd alone", "producer and resync", "producer, resync and hook"
+TARGET_PERCENT = 2
+# For the starters of the turn before to end, and for the schedd to get over the submit.
+SETTLING_SECONDS = 1
+
+
+class Site:
+    def __init__(self, rig, queued, seconds):
+        self._jobledger, self._kafka, self._seconds = rig.jobledger(), rig.own(Kafka()), seconds
+        self._pool = rig.own(pool_with_hook(self._jobledger, self._prepare, self._set_aside))
+        self._jobledger("setup")
+        rig.callback(start_agent(self._jobledger, self._pool).kill)
+        self._burst = burst.Burst(self._pool, queued)
+        self.hook_calls, self.crashes = Counter(), Counter()
+
+    def _prepare(self, pool):
+        self._jobledger.configure(
+            state_dir=self._jobledger.folder / "state",
+            kafka={"bootstrap_servers": self._kafka.address},
+            schedd={"queue_log": pool.queue_log, "resync_seconds": max(round(self._seconds / 2), 1)},
+            node=node_settings(pool),
+        )
+        self._hook_file = pool.folder / "hook.conf"
+        self._hook_file.touch()
+        pool.add_configuration(f"{burst.CONFIGURATION}SCHEDD_JOB_QUEUE_LOG_FLUSH_DELAY = 1\nMAX_STARTER_LOG = 0\n")
+
+    def _set_aside(self, printed):
+        """Each starter reads the configuration anew, so that the hook can come and go without a reconfig."""
+        self._hook_configuration = printed
+        return f"include : {self._hook_file}\n"
+
+    def _configure_hook(self, text):
+        (draft := self._hook_file.with_suffix(".new")).write_text(text)
+        draft.replace(self._hook_file)
+
+    def turn(self, case):
+        self._configure_hook(self._hook_configuration if case == ALL else "")
+        with nullcontext() if case == BARE else self._producing():
+            self._burst.refill()
+            time.sleep(SETTLING_SECONDS)
+            hook_calls, crashes = self._starters_have_logged()
+            turn = self._burst.turn(self._seconds)
+            later_calls, later_crashes = self._starters_have_logged()
+        assert case != ALL or later_calls > hook_calls, "no starter called the hook"
+        self.hook_calls[case] += later_calls - hook_calls
+        self.crashes[case] += later_crashes - crashes
+        return turn
+
+    @contextmanager
+    def _producing(self):
+        producer = self._jobledger.start("produce", "schedd")
+        producer.wait_until(lambda: _has_caught_up(producer), "the producer to catch up")
+        children = cpu_of_ended_children(producer.process.pid)
+        yield
+        producer.wait_until(lambda: cpu_of_ended_children(producer.process.pid) > children, "the resync's query")
+        assert producer.metric("jobledger_producer_resync_failures_total") == 0, producer.log
+        producer.stop()
+
+    def _starters_have_logged(self):
+        text = b"".join(log.read_bytes() for log in self._pool.folder.glob("log/StarterLog.slot*"))
+        return text.count(b"jobledger-update) invoked"), text.count(b"Caught signal")
+
+
+def _has_caught_up(producer):
+    time.sleep(0.2)
+    is_sending = producer.metric("jobledger_producer_events_acknowledged_total") > 0
+    return is_sending and producer.metric("jobledger_producer_lag_bytes") < 200_000
+
+
+def summarise(site, turns):
+    for case, taken in turns.items():
+        whole, each = burst.total(taken), " ".join(f"{turn.milliseconds_a_job:.2f}" for turn in taken)
+        print(
+            f"{case}: {whole.jobs:,} jobs at {whole.jobs / whole.seconds:.0f} a second, "
+            f"{whole.milliseconds_a_job:.2f} ms of the schedd's CPU each (by turn: {each}); "
+            f"{site.hook_calls[case]:,} hook calls, {site.crashes[case]:,} starters crashed"
+        )
+    for case in (PRODUCER, ALL):
+        pairs = zip(turns[BARE], turns[case], strict=True)
+        added = [(ours.milliseconds_a_job / bare.milliseconds_a_job - 1) * 100 for bare, ours in pairs]
+        mean, noise = statistics.mean(added), 2 * statistics.stdev(added) / len(added) ** 0.5
+        confirm(
+            f"{case} add {mean:+.1f}% ± {noise:.1f}% (two standard errors); under {TARGET_PERCENT}% or in the noise",
+            mean < max(TARGET_PERCENT, noise),
+        )
+
+
+def main(arguments=None):
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--queued", type=int, default=3000, help="jobs in the queue as each turn begins")
+    parser.add_argument("--rounds", type=int, default=6, help="turns for each case; 2 or more")
+    parser.add_argument("--seconds", type=float, default=10, help="of each turn")
+    size = parser.parse_args(arguments)
+    if size.rounds < 2:
+        parser.error("it takes 2 rounds to see the noise")
+    with Rig() as rig:
+        site = Site(rig, size.queued, size.seconds)
+        turns = {BARE: [], PRODUCER: [], ALL: []}
+        for case in burst.there_and_back(list(turns), size.rounds):
+            turns[case].append(site.turn(case))
+    summarise(site, turns)
+
+
+if __name__ == "__main__":
+    main()
