@@ -17,10 +17,10 @@ SCHEDD_INTERVAL = 300
 SCHEDD_MIN_INTERVAL = 5
 NEGOTIATOR_INTERVAL = 60
 UPDATE_INTERVAL = 300
-MAX_JOBS_RUNNING = 8
 MAX_HISTORY_LOG = 2000000000
 """
-_DESCRIPTION = "should_transfer_files = NO\ntransfer_executable = false\nexecutable = /bin/false\nqueue {}"
+# Eight run at a time in the pool's 32 cores.
+_DESCRIPTION = "should_transfer_files = NO\ntransfer_executable = false\nexecutable = /bin/false\nrequest_cpus = 4"
 _WARM_UP_JOBS = 30
 
 
@@ -70,7 +70,7 @@ class Burst:
     def refill(self):
         """So that each turn meets a queue of the same length."""
         if missing := self._queued - (self._submitted - self.ended()):
-            self._pool.submit("alice", "burst", _DESCRIPTION.format(missing))
+            self._pool.submit("alice", "burst", f"{_DESCRIPTION}\nqueue {missing}")
             self._submitted += missing
 
     def turn(self, seconds):
