@@ -79,13 +79,8 @@ def _sources_of_jobs(paths: tuple[Path, ...], settings: Settings, stop: StopRequ
 def _dispatcher(settings: Settings, db: Path, registry: CollectorRegistry) -> "Dispatcher":
     from jobledger_consumers.notify.dispatcher import Dispatcher
 
-    labels = {name.lower() for name in settings.labels}
     for endpoint in settings.webhooks:
-        for place, unlisted in (
-            ("labels, above the first section", [name for name in endpoint.labels if name.lower() not in labels]),
-            ("[attributes] environment", sorted({*endpoint.environment} - {*settings.attributes.environment})),
-        ):
-            if unlisted:
-                cause = f"The webhook {endpoint.name} asks for {unlisted[0]}, which no job will have"
-                raise SettingsError(cause, f"Add it to {place}.")
+        for place, unlisted in endpoint.unmet_wishes(settings.labels, settings.attributes.environment).items():
+            cause = f"The webhook {endpoint.name} asks for {unlisted[0]}, which no job will have"
+            raise SettingsError(cause, f"Add it to {place}.")
     return Dispatcher(outbox_path(settings, db), settings.webhooks, settings.site_policy(), registry)

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from jobledger.host_parts import STATE_FILES
-from jobledger.parts import SOURCES, Part
+from jobledger.parts import METRICS_PORTS, SOURCES, Part, default_listen
 from jobledger.settings import Settings
 from jobledger.sources import configured_history
 from jobledger.stores import DEFAULT_DB, outbox_path
@@ -30,15 +30,6 @@ from jobledger_schemas.confluent import subjects
 
 # Each check, after what it would be waiting for if it hung.
 Checks = Iterator[tuple[str, Check]]
-
-METRICS_PORTS = {
-    Part.SCHEDD: 9711,
-    Part.CONSUME: 9712,
-    Part.EVENTLOG: 9713,
-    Part.NODE: 9714,
-    Part.NOTIFY: 9715,
-    Part.OPENPBS: 9716,
-}
 
 
 class PartChecks:
@@ -172,7 +163,7 @@ class PartChecks:
         yield str(folder), partial(check_state_folder, folder, patterns)
 
     def _metrics(self, part: Part) -> Checks:
-        listen = self._settings.metrics.listen or (OFF if part is Part.RUN else f"127.0.0.1:{METRICS_PORTS[part]}")
+        listen = self._settings.metrics.listen or (OFF if part is Part.RUN else default_listen(part))
         if listen == OFF or listen.endswith(":0"):
             return
         yield listen, partial(check_address, listen, f"produce {part}" if part in SOURCES else str(part))

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from jobledger.settings import Settings, default_file, load_settings
-from jobledger.settings_file import _parse
+from jobledger.settings_file import parse_file
 from jobledger_runtime.errors import SettingsError
 from jobledger_runtime.logs import start_logging
 from jobledger_runtime.shutdown import StopRequest, stop_on_signals
@@ -29,6 +29,6 @@ def _asks_for_json(config: Path | None) -> bool:
     # A pipe can be read only once.
     if path and os.path.isfile(path):  # noqa: PTH113 (Path's own raises if a folder above is closed to us)
         with suppress(SettingsError):
-            section = _parse(path).get("log")
+            section = parse_file(path).get("log")
             return isinstance(section, dict) and section.get("format") == "json"
     return False

@@ -98,7 +98,7 @@ class Setup:
         replicas = counted(kafka.replication_factor, "replica") if kafka.replication_factor else "the default replicas"
         wanted = {
             topic: f"{counted(partitions, 'partition')}, {replicas}, cleanup.policy=delete, retention.ms={retention}"
-            for topic, (partitions, retention) in topics._shapes().items()
+            for topic, (partitions, retention) in topics.shapes().items()
         }
         try:
             missing = topics.missing()

@@ -32,7 +32,7 @@ _WORDS = {
 
 
 def read_settings(shape: type[Loaded], path: Path | None, environment: Mapping[str, str]) -> Loaded:
-    values = _parse(path) if path else {}
+    values = parse_file(path) if path else {}
     _prepare(shape, values, path)
     overridden = _override(shape, values, environment)
     try:
@@ -56,7 +56,7 @@ def _prepare(shape: type[Struct], values: dict[str, Any], path: Path | None, ins
                     _prepare(table_shape, table, path, f"[[{name}]] of ")
 
 
-def _parse(path: Path) -> dict[str, Any]:
+def parse_file(path: Path) -> dict[str, Any]:
     try:
         raw = path.read_bytes()
         # Editors on Windows save with a mark of the encoding.

@@ -140,6 +140,14 @@ groups:
           summary: "The store of {{ $labels.job }} is away, or refuses"
           runbook: docs/monitoring.md#jobledgerstorerefusing
 
+      - alert: JobledgerRegistryRefusing
+        expr: max by (job) (jobledger_consumer_waiting{on="registry"}) == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.job }} waits for the schema registry"
+          runbook: docs/monitoring.md#jobledgerregistryrefusing
+
       - alert: JobledgerHeartbeatsUnreadable
         expr: |
           time() - max by (job) (jobledger_store_schedulers_read_timestamp_seconds) > 5 * 60

@@ -450,6 +450,23 @@ tests:
               runbook: docs/monitoring.md#jobledgerstorerefusing
       - {alertname: JobledgerStoreRefusing, eval_time: 32m, exp_alerts: []}
 
+  - name: a reader waits for the schema registry, which is not blamed on the store
+    interval: 1m
+    input_series:
+      - series: jobledger_consumer_waiting{job="jobledger-notify", instance="n1", topic="events", on="registry"}
+        values: 0 1x9 0x5
+    alert_rule_test:
+      - {alertname: JobledgerRegistryRefusing, eval_time: 4m, exp_alerts: []}
+      - alertname: JobledgerRegistryRefusing
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {job: jobledger-notify, severity: critical}
+            exp_annotations:
+              summary: jobledger-notify waits for the schema registry
+              runbook: docs/monitoring.md#jobledgerregistryrefusing
+      - {alertname: JobledgerStoreRefusing, eval_time: 7m, exp_alerts: []}
+      - {alertname: JobledgerRegistryRefusing, eval_time: 12m, exp_alerts: []}
+
   - name: expired events and expired samples are told apart
     interval: 1m
     input_series:

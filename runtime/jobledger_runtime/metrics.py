@@ -28,7 +28,7 @@ class MetricsSettings(Struct, frozen=True):
         if not self.stuck_seconds > 0:
             raise ValueError("stuck_seconds must be more than 0")
         if self.listen is not None and self.listen != OFF:
-            _host_and_port(self.listen)
+            host_and_port(self.listen)
 
 
 class LastRise:
@@ -47,7 +47,7 @@ class LastRise:
         return self._time
 
 
-def _host_and_port(listen: str) -> tuple[str, int]:
+def host_and_port(listen: str) -> tuple[str, int]:
     found = _ADDRESS.fullmatch(listen)
     if not found or int(found["port"]) > 65535:
         raise ValueError(f'listen must be HOST:PORT, such as "127.0.0.1:9711", or "{OFF}"')
@@ -69,7 +69,7 @@ def serve_metrics(settings: MetricsSettings, default_listen: str) -> "CollectorR
     gauge("jobledger_service_ready", "1 while /readyz says ok").set_function(lambda: not obstacles())
     listen = settings.listen or default_listen
     if listen != OFF:
-        host, port = _host_and_port(listen)
+        host, port = host_and_port(listen)
         try:
             port = serve(host, port, registry, {"/healthz": stuck, "/readyz": obstacles})
         except OSError as error:

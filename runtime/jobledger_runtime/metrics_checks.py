@@ -6,7 +6,7 @@ import socket
 from collections.abc import Iterator
 
 from jobledger_runtime.findings import Finding, fine, problem
-from jobledger_runtime.metrics import _host_and_port
+from jobledger_runtime.metrics import host_and_port
 
 _REMEDY = "Give this service another address with [metrics] listen or JOBLEDGER_METRICS_LISTEN."
 _TIMEOUT_SECONDS = 10
@@ -24,7 +24,7 @@ _FAMILIES = {
 
 def check_address(listen: str, command: str) -> Iterator[Finding]:
     """The command is the service's, such as `produce schedd`."""
-    host, port = _host_and_port(listen)
+    host, port = host_and_port(listen)
     try:
         family, kind, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         with socket.socket(family, kind) as probe:

@@ -263,7 +263,7 @@ class GapRecord(Struct, frozen=True, kw_only=True):
     id: Annotated[str, _doc("Unique to the gap")]
     timestamp: Annotated[datetime, _doc("The same as `end_time`")] = field(name="@timestamp")
     scheduler: Annotated[str | None, _doc("The schedd; null if any may be concerned")] = None
-    cause: Annotated[str, _doc("`log_rotated`, `checkpoint_lost` or `events_expired`")]
+    cause: Annotated[str, _doc("`log_rotated`, `checkpoint_lost`, `events_expired` or `pruned`")]
     start_time: Annotated[datetime | None, _doc("It began no sooner than this; null if that is unknown")] = None
     end_time: Annotated[datetime, _doc("It ended no later than this")]
     missed_events: Annotated[int | None, _doc("How many events are missing, where that is known")] = None

@@ -100,7 +100,7 @@ def test_each_secret_is_open_only_to_its_service(site):
 
     assert readable("alice") == set()
     assert readable("jobledger-node") == {site.secrets["vault_kafka_node"][:32]}
-    assert readable("condor") == {site.secrets["vault_kafka_schedd"][:32]}
+    assert readable("condor") == {site.secrets["vault_kafka_producer"][:32]}
     node = tomllib.loads(site.host.path("/etc/jobledger/node/jobledger.toml").read_text())
     assert node.keys() == {"state_dir", "log", "kafka", "node", "metrics"}
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from jobledger.host_parts import played_parts
-from jobledger.part_checks import METRICS_PORTS, PartChecks
-from jobledger.parts import Part
+from jobledger.part_checks import PartChecks
+from jobledger.parts import METRICS_PORTS, Part
 from jobledger.settings import load_settings
 from jobledger_producers.htcondor import bindings
 from jobledger_producers.htcondor.schedd.checks import check_configuration

@@ -23,7 +23,7 @@ from jobledger_schemas.records import JobRecord, RunRecord
 from tests.support import captures, released
 from tests.support.folding import as_json, events_of
 
-OUTBOX = outbox._LAYOUT
+OUTBOX = outbox.OUTBOX
 ADD_ENERGY = ("ALTER TABLE jobs ADD COLUMN energy_joules REAL",)
 FILL_ENERGY = (
     "UPDATE jobs SET energy_joules = 10 * core_seconds",
@@ -86,7 +86,7 @@ def test_setup_migrates_the_ledger_and_the_outbox_and_keeps_what_users_added(pat
     box = Path(shutil.copy(released.FOLDER / "outbox.v1.sqlite", f"{path}.outbox"))
     Database(box, OUTBOX, writable=True).close()
     monkeypatch.setattr(store, "LEDGER", later(LEDGER, ADD_ENERGY, FILL_ENERGY))
-    monkeypatch.setattr(outbox, "_LAYOUT", later(OUTBOX, ("ALTER TABLE notices ADD COLUMN urgent INTEGER DEFAULT 0",)))
+    monkeypatch.setattr(outbox, "OUTBOX", later(OUTBOX, ("ALTER TABLE notices ADD COLUMN urgent INTEGER DEFAULT 0",)))
     bills, notices = query(path, "SELECT * FROM bills"), query(box, "SELECT *, 0 FROM notices")
     before = path.read_bytes(), box.read_bytes()
     with pytest.raises(JobledgerError, match=r"this release needs .*`jobledger setup database`"):

@@ -3,6 +3,7 @@ from pathlib import Path
 import click
 
 from jobledger.commands.options import PATH, config_option
+from jobledger.parts import Part, default_listen
 
 
 @click.command()
@@ -28,7 +29,7 @@ def consume(db: Path | None, config: Path | None) -> None:
     settings, stop = start_service(config)
     kafka = settings.required_kafka()
     with closing(open_store(settings, db, writable=True)) as store:
-        registry = serve_metrics(settings.metrics, "127.0.0.1:9712")
+        registry = serve_metrics(settings.metrics, default_listen(Part.CONSUME))
         metrics = StoreMetrics(registry), TopicMetrics(registry)
         events = Consumer(kafka, kafka.events_topic, store, metrics, stop)
         # Opened for writing, a file would be locked for a moment; opened for reading, a server would warn.

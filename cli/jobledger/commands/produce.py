@@ -3,6 +3,7 @@ from pathlib import Path
 import click
 
 from jobledger.commands.options import PATH, config_option
+from jobledger.parts import Part, default_listen
 
 
 @click.group()
@@ -20,7 +21,7 @@ def schedd(config: Path | None) -> None:
     from jobledger.producing import produce_from
     from jobledger.sources import configured_schedd
 
-    produce_from(config, "127.0.0.1:9711", lambda settings: {"schedd": configured_schedd(settings)})
+    produce_from(config, default_listen(Part.SCHEDD), lambda settings: {"schedd": configured_schedd(settings)})
 
 
 @produce.command()
@@ -38,7 +39,7 @@ def eventlog(paths: tuple[Path, ...], config: Path | None) -> None:
 
     produce_from(
         config,
-        "127.0.0.1:9713",
+        default_listen(Part.EVENTLOG),
         lambda settings: {
             f"eventlog-{sha256(str(log).encode()).hexdigest()[:16]}": log for log in event_logs(paths, settings)
         },
@@ -55,7 +56,7 @@ def node(config: Path | None) -> None:
     """
     from jobledger.node_agent import produce_samples
 
-    produce_samples(config, "127.0.0.1:9714")
+    produce_samples(config, default_listen(Part.NODE))
 
 
 @produce.command()
@@ -68,4 +69,4 @@ def openpbs(config: Path | None) -> None:
     from jobledger.producing import produce_from
     from jobledger.sources import configured_openpbs
 
-    produce_from(config, "127.0.0.1:9716", lambda settings: {"openpbs": configured_openpbs(settings)})
+    produce_from(config, default_listen(Part.OPENPBS), lambda settings: {"openpbs": configured_openpbs(settings)})

@@ -7,7 +7,7 @@ import urllib3
 from msgspec import Struct
 
 from jobledger_consumers.dashboards.definitions import DASHBOARDS
-from jobledger_consumers.dashboards.importing import _CHECK_URL, _REMEDIES, _authorization, _reason, address_of
+from jobledger_consumers.dashboards.importing import CHECK_URL, REMEDIES, address_of, authorization_of, reason_in
 from jobledger_consumers.dashboards.settings import KibanaSettings
 from jobledger_consumers.dashboards.site import Site
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
@@ -32,12 +32,12 @@ def check_kibana(kibana: KibanaSettings, search: ElasticsearchSettings) -> Itera
     titles = {site.id_of(dashboard.title): dashboard.title for dashboard in DASHBOARDS}
     answer = _fetch_dashboards(list(titles), kibana, search)
     if answer.status != 200:
-        cause = f"Kibana at {address_of(kibana)} answered {answer.status}: {_reason(answer)}"
-        raise UnavailableError(cause, _REMEDIES.get(answer.status, _CHECK_URL))
+        cause = f"Kibana at {address_of(kibana)} answered {answer.status}: {reason_in(answer)}"
+        raise UnavailableError(cause, REMEDIES.get(answer.status, CHECK_URL))
     try:
         found = {each.id for each in msgspec.json.decode(answer.data, type=_Found).saved_objects if not each.error}
     except msgspec.DecodeError as error:
-        raise UnavailableError(f"The server at {kibana.url} does not answer as Kibana does", _CHECK_URL) from error
+        raise UnavailableError(f"The server at {kibana.url} does not answer as Kibana does", CHECK_URL) from error
     yield fine(f"Kibana at {address_of(kibana)} answers, and lets this client in")
     if missing := [title for saved_id, title in titles.items() if saved_id not in found]:
         yield warning(f"It lacks the dashboards {', '.join(missing)}", "Run `jobledger setup dashboards`.")
@@ -48,7 +48,9 @@ def check_kibana(kibana: KibanaSettings, search: ElasticsearchSettings) -> Itera
 def _fetch_dashboards(
     ids: list[str], kibana: KibanaSettings, search: ElasticsearchSettings
 ) -> urllib3.BaseHTTPResponse:
-    headers = {"kbn-xsrf": "true", "osd-xsrf": "true"} | _authorization(kibana if kibana.has_credentials() else search)
+    headers = {"kbn-xsrf": "true", "osd-xsrf": "true"} | authorization_of(
+        kibana if kibana.has_credentials() else search
+    )
     if kibana.tenant:
         headers["securitytenant"] = kibana.tenant
     wanted = [{"type": "dashboard", "id": saved_id, "fields": ["title"]} for saved_id in ids]

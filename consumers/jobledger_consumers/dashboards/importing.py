@@ -15,8 +15,8 @@ from jobledger_runtime.secret_files import read_secret
 from jobledger_runtime.tls import tls_context
 
 _TIMEOUT = urllib3.Timeout(connect=20, read=120)
-_CHECK_URL = "Check [kibana] url: it is the address up to /app/, with any base path."
-_REMEDIES = {
+CHECK_URL = "Check [kibana] url: it is the address up to /app/, with any base path."
+REMEDIES = {
     401: "Check [kibana] username and password, or api_key; without them, those of [elasticsearch] are used.",
     403: "Let this user manage saved objects and data views there, or give [kibana] another.",
     404: "Check [kibana] url, which is the address up to /app/, and that the space exists.",
@@ -41,18 +41,20 @@ def address_of(kibana: KibanaSettings) -> str:
 
 def import_objects(objects: Sequence[SavedObject], kibana: KibanaSettings, search: ElasticsearchSettings) -> None:
     """It replaces earlier copies, and raises unless every object was taken."""
-    headers = {"kbn-xsrf": "true", "osd-xsrf": "true"} | _authorization(kibana if kibana.has_credentials() else search)
+    headers = {"kbn-xsrf": "true", "osd-xsrf": "true"} | authorization_of(
+        kibana if kibana.has_credentials() else search
+    )
     if kibana.tenant:
         headers["securitytenant"] = kibana.tenant
     answer, server = _post(as_ndjson(objects), headers, kibana), f"Kibana at {address_of(kibana)}"
     if answer.status != 200:
         raise UnavailableError(
-            f"{server} answered {answer.status}: {_reason(answer)}", _REMEDIES.get(answer.status, _CHECK_URL)
+            f"{server} answered {answer.status}: {reason_in(answer)}", REMEDIES.get(answer.status, CHECK_URL)
         )
     try:
         imported = msgspec.json.decode(answer.data, type=_Imported)
     except msgspec.DecodeError as error:
-        raise UnavailableError(f"The server at {kibana.url} does not answer as Kibana does", _CHECK_URL) from error
+        raise UnavailableError(f"The server at {kibana.url} does not answer as Kibana does", CHECK_URL) from error
     if not imported.success or imported.success_count != len(objects):
         first = "".join(
             f"; {each.id}: {str(each.error.get('message') or each.error.get('type'))[:300]}"
@@ -84,7 +86,7 @@ def _post(ndjson: str, headers: dict[str, str], kibana: KibanaSettings) -> urlli
         raise UnavailableError(f"Cannot reach Kibana at {kibana.url}: {cause}", remedy) from error
 
 
-def _reason(answer: urllib3.BaseHTTPResponse) -> str:
+def reason_in(answer: urllib3.BaseHTTPResponse) -> str:
     if elsewhere := answer.get_redirect_location():
         return f"a redirect to {elsewhere.partition('?')[0][:300]}"
     try:
@@ -93,7 +95,7 @@ def _reason(answer: urllib3.BaseHTTPResponse) -> str:
         return answer.reason or "no reason given"
 
 
-def _authorization(given: KibanaSettings | ElasticsearchSettings) -> dict[str, str]:
+def authorization_of(given: KibanaSettings | ElasticsearchSettings) -> dict[str, str]:
     secret_file = given.password_file or given.api_key_file
     key = "api_key" if given.username is None else "password"
     secret = read_secret(f"{key}_file", secret_file) if secret_file else given.password or given.api_key or ""

@@ -56,18 +56,18 @@ class AwaitedFramings(Framings):
             return True
         unknown = self.unknown_ids(message.value() or b"" for message in messages)
         while unknown:
+            problem = None
             try:
                 self.look_up(unknown[-1])
             except UnavailableError as error:
                 self._outage.report(error)
                 self._waiting.set(1)
-                pause = _RETRY_SECONDS
+                problem = error
             else:
                 self._outage.clear()
                 self._waiting.set(0)
                 unknown.pop()
-                pause = 0
             # Even between answers: rubbish can name thousands of ids, and we must stay in the group.
-            if unknown and not reader.wait(pause):
+            if unknown and not reader.wait(_RETRY_SECONDS if problem else 0, problem):
                 return False
         return True

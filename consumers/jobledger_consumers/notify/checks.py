@@ -7,7 +7,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from jobledger_consumers.notify.lanes import courier_of
-from jobledger_consumers.notify.outbox import _LAYOUT
+from jobledger_consumers.notify.outbox import OUTBOX
 from jobledger_consumers.notify.settings import WebhookSettings
 from jobledger_consumers.stores.sqlite.checks import check_format, has_content, peek
 from jobledger_runtime.findings import Finding, Level, fine, problem, skipped, warning
@@ -36,20 +36,16 @@ def check_wishes(
     endpoint: WebhookSettings, labels: Collection[str], variables: Collection[str], *, own_producers: bool
 ) -> Iterator[Finding]:
     """Against what these settings make producers send. Producers elsewhere may have other settings."""
-    sent_labels = {name.lower() for name in labels}
-    for place, unlisted in (
-        ("labels, above the first section", [name for name in endpoint.labels if name.lower() not in sent_labels]),
-        ("[attributes] environment", [name for name in endpoint.environment if name not in variables]),
-    ):
+    for place, unlisted in endpoint.unmet_wishes(labels, variables).items():
         cause = f"The webhook {endpoint.name} asks for {', '.join(unlisted)}, which these settings give to no job"
-        if unlisted and own_producers:
+        if own_producers:
             yield problem(cause, f"Add it to {place}.")
-        elif unlisted:
+        else:
             yield warning(cause, f"Add it to {place}, here and for the producers.")
 
 
 def check_outbox(path: Path, endpoints: Sequence[WebhookSettings]) -> Iterator[Finding]:
-    yield from (of_format := list(check_format(path, _LAYOUT)))
+    yield from (of_format := list(check_format(path, OUTBOX)))
     if not has_content(path) or any(finding.level is not Level.FINE for finding in of_format):
         return
     try:

@@ -18,7 +18,7 @@ OUTBOX_VERSION = 1
 # Longer than the events topic keeps a message.
 REMEMBERED_SECONDS = 15 * 86_400
 _KEY_SLICES = 4096
-_LAYOUT = Layout(
+OUTBOX = Layout(
     noun="outbox",
     application_id=b"jobo",
     version=OUTBOX_VERSION,
@@ -97,7 +97,7 @@ class Outbox:
         self.path = path
         if create:
             _create_private(path)
-        self._database = Database(path, _LAYOUT, writable=create)
+        self._database = Database(path, OUTBOX, writable=create)
 
     def close(self) -> None:
         self._database.close()

@@ -1,6 +1,7 @@
 """One `[[webhooks]]` table."""
 
 import re
+from collections.abc import Collection
 from pathlib import Path
 
 from msgspec import Struct, field
@@ -67,6 +68,15 @@ class WebhookSettings(Struct, frozen=True, forbid_unknown_fields=True):
     @property
     def most_at_once(self) -> int:
         return (4 if self.command else 40) if self.concurrency is None else self.concurrency
+
+    def unmet_wishes(self, labels: Collection[str], variables: Collection[str]) -> dict[str, list[str]]:
+        """What it asks for that producers with these settings do not send, by the setting that lacks it."""
+        sent_labels = {name.lower() for name in labels}
+        unlisted = {
+            "labels, above the first section": [name for name in self.labels if name.lower() not in sent_labels],
+            "[attributes] environment": [name for name in self.environment if name not in variables],
+        }
+        return {place: names for place, names in unlisted.items() if names}
 
     def _check_command(self) -> None:
         if self.secret or self.secret_file or self.headers or self.ca_file:

@@ -67,7 +67,6 @@ class TopicReader:
         self._lag_due = 0.0
         self._progress = Progress()
         self._pulse = HEALTH.watch(f"reading {topic}")
-        self._store_problem: UnavailableError | None = None
         self._knows_lag = False
         self._fetched_at = time.monotonic()
         # Whether nothing was left to read when Kafka last told the lag.
@@ -105,23 +104,24 @@ class TopicReader:
                 store()
             except UnavailableError as error:
                 self._store_outage.report(error)
-                self._store_problem = error
                 self._waiting_on_store.set(1)
-                if not self.wait(backoff):
+                if not self.wait(backoff, error):
                     return False
                 backoff = min(2 * backoff, _LONGEST_BACKOFF_SECONDS)
             else:
                 self._store_outage.clear()
-                self._store_problem = None
                 self._waiting_on_store.set(0)
                 return True
 
-    def wait(self, seconds: float) -> bool:
-        """Sleeping instead would cost us our place in the group. False if we were told to stop."""
+    def wait(self, seconds: float, problem: UnavailableError | None = None) -> bool:
+        """Sleeping instead would cost us our place in the group. False if we were told to stop.
+
+        A problem that is the reason for waiting makes the service unready.
+        """
         deadline = time.monotonic() + seconds
         while not self._stop:
             self._subscriber.wait(min(seconds, POLL_SECONDS))
-            self._watch_kafka()
+            self._watch_kafka(problem)
             if time.monotonic() >= deadline:
                 return True
         return False
@@ -137,14 +137,14 @@ class TopicReader:
         return 0.0 if since is None else max(time.time() - since, 0.0)
 
     def _obstacle(self) -> object:
-        if problem := self._store_problem or self._subscriber.problem:
+        if problem := self._subscriber.problem:
             return problem
         if not self._knows_lag:
             return "Kafka does not say how much there is to read"
         held = time.monotonic() - self._fetched_at
         return f"one batch has been under way for {held:.0f} s" if held > SLOW_SECONDS else None
 
-    def _watch_kafka(self) -> None:
+    def _watch_kafka(self, awaited: UnavailableError | None = None) -> None:
         if time.monotonic() >= self._lag_due:
             asked_at, lag = time.time(), self._subscriber.lag()
             self._knows_lag = lag is not None
@@ -156,7 +156,7 @@ class TopicReader:
                 self._metrics.partitions.labels(self._label).set(len(lag))
                 self._metrics.measured.labels(self._label).set_to_current_time()
             self._lag_due = time.monotonic() + _LAG_EVERY_SECONDS
-        self._pulse.beat(self._obstacle())
+        self._pulse.beat(awaited or self._obstacle())
         self._waiting_on_kafka.set(self._subscriber.problem is not None)
         if problem := self._subscriber.problem:
             self._kafka_outage.report(problem)

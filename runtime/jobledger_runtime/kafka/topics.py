@@ -38,14 +38,14 @@ class Topics:
 
     def missing(self) -> list[str]:
         """Those of our topics that do not exist. It takes the right to describe them."""
-        return [name for name in self._shapes() if not self._exists(name)]
+        return [name for name in self.shapes() if not self._exists(name)]
 
     def create_missing(self) -> dict[str, bool]:
         """Create our topics, leaving alone those that exist. Says for each whether it is new."""
         missing = self.missing()
-        return {name: name in missing and self._create(name, *shape) for name, shape in self._shapes().items()}
+        return {name: name in missing and self._create(name, *shape) for name, shape in self.shapes().items()}
 
-    def _shapes(self) -> dict[str, tuple[int, int]]:
+    def shapes(self) -> dict[str, tuple[int, int]]:
         settings = self._settings
         return {
             settings.events_topic: (settings.partitions, 14 * _DAY_MS),

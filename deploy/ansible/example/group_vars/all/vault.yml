@@ -1,7 +1,6 @@
 ---
 # Fill these in, and encrypt this file with ansible-vault.
-vault_kafka_schedd: change-me
-vault_kafka_openpbs: change-me
+vault_kafka_producer: change-me
 vault_kafka_node: change-me
 vault_kafka_setup: change-me
 vault_kafka_consume: change-me
