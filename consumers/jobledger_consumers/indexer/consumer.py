@@ -10,6 +10,7 @@ from jobledger_consumers.indexer.dead_letters import decode_from, set_aside
 from jobledger_consumers.indexer.fold import index_events
 from jobledger_consumers.indexer.framings import AwaitedFramings
 from jobledger_consumers.indexer.metrics import StoreMetrics
+from jobledger_consumers.indexer.sample_months import SampleMonthGuard
 from jobledger_consumers.indexer.second_feed import SecondFeedGuard
 from jobledger_consumers.indexer.settled import sparing_settled_jobs
 from jobledger_consumers.stores.protocols import WritableStore
@@ -40,7 +41,7 @@ class Consumer:
         self._store = store
         self._store_metrics, topic_metrics = metrics
         self._dead_letter_outage = OutageLog("the dead-letter topic")
-        self._guard = SecondFeedGuard(store)
+        self._guard = SampleMonthGuard(store) if topic == settings.samples_topic else SecondFeedGuard(store)
         self._dead_letters: Publisher | None = None
         self._framings = AwaitedFramings(settings, topic, topic_metrics)
         group = settings.group("consume", topic, store.identity())

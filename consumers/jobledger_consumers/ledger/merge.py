@@ -48,6 +48,9 @@ Value = TypeVar("Value")
 _HOLDS_KEPT = 20
 _HOLD_TIMES_KEPT = 20_000
 _WATCHES_KEPT = 256
+_OWNERS_KEPT = 8
+# More than an agent ever sends. With the two above, it keeps a job's document small enough to be written.
+_LARGEST_WATCH_BYTES = 32 * 1024
 _NO_RUNS = EarlierRuns(0)
 _by_stamp = attrgetter("stamp")
 _run_key = attrgetter("start_time", "attempt", "trust")
@@ -142,12 +145,16 @@ def watch_of(sample: Sample) -> Watch | None:
 
 
 def merge_watch(known_watches: list[Watch], watch: Watch) -> list[Watch]:
+    if len(msgspec.json.encode(watch)) > _LARGEST_WATCH_BYTES:
+        return known_watches
     watches = {_watch_key(known): known for known in known_watches}
     watches[_watch_key(watch)] = _greater(watches.get(_watch_key(watch)), watch, _watch_rank)
     # For each owner, so that samples in another's name push out none of the job's own.
     for key in sorted(key for key in watches if key[0] == watch.owner)[:-_WATCHES_KEPT]:
         del watches[key]
-    return [watches[key] for key in sorted(watches)]
+    # By name: the job's own owner may be learnt only later, and the order of events must not matter.
+    owners = sorted({key[0] for key in watches})[:_OWNERS_KEPT]
+    return [watches[key] for key in sorted(watches) if key[0] in owners]
 
 
 def better_sighting(known: Sighting | None, offered: Sighting) -> Sighting:

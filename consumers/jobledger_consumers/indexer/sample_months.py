@@ -1,0 +1,61 @@
+"""A sample's job id names a month, and a month takes indices. Made-up ones could use up a search server's shards."""
+
+import time
+from collections.abc import Sequence
+
+from jobledger_consumers.stores.protocols import Store
+from jobledger_runtime.errors import JobledgerError
+from jobledger_schemas.events import Event, Sample
+from jobledger_schemas.ids import parse_job_id
+
+_DAY = 86_400
+_RECENT_DAYS = 62
+# An agent may be installed before its schedd's producer, and then samples old jobs that the store does not know.
+_MONTHS_ON_TRUST = 6
+_LATEST_EPOCH = 2**33
+
+Month = tuple[int, int]
+
+
+class SampleMonthGuard:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._admitted: set[Month] = set()
+        self._trust_left = _MONTHS_ON_TRUST
+
+    def objections(self, events: Sequence[Event]) -> list[JobledgerError | None]:
+        """May ask the store, and raise UnavailableError."""
+        job_ids = dict.fromkeys(event.id for event in events if isinstance(event, Sample))
+        doubtful = self._doubtful(list(job_ids))
+        if doubtful:
+            known = self._store.fetch(doubtful)
+            # Samples alone give a job a state, but no description.
+            self._admitted.update(doubtful[job_id] for job_id, job in known.items() if job.state.description)
+        for month in doubtful.values():
+            if month not in self._admitted and self._trust_left:
+                self._admitted.add(month)
+                self._trust_left -= 1
+        refusals = {job_id: _refusal(job_id) for job_id, month in doubtful.items() if month not in self._admitted}
+        return [refusals.get(event.id) if isinstance(event, Sample) else None for event in events]
+
+    def _doubtful(self, job_ids: list[str]) -> dict[str, Month]:
+        now = time.time()
+        epochs = {job_id: parse_job_id(job_id).epoch for job_id in job_ids}
+        months = {
+            job_id: _month_of(epoch)
+            for job_id, epoch in epochs.items()
+            if not now - _RECENT_DAYS * _DAY <= epoch <= now + _DAY
+        }
+        return {job_id: month for job_id, month in months.items() if month not in self._admitted}
+
+
+def _month_of(epoch: int) -> Month:
+    moment = time.gmtime(min(epoch, _LATEST_EPOCH))
+    return moment.tm_year, moment.tm_mon
+
+
+def _refusal(job_id: str) -> JobledgerError:
+    return JobledgerError(
+        f"The store has no job {job_id}, and samples have already named too many months that are not recent",
+        "If the job is real, replay this once it has a record. If not, replace the worker nodes' credentials.",
+    )
