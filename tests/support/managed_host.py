@@ -15,6 +15,7 @@ import yaml
 from confluent_kafka.admin import AdminClient, ScramCredentialInfo, ScramMechanism, UserScramCredentialUpsertion
 
 from tests.servers import deploy_tools, machine
+from tests.support.documented_rights import rights_by_account
 from tests.support.receiver import SECRET
 
 PROJECT = Path(__file__).parents[2]
@@ -112,6 +113,10 @@ class ManagedHost:
         admin = AdminClient({"bootstrap.servers": kafka.address})
         for answer in admin.alter_user_scram_credentials(users).values():
             answer.result()
+        # An admin who follows the docs gives the example's users these rights, and no others.
+        for user in (name.replace("vault_kafka_", "jobledger-") for name in self.secrets if "_kafka_" in name):
+            for operation, kind, name, prefixed in rights_by_account()[user]:
+                kafka.grant(user, operation, kind, name.replace("jobledger", self.prefix), prefixed=prefixed)
 
     def _variables(self, kafka, search, kibana, receiver):
         def example(name):
