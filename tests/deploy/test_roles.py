@@ -147,6 +147,15 @@ def test_wrong_settings_are_refused_while_the_service_goes_on(site):
     assert (site.actions, files(site)) == ([], before)
 
 
+def test_settings_that_would_stop_the_schedd_never_reach_it(site):
+    before = files(site)
+    wrong = {"JOB_TRANSFORM_Two": "SET A 1\nSET B 2", "NO-NAME!": 1}
+    run = site.play("site.yml", "--tags=schedd", status=2, jobledger_schedd_htcondor=wrong)
+    # The value of several lines, before it, is well-formed.
+    assert re.search(r"Configuration Error Line 6\b", run.output)
+    assert (site.actions, files(site)) == ([], before)
+
+
 def test_an_upgrade_restarts_the_services_under_a_running_job(site):
     start_job(site, "across")
     old_release, old_hook = site.host.run("readlink", "/opt/jobledger/current"), site.host.path(HOOK).read_text()

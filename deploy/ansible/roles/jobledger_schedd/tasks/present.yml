@@ -26,14 +26,12 @@
     jobledger_schedd_kept: "{{ jobledger_schedd_instances | list }}"
 
 - name: Write HTCondor's settings
-  ansible.builtin.copy:
-    content: |
-      # Written by Ansible, for jobledger.
-      {% for name, value in jobledger_schedd_htcondor.items() %}
-      {{ name }} = {{ value }}
-      {% endfor %}
+  ansible.builtin.template:
+    src: htcondor.conf.j2
     dest: "{{ jobledger_schedd_htcondor_file }}"
     mode: "0644"
+    # A daemon that cannot parse its configuration exits, even at a reconfig.
+    validate: env CONDOR_CONFIG=%s condor_config_val -dump
   register: jobledger_schedd_tuned
   when: jobledger_schedd_htcondor | length > 0
 
