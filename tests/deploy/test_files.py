@@ -79,6 +79,7 @@ def test_an_inventory_that_would_do_harm_is_refused(ansible, tmp_path):
         "one-name": two({}, elsewhere) | {"jobledger_settings": {"schedd": {"name": "ap"}}},
     }
     nodes = {"shared": {"jobledger_settings": {"kafka": {"properties": {"sasl.password": "hunter2"}}}}}
+    nodes["registry"] = {"jobledger_settings": {"kafka": {"schema_registry_password": "hunter2"}}}
     inventory = {"jobledger_schedds": {"hosts": schedds}, "jobledger_nodes": {"hosts": nodes}}
     (tmp_path / "hosts.yml").write_text(json.dumps(inventory))
     # As if the program were installed. No host is contacted: ssh is /bin/false here.
@@ -86,7 +87,7 @@ def test_an_inventory_that_would_do_harm_is_refused(ansible, tmp_path):
     output = ansible("ansible-playbook", *options, "--tags=schedd", status=2).output
     assert set(re.findall(r"fatal: \[(\S+)\]: FAILED.*needs a key of letters", output)) == set(schedds)
     output = ansible("ansible-playbook", *options, "--tags=node", status=2).output
-    assert "which every worker node would get" in output
+    assert set(re.findall(r"fatal: \[(\S+)\]: FAILED.*which every worker node would get", output)) == set(nodes)
     assert "hunter2" not in output
 
 

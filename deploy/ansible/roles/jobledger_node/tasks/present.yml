@@ -3,10 +3,13 @@
   vars:
     jobledger_node_shared: "{{ jobledger_settings.kafka.properties | default({}) | jobledger_toml }}"
   ansible.builtin.assert:
-    that: jobledger_node_shared is not search('username|password|secret|keytab|ssl[.]key')
+    that:
+      - jobledger_node_shared is not search('username|password|secret|keytab|ssl[.]key')
+      - jobledger_settings.kafka | default({}) | select('match', 'schema_registry_(username|password)') | length == 0
     fail_msg: >-
-      jobledger_settings has Kafka credentials, which every worker node would get. Move them to the settings of each
-      service, such as jobledger_schedd_settings, and give jobledger_node_settings some that can only write samples.
+      jobledger_settings has credentials for Kafka or its schema registry, which every worker node would get. Move them
+      to the settings of each service, such as jobledger_schedd_settings, and give jobledger_node_settings some that can
+      only write samples.
     quiet: true
 
 - name: Run the agent
