@@ -25,6 +25,7 @@ from jobledger_schemas.events import Gap, Heartbeat, Position
 from tests.servers.machine import wait_for
 from tests.servers.search import PRIVILEGES_PAGE, documented_roles
 from tests.support.folding import events_of
+from tests.support.probes import probe
 from tests.support.queue_logs import T0, job_id
 from tests.support.releases import NEXT_FORMAT, next_release
 from tests.support.samples import watch
@@ -130,6 +131,7 @@ def test_consume_works_with_just_its_role(site, jobledger, settings, secure_elas
     consumer = jobledger.start("consume", **logged_in(ROLE_OF["consume"]))
     for kind in ("jobs", "runs", "samples", "gaps", "schedulers"):
         consumer.wait_until(partial(secure_elasticsearch.documents, f"{prefix}-{kind}-*"), kind)
+    consumer.wait_until(lambda: 'scheduler="ap"' in probe(consumer, "/metrics")[1], "the heartbeat, read back")
     consumer.stop()
     assert "answered 403" not in consumer.log
 

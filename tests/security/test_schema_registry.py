@@ -22,6 +22,7 @@ from tests.support import captures
 from tests.support.certificates import Authority
 from tests.support.folding import events_of
 from tests.support.pipeline import messages_in
+from tests.support.probes import wait_for_fault
 from tests.support.receiver import now
 from tests.support.registry_gate import RegistryGate
 from tests.support.samples import watch
@@ -118,6 +119,7 @@ def test_readers_take_both_framings_and_wait_for_the_registry(site, gate, log, r
     for service in readers:
         service.wait_for_log("Waiting for the schema registry: .* answered 404")
         assert service.metric("jobledger_consumer_waiting", on="registry") == 1
+        wait_for_fault(service, "/readyz", "schema registry")
     consumer.stop()
 
     gate.answer = None
