@@ -92,7 +92,8 @@ def test_each_secret_is_open_only_to_its_service(site):
     site.host.write("/root/secrets", "".join(f"{secret[:32]}\n" for secret in site.secrets.values()), 0o600)
     places = "/etc /opt/jobledger/current/bin /root/.ansible /run /tmp /var/lib/jobledger /var/tmp"
     holders = site.host.run("sh", "-c", f"grep -rlFf /root/secrets {places}").split()
-    assert len(holders) == len(site.secrets) + 1
+    # Three producers share one password.
+    assert len(holders) == len(site.secrets) + 2
 
     def readable(account):
         as_account = ("setpriv", f"--reuid={account}", f"--regid={account}", "--init-groups")
