@@ -6,7 +6,7 @@ from datetime import datetime
 
 import pytest
 from confluent_kafka import OFFSET_END, Producer, TopicPartition
-from confluent_kafka.admin import AdminClient, ScramCredentialInfo, ScramMechanism, UserScramCredentialUpsertion
+from confluent_kafka.admin import AdminClient
 
 from jobledger_schemas import decode, encode
 from tests.servers.machine import free_port
@@ -238,28 +238,6 @@ def test_with_kafka_away_the_consumer_does_not_claim_to_know_its_lag(jobledger):
     consumer.wait_for_log("Waiting for Kafka: .*Connection refused")
     assert consumer.metric("jobledger_consumer_lag_measured_timestamp_seconds") == 0
     consumer.stop()
-
-
-def test_refused_credentials_are_waited_out(site, log, kafka, prefix, wait_for_finished):
-    site("setup")
-    log.run_through(1)
-    login = {"security.protocol": "SASL_PLAINTEXT", "sasl.mechanism": "SCRAM-SHA-512", "sasl.username": prefix}
-    guarded = {
-        "JOBLEDGER_KAFKA_BOOTSTRAP_SERVERS": kafka.password_address,
-        "JOBLEDGER_KAFKA_PROPERTIES": json.dumps(login | {"sasl.password": "open-sesame"}),
-    }
-    producer, consumer = site.start("produce", "schedd", **guarded), site.start("consume", **guarded)
-    for service, metric in ((producer, "jobledger_producer_waiting"), (consumer, "jobledger_consumer_waiting")):
-        service.wait_for_log("Check the credentials")
-        service.wait_for_metric(metric, lambda waiting: waiting == 1)
-        assert "open-sesame" not in service.log
-    admin = AdminClient({"bootstrap.servers": kafka.address, "log_level": 0})
-    account = UserScramCredentialUpsertion(
-        prefix, ScramCredentialInfo(ScramMechanism.SCRAM_SHA_512, 4096), b"open-sesame"
-    )
-    admin.alter_user_scram_credentials([account])[prefix].result()
-    wait_for_finished(consumer, 1)
-    producer.wait_for_metric("jobledger_producer_waiting", lambda waiting: waiting == 0)
 
 
 def test_dead_letters_are_listed_and_those_that_a_newer_release_can_read_are_replayed(

@@ -81,15 +81,25 @@ def test_a_wrong_password_stops_a_command_and_a_service_waits_until_it_is_right(
     account = site.account("ingest")
     wrong = account | {"properties": account["properties"] | {"sasl.password": "secret-to-come"}}
     producer = site.start("produce schedd", **wrong)
+    reader = site.account("consume")
+    reader = reader | {"properties": reader["properties"] | {"sasl.password": "secret-to-come"}}
+    consumer = site.start("consume", "--db", "ledger.db", **reader)
     (line,) = site.run("ingest", log.path, status=1, **wrong).stderr.splitlines()
     assert "Check the credentials" in line
-    producer.wait_for_log("Check the credentials")
-    site.kafka.set_password(site.user("ingest"), "secret-to-come")
+    waiting = {producer: "jobledger_producer_waiting", consumer: "jobledger_consumer_waiting"}
+    for service, metric in waiting.items():
+        service.wait_for_log("Check the credentials")
+        service.wait_for_metric(metric, lambda value: value == 1)
+    for command in ("ingest", "consume"):
+        site.kafka.set_password(site.user(command), "secret-to-come")
     producer.wait_for_log("No longer waiting")
     producer.wait_for_metric("jobledger_producer_lag_bytes", lambda lag: lag == 0)
     sent = producer.metric("jobledger_producer_events_sent_total")
     assert len(messages_in(site.kafka, f"{site.prefix}.events")) == sent > 0
-    site.assert_no_secret_in(line, producer.log)
+    consumer.wait_for_metric("jobledger_store_events_total", lambda count: count == sent)
+    for service, metric in waiting.items():
+        service.wait_for_metric(metric, lambda value: value == 0)
+    site.assert_no_secret_in(line, producer.log, consumer.log)
 
 
 def test_settings_that_cannot_work_are_refused_at_once_and_show_no_secret(tmp_path):
