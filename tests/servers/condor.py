@@ -105,7 +105,10 @@ class Pool:
     def __init__(self, configure=None):
         """`configure(pool)` may add to the configuration, before any daemon starts."""
         self._root = installed_root()
-        (self._root / "etc/hosts").write_text(f"127.0.0.1 localhost {socket.gethostname()}\n")
+        # In one step, since other pools are reading it.
+        hosts = self._root / f"etc/hosts.{os.getpid()}"
+        hosts.write_text(f"127.0.0.1 localhost {socket.gethostname()}\n")
+        hosts.replace(self._root / "etc/hosts")
         _make_outside_paths_work_inside(self._root)
         self._outside = Path(tempfile.mkdtemp(prefix="pool-", dir=self._root / "srv"))
         self._outside.chmod(0o755)

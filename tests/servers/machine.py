@@ -18,6 +18,16 @@ IS_ROOT = os.geteuid() == 0
 # Not in a home folder: the search servers run as nobody, who must be able to reach it.
 ROOT = Path(os.environ.get("TEST_SERVERS_DIR") or Path(tempfile.gettempdir(), f"jobledger-servers-{os.geteuid()}"))
 JAVA_OPTIONS = ["-Djava.net.preferIPv4Stack=true"]
+# For a Java program that does too little for the optimising compiler, or for checking its classes, to pay.
+LIGHT_JAVA = [
+    "-XX:TieredStopAtLevel=1",
+    # The option above would cut it to 48 MB.
+    "-XX:ReservedCodeCacheSize=240m",
+    "-XX:+UnlockDiagnosticVMOptions",
+    "-XX:-BytecodeVerificationRemote",
+    "-XX:-AlwaysPreTouch",
+]
+SHORTEST_PAUSE = LONGEST_PAUSE = 0.05
 
 
 class CannotRunHereError(Exception):
@@ -69,17 +79,27 @@ def program(name, debian_package):
 def apt_install(package):
     if not (IS_ROOT and shutil.which("apt-get")):
         raise CannotRunHereError(f"install the package {package}, or run the tests as root on Debian or Ubuntu")
-    quiet = os.environ | {"DEBIAN_FRONTEND": "noninteractive"}
+    apt_get("install", "-y", "--no-install-recommends", package)
+
+
+def apt_get(*arguments, **options):
+    options["env"] = os.environ | {"DEBIAN_FRONTEND": "noninteractive"}
     with _alone("apt"):
-        install_step("apt-get", "update", "-q", env=quiet)
-        install_step("apt-get", "install", "-y", "-q", "--no-install-recommends", package, env=quiet)
+        try:
+            install_step("apt-get", "-q", *arguments, **options)
+        except CannotRunHereError:
+            # The package lists are missing or old.
+            install_step("apt-get", "-q", "update", **options)
+            install_step("apt-get", "-q", *arguments, **options)
 
 
 def maven(directory, *arguments):
     directory.mkdir(parents=True, exist_ok=True)
     java_home(17)
     with _alone("maven"):
-        install_step(program("mvn", "maven"), "-B", "-q", *arguments, cwd=directory)
+        options = " ".join([*LIGHT_JAVA, os.environ.get("MAVEN_OPTS", "")])
+        command = (program("mvn", "maven"), "-B", "-q", *arguments)
+        install_step(*command, cwd=directory, env=os.environ | {"MAVEN_OPTS": options})
 
 
 def from_conda_forge(name, package):
@@ -127,19 +147,30 @@ def _java_version(home):
 
 def free_port():
     """Below those that the system gives to connections, one of which could take it before our server does."""
+    claims, ours = _claimed_ports()
     while True:
-        with socket.socket() as listener, suppress(OSError):
-            listener.bind(("127.0.0.1", 10_000 + secrets.randbelow(22_000)))
-            return listener.getsockname()[1]
+        if (port := 10_000 + secrets.randbelow(22_000)) not in ours:
+            with socket.socket() as listener, suppress(OSError):
+                listener.bind(("127.0.0.1", port))
+                fcntl.lockf(claims, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, port)
+                ours.add(port)
+                return port
+
+
+@cache
+def _claimed_ports():
+    """A server may start late or be stopped for a while, so a process keeps its ports: it locks a byte for each."""
+    return os.open(folder("locks") / "ports", os.O_WRONLY | os.O_CREAT, 0o644), set()
 
 
 def wait_for(condition, what, seconds=120):
     """The first true value of `condition()`. The limit only catches a hang; it is not a test of speed."""
-    deadline = time.monotonic() + seconds
+    began = time.monotonic()
     while not (value := condition()):
-        if time.monotonic() > deadline:
+        if (waited := time.monotonic() - began) > seconds:
             raise TimeoutError(f"gave up waiting for {what() if callable(what) else what}")
-        time.sleep(0.05)
+        # Asking may start a program or a search, which takes the CPU from what we wait for.
+        time.sleep(min(max(waited / 4, SHORTEST_PAUSE), LONGEST_PAUSE))
     return value
 
 

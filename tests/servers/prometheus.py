@@ -17,12 +17,7 @@ def _unpack(target):
     if not shutil.which("apt-get"):
         raise machine.CannotRunHereError("put prometheus and promtool on the PATH")
     target.mkdir()
-    try:
-        machine.install_step("apt-get", "download", "prometheus", cwd=target)
-    except machine.CannotRunHereError:
-        # A new machine has no package lists; installing anything fetches them.
-        machine.apt_install("ca-certificates")
-        machine.install_step("apt-get", "download", "prometheus", cwd=target)
+    machine.apt_get("download", "prometheus", cwd=target)
     (package,) = target.glob("*.deb")
     machine.install_step("dpkg", "-x", package, target)
     package.unlink()

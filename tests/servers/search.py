@@ -88,6 +88,8 @@ class SearchServer:
             f"{variable_prefix}_JAVA_HOME": str(java_home),
             f"{variable_prefix}_TMPDIR": str(self.home / "tmp"),
             f"{variable_prefix}_JAVA_OPTS": " ".join(["-Xms1g", "-Xmx1g", *machine.JAVA_OPTIONS]),
+            # Elasticsearch's launcher.
+            "CLI_JAVA_OPTS": " ".join(machine.LIGHT_JAVA),
         }
         port = machine.free_port()
         self.url, self.ca_file = f"http://127.0.0.1:{port}", None
