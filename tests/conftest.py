@@ -17,18 +17,26 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
-# Unlike those of a benchmark, these servers do too little for Java's optimising compiler to pay.
-machine.JAVA_OPTIONS.append("-XX:TieredStopAtLevel=1")
+# Unlike a benchmark, the tests time nothing, and ask little of their servers.
+machine.JAVA_OPTIONS += machine.LIGHT_JAVA
+machine.LONGEST_PAUSE = 1
 
-_SERVERS = {
-    "pool",
-    "kafka",
-    "schema_registry",
-    "elasticsearch8",
-    "elasticsearch9",
-    "opensearch",
-    "secure_elasticsearch",
-}
+_RARE_SERVERS = ("elasticsearch9", "opensearch", "secure_elasticsearch", "schema_registry")
+_SERVERS = {"pool", "kafka", "elasticsearch8", *_RARE_SERVERS}
+# The long ones first, so that no process is left with one at the end. Of the first three, only one needs HTCondor:
+# on a new machine, another would sit waiting for its install.
+_FIRST = (
+    "deploy/test_roles",
+    "end_to_end/test_everything_fails",
+    "end_to_end/test_services",
+    "monitoring/test_prometheus",
+    "end_to_end/",
+    "deploy/",
+    "producers/test_real_dags",
+    "doctor/test_schedd",
+    *_RARE_SERVERS,
+    "security/",
+)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -36,11 +44,19 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if _SERVERS.intersection(item.fixturenames):
             item.add_marker(pytest.mark.slow)
-        # Each process starts its own servers, so a file's tests stay together, and so do those of a rare server.
-        rare = re.search("elasticsearch9|opensearch", item.name)
-        item.add_marker(pytest.mark.xdist_group(rare[0] if rare else item.path.stem))
-    # The long ones first, so that no process is left with one at the end.
-    items.sort(key=lambda item: item.path.parent.name != "end_to_end")
+        item.add_marker(pytest.mark.xdist_group(_group(item)))
+    items.sort(key=_turn)
+
+
+def _group(item):
+    """Each process starts its own servers, so a file's tests stay together, and so do those of a rare server."""
+    named = {*item.fixturenames, *re.split(r"[][-]", item.name)}
+    return next((name for name in _RARE_SERVERS if name in named), f"{item.path.parent.name}/{item.path.stem}")
+
+
+def _turn(item):
+    group = _group(item)
+    return next((turn for turn, start in enumerate(_FIRST) if group.startswith(start)), len(_FIRST))
 
 
 def _serve(name, start):
@@ -52,7 +68,7 @@ def _serve(name, start):
     server.close()
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def pool():
     yield from _serve("HTCondor", condor.Pool)
 

@@ -21,17 +21,24 @@ def run(*command, **options):
     return done.stdout
 
 
+@pytest.fixture(autouse=True)
+def compile_only_what_is_imported(monkeypatch):
+    monkeypatch.setenv("PIP_COMPILE", "no")
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+
+
 @pytest.fixture
 def checkout(tmp_path):
     """A copy of the project as it stands, without what working in it leaves behind."""
-    litter = shutil.ignore_patterns(".git", ".venv", ".*_cache", ".hypothesis", "__pycache__", "*.db", "dist")
-    return shutil.copytree(PROJECT, tmp_path / "checkout", ignore=litter)
+    litter = (".git", ".venv", ".ansible", ".*_cache", ".hypothesis", "__pycache__", "*.db", "dist")
+    return shutil.copytree(PROJECT, tmp_path / "checkout", ignore=shutil.ignore_patterns(*litter))
 
 
 def assert_works_once_installed(requirement, checkout, tmp_path):
     scripts = tmp_path / "elsewhere/bin"
-    run(sys.executable, "-m", "venv", scripts.parent)
-    run(scripts / "pip", "install", "-q", "--no-compile", "-c", PROJECT / "constraints.txt", requirement)
+    run(sys.executable, "-m", "venv", "--without-pip", scripts.parent)
+    pip = (sys.executable, "-m", "pip", "--python", scripts / "python")
+    run(*pip, "install", "-q", "-c", PROJECT / "constraints.txt", requirement)
     shutil.rmtree(checkout)
     alone = {"cwd": scripts.parent, "env": {"HOME": str(tmp_path), "JOBLEDGER_CONFIG": "/dev/null"}}
     run(scripts / "jobledger", "ingest", captures.queue_log("dags"), **alone)
