@@ -1,5 +1,6 @@
 """Indices and templates between this release and the next."""
 
+import threading
 from contextlib import closing
 
 import pytest
@@ -85,3 +86,17 @@ def test_a_type_that_cannot_change_does_not_hold_up_new_fields(one_server, log):
         store.set_up()
     (index,) = mappings(one_server).values()
     assert "Site" in index["mappings"]["properties"]["ad_typed"]["properties"]
+
+
+def test_setup_waits_for_an_index_that_is_just_starting(one_server):
+    server, index = one_server.server, f"{one_server.prefix}-jobs-2026.03"
+    one_server.store.set_up()
+    allocation = "index.routing.allocation.enable"
+    server.ask("PUT", f"/{index}?wait_for_active_shards=0", {"settings": {allocation: "none"}})
+    starting = threading.Timer(2, server.ask, ("PUT", f"/{index}/_settings", {allocation: "all"}))
+    starting.start()
+    try:
+        _, (change,) = one_server.store.templates().plan()
+    finally:
+        starting.join()
+    assert (change.name, change.is_needed) == (index, False)

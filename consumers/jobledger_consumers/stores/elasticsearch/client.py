@@ -4,6 +4,7 @@ Only the client's transport is used, with plain JSON: its own methods send media
 another major version, refuse.
 """
 
+import time
 from base64 import b64encode
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
@@ -21,6 +22,8 @@ JSON = "application/json"
 NDJSON = "application/x-ndjson"
 _TIMEOUT_SECONDS = 60
 _READ_BLOCK = "FORBIDDEN/7/"
+_STARTING = ("no_shard_available_action_exception", "illegal_index_shard_state_exception")
+_STARTING_SECONDS = 30
 _REMEDIES = {
     401: "Check [elasticsearch] username and password, or api_key.",
     403: "Check that this user has the rights in docs/search-privileges.md on the indices that begin with "
@@ -82,6 +85,15 @@ class SearchClient:
                 f"Cannot reach Elasticsearch at {self._url}: {_root_cause(error)}", remedy
             ) from error
         return Answer(meta.status, answer if isinstance(answer, bytes) else str(answer or "").encode())
+
+    def ask_once_started(self, target: str) -> Answer:
+        """A GET that needs a shard, which an index lacks for a moment after a consumer has made it."""
+        deadline = time.monotonic() + _STARTING_SECONDS
+        while True:
+            answer = self.ask("GET", target)
+            if answer.status < 300 or error_in(answer).get("type") not in _STARTING or time.monotonic() > deadline:
+                return answer
+            time.sleep(0.2)
 
     def read(self, answer: Answer, shape: Any = dict[str, Any]) -> Any:
         """A successful answer's body in that shape. Raises UnavailableError for any other answer."""

@@ -86,5 +86,5 @@ class FormatGuard:
         return {format_of(each["mappings"]): f"The index {name}" for name, each in self._client.read(answer).items()}
 
     def _from_fields(self) -> dict[int, str]:
-        answer = self._client.read(self._client.ask("GET", f"/{self._target}/_field_caps?fields={STAMPED_FIELD}"))
+        answer = self._client.read(self._client.ask_once_started(f"/{self._target}/_field_caps?fields={STAMPED_FIELD}"))
         return dict.fromkeys(formats_among(answer.get("fields", {})), f"An index of {self._prefix}-*")

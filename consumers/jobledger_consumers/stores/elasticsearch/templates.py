@@ -102,7 +102,7 @@ class Templates:
 
     def _compared(self, index: str, kind: str) -> IndexChange:
         # Not from the mapping itself: this way `read` is enough where there is nothing to change.
-        found = self._client.read(self._client.ask("GET", f"/{index}/_field_caps?fields=*"))["fields"]
+        found = self._client.read(self._client.ask_once_started(f"/{index}/_field_caps?fields=*"))["fields"]
         wanted = dict(_types_in(self._indices.definition(kind)["mappings"]))
         return IndexChange(
             index,
