@@ -35,8 +35,8 @@ class LineFile:
         except FileNotFoundError:
             return False
 
-    def peek(self, length: int) -> bytes:
-        return os.pread(self._file.fileno(), length, 0)
+    def peek(self, length: int, offset: int = 0) -> bytes:
+        return os.pread(self._file.fileno(), length, offset)
 
     def read_lines(self, up_to: int | None = None) -> tuple[int, list[bytes]] | None:
         """The next lines without their newlines, and the offset from which their lengths count. None at the end.

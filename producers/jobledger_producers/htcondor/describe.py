@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from jobledger_producers.htcondor import dags, routing
 from jobledger_producers.htcondor.ads import JobAd
+from jobledger_producers.htcondor.sharing import NO_LABELS, shared
 from jobledger_schemas.events import Job, Resources
 from jobledger_schemas.ids import JobId
 from jobledger_schemas.terms import Flag
@@ -34,8 +35,8 @@ def identify(ad: JobAd, job_id: JobId, job_in_queue: Callable[[str], Job | None]
         system="htcondor",
         scheduler=job_id.scheduler,
         job_id=job_id.job_id,
-        owner=owner,
-        user=user or None,
+        owner=shared(owner),
+        user=shared(user or None),
         submit_time=born if doubted else queued or born,
         chargeable=not (dag and dag.manager),
         dag=dag,
@@ -51,12 +52,12 @@ def describe(job: Job, ad: JobAd, labels: Sequence[str], request: Resources | No
     group, accounting_user = _accounting(ad)
     return replace(
         job,
-        group=group,
-        accounting_user=accounting_user,
-        project=ad.sendable_text("projectname"),
-        name=ad.sendable_text("jobbatchname"),
-        labels={name: text for name in labels if (text := ad.sendable_text(name.lower())) is not None},
-        request=request,
+        group=shared(group),
+        accounting_user=shared(accounting_user),
+        project=shared(ad.sendable_text("projectname")),
+        name=shared(ad.sendable_text("jobbatchname")),
+        labels={name: text for name in labels if (text := ad.sendable_text(name.lower())) is not None} or NO_LABELS,
+        request=shared(request),
         dag=dags.with_progress(job.dag, ad),
         # Only the schedd can write these two. The token that a copy was submitted with is the router's own.
         vo=ad.sendable_text("x509userproxyvoname") or job.vo,

@@ -1,9 +1,9 @@
 """What a producer remembers of one job's runs. It is part of the checkpoint."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from typing import NamedTuple
 
-from msgspec import Struct, field
+from msgspec import Struct
 from msgspec.structs import replace
 
 from jobledger_producers.htcondor import machines, resources, routing
@@ -11,6 +11,7 @@ from jobledger_producers.htcondor.ads import JobAd
 from jobledger_producers.htcondor.outcomes import Exit
 from jobledger_producers.htcondor.runs import transfers
 from jobledger_producers.htcondor.runs.transfers import Counters
+from jobledger_producers.htcondor.sharing import shared
 from jobledger_producers.htcondor.vocabulary import ON_THE_ACCESS_POINT, SCHEDULER_UNIVERSE
 from jobledger_schemas.events import EarlierRuns, Resources, Run
 from jobledger_schemas.terms import RunEnding
@@ -36,7 +37,7 @@ class OpenRun(Struct, omit_defaults=True, gc=False):
     shadow_ended: bool = False
     completions_before: int = 0
     # Attributes that were written during this run, so are not left over from an earlier one.
-    fresh: set[str] = field(default_factory=set)
+    fresh: frozenset[str] = frozenset()
     interrupted: RunEnding | None = None
     # The latest time at which it was told to stop.
     stopped_at: int | None = None
@@ -47,6 +48,10 @@ class OpenRun(Struct, omit_defaults=True, gc=False):
     # As they stood at its start; or at a first look, if that came later.
     transferred_before: Counters = transfers.NOTHING
     transfers_partly_counted: bool = False
+
+    def note_fresh(self, keys: Set[str]) -> None:
+        if not keys <= self.fresh:
+            self.fresh = shared(self.fresh.union(keys))
 
 
 class RunHistory(Struct, omit_defaults=True, gc=False):
@@ -71,7 +76,7 @@ class RunHistory(Struct, omit_defaults=True, gc=False):
         return self.open.run if self.open else self.recent[-1] if self.recent else None
 
     def copy(self) -> "RunHistory":
-        opened, over = (run and replace(run, fresh=run.fresh.copy()) for run in (self.open, self.presumed_over))
+        opened, over = (run and replace(run) for run in (self.open, self.presumed_over))
         return replace(self, open=opened, presumed_over=over)
 
     def totals(self) -> EarlierRuns | None:

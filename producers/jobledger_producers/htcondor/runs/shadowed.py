@@ -118,7 +118,7 @@ def _gather_evidence(run: OpenRun, ad: JobAd, status: int, written: set[str]) ->
     # Only the shadow's first report counts, so the owner cannot edit the allocation down.
     first_report = not written.isdisjoint(_PROVISIONED) and run.fresh.isdisjoint(_PROVISIONED)
     # What a program does on being stopped is no exit of its own.
-    run.fresh |= written & (_EVIDENCE - _EXIT if run.interrupted else _EVIDENCE)
+    run.note_fresh(written & (_EVIDENCE - _EXIT if run.interrupted else _EVIDENCE))
     if first_report:
         given = resources.allocated(ad, run.fresh)
         run.run = replace(run.run, cores=given.cores, gpus=given.gpus, memory_allocated_bytes=given.memory_bytes)

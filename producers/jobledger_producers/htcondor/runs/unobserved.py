@@ -68,7 +68,7 @@ def catch_up(history: RunHistory, ad: JobAd, scheduler: str, usage_keys: frozens
         if going:
             yield started
     # From here on the transactions tell; this is what they would have told so far.
-    run.fresh |= {key for key in usage_keys if key in ad.own or key in ad.shared}
+    run.note_fresh({key for key in usage_keys if key in ad.own or key in ad.shared})
     run.shadow_birth, run.shadow_ended = birth, birth is None
     if run.interrupted is None and ad.status in outcomes.INTERRUPTIONS:
         run.interrupted, run.stopped_at = outcomes.INTERRUPTIONS[ad.status], ad.time("enteredcurrentstatus")

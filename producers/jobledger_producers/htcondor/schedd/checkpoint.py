@@ -3,8 +3,6 @@
 import zlib
 from collections.abc import Iterator
 from itertools import islice
-from sys import intern
-from typing import Any
 
 import msgspec
 from msgspec import Struct, field
@@ -13,6 +11,7 @@ from msgspec.structs import replace
 from jobledger_producers.htcondor.rescues import Rescues
 from jobledger_producers.htcondor.schedd.generations import Generation
 from jobledger_producers.htcondor.schedd.tracked import TrackedJob
+from jobledger_producers.htcondor.sharing import NO_LABELS, shared
 from jobledger_producers.source import DamagedCheckpointError
 
 CHECKPOINT_VERSION = 2
@@ -20,8 +19,6 @@ CHECKPOINT_VERSION = 2
 PLAIN_VERSION = 1
 MOST_PLAIN_JOBS = 5000
 _JOBS_IN_A_PACK = 1000
-_COMMON_FIELDS = ("system", "scheduler", "owner", "user", "accounting_user", "group", "project", "name", "request")
-_NO_LABELS: dict[str, str] = {}
 
 
 class Place(Struct, frozen=True):
@@ -62,10 +59,21 @@ class Checkpoint(Struct, omit_defaults=True):
 
 def _unpack(pack: bytes) -> Iterator[TrackedJob]:
     """Its jobs share their equal values again, as they did before they were saved."""
-    seen: dict[Any, Any] = {}
     for tracked in msgspec.json.decode(zlib.decompress(pack), type=dict[str, TrackedJob]).values():
-        common = {name: seen.setdefault(value := getattr(tracked.job, name), value) for name in _COMMON_FIELDS}
-        tracked.job = replace(tracked.job, labels=tracked.job.labels or _NO_LABELS, **common)
+        job = tracked.job
+        tracked.job = replace(
+            job,
+            system=shared(job.system),
+            scheduler=shared(job.scheduler),
+            owner=shared(job.owner),
+            user=shared(job.user),
+            accounting_user=shared(job.accounting_user),
+            group=shared(job.group),
+            project=shared(job.project),
+            name=shared(job.name),
+            request=shared(job.request),
+            labels=job.labels or NO_LABELS,
+        )
         if run := tracked.runs.open:
-            run.fresh = set(map(intern, run.fresh))
+            run.fresh = shared(run.fresh)
         yield tracked

@@ -55,6 +55,13 @@ class Mirror:
         jobs = (ad for ad in self._ads.values() if isinstance(ad, JobAd))
         return sorted(jobs, key=lambda ad: (ad.cluster_id, ad.proc_id))
 
+    def clear(self) -> None:
+        # Jobs and their clusters refer to each other.
+        for cluster in self._clusters.values():
+            cluster.procs.clear()
+        for held in (self._ads, self._clusters, self._unpacked, self.written_behind_snapshot):
+            held.clear()
+
     def load(self, records: list[Record]) -> None:
         """Take in a piece of the snapshot."""
         for operation, key, writes in records:

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from jobledger_producers.htcondor.ads import JobAd
 from jobledger_producers.htcondor.attributes import AdLineReader
 from jobledger_producers.htcondor.history.parsing import parse_attributes
 from jobledger_producers.htcondor.schedd import query
+from jobledger_producers.htcondor.sharing import shared
 from jobledger_producers.source import Tally
 
 _log = logging.getLogger(__name__)
@@ -66,7 +67,8 @@ class Resync:
 
     def _one_round(self) -> Generator[None, None, Repairs]:
         theirs, ours = _standings((yield from self._ask(()))), _standings(self._mirrored())
-        suspects = [job_id for job_id in theirs.keys() | ours.keys() if theirs.get(job_id) != ours.get(job_id)]
+        suspects = [job_id for job_id, standing in theirs.items() if standing != ours.get(job_id)]
+        suspects += [job_id for job_id in ours if job_id not in theirs]
         if not suspects:
             return {}
         yield from _pause(_SETTLING_SECONDS)
@@ -75,14 +77,14 @@ class Resync:
         if not suspects:
             return {}
         ads = {ad.job_id: ad for ad in (yield from self._ask(suspects))}
-        theirs_later, ours_later = _standings(list(ads.values())), _standings(self._mirrored())
+        theirs_later, ours_later = _standings(ads.values()), _standings(self._mirrored())
         return {
             job_id: ads.get(job_id)
             for job_id in suspects
             if (theirs_later.get(job_id), ours_later.get(job_id)) == (theirs.get(job_id), ours.get(job_id))
         }
 
-    def _ask(self, job_ids: Sequence[str]) -> Generator[None, None, list[JobAd]]:
+    def _ask(self, job_ids: Sequence[str]) -> Generator[None, None, Iterator[JobAd]]:
         if not self._address_file.exists():
             raise _QueryError(f"there is no {self._address_file}")
         answer: Future[bytes] = Future()
@@ -90,12 +92,14 @@ class Resync:
         threading.Thread(target=_run, args=(command, answer), daemon=True).start()
         while not answer.done():
             yield None
-        ads = []
-        for text in filter(None, answer.result().split(b"\n\n")):
+        return self._ads_in(answer.result())
+
+    def _ads_in(self, answer: bytes) -> Iterator[JobAd]:
+        """One at a time: a large queue's would take much memory."""
+        for text in filter(None, answer.split(b"\n\n")):
             attributes = parse_attributes(text.split(b"\n"), self._reader)[0]
             unplaced = JobAd(0, 0, attributes, {}, {})
-            ads.append(JobAd(unplaced.integer("clusterid") or 0, unplaced.integer("procid") or 0, attributes, {}, {}))
-        return ads
+            yield JobAd(unplaced.integer("clusterid") or 0, unplaced.integer("procid") or 0, attributes, {}, {})
 
 
 def _run(command: list[str], answer: Future[bytes]) -> None:
@@ -112,8 +116,8 @@ def _run(command: list[str], answer: Future[bytes]) -> None:
         answer.set_result(done.stdout)
 
 
-def _standings(ads: list[JobAd]) -> dict[str, _Standing]:
-    return {ad.job_id: (ad.status, ad.integer("jobruncount") or 0) for ad in ads}
+def _standings(ads: Iterable[JobAd]) -> dict[str, _Standing]:
+    return {ad.job_id: shared((ad.status, ad.integer("jobruncount") or 0)) for ad in ads}
 
 
 def _pause(seconds: float) -> Generator[None, None, None]:

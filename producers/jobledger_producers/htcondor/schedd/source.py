@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 from jobledger_producers.checkpoints import decode_checkpoint
@@ -19,6 +20,7 @@ from jobledger_producers.htcondor.schedd.location import advertised_name
 from jobledger_producers.htcondor.schedd.mirror import Mirror
 from jobledger_producers.htcondor.schedd.queue_log import QueueLogParser, SecondHeaderError, Transaction
 from jobledger_producers.htcondor.schedd.resync import Repairs, Resync
+from jobledger_producers.htcondor.schedd.skimming import SkimmedAds
 from jobledger_producers.htcondor.schedd.tracker import Tracker
 from jobledger_producers.htcondor.settings import AttributeSettings
 from jobledger_producers.source import CheckpointError, DamagedCheckpointError, Tally
@@ -29,6 +31,7 @@ _log = logging.getLogger(__name__)
 
 _BATCH_EVENTS = 1000
 _DAMAGE_REPORTS = 5
+_LONGEST_HEADER = 1024
 
 
 class _Reading:
@@ -39,6 +42,7 @@ class _Reading:
         self.parser = parser
         self.after_gap = after_gap
         self.mirror = Mirror()
+        self.skimmed: SkimmedAds | None = None
         self.in_snapshot = True
         # The end of the last whole transaction, and of the snapshot when it was last previewed.
         self.offset = 0
@@ -47,6 +51,12 @@ class _Reading:
 
     def position(self) -> Position:
         return Position("queue_log", self.generation.origin, self.generation.number, self.offset)
+
+    def close(self) -> None:
+        """The next generation needs the memory now, not when Python next looks for cycles."""
+        self.file.close()
+        self.mirror.clear()
+        self.skimmed = None
 
 
 class ScheddSource:
@@ -177,7 +187,7 @@ class ScheddSource:
             reading = yield from self._begin_after(opened)
         while True:
             opened = yield from self._read_generation(reading)
-            reading.file.close()
+            reading.close()
             reading = yield from self._begin_after(opened)
 
     def _begin(self, opened: OpenGeneration, *, after_gap: bool) -> _Reading:
@@ -236,22 +246,44 @@ class ScheddSource:
     def _rebuild_mirror(self, reading: _Reading, offset: int) -> Iterator[Sequence[Event]]:
         """Ads are not in the checkpoint, so they are read again up to it, in silence."""
         self._accounted_offset = reading.offset = offset
-        while chunk := reading.file.read_lines(up_to=offset):
+        header_end = min(reading.file.peek(_LONGEST_HEADER).find(b"\n") + 1, offset)
+        self._replay(reading, header_end)
+        reading.skimmed = SkimmedAds(partial(self._load_skimmed, reading))
+        yield from ([] for _ in reading.skimmed.skim(reading.file, offset))
+        while self._replay(reading, offset):
+            yield []
+        reading.in_snapshot = False
+        reading.mirror.written_behind_snapshot.clear()
+
+    def _replay(self, reading: _Reading, up_to: int) -> bool:
+        """The next piece of the log, if there is one, into the mirror only."""
+        if chunk := reading.file.read_lines(up_to):
             for records, _, in_snapshot in reading.parser.parse(*chunk):
+                if reading.skimmed:
+                    reading.skimmed.load_named_in(records)
                 if in_snapshot:
                     reading.mirror.load(records)
                 else:
                     reading.mirror.apply(records)
-            yield []
-        reading.in_snapshot = False
-        reading.mirror.written_behind_snapshot.clear()
+        return chunk is not None
+
+    def _load_skimmed(self, reading: _Reading, start: int, end: int) -> None:
+        text = reading.file.peek(end - start, start)
+        if len(text) < end - start or not _is_unchanged(reading.file, reading.generation):
+            raise InputError(f"{reading.file.path} was overwritten while it was read", "Start jobledger again.")
+        for records, _, _ in QueueLogParser(self._attributes, self._note_damage).parse(start, text.split(b"\n")):
+            reading.mirror.load(records)
 
     def _read_generation(self, reading: _Reading) -> Generator[Sequence[Event] | None, None, OpenGeneration]:
         """Returns the generation to read next, once there is one."""
         while True:
             yield from self._read_to_end(reading)
             successor = self._successor(reading)
-            if successor is None:
+            if successor is None and reading.skimmed:
+                # A resync needs them all.
+                reading.skimmed.load_some()
+                yield []
+            elif successor is None:
                 yield from self._preview_snapshot(reading)
                 if self._resync and not reading.in_snapshot and (repairs := self._resync.poll()):
                     yield from self._in_batches(self._repair(reading, repairs))
@@ -293,6 +325,8 @@ class ScheddSource:
     def _events_of(self, reading: _Reading, transactions: Iterable[Transaction]) -> Iterator[Sequence[Event]]:
         now = time.time()
         for records, end, in_snapshot in transactions:
+            if reading.skimmed:
+                reading.skimmed.load_named_in(records)
             if in_snapshot:
                 reading.mirror.load(records)
                 reading.offset = end
