@@ -1,18 +1,20 @@
 """A job's ad: typed reads of it, and the copy that may be sent."""
 
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from math import ceil, isfinite
-from typing import Any, NamedTuple
+from operator import itemgetter
+from typing import Any
 
 import msgspec
+from msgspec import Struct
 
 from jobledger_producers.htcondor import expressions
 from jobledger_producers.htcondor.attributes import Attribute
 from jobledger_producers.htcondor.excerpts import ENVIRONMENT_KEYS, Excerpt
 from jobledger_producers.htcondor.packing import PackedAttributes
-from jobledger_producers.htcondor.vocabulary import BOOKKEEPING, IDENTIFIERS, IDLE, LONGEST_TEXT
+from jobledger_producers.htcondor.vocabulary import BOOKKEEPING, IDENTIFIERS, IDLE, LONGEST_TEXT, SUSPENDED
 from jobledger_schemas.events import Ad
 
 # With the rest of an event, this stays under Kafka's usual limit of 1 MB.
@@ -48,6 +50,9 @@ class JobAd:
 
     @property
     def status(self) -> int:
+        attribute = self.own.get("jobstatus")
+        if attribute is not None and type(status := attribute.value) is int and IDLE <= status <= SUSPENDED:
+            return status
         return self.integer("jobstatus") or IDLE
 
     @property
@@ -127,22 +132,31 @@ class JobAd:
         return shared | own if shared else own
 
 
-class _Layout(NamedTuple):
-    """The keys of each half of an ad that is sent, in order."""
+_Picker = Callable[[tuple[Attribute, ...]], Sequence[Attribute]]
 
-    attributes: list[str]
-    bookkeeping: list[str]
+
+class _Layout(Struct, frozen=True):
+    """Where among an ad's attributes those of each half that is sent are, in order of key."""
+
+    attributes: _Picker
+    bookkeeping: _Picker
     # Those that are expressions by default, but that everyone reads as numbers.
-    amounts: list[str]
+    amounts: _Picker
 
 
 def _lay_out(keys: tuple[str, ...], finished: bool) -> _Layout:
-    sent = sorted(keys if finished else set(keys) - BOOKKEEPING)
+    places = dict(zip(keys, range(len(keys)), strict=True))
+    sent = sorted(keys if finished else places.keys() - BOOKKEEPING)
     return _Layout(
-        [key for key in sent if key not in _NOT_DESCRIPTIVE],
-        [key for key in sent if key in _NOT_DESCRIPTIVE],
-        [key for key in sent if key.startswith("request") or key == "memoryusage"],
+        _picker([places[key] for key in sent if key not in _NOT_DESCRIPTIVE]),
+        _picker([places[key] for key in sent if key in _NOT_DESCRIPTIVE]),
+        _picker([places[key] for key in sent if key.startswith("request") or key == "memoryusage"]),
     )
+
+
+def _picker(places: list[int]) -> _Picker:
+    # Given one place, itemgetter gives no sequence.
+    return itemgetter(*places) if len(places) > 1 else lambda attributes: [attributes[place] for place in places]
 
 
 # Jobs from the same kind of submit file have the same keys.
@@ -153,15 +167,17 @@ def sendable_ad(ad: JobAd, *, finished: bool) -> tuple[Ad, int]:
     """The ad for an event, and a checksum of it. Counters would go stale, so they join only when the job ends."""
     merged = ad.merged()
     layout = (_remembered_layout if len(merged) <= _MOST_KEYS_REMEMBERED else _lay_out)(tuple(merged), finished)
-    attributes, bookkeeping = _values(merged, layout.attributes), _values(merged, layout.bookkeeping)
-    truncated = len(attributes) + len(bookkeeping) < len(layout.attributes) + len(layout.bookkeeping) and any(
-        merged[key].too_large and not merged[key].dropped for key in layout.attributes + layout.bookkeeping
+    every = tuple(merged.values())
+    descriptive, counters = layout.attributes(every), layout.bookkeeping(every)
+    attributes, bookkeeping = _values(descriptive), _values(counters)
+    truncated = len(attributes) + len(bookkeeping) < len(descriptive) + len(counters) and any(
+        each.too_large and not each.dropped for each in (*descriptive, *counters)
     )
-    for key in layout.amounts:
-        if (attribute := merged[key]).expression is not None and not attribute.dropped:
-            value = ad.value(key)
+    for amount in layout.amounts(every):
+        if amount.expression is not None and not amount.dropped:
+            value = ad.value(amount.key)
             if type(value) in (int, float) and isfinite(value):
-                (bookkeeping if key in _NOT_DESCRIPTIVE else attributes)[attribute.name] = value
+                (bookkeeping if amount.key in _NOT_DESCRIPTIVE else attributes)[amount.name] = value
     encoded = msgspec.json.encode((attributes, bookkeeping))
     if len(encoded) > LARGEST_AD_BYTES:
         truncated = True
@@ -170,8 +186,8 @@ def sendable_ad(ad: JobAd, *, finished: bool) -> tuple[Ad, int]:
     return Ad(attributes, bookkeeping, truncated, variables.values if variables else {}), zlib.crc32(encoded, truncated)
 
 
-def _values(merged: Attributes, keys: list[str]) -> dict[str, Any]:
-    return {each.name: each.value for key in keys if not ((each := merged[key]).dropped or each.too_large)}
+def _values(attributes: Sequence[Attribute]) -> dict[str, Any]:
+    return {each.name: each.value for each in attributes if not (each.dropped or each.too_large)}
 
 
 def _shed_largest(excess: int, *halves: dict[str, Any]) -> None:

@@ -27,6 +27,7 @@ GLOBAL_ID = "globaljobid"
 _MOST_DIGITS = 18
 # Longer whole numbers are times and sizes, which seldom come again.
 _MOST_REMEMBERED_DIGITS = 3
+_LONGEST_REMEMBERED_REAL = 4
 _QUOTE, _BACKSLASH, _POINT, _SPACE, _NINE = b'"\\. 9'
 _decode_literal = msgspec.json.Decoder(str | int | float).decode
 _AD_LINE = re.compile(rb"([^\s=]+)\s*=\s*(\S.*)", re.DOTALL)
@@ -74,6 +75,8 @@ class AttributeReader:
                 return attribute
         elif name is not None and raw and raw[0] > _SPACE:
             attribute = self._attribute(name, raw)
+            if type(attribute.value) is float and len(raw) > _LONGEST_REMEMBERED_REAL:
+                return attribute
         else:
             spelling, raw = self._split(assignment)
             if (name := self._known_name(spelling)) is None:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
 from jobledger_producers.htcondor.ads import JobAd
@@ -18,8 +19,12 @@ class GlobalId(NamedTuple):
 
 def parse_global_id(text: object) -> GlobalId:
     """`<schedd>#<C.P>#<epoch>`, where a site may have turned the epoch off."""
-    if not isinstance(text, str):
-        return GlobalId()
+    return _parsed(text) if isinstance(text, str) else GlobalId()
+
+
+# A job's is asked for several times in a row.
+@lru_cache(4)
+def _parsed(text: str) -> GlobalId:
     scheduler, job_id, epoch, *_ = [*text.split("#", 3), "", ""]
     return GlobalId(
         scheduler if job_id and is_scheduler_name(scheduler) else None,

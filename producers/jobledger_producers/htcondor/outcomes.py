@@ -1,6 +1,6 @@
 """How a program, a run and a job ended. Exit attributes go stale, so they are read only when known to be fresh."""
 
-from typing import NamedTuple
+from msgspec import Struct
 
 from jobledger_producers.htcondor import failures
 from jobledger_producers.htcondor.ads import JobAd
@@ -18,7 +18,7 @@ _EARLY_SLACK_SECONDS = 60
 _LATE_SLACK_SECONDS = 3600
 
 
-class Exit(NamedTuple):
+class Exit(Struct, frozen=True, gc=False):
     ended: RunEnding
     code: int | None = None
     signal: int | None = None

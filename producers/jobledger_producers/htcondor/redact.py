@@ -79,7 +79,7 @@ class Redactor:
 
     def _scrub_text(self, key: str, text: str) -> str:
         if ">#" in text:
-            text = _CLAIM_SECRET.sub(r"\1...", text)
+            text = _CLAIM_SECRET.sub(lambda claim: f"{claim[1]}...", text)
         if "://" in text and not self._kept.match(key):
             text = _URL_PASSWORD.sub(r"\1...@", text)
             # In the places where HTCondor takes or quotes a URL, a query is how it is signed.

@@ -6,7 +6,9 @@ import re
 from collections.abc import Iterator
 from enum import Enum, auto
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from jobledger_producers.follow import LONGEST_LINE
 from jobledger_producers.htcondor.values import DEEPEST_NESTING
@@ -33,7 +35,7 @@ class Closing(Enum):
     TORN = auto()
 
 
-class RawAd(NamedTuple):
+class RawAd(Struct, frozen=True, gc=False):
     # Lines of `Name = value`, as far as the file is sound.
     text: bytes
     closing: Closing

@@ -1,7 +1,6 @@
 """What a producer remembers of one job's runs. It is part of the checkpoint."""
 
 from collections.abc import Iterable, Set
-from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -19,7 +18,7 @@ from jobledger_schemas.terms import RunEnding
 _RECENT_RUNS = 16
 
 
-class RunNews(NamedTuple):
+class RunNews(Struct, frozen=True, gc=False):
     """A run that has just started, or ended."""
 
     run: Run

@@ -34,11 +34,14 @@ from jobledger_schemas.terms import Flag, RunEnding
 _EXIT = keys("ExitCode ExitSignal")
 _CPU = keys("RemoteUserCpu RemoteSysCpu")
 _MEMORY = keys("ResidentSetSize ResidentSetSize_RAW")
+USAGE_KEYS = _CPU | _MEMORY
 _VACATE = keys("VacateReasonCode LastVacateTime")
 _SIGNS_OF_LIFE = keys("TerminationPending LastVacateTime")
 _PROVISIONED = keys("CpusProvisioned GPUsProvisioned MemoryProvisioned")
 _SLOT = _PROVISIONED | keys("MachineAttrCpus0")
-_EVIDENCE = _EXIT | _CPU | _MEMORY | _VACATE | _SLOT | keys("RequeueReason")
+_EVIDENCE = _EXIT | USAGE_KEYS | _VACATE | _SLOT | keys("RequeueReason")
+_EVIDENCE_OF_A_STOPPED_RUN = _EVIDENCE - _EXIT
+_EVIDENCE_IN_AN_AD = USAGE_KEYS | _SLOT
 WATCHED_KEYS = _EVIDENCE | keys("ShadowBday JobRunCount WallClockCheckpoint TerminationPending JobFinishedHookDone")
 
 
@@ -71,7 +74,7 @@ def agrees_with(history: RunHistory, ad: JobAd) -> bool:
 
 def catch_up(history: RunHistory, ad: JobAd, scheduler: str) -> Iterator[RunNews]:
     """For an ad that may have changed unseen."""
-    yield from unobserved.catch_up(history, ad, scheduler, _EVIDENCE - _EXIT - _VACATE - {"requeuereason"})
+    yield from unobserved.catch_up(history, ad, scheduler, _EVIDENCE_IN_AN_AD)
 
 
 def _start_shadow(history: RunHistory, ad: JobAd, scheduler: str, written: set[str], birth: int) -> Iterator[RunNews]:
@@ -118,7 +121,7 @@ def _gather_evidence(run: OpenRun, ad: JobAd, status: int, written: set[str]) ->
     # Only the shadow's first report counts, so the owner cannot edit the allocation down.
     first_report = not written.isdisjoint(_PROVISIONED) and run.fresh.isdisjoint(_PROVISIONED)
     # What a program does on being stopped is no exit of its own.
-    run.note_fresh(written & (_EVIDENCE - _EXIT if run.interrupted else _EVIDENCE))
+    run.note_fresh(written & (_EVIDENCE_OF_A_STOPPED_RUN if run.interrupted else _EVIDENCE))
     if first_report:
         given = resources.allocated(ad, run.fresh)
         run.run = replace(run.run, cores=given.cores, gpus=given.gpus, memory_allocated_bytes=given.memory_bytes)

@@ -52,9 +52,11 @@ class Checkpoint(Struct, omit_defaults=True):
 
     def all_jobs(self) -> dict[str, TrackedJob]:
         try:
-            return self.jobs | {tracked.job.job_id: tracked for pack in self.packed_jobs for tracked in _unpack(pack)}
+            jobs = {tracked.job.job_id: tracked for pack in self.packed_jobs for tracked in _unpack(pack)}
         except (zlib.error, msgspec.DecodeError, UnicodeError) as error:
             raise DamagedCheckpointError(str(error)) from error
+        jobs.update(self.jobs)
+        return jobs
 
 
 def _unpack(pack: bytes) -> Iterator[TrackedJob]:
@@ -73,7 +75,9 @@ def _unpack(pack: bytes) -> Iterator[TrackedJob]:
             name=shared(job.name),
             request=shared(job.request),
             labels=job.labels or NO_LABELS,
+            submit_time=shared(job.submit_time),
         )
+        tracked.status, tracked.shown_epoch = shared(tracked.status), shared(tracked.shown_epoch)
         if run := tracked.runs.open:
             run.fresh = shared(run.fresh)
         yield tracked

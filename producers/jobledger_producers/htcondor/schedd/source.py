@@ -29,7 +29,7 @@ from jobledger_schemas.events import Event, Gap, Heartbeat, Position
 
 _log = logging.getLogger(__name__)
 
-_BATCH_EVENTS = 1000
+_BATCH_EVENTS = 250
 _DAMAGE_REPORTS = 5
 _LONGEST_HEADER = 1024
 

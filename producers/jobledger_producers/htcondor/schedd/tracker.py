@@ -13,6 +13,7 @@ from jobledger_producers.htcondor.schedd import transitions
 from jobledger_producers.htcondor.schedd.mirror import Change, Mirror
 from jobledger_producers.htcondor.schedd.tracked import TrackedJob
 from jobledger_producers.htcondor.schedd.transitions import Step
+from jobledger_producers.htcondor.sharing import shared
 from jobledger_producers.source import Tally
 from jobledger_schemas.events import Job, JobEvent, Position, Status
 from jobledger_schemas.ids import JobId
@@ -139,7 +140,7 @@ class Tracker:
         scheduler = self.scheduler or commonest_scheduler([ad]) or UNKNOWN_SCHEDULER
         epoch = epoch_of(ad, written_by_schedd)
         job = identify(ad, JobId(scheduler, ad.job_id, epoch), self._job_in_queue)
-        tracked = self.jobs[ad.job_id] = TrackedJob(job, Status(State.IDLE), shown_epoch=epoch)
+        tracked = self.jobs[ad.job_id] = TrackedJob(job, Status(State.IDLE), shown_epoch=shared(epoch))
         self._tally.jobs += 1
         return tracked
 

@@ -16,6 +16,7 @@ from jobledger_producers.htcondor.identity import epoch_of
 from jobledger_producers.htcondor.runs import mirrored, remote, shadowed, unobserved
 from jobledger_producers.htcondor.runs.history import RunNews
 from jobledger_producers.htcondor.schedd.tracked import TrackedJob
+from jobledger_producers.htcondor.sharing import shared
 from jobledger_producers.htcondor.vocabulary import (
     BOOKKEEPING,
     COMPLETED,
@@ -47,6 +48,7 @@ from jobledger_schemas.terms import Flag, Outcome, State
 _IGNORED_KEYS = BOOKKEEPING - (
     keys("JobStatus NumHolds") | shadowed.WATCHED_KEYS | remote.WATCHED_KEYS | routing.WATCHED_KEYS | dags.PROGRESS_KEYS
 )
+_USAGE_REPORT_KEYS = _IGNORED_KEYS | shadowed.USAGE_KEYS
 # These alone change nothing that is sent, unless they start or end a run.
 _QUIET_KEYS = BOOKKEEPING - keys("JobStatus NumHolds JobRunCount") - dags.PROGRESS_KEYS
 
@@ -70,7 +72,14 @@ class Step(Struct, frozen=True):
 
 
 def is_uneventful(tracked: TrackedJob, written: set[str]) -> bool:
-    return tracked.end is None and written <= _IGNORED_KEYS
+    if tracked.end is not None:
+        return False
+    if written <= _IGNORED_KEYS:
+        return True
+    # A run's second report of usage, or a later one, only changes figures that are read when it ends.
+    run = tracked.runs.open
+    is_usage = run is not None and written <= _USAGE_REPORT_KEYS and written - _IGNORED_KEYS <= run.fresh
+    return is_usage and tracked.job.chargeable and not tracked.runs.remote
 
 
 def advance(tracked: TrackedJob, step: Step, labels: Sequence[str]) -> list[JobEvent]:
@@ -84,8 +93,10 @@ def advance(tracked: TrackedJob, step: Step, labels: Sequence[str]) -> list[JobE
         if tracked.end and not tracked.end_time_final:
             _settle_end(tracked, step, tracked.status.hold_count, changed=False)
         return []
-    drafts += (_run_draft(tracked, each, step) for each in news)
-    started = any(each.run.ended is None for each in news)
+    started = False
+    for each in news:
+        drafts.append(_run_draft(tracked, each, step))
+        started |= each.run.ended is None
     if started:
         tracked.completed, tracked.completed_at, tracked.end, tracked.end_time_final = False, None, None, False
     hold_count = _follow_status(tracked, step, drafts)
@@ -100,14 +111,13 @@ def advance(tracked: TrackedJob, step: Step, labels: Sequence[str]) -> list[JobE
         tracked.job = describe(tracked.job, ad, labels, request)
         tracked.dag_aborted |= dags.shows_abort(ad)
     tracked.status = _unfinished_status(tracked, step, hold_count) if tracked.end is None else tracked.status
-    if any(cls is Released for cls, _ in drafts):
+    if drafts and any(cls is Released for cls, _ in drafts):
         tracked.holds = holds.with_release(tracked.holds, hold_count, tracked.status.since)
     if (step.first and not step.leaving) or (edited and tracked.end is None and not ends_now):
         _draft_ad(tracked, step, drafts)
     if not drafts and tracked.end is None and not ends_now and before != (tracked.job, tracked.status):
         drafts.append((Updated, {}))
-    status = replace(tracked.status, hold_count=hold_count)
-    events = [cls(tracked.job, status, step.position, step.observed, step.read_time, **own) for cls, own in drafts]
+    events = _events(tracked, step, hold_count, drafts) if drafts else []
     if ends_now or tracked.end:
         _settle_end(tracked, step, hold_count, changed=bool(news) or tracked.job != before[0])
     return events
@@ -134,6 +144,11 @@ def vanished_event(tracked: TrackedJob, position: Position, read_time: float) ->
     return Finished(
         tracked.job, status, position, False, read_time, end, runs, tracked.runs.earlier, holds=tracked.holds
     )
+
+
+def _events(tracked: TrackedJob, step: Step, hold_count: int, drafts: list[_Draft]) -> list[JobEvent]:
+    status = replace(tracked.status, hold_count=hold_count)
+    return [cls(tracked.job, status, step.position, step.observed, step.read_time, **own) for cls, own in drafts]
 
 
 def _is_quiet(tracked: TrackedJob, step: Step) -> bool:
@@ -187,11 +202,12 @@ def _follow_routing(tracked: TrackedJob, step: Step) -> None:
 
 
 def _run_draft(tracked: TrackedJob, news: RunNews, step: Step) -> _Draft:
+    own = {"run": news.run, "earlier": news.earlier}
     if news.run.ended is None:
         starts_a_dag = tracked.job.dag and tracked.job.dag.manager
-        return RunStarted, news._asdict() | {"ad": _ad_for_notice(step) if starts_a_dag else None}
+        return RunStarted, own | {"ad": _ad_for_notice(step) if starts_a_dag else None}
     requeued = step.ad.status not in TERMINAL and not step.leaving
-    return RunEnded, news._asdict() | {"requeued": requeued, "ad": _ad_for_notice(step)}
+    return RunEnded, own | {"requeued": requeued, "ad": _ad_for_notice(step)}
 
 
 def _ad_for_notice(step: Step) -> Ad | None:
@@ -233,13 +249,13 @@ def _follow_status(tracked: TrackedJob, step: Step, drafts: list[_Draft]) -> int
 
 
 def _unfinished_status(tracked: TrackedJob, step: Step, hold_count: int) -> Status:
-    ad, known, run = step.ad, tracked.status, tracked.runs.open
+    ad, status, known, run = step.ad, step.ad.status, tracked.status, tracked.runs.open
     # The other procs of a parallel job have no run of their own, nor has the source of a routed one.
     runs_by_proxy = tracked.runs.mirrored or (ad.proc_id > 0 and ad.universe == PARALLEL_UNIVERSE)
-    running = run is not None or (ad.status in ON_A_SLOT and runs_by_proxy)
-    if ad.status == HELD:
+    running = run is not None or (status in ON_A_SLOT and runs_by_proxy)
+    if status == HELD:
         state = State.HELD
-    elif ad.status in TERMINAL and not running and not step.first:
+    elif status in TERMINAL and not running and not step.first:
         # It is about to be finished, which only `finished` says.
         state = known.state
     else:
@@ -250,7 +266,7 @@ def _unfinished_status(tracked: TrackedJob, step: Step, hold_count: int) -> Stat
         since = max(since or 0, known.since or 0) if known.state is State.RUNNING else since
     elif state is not known.state or step.first:
         since = ad.time("enteredcurrentstatus")
-    return Status(state, since, tracked.runs.attempt, hold_count)
+    return shared(Status(state, since, tracked.runs.attempt, hold_count))
 
 
 def _draft_ad(tracked: TrackedJob, step: Step, drafts: list[_Draft]) -> None:
