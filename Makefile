@@ -6,7 +6,10 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 # Many tests wait for servers, so three processes pay even on two cores.
 PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 3 --dist loadgroup --no-loadscope-reorder
 
-.PHONY: demo test quick lint generated constraints
+BENCHMARKS := start openpbs ingest_scaling history_to_search queue_log_to_kafka idle_producer large_queue consumer \
+	two_consumers site flush_delay schedd_cost
+
+.PHONY: demo test quick lint bench generated constraints
 
 demo: .venv/.product
 	rm -f demo.db
@@ -24,6 +27,12 @@ lint: .venv/.tools
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
 	$(BIN)/lint-imports
+
+# The figures in docs/performance.md, on an otherwise idle machine. `make bench BENCHMARKS=consumer` gives one.
+bench: .venv/.tools
+	@status=0; for name in $(BENCHMARKS); do \
+		echo "== $$name"; PYTHONDONTWRITEBYTECODE= $(BIN)/python -m benchmarks.$$name || status=1; \
+	done; exit $$status
 
 # After changing an event or a record: Avro schemas, the field reference, the dashboards, and samples of new formats.
 generated: .venv/.tools
