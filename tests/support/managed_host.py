@@ -158,7 +158,9 @@ class ManagedHost:
         self.host.write("/etc/pip.conf", "[install]\ncompile = no\n")
 
     def _start_htcondor(self):
-        pool = (PROJECT / "deploy/demo/condor.conf").read_text() + _CONFIGURATION.format(port=machine.free_port())
+        # Without the demo's transform, which here is the role's to add and to take away.
+        demo = re.sub(r"(?m)^JOB_TRANSFORM_.*", "", (PROJECT / "deploy/demo/condor.conf").read_text())
+        pool = demo + _CONFIGURATION.format(port=machine.free_port())
         self.host.write("/etc/condor/config.d/50-pool.conf", pool)
         self.host.run("install", "-d", "-o", "condor", "-g", "condor", "/run/condor", "/run/lock/condor", SECOND_SPOOL)
         master = self.host.start("master", "condor_master", "-f")
