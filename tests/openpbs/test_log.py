@@ -330,18 +330,15 @@ def test_a_file_dated_in_the_future_costs_no_day_before_it(day, caplog):
     source.close()
 
 
-def test_nor_does_one_that_was_followed_while_the_clock_was_wrong(tmp_path, monkeypatch):
-    append(true_day := tmp_path / "spool/20261222.jobobit", spool_line("1.pbs1"))
-    append(true_day.with_name("29990101.jobobit"), spool_line("2.pbs1"))
-    source = pbs_source(spool=true_day.parent, cleans_spool=True)
+def test_nor_does_one_that_was_followed_while_the_clock_was_wrong(day, monkeypatch):
+    append(day, life("1.pbs1"))
+    append(day.with_name("29990101"), life("2.pbs1"))
+    source = pbs_source(day.parent)
     with monkeypatch.context() as wrong_clock:
         wrong_clock.setattr("time.time", lambda: 32_472_200_000)
         assert ended(source) == ["1.pbs1", "2.pbs1"]
-        source.checkpoint()
-        source.tidy()
-    append(true_day, spool_line("3.pbs1"))
-    source.tidy()
-    assert ended(source) == ["3.pbs1"]
+    append(day, life("3.pbs1"))
+    assert ended(source) == ["1.pbs1", "3.pbs1"]
     source.close()
 
 

@@ -80,7 +80,10 @@ class Listed:
 
 
 class DayFiles(Generic[Piece]):
-    def __init__(self, series: Folder | Listed, split: Splitter[Piece], tally: Tally) -> None:
+    def __init__(
+        self, series: Folder | Listed, split: Splitter[Piece], tally: Tally, *, days_go_back: bool = False
+    ) -> None:
+        """After a clock that was ahead, the server goes back to the true day's file; the hook never does."""
         self.place = Place()
         self.bytes_read = 0
         # Set when a file went away, or was replaced, before it was known to be read to its end.
@@ -89,6 +92,7 @@ class DayFiles(Generic[Piece]):
         self._split = split
         self._tally = tally
         self._once = isinstance(series, Listed)
+        self._days_go_back = days_go_back and not self._once
         self._file: SavedFile | None = None
         self._chunks: Iterator[bytes] = iter(())
         self._unsplit = self._head = b""
@@ -107,7 +111,7 @@ class DayFiles(Generic[Piece]):
     def bytes_unread(self) -> int:
         total = 0
         for day, path in self.series.files().items():
-            if day >= self.place.day and (self._once or day == self.place.day or not is_in_the_future(day)):
+            if day == self.place.day or (day > self.place.day and not (self._days_go_back and _is_in_the_future(day))):
                 with suppress(OSError):
                     total += path.stat().st_size
         return max(total - self._on_disk, 0)
@@ -137,18 +141,17 @@ class DayFiles(Generic[Piece]):
             return pieces
 
     def _following(self, files: dict[str, Path]) -> str | None:
-        """A wrong clock leaves files that are dated ahead, after which the server goes on with the true days."""
-        if self._once:
+        if not self._days_go_back:
             return next((day for day in files if day > self.place.day), None)
-        if is_in_the_future(self.place.day):
-            true_days = [day for day in files if not is_in_the_future(day)]
+        if _is_in_the_future(self.place.day):
+            true_days = [day for day in files if not _is_in_the_future(day)]
             return next(iter(true_days[-_DAYS_READ_AGAIN:]), None)
         later = [day for day in files if day > self.place.day]
-        for day in filter(is_in_the_future, later):
+        for day in filter(_is_in_the_future, later):
             if day not in self._passed_over:
                 self._passed_over.add(day)
                 _log.warning("%s is dated in the future, and waits for its day. `ingest` reads it now.", files[day])
-        return later[0] if later and not is_in_the_future(later[0]) else None
+        return later[0] if later and not _is_in_the_future(later[0]) else None
 
     def _read_on(self, following: str | None) -> list[Piece] | None:
         assert self._file is not None
@@ -215,7 +218,7 @@ class DayFiles(Generic[Piece]):
         return True
 
 
-def is_in_the_future(day: str) -> bool:
+def _is_in_the_future(day: str) -> bool:
     """In every time zone."""
     return day.isdigit() and day > time.strftime("%Y%m%d", time.gmtime(time.time() + 86_400))
 

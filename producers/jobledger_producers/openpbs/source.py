@@ -23,7 +23,6 @@ from jobledger_producers.openpbs.day_files import (
     Place,
     days_before,
     head_of,
-    is_in_the_future,
 )
 from jobledger_producers.openpbs.describe import SYSTEM, Describer
 from jobledger_producers.openpbs.log_tracker import LogMemory, LogTracker
@@ -89,7 +88,8 @@ class OpenPbsSource:
                 series = Listed(ordered := sorted(accounting, key=lambda path: first_stamp(head_of(path)) or 0))
                 self._log_tracker.memory = _memory_before(ordered[0])
             tracker = self._log_tracker
-            self._inputs.append(_Input(_LOG, DayFiles(series, tracker.split, self.tally), tracker.observe))
+            files = DayFiles(series, tracker.split, self.tally, days_go_back=True)
+            self._inputs.append(_Input(_LOG, files, tracker.observe))
         if spool:
             series = Folder(spool, SPOOL_FILE) if isinstance(spool, Path) else Listed(sorted(spool))
             self._inputs.append(_Input(_HOOK, DayFiles(series, split_lines, self.tally), self._spool_tracker.observe))
@@ -150,7 +150,7 @@ class OpenPbsSource:
         return msgspec.json.encode(_Checkpoint(CHECKPOINT_VERSION, self._describer.scheduler, places, *remembered))
 
     def tidy(self) -> None:
-        if self._cleaned is None or is_in_the_future(self._saved_day):
+        if self._cleaned is None:
             return
         try:
             for day, path in self._cleaned.series.files().items():
