@@ -56,7 +56,8 @@ def recorded_requests(jobledger, history):
 
     with patch.object(SearchClient, "ask", recording), patch.dict(os.environ, jobledger.environment, clear=True):
         assert ingest_paths((history,), load_settings(jobledger.config), None)
-    return requests
+    # Two batches may each have made the same index.
+    return [each for at, each in enumerate(requests) if each[0] != "PUT" or each not in requests[:at]]
 
 
 def post(server, requests):
