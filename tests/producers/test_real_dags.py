@@ -235,7 +235,7 @@ def counts_of(job):
 def runs_in(jobs):
     jobs = sorted((job for job in jobs if job["dag"]), key=lambda job: float(job["job_id"]))
     managers = [job for job in jobs if job["dag"]["cluster_id"]]
-    files = [job["dag"]["file"].partition("/work/")[2] for job in managers]
+    files = [job["dag"]["file"].partition(f"/{condor.WORK_FOLDER}/")[2] for job in managers]
     names = {job["id"]: f"{files[n]}:{files[: n + 1].count(files[n])}" for n, job in enumerate(managers)}
     parents = {job["id"]: job["dag"]["parent"] for job in jobs}
     for job in jobs:

@@ -13,6 +13,8 @@ from pathlib import Path
 
 from tests.servers import machine
 
+# In each pool's own folder: where its users submit from.
+WORK_FOLDER = "work"
 SCHEDD_NAME = "test@ap.example.org"
 _CONFIGURATION = """
 RELEASE_DIR = /usr
@@ -113,7 +115,7 @@ class Pool:
         self._outside = Path(tempfile.mkdtemp(prefix="pool-", dir=self._root / "srv"))
         self._outside.chmod(0o755)
         self._home = f"/srv/{self._outside.name}"
-        self.work, self.queue_log = self._outside / "work", self._outside / "spool/job_queue.log"
+        self.work, self.queue_log = self._outside / WORK_FOLDER, self._outside / "spool/job_queue.log"
         self.collector = f"127.0.0.1:{(port := machine.free_port())}"
         self.work.mkdir()
         self.work.chmod(0o1777)
@@ -185,6 +187,13 @@ class Pool:
         environment = ("PATH=/usr/sbin:/usr/bin", f"HOME=/home/{user}", f"USER={user}")
         return [
             *("unshare", "--mount", "sh", "-c", _ENTER, self._root, f"--userspec={user}:{user}", self._root),
-            *("env", "-i", "-C", f"{self._home}/work", *environment, f"CONDOR_CONFIG={self._home}/condor_config"),
+            *(
+                "env",
+                "-i",
+                "-C",
+                f"{self._home}/{WORK_FOLDER}",
+                *environment,
+                f"CONDOR_CONFIG={self._home}/condor_config",
+            ),
             *command,
         ]
