@@ -17,6 +17,7 @@ from jobledger.summary import print_what_is_stored, print_what_was_read
 from jobledger_consumers.backup import is_backup, restore
 from jobledger_consumers.stores.sqlite.store import SqliteStore
 from jobledger_producers.detect import Inputs, find_inputs, is_submitted_dag
+from jobledger_producers.draining import drain
 from jobledger_producers.htcondor.dag_files.source import READING_ONCE, DagSource
 from jobledger_producers.htcondor.eventlog.source import EventLogSource
 from jobledger_producers.htcondor.history.source import HistorySource, history_files
@@ -24,7 +25,6 @@ from jobledger_producers.htcondor.history.survey import KnownJob
 from jobledger_producers.htcondor.rescues import Rescues
 from jobledger_producers.htcondor.schedd.source import ScheddSource
 from jobledger_producers.openpbs.source import OpenPbsSource
-from jobledger_producers.pump import drain
 from jobledger_producers.saved_files import SavedFile
 from jobledger_producers.source import Sink, Source, Tally
 from jobledger_runtime.errors import InputError

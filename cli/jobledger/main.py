@@ -60,7 +60,7 @@ def jobledger() -> None:
 
 
 def main() -> NoReturn:
-    # A batch is many small objects and no cycles, which Python would search again and again.
+    # A batch, or the copy of a queue, is many small objects, which Python would search again and again.
     gc.set_threshold(100_000)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A name that the terminal's encoding lacks must not cost the summary.

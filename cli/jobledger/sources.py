@@ -1,6 +1,5 @@
 """From settings to the sources that a service follows."""
 
-import gc
 import logging
 import os
 from collections.abc import Sequence
@@ -135,8 +134,6 @@ def _users_sources(inputs: Inputs, settings: Settings) -> list[EventLogSource | 
 
 
 def _schedd_source(log: QueueLogFiles, settings: Settings, history: Path) -> ScheddSource:
-    # The copy of a queue is many small objects that stay, which Python would search for cycles again and again.
-    gc.set_threshold(50_000)
     schedd, files = settings.schedd, partial(history_files, history)
     return ScheddSource(log, schedd.name, settings.labels, settings.attributes, files, schedd.resync_seconds)
 

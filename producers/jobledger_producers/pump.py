@@ -5,7 +5,7 @@ A checkpoint is taken between two reads, and saved only when every event sent be
 
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import msgspec
 from msgspec import Raw, Struct
@@ -15,8 +15,9 @@ from jobledger_producers.checkpoints import decode_checkpoint
 from jobledger_producers.lag import Lag
 from jobledger_producers.metrics import ProducerMetrics, SourceReading
 from jobledger_producers.news import LATE_SECONDS, Horizon
-from jobledger_producers.source import CheckpointError, DamagedCheckpointError, LiveSource, Sink, Source, TidySource
-from jobledger_runtime.errors import InputError, JobledgerError, UnavailableError
+from jobledger_producers.silence import Silence
+from jobledger_producers.source import CheckpointError, DamagedCheckpointError, LiveSource, Sink, TidySource
+from jobledger_runtime.errors import JobledgerError, UnavailableError
 from jobledger_runtime.health import HEALTH, SLOW_SECONDS
 from jobledger_runtime.logs import OutageLog
 from jobledger_runtime.shutdown import StopRequest
@@ -26,7 +27,6 @@ _log = logging.getLogger(__name__)
 
 _IDLE_SECONDS = 0.1
 _STOP_SECONDS = 5
-_PATIENCE_SECONDS = 30
 _CHECKPOINT_SECONDS = 2
 # A large queue's checkpoint is saved less often, to spare the schedd's disk.
 _CHECKPOINT_BYTES_PER_SECOND = 100_000
@@ -127,27 +127,11 @@ class Feed:
         return saved.source
 
 
-class _Silence:
-    """A server that takes the connection and then hangs gives no error."""
-
-    def __init__(self) -> None:
-        self._acknowledged = 0
-        self._since = time.monotonic()
-
-    def of(self, sink: Sink) -> str | None:
-        now, acknowledged = time.monotonic(), sink.acknowledged
-        if acknowledged > self._acknowledged or acknowledged == sink.sent:
-            self._acknowledged, self._since = acknowledged, now
-        elif not acknowledged or now - self._since > SLOW_SECONDS:
-            return f"{sink} has acknowledged nothing for {now - self._since:.0f} s"
-        return None
-
-
 def follow(feeds: Sequence[Feed], sink: Sink, registry: CollectorRegistry, stop: StopRequest) -> None:
     """Until told to stop. Whatever ails the sink, this waits."""
     metrics = ProducerMetrics({str(feed.source): SourceReading(0, None, feed.source.tally) for feed in feeds})
     registry.register(metrics)
-    outage, pulse, silence = OutageLog(str(sink)), HEALTH.watch("sending"), _Silence()
+    outage, pulse, silence = OutageLog(str(sink)), HEALTH.watch("sending"), Silence(sink)
     stop.note_started()
     while not stop:
         busy = False
@@ -159,7 +143,7 @@ def follow(feeds: Sequence[Feed], sink: Sink, registry: CollectorRegistry, stop:
         sink.poll(0 if busy else _IDLE_SECONDS)
         for feed in feeds:
             feed.save_if_acknowledged(sink)
-        pulse.beat(sink.problem or silence.of(sink))
+        pulse.beat(sink.problem or _complaint(sink, silence.seconds()))
         if sink.problem:
             outage.report(sink.problem)
         else:
@@ -167,28 +151,10 @@ def follow(feeds: Sequence[Feed], sink: Sink, registry: CollectorRegistry, stop:
     _finish(feeds, sink)
 
 
-def drain(source: Source, sink: Sink, on_progress: Callable[[], None]) -> None:
-    """Read the source to its end, and return when all of it is durable. Gives up on a sink that stays stuck."""
-    exhausted, damage, horizon = False, None, Horizon.of_one_reading(time.time())
-    acknowledged, moved_at = sink.acknowledged, time.monotonic()
-    while not exhausted or sink.acknowledged < sink.sent:
-        events = None
-        if not exhausted and not sink.is_full:
-            try:
-                events = source.read()
-            except InputError as error:
-                # What came before the damage must still arrive.
-                damage = error
-            exhausted = events is None
-            sink.send(horizon.marked(events or []))
-            on_progress()
-        sink.poll(_IDLE_SECONDS if events is None and sink.acknowledged < sink.sent else 0)
-        if sink.acknowledged > acknowledged or sink.acknowledged == sink.sent:
-            acknowledged, moved_at = sink.acknowledged, time.monotonic()
-        elif time.monotonic() - moved_at > _PATIENCE_SECONDS:
-            raise sink.problem or UnavailableError(f"No answer from {sink}", "Check the server, and try again.")
-    if damage:
-        raise damage
+def _complaint(sink: Sink, silent_seconds: float) -> str | None:
+    if silent_seconds > SLOW_SECONDS or (silent_seconds and not sink.acknowledged):
+        return f"{sink} has acknowledged nothing for {silent_seconds:.0f} s"
+    return None
 
 
 def _measure(feeds: Sequence[Feed], sink: Sink, metrics: ProducerMetrics) -> None:

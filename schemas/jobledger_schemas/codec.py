@@ -4,8 +4,6 @@ import struct
 from functools import cache, lru_cache
 from typing import NamedTuple
 
-from fastavro.schema import fingerprint, to_parsing_canonical_form
-
 from jobledger_schemas import _avro
 from jobledger_schemas._reading import Reader, reader_for
 from jobledger_schemas._writing import Writer, writer_for
@@ -113,6 +111,9 @@ def _refuse_unstorable_sample(sample: Sample) -> None:
 
 
 def _header(schema: _avro.Schema) -> bytes:
+    # Every command imports this module, but many never meet a message.
+    from fastavro.schema import fingerprint, to_parsing_canonical_form
+
     return _MAGIC + bytes.fromhex(fingerprint(to_parsing_canonical_form(schema), "CRC-64-AVRO"))
 
 

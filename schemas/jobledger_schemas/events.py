@@ -317,7 +317,7 @@ Event = JobEvent | Sample | Heartbeat | Gap
 
 def key_of(event: Event) -> str:
     """The Kafka key of an event: the id of the record that it changes."""
-    if isinstance(event, Aliased):
+    if type(event) is Aliased:
         return event.alias
     if isinstance(event, JobEvent):
         return event.job.id
@@ -327,19 +327,18 @@ def key_of(event: Event) -> str:
 def time_of(event: JobEvent) -> float:
     """When the thing that an event tells of happened; or when it was found, if nothing says."""
     match event:
+        case Finished():
+            was_found_gone = not event.observed and event.end.outcome is Outcome.UNKNOWN
+            stated = None if was_found_gone else event.end.time or event.status.since or event.job.submit_time
         case Submitted() if not event.job.id.startswith(EVENT_LOG_PREFIX):
             # A factory makes its jobs long after their submit time.
-            stated: int | None = parse_job_id(event.job.id).epoch or event.job.submit_time
+            stated = parse_job_id(event.job.id).epoch or event.job.submit_time
         case RunStarted():
             stated = event.run.start_time
         case RunEnded():
             stated = event.run.end_time or event.status.since
         case Held():
             stated = event.hold.time or event.status.since
-        case Finished() if event.end.outcome is Outcome.UNKNOWN and not event.observed:
-            stated = None
-        case Finished():
-            stated = event.end.time or event.status.since or event.job.submit_time
         case _:
             stated = event.status.since
     return min(stated or event.read_time, event.read_time)

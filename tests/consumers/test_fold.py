@@ -79,7 +79,8 @@ def test_contradictory_events_fold_alike_in_any_order_and_through_storage(random
     state, ever_stored = new_state(JOB.id), set()
     for event in delivered:
         merge(state, event)
-        state = decode_state(encode_state(state), state.ad)
+        stored, state = state, decode_state(encode_state(state), state.ad)
+        assert state == stored
         job, runs = derive(state)
         ever_stored |= {run.id for run in runs}
         assert len({run.id for run in runs}) == len(runs)
@@ -159,3 +160,10 @@ def test_a_job_with_thousands_of_runs_stays_exact_and_its_messages_small(log):
     assert len(encode_state(state)) < 2000 * 110
     assert len(events[-1].runs) == 16
     assert fields(records_of(events[-1:])[0][0], "run_count", "wall_seconds") == (2000, 20_000)
+
+
+def test_the_only_view_of_an_end_is_not_stored_twice():
+    ad = e.Ad({"queue": "workq"}, {"ctime": T0})
+    (state,) = states_of([event(e.Finished, 1, end=e.End(Outcome.FAILED, T0, trust=40), ad=ad)]).values()
+    assert b"workq" not in encode_state(state)
+    assert decode_state(encode_state(state), state.ad).end_views[0].ad == ad

@@ -9,7 +9,7 @@ import pytest
 from jobledger.overlapping_sink import OverlappingSink
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
 from jobledger_consumers.stores.elasticsearch.store import ElasticsearchStore
-from jobledger_producers.pump import drain
+from jobledger_producers.draining import drain
 from jobledger_runtime.errors import InputError, UnavailableError
 from jobledger_schemas.records import JobRecord, RunRecord
 from tests.support import captures

@@ -13,6 +13,7 @@ import pytest
 from jobledger_producers import pump
 from jobledger_producers.htcondor.node.settings import NodeSettings
 from jobledger_producers.htcondor.node.source import NodeSource
+from jobledger_producers.silence import Silence
 from jobledger_runtime.health import Health
 from jobledger_runtime.kafka.progress import Progress
 from tests.servers.machine import free_port, wait_for
@@ -132,12 +133,12 @@ def test_a_sink_that_hangs_without_an_error_is_an_obstacle(monkeypatch):
     class Sink:
         sent = acknowledged = 0
 
-    silence, sink, began = pump._Silence(), Sink(), time.monotonic()
+    silence, began = Silence(sink := Sink()), time.monotonic()
 
     def is_obstacle(second, sent, acknowledged):
         monkeypatch.setattr(time, "monotonic", lambda: began + second)
         sink.sent, sink.acknowledged = sent, acknowledged
-        return silence.of(sink) is not None
+        return pump._complaint(sink, silence.seconds()) is not None
 
     steps = [(0, 0, 0), (1, 1, 0), (2, 1, 1), (900, 1, 1), (901, 5, 1), (940, 5, 1), (941, 9, 2)]
     assert [is_obstacle(*step) for step in steps] == [False, True, False, False, False, True, False]

@@ -45,11 +45,12 @@ class SecondFeedGuard:
             raise self._refusal(min(self._refused))
 
     def _look_into(self, jobs: Iterable[Job]) -> None:
-        submissions: dict[_Feed, dict[str, int]] = defaultdict(dict)
+        by_feed: dict[tuple[str, bool], list[Job]] = defaultdict(list)
         for job in jobs:
-            submissions[_feed(job)][job.job_id] = (possible_time(job.submit_time) and job.submit_time) or 0
-        for feed, times in submissions.items():
-            if feed not in self._refused and time.monotonic() >= self._allowed_until.get(feed, 0):
+            by_feed[job.scheduler, job.id.startswith(EVENT_LOG_PREFIX)].append(job)
+        for key, of_feed in by_feed.items():
+            if (feed := _Feed(*key)) not in self._refused and time.monotonic() >= self._allowed_until.get(feed, 0):
+                times = {job.job_id: (possible_time(job.submit_time) and job.submit_time) or 0 for job in of_feed}
                 # An event log names its host, which need not be the schedd's name; so some jobs are compared too.
                 spread = dict(list(times.items())[:: len(times) // _JOBS_COMPARED + 1])
                 if self._store.has_jobs_of(feed.scheduler, spread, from_event_logs=not feed.from_event_logs):

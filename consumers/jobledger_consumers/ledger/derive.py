@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from functools import lru_cache
 from math import fsum
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -88,7 +89,7 @@ class _Derivation:
         end_time = _instant(run.end_time, flags)
         return RunRecord(
             id=settled.id,
-            timestamp=end_time or start_time or _instant(job.submit_time, set()),
+            timestamp=end_time or start_time or _possible_instant(job.submit_time),
             job=job.id,
             number=number,
             start_time=start_time,
@@ -181,7 +182,7 @@ class _Derivation:
         )
 
     def _latest_time(self, submit_time: datetime | None, runs: list[RunRecord]) -> datetime | None:
-        times = (submit_time, _instant(self._status.since, set()), *[run.timestamp for run in runs])
+        times = (submit_time, _possible_instant(self._status.since), *[run.timestamp for run in runs])
         return max(filter(None, times), default=None)
 
     def _queue_wait(self, start_time: int) -> float | None:
@@ -304,10 +305,16 @@ def _dag_record(job: Job, place: DagPlace | None, end: End | None, rescue_of: st
 
 
 def _instant(seconds: int | None, flags: set[str]) -> datetime | None:
-    if not possible_time(seconds):
+    instant = _possible_instant(seconds)
+    if instant is None and seconds is not None:
         flags.add(Flag.TIME_IMPOSSIBLE.value)
-        return None
-    return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
+    return instant
+
+
+# A job ends when its last run does, and many are submitted together.
+@lru_cache(maxsize=256)
+def _possible_instant(seconds: int | None) -> datetime | None:
+    return datetime.fromtimestamp(seconds, UTC) if seconds is not None and possible_time(seconds) else None
 
 
 def _totals(runs: list[RunRecord]) -> Sequence[float | None]:

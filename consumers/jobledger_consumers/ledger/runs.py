@@ -122,7 +122,7 @@ def _set_aside_impossible(settled: SettledRun) -> None:
     if not possible_count(run.gpus):
         changes["gpus"] = None
     for name in _SIZES:
-        if not possible_bytes(getattr(run, name)):
+        if (amount := getattr(run, name)) and not possible_bytes(amount):
             changes[name] = None
     if changes:
         settled.run = replace(run, **changes)

@@ -1,9 +1,11 @@
 """All that is known about one job. It is stored beside the record, so its encoding is a versioned format."""
 
+from itertools import islice
 from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from jobledger_schemas.events import Ad, EarlierRuns, End, Hold, Job, Run, Status, Summary
 
@@ -127,6 +129,7 @@ class _Version(Struct):
     version: int
 
 
+_encode = msgspec.json.Encoder().encode
 _decode_version = msgspec.json.Decoder(_Version).decode
 _decode_state = msgspec.json.Decoder(JobState).decode
 
@@ -136,8 +139,9 @@ def new_state(job_id: str) -> JobState:
 
 
 def encode_state(state: JobState) -> bytes:
-    """The state without its ad, which the record beside it holds already."""
-    return msgspec.json.encode(msgspec.structs.replace(state, ad={}))
+    """The state without its ad, which the record beside it holds already, and without a view that only repeats it."""
+    is_repeated = state.end_views and state.end_views == _implied_views(state)
+    return _encode(replace(state, ad={}, end_views=[] if is_repeated else state.end_views))
 
 
 def decode_state(encoded: bytes | str | msgspec.Raw, ad: dict[str, Any]) -> JobState:
@@ -147,4 +151,16 @@ def decode_state(encoded: bytes | str | msgspec.Raw, ad: dict[str, Any]) -> JobS
     state = _decode_state(encoded)
     # Without its ad, as when the record was an alias's or was deleted, the state takes the next one offered.
     state.ad, state.ad_source = ad, state.ad_source if ad else None
+    state.end_views = state.end_views or _implied_views(state)
     return state
+
+
+def _implied_views(state: JobState) -> list[EndView]:
+    """Those of a job whose end only one source has told."""
+    if not (state.ending and state.ending.end.trust and state.description):
+        return []
+    ad = None
+    if source := state.ad_source:
+        pairs = iter(state.ad.items())
+        ad = Ad(dict(islice(pairs, source.descriptive)), dict(pairs), source.truncated)
+    return [EndView(state.ending.stamp, state.description.job, state.ending.end, ad)]

@@ -1,5 +1,6 @@
 """The fields of a record as a flat list, for whatever needs columns or mappings."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from enum import Enum, auto
 from functools import cache
@@ -57,6 +58,15 @@ def flat_values(record: Struct) -> list[Any]:
         part = values[index]
         values[index : index + 1] = absent if part is None else structs.astuple(part)
     return values
+
+
+def columns_of(records: Sequence[Struct]) -> list[Sequence[Any]]:
+    """The `flat_values` of one or more records of a class, field by field."""
+    columns: list[Sequence[Any]] = list(zip(*map(structs.astuple, records), strict=True))
+    for index, absent in _parts_of(type(records[0])):
+        parts = [absent if part is None else structs.astuple(part) for part in columns[index]]
+        columns[index : index + 1] = zip(*parts, strict=True)
+    return columns
 
 
 @cache

@@ -16,8 +16,8 @@ from operator import attrgetter
 from msgspec import Struct
 
 from jobledger_producers.openpbs.alterations import extent
-from jobledger_producers.openpbs.record_text import ACCOUNT_OPENS, Text, read_after_account, read_text
-from jobledger_producers.openpbs.values import Fields, number
+from jobledger_producers.openpbs.record_text import ACCOUNT_OPENS, read_after_account, read_text, read_usual_text
+from jobledger_producers.openpbs.values import Fields, Value, number
 
 _HEADER = re.compile(r"([01][0-9]/[0-3][0-9]/[0-9]{4} [0-2][0-9]:[0-5][0-9]):([0-6][0-9]);([A-Za-z]);([^;]{0,300});")
 _ANY_HEADER = re.compile(rb"(?m)^" + _HEADER.pattern.encode())
@@ -65,22 +65,22 @@ def split_records(
 
     `long_accounts` learns how records with an account of several lines begin: their first line, and the others.
     """
-    raw_lines = data.split(b"\n")[:-1]
-    lines = data.decode(errors="replace").replace("\r\n", "\n").split("\n")[:-1]
+    text = data.decode(errors="replace")
+    text = text.replace("\r\n", "\n") if "\r" in text else text
+    lines = text.split("\n")[:-1]
+    lengths = list(map(len, lines if len(text) == len(data) else data.split(b"\n")[:-1]))
     reading = _Reading(lines, long_accounts)
     records, certain = _with_whole_alterations(reading.records(), lines), len(lines)
     if not at_end:
         behind = 0
         while certain and behind < _REACH_BYTES:
             certain -= 1
-            behind += len(raw_lines[certain]) + 1
+            behind += lengths[certain] + 1
     if not complete:
         certain = min(reading.first_unclosed(), certain)
     if certain < len(lines):
         certain = next((each.line for each in reversed(records) if each.line <= certain), certain)
-    return records[: bisect_left(records, certain, key=attrgetter("line"))], sum(
-        map(len, raw_lines[:certain])
-    ) + certain
+    return records[: bisect_left(records, certain, key=attrgetter("line"))], sum(lengths[:certain]) + certain
 
 
 class _Reading:
@@ -166,7 +166,11 @@ class _Reading:
             fields = rest[1].fields
             shaped = [each for each in near if _has_shape(records[each].kind, fields)]
             far_shaped = [each for each in far if _has_shape(records[each].kind, fields)]
-            timely = [each for each in far_shaped + shaped if _is_on_time(records[each], fields)]
+            timely = [
+                each
+                for each in far_shaped + shaped
+                if _is_on_time(records[each].stamp, fields.get(OWN_TIME[records[each].kind]))
+            ]
             found = [each for each in timely if not records[each].is_whole][:1]
             if not found and not line.is_sound:
                 found = [each for each in shaped if not records[each].fields][:1]
@@ -198,7 +202,7 @@ class _Reading:
 
 
 def _with_whole_alterations(records: list[Record], lines: list[str]) -> list[Record]:
-    if not any(record.kind == "a" for record in records):
+    if "a" not in map(attrgetter("kind"), records):
         return records
     whole, taken_up_to = [], 0
     for index, record in enumerate(records):
@@ -227,12 +231,15 @@ def _record(index: int, line: str) -> Record:
     if not (header := _HEADER.match(line)):
         return Record(index, "", "", 0, line, {})
     minute, second, kind, job_id = header.groups()
-    text = line[header.end() :]
-    read = (kind in OWN_TIME and read_text(text)) or Text({}, False)
-    record = Record(index, kind, job_id, _minute(minute) + int(second), text, read.fields, read.ambiguous)
-    if _has_shape(kind, read.fields):
-        record.is_whole, record.is_sound = True, _is_on_time(record, read.fields)
-    return record
+    text, stamp = line[header.end() :], _minute(minute) + int(second)
+    if kind not in OWN_TIME:
+        return Record(index, kind, job_id, stamp, text, {})
+    fields, ambiguous = read_usual_text(text), False
+    if fields is None:
+        fields, ambiguous = (read.fields, read.ambiguous) if (read := read_text(text)) else ({}, False)
+    is_whole = _has_shape(kind, fields)
+    is_sound = is_whole and _is_on_time(stamp, fields.get(OWN_TIME[kind]))
+    return Record(index, kind, job_id, stamp, text, fields, ambiguous, is_whole, is_sound)
 
 
 def _is_unclosed(record: Record) -> bool:
@@ -245,9 +252,8 @@ def _has_shape(kind: str, fields: Fields) -> bool:
     return "end" in fields if kind in "ER" else "end" not in fields and ("stime" in fields) == (kind == "S")
 
 
-def _is_on_time(record: Record, fields: Fields) -> bool:
-    written = number(fields, OWN_TIME[record.kind])
-    return written is not None and (record.stamp - written + _SLACK_SECONDS) % ZONE_STEP_SECONDS <= 2 * _SLACK_SECONDS
+def _is_on_time(stamp: int, written: Value | None) -> bool:
+    return type(written) is int and (stamp - written + _SLACK_SECONDS) % ZONE_STEP_SECONDS <= 2 * _SLACK_SECONDS
 
 
 def _has_false_end(record: Record, later_stamp: int, later: Fields) -> bool:

@@ -25,6 +25,7 @@ _AT_THE_START = Trust.START
 _NODE_DOWN = re.compile(r"Job deleted, execution node .* down")
 _INDICES = re.compile(r"([0-9]{1,10})(?:-([0-9]{1,10})(?::([1-9][0-9]{0,9}))?)?")
 _OF_ONE_RUN = ("stime", "end", "exec_", "session_id", "Exit_status", "resources_used.", "resource_assigned.", "run_c")
+_FOLLOWED_KINDS = frozenset("QSERDAMa")
 # Licences, reservations, suspensions, checkpoints, provisioning and released nodes change nothing that is charged.
 _IGNORED_KINDS = frozenset("LUYBKkFzrCTPpsuce")
 
@@ -63,13 +64,14 @@ class LogTracker:
 
     def observe(self, record: Record) -> list[Report]:
         kind = record.kind
+        name = job_name(record.id) if kind in _FOLLOWED_KINDS else None
+        if name and kind in OWN_TIME:
+            return self._described(record, name)
         if not kind:
             self._tally.damaged_lines += not record.text.isspace()
-        elif kind not in "QSERDAMa" or (name := job_name(record.id)) is None:
-            self._tally.unknown_records += kind not in _IGNORED_KINDS and kind not in "QSERDAMa"
+        elif name is None:
+            self._tally.unknown_records += kind not in _IGNORED_KINDS and kind not in _FOLLOWED_KINDS
             self._tally.damaged_lines += kind in "SE" and record.id[:1].isdigit()
-        elif kind in OWN_TIME:
-            return self._described(record, name)
         elif (job := self._find(record.id, name)) is None:
             self._tally.unmatched_deletes += kind in "DA"
         else:
@@ -87,7 +89,7 @@ class LogTracker:
 
     def _described(self, record: Record, name: JobName) -> list[Report]:
         kind, fields, ambiguous, memory = record.kind, record.fields, record.ambiguous, self.memory
-        if not record.is_whole or (created := number(fields, "ctime") or 0) <= 0:
+        if not record.is_whole or type(created := fields["ctime"]) is not int or created <= 0:
             # Older servers write only the queue in a Q, and nothing in an R.
             self._tally.damaged_lines += kind in "SE" or "user=" in record.text
             return []

@@ -17,6 +17,13 @@ _BEFORE_NAME = r'(?:project=(?:"[^"]*"|[^ ]*) )?(?:accounting_id="[^"]*" )?jobna
 _ACCOUNT_CLOSES = re.compile(rf'" (?={_BEFORE_NAME}queue=[^ ]+ (?:resv\w+=[^ ]+ )*ctime=[0-9])')
 _ACCOUNT_MAY_CLOSE = re.compile(rf'" (?={_BEFORE_NAME})')
 _PAIR = re.compile(r"""(?<![^ ])([\w.-]{1,200})=(?:"([^"]* [^"]*)"|'(.{0,4096}?)'|([^ ]*))(?= |\Z)""", re.DOTALL)
+_WORD, _TIME = r"""([^ "']{0,4096}+)""", "(0|[1-9][0-9]{0,17}+)"
+# How nearly every record begins.
+_USUAL_OPENING = re.compile(
+    rf'user={_WORD} group={_WORD} (?:account="([^"]{{0,4096}}+)" )?project={_WORD} jobname={_WORD} queue=(?! ){_WORD} '
+    rf"ctime={_TIME} qtime={_TIME} etime={_TIME} (?:start={_TIME} exec_host={_WORD} exec_vnode={_WORD} )?"
+)
+_LONGEST_REMEMBERED = 1000
 _RESOURCES = ("Resource_List.", "resource_assigned.")
 # Some servers end an S record with it.
 _AMONG_RESOURCES = (*_RESOURCES, "eligible_time")
@@ -35,6 +42,39 @@ class Text(Struct, gc=False):
     fields: Fields
     # Whether the same text could have been written for other values.
     ambiguous: bool
+
+
+def read_usual_text(text: str) -> Fields | None:
+    """The fields that `read_text` gives, sooner. None unless the text has the usual order and leaves no doubt."""
+    if not (opening := _USUAL_OPENING.match(text)):
+        return None
+    rest = text[opening.end() :]
+    if '"' in rest or "'" in rest:
+        return None
+    user, group, account, project, name, queue, created, queued, eligible, start, hosts, vnodes = opening.groups()
+    fields: Fields = {
+        "euser": user,
+        "egroup": group,
+        "Account_Name": account,
+        "project": project,
+        "Job_Name": name,
+        "queue": queue,
+        "ctime": int(created),
+        "qtime": int(queued),
+        "etime": int(eligible),
+    }
+    if account is None:
+        del fields["Account_Name"]
+    if start:
+        fields["stime"], fields["exec_host"], fields["exec_vnode"] = int(start), hosts, vnodes
+    resources, session, used = rest.partition(" session=")
+    # The same for each of a job's records, and for many jobs.
+    pairs = _remembered_pairs(resources) if len(resources) <= _LONGEST_REMEMBERED else _plain_pairs(resources)
+    if session:
+        pairs = pairs + _plain_pairs(session + used)
+    count = len(fields) + len(pairs)
+    fields.update(pairs)
+    return fields if len(fields) == count else None
 
 
 def read_text(text: str) -> Text | None:
@@ -76,7 +116,7 @@ def _read_pairs(text: str) -> Text:
             imitated, pairs = first + len(resources) < len(pairs), pairs[:first] + resources
         pairs += _quoted_pairs(session + used)
     else:
-        pairs = list(filter(None, map(_plain_pair, text.split(" "))))
+        pairs = _plain_pairs(text)
     fields = dict(pairs)
     if len(fields) < len(pairs):
         return Text(fields | dict(reversed(pairs)), len(set(pairs)) > len(fields))
@@ -85,6 +125,13 @@ def _read_pairs(text: str) -> Text:
 
 def _quoted_pairs(text: str) -> list[tuple[str, Value]]:
     return [_pair(name, double or single or bare) for name, double, single, bare in _PAIR.findall(text)]
+
+
+def _plain_pairs(text: str) -> list[tuple[str, Value]]:
+    return list(filter(None, map(_plain_pair, text.split(" "))))
+
+
+_remembered_pairs = lru_cache(maxsize=1024)(_plain_pairs)
 
 
 @lru_cache(maxsize=8192)

@@ -22,14 +22,12 @@ from jobledger_consumers.stores.sqlite import totals
 from jobledger_consumers.stores.sqlite.database import Database
 from jobledger_consumers.stores.sqlite.layout import LEDGER
 from jobledger_consumers.stores.sqlite.pruning import PrunableTables
-from jobledger_consumers.stores.sqlite.tables import TABLES
+from jobledger_consumers.stores.sqlite.tables import MOST_VARIABLES, TABLES
 from jobledger_runtime.state_files import SavedState
 from jobledger_schemas.ids import EVENT_LOG_PREFIX
 from jobledger_schemas.records import JobRecord, RunRecord, SampleRecord
 
 _JOBS, _RUNS, _SAMPLES = TABLES[JobRecord], TABLES[RunRecord], TABLES[SampleRecord]
-# In one statement, as any build of SQLite allows.
-_MOST_VARIABLES = 999
 _OUTLINES = f"SELECT {', '.join(JobOutline._fields)} FROM jobs"
 # Each range ends at the character after the separator.
 _NUMBERED = f"""{_OUTLINES} WHERE (job_id = :number OR job_id BETWEEN :number || '.' AND :number || '/'
@@ -99,8 +97,8 @@ class SqliteStore:
 
     def fetch(self, job_ids: Collection[str]) -> dict[str, StoredJob]:
         ids, stored = list(job_ids), {}
-        for start in range(0, len(ids), _MOST_VARIABLES):
-            some = ids[start : start + _MOST_VARIABLES]
+        for start in range(0, len(ids), MOST_VARIABLES):
+            some = ids[start : start + MOST_VARIABLES]
             for row in self._database.rows(f"{_STATES} WHERE id IN ({','.join('?' * len(some))})", some):
                 stored[row[0]] = _stored_job(*row)
         return stored
@@ -120,8 +118,8 @@ class SqliteStore:
                     jobs.append(record)
                 runs += changed_runs
                 dropped += dropped_run_ids
-            connection.executemany(_JOBS.upsert, map(_JOBS.row, jobs))
-            connection.executemany(_RUNS.upsert, map(_RUNS.row, runs))
+            _JOBS.upsert(connection, jobs)
+            _RUNS.upsert(connection, runs)
             connection.executemany("DELETE FROM jobs WHERE id = ?", zip(aliases))
             connection.executemany("DELETE FROM runs WHERE id = ?", zip(dropped))
         return conflicts
@@ -129,12 +127,11 @@ class SqliteStore:
     def note(self, notes: Sequence[Note]) -> None:
         with self._database.transaction() as connection:
             for note in notes:
-                table = TABLES[type(note)]
-                connection.execute(f'{table.upsert} WHERE excluded."timestamp" >= "timestamp"', table.row(note))
+                TABLES[type(note)].upsert(connection, [note], only_if='excluded."timestamp" >= "timestamp"')
 
     def add_samples(self, samples: Sequence[SampleRecord]) -> None:
         with self._database.transaction() as connection:
-            connection.executemany(_SAMPLES.upsert, map(_SAMPLES.row, samples))
+            _SAMPLES.upsert(connection, samples)
 
     def has_jobs_of(self, scheduler: str, submissions: Mapping[str, int], *, from_event_logs: bool) -> bool:
         values = {

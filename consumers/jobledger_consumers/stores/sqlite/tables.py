@@ -1,14 +1,18 @@
 """A table for each kind of record, with a plain column for each field."""
 
 from collections.abc import Sequence
+from itertools import chain, islice
+from sqlite3 import Connection
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from jobledger_consumers.stores.fields import STRUCTURED, Kind, fields_of, flat_values
+from jobledger_consumers.stores.fields import STRUCTURED, Kind, columns_of, fields_of
 from jobledger_consumers.stores.protocols import KINDS
 
+# In one statement, as any build of SQLite allows.
+MOST_VARIABLES = 999
 _COLUMN_TYPES = {Kind.INTEGER: "INTEGER", Kind.BOOLEAN: "INTEGER", Kind.REAL: "REAL"}
 # SQLite stores this as NULL. For None, Python's module first searches for an adapter, which doubles a row's cost.
 _NULL = float("nan")
@@ -25,20 +29,30 @@ class Table:
             for column, field in zip(columns, self._fields, strict=True)
         )
         self.create = f"CREATE TABLE {name} ({', '.join(definitions)}, PRIMARY KEY (id))"
+        self._columns = columns
+        self._name = name
         # An upsert, because REPLACE would empty any column that a user has added.
-        self.upsert = (
-            f"INSERT INTO {name} ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))}) "
-            f"ON CONFLICT (id) DO UPDATE SET {', '.join(f'{column} = excluded.{column}' for column in columns[1:])}"
-        )
+        updates = ", ".join(f"{column} = excluded.{column}" for column in columns[1:])
+        self._on_conflict = f"ON CONFLICT (id) DO UPDATE SET {updates}"
         self.select = f"SELECT {', '.join(columns)} FROM {name}"
-        self._structured = [index for index, field in enumerate(self._fields) if field.kind in STRUCTURED]
 
-    def row(self, record: Struct) -> list[Any]:
-        row = flat_values(record)
-        for index in self._structured:
-            if row[index] is not None:
-                row[index] = _encode(row[index]).decode()
-        return [_NULL if value is None else value for value in msgspec.to_builtins(row)]
+    def upsert(self, connection: Connection, records: Sequence[Struct], only_if: str = "true") -> None:
+        """Column by column, which spares a step for each value. Columns that no record fills are not even named."""
+        if not records:
+            return
+        names, filled = [], []
+        for name, field, column in zip(self._columns, self._fields, columns_of(records), strict=True):
+            if (nulls := column.count(None)) < len(column):
+                values = _as_stored(field.kind, column)
+                names.append(name)
+                filled.append([_NULL if each is None else each for each in values] if nulls else values)
+        # Many rows in a statement, because each one opens all the indices anew.
+        insert, row = f"INSERT INTO {self._name} ({', '.join(names)}) VALUES", f"({','.join('?' * len(names))})"
+        at_once, rows = MOST_VARIABLES // len(names), zip(*filled, strict=True)
+        for size, times in ((at_once, len(records) // at_once), (1, len(records) % at_once)):
+            if times:
+                statement = f"{insert} {','.join([row] * size)} {self._on_conflict} WHERE {only_if}"
+                connection.executemany(statement, (list(chain(*islice(rows, size))) for _ in range(times)))
 
     def record(self, row: Sequence[Any]) -> Any:
         document: dict[str, Any] = {}
@@ -52,6 +66,12 @@ class Table:
             holder = document if len(field.path) == 1 else document.setdefault(field.path[0], {})
             holder[field.path[-1]] = value
         return msgspec.convert(document, self._record_class)
+
+
+def _as_stored(kind: Kind, values: Sequence[Any]) -> Sequence[Any]:
+    if kind in STRUCTURED:
+        return [None if each is None else _encode(each).decode() for each in values]
+    return msgspec.to_builtins(values) if kind is Kind.TIME or kind is Kind.TEXT else values
 
 
 TABLES = {record_class: Table(name, record_class) for record_class, name in KINDS.items()}
