@@ -19,7 +19,7 @@ _NUMBER = re.compile(r"[-+]?(?:([0-9]{1,19})|(?:[0-9]+\.[0-9]*|\.[0-9]+|[0-9]+(?
 _TOKEN = re.compile(r"""\s*("(?:\\"|[^"])*"|'(?:\\.|[^'\\])*+'|[][{}(),;=]|[^][{}(),;="'\s]+|\S)""")
 _CLOSERS = {"{": "}", "[": "]"}
 # A nested ad of simple values, as HTCondor prints one. Other punctuation is all that it needs to be JSON.
-_MEMBER = r"""[A-Za-z_]++ = (?:-?[0-9]{1,18}+(?:\.[0-9]++)?+|"[^"\\;=]*+"|true|false)"""
+_MEMBER = r"""[A-Za-z_]++ = (?:-?[0-9]{1,18}+(?:\.[0-9]++(?:E[-+][0-9]{1,2}+)?+)?+|"[^"\\;=]*+"|true|false)"""
 _FLAT_AD = re.compile(rf"\[ {_MEMBER}(?:; {_MEMBER})*+ \]")
 
 

@@ -17,13 +17,13 @@ _BEFORE_NAME = r'(?:project=(?:"[^"]*"|[^ ]*) )?(?:accounting_id="[^"]*" )?jobna
 _ACCOUNT_CLOSES = re.compile(rf'" (?={_BEFORE_NAME}queue=[^ ]+ (?:resv\w+=[^ ]+ )*ctime=[0-9])')
 _ACCOUNT_MAY_CLOSE = re.compile(rf'" (?={_BEFORE_NAME})')
 _PAIR = re.compile(r"""(?<![^ ])([\w.-]{1,200})=(?:"([^"]* [^"]*)"|'(.{0,4096}?)'|([^ ]*))(?= |\Z)""", re.DOTALL)
-_WORD, _TIME = r"""([^ "']{0,4096}+)""", "(0|[1-9][0-9]{0,17}+)"
+_WORD, _TIME = "([^ ]*+)", "([1-9][0-9]{9})"
 # How nearly every record begins.
 _USUAL_OPENING = re.compile(
-    rf'user={_WORD} group={_WORD} (?:account="([^"]{{0,4096}}+)" )?project={_WORD} jobname={_WORD} queue=(?! ){_WORD} '
-    rf"ctime={_TIME} qtime={_TIME} etime={_TIME} (?:start={_TIME} exec_host={_WORD} exec_vnode={_WORD} )?"
+    rf'user={_WORD} group={_WORD} (?:account="([^"]*+)" )?+project={_WORD} jobname={_WORD} queue=([^ ]++) '
+    rf"ctime={_TIME} qtime={_TIME} etime=([1-9][0-9]{{9}}|0) (?:start={_TIME} exec_host={_WORD} exec_vnode={_WORD} )?+"
 )
-_LONGEST_REMEMBERED = 1000
+_LONGEST_USUAL = 2000
 _RESOURCES = ("Resource_List.", "resource_assigned.")
 # Some servers end an S record with it.
 _AMONG_RESOURCES = (*_RESOURCES, "eligible_time")
@@ -46,12 +46,11 @@ class Text(Struct, gc=False):
 
 def read_usual_text(text: str) -> Fields | None:
     """The fields that `read_text` gives, sooner. None unless the text has the usual order and leaves no doubt."""
-    if not (opening := _USUAL_OPENING.match(text)):
-        return None
-    rest = text[opening.end() :]
-    if '"' in rest or "'" in rest:
+    if len(text) > _LONGEST_USUAL or "'" in text or not (opening := _USUAL_OPENING.match(text)):
         return None
     user, group, account, project, name, queue, created, queued, eligible, start, hosts, vnodes = opening.groups()
+    if '"' in text and (account is None or text.count('"') > 2):
+        return None
     fields: Fields = {
         "euser": user,
         "egroup": group,
@@ -67,9 +66,9 @@ def read_usual_text(text: str) -> Fields | None:
         del fields["Account_Name"]
     if start:
         fields["stime"], fields["exec_host"], fields["exec_vnode"] = int(start), hosts, vnodes
-    resources, session, used = rest.partition(" session=")
+    resources, session, used = text[opening.end() :].partition(" session=")
     # The same for each of a job's records, and for many jobs.
-    pairs = _remembered_pairs(resources) if len(resources) <= _LONGEST_REMEMBERED else _plain_pairs(resources)
+    pairs = _remembered_pairs(resources)
     if session:
         pairs = pairs + _plain_pairs(session + used)
     count = len(fields) + len(pairs)
