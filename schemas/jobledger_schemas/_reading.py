@@ -8,6 +8,7 @@ from collections.abc import Callable
 from itertools import count
 from math import isfinite
 from struct import Struct as Layout
+from sys import intern
 from textwrap import indent
 from typing import Any
 
@@ -16,8 +17,19 @@ import msgspec
 from jobledger_schemas import events
 from jobledger_schemas._avro import JSON_FIELDS, Schema
 
+
+class LastJob:
+    """The job of the message before. A job's events mostly spell it alike, and it is the largest of their parts."""
+
+    __slots__ = ("encoded", "job", "schema")
+
+    def __init__(self) -> None:
+        self.schema, self.encoded = "", b""
+        self.job: events.Job | None = None
+
+
 # From a message and the place of its body: the event, and where it ends. That is beyond the message if it was cut.
-Reader = Callable[[bytes, int], tuple[events.Event, int]]
+Reader = Callable[[bytes, int, LastJob], tuple[events.Event, int]]
 
 _DEEPEST_JSON = 100
 _unpack_double = Layout("<d").unpack_from
@@ -46,6 +58,14 @@ elif data[at] == 2:
 {value}else:
     raise ValueError('a union has no such branch')
 """
+_JOB = """\
+if last.schema is job_schema and data.startswith(last.encoded, at):
+    {to} = last.job
+    at += len(last.encoded)
+else:
+    job_start = at
+{value}    last.schema, last.encoded, last.job = job_schema, data[job_start:at], {to}
+"""
 _BLOCKS = """\
 {to} = {empty}
 while data[at]:
@@ -58,7 +78,7 @@ while data[at]:
 def reader_for(schema: Schema, *, with_ad: bool) -> Reader:
     """Without its ad, an event has None there."""
     source = _Source(with_ad=with_ad)
-    text = f"def read(data, at):\n{indent(source.of(schema, 'event'), ' ' * 4)}    return event, at"
+    text = f"def read(data, at, last):\n{indent(source.of(schema, 'event'), ' ' * 4)}    return event, at"
     exec(compile(text, f"<reader of {schema['name']}>", "exec"), source.names)
     reader: Reader = source.names["read"]
     return reader
@@ -95,7 +115,11 @@ class _Source:
             self.names[part["name"]] = {2 * index: own_class(symbol) for index, symbol in enumerate(part["symbols"])}
             return _NUMBER + f"{to} = {part['name']}[number]\n"
         self.names[part["name"]] = own_class
-        return self._of_record(part, own_class, to)
+        source = self._of_record(part, own_class, to)
+        if own_class is not events.Job:
+            return source
+        self.names["job_schema"] = intern(repr(part))
+        return _JOB.format(to=to, value=indent(source, " " * 4))
 
     def _of_record(self, record: Schema, own_class: type[msgspec.Struct], to: str) -> str:
         is_wanted = self._with_ad or own_class is not events.Ad
@@ -112,6 +136,15 @@ class _Source:
 
 
 def _long_number(first: int, data: bytes, at: int) -> tuple[int, int]:
+    """Spelt out as far as the size of a time. What is subtracted is the top bit of each byte that has a successor."""
+    if (second := data[at]) < 128:
+        return first + second * 2**7 - 0x80, at + 1
+    if (third := data[at + 1]) < 128:
+        return first + second * 2**7 + third * 2**14 - 0x4080, at + 2
+    if (fourth := data[at + 2]) < 128:
+        return first + second * 2**7 + third * 2**14 + fourth * 2**21 - 0x204080, at + 3
+    if (fifth := data[at + 3]) < 128:
+        return first + second * 2**7 + third * 2**14 + fourth * 2**21 + fifth * 2**28 - 0x10204080, at + 4
     number, shift = first - 128, 7
     while (byte := data[at]) > 127 and shift < 63:
         number += (byte - 128) << shift
@@ -142,8 +175,8 @@ def _read_json(text: bytes) -> dict[str, Any]:
     value = _decode_json(text)
     if not isinstance(value, dict):
         raise ValueError("its ad is no JSON object")
-    # Searching is much faster than counting, and most ads are flat.
-    if (b"[" in text or text.rfind(b"{") > 0) and text.count(b"[") + text.count(b"{") > _DEEPEST_JSON:
+    # Quicker than counting each.
+    if len(text) - len(text.replace(b"{", b"").replace(b"[", b"")) > _DEEPEST_JSON:
         level: list[Any] = [value]
         for _ in range(_DEEPEST_JSON):
             members = (each.values() if isinstance(each, dict) else each for each in level)

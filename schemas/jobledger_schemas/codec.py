@@ -5,7 +5,7 @@ from functools import cache, lru_cache
 from typing import NamedTuple
 
 from jobledger_schemas import _avro
-from jobledger_schemas._reading import Reader, reader_for
+from jobledger_schemas._reading import LastJob, Reader, reader_for
 from jobledger_schemas._writing import Writer, writer_for
 from jobledger_schemas.events import (
     LABEL_NAME,
@@ -50,23 +50,34 @@ def decode(message: bytes, *, with_ad: bool = True) -> Event:
 
     Without its ad, an event has None there, and takes about half the time.
     """
-    known = _formats_by_header().get(header := message[:_HEADER_BYTES])
-    if known is None:
-        if len(message) < _HEADER_BYTES or not message.startswith(_MAGIC):
-            raise DecodeError("not in Avro's single-object encoding")
-        raise DecodeError(f"unknown schema {message[2:_HEADER_BYTES].hex()}; upgrade consumers before producers")
-    try:
-        event, end = _reader(header, with_ad)(message, _HEADER_BYTES)
-        if end != len(message):
-            raise ValueError("bytes are left over" if end < len(message) else "it is cut")
-        _refuse_unstorable(event)
-    except (IndexError, struct.error) as error:
-        raise DecodeError(f"damaged {known.event_class.__name__}: it is cut") from error
-    except KeyError as error:
-        raise DecodeError(f"damaged {known.event_class.__name__}: an enum has no such symbol") from error
-    except (ValueError, RecursionError) as error:
-        raise DecodeError(f"damaged {known.event_class.__name__}: {error}") from error
-    return event
+    return Decoder().decode(message, with_ad=with_ad)
+
+
+class Decoder:
+    """For many messages in one thread. Where a job's events come in a row it is faster, and they may share a `job`."""
+
+    def __init__(self) -> None:
+        self._last_job = LastJob()
+
+    def decode(self, message: bytes, *, with_ad: bool = True) -> Event:
+        """As the function of that name."""
+        known = _formats_by_header().get(header := message[:_HEADER_BYTES])
+        if known is None:
+            if len(message) < _HEADER_BYTES or not message.startswith(_MAGIC):
+                raise DecodeError("not in Avro's single-object encoding")
+            raise DecodeError(f"unknown schema {message[2:_HEADER_BYTES].hex()}; upgrade consumers before producers")
+        try:
+            event, end = _reader(header, with_ad)(message, _HEADER_BYTES, self._last_job)
+            if end != len(message):
+                raise ValueError("bytes are left over" if end < len(message) else "it is cut")
+            _refuse_unstorable(event)
+        except (IndexError, struct.error) as error:
+            raise DecodeError(f"damaged {known.event_class.__name__}: it is cut") from error
+        except KeyError as error:
+            raise DecodeError(f"damaged {known.event_class.__name__}: an enum has no such symbol") from error
+        except (ValueError, RecursionError) as error:
+            raise DecodeError(f"damaged {known.event_class.__name__}: {error}") from error
+        return event
 
 
 def event_class_of(message: bytes) -> type[Event] | None:

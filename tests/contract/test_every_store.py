@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from jobledger_consumers.audit import differences
 from jobledger_consumers.backup import backup_lines, restore
 from jobledger_consumers.indexer.fold import index_events
+from jobledger_consumers.ledger.policy import Policy, PolicySettings, Price
 from jobledger_consumers.stores.sqlite.store import SqliteStore
 from jobledger_runtime.errors import JobledgerError, UnavailableError
 from jobledger_schemas.events import Aliased, Finished, Gap, Heartbeat, Position, RunEnded, Submitted
@@ -19,6 +20,7 @@ from jobledger_schemas.records import GapRecord, SchedulerRecord
 from tests.support import captures
 from tests.support.folding import events_of, fields, history_events, records_of
 from tests.support.queue_logs import T0, job_id, text
+from tests.support.samples import watch
 
 
 class Intercepted:
@@ -280,3 +282,23 @@ def test_a_store_knows_which_schedulers_it_has_from_event_logs_and_otherwise(led
         assert tuple(name for name in names if has(name, {})) == known
         submissions = ({"1.0": T0 + 1, "7.0": T0}, {"1.0": T0 + 60}, {"2.0": T0})
         assert [has("other", each) for each in submissions] == [True, False, False]
+
+
+def test_a_late_summary_does_not_price_a_finished_job_anew(ledger, log):
+    for cluster in (1, 2):
+        log.start(log.submit(cluster), 5)
+    log.complete("1.0", 3605)
+    ledger.ingest(log)
+    with closing(ledger.open(Policy(PolicySettings(prices=(Price(core_hour=2),))))) as store:
+        index_events(store, [*watch("1.0", 5, [1.0]), *watch("2.0", 5, [1.0])])
+    finished, running = ledger.records()[0]
+    assert fields(finished, "cost", "metrics") == (None, None)
+    assert running["metrics"]["samples"] == 1
+
+
+def test_a_value_that_is_no_longer_known_is_cleared(ledger, log):
+    job = log.submit(1, ProjectName=text("first"))
+    ledger.ingest(log)
+    log.set(job, ProjectName="undefined")
+    ledger.ingest(log)
+    assert ledger.records()[0][0]["project"] is None

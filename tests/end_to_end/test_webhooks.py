@@ -154,3 +154,18 @@ def test_an_endpoint_that_asks_for_metrics_gets_those_of_the_record(jobledger, c
     told = {each.type: each.data for each in receiver.taken if each.path == "/portal"}
     assert (told["job.finished"], told["run.ended"]["run"]) == (record, run)
     assert record["metrics"]["series"]["memory_bytes"]["peak"] == 5
+
+
+def test_every_type_of_notice_has_the_attributes_that_the_endpoint_lists(jobledger, configure, receiver, log):
+    types = ["job.finished", "job.held", "job.submitted", "run.ended"]
+    configure(log.path, receiver.endpoint(events=types, attributes=["Detector"]))
+    at = now() - 60
+    job = log.submit(1, at, Detector=7)
+    log.status(job, 5, at + 1, HoldReasonCode=1)
+    log.status(job, 1, at + 2)
+    log.start(job, at + 3)
+    log.complete(job, at + 9)
+    notifier = jobledger.start("notify")
+    jobledger("ingest", log.path)
+    notifier.wait_until(lambda: len(receiver.told()) == len(types), "the notices")
+    assert {each.type: each.data["ad"] for each in receiver.taken} == {name: {"Detector": 7} for name in types}

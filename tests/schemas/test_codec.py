@@ -15,7 +15,8 @@ from msgspec.structs import replace
 import jobledger_schemas
 from jobledger_schemas import DecodeError, decode, encode
 from jobledger_schemas._avro import EVENT_CLASSES, JSON_FIELDS, derive_schema, shipped_schemas
-from jobledger_schemas._reading import reader_for
+from jobledger_schemas._reading import LastJob, reader_for
+from jobledger_schemas.codec import Decoder
 from jobledger_schemas.events import Ad, Finished
 from jobledger_schemas.ids import JobId, parse_job_id
 from tests.support import captures, released
@@ -157,7 +158,7 @@ def test_our_bytes_are_those_of_an_avro_library(event_class, data):
     event, schema = data.draw(values_of(event_class)), shipped_schemas(event_class)[-1]
     body = written_by_fastavro(event, schema)
     assert encode(event)[10:] == body
-    assert reader_for(schema, with_ad=True)(body, 0) == (event, len(body))
+    assert reader_for(schema, with_ad=True)(body, 0, LastJob()) == (event, len(body))
 
 
 def test_a_schema_that_lacks_a_later_field_gives_its_default():
@@ -165,7 +166,8 @@ def test_a_schema_that_lacks_a_later_field_gives_its_default():
     older["fields"] = [field for field in older["fields"] if field["name"] != "holds"]
     event = replace(FINISHED, news=True)
     assert event.holds
-    assert reader_for(older, with_ad=True)(written_by_fastavro(event, older), 0)[0] == replace(event, holds=())
+    read, _ = reader_for(older, with_ad=True)(written_by_fastavro(event, older), 0, LastJob())
+    assert read == replace(event, holds=())
 
 
 def test_a_list_may_come_in_blocks_that_state_their_size():
@@ -183,3 +185,19 @@ def test_a_number_that_avro_cannot_hold_is_not_written():
 def test_the_ad_can_be_left_unread():
     assert FINISHED.ad
     assert decode(encode(FINISHED), with_ad=False) == replace(FINISHED, ad=None)
+
+
+@pytest.mark.parametrize("bits", range(64))
+def test_numbers_of_every_length(bits):
+    for number in (2**bits - 1, -(2**bits), 2**bits * 2 // 3):
+        event = replace(FINISHED, job=replace(FINISHED.job, submit_time=number))
+        assert decode(encode(event)) == event
+
+
+def test_a_decoder_shares_a_job_only_between_events_that_spell_it_alike():
+    other = replace(FINISHED, job=replace(FINISHED.job, routed_from="another"))
+    decoder, events = Decoder(), [FINISHED, FINISHED, other, FINISHED]
+    decoded = [decoder.decode(encode(event)) for event in events]
+    assert decoded == events
+    assert decoded[0].job is decoded[1].job
+    assert decode(encode(FINISHED)).job is not decode(encode(FINISHED)).job

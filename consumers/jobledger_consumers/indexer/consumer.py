@@ -2,17 +2,19 @@
 
 import logging
 import time
+from collections import defaultdict
+from collections.abc import Iterator
 from functools import partial
 
 from confluent_kafka import Message
 
-from jobledger_consumers.indexer.dead_letters import decode_from, set_aside
+from jobledger_consumers.indexer.dead_letters import set_aside
+from jobledger_consumers.indexer.decoding import TopicDecoder
 from jobledger_consumers.indexer.fold import index_events
 from jobledger_consumers.indexer.framings import AwaitedFramings
 from jobledger_consumers.indexer.metrics import StoreMetrics
 from jobledger_consumers.indexer.sample_months import SampleMonthGuard
 from jobledger_consumers.indexer.second_feed import SecondFeedGuard
-from jobledger_consumers.indexer.settled import sparing_settled_jobs
 from jobledger_consumers.stores.protocols import WritableStore
 from jobledger_runtime.errors import UnavailableError
 from jobledger_runtime.kafka.publisher import Publisher
@@ -25,6 +27,8 @@ from jobledger_schemas.codec import DecodeError
 from jobledger_schemas.events import Event, Gap
 
 _log = logging.getLogger(__name__)
+
+_JOBS_AT_A_TIME = 500
 
 
 class Consumer:
@@ -44,6 +48,7 @@ class Consumer:
         self._guard = SampleMonthGuard(store) if topic == settings.samples_topic else SecondFeedGuard(store)
         self._dead_letters: Publisher | None = None
         self._framings = AwaitedFramings(settings, topic, topic_metrics)
+        self._decoder = TopicDecoder(settings, topic, self._framings)
         group = settings.group("consume", topic, store.identity())
         self._reader = TopicReader(settings, topic, group, topic_metrics, stop)
 
@@ -53,18 +58,23 @@ class Consumer:
     def _handle(self, messages: list[Message], expiries: list[Expiry]) -> bool:
         if not self._framings.prepare_for(messages, self._reader):
             return False
-        decoded, gaps = self._decode(messages), self._gaps(expiries)
-        is_stored = not (decoded or gaps) or self._reader.until_stored(partial(self._store_events, decoded, gaps))
-        return is_stored and self._await_dead_letters()
+        if (gaps := self._gaps(expiries)) and not self._reader.until_stored(partial(self._store_events, [], gaps)):
+            return False
+        for part in _in_parts(messages):
+            decoded = self._decode(part)
+            if decoded and not self._reader.until_stored(partial(self._store_events, decoded, [])):
+                return False
+        return self._await_dead_letters()
 
-    def _decode(self, messages: list[Message]) -> list[tuple[Message, Event]]:
+    def _decode(self, by_key: list[list[Message]]) -> list[tuple[Message, Event]]:
         decoded = []
-        for message in messages:
-            try:
-                value = self._framings.single_object(message.value() or b"")
-                decoded.append((message, decode_from(self._settings, self._topic, value)))
-            except DecodeError as error:
-                self._set_aside(message, error)
+        for messages in by_key:
+            events = self._decoder.for_the_fold([message.value() or b"" for message in messages])
+            for message, event in zip(messages, events, strict=True):
+                if isinstance(event, DecodeError):
+                    self._set_aside(message, event)
+                else:
+                    decoded.append((message, event))
         return decoded
 
     def _gaps(self, expiries: list[Expiry]) -> list[Gap]:
@@ -91,7 +101,7 @@ class Consumer:
         with self._store_metrics.errors.count_exceptions(UnavailableError):
             judged = list(zip(decoded, self._guard.objections([event for _, event in decoded]), strict=True))
             events = [event for (_, event), objection in judged if objection is None]
-            index_events(self._store, [*sparing_settled_jobs(self._store, events), *gaps])
+            index_events(self._store, [*events, *gaps])
         self._store_metrics.note_stored(events)
         for (message, _), objection in judged:
             if objection:
@@ -108,3 +118,12 @@ class Consumer:
                 return False
         self._dead_letter_outage.clear()
         return True
+
+
+def _in_parts(messages: list[Message]) -> Iterator[list[list[Message]]]:
+    """Those of one job together, so that it is written once; but few jobs at a time, which keeps the memory small."""
+    by_key: dict[bytes | None, list[Message]] = defaultdict(list)
+    for message in messages:
+        by_key[message.key()].append(message)
+    groups = list(by_key.values())
+    return (groups[start : start + _JOBS_AT_A_TIME] for start in range(0, len(groups), _JOBS_AT_A_TIME))

@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 from confluent_kafka import Message
 
+from jobledger_consumers.indexer.decoding import TopicDecoder
 from jobledger_consumers.indexer.framings import Framings
 from jobledger_runtime.errors import UnavailableError
 from jobledger_runtime.kafka.publisher import Publisher
 from jobledger_runtime.kafka.settings import KafkaSettings
 from jobledger_runtime.kafka.whole_topic import read_whole_topic
-from jobledger_schemas.codec import DecodeError, decode, event_class_of
-from jobledger_schemas.events import Event, Held, RunEnded, RunStarted, Sample, key_of
+from jobledger_schemas.codec import DecodeError
+from jobledger_schemas.events import Event, Sample, key_of
 
-_AD_FOR_NOTICES_ONLY = frozenset({RunStarted, RunEnded, Held})
 _LARGEST = 990_000
 _PATIENCE_SECONDS = 30
 _MOST_WAITING_BYTES = 8 * 1024 * 1024
@@ -28,14 +28,6 @@ class DeadLetter(NamedTuple):
     value: bytes
     # None unless this release can decode it.
     event: Event | None
-
-
-def decode_from(settings: KafkaSettings, topic: str, value: bytes) -> Event:
-    """Every worker node may write to the samples topic, so nothing from there may bear on a charge."""
-    event = decode(value, with_ad=event_class_of(value) not in _AD_FOR_NOTICES_ONLY)
-    if topic == settings.samples_topic and not isinstance(event, Sample):
-        raise DecodeError(f"a {type(event).__name__} does not belong in the samples topic")
-    return event
 
 
 def set_aside(publisher: Publisher, message: Message, reason: str) -> None:
@@ -58,7 +50,7 @@ def dead_letters(settings: KafkaSettings) -> Iterator[DeadLetter]:
         for schema_id in framings.unknown_ids([value]):
             framings.look_up(schema_id)
         try:
-            event: Event | None = decode_from(settings, origin.partition("/")[0], framings.single_object(value))
+            event: Event | None = TopicDecoder(settings, origin.partition("/")[0], framings).whole(value)
         except DecodeError:
             event = None
         yield DeadLetter(origin, _text(headers.get("reason")), value, event)

@@ -15,6 +15,7 @@ from jobledger_consumers.stores.protocols import JobWrite, StoredJob, WritableSt
 from jobledger_runtime.errors import UnavailableError
 from jobledger_schemas.events import Aliased, Event, JobEvent, Sample, key_of
 from jobledger_schemas.records import RunRecord
+from jobledger_schemas.terms import State
 
 _MOST_ROUNDS = 50
 _NO_RECORDS: tuple[None, list[RunRecord]] = None, []
@@ -57,12 +58,24 @@ def _fold_into(store: WritableStore, facts: Iterable[Fact]) -> Iterable[JobState
         if not waiting:
             return states.values()
         stored = store.fetch(waiting)
+        for job_id, job in stored.items():
+            if _would_only_reprice(job.state, waiting[job_id], store.policy):
+                del waiting[job_id]
         writes = [_fold(job_id, stored.get(job_id), batch, store.policy) for job_id, batch in waiting.items()]
         states |= {write.state.id: write.state for write in writes}
         waiting = {job_id: waiting[job_id] for job_id in store.write(writes)}
     raise UnavailableError(
         f"Another writer keeps changing {next(iter(waiting), 'a job')}", "Try again when it is done."
     )
+
+
+def _would_only_reprice(state: JobState, facts: list[Fact], policy: Policy) -> bool:
+    """A summary has its job written again, under today's policy. That must not change what a job was charged."""
+    if state.policy_checksum == policy.checksum or state.description is None:
+        return False
+    # An alias passes what it learns on to its true job, which may have ended.
+    is_settled = state.description.status.state is State.FINISHED or bool(state.alias_of)
+    return is_settled and all(isinstance(fact, Sample) for fact in facts)
 
 
 def _fold(job_id: str, stored: StoredJob | None, facts: list[Fact], policy: Policy) -> JobWrite:

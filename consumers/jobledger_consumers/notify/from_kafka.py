@@ -6,7 +6,7 @@ from functools import partial
 
 from confluent_kafka import Message
 
-from jobledger_consumers.indexer.dead_letters import decode_from
+from jobledger_consumers.indexer.decoding import TopicDecoder
 from jobledger_consumers.indexer.framings import AwaitedFramings
 from jobledger_consumers.notify.dispatcher import Dispatcher
 from jobledger_consumers.notify.intake import Intake
@@ -30,6 +30,7 @@ class Listener:
         self._dispatcher = dispatcher
         self._has_warned = False
         self._framings = AwaitedFramings(settings, topic, metrics)
+        self._decoder = TopicDecoder(settings, topic, self._framings)
         self._reader = TopicReader(settings, topic, settings.group("notify", topic, dispatcher.identity), metrics, stop)
 
     def run(self) -> None:
@@ -62,7 +63,7 @@ class Listener:
             try:
                 value = self._framings.single_object(message.value() or b"")
                 if (event_class := event_class_of(value)) is None or event_class in wanted:
-                    events.append(decode_from(self._settings, self._topic, value))
+                    events.append(self._decoder.whole(value))
             except DecodeError as error:
                 # The consumer sets it aside, and a replay brings it here again.
                 self._reader.dead_letters.inc()

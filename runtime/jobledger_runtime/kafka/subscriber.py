@@ -14,6 +14,7 @@ from jobledger_runtime.kafka.settings import KafkaSettings
 
 _log = logging.getLogger(__name__)
 
+_FETCH_BYTES = 4 * 1024 * 1024
 _PROPERTIES = {
     "auto.offset.reset": "earliest",
     "enable.auto.commit": False,
@@ -23,7 +24,10 @@ _PROPERTIES = {
     # How long a killed consumer's partitions stay unread.
     "session.timeout.ms": 10_000,
     "heartbeat.interval.ms": 1000,
-    "queued.max.messages.kbytes": 32 * 1024,
+    # This also bounds one answer. When catching up, that is then a long stretch of a single partition, which holds
+    # more of each job's life than short stretches of all would.
+    "queued.max.messages.kbytes": _FETCH_BYTES // 1024,
+    "max.partition.fetch.bytes": _FETCH_BYTES,
     "fetch.queue.backoff.ms": 50,
     "topic.metadata.refresh.interval.ms": 10_000,
 }

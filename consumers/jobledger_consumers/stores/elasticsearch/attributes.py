@@ -6,16 +6,18 @@ and `ad_typed` has the listed attributes, converted here to their listed types.
 
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
-from functools import lru_cache
 from itertools import islice
 from math import isfinite
-from typing import Any
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 from jobledger_consumers.ledger.limits import possible_time
 
 # In characters: a term may have 32,766 bytes.
 LONGEST_TERM = 8191
 _SCALARS = frozenset({str, int, float, bool})
+_AS_IT_IS = {"keyword": str, "boolean": bool}
+_MOST_NAMES = 2000
 _BOOLEANS = ("false", "true")
 
 
@@ -30,7 +32,7 @@ def _as_double(value: Any) -> float | None:
         number = float(value)
     except (TypeError, ValueError, OverflowError):
         return None
-    return number if isfinite(number) and not isinstance(value, bool) else None
+    return number if isfinite(number) and type(value) is not bool else None
 
 
 def _as_long(value: Any) -> int | None:
@@ -72,27 +74,39 @@ CONVERTERS: dict[str, Callable[[Any], Any]] = {
 def terms_of(ad: dict[str, Any], descriptive: int) -> list[str]:
     """Names are in small letters, because one name can be spelt differently from job to job."""
     terms = [
-        f"{name}={_BOOLEANS[value] if type(value) is bool else value}"
-        for name, value in zip(map(str.lower, islice(ad, descriptive)), ad.values(), strict=False)
+        f"{name.lower()}={value if type(value) is not bool else _BOOLEANS[value]}"
+        for name, value in islice(ad.items(), descriptive)
         if type(value) in _SCALARS
     ]
-    return terms if sum(map(len, terms)) <= LONGEST_TERM else [term for term in terms if len(term) <= LONGEST_TERM]
+    return terms if len("".join(terms)) <= LONGEST_TERM else [term for term in terms if len(term) <= LONGEST_TERM]
+
+
+class _Spellings(NamedTuple):
+    seen: frozenset[str] = frozenset()
+    # Of those, the listed ones: each with the listed spelling, the type that it may keep as it is, and its converter.
+    listed: tuple[tuple[str, str, type | None, Callable[[Any], Any]], ...] = ()
 
 
 class TypedAttributes:
     def __init__(self, types: Mapping[str, str]) -> None:
         self.types = types
-        self._listed = {name.lower(): (name, CONVERTERS[kind]) for name, kind in types.items()}
-        # Jobs of one kind have the same names.
-        self._listed_among = lru_cache(maxsize=256)(self._find_listed)
+        self._listed = {name.lower(): (name, _AS_IT_IS.get(kind), CONVERTERS[kind]) for name, kind in types.items()}
+        self._spellings = _Spellings()
 
     def values_in(self, ad: dict[str, Any]) -> dict[str, Any]:
         """A value that does not fit its type is left out; it is still in the ad."""
-        return {
-            listed: converted
-            for name, listed, convert in self._listed_among(tuple(ad))
-            if (converted := convert(ad[name])) is not None
-        }
+        spellings = self._spellings
+        if not spellings.seen.issuperset(ad):
+            spellings = self._spellings = self._with_names_of(ad, spellings)
+        values = {}
+        for name, listed, ready, convert in spellings.listed:
+            value = ad.get(name)
+            if type(value) is ready or (value is not None and (value := convert(value)) is not None):
+                values[listed] = value
+        return values
 
-    def _find_listed(self, names: tuple[str, ...]) -> list[tuple[str, str, Callable[[Any], Any]]]:
-        return [(name, *listed) for name in names if (listed := self._listed.get(name.lower()))]
+    def _with_names_of(self, ad: dict[str, Any], known: _Spellings) -> _Spellings:
+        if len(known.seen) > _MOST_NAMES:
+            known = _Spellings()
+        new = ((name, *listed) for name in ad.keys() - known.seen if (listed := self._listed.get(name.lower())))
+        return _Spellings(known.seen.union(ad), tuple(sorted((*known.listed, *new), key=itemgetter(0))))

@@ -1,0 +1,56 @@
+"""From a topic's messages to events."""
+
+from collections.abc import Sequence
+from typing import cast, get_args
+
+from jobledger_consumers.indexer.framings import Framings
+from jobledger_consumers.ledger.merge import progress_of
+from jobledger_runtime.kafka.settings import KafkaSettings
+from jobledger_schemas.codec import DecodeError, Decoder, event_class_of
+from jobledger_schemas.events import Event, Finished, Sample, Submitted, Updated
+
+# The ads of other events are only for notices.
+_GivesTheAd = Submitted | Updated | Finished
+_GIVE_THE_AD = frozenset(get_args(_GivesTheAd))
+
+
+class TopicDecoder:
+    def __init__(self, settings: KafkaSettings, topic: str, framings: Framings) -> None:
+        self._is_of_samples = topic == settings.samples_topic
+        self._framings = framings
+        self._decoder = Decoder()
+
+    def whole(self, value: bytes) -> Event:
+        """Raises DecodeError."""
+        return self._decode(self._framings.single_object(value), with_ad=True)
+
+    def for_the_fold(self, values: Sequence[bytes]) -> list[Event | DecodeError]:
+        """Of the messages with one key. An ad that the fold would drop for a later one is left unread."""
+        decoded: list[Event | DecodeError] = []
+        later: _GivesTheAd | None = None
+        for framed in reversed(values):
+            try:
+                value = self._framings.single_object(framed)
+                gives_the_ad = event_class_of(value) in _GIVE_THE_AD
+                event = self._decode(value, with_ad=gives_the_ad and later is None)
+                if gives_the_ad and not (later and _is_outdated(cast(_GivesTheAd, event), later)):
+                    event = cast(_GivesTheAd, self._decode(value, with_ad=True) if later else event)
+                    later = event if event.ad else later
+                decoded.append(event)
+            except DecodeError as error:
+                decoded.append(error)
+        return decoded[::-1]
+
+    def _decode(self, value: bytes, *, with_ad: bool) -> Event:
+        event = self._decoder.decode(value, with_ad=with_ad)
+        # Every worker node may write to the samples topic, so nothing from there may bear on a charge.
+        if self._is_of_samples and type(event) is not Sample:
+            raise DecodeError(f"a {type(event).__name__} does not belong in the samples topic")
+        return event
+
+
+def _is_outdated(event: _GivesTheAd, later: _GivesTheAd) -> bool:
+    # Each of several views of an end keeps its own ad.
+    if type(event) is Finished and event.end.trust:
+        return False
+    return event.job.id == later.job.id and progress_of(event) < progress_of(later)
