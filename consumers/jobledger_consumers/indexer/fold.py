@@ -3,15 +3,17 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+from msgspec import Struct
+
 from jobledger_consumers.ledger.aliases import state_for_true_job
-from jobledger_consumers.ledger.derive import Records, derive
+from jobledger_consumers.ledger.derive import derive
 from jobledger_consumers.ledger.merge import merge, merge_state, progress_of, watch_of
 from jobledger_consumers.ledger.notes import note_of
 from jobledger_consumers.ledger.policy import Policy
 from jobledger_consumers.ledger.runs import possible_run_ids
 from jobledger_consumers.ledger.samples import sample_record
 from jobledger_consumers.ledger.state import JobState, new_state
-from jobledger_consumers.stores.protocols import JobWrite, StoredJob, WritableStore
+from jobledger_consumers.stores.protocols import JobWrite, Revision, StoredJob, WritableStore
 from jobledger_runtime.errors import UnavailableError
 from jobledger_schemas.events import Aliased, Event, JobEvent, Sample, key_of
 from jobledger_schemas.records import RunRecord
@@ -21,6 +23,13 @@ _MOST_ROUNDS = 50
 _NO_RECORDS: tuple[None, list[RunRecord]] = None, []
 
 Fact = JobEvent | Sample | JobState
+
+
+class _Merged(Struct, gc=False):
+    state: JobState
+    revision: Revision | None
+    # By their ids. None if it is not certain what the store has.
+    stored_runs: dict[str, RunRecord] | None
 
 
 def index_events(store: WritableStore, events: Sequence[Event]) -> None:
@@ -61,7 +70,9 @@ def _fold_into(store: WritableStore, facts: Iterable[Fact]) -> Iterable[JobState
         for job_id, job in stored.items():
             if _would_only_reprice(job.state, waiting[job_id], store.policy):
                 del waiting[job_id]
-        writes = [_fold(job_id, stored.get(job_id), batch, store.policy) for job_id, batch in waiting.items()]
+        # Two short loops are faster than one long one.
+        merged = [_merged(job_id, stored.get(job_id), batch, store.policy) for job_id, batch in waiting.items()]
+        writes = [_write_of(each, store.policy) for each in merged]
         states |= {write.state.id: write.state for write in writes}
         waiting = {job_id: waiting[job_id] for job_id in store.write(writes)}
     raise UnavailableError(
@@ -78,35 +89,37 @@ def _would_only_reprice(state: JobState, facts: list[Fact], policy: Policy) -> b
     return is_settled and all(isinstance(fact, Sample) for fact in facts)
 
 
-def _fold(job_id: str, stored: StoredJob | None, facts: list[Fact], policy: Policy) -> JobWrite:
-    if stored is None:
-        state = new_state(job_id)
-        job, runs = _folded(state, facts, policy) or _NO_RECORDS
-        return JobWrite(state, None, job, runs, [])
-    state = stored.state
-    # If the state may hold one of these events already, a crash may have come before its runs were written.
-    trust_runs = state.policy_checksum == policy.checksum and all(_is_news(state, fact) for fact in facts)
-    before = derive(state, policy) if trust_runs and state.sightings else None
-    job, runs = _folded(state, facts, policy) or _NO_RECORDS
-    stored_runs = {run.id: run for run in before.runs} if before else {}
-    kept = {run.id for run in runs}
-    return JobWrite(
-        state,
-        stored.revision,
-        job,
-        changed_runs=[run for run in runs if stored_runs.get(run.id) != run],
-        dropped_run_ids=[each for each in (stored_runs if trust_runs else possible_run_ids(state)) if each not in kept],
-    )
-
-
-def _folded(state: JobState, facts: list[Fact], policy: Policy) -> Records | None:
+def _merged(job_id: str, stored: StoredJob | None, facts: list[Fact], policy: Policy) -> _Merged:
+    state = stored.state if stored else new_state(job_id)
+    stored_runs: dict[str, RunRecord] | None = {}
+    if stored:
+        # If the state may hold one of these events already, a crash may have come before its runs were written.
+        if state.policy_checksum != policy.checksum or not all(_is_news(state, fact) for fact in facts):
+            stored_runs = None
+        elif state.sightings and (before := derive(state, policy)):
+            stored_runs = {run.id: run for run in before.runs}
     state.policy_checksum = policy.checksum
     for fact in facts:
         if isinstance(fact, JobState):
             merge_state(state, fact)
         else:
             merge(state, fact)
-    return derive(state, policy)
+    return _Merged(state, stored.revision if stored else None, stored_runs)
+
+
+def _write_of(merged: _Merged, policy: Policy) -> JobWrite:
+    state, stored_runs = merged.state, merged.stored_runs
+    job, runs = derive(state, policy) or _NO_RECORDS
+    if stored_runs == {}:
+        return JobWrite(state, merged.revision, job, runs, [])
+    kept = {run.id for run in runs}
+    return JobWrite(
+        state,
+        merged.revision,
+        job,
+        changed_runs=[run for run in runs if not stored_runs or stored_runs.get(run.id) != run],
+        dropped_run_ids=[each for each in stored_runs or possible_run_ids(state) if each not in kept],
+    )
 
 
 def _is_news(state: JobState, fact: Fact) -> bool:

@@ -9,6 +9,7 @@ from itertools import compress, islice
 import msgspec
 
 from jobledger_producers.openpbs.allocation import requested
+from jobledger_producers.openpbs.outcomes import Verdict
 from jobledger_producers.openpbs.reports import AMBIGUOUS, Report, Step, job_name
 from jobledger_producers.openpbs.values import Fields, number
 from jobledger_schemas import events as e
@@ -47,29 +48,21 @@ class Describer:
         runs = report.runs(job.request)
         # run_count is absent from a start, and can be lowered. The start time orders the runs in every source.
         attempt = number(fields, "stime") or (runs[-1].start_time if runs else 0)
-        own_run = runs[-1] if runs and runs[-1].trust == report.trust and runs[-1] not in report.earlier else None
         position = e.Position(source, 0, report.time, report.order)
+        finished = None
+        if verdict and step is Step.ENDED:
+            status, ad = e.Status(State.FINISHED, report.time, attempt), self._ad(fields)
+            finished = e.Finished(job, status, position, True, now, _end(report, verdict), runs, None, ad)
+            if only_the_end:
+                return [finished]
+        own_run = runs[-1] if runs and runs[-1].trust == report.trust and runs[-1] not in report.earlier else None
 
         def common(state: State) -> tuple[e.Job, e.Status, e.Position, bool, float]:
             return job, e.Status(state, report.time, attempt), position, True, now
 
-        if step is Step.ENDED and verdict:
-            ad = self._ad(fields)
-            trust = 0 if verdict.outcome is Outcome.UNKNOWN else int(report.trust)
-            end = e.End(
-                verdict.outcome,
-                report.time,
-                verdict.exit_code,
-                verdict.exit_signal,
-                verdict.reason,
-                failure_class=verdict.failure_class,
-                trust=trust,
-            )
-            finished = e.Finished(*common(State.FINISHED), end, runs, None, ad)
-            if only_the_end or not own_run:
-                return [finished]
+        if finished and own_run:
             # Not as finished, which would close the job as unknown until the next event.
-            return [e.RunEnded(*common(State.RUNNING), own_run, _totals(report.earlier), False, ad), finished]
+            return [e.RunEnded(*common(State.RUNNING), own_run, _totals(report.earlier), False, finished.ad), finished]
         if step in (Step.QUEUED, Step.CHANGED):
             kind = e.Submitted if step is Step.QUEUED else e.Updated
             return [kind(*common(State.HELD if fields.get("etime") == 0 else State.IDLE), self._ad(fields))]
@@ -77,7 +70,7 @@ class Describer:
             return [e.RunStarted(*common(State.RUNNING), own_run)]
         if step is Step.REQUEUED and own_run:
             return [e.RunEnded(*common(State.IDLE), own_run, _totals(report.earlier), True, self._ad(fields))]
-        return []
+        return [finished] if finished else []
 
     def _job(self, report: Report) -> e.Job:
         fields, name = report.fields, job_name(report.id)
@@ -135,6 +128,18 @@ class Describer:
         if self._dropped.match(name.lower()):
             return _DROPPED
         return _BOOKKEPT if _BOOKKEEPING.fullmatch(name) else _ATTRIBUTE
+
+
+def _end(report: Report, verdict: Verdict) -> e.End:
+    return e.End(
+        verdict.outcome,
+        report.time,
+        verdict.exit_code,
+        verdict.exit_signal,
+        verdict.reason,
+        failure_class=verdict.failure_class,
+        trust=0 if verdict.outcome is Outcome.UNKNOWN else int(report.trust),
+    )
 
 
 def _what_fits(fields: Fields) -> Fields:

@@ -48,11 +48,11 @@ class Table:
                 filled.append([_NULL if each is None else each for each in values] if nulls else values)
         # Many rows in a statement, because each one opens all the indices anew.
         insert, row = f"INSERT INTO {self._name} ({', '.join(names)}) VALUES", f"({','.join('?' * len(names))})"
-        at_once, rows = MOST_VARIABLES // len(names), zip(*filled, strict=True)
+        at_once, values_by_row = MOST_VARIABLES // len(names), chain.from_iterable(zip(*filled, strict=True))
         for size, times in ((at_once, len(records) // at_once), (1, len(records) % at_once)):
             if times:
                 statement = f"{insert} {','.join([row] * size)} {self._on_conflict} WHERE {only_if}"
-                connection.executemany(statement, (list(chain(*islice(rows, size))) for _ in range(times)))
+                connection.executemany(statement, ([*islice(values_by_row, size * len(names))] for _ in range(times)))
 
     def record(self, row: Sequence[Any]) -> Any:
         document: dict[str, Any] = {}
@@ -70,6 +70,8 @@ class Table:
 
 def _as_stored(kind: Kind, values: Sequence[Any]) -> Sequence[Any]:
     if kind in STRUCTURED:
+        if not any(values) and None not in values:
+            return [_encode(values[0]).decode()] * len(values)
         return [None if each is None else _encode(each).decode() for each in values]
     return msgspec.to_builtins(values) if kind is Kind.TIME or kind is Kind.TEXT else values
 
