@@ -30,6 +30,7 @@ class Turn(NamedTuple):
     jobs: int
     seconds: float
     cpu: float
+    reads: int
     writes: int
 
     @property
@@ -46,10 +47,15 @@ def there_and_back(cases, rounds):
     return [case for number in range(rounds) for case in (reversed(cases) if number % 2 else cases)]
 
 
+def schedd_of(pool):
+    # The first, since a child that answers a query has the same name.
+    return next(pid for pid, name in family(pool._master.pid).items() if name == "condor_schedd")
+
+
 class Burst:
     def __init__(self, pool, queued):
         self._pool, self._queued = pool, queued
-        (self.schedd,) = (pid for pid, name in family(pool._master.pid).items() if name == "condor_schedd")
+        self.schedd = schedd_of(pool)
         self._history, self._read, self._ended, self._submitted = pool.queue_log.with_name("history"), 0, 0, 0
         self._submitted = self.ended()
         warm = self._submitted + min(_WARM_UP_JOBS, queued)
@@ -83,4 +89,6 @@ class Burst:
 
     def _reading(self):
         counters = dict(line.split(": ") for line in Path(f"/proc/{self.schedd}/io").read_text().splitlines())
-        return Turn(self.ended(), time.monotonic(), cpu_seconds(self.schedd), int(counters["syscw"]))
+        return Turn(
+            self.ended(), time.monotonic(), cpu_seconds(self.schedd), int(counters["syscr"]), int(counters["syscw"])
+        )

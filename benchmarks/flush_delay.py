@@ -1,6 +1,6 @@
 """What SCHEDD_JOB_QUEUE_LOG_FLUSH_DELAY does to the delay of a job's end, and what it costs a busy schedd.
 
-    .venv/bin/python -m benchmarks.flush_delay [--quiet-seconds 30] [--queued 2000] [--rounds 4] [--turn-seconds 4]
+    .venv/bin/python -m benchmarks.flush_delay [--timed-jobs 15] [--queued 2000] [--rounds 4] [--turn-seconds 4]
 
 On a real pool, Kafka and Elasticsearch. The timed jobs run one at a time, and each for longer than the delay, so that
 the schedd is quiet and flushes its log as late as it may. Then the settings take turns under a burst (see burst.py).
@@ -42,7 +42,7 @@ def one_job(pool, server, website, seconds):
     return told[0] - exited, searchable - exited
 
 
-def time_quiet_jobs(rig, pool, seconds):
+def time_quiet_jobs(rig, pool, jobs):
     kafka, server = rig.servers(Kafka, elasticsearch)
     jobledger, website, rng = rig.jobledger(), rig.own(Receiver()), random.Random(1)
     configure_pipeline(jobledger, "jobledger", kafka, server, pool.queue_log, webhooks=[website.endpoint()])
@@ -55,10 +55,8 @@ def time_quiet_jobs(rig, pool, seconds):
     one_job(pool, server, website, 0)
     for delay in DELAYS:
         set_delay(pool, delay)
-        timings, until = [], time.monotonic() + seconds
-        while not timings or time.monotonic() < until:
-            # Lengths vary, so that the ends do not keep step with the index's refresh.
-            timings.append(one_job(pool, server, website, delay + 0.3 + rng.random()))
+        # Lengths vary, so that the ends do not keep step with the index's refresh.
+        timings = [one_job(pool, server, website, delay + 0.3 + rng.random()) for _ in range(jobs)]
         webhook, searchable = zip(*timings, strict=True)
         print(
             f"flush delay {delay}, {len(timings)} jobs: exit to webhook {_spread(webhook)}; "
@@ -92,7 +90,7 @@ def cost_busy_schedd(pool, queued, rounds, seconds):
 
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--quiet-seconds", type=float, default=30, help="of timed jobs, for each setting")
+    parser.add_argument("--timed-jobs", type=int, default=15, help="for each setting")
     parser.add_argument("--queued", type=int, default=2000, help="jobs in the busy schedd's queue")
     parser.add_argument("--rounds", type=int, default=4, help="busy turns for each setting")
     parser.add_argument("--turn-seconds", type=float, default=4, help="of each")
@@ -100,7 +98,7 @@ def main(arguments=None):
     with Rig() as rig:
         pool = rig.own(condor.Pool())
         with Rig() as pipeline:
-            time_quiet_jobs(pipeline, pool, size.quiet_seconds)
+            time_quiet_jobs(pipeline, pool, size.timed_jobs)
         cost_busy_schedd(pool, size.queued, size.rounds, size.turn_seconds)
 
 

@@ -14,7 +14,7 @@ from tests.servers.kafka import Kafka
 from tests.support.command import Jobledger
 from tests.support.openpbs import T0, captured_calls, record, replay, write_hook
 
-JOBS, TURNS = 50_000, 2
+JOBS, TURNS = 50_000, 5
 # Each ends this many jobs after it was queued.
 IN_THE_QUEUE = 500
 
@@ -42,13 +42,18 @@ def measure_ingest(folder):
     def ingest(*options):
         assert f"Read {JOBS:,} jobs" in jobledger("ingest", log, *options).stdout
 
-    seconds = min(cpu_of(ingest, "--db", f"{turn}.db") for turn in range(TURNS))
-    print(f"ingest into SQLite, start included: {JOBS / seconds:,.0f} jobs per CPU second (target 5,000)")
+    print_rates("SQLite", [cpu_of(ingest, "--db", f"{turn}.db") for turn in range(TURNS)])
     with closing(Kafka()) as kafka:
         jobledger.configure(kafka={"bootstrap_servers": kafka.address, "prefix": f"bench-{uuid.uuid4().hex[:8]}"})
         jobledger("setup")
-        seconds = min(cpu_of(ingest) for _ in range(TURNS))
-    print(f"ingest into Kafka, start included: {JOBS / seconds:,.0f} jobs per CPU second (target 5,000)")
+        print_rates("Kafka", [cpu_of(ingest) for _ in range(TURNS)])
+
+
+def print_rates(destination, turns):
+    """The best turn is the one that the machine's other tenants disturbed least."""
+    best, median, worst = (f"{JOBS / pick(turns):,.0f}" for pick in (min, statistics.median, max))
+    print(f"ingest into {destination}, start included: {best} jobs per CPU second (target 5,000)", end="; ")
+    print(f"median {median}, worst {worst}")
 
 
 if __name__ == "__main__":

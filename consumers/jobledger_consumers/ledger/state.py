@@ -140,8 +140,9 @@ def new_state(job_id: str) -> JobState:
 
 def encode_state(state: JobState) -> bytes:
     """The state without its ad, which the record beside it holds already, and without a view that only repeats it."""
-    is_repeated = state.end_views and state.end_views == _implied_views(state)
-    return _encode(replace(state, ad={}, end_views=[] if is_repeated else state.end_views))
+    views = state.end_views
+    is_repeated = len(views) == 1 and (_is_of_one_event(state, views[0]) or views == _implied_views(state))
+    return _encode(replace(state, ad={}, end_views=[] if is_repeated else views))
 
 
 def decode_state(encoded: bytes | str | msgspec.Raw, ad: dict[str, Any]) -> JobState:
@@ -153,6 +154,14 @@ def decode_state(encoded: bytes | str | msgspec.Raw, ad: dict[str, Any]) -> JobS
     state.ad, state.ad_source = ad, state.ad_source if ad else None
     state.end_views = state.end_views or _implied_views(state)
     return state
+
+
+def _is_of_one_event(state: JobState, view: EndView) -> bool:
+    """The usual case, which needs no comparing: each event that is merged makes a stamp of its own."""
+    description, ending, source = state.description, state.ending, state.ad_source
+    if not (description and ending and source):
+        return False
+    return description.job is view.job and ending.end is view.end and source.stamp is ending.stamp is view.stamp
 
 
 def _implied_views(state: JobState) -> list[EndView]:

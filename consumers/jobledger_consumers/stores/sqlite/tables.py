@@ -1,7 +1,6 @@
 """A table for each kind of record, with a plain column for each field."""
 
 from collections.abc import Sequence
-from itertools import chain, islice
 from sqlite3 import Connection
 from typing import Any
 
@@ -40,19 +39,20 @@ class Table:
         """Column by column, which spares a step for each value. Columns that no record fills are not even named."""
         if not records:
             return
-        names, filled = [], []
-        for name, field, column in zip(self._columns, self._fields, columns_of(records), strict=True):
-            if (nulls := column.count(None)) < len(column):
-                values = _as_stored(field.kind, column)
-                names.append(name)
-                filled.append([_NULL if each is None else each for each in values] if nulls else values)
+        columns = zip(self._columns, self._fields, columns_of(records), strict=True)
+        filled = {name: values for name, field, column in columns if (values := _as_stored(field.kind, column))}
+        width = len(filled)
+        by_row: list[Any] = [None] * (width * len(records))
+        for place, values in enumerate(filled.values()):
+            by_row[place::width] = values
         # Many rows in a statement, because each one opens all the indices anew.
-        insert, row = f"INSERT INTO {self._name} ({', '.join(names)}) VALUES", f"({','.join('?' * len(names))})"
-        at_once, values_by_row = MOST_VARIABLES // len(names), chain.from_iterable(zip(*filled, strict=True))
-        for size, times in ((at_once, len(records) // at_once), (1, len(records) % at_once)):
-            if times:
-                statement = f"{insert} {','.join([row] * size)} {self._on_conflict} WHERE {only_if}"
-                connection.executemany(statement, ([*islice(values_by_row, size * len(names))] for _ in range(times)))
+        insert, row = f"INSERT INTO {self._name} ({', '.join(filled)}) VALUES", f"({','.join('?' * width)})"
+        at_once = MOST_VARIABLES // width
+        rest = len(records) // at_once * at_once * width
+        for rows, first, end in ((at_once, 0, rest), (1, rest, len(by_row))):
+            if starts := range(first, end, rows * width):
+                statement = f"{insert} {','.join([row] * rows)} {self._on_conflict} WHERE {only_if}"
+                connection.executemany(statement, (by_row[start : start + rows * width] for start in starts))
 
     def record(self, row: Sequence[Any]) -> Any:
         document: dict[str, Any] = {}
@@ -68,12 +68,18 @@ class Table:
         return msgspec.convert(document, self._record_class)
 
 
-def _as_stored(kind: Kind, values: Sequence[Any]) -> Sequence[Any]:
+def _as_stored(kind: Kind, values: Sequence[Any]) -> Sequence[Any] | None:
+    """None if they are all None."""
+    nulls = 0 if all(values) else values.count(None)
+    if nulls == len(values):
+        return None
     if kind in STRUCTURED:
-        if not any(values) and None not in values:
+        if not (nulls or any(values)):
             return [_encode(values[0]).decode()] * len(values)
-        return [None if each is None else _encode(each).decode() for each in values]
-    return msgspec.to_builtins(values) if kind is Kind.TIME or kind is Kind.TEXT else values
+        return [_NULL if each is None else _encode(each).decode() for each in values]
+    if kind is Kind.TIME or kind is Kind.TEXT:
+        values = msgspec.to_builtins(values)
+    return [_NULL if each is None else each for each in values] if nulls else values
 
 
 TABLES = {record_class: Table(name, record_class) for record_class, name in KINDS.items()}
