@@ -24,6 +24,8 @@ def drain(source: Source, sink: Sink, on_progress: Callable[[], None]) -> None:
                 # What came before the damage must still arrive.
                 damage = error
             exhausted = events is None
+            # The time that a slow read took is not the sink's.
+            silence.seconds()
             sink.send(horizon.marked(events or []))
             on_progress()
         sink.poll(_IDLE_SECONDS if events is None and sink.acknowledged < sink.sent else 0)

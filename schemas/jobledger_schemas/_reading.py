@@ -64,7 +64,8 @@ if last.schema is job_schema and data.startswith(last.encoded, at):
     at += len(last.encoded)
 else:
     job_start = at
-{value}    last.schema, last.encoded, last.job = job_schema, data[job_start:at], {to}
+{value}    if at <= len(data):
+        last.schema, last.encoded, last.job = job_schema, data[job_start:at], {to}
 """
 _BLOCKS = """\
 {to} = {empty}

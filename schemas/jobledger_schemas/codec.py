@@ -71,7 +71,7 @@ class Decoder:
             if end != len(message):
                 raise ValueError("bytes are left over" if end < len(message) else "it is cut")
             _refuse_unstorable(event)
-        except (IndexError, struct.error) as error:
+        except (IndexError, OverflowError, struct.error) as error:
             raise DecodeError(f"damaged {known.event_class.__name__}: it is cut") from error
         except KeyError as error:
             raise DecodeError(f"damaged {known.event_class.__name__}: an enum has no such symbol") from error

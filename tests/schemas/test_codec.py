@@ -201,3 +201,24 @@ def test_a_decoder_shares_a_job_only_between_events_that_spell_it_alike():
     assert decoded == events
     assert decoded[0].job is decoded[1].job
     assert decode(encode(FINISHED)).job is not decode(encode(FINISHED)).job
+
+
+def test_a_cut_message_does_not_spoil_the_next():
+    whole = encode(FINISHED)
+    for length in range(len(whole)):
+        decoder = Decoder()
+        with pytest.raises(DecodeError):
+            decoder.decode(whole[:length])
+        assert decoder.decode(whole) == FINISHED
+
+
+@pytest.mark.parametrize("event_class", EVENT_CLASSES)
+def test_the_greatest_number_at_any_place_is_read_or_refused(event_class):
+    whole, greatest = encode(released.filled(event_class)), b"\xfe" + b"\xff" * 8 + b"\x01"
+    refused = 0
+    for at in range(10, len(whole)):
+        try:
+            decode(whole[:at] + greatest + whole[at + 1 :])
+        except DecodeError:
+            refused += 1
+    assert refused

@@ -1,7 +1,7 @@
 """From a topic's messages to events."""
 
 from collections.abc import Sequence
-from typing import cast, get_args
+from typing import get_args
 
 from jobledger_consumers.indexer.framings import Framings
 from jobledger_consumers.ledger.merge import progress_of
@@ -27,19 +27,25 @@ class TopicDecoder:
     def for_the_fold(self, values: Sequence[bytes]) -> list[Event | DecodeError]:
         """Of the messages with one key. An ad that the fold would drop for a later one is left unread."""
         decoded: list[Event | DecodeError] = []
-        later: _GivesTheAd | None = None
-        for framed in reversed(values):
+        with_latest_ad: _GivesTheAd | None = None
+        for value in reversed(values):
             try:
-                value = self._framings.single_object(framed)
-                gives_the_ad = event_class_of(value) in _GIVE_THE_AD
-                event = self._decode(value, with_ad=gives_the_ad and later is None)
-                if gives_the_ad and not (later and _is_outdated(cast(_GivesTheAd, event), later)):
-                    event = cast(_GivesTheAd, self._decode(value, with_ad=True) if later else event)
-                    later = event if event.ad else later
-                decoded.append(event)
+                event = self._before(with_latest_ad, self._framings.single_object(value))
             except DecodeError as error:
                 decoded.append(error)
+                continue
+            decoded.append(event)
+            if isinstance(event, _GivesTheAd) and event.ad:
+                with_latest_ad = event
         return decoded[::-1]
+
+    def _before(self, later: _GivesTheAd | None, value: bytes) -> Event:
+        gives_the_ad = event_class_of(value) in _GIVE_THE_AD
+        if gives_the_ad and later:
+            event = self._decode(value, with_ad=False)
+            if isinstance(event, _GivesTheAd) and _is_outdated(event, later):
+                return event
+        return self._decode(value, with_ad=gives_the_ad)
 
     def _decode(self, value: bytes, *, with_ad: bool) -> Event:
         event = self._decoder.decode(value, with_ad=with_ad)

@@ -110,16 +110,12 @@ def _merged(job_id: str, stored: StoredJob | None, facts: list[Fact], policy: Po
 def _write_of(merged: _Merged, policy: Policy) -> JobWrite:
     state, stored_runs = merged.state, merged.stored_runs
     job, runs = derive(state, policy) or _NO_RECORDS
-    if stored_runs == {}:
-        return JobWrite(state, merged.revision, job, runs, [])
+    if merged.revision is None:
+        return JobWrite(state, None, job, runs, [])
+    changed = runs if stored_runs is None else [run for run in runs if stored_runs.get(run.id) != run]
+    may_be_stored = possible_run_ids(state) if stored_runs is None else stored_runs
     kept = {run.id for run in runs}
-    return JobWrite(
-        state,
-        merged.revision,
-        job,
-        changed_runs=[run for run in runs if not stored_runs or stored_runs.get(run.id) != run],
-        dropped_run_ids=[each for each in stored_runs or possible_run_ids(state) if each not in kept],
-    )
+    return JobWrite(state, merged.revision, job, changed, [each for each in may_be_stored if each not in kept])
 
 
 def _is_news(state: JobState, fact: Fact) -> bool:

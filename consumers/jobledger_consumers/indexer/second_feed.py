@@ -45,11 +45,11 @@ class SecondFeedGuard:
             raise self._refusal(min(self._refused))
 
     def _look_into(self, jobs: Iterable[Job]) -> None:
-        by_feed: dict[tuple[str, bool], list[Job]] = defaultdict(list)
+        by_feed: dict[_Feed, list[Job]] = defaultdict(list)
         for job in jobs:
-            by_feed[job.scheduler, job.id.startswith(EVENT_LOG_PREFIX)].append(job)
-        for key, of_feed in by_feed.items():
-            if (feed := _Feed(*key)) not in self._refused and time.monotonic() >= self._allowed_until.get(feed, 0):
+            by_feed[_feed(job)].append(job)
+        for feed, of_feed in by_feed.items():
+            if feed not in self._refused and time.monotonic() >= self._allowed_until.get(feed, 0):
                 times = {job.job_id: (possible_time(job.submit_time) and job.submit_time) or 0 for job in of_feed}
                 # An event log names its host, which need not be the schedd's name; so some jobs are compared too.
                 spread = dict(list(times.items())[:: len(times) // _JOBS_COMPARED + 1])

@@ -65,7 +65,7 @@ class Listener:
                 if (event_class := event_class_of(value)) is None or event_class in wanted:
                     events.append(self._decoder.whole(value))
             except DecodeError as error:
-                # The consumer sets it aside, and a replay brings it here again.
+                # The consumer sets it aside, for a replay, unless all that is damaged is an ad that it has no use for.
                 self._reader.dead_letters.inc()
                 if not self._has_warned:
                     self._has_warned = True

@@ -4,6 +4,7 @@ from jobledger_consumers.stores.sqlite.database import Layout
 from jobledger_consumers.stores.sqlite.tables import TABLES
 
 # For a new record field: {2: ("ALTER TABLE jobs ADD COLUMN energy_joules REAL",)}.
+# It must have no DEFAULT, since a column that is null in a whole batch is not named.
 _MIGRATIONS: dict[int, tuple[str, ...]] = {}
 FORMAT_VERSION = max(_MIGRATIONS, default=1)
 _SCHEMA = (

@@ -45,14 +45,19 @@ class Table:
         by_row: list[Any] = [None] * (width * len(records))
         for place, values in enumerate(filled.values()):
             by_row[place::width] = values
-        # Many rows in a statement, because each one opens all the indices anew.
         insert, row = f"INSERT INTO {self._name} ({', '.join(filled)}) VALUES", f"({','.join('?' * width)})"
-        at_once = MOST_VARIABLES // width
-        rest = len(records) // at_once * at_once * width
-        for rows, first, end in ((at_once, 0, rest), (1, rest, len(by_row))):
-            if starts := range(first, end, rows * width):
-                statement = f"{insert} {','.join([row] * rows)} {self._on_conflict} WHERE {only_if}"
-                connection.executemany(statement, (by_row[start : start + rows * width] for start in starts))
+
+        def write(values: list[Any], rows_at_once: int) -> None:
+            if values:
+                statement = f"{insert} {','.join([row] * rows_at_once)} {self._on_conflict} WHERE {only_if}"
+                step = rows_at_once * width
+                connection.executemany(statement, (values[at : at + step] for at in range(0, len(values), step)))
+
+        # Many rows in a statement, because each one opens all the indices anew.
+        many = MOST_VARIABLES // width
+        remainder_at = len(by_row) - len(by_row) % (many * width)
+        write(by_row[:remainder_at], many)
+        write(by_row[remainder_at:], 1)
 
     def record(self, row: Sequence[Any]) -> Any:
         document: dict[str, Any] = {}
