@@ -27,6 +27,7 @@ from tests.servers.kafka import Kafka
 PROBES_A_SECOND, PROBE_SECONDS, MOST_IN_A_PROBE = 15, 0.1, 500
 # The longest waits for the store to catch up: after the warm-up, and after the load.
 RECOVERY_SECONDS, DRAIN_SECONDS = 90, 45
+STILL_SECONDS = 5
 # Queues then fill within the warm-up, and the last minute has as much log for each job as the first.
 JOBS_PER_HOUR = 200
 _FINISHED = {"term": {"state": "finished"}}
@@ -42,6 +43,7 @@ class Searcher:
     """On one connection, and without reading any document, so that it takes little from what it measures."""
 
     def __init__(self, server):
+        self._server = server
         self._connection = http.client.HTTPConnection(server.url.removeprefix("http://"), timeout=120)
 
     def close(self):
@@ -53,6 +55,15 @@ class Searcher:
     def finished_among(self, jobs):
         query = {"bool": {"filter": [{"terms": {"id": jobs}}, _FINISHED]}}
         return self._ids(size=len(jobs), query=query)
+
+    def finished_once_still(self):
+        """The server goes on with a request whose sender was killed."""
+        before, count = None, self.finished()
+        while count != before:
+            time.sleep(STILL_SECONDS)
+            self._server.ask("POST", "/jobledger-jobs-*/_refresh")
+            before, count = count, self.finished()
+        return count
 
     def all_finished(self):
         jobs = []
@@ -232,9 +243,9 @@ def report_arrivals(site, has_caught_up):
         print(f"it had not caught up {DRAIN_SECONDS} s after the load, so the missing jobs may only be late")
         for consumer in site.consumers:
             consumer.kill()
-    site.server.ask("POST", "/jobledger-jobs-*/_refresh")
+    stored = site.searcher.finished_once_still()
     found, written = set(site.searcher.all_finished()), set(site.written)
-    missing, surplus = len(written - found), site.searcher.finished() - len(written & found)
+    missing, surplus = len(written - found), stored - len(written & found)
     confirm(
         f"every job once: {len(written):,} written, {missing:,} missing, {surplus:,} surplus", missing == surplus == 0
     )

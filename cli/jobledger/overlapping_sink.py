@@ -15,7 +15,7 @@ from jobledger_runtime.errors import UnavailableError
 from jobledger_schemas.events import Event, JobEvent
 
 _RETRY_SECONDS = 1
-_AT_ONCE = 2
+_AT_ONCE = 3
 
 
 class OverlappingSink:

@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 
 import click
@@ -23,4 +24,6 @@ def ingest(paths: tuple[Path, ...], db: Path | None, config: Path | None) -> int
     from jobledger_runtime.logs import start_logging
 
     start_logging(service=False)
+    # A thread that writes to a search server waits this long behind the reading one, after each call on its socket.
+    sys.setswitchinterval(0.001)
     return 0 if ingest_paths(paths, load_settings(config), db) else 1
