@@ -1,12 +1,18 @@
 """A whole site on one machine: many schedd producers, real Kafka, the consumer and real Elasticsearch.
 
-    .venv/bin/python -m benchmarks.site [--rate 300] [--seconds 300] [--warm-up 60] [--producers 30] [--consumers 1]
+    .venv/bin/python -m benchmarks.site [--rate 300] [--seconds 300] [--warm-up 300] [--producers 30] [--consumers 1]
+                                        [--recorded]
 
 Each producer's log is generated beforehand, and appended to at a steady rate, whether or not anything keeps up. The
-warm-up is the start of the same load. A sample of the ends is searched for, all in one query, ten times a second.
+warm-up is the start of the same load, and is long because the servers compile their code as they run. A sample of the
+ends is searched for, all in one query, ten times a second.
+
+With --recorded, the logs are also turned into messages beforehand, and those are sent at that rate. The delay then
+lacks a producer's own share.
 """
 
 import argparse
+import gc
 import http.client
 import json
 import math
@@ -16,27 +22,19 @@ import threading
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import closing, contextmanager
-from itertools import cycle, islice
+from itertools import islice
 from typing import NamedTuple
 
-from benchmarks import load
 from benchmarks.measuring import cpu_seconds, report
 from benchmarks.rig import Rig, confirm, elasticsearch, family
+from benchmarks.site_schedds import Producers, Recordings
 from tests.servers.kafka import Kafka
 
 PROBES_A_SECOND, PROBE_SECONDS, MOST_IN_A_PROBE = 15, 0.1, 500
 # The longest waits for the store to catch up: after the warm-up, and after the load.
 RECOVERY_SECONDS, DRAIN_SECONDS = 90, 45
 STILL_SECONDS = 5
-# Queues then fill within the warm-up, and the last minute has as much log for each job as the first.
-JOBS_PER_HOUR = 200
 _FINISHED = {"term": {"state": "finished"}}
-
-
-def generate(number, jobs):
-    """A piece of log for each job, with the id of the job that ends with it."""
-    lives = load.job_lives(jobs, number + 1, f"ap{number + 1}.example.org", jobs_per_hour=JOBS_PER_HOUR)
-    return [(piece, job) for piece, (job,) in lives]
 
 
 class Searcher:
@@ -93,13 +91,12 @@ class Lag(NamedTuple):
     at: float
     # Ends that are in a log, and not yet searchable.
     jobs: int
-    # Of one producer; they take turns.
     producer_bytes: float
     consumer_messages: float
 
 
 class Site:
-    def __init__(self, rig, logs, consumers):
+    def __init__(self, rig, schedds, logs, consumers):
         kafka, self.server = rig.servers(Kafka, elasticsearch)
         jobledger, self.searcher = rig.jobledger(), rig.own(Searcher(self.server))
         jobledger.configure(
@@ -110,19 +107,11 @@ class Site:
         )
         jobledger("setup")
         self.consumers = [jobledger.start("consume") for _ in range(consumers)]
-        self.producers, files = [], []
-        for number, log in enumerate(logs):
-            (spool := jobledger.folder / f"spool{number}").mkdir()
-            files.append(file := rig.enter_context((spool / "job_queue.log").open("ab", buffering=0)))
-            header, newline, rest = log[0][0].partition(b"\n")
-            file.write(header + newline)
-            log[0] = rest, log[0][1]
-            own = {"JOBLEDGER_SCHEDD_QUEUE_LOG": file.name, "JOBLEDGER_STATE_DIR": str(spool / "state")}
-            self.producers.append(jobledger.start("produce", "schedd", **own))
-        self._due = ((file, *end) for ends in zip(*logs, strict=True) for file, end in zip(files, ends, strict=True))
+        self.schedds = schedds(rig, jobledger, kafka, logs)
+        self._due = ((schedd, *end) for ends in zip(*logs, strict=True) for schedd, end in enumerate(ends))
         self.written = []
         self._kinds = {
-            "producers": [each.process.pid for each in self.producers],
+            "producers": self.schedds.pids,
             "consumers": [each.process.pid for each in self.consumers],
             "Kafka": list(family(kafka._server.pid)),
             "Elasticsearch": list(family(self.server._server.pid)),
@@ -130,10 +119,10 @@ class Site:
 
     def write(self, jobs, rate, note=lambda _job: None):
         began = time.monotonic()
-        for number, (file, piece, job) in enumerate(islice(self._due, jobs)):
+        for number, (schedd, piece, job) in enumerate(islice(self._due, jobs)):
             time.sleep(max(began + number / rate - time.monotonic(), 0))
             note(job)
-            file.write(piece)
+            self.schedds.write(schedd, piece)
             self.written.append(job)
 
     def catch_up(self, seconds):
@@ -184,11 +173,11 @@ def repeating(server, seconds, action):
 
 
 def measure(site, jobs, rate):
-    probes, lags, producers = Probes(PROBES_A_SECOND / rate), [], cycle(site.producers)
+    probes, lags = Probes(PROBES_A_SECOND / rate), []
 
     def note_lag(searcher):
         behind = len(site.written) - searcher.finished()
-        unsent = next(producers).metric("jobledger_producer_lag_bytes")
+        unsent = site.schedds.unsent_bytes()
         unstored = sum(each.metric("jobledger_consumer_lag_messages") for each in site.consumers)
         lags.append(Lag(time.monotonic() - began, behind, unsent, unstored))
 
@@ -255,16 +244,20 @@ def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--rate", type=float, default=300, help="jobs a second, of all producers together")
     parser.add_argument("--seconds", type=float, default=300, help="of the measured load")
-    parser.add_argument("--warm-up", type=float, default=60, help="seconds of the same load before it")
+    parser.add_argument("--warm-up", type=float, default=300, help="seconds of the same load before it")
     parser.add_argument("--producers", type=int, default=30)
     parser.add_argument("--consumers", type=int, default=1)
+    parser.add_argument("--recorded", action="store_true", help="send what the producers would, without running them")
     size = parser.parse_args(arguments)
     early, measured = (math.ceil(size.rate * seconds / size.producers) for seconds in (size.warm_up, size.seconds))
+    schedds = Recordings if size.recorded else Producers
     with ProcessPoolExecutor() as workers:
-        logs = list(workers.map(generate, range(size.producers), [early + measured] * size.producers))
+        logs = list(workers.map(schedds.prepare, range(size.producers), [early + measured] * size.producers))
+    # A search for cycles among so many pieces would pause the load and the probes.
+    gc.freeze()
     with Rig() as rig:
-        site = Site(rig, logs, size.consumers)
-        print(f"{size.producers} producers are running; warming up", flush=True)
+        site = Site(rig, schedds, logs, size.consumers)
+        print(f"{size.producers} schedds are ready; warming up", flush=True)
         # Searches need warming up too.
         probes = Probes(PROBES_A_SECOND / size.rate)
         with repeating(site.server, PROBE_SECONDS, probes.look):
