@@ -15,14 +15,13 @@ from jobledger_runtime.errors import UnavailableError
 from jobledger_schemas.events import Event, JobEvent
 
 _RETRY_SECONDS = 1
-_AT_ONCE = 3
 
 
 class OverlappingSink:
     def __init__(self, store: WritableStore) -> None:
         self._store = store
         self._guard = SecondFeedGuard(store)
-        self._workers = ThreadPoolExecutor(_AT_ONCE)
+        self._workers = ThreadPoolExecutor(store.writers_at_once)
         self._waiting: list[Event] = []
         self._under_way: deque[tuple[list[Event], Future[None]]] = deque()
         self._retry_at = 0.0
@@ -49,7 +48,7 @@ class OverlappingSink:
             return
         try:
             self._collect(seconds)
-            if self._waiting and len(self._under_way) < _AT_ONCE:
+            if self._waiting and len(self._under_way) < self._store.writers_at_once:
                 self._guard.require_one_feed(event.job for event in self._waiting if isinstance(event, JobEvent))
                 self._under_way.append(self._started(self._waiting))
                 self._waiting = []

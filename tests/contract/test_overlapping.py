@@ -1,5 +1,7 @@
-"""`ingest` writes several batches to a search server at once."""
+"""`ingest` and the consumer have several writes under way to a search server at once."""
 
+import threading
+import time
 from contextlib import closing
 from itertools import count
 from types import SimpleNamespace
@@ -7,6 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from jobledger.overlapping_sink import OverlappingSink
+from jobledger_consumers.indexer.shares import index_in_shares
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
 from jobledger_consumers.stores.elasticsearch.store import ElasticsearchStore
 from jobledger_producers.draining import drain
@@ -39,4 +42,51 @@ def test_batches_that_share_jobs_all_arrive_despite_a_refusal_and_damage_after_t
         assert (sink.acknowledged, sink.problem) == (len(events), None)
         store.refresh()
         assert (as_json(store.records(JobRecord)), as_json(store.records(RunRecord))) == records_of(events)
+    elasticsearch8.drop_indices(prefix)
+
+
+@pytest.fixture(scope="module")
+def large_batch():
+    return [event for name in ("basic", "dags", "factory", "reruns") for event in events_of(captures.queue_log(name))]
+
+
+def test_a_batch_in_shares_gives_the_same_records_and_writes_each_job_once(ledger, large_batch, monkeypatch):
+    write, writers, written = ledger.store.write, set(), []
+    together = threading.Barrier(3 if ledger.server else 1, timeout=60)
+
+    def noted_write(writes):
+        if threading.get_ident() not in writers:
+            writers.add(threading.get_ident())
+            together.wait()
+        written.extend(each.state.id for each in writes)
+        return write(writes)
+
+    monkeypatch.setattr(ledger.store, "write", noted_write)
+    index_in_shares(ledger.store, large_batch)
+    assert len(writers) == together.parties
+    assert ledger.records() == records_of(large_batch)
+    assert len(written) == len(set(written))
+
+
+def test_one_refused_share_fails_the_batch_once_the_others_are_done(elasticsearch8, prefix, large_batch):
+    calls, done, together = count(), [], threading.Barrier(3, timeout=60)
+
+    class RefusingStore(ElasticsearchStore):
+        def write(self, writes):
+            if (call := next(calls)) < 3:
+                together.wait()
+                if call == 0:
+                    raise UnavailableError("The server is overloaded", "Try again.")
+                time.sleep(0.2)
+            conflicts = super().write(writes)
+            done.append(call)
+            return conflicts
+
+    with closing(RefusingStore(ElasticsearchSettings(elasticsearch8.url, prefix), {})) as store:
+        with pytest.raises(UnavailableError, match="overloaded"):
+            index_in_shares(store, large_batch)
+        assert sorted(done) == [1, 2]
+        index_in_shares(store, large_batch)
+        store.refresh()
+        assert (as_json(store.records(JobRecord)), as_json(store.records(RunRecord))) == records_of(large_batch)
     elasticsearch8.drop_indices(prefix)

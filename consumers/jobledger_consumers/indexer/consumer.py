@@ -10,11 +10,11 @@ from confluent_kafka import Message
 
 from jobledger_consumers.indexer.dead_letters import set_aside
 from jobledger_consumers.indexer.decoding import TopicDecoder
-from jobledger_consumers.indexer.fold import index_events
 from jobledger_consumers.indexer.framings import AwaitedFramings
 from jobledger_consumers.indexer.metrics import StoreMetrics
 from jobledger_consumers.indexer.sample_months import SampleMonthGuard
 from jobledger_consumers.indexer.second_feed import SecondFeedGuard
+from jobledger_consumers.indexer.shares import index_in_shares
 from jobledger_consumers.stores.protocols import WritableStore
 from jobledger_runtime.errors import UnavailableError
 from jobledger_runtime.kafka.publisher import Publisher
@@ -101,7 +101,7 @@ class Consumer:
         with self._store_metrics.errors.count_exceptions(UnavailableError):
             judged = list(zip(decoded, self._guard.objections([event for _, event in decoded]), strict=True))
             events = [event for (_, event), objection in judged if objection is None]
-            index_events(self._store, [*events, *gaps])
+            index_in_shares(self._store, [*events, *gaps])
         self._store_metrics.note_stored(events)
         for (message, _), objection in judged:
             if objection:

@@ -71,6 +71,8 @@ class JobOutline(NamedTuple):
 class WritableStore(Protocol):
     # That under which this process writes records.
     policy: Policy
+    # How many threads may fetch and write together, and gain by it.
+    writers_at_once: int
 
     def identity(self) -> str:
         """A lasting name. Consumers share out the events only if their stores have the same one."""

@@ -59,6 +59,8 @@ class _Folded(Struct):
 
 
 class ElasticsearchStore:
+    writers_at_once = 3
+
     def __init__(
         self, settings: ElasticsearchSettings, attribute_types: Mapping[str, str], policy: Policy = NO_POLICY
     ) -> None:

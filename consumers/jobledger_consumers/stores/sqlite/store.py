@@ -79,6 +79,8 @@ class OwnerTotals(NamedTuple):
 
 
 class SqliteStore:
+    writers_at_once = 1
+
     def __init__(self, path: Path, policy: Policy = NO_POLICY, *, writable: bool) -> None:
         self.policy = policy
         self._database = Database(path, LEDGER, writable=writable)
