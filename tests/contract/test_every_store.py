@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from jobledger_consumers.audit import differences
 from jobledger_consumers.backup import backup_lines, restore
 from jobledger_consumers.indexer.fold import index_events
+from jobledger_consumers.indexer.second_feed import SecondFeedGuard
 from jobledger_consumers.ledger.policy import Policy, PolicySettings, Price
 from jobledger_consumers.stores.sqlite.store import SqliteStore
 from jobledger_runtime.errors import JobledgerError, UnavailableError
@@ -274,14 +275,40 @@ def test_an_audit_finds_what_is_missing_unfinished_or_without_its_runs(ledger, l
 def test_a_store_knows_which_schedulers_it_has_from_event_logs_and_otherwise(ledger, log):
     log.submit(1)
     (event,) = events_of(log.path, name="ce@ap.example.org")
-    ledger.index([event, replace(event, job=replace(event.job, id=f"eventlog:mine#1.0#{T0}", scheduler="mine"))])
+    ledger.index([event])
     ledger.records()
+    assert not ledger.store.has_event_logs()
+    ledger.index([_from_an_event_log(event)])
+    ledger.records()
+    assert ledger.store.has_event_logs()
     names = ("ce@ap.example.org", "ap.example.org", "example.org", "mine", "ce@mine", "*", "%")
+    others = [(f"{cluster}.0", T0) for cluster in range(2, 2000)]
     for from_event_logs, known in ((False, names[:2]), (True, names[3:5])):
-        has = partial(ledger.store.has_jobs_of, from_event_logs=from_event_logs)
-        assert tuple(name for name in names if has(name, {})) == known
-        submissions = ({"1.0": T0 + 1, "7.0": T0}, {"1.0": T0 + 60}, {"2.0": T0})
-        assert [has("other", each) for each in submissions] == [True, False, False]
+        assert tuple(name for name in names if ledger.store.has_jobs_of(name, from_event_logs=from_event_logs)) == known
+        has = partial(ledger.store.has_any_submission, from_event_logs=from_event_logs)
+        submissions = ([*others, ("1.0", T0 + 60), ("1.0", T0 + 1)], [("1.0", T0 + 60)], others)
+        assert [has(each) for each in submissions] == [True, False, False]
+
+
+def _from_an_event_log(event):
+    job = replace(event.job, id=f"eventlog:mine#{event.job.job_id}#{T0}", scheduler="mine")
+    return replace(event, job=job)
+
+
+@pytest.mark.parametrize("event_log_is_first", [False, True])
+def test_a_second_feed_is_refused_though_only_one_late_job_is_in_common(ledger, log, event_log_is_first):
+    for cluster in range(1, 501):
+        log.submit(cluster)
+    stored = events_of(log.path)
+    offered = list(map(_from_an_event_log, stored))
+    if event_log_is_first:
+        stored, offered = offered, stored
+    ledger.index([stored[451]])
+    ledger.records()
+    guard = SecondFeedGuard(ledger.store)
+    guard.require_one_feed(event.job for event in offered[:250])
+    with pytest.raises(JobledgerError, match="count twice"):
+        guard.require_one_feed(event.job for event in offered[250:])
 
 
 def test_a_late_summary_does_not_price_a_finished_job_anew(ledger, log):

@@ -13,7 +13,6 @@ from jobledger_schemas.events import Event, Job, JobEvent
 from jobledger_schemas.ids import EVENT_LOG_PREFIX
 
 _REMEMBER_SECONDS = 60
-_JOBS_COMPARED = 100
 
 
 class _Feed(Struct, frozen=True, order=True):
@@ -27,7 +26,8 @@ class SecondFeedGuard:
     def __init__(self, store: WritableStore) -> None:
         self._store = store
         self._refused: set[_Feed] = set()
-        self._allowed_until: dict[_Feed, float] = {}
+        self._name_trusted_until: dict[_Feed, float] = {}
+        self._store_has_event_logs = False
 
     def objections(self, events: Sequence[Event]) -> list[JobledgerError | None]:
         """For a site's consumer. Only event logs are refused, so that no user's log can shut a schedd out."""
@@ -49,13 +49,21 @@ class SecondFeedGuard:
         for job in jobs:
             by_feed[_feed(job)].append(job)
         for feed, of_feed in by_feed.items():
-            if feed not in self._refused and time.monotonic() >= self._allowed_until.get(feed, 0):
-                times = {job.job_id: (possible_time(job.submit_time) and job.submit_time) or 0 for job in of_feed}
-                # An event log names its host, which need not be the schedd's name; so some jobs are compared too.
-                spread = dict(list(times.items())[:: len(times) // _JOBS_COMPARED + 1])
-                if self._store.has_jobs_of(feed.scheduler, spread, from_event_logs=not feed.from_event_logs):
-                    self._refused.add(feed)
-                self._allowed_until[feed] = time.monotonic() + _REMEMBER_SECONDS
+            if feed not in self._refused and self._is_second(feed, of_feed):
+                self._refused.add(feed)
+
+    def _is_second(self, feed: _Feed, jobs: list[Job]) -> bool:
+        if time.monotonic() >= self._name_trusted_until.get(feed, 0):
+            if self._store.has_jobs_of(feed.scheduler, from_event_logs=not feed.from_event_logs):
+                return True
+            self._store_has_event_logs = self._store.has_event_logs()
+            self._name_trusted_until[feed] = time.monotonic() + _REMEMBER_SECONDS
+        self._store_has_event_logs |= feed.from_event_logs
+        if not self._store_has_event_logs:
+            return False
+        # An event log names its host, which need not be the schedd's name. Any of its jobs may be the first in common.
+        submissions = {(job.job_id, (possible_time(job.submit_time) and job.submit_time) or 0) for job in jobs}
+        return self._store.has_any_submission(list(submissions), from_event_logs=not feed.from_event_logs)
 
     def _refusal(self, feed: _Feed) -> JobledgerError:
         stored, offered = "a queue log or history", "an event log"

@@ -92,12 +92,16 @@ class WritableStore(Protocol):
     def add_samples(self, samples: Sequence[SampleRecord]) -> None:
         """Store each; one with a known id is the same sample again."""
 
-    def has_jobs_of(self, scheduler: str, submissions: Mapping[str, int], *, from_event_logs: bool) -> bool:
+    def has_jobs_of(self, scheduler: str, *, from_event_logs: bool) -> bool:
         """Whether it has a job, from event logs or else from other sources, that seems to be of that scheduler.
 
-        That is one under its name, one where either name is `<something>@<the other>`, or one with the job id and time
-        of one of these submissions.
+        That is one under its name, or one where either name is `<something>@<the other>`.
         """
+
+    def has_any_submission(self, submissions: Sequence[tuple[str, int]], *, from_event_logs: bool) -> bool:
+        """Whether it has a job, from such sources, with one of these numbers and about that submit time."""
+
+    def has_event_logs(self) -> bool: ...
 
 
 class ReadableStore(Protocol):

@@ -5,7 +5,7 @@ import re
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, starmap
 from typing import Any
 
 import msgspec
@@ -45,6 +45,8 @@ _encode = msgspec.json.encode
 # Asking an index for this tells whether the index exists.
 _NO_SUCH_ID = "-"
 _LARGEST_PAGE = 10_000
+# Each takes up to three of the 1,024 clauses that a server may allow a query.
+_MOST_SUBMISSIONS = 300
 _NO_NUMBER = -(2**62)
 _OUTLINE_SORT = [
     name if kinds_in(JobRecord)[name] is Kind.TEXT else {name: {"missing": _NO_NUMBER}}
@@ -145,18 +147,22 @@ class ElasticsearchStore:
             ]
         )
 
-    def has_jobs_of(self, scheduler: str, submissions: Mapping[str, int], *, from_event_logs: bool) -> bool:
+    def has_jobs_of(self, scheduler: str, *, from_event_logs: bool) -> bool:
         behind_a_name = "*@" + re.sub(r"([*?\\])", r"\\\1", scheduler)
         named: list[Any] = [
             {"terms": {"scheduler": [scheduler, scheduler.rpartition("@")[2]]}},
             {"wildcard": {"scheduler": behind_a_name}},
         ]
-        for job_id, at in submissions.items():
-            span = {"gte": at - SAME_SUBMISSION_SECONDS, "lte": at + SAME_SUBMISSION_SECONDS, "format": "epoch_second"}
-            named.append({"bool": {"filter": [{"term": {"job_id": job_id}}, {"range": {"submit_time": span}}]}})
-        demand = "filter" if from_event_logs else "must_not"
-        query = {"should": named, "minimum_should_match": 1, demand: {"prefix": {"id": EVENT_LOG_PREFIX}}}
-        return bool(self._documents.search("jobs", {"size": 1, "_source": False, "query": {"bool": query}}))
+        return self._has_job(named, from_event_logs)
+
+    def has_any_submission(self, submissions: Sequence[tuple[str, int]], *, from_event_logs: bool) -> bool:
+        return any(
+            self._has_job(list(starmap(_submitted, submissions[start : start + _MOST_SUBMISSIONS])), from_event_logs)
+            for start in range(0, len(submissions), _MOST_SUBMISSIONS)
+        )
+
+    def has_event_logs(self) -> bool:
+        return self._has_job([{"match_all": {}}], from_event_logs=True)
 
     def records(self, record_class: type[Record]) -> Iterator[Record]:
         documents = self._documents.having(KINDS[record_class], "id")
@@ -208,6 +214,11 @@ class ElasticsearchStore:
         if not self._indices.existing("jobs"):
             _log.warning("There is no index %s yet; check [elasticsearch] prefix", self._indices.pattern("jobs"))
 
+    def _has_job(self, alternatives: list[Any], from_event_logs: bool) -> bool:
+        demand = "filter" if from_event_logs else "must_not"
+        query = {"should": alternatives, "minimum_should_match": 1, demand: {"prefix": {"id": EVENT_LOG_PREFIX}}}
+        return bool(self._documents.search("jobs", {"size": 1, "_source": False, "query": {"bool": query}}))
+
     def _ensure(self, kind_of_index: Mapping[str, str]) -> None:
         list(self._documents.get((index, _NO_SUCH_ID) for index in kind_of_index))
         for index, kind in kind_of_index.items():
@@ -246,6 +257,11 @@ class ElasticsearchStore:
         self._indices.ensure("runs", index)
         yield from (_versioned(index, run.id, version, run) for run in write.changed_runs)
         yield from (_versioned(index, run_id, version, None) for run_id in write.dropped_run_ids)
+
+
+def _submitted(job_id: str, at: int) -> dict[str, Any]:
+    span = {"gte": at - SAME_SUBMISSION_SECONDS, "lte": at + SAME_SUBMISSION_SECONDS, "format": "epoch_second"}
+    return {"bool": {"filter": [{"term": {"job_id": job_id}}, {"range": {"submit_time": span}}]}}
 
 
 def _versioned(index: str, document_id: str, version: int, record: Struct | None) -> bytes:

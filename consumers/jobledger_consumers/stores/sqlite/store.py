@@ -35,15 +35,16 @@ _NUMBERED = f"""{_OUTLINES} WHERE (job_id = :number OR job_id BETWEEN :number ||
     AND (:scheduler IS NULL OR scheduler = :scheduler) ORDER BY +id"""
 _SAMPLES_OF = f"{_SAMPLES.select} WHERE id BETWEEN :job || '#' AND :job || '$' AND job = :job ORDER BY id"
 _STATES = "SELECT id, revision, fold_states.state, ad FROM fold_states LEFT JOIN jobs USING (id)"
-_EVENT_LOG_IDS = "id >= :prefix AND id < :prefix || x'ff'"
+_EVENT_LOG_IDS = "jobs.id >= :prefix AND jobs.id < :prefix || x'ff'"
 _JOBS_OF = """
-    SELECT 1 FROM jobs WHERE {} AND (
-        scheduler IN (:name, :host) OR substr(scheduler, -1 - length(:name)) = '@' || :name
-        OR (job_id IN (SELECT key FROM json_each(:submissions)) AND EXISTS (
-            SELECT 1 FROM json_each(:submissions)
-            WHERE key = job_id AND abs(strftime('%s', submit_time) - value) <= :slack
-        ))
-    ) LIMIT 1
+    SELECT 1 FROM jobs
+    WHERE {} AND (scheduler IN (:name, :host) OR substr(scheduler, -1 - length(:name)) = '@' || :name) LIMIT 1
+"""
+# CROSS keeps the order of the join, so that each number is looked up in the index.
+_SUBMISSIONS = """
+    SELECT 1 FROM json_each(:submissions) CROSS JOIN jobs
+    WHERE {} AND job_id = json_extract(value, '$[0]')
+    AND abs(strftime('%s', submit_time) - json_extract(value, '$[1]')) <= :slack LIMIT 1
 """
 _CREATE_STATE = "INSERT OR IGNORE INTO fold_states (state, id, revision) VALUES (?, ?, 1)"
 _UPDATE_STATE = "UPDATE fold_states SET state = ?, revision = revision + 1 WHERE id = ? AND revision = ?"
@@ -135,17 +136,20 @@ class SqliteStore:
         with self._database.transaction() as connection:
             _SAMPLES.upsert(connection, samples)
 
-    def has_jobs_of(self, scheduler: str, submissions: Mapping[str, int], *, from_event_logs: bool) -> bool:
-        values = {
-            "prefix": EVENT_LOG_PREFIX,
-            "name": scheduler,
-            "host": scheduler.rpartition("@")[2],
-            "submissions": msgspec.json.encode(submissions).decode(),
-            "slack": SAME_SUBMISSION_SECONDS,
-        }
-        query = _JOBS_OF.format(_EVENT_LOG_IDS if from_event_logs else f"NOT ({_EVENT_LOG_IDS})")
+    def has_jobs_of(self, scheduler: str, *, from_event_logs: bool) -> bool:
+        return self._has_job(_JOBS_OF, from_event_logs, name=scheduler, host=scheduler.rpartition("@")[2])
+
+    def has_any_submission(self, submissions: Sequence[tuple[str, int]], *, from_event_logs: bool) -> bool:
+        pairs = msgspec.json.encode(submissions).decode()
+        return self._has_job(_SUBMISSIONS, from_event_logs, submissions=pairs, slack=SAME_SUBMISSION_SECONDS)
+
+    def has_event_logs(self) -> bool:
+        return self._has_job("SELECT 1 FROM jobs WHERE {} LIMIT 1", from_event_logs=True)
+
+    def _has_job(self, query: str, from_event_logs: bool, **values: str | int) -> bool:
+        query = query.format(_EVENT_LOG_IDS if from_event_logs else f"NOT ({_EVENT_LOG_IDS})")
         with self._database.explained():
-            return bool(self._database.connection.execute(query, values).fetchall())
+            return bool(self._database.connection.execute(query, values | {"prefix": EVENT_LOG_PREFIX}).fetchall())
 
     def records(self, record_class: type[Record]) -> Iterator[Record]:
         table = TABLES[record_class]
