@@ -99,6 +99,16 @@ class Status(_Value, frozen=True):
     hold_count: Annotated[int, _doc("How often it has been held")] = 0
 
 
+class Share(_Value, frozen=True):
+    """What one host gave to a run. A host that gave a part back early has two."""
+
+    host: Annotated[str | None, _doc("The host; null for those beyond the most that are listed")]
+    cores: Annotated[int, _doc("Its cores")]
+    gpus: Annotated[int | None, _doc("Its GPUs")] = None
+    memory_bytes: Annotated[int | None, _doc("Its memory")] = None
+    seconds: Annotated[float | None, _doc("If it was given back early: the run's wall time until then")] = None
+
+
 class Run(_Value, frozen=True):
     """One execution of a job, identified by its start time and attempt."""
 
@@ -124,6 +134,11 @@ class Run(_Value, frozen=True):
         default_factory=dict
     )
     trust: Annotated[int, _doc("Above 0, one of several views that complete each other; the highest prevails")] = 0
+    shares: Annotated[tuple[Share, ...], _doc("Parts that add up to its allocation; none if its hosts gave alike")] = ()
+    saved_seconds: Annotated[float | None, _doc("Its wall time up to the last checkpoint that it saved")] = None
+    last_seen_time: Annotated[
+        int | None, _doc("If it is open at the end of a log that nobody follows: the latest time in that log")
+    ] = None
 
 
 class EarlierRuns(_Value, frozen=True):
@@ -135,6 +150,7 @@ class EarlierRuns(_Value, frozen=True):
     cpu_seconds: Annotated[float | None, _doc("Their CPU time")] = None
     input_bytes: Annotated[int | None, _doc("What was transferred to workers for them")] = None
     output_bytes: Annotated[int | None, _doc("What was transferred from workers")] = None
+    saved_seconds: Annotated[float | None, _doc("Their wall time that checkpoints saved")] = None
 
 
 class Hold(_Value, frozen=True):
@@ -176,6 +192,7 @@ class Ad(_Value, frozen=True):
     environment: Annotated[dict[str, str], _doc("The job's variables that the site lists; no store keeps them")] = (
         field(default_factory=dict)
     )
+    expression_refused: Annotated[bool, _doc("Whether a value is unknown because it is unsafe to evaluate")] = False
 
 
 class _Announceable(_Value, frozen=True, kw_only=True):

@@ -197,6 +197,8 @@ class _Derivation:
             flags.update(flags_of(self._watches))
         if self._state.ad_source and self._state.ad_source.truncated:
             flags.add(Flag.AD_TRUNCATED.value)
+        if self._state.ad_source and self._state.ad_source.expression_refused:
+            flags.add(Flag.EXPRESSION_REFUSED.value)
         if self._place and self._place.parent is None:
             flags.add(Flag.DAG_PARENT_UNKNOWN.value)
         return flags

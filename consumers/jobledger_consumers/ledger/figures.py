@@ -6,6 +6,7 @@ from math import fsum
 from msgspec import Struct
 
 from jobledger_consumers.ledger.policy import Policy, Price
+from jobledger_consumers.ledger.shares import holdings_of
 from jobledger_schemas.events import Run
 from jobledger_schemas.records import Rates, RunRecord, WasteRecord
 from jobledger_schemas.terms import Flag, Outcome, RunEnding, Waste
@@ -62,7 +63,9 @@ def charged_figures(
     wall, cpu, peak = run.wall_seconds, run.cpu_seconds, run.memory_peak_bytes
     hs23_rate = _product(run.cores, score)
     cost_rate = _hourly_cost(price, run, memory_bytes, flags) / 3600 if price else None
-    core, gpu = _product(run.cores, wall), _product(run.gpus, wall)
+    held = holdings_of(run, memory_bytes)
+    core = _total([_product(each.cores, each.seconds(wall)) for each in held])
+    gpu = _total([_product(each.gpus, each.seconds(wall)) for each in held])
     hs23, cost = _product(hs23_rate, wall), _product(cost_rate, wall)
     if run.ended is None:
         rates = _rates((1.0, None, run.cores, run.gpus, hs23_rate, cost_rate), 1)
@@ -120,6 +123,10 @@ def _rates(figures: tuple[float | None, ...], seconds: int) -> Rates:
         return NO_RATES
     wall, cpu, core, gpu, hs23, cost = [None if figure is None else figure / seconds for figure in figures]
     return Rates(wall_seconds=wall, cpu_seconds=cpu, core_seconds=core, gpu_seconds=gpu, hs23_seconds=hs23, cost=cost)
+
+
+def _total(parts: list[float | None]) -> float | None:
+    return None if None in parts else fsum(part or 0 for part in parts)
 
 
 def _product(first: float | None, second: float | None) -> float | None:

@@ -260,7 +260,8 @@ def _merge_rescue(state: JobState, rescue_of: str | None) -> None:
 
 def _merge_ad(state: JobState, ad: Ad | None, stamp: Stamp) -> None:
     if ad is not None:
-        _offer_ad(state, AdSource(stamp, len(ad.attributes), ad.truncated), ad.attributes | ad.bookkeeping)
+        source = AdSource(stamp, len(ad.attributes), ad.truncated, ad.expression_refused)
+        _offer_ad(state, source, ad.attributes | ad.bookkeeping)
 
 
 def _offer_ad(state: JobState, source: AdSource, ad: dict[str, Any]) -> None:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from jobledger_schemas.events import Ad, EarlierRuns, End, Hold, Job, Run, Status, Summary
 
-STATE_VERSION = 1
+STATE_VERSION = 2
 
 
 class Progress(Struct, frozen=True, array_like=True, order=True, gc=False):
@@ -85,6 +85,7 @@ class AdSource(Struct, frozen=True, array_like=True):
     # The ad begins with this many attributes that describe the job; bookkeeping follows.
     descriptive: int
     truncated: bool
+    expression_refused: bool = False
 
 
 class AliasClaim(NamedTuple):
@@ -171,5 +172,5 @@ def _implied_views(state: JobState) -> list[EndView]:
     ad = None
     if source := state.ad_source:
         pairs = iter(state.ad.items())
-        ad = Ad(dict(islice(pairs, source.descriptive)), dict(pairs), source.truncated)
+        ad = Ad(dict(islice(pairs, source.descriptive)), dict(pairs), source.truncated, {}, source.expression_refused)
     return [EndView(state.ending.stamp, state.description.job, state.ending.end, ad)]

@@ -61,6 +61,7 @@ def _whole_run(views: list[Sighting]) -> Sighting:
     known["hosts"] = next((view.hosts for view in views if view.hosts), ())
     # A source that repeats itself gives the time of the repeat.
     known["end_time"] = _earliest(view.end_time for view in views)
+    known["shares"] = next((view.shares for view in views if view.shares), ())
     known["flags"] = _union(view.flags for view in views)
     return replace(views[0], **known)
 
