@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from jobledger_consumers.ledger.aliases import id_with_the_record
 from jobledger_consumers.ledger.derive import Records, derive
+from jobledger_consumers.ledger.forwarding import is_charged_remotely
 from jobledger_consumers.ledger.merge import merge
 from jobledger_consumers.ledger.policy import Policy
 from jobledger_consumers.ledger.samples import SAMPLE_FLAGS
@@ -17,7 +18,7 @@ from jobledger_schemas.records import GapRecord, JobRecord, RunRecord
 from jobledger_schemas.terms import Flag
 
 _EXACT = ("owner", "group", "project", "state", "outcome", "exit_code", "exit_signal")
-_FIGURES = ("run_count", "wall_seconds", "cpu_seconds", "core_seconds", "gpu_seconds")
+_FIGURES = ("hold_count", "run_count", "wall_seconds", "cpu_seconds", "core_seconds", "gpu_seconds")
 # Wall time is rounded once for each shadow.
 _ROUNDING_SECONDS = 2
 _HARMLESS_FLAGS = SAMPLE_FLAGS | {Flag.SCORE_MISSING, Flag.COST_INCOMPLETE}
@@ -70,6 +71,9 @@ def _problems(event: Finished, state: JobState, derived: Records, stored: Record
     if state.description and event.status.attempt >= state.description.status.attempt:
         alone = _job_after(new_state(event.job.id), event, policy)
         yield from _unequal(stored.job, alone, _EXACT)
+        # One schedd's history cannot tell that another has been charged for this job.
+        if is_charged_remotely(state):
+            return
         if alone.run_count and Flag.CORES_MISSING not in alone.flags:
             yield from _unequal(
                 stored.job, alone, [name for name in ("cores", "gpus") if getattr(alone, name) is not None]
@@ -86,7 +90,7 @@ def _are_apart(stored: JobRecord, expected: JobRecord, name: str) -> bool:
 
 
 def _job_after(state: JobState, event: Finished, policy: Policy) -> JobRecord:
-    merge(state, event)
+    merge(state, event, policy.ruled_attributes)
     state.alias_of = []
     records = derive(state, policy)
     assert records is not None

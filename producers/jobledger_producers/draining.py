@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 
 from jobledger_producers.news import Horizon
+from jobledger_producers.open_runs import OpenRuns
 from jobledger_producers.silence import Silence
 from jobledger_producers.source import Sink, Source
 from jobledger_runtime.errors import InputError, UnavailableError
@@ -15,6 +16,7 @@ _PATIENCE_SECONDS = 30
 def drain(source: Source, sink: Sink, on_progress: Callable[[], None]) -> None:
     """Returns when all of it is durable. Gives up on a sink that stays stuck."""
     exhausted, damage, horizon, silence = False, None, Horizon.of_one_reading(time.time()), Silence(sink)
+    open_runs = OpenRuns()
     while not exhausted or sink.acknowledged < sink.sent:
         events = None
         if not exhausted and not sink.is_full:
@@ -26,7 +28,8 @@ def drain(source: Source, sink: Sink, on_progress: Callable[[], None]) -> None:
             exhausted = events is None
             # The time that a slow read took is not the sink's.
             silence.seconds()
-            sink.send(horizon.marked(events or []))
+            open_runs.note(events or [])
+            sink.send(list(open_runs.as_last_seen(source.tally)) if events is None else horizon.marked(events))
             on_progress()
         sink.poll(_IDLE_SECONDS if events is None and sink.acknowledged < sink.sent else 0)
         if silence.seconds() > _PATIENCE_SECONDS:

@@ -15,6 +15,7 @@ from jobledger_producers.checkpoints import decode_checkpoint
 from jobledger_producers.lag import Lag
 from jobledger_producers.metrics import ProducerMetrics, SourceReading
 from jobledger_producers.news import LATE_SECONDS, Horizon
+from jobledger_producers.open_runs import joined, vouching
 from jobledger_producers.silence import Silence
 from jobledger_producers.source import CheckpointError, DamagedCheckpointError, LiveSource, Sink, TidySource
 from jobledger_runtime.errors import JobledgerError, UnavailableError
@@ -22,6 +23,7 @@ from jobledger_runtime.health import HEALTH, SLOW_SECONDS
 from jobledger_runtime.logs import OutageLog
 from jobledger_runtime.shutdown import StopRequest
 from jobledger_runtime.state_files import SavedState
+from jobledger_schemas.events import Heartbeat
 
 _log = logging.getLogger(__name__)
 
@@ -30,7 +32,7 @@ _STOP_SECONDS = 5
 _CHECKPOINT_SECONDS = 2
 # A large queue's checkpoint is saved less often, to spare the schedd's disk.
 _CHECKPOINT_BYTES_PER_SECOND = 100_000
-FEED_VERSION = 1
+FEED_VERSION = 2
 _NOTHING_READ = Raw(b"null")
 
 
@@ -38,6 +40,7 @@ class _FeedCheckpoint(Struct):
     version: int
     horizon: Horizon
     source: Raw
+    latest_time: int | None = None
 
 
 class Feed:
@@ -53,6 +56,9 @@ class Feed:
         # A checkpoint, and the number of events that must be acknowledged before it may be saved.
         self._unsaved: tuple[bytes, int] | None = None
         self._horizon = Horizon.of_first_start(time.time())
+        self._bytes_read, self._grown_at = 0, time.time()
+        self._has_caught_up = False
+        self.last_heartbeat: Heartbeat | None = None
         self._restore()
 
     def read_into(self, sink: Sink) -> bool:
@@ -60,15 +66,22 @@ class Feed:
         events = self.source.read()
         if events is None:
             self._horizon.note_all_read(time.time())
+            if not self._has_caught_up:
+                # Only now can it vouch for the present.
+                self._has_caught_up, self._heartbeat_due = True, 0.0
             return False
+        if (bytes_read := self.source.bytes_read()) > self._bytes_read:
+            self._bytes_read, self._grown_at = bytes_read, time.time()
         sink.send(self._horizon.marked(events))
         self.lag.note_read(self.source.bytes_read(), sink.sent)
         return True
 
-    def send_heartbeat(self, sink: Sink) -> None:
+    def send_heartbeat(self, sink: Sink, feeds: "Sequence[Feed]") -> None:
         is_due = self._heartbeat_seconds and time.monotonic() >= self._heartbeat_due and not sink.is_full
         if is_due and (heartbeat := self.source.heartbeat(time.time())):
-            sink.send([heartbeat])
+            grown_at = self._grown_at if self._has_caught_up else None
+            self.last_heartbeat = vouching(heartbeat, self.source.tally.latest_time, grown_at)
+            sink.send([joined(self.last_heartbeat, filter(None, (feed.last_heartbeat for feed in feeds)))])
             self._heartbeat_due = time.monotonic() + self._heartbeat_seconds
 
     def take_checkpoint(self, sink: Sink, *, now: bool = False) -> None:
@@ -93,7 +106,7 @@ class Feed:
                     self.source.tidy()
 
     def _with_horizon(self, source: Raw) -> bytes:
-        return msgspec.json.encode(_FeedCheckpoint(FEED_VERSION, self._horizon, source))
+        return msgspec.json.encode(_FeedCheckpoint(FEED_VERSION, self._horizon, source, self.source.tally.latest_time))
 
     def _restore(self) -> None:
         if (encoded := self._saved.load()) is None:
@@ -123,7 +136,7 @@ class Feed:
             # The source must learn of the damage too. How long we were away is unknown.
             self._horizon = Horizon.of_first_start(time.time() - LATE_SECONDS)
             return Raw(encoded)
-        self._horizon = saved.horizon
+        self._horizon, self.source.tally.latest_time = saved.horizon, saved.latest_time
         return saved.source
 
 
@@ -138,7 +151,7 @@ def follow(feeds: Sequence[Feed], sink: Sink, registry: CollectorRegistry, stop:
         for feed in feeds:
             busy |= not sink.is_full and feed.read_into(sink)
             feed.take_checkpoint(sink)
-            feed.send_heartbeat(sink)
+            feed.send_heartbeat(sink, feeds)
         _measure(feeds, sink, metrics)
         sink.poll(0 if busy else _IDLE_SECONDS)
         for feed in feeds:

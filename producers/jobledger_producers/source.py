@@ -29,6 +29,13 @@ class Tally:
     # Jobs that a query of the scheduler showed to be wrong here, and queries that failed.
     repairs: int = 0
     failed_queries: int = 0
+    # The latest time that the input has shown.
+    latest_time: int | None = None
+
+    def note_time(self, time: int | None, now: float) -> None:
+        """One in the future says nothing of how far the input reaches."""
+        if time and (self.latest_time or 0) < time <= now:
+            self.latest_time = time
 
     @property
     def is_whole(self) -> bool:

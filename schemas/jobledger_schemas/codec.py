@@ -14,8 +14,11 @@ from jobledger_schemas.events import (
     SERIES_NAME,
     Aliased,
     Event,
+    Finished,
     Heartbeat,
     JobEvent,
+    RunEnded,
+    RunStarted,
     Sample,
     Summary,
     key_of,
@@ -26,6 +29,7 @@ _MAGIC = b"\xc3\x01"
 _HEADER_BYTES = 10
 _LONGEST_WORDS = 255
 _LARGEST_FIGURE = 1e200
+_WITH_A_RUN = (RunStarted, RunEnded)
 # A job's events tend to come close together.
 _require_job_id = lru_cache(maxsize=4096)(parse_job_id)
 
@@ -92,9 +96,13 @@ def _refuse_unstorable(event: Event) -> None:
         _require_job_id(event.job.id)
         if type(event) is Aliased:
             _require_job_id(event.alias)
-        labels = event.job.labels
-        if labels and (len(labels) > MOST_LABELS or not all(map(LABEL_NAME.fullmatch, labels))):
-            raise ValueError("its labels are too many, or not plain names")
+        for other_id in (event.job.forwarding and event.job.forwarding.known_as, event.job.forwarded_from):
+            if other_id is not None:
+                _require_job_id(other_id)
+        runs = event.runs if type(event) is Finished else (event.run,) if isinstance(event, _WITH_A_RUN) else ()
+        for labels in (event.job.labels, *(run.attribution.labels for run in runs if run.attribution)):
+            if labels and (len(labels) > MOST_LABELS or not all(map(LABEL_NAME.fullmatch, labels))):
+                raise ValueError("its labels are too many, or not plain names")
     elif isinstance(event, Sample):
         _refuse_unstorable_sample(event)
     elif len(key_of(event).encode()) > MAX_ID_BYTES or (

@@ -61,6 +61,14 @@ class Dag(_Value, frozen=True):
     rescue_of: Annotated[str | None, _doc("The id of the DAG job whose unfinished work it continues")] = None
 
 
+class Forwarding(_Value, frozen=True):
+    """How a job is handed to another scheduler, which makes a job of its own to do the work."""
+
+    known_as: Annotated[str, _doc("The id by which that other job names this one")]
+    scheduler: Annotated[str | None, _doc("The other scheduler, as the job's owner named it")] = None
+    job_id: Annotated[str | None, _doc("That scheduler's own id of the other job, such as 77.0")] = None
+
+
 class Job(_Value, frozen=True):
     """What identifies a job in a report."""
 
@@ -88,6 +96,24 @@ class Job(_Value, frozen=True):
     vo: Annotated[str | None, _doc("The virtual organisation that its proxy names")] = None
     token_issuer: Annotated[str | None, _doc("The issuer of the token that it was submitted with")] = None
     routed_from: Annotated[str | None, _doc("If a job router made it: the source's own id, such as 12.0")] = None
+    forwarding: Annotated[Forwarding | None, _doc("Set if it is handed to another scheduler")] = None
+    forwarded_from: Annotated[str | None, _doc("If it does the work of such a job: that job's `known_as`")] = None
+
+
+class Attribution(_Value, frozen=True):
+    """The fields of a job that say who is charged, and that its owner can edit."""
+
+    accounting_user: Annotated[str | None, _doc("As in the job")] = None
+    group: Annotated[str | None, _doc("Likewise")] = None
+    project: Annotated[str | None, _doc("Likewise")] = None
+    account: Annotated[str | None, _doc("Likewise")] = None
+    queue: Annotated[str | None, _doc("Likewise")] = None
+    name: Annotated[str | None, _doc("Likewise")] = None
+    labels: Annotated[dict[str, str], _doc("Likewise")] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, job: Job) -> "Attribution":
+        return cls(job.accounting_user, job.group, job.project, job.account, job.queue, job.name, job.labels)
 
 
 class Status(_Value, frozen=True):
@@ -139,6 +165,7 @@ class Run(_Value, frozen=True):
     last_seen_time: Annotated[
         int | None, _doc("If it is open at the end of a log that nobody follows: the latest time in that log")
     ] = None
+    attribution: Annotated[Attribution | None, _doc("What it started under, if the job has been edited since")] = None
 
 
 class EarlierRuns(_Value, frozen=True):
@@ -316,6 +343,8 @@ class Heartbeat(_Value, frozen=True):
     scheduler: Annotated[str, _doc("The schedd or server; also the key of the Kafka message")]
     time: Annotated[float, _doc("When it was sent")]
     position: Annotated[Position, _doc("How far the producer has read")]
+    vouched_time: Annotated[int | None, _doc("The runs that the source holds open were going at this time")] = None
+    oldest_start_time: Annotated[int | None, _doc("None of those runs started earlier")] = None
 
 
 class Gap(_Value, frozen=True):

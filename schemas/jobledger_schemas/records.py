@@ -76,6 +76,23 @@ class Rates(Struct, frozen=True, kw_only=True):
     gpu_seconds: Annotated[float | None, _doc("Likewise")] = None
     hs23_seconds: Annotated[float | None, _doc("Likewise")] = None
     cost: Annotated[float | None, _doc("Likewise")] = None
+    saved_core_seconds: Annotated[float | None, _doc("Likewise")] = None
+
+
+class ShareRecord(Struct, frozen=True, kw_only=True):
+    """What one host gave to a run, and the part of the run's figures that is for that."""
+
+    host: str | None
+    cores: float | None
+    gpus: float | None
+    # None if it was held to the run's end.
+    release_time: datetime | None
+    core_seconds: float | None
+    gpu_seconds: float | None
+    hs23_seconds: float | None
+    cost: float | None
+    # While the run is going: the same four figures for each second that it holds this.
+    rates: dict[str, float]
 
 
 class _Identified(Struct, frozen=True, kw_only=True):
@@ -100,7 +117,7 @@ class _Identified(Struct, frozen=True, kw_only=True):
         default_factory=dict
     )
     chargeable: Annotated[
-        bool, _doc("False for DAGMan jobs and the source of a routed job: they cost 0 of everything")
+        bool, _doc("False for a DAGMan job, and for one [whose work another does](figures.md#routed-jobs): they cost 0")
     ] = True
 
 
@@ -194,7 +211,16 @@ class RunRecord(_Identified, frozen=True, kw_only=True):
     memory_requested_bytes: Annotated[int | None, _doc("The job's, for its last run; for others the allocation")] = None
     memory_suggested_bytes: Annotated[int | None, _doc("A [request](figures.md#efficiency) that fits its peak")] = None
     waste: Annotated[Waste | None, _doc("`evicted`, `failed` or `removed`; null if it was not wasted")] = None
-    hs23_score: Annotated[float | None, _doc("Of one of its cores")] = None
+    saved_core_seconds: Annotated[float | None, _doc("Of an evicted run: what a checkpoint kept from waste")] = None
+    hs23_score: Annotated[float | None, _doc("Of one of its cores; over several hosts, the mean")] = None
+    shares: Annotated[
+        tuple[ShareRecord, ...], _doc("[Each host's part](figures.md#runs-on-several-hosts); empty if one had it all")
+    ] = ()
+    share_count: Annotated[int | None, _doc("How many `shares` it has; null if none")] = None
+    release_time: Annotated[datetime | None, _doc("When it first gave back a part of what it was allocated")] = None
+    last_seen_time: Annotated[
+        datetime | None, _doc("While it runs: the latest time in a log that was read once and showed it running")
+    ] = None
     rates: Annotated[Rates, _doc("Its figures for each second")] = Rates()
     queue_wait_seconds: Annotated[float | None, _doc("The job's, on its first run")] = None
     first: Annotated[bool, _doc("True for a job's first run, so that counting these counts jobs")] = False
@@ -255,6 +281,10 @@ class SchedulerRecord(Struct, frozen=True, kw_only=True):
     source: Annotated[
         str, _doc("What the producer follows: `queue_log`, `event_log`, `accounting_log` or `jobobit_hook`")
     ]
+    vouched_time: Annotated[datetime | None, _doc("[Reports](reports.md#running-jobs) count its runs up to then")] = (
+        None
+    )
+    oldest_start_time: Annotated[datetime | None, _doc("It knows of no running job that started earlier")] = None
 
 
 class GapRecord(Struct, frozen=True, kw_only=True):

@@ -109,6 +109,7 @@ class Flag(StrEnum):
 
     AD_TRUNCATED = "ad_truncated"
     AD_NOT_INDEXED = "ad_not_indexed"
+    CORES_ESTIMATED = "cores_estimated"
     CORES_MISSING = "cores_missing"
     COST_INCOMPLETE = "cost_incomplete"
     CPU_MISSING = "cpu_missing"

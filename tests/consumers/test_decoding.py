@@ -8,7 +8,7 @@ from jobledger_consumers.indexer.decoding import TopicDecoder
 from jobledger_consumers.indexer.framings import Framings
 from jobledger_runtime.kafka.settings import KafkaSettings
 from jobledger_schemas import DecodeError, encode
-from jobledger_schemas.events import Finished, Submitted
+from jobledger_schemas.events import Finished, RunEnded, Submitted
 from tests.support.arbitrary import arbitrary_event
 from tests.support.folding import events_of, states_of
 
@@ -34,12 +34,13 @@ def test_the_state_is_that_of_the_whole_events(random, count):
     assert states_of(for_the_fold(list(map(encode, events)))) == states_of(events)
 
 
-def test_only_the_last_ad_of_a_life_is_read(log):
-    assert [type(event) for event in for_the_fold(list(map(encode, whole_life(log)))) if event.ad] == [Finished]
+def test_only_the_ads_of_ends_are_read(log):
+    events = for_the_fold(list(map(encode, whole_life(log))))
+    assert [type(event) for event in events if event.ad] == [RunEnded, Finished]
 
 
 def test_a_damaged_end_does_not_cost_the_job_its_earlier_ad(log):
     *earlier, end = map(encode, whole_life(log))
     *events, error = for_the_fold([*earlier, end[:-5]])
     assert isinstance(error, DecodeError)
-    assert [type(event) for event in events if event.ad] == [Submitted]
+    assert [type(event) for event in events if event.ad] == [Submitted, RunEnded]

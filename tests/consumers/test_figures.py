@@ -154,7 +154,8 @@ SCORES = [
         ({"host": "old1", "machine": {"HS23": -1.0}}, "02", 10),
         ({"host": "old1"}, "03", 12),
         ({"hosts": ("old1", "spare")}, "02", 10),
-        ({"hosts": ("old1", "spare")}, "03", None),
+        ({"hosts": ("old1", "spare")}, "03", 11),
+        ({"hosts": ("old1", "new1")}, "03", None),
         ({"host": "new1"}, "02", None),
     ],
 )

@@ -10,10 +10,11 @@ import pytest
 
 from jobledger_consumers.indexer.fold import index_events
 from jobledger_consumers.indexer.reprocess import reprocess
+from jobledger_consumers.reports import building
 from jobledger_consumers.reports.building import Request, build_report
 from jobledger_consumers.stores.elasticsearch import totals
 from jobledger_runtime.errors import JobledgerError
-from jobledger_schemas.events import Gap, Heartbeat, Hold, Position
+from jobledger_schemas.events import Gap, Heartbeat, Hold, Position, Share
 from jobledger_schemas.terms import FailureClass
 from tests.support.folding import events_of, fields
 from tests.support.paper import GIB, HOUR, MIB, at, job, policy, run
@@ -35,6 +36,10 @@ def report(ledger):
 
 def hours(report, *keys, of="core_seconds"):
     return [(*fields(row, *keys), row[of] and row[of] / HOUR) for row in report.rows]
+
+
+def vouching(until, oldest_start="2026-01-01T00:00"):
+    return Heartbeat("htcondor", "ap1", at(until), Position("queue_log"), at(until), at(oldest_start))
 
 
 def test_an_empty_store_has_empty_reports(report):
@@ -81,7 +86,7 @@ def test_days_have_23_and_25_hours_where_the_clocks_change(ledger, report):
 
 def test_a_running_job_counts_up_to_now_with_its_cost(ledger, report):
     with closing(ledger.open(policy(prices=[{"core_hour": 0.5}], scores=[{"per_core": 10}]))) as store:
-        index_events(store, [job(run("2026-02-28T20:00", None, cores=2))])
+        index_events(store, [job(run("2026-02-28T20:00", None, cores=2)), vouching("2026-03-01T23:59")])
     months = report(every="month", end="2026-06-01T00:00", now="2026-03-02T00:00")
     assert [fields(row, "month", "core_seconds", "cpu_seconds", "cost", "run_count") for row in months.rows] == [
         ("2026-02", 8 * HOUR, None, 4, 1),
@@ -94,10 +99,88 @@ def test_a_running_job_counts_up_to_now_with_its_cost(ledger, report):
     assert report(start="2026-04-01T00:00", now="2026-03-02T00:00").rows == []
 
 
-def test_any_runs_give_what_a_plain_count_gives_with_no_group_cut(ledger, report, monkeypatch):
+def test_an_open_run_counts_up_to_the_last_moment_that_its_source_vouches_for(ledger, report):
+    def core_hours(owner):
+        return hours(report(every="month", owner=[owner]), "month")
+
+    ledger.index(
+        [
+            job(run("2026-02-28T20:00", None), owner="retired"),
+            job(run("2026-01-31T23:00", None, last_seen_time=at("2026-02-01T02:00")), owner="read once"),
+            job(run("2026-01-10T00:00", None), owner="forgotten"),
+            job(run("2026-03-01T09:00", None), owner="after the last heartbeat"),
+            vouching("2026-03-01T05:00", oldest_start="2026-02-28T20:00"),
+        ]
+    )
+    assert core_hours("retired") == [("2026-02", 4), ("2026-03", 5)]
+    assert core_hours("read once") == [("2026-01", 1), ("2026-02", 2)]
+    assert core_hours("forgotten") == [("2026-01", 0)]
+    assert core_hours("after the last heartbeat") == [("2026-03", 0)]
+    assert "Not ended: 4 runs, counted up to when last known to be running, with no CPU time." in report().warnings
+    # A schedd that is installed anew under the same name does not vouch for the old one's runs.
+    ledger.index([job(run("2027-05-31T22:00", None), owner="new"), vouching(NOW, oldest_start="2027-05-31T22:00")])
+    assert (core_hours("new"), core_hours("read once")) == ([("2027-05", 2)], [("2026-01", 1), ("2026-02", 2)])
+
+
+def test_each_host_has_its_share_of_a_run_for_as_long_as_it_was_held(ledger, report):
+    shares = Share("big", 8, 2), Share("small", 2, 0), Share("early", 6, 0, seconds=HOUR)
+    given = {"hosts": ("big", "small", "early"), "cores": 16, "gpus": 2, "shares": shares}
+    alike = run("2026-03-31T10:00", "2026-03-31T11:00", hosts=("big", "small"), cores=4)
+    events = [job(run("2026-03-31T22:00", "2026-04-01T02:00", "evicted", cpu=23.0 * HOUR, **given)), job(alike)]
+    scores = [{"hosts": ["big"], "per_core": 20}, {"per_core": 10}]
+    with closing(ledger.open(policy(prices=[{"core_hour": 1, "gpu_hour": 10}], scores=scores))) as store:
+        index_events(store, events)
+    assert hours(report(every="month"), "month") == [("2026-03", 30), ("2026-04", 20)]
+    by_host = report(by=["host"])
+    assert hours(by_host, "host", "run_count", "cost") == [
+        ("big", 2, 114, 34),
+        ("small", 0, 10, 10),
+        ("early", 0, 6, 6),
+    ]
+    assert hours(by_host, of="hs23_seconds") == [(680,), (100,), (60,)]
+    assert hours(by_host, of="cpu_seconds") == [(16,), (4,), (3,)]
+    assert by_host.total == report().total
+    assert hours(report(every="month", host=["small", "early"]), "month") == [("2026-03", 12), ("2026-04", 4)]
+    assert hours(report("efficiency", ["host"]), "host") == [("big", 34), ("early", 6), ("small", 10)]
+    assert report("hosts", ["host"]).total["run_count"] == 2
+
+
+def test_a_running_run_stops_counting_what_it_has_given_back(ledger, report):
+    shares = Share("kept", 2), Share("early", 6, seconds=HOUR)
+    ledger.index([job(run("10:00", None, hosts=("kept", "early"), cores=8, shares=shares)), vouching("13:00")])
+    assert hours(report(by=["host"], now="13:00"), "host") == [("early", 6), ("kept", 6)]
+    assert hours(report(now="13:00")) == [(12,)]
+
+
+def test_only_the_time_after_a_checkpoint_is_waste(ledger, report):
+    evicted = run("2026-03-31T22:00", "2026-04-01T02:00", "evicted", cores=2, saved_seconds=3.0 * HOUR)
+    ledger.index([job(evicted, run("2026-04-01T03:00", "2026-04-01T04:00"))])
+    assert hours(report("waste"), of="evicted_core_seconds") == [(2,)]
+    assert sum(wasted for (wasted,) in hours(report("waste", every="month"), of="wasted_core_seconds")) == 2
+
+
+def test_a_job_of_long_ago_leaves_reports_by_day_working(ledger, report):
+    old = [job(run(f"{year}-01-02T00:00", f"{year}-01-02T01:00")) for year in (1970, 1999)]
+    ledger.index([*old, job(run("10:00", "11:00"))])
+    assert hours(report(every="day"), "day") == [("1999-01-02", 1), ("2026-03-02", 1)]
+    assert [each["flags"] for each in ledger.records()[0] if each["start_time"] is None] == [["time_impossible"]]
+
+
+@pytest.mark.parametrize("end", ["2026-03-09T00:00", None])
+def test_a_report_with_too_many_rows_is_refused(ledger, report, monkeypatch, end):
+    monkeypatch.setattr(building, "_MOST_ROWS", 21)
+    ledger.index([*(job(run("10:00", end), owner=owner) for owner in "abc"), vouching("2026-03-09T00:00")])
+    assert len(report(by=["owner"], every="day").rows) == 21
+    ledger.index([job(run("10:00", "11:00"), owner="d")])
+    with pytest.raises(JobledgerError, match="more than 21 rows"):
+        report(by=["owner"], every="day")
+
+
+@pytest.mark.parametrize("now", ["2026-05-10T12:00", NOW], ids=["followed", "retired"])
+def test_any_runs_give_what_a_plain_count_gives_with_no_group_cut(ledger, report, monkeypatch, now):
     monkeypatch.setattr(totals, "_MOST_GROUPS", 7)
-    dice, first, now = random.Random(7), at("2026-02-20T00:00"), at("2026-05-10T12:00")
-    events, wanted = [], Counter()
+    dice, first, until = random.Random(7), at("2026-02-20T00:00"), at("2026-05-10T12:00")
+    events, wanted = [vouching("2026-05-10T12:00")], Counter()
     for _ in range(400):
         start = first + dice.choice([dice.randrange(70 * 24 * HOUR), dice.randrange(70) * 24 * HOUR - HOUR])
         end = dice.choice([None, start, *(start + dice.randrange(span * HOUR) for span in (1, 24, 24, 200))])
@@ -105,14 +188,14 @@ def test_any_runs_give_what_a_plain_count_gives_with_no_group_cut(ledger, report
         times = (each and datetime.fromtimestamp(each, UTC).isoformat() for each in (start, end))
         events.append(job(run(*times, cores=cores), owner=owner, labels={"Team": team} if team else {}))
         # Berlin's midnights are on whole hours.
-        for hour in range(start // HOUR * HOUR, end or now, HOUR):
+        for hour in range(start // HOUR * HOUR, end or until, HOUR):
             day = f"{datetime.fromtimestamp(hour, BERLIN):%Y-%m-%d}"
-            wanted[day, owner, team] += cores * (min(hour + HOUR, end or now) - max(hour, start))
+            wanted[day, owner, team] += cores * (min(hour + HOUR, end or until) - max(hour, start))
     ledger.index(events)
-    rows = report(by=["owner", "labels.Team"], every="day", zone=BERLIN, now="2026-05-10T12:00").rows
+    rows = report(by=["owner", "labels.Team"], every="day", zone=BERLIN, now=now).rows
     assert +Counter({fields(row, "day", "owner", "labels.Team"): row["core_seconds"] for row in rows}) == +wanted
     assert sum(row["run_count"] for row in rows) == 400
-    some = report(now="2026-05-10T12:00", owner=["user1", "user2"], **{"labels.Team": ["é'\"%"]})
+    some = report(now=now, owner=["user1", "user2"], **{"labels.Team": ["é'\"%"]})
     assert some.total["core_seconds"] == sum(
         seconds for (_, owner, team), seconds in wanted.items() if owner in ("user1", "user2") and team == "é'\"%"
     )
@@ -172,6 +255,7 @@ def test_a_start_that_cannot_be_true_is_charged_nothing_and_spoils_no_report(led
 def test_flags_are_counted_once_and_also_of_runs_that_began_long_before(ledger, report):
     old = job(run("2026-01-05T00:00", None, cores=None))
     ledger.index([old, *(job(run(f"2026-03-{day}T10:00", f"2026-03-{day}T11:00", cores=None)) for day in (10, 20, 30))])
+    ledger.index([vouching(NOW)])
     assert report(start="2026-03-01T00:00").warnings == [
         "Still running: 1 run, counted up to now but with no CPU time yet.",
         "Flagged cores_missing: 4 runs with unknown cores, and so no core hours.",

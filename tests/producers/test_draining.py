@@ -5,6 +5,7 @@ import time
 import pytest
 
 from jobledger_producers.draining import drain
+from jobledger_producers.source import Tally
 from jobledger_runtime.errors import UnavailableError
 from jobledger_schemas.events import Gap
 
@@ -16,6 +17,8 @@ class Clock:
 
 
 class SlowSource:
+    tally = Tally()
+
     def __init__(self, clock, seconds):
         self._clock, self._seconds, self._batches = clock, seconds, [[Gap("gap", "log_rotated", 1)]]
 

@@ -254,7 +254,7 @@ def test_a_parallel_job_is_charged_only_if_history_has_all_its_nodes(log, own_no
     [
         ({"LastRemoteWallClockTime": 1e6}, None, "usage_impossible"),
         ({"LastRemoteWallClockTime": -50.0}, None, "usage_impossible"),
-        ({"JobCurrentStartDate": 5, "JobStartDate": 5, "LastRemoteWallClockTime": 1e9}, None, "usage_impossible"),
+        ({"JobCurrentStartDate": 5, "JobStartDate": 5, "LastRemoteWallClockTime": 1e9}, 100, "wall_estimated"),
         ({"RemoteWallClockTime": 1e6}, 100, None),
         ({"RemoteWallClockTime": 1e6, "JobStartDate": 5, "JobRunCount": 2}, 110, "runs_reconstructed"),
         ({"CompletionDate": T0 + 10**7}, 100, "time_impossible"),

@@ -31,7 +31,7 @@ def test_a_packed_checkpoint_goes_on_as_a_plain_one_does(tmp_path, monkeypatch):
         saved.append(source.checkpoint())
         source.close()
     plain, packed = map(msgspec.json.decode, saved)
-    assert (plain["version"], packed["version"], packed["jobs"]) == (1, 2, {})
+    assert ("packed_jobs" in plain, packed["jobs"]) == (False, {})
     assert timeless(events_of(whole, checkpoint=saved[1])) == timeless(events_of(whole, checkpoint=saved[0])) != []
     with pytest.raises(DamagedCheckpointError):
         source_of(whole, msgspec.json.encode(packed | {"packed_jobs": ["AAAA"]}))

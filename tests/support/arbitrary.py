@@ -20,8 +20,13 @@ def arbitrary_event(random):
         end = start + int(wall) if wall is not None and wall < 1000 else None
         shape = {"reconnects": pick(0, 1), "observed": pick(True, False), "cores": pick(None, 1, 4), "gpus": pick(0, 1)}
         usage = {"ended": pick(None, *RunEnding), "end_time": end, "wall_seconds": wall, "cpu_seconds": pick(None, 7.0)}
+        later = {"saved_seconds": pick(None, 20.0), "attribution": pick(None, None, e.Attribution(project="z"))}
+        later |= {
+            "last_seen_time": pick(None, start + 30),
+            "shares": pick((), (e.Share("a", 3, seconds=9.0), e.Share("b", 1))),
+        }
         trust = pick(0, 0, 1, 2)
-        return e.Run(start, random.randint(0 if trust else 1, 6), **shape, **usage, trust=trust)
+        return e.Run(start, random.randint(0 if trust else 1, 6), **shape, **usage, **later, trust=trust)
 
     dag = pick(None, e.Dag("A"), e.Dag("A", "p1", "r"), e.Dag("A", "p2", "r"))
     job = replace(JOB, project=pick("x", "y", None), dag=dag, chargeable=pick(True, True, False))

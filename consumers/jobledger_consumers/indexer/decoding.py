@@ -1,15 +1,16 @@
 """From a topic's messages to events."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import get_args
 
 from jobledger_consumers.indexer.framings import Framings
 from jobledger_consumers.ledger.merge import progress_of
 from jobledger_runtime.kafka.settings import KafkaSettings
 from jobledger_schemas.codec import DecodeError, Decoder, event_class_of
-from jobledger_schemas.events import Event, Finished, Sample, Submitted, Updated
+from jobledger_schemas.events import Event, Finished, RunEnded, Sample, Submitted, Updated
 
-# The ads of other events are only for notices.
+# The ads of other events are only for notices, and for the site's rules.
 _GivesTheAd = Submitted | Updated | Finished
 _GIVE_THE_AD = frozenset(get_args(_GivesTheAd))
 
@@ -45,6 +46,10 @@ class TopicDecoder:
             event = self._decode(value, with_ad=False)
             if isinstance(event, _GivesTheAd) and _is_outdated(event, later):
                 return event
+        if event_class_of(value) is RunEnded:
+            # The run must count even if its ad is damaged.
+            with suppress(DecodeError):
+                return self._decode(value, with_ad=True)
         return self._decode(value, with_ad=gives_the_ad)
 
     def _decode(self, value: bytes, *, with_ad: bool) -> Event:
@@ -56,7 +61,7 @@ class TopicDecoder:
 
 
 def _is_outdated(event: _GivesTheAd, later: _GivesTheAd) -> bool:
-    # Each of several views of an end keeps its own ad.
-    if type(event) is Finished and event.end.trust:
+    # Each of several views of an end keeps its own ad, and epoch history tells of each run's in such an event.
+    if type(event) is Finished:
         return False
     return event.job.id == later.job.id and progress_of(event) < progress_of(later)

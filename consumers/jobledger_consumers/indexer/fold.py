@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from jobledger_consumers.ledger.aliases import state_for_true_job
 from jobledger_consumers.ledger.derive import derive
+from jobledger_consumers.ledger.forwarding import states_passed_on
 from jobledger_consumers.ledger.merge import merge, merge_state, progress_of, watch_of
 from jobledger_consumers.ledger.notes import note_of
 from jobledger_consumers.ledger.policy import Policy
@@ -53,9 +54,12 @@ def index_events(store: WritableStore, events: Sequence[Event]) -> None:
 
 
 def index_jobs(store: WritableStore, facts: Iterable[Fact]) -> None:
-    states = _fold_into(store, facts)
+    states = list(_fold_into(store, facts))
     # One step only: two ids can each be called the other's alias.
-    _fold_into(store, [passed_on for state in states if state.alias_of and (passed_on := state_for_true_job(state))])
+    states += _fold_into(store, [true for state in states if state.alias_of and (true := state_for_true_job(state))])
+    # From a remote job to the id by which it knows the job that made it, and from there to that job's own.
+    for _ in range(2):
+        states = list(_fold_into(store, [passed_on for state in states for passed_on in states_passed_on(state)]))
 
 
 def _fold_into(store: WritableStore, facts: Iterable[Fact]) -> Iterable[JobState]:
@@ -103,7 +107,7 @@ def _merged(job_id: str, stored: StoredJob | None, facts: list[Fact], policy: Po
         if isinstance(fact, JobState):
             merge_state(state, fact)
         else:
-            merge(state, fact)
+            merge(state, fact, policy.ruled_attributes)
     return _Merged(state, stored.revision if stored else None, stored_runs)
 
 

@@ -27,4 +27,4 @@ def state_for_true_job(state: JobState) -> JobState | None:
     # The submit time only looked impossible beside the edited epoch.
     flags = tuple(sorted({*description.job.flags, Flag.ID_EDITED.value} - {Flag.TIME_IMPOSSIBLE.value}))
     job = replace(description.job, id=claim.id, submit_time=claim.submit_time or None, flags=flags)
-    return replace(state, id=claim.id, description=replace(description, job=job), alias_of=[])
+    return replace(state, id=claim.id, description=replace(description, job=job), alias_of=[], known_as_by=[])

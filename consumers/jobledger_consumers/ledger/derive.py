@@ -8,8 +8,11 @@ from math import fsum
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from jobledger_consumers.ledger import figures, waiting
+from msgspec.structs import replace
+
+from jobledger_consumers.ledger import attribution, figures, holds, waiting
 from jobledger_consumers.ledger.aliases import true_identity
+from jobledger_consumers.ledger.forwarding import is_charged_remotely
 from jobledger_consumers.ledger.limits import possible_bytes, possible_start, possible_time
 from jobledger_consumers.ledger.policy import NO_POLICY, Policy
 from jobledger_consumers.ledger.runs import SettledRun, settle_runs
@@ -53,7 +56,9 @@ class _Derivation:
     def __init__(self, state: JobState, description: Description, policy: Policy) -> None:
         self._state = state
         self._policy = policy
-        self._job = job = policy.attributed(description.job, state.ad)
+        self._is_charged_remotely = is_charged_remotely(state)
+        self._described = replace(description.job, chargeable=False) if self._is_charged_remotely else description.job
+        self._job = job = policy.attributed(self._described, state.ad)
         self._status = description.status
         self._is_running = description.status.state is State.RUNNING
         self._end = _end(state, description)
@@ -64,6 +69,8 @@ class _Derivation:
         self._watches = state.watches and [watch for watch in state.watches if watch.owner == job.owner]
 
     def records(self) -> Records:
+        if self._is_charged_remotely:
+            return Records(self._job_record([]), [])
         settled = settle_runs(self._state, self._job.submit_time, running=self._is_running)
         watched = _by_run(self._watches, settled)
         runs = []
@@ -89,7 +96,7 @@ class _Derivation:
         end_time = _instant(run.end_time, flags)
         return RunRecord(
             id=settled.id,
-            timestamp=end_time or start_time or _possible_instant(job.submit_time),
+            timestamp=end_time or start_time or self._time_of_undated_runs(),
             job=job.id,
             number=number,
             start_time=start_time,
@@ -117,7 +124,12 @@ class _Derivation:
             memory_requested_bytes=memory_bytes,
             memory_suggested_bytes=usage.memory_suggested_bytes,
             waste=usage.waste,
+            saved_core_seconds=usage.saved_core_seconds,
             hs23_score=usage.hs23_score,
+            shares=usage.shares,
+            share_count=len(usage.shares) or None,
+            release_time=min(filter(None, (share.release_time for share in usage.shares)), default=None),
+            last_seen_time=_possible_instant(run.last_seen_time) if run.ended is None else None,
             rates=usage.rates if start_time else figures.NO_RATES,
             queue_wait_seconds=self._queue_wait(run.start_time) if number == 1 and start_time else None,
             first=number == 1,
@@ -126,8 +138,23 @@ class _Derivation:
             dag=self._place,
             metrics=metrics_of(watches, run.wall_seconds),
             flags=tuple(sorted(flags)) if flags else (),
-            **self._shared,
+            **self._shared_fields_at(run.start_time),
         )
+
+    def _shared_fields_at(self, start_time: int) -> dict[str, Any]:
+        if not self._job.chargeable:
+            return self._shared
+        job, ad = (
+            attribution.job_at(self._state, self._described, start_time),
+            attribution.ad_at(self._state, start_time),
+        )
+        if job is self._described and ad is self._state.ad:
+            return self._shared
+        return _shared_fields(self._policy.attributed(job, ad))
+
+    def _time_of_undated_runs(self) -> datetime | None:
+        times = (self._job.submit_time, self._status.since)
+        return next(filter(None, map(_possible_instant, times)), None)
 
     def _job_record(self, runs: list[RunRecord]) -> JobRecord:
         state, job, status, end, request = self._state, self._job, self._status, self._end, self._request
@@ -274,17 +301,15 @@ def _failure_class(end: End) -> FailureClass | None:
 
 
 def _holds(state: JobState) -> dict[str, Any]:
-    if not (state.hold_count or state.hold_starts):
+    if not (count := holds.hold_count(state)):
         return {}
-    hold = state.holds[-1] if state.holds and state.holds[-1].number == state.hold_count else None
-    known = {number: name for number, _, name in state.hold_starts if name != FailureClass.UNKNOWN}
-    classes = {*known.values(), *([FailureClass.UNKNOWN.value] if len(known) < state.hold_count else [])}
+    hold = next((each for each in holds.latest_holds(state) if each.number == count), None)
     return {
-        "hold_count": state.hold_count,
+        "hold_count": count,
         "hold_code": hold.code if hold else None,
         "hold_reason": hold.reason if hold else None,
-        "hold_class": (hold.failure_class if hold else None) or (FailureClass.UNKNOWN if state.hold_count else None),
-        "hold_classes": tuple(sorted(classes)),
+        "hold_class": (hold.failure_class if hold else None) or FailureClass.UNKNOWN,
+        "hold_classes": holds.hold_classes(state),
     }
 
 

@@ -7,6 +7,8 @@ _MOST_DEVICES = 100_000_000
 _MOST_CORES_TAKEN = 4096
 _CLOCK_SLACK_SECONDS = 60
 _OTHER_CLOCK_SLACK_SECONDS = 3600
+# No batch system's record is older. An earlier time is a clock that was never set, or an owner's edit.
+_YEAR_1990 = 631_152_000
 _YEAR_10000 = 253_402_300_800
 
 
@@ -32,4 +34,4 @@ def possible_start(start_time: int | None, submit_time: int | None) -> bool:
 
 
 def possible_time(seconds: float | None) -> bool:
-    return seconds is None or 0 < seconds < _YEAR_10000
+    return seconds is None or _YEAR_1990 <= seconds < _YEAR_10000

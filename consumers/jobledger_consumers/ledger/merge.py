@@ -4,12 +4,15 @@ Every part of the state is a maximum or a union, which is why order and repetiti
 """
 
 from bisect import bisect_left
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Collection
 from operator import attrgetter
 from typing import Any, TypeVar
 
 import msgspec
 
+from jobledger_consumers.ledger.attribution import EventWithRun, attributes_in, attributions_in
+from jobledger_consumers.ledger.holds import HOLDS_KEPT
 from jobledger_consumers.ledger.state import (
     AdSource,
     AliasClaim,
@@ -20,6 +23,8 @@ from jobledger_consumers.ledger.state import (
     EndView,
     JobState,
     Progress,
+    RunAttributes,
+    RunAttribution,
     Sighting,
     Stamp,
     Watch,
@@ -30,6 +35,7 @@ from jobledger_schemas.events import (
     Aliased,
     EarlierRuns,
     Finished,
+    Forwarding,
     Held,
     Hold,
     JobEvent,
@@ -44,12 +50,13 @@ from jobledger_schemas.events import (
 from jobledger_schemas.terms import FailureClass, Outcome, RunEnding, State
 
 Value = TypeVar("Value")
+OfRun = TypeVar("OfRun", RunAttribution, RunAttributes)
 
-_HOLDS_KEPT = 20
 _HOLD_TIMES_KEPT = 20_000
+_REMOTE_JOBS_KEPT = 100
 _WATCHES_KEPT = 256
-_OWNERS_KEPT = 8
-# More than an agent ever sends. With the two above, it keeps a job's document small enough to be written.
+_MOST_BYTES_BEFORE_THE_JOB = 512 * 1024
+# More than an agent ever sends. With the other limits, it keeps a job's document small enough to be written.
 _LARGEST_WATCH_BYTES = 32 * 1024
 _NO_RUNS = EarlierRuns(0)
 _by_stamp = attrgetter("stamp")
@@ -68,11 +75,11 @@ def progress_of(event: JobEvent) -> Progress:
     return Progress(status.attempt, truly_ended, origin, position.generation, position.offset)
 
 
-def merge(state: JobState, event: JobEvent | Sample) -> None:
-    """Add what the event says to the state, in place."""
+def merge(state: JobState, event: JobEvent | Sample, ruled_attributes: Collection[str] = ()) -> None:
+    """Add what the event says to the state, in place. Each run keeps the values of the ad's `ruled_attributes`."""
     if isinstance(event, Sample):
         if watch := watch_of(event):
-            state.watches = merge_watch(state.watches, watch)
+            state.watches = merge_watch(state.watches, watch, _owner_of(state))
         return
     if type(event) is Aliased:
         claim = AliasClaim(event.job.id, event.job.owner or "", event.job.submit_time or 0)
@@ -80,8 +87,9 @@ def merge(state: JobState, event: JobEvent | Sample) -> None:
         return
     stamp = Stamp(progress_of(event), event.read_time)
     state.description = _greater(state.description, Description(stamp, event.job, event.status), _by_stamp)
-    if event.status.hold_count > state.hold_count:
-        state.hold_count = event.status.hold_count
+    if event.observed:
+        state.hold_count = max(state.hold_count, event.status.hold_count)
+    _merge_forwarding(state, event.job.forwarding, event.job.forwarded_from)
     if dag := event.job.dag:
         if dag.parent:
             state.dag_link = _greater(state.dag_link, DagLink(stamp, dag.parent, dag.root), _link_rank)
@@ -89,7 +97,7 @@ def merge(state: JobState, event: JobEvent | Sample) -> None:
     match event:
         case Finished():
             state.ending = _greater(state.ending, Ending(stamp, event.observed, event.end), _ending_rank)
-            _merge_runs(state, event.runs, event.earlier)
+            _merge_runs(state, event, event.runs, ruled_attributes)
             _merge_ad(state, event.ad, stamp)
             for hold in event.holds:
                 _merge_hold(state, hold)
@@ -99,7 +107,7 @@ def merge(state: JobState, event: JobEvent | Sample) -> None:
             state.submission_seen |= event.observed
             _merge_ad(state, event.ad, stamp)
         case RunStarted() | RunEnded():
-            _merge_runs(state, (event.run,), event.earlier)
+            _merge_runs(state, event, (event.run,), ruled_attributes)
         case Updated():
             _merge_ad(state, event.ad, stamp)
         case Held():
@@ -107,6 +115,7 @@ def merge(state: JobState, event: JobEvent | Sample) -> None:
         case Released() if event.status.since is not None:
             _add_in_order(state.releases, (event.status.hold_count, event.status.since))
     complete_end(state)
+    _drop_strangers_watches(state)
 
 
 def merge_state(state: JobState, other: JobState) -> None:
@@ -131,11 +140,19 @@ def merge_state(state: JobState, other: JobState) -> None:
     for hold in other.holds:
         _merge_hold(state, hold)
     for watch in other.watches:
-        state.watches = merge_watch(state.watches, watch)
+        state.watches = merge_watch(state.watches, watch, _owner_of(state))
+    for attribution in other.attributions:
+        _merge_of_run(state.attributions, attribution)
+    for attributes in other.run_attributes:
+        _merge_of_run(state.run_attributes, attributes)
+    _merge_forwarding(state, other.forwarding, other.forwarded_from)
+    state.remote_jobs = sorted({*state.remote_jobs, *other.remote_jobs})[:_REMOTE_JOBS_KEPT]
+    state.known_as_by = sorted({*state.known_as_by, *other.known_as_by})[:_REMOTE_JOBS_KEPT]
     _merge_rescue(state, other.rescue_of)
     for view in other.end_views:
         _merge_end_view(state, view)
     complete_end(state)
+    _drop_strangers_watches(state)
 
 
 def watch_of(sample: Sample) -> Watch | None:
@@ -144,17 +161,38 @@ def watch_of(sample: Sample) -> Watch | None:
     return Watch(sample.owner, sample.run_start_time, sample.host, sample.slot, sample.time, sample.summary)
 
 
-def merge_watch(known_watches: list[Watch], watch: Watch) -> list[Watch]:
-    if len(msgspec.json.encode(watch)) > _LARGEST_WATCH_BYTES:
+def merge_watch(known_watches: list[Watch], watch: Watch, owner: str | None = None) -> list[Watch]:
+    """`owner` is the job's. Samples can come before their job, and until then any name may be the true one."""
+    if len(msgspec.json.encode(watch)) > _LARGEST_WATCH_BYTES or owner not in (None, watch.owner):
         return known_watches
     watches = {_watch_key(known): known for known in known_watches}
     watches[_watch_key(watch)] = _greater(watches.get(_watch_key(watch)), watch, _watch_rank)
     # For each owner, so that samples in another's name push out none of the job's own.
     for key in sorted(key for key in watches if key[0] == watch.owner)[:-_WATCHES_KEPT]:
         del watches[key]
-    # By name: the job's own owner may be learnt only later, and the order of events must not matter.
-    owners = sorted({key[0] for key in watches})[:_OWNERS_KEPT]
-    return [watches[key] for key in sorted(watches) if key[0] in owners]
+    kept = [watches[key] for key in sorted(watches)]
+    return kept if owner else _within_room(kept)
+
+
+def _within_room(watches: list[Watch]) -> list[Watch]:
+    """The name that takes the most room gives up its oldest."""
+    sizes = [len(msgspec.json.encode(watch)) for watch in watches]
+    while sum(sizes) > _MOST_BYTES_BEFORE_THE_JOB:
+        of_owner: Counter[str] = Counter()
+        for watch, size in zip(watches, sizes, strict=True):
+            of_owner[watch.owner] += size
+        place = [watch.owner for watch in watches].index(max(of_owner, key=of_owner.__getitem__))
+        del watches[place], sizes[place]
+    return watches
+
+
+def _owner_of(state: JobState) -> str | None:
+    return state.description.job.owner if state.description else None
+
+
+def _drop_strangers_watches(state: JobState) -> None:
+    if state.watches and (owner := _owner_of(state)):
+        state.watches = [watch for watch in state.watches if watch.owner == owner]
 
 
 def better_sighting(known: Sighting | None, offered: Sighting) -> Sighting:
@@ -180,7 +218,7 @@ def _canonical(value: Any) -> bytes:
 
 def _credit_rank(credit: Credit) -> tuple[Any, ...]:
     transferred = (credit.earlier.input_bytes or 0) + (credit.earlier.output_bytes or 0)
-    return credit.start_time, credit.observed, credit.attempt, transferred
+    return credit.start_time, credit.observed, credit.attempt, transferred, credit.earlier.saved_seconds or 0
 
 
 def _link_rank(link: DagLink) -> tuple[Any, ...]:
@@ -203,6 +241,9 @@ def _sighting_rank(run: Sighting) -> tuple[Any, ...]:
         run.ended is not RunEnding.UNKNOWN,
         run.wall_seconds or 0,
         run.cpu_seconds or 0,
+        run.saved_seconds or 0,
+        run.last_seen_time or 0,
+        len(run.shares),
     )
 
 
@@ -215,13 +256,36 @@ def _merge_sighting(sightings: list[Sighting], offered: Sighting) -> None:
         sightings.insert(index, offered)
 
 
-def _merge_runs(state: JobState, runs: tuple[Run, ...], earlier: EarlierRuns | None) -> None:
+def _merge_runs(state: JobState, event: EventWithRun, runs: tuple[Run, ...], ruled_attributes: Collection[str]) -> None:
     for run in runs:
-        _merge_sighting(state.sightings, Sighting(*msgspec.structs.astuple(run)))
+        _merge_sighting(state.sightings, Sighting(*msgspec.structs.astuple(_without_attribution(run))))
     if runs:
         last = runs[-1]
-        credit = Credit(last.start_time, last.observed, last.attempt, earlier or _NO_RUNS)
+        credit = Credit(last.start_time, last.observed, last.attempt, event.earlier or _NO_RUNS)
         state.credit = _greater(state.credit, credit, _credit_rank)
+        for attribution in attributions_in(event, runs):
+            _merge_of_run(state.attributions, attribution)
+        if attributes := attributes_in(event, last, ruled_attributes):
+            _merge_of_run(state.run_attributes, attributes)
+
+
+def _without_attribution(run: Run) -> Run:
+    return msgspec.structs.replace(run, attribution=None) if run.attribution else run
+
+
+def _merge_of_run(known: list[OfRun], offered: OfRun) -> None:
+    index = bisect_left(known, offered.start_time, key=attrgetter("start_time"))
+    if index < len(known) and known[index].start_time == offered.start_time:
+        known[index] = _greater(known[index], offered, attrgetter("rank"))
+    else:
+        known.insert(index, offered)
+
+
+def _merge_forwarding(state: JobState, forwarding: Forwarding | None, forwarded_from: str | None) -> None:
+    if forwarding:
+        state.forwarding = _greater(state.forwarding, forwarding, lambda each: each.job_id is not None)
+    if forwarded_from:
+        state.forwarded_from = max(state.forwarded_from or "", forwarded_from)
 
 
 def _merge_end_view(state: JobState, offered: EndView) -> None:
@@ -239,9 +303,13 @@ def _merge_hold(state: JobState, hold: Hold) -> None:
     if hold.release_time is not None:
         _add_in_order(state.releases, (hold.number, hold.release_time))
         hold = msgspec.structs.replace(hold, release_time=None)
-    holds = {known.number: known for known in state.holds}
-    holds[hold.number] = _greater(holds.get(hold.number), hold, lambda view: view.time is not None)
-    state.holds = [holds[number] for number in sorted(holds)[-_HOLDS_KEPT:]]
+    # Apart, so that holds which only a counter tells of push out none that was watched.
+    has_time = hold.time is not None
+    alike = {known.number: known for known in state.holds if (known.time is not None) == has_time}
+    alike[hold.number] = _greater(alike.get(hold.number), hold, lambda _view: 0)
+    kept = [alike[number] for number in sorted(alike)[-HOLDS_KEPT:]]
+    kept += (known for known in state.holds if (known.time is not None) != has_time)
+    state.holds = sorted(kept, key=lambda known: (known.number, known.time is not None))
     _add_in_order(state.hold_starts, (hold.number, hold.time or 0, (hold.failure_class or FailureClass.UNKNOWN).value))
 
 

@@ -18,6 +18,8 @@ def note_of(event: Gap | Heartbeat) -> Note:
             system=event.system,
             scheduler=event.scheduler,
             source=source,
+            vouched_time=None if event.vouched_time is None else _instant(event.vouched_time),
+            oldest_start_time=None if event.oldest_start_time is None else _instant(event.oldest_start_time),
         )
     return GapRecord(
         id=event.id,

@@ -103,6 +103,8 @@ class Policy:
         self._scores, self._prices = _latest_first(settings.scores, zone), _latest_first(settings.prices, zone)
         self.has_scores, self.has_prices = bool(self._scores), bool(self._prices)
         self._vo_of_issuer = {issuer.rstrip("/"): vo for issuer, vo in settings.vo_of_issuer.items()}
+        fields = (rule.field.lower() for rule in (*settings.groups, *settings.projects))
+        self.ruled_attributes = frozenset(name.removeprefix("ad.") for name in fields if name.startswith("ad."))
         # Kept with each job, so that all of its runs are written again when it meets another policy.
         starts = [repr(since) for since, _ in (*self._scores, *self._prices)]
         described = msgspec.json.encode((settings, starts), order="deterministic")
@@ -120,12 +122,9 @@ class Policy:
             project=job.project if project is None else project or None,
         )
 
-    def score(self, start_time: int, hosts: Sequence[str], machine: Mapping[str, float]) -> float | None:
-        """None also for hosts that differ, since nothing says how many cores each gave."""
-        if not (entries := [entry for since, entry in self._scores if since <= start_time]):
-            return None
-        scores = {next(filter(None, (entry.of(host, machine) for entry in entries)), None) for host in hosts or [""]}
-        return scores.pop() if len(scores) == 1 else None
+    def score(self, start_time: int, host: str | None, machine: Mapping[str, float]) -> float | None:
+        in_force = (entry for since, entry in self._scores if since <= start_time)
+        return next(filter(None, (entry.of(host or "", machine) for entry in in_force)), None)
 
     def price(self, start_time: int) -> Price | None:
         return next((price for since, price in self._prices if since <= start_time), None)

@@ -44,16 +44,25 @@ def settle_runs(state: JobState, submit_time: int | None, *, running: bool) -> l
             settled.run = replace(settled.run, wall_seconds=None)
             settled.flags.add(Flag.USAGE_IMPOSSIBLE)
         _set_aside_impossible(settled)
-    credit = state.credit
-    if credit is None or not credit.earlier.count:
-        return runs
-    if not possible_start(credit.earlier.start_time, submit_time):
-        credit = replace(credit, earlier=replace(credit.earlier, start_time=submit_time))
-    if missed := _account_for_credit(state.id, runs, credit):
-        _set_aside_impossible(missed)
-        runs.append(missed)
-        runs.sort(key=lambda settled: (settled.run.start_time, not settled.reconstructed))
+    if (credit := state.credit) and credit.earlier.count:
+        if not possible_start(credit.earlier.start_time, submit_time):
+            credit = replace(credit, earlier=replace(credit.earlier, start_time=submit_time))
+        if missed := _account_for_credit(state.id, runs, credit):
+            _set_aside_impossible(missed)
+            runs.append(missed)
+            runs.sort(key=lambda settled: (settled.run.start_time, not settled.reconstructed))
+    for settled in runs:
+        _keep_time_seen(settled)
     return runs
+
+
+def _keep_time_seen(settled: SettledRun) -> None:
+    """A run whose end nobody saw, and for which nothing was credited, lasted at least as long as it was seen to."""
+    run = settled.run
+    wall = float((run.last_seen_time or 0) - run.start_time)
+    if _is_unclosed(run) and wall > 0 and possible_wall(wall) and not settled.flags:
+        settled.run = replace(run, end_time=run.last_seen_time, wall_seconds=wall)
+        settled.flags.add(Flag.WALL_ESTIMATED)
 
 
 def possible_run_ids(state: JobState) -> list[str]:
@@ -163,6 +172,7 @@ def _account_for_credit(job_id: str, runs: list[SettledRun], credit: Credit) -> 
         cpu_seconds=cpu,
         input_bytes=_bytes_left(earlier.input_bytes, [run.input_bytes for run in before]),
         output_bytes=_bytes_left(earlier.output_bytes, [run.output_bytes for run in before]),
+        saved_seconds=_remainder(earlier.saved_seconds, [run.saved_seconds for run in before]),
     )
     return SettledRun(f"{job_id}#{_RECONSTRUCTED}", run, {Flag.RUNS_RECONSTRUCTED}, reconstructed=True, count=missed)
 

@@ -25,9 +25,9 @@ class Holding(NamedTuple):
 def holdings_of(run: Run, memory_bytes: int | None) -> list[Holding]:
     """They add up to the run's cores and GPUs, and to that memory."""
     if not _add_up(run.shares, run.cores):
-        hosts = run.hosts or (None,)
-        amounts = [None if total is None else total / len(hosts) for total in (run.cores, run.gpus, memory_bytes)]
-        return [Holding(host, amounts[0], amounts[1], amounts[2]) for host in hosts]
+        hosts: tuple[str | None, ...] = run.hosts or (None,)
+        alike = (_alike(total, len(hosts)) for total in (run.cores, run.gpus, memory_bytes))
+        return list(map(Holding, hosts, *alike))
     cores = [share.cores for share in run.shares]
     gpus = _divided(run.gpus, [share.gpus for share in run.shares], cores)
     memory = _divided(memory_bytes, [share.memory_bytes for share in run.shares], cores)
@@ -40,6 +40,10 @@ def holdings_of(run: Run, memory_bytes: int | None) -> list[Holding]:
 def _add_up(shares: tuple[Share, ...], cores: int | None) -> bool:
     is_possible = all(share.cores >= 0 and (share.seconds or 0) >= 0 for share in shares)
     return bool(cores) and is_possible and sum(share.cores for share in shares) == cores
+
+
+def _alike(total: int | None, hosts: int) -> list[float | None]:
+    return [None if total is None else total / hosts] * hosts
 
 
 def _divided(total: int | None, stated: list[int | None], cores: list[int]) -> list[float | None]:

@@ -7,9 +7,12 @@ import msgspec
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from jobledger_schemas.events import Ad, EarlierRuns, End, Hold, Job, Run, Status, Summary
+from jobledger_schemas.events import Ad, Attribution, EarlierRuns, End, Forwarding, Hold, Job, Run, Status, Summary
 
 STATE_VERSION = 2
+# The first member of a `RunAttribution`'s rank: when the job was looked at, as seen from that run.
+LATER, AT_THE_END, WHILE_RUNNING, AT_THE_START = range(4)
+MOST_TRUST = 2**31
 
 
 class Progress(Struct, frozen=True, array_like=True, order=True, gc=False):
@@ -96,6 +99,31 @@ class AliasClaim(NamedTuple):
     submit_time: int
 
 
+class RunAttribution(Struct, frozen=True, array_like=True):
+    """What the run that started in this second ran under, by the best word so far."""
+
+    start_time: int
+    rank: tuple[int, ...]
+    # Stored as None where it is the same as the job's.
+    attribution: Attribution | None
+
+
+class RunAttributes(Struct, frozen=True, array_like=True):
+    """Likewise, those attributes of the ad that the site's rules read. One that the ad lacked is None."""
+
+    start_time: int
+    rank: tuple[int, ...]
+    values: dict[str, str | int | None]
+
+
+class RemoteJob(NamedTuple):
+    """A job of another scheduler that says it does the work of the job with this state's id."""
+
+    scheduler: str
+    job_id: str
+    submit_time: int
+
+
 class JobState(Struct, omit_defaults=True):
     version: int
     id: str
@@ -105,8 +133,17 @@ class JobState(Struct, omit_defaults=True):
     rescue_of: str | None = None
     sightings: list[Sighting] = field(default_factory=list)
     credit: Credit | None = None
+    attributions: list[RunAttribution] = field(default_factory=list)
+    run_attributes: list[RunAttributes] = field(default_factory=list)
+    forwarding: Forwarding | None = None
+    forwarded_from: str | None = None
+    remote_jobs: list[RemoteJob] = field(default_factory=list)
+    # The jobs that other schedulers know by this state's id, where that is not their own.
+    known_as_by: list[str] = field(default_factory=list)
+    # The most that a source which watched the job has counted.
     hold_count: int = 0
-    # The latest ones in full, and of each its number, its time or else 0, and its class.
+    # The latest ones in full, those with a time and those without apart.
+    # Then of each its number, its time or else 0, and its class.
     holds: list[Hold] = field(default_factory=list)
     hold_starts: list[tuple[int, int, str]] = field(default_factory=list)
     # Pairs of a hold's number and the time of its release.
@@ -143,7 +180,9 @@ def encode_state(state: JobState) -> bytes:
     """The state without its ad, which the record beside it holds already, and without a view that only repeats it."""
     views = state.end_views
     is_repeated = len(views) == 1 and (_is_of_one_event(state, views[0]) or views == _implied_views(state))
-    return _encode(replace(state, ad={}, end_views=[] if is_repeated else views))
+    own = Attribution.of(state.description.job) if state.description else None
+    attributions = [replace(each, attribution=None) if each.attribution == own else each for each in state.attributions]
+    return _encode(replace(state, ad={}, end_views=[] if is_repeated else views, attributions=attributions))
 
 
 def decode_state(encoded: bytes | str | msgspec.Raw, ad: dict[str, Any]) -> JobState:
@@ -154,7 +193,22 @@ def decode_state(encoded: bytes | str | msgspec.Raw, ad: dict[str, Any]) -> JobS
     # Without its ad, as when the record was an alias's or was deleted, the state takes the next one offered.
     state.ad, state.ad_source = ad, state.ad_source if ad else None
     state.end_views = state.end_views or _implied_views(state)
+    if version == 1:
+        _migrate_from_format_1(state)
+    if state.description:
+        own = Attribution.of(state.description.job)
+        state.attributions = [replace(each, attribution=each.attribution or own) for each in state.attributions]
     return state
+
+
+def _migrate_from_format_1(state: JobState) -> None:
+    state.version = STATE_VERSION
+    # Its runs keep what they have been charged to, unless a log that shows their start is read again.
+    starts = sorted({run.start_time for run in state.sightings})
+    state.attributions = [RunAttribution(start, (AT_THE_END, MOST_TRUST), None) for start in starts]
+    # Its count may be history's, which must not overrule the holds that were watched.
+    watched = [number for number, time, _ in state.hold_starts if time] + [number for number, _ in state.releases]
+    state.hold_count = min(state.hold_count, max(watched, default=0))
 
 
 def _is_of_one_event(state: JobState, view: EndView) -> bool:

@@ -7,6 +7,7 @@ from datetime import datetime, tzinfo
 from jobledger_consumers.amounts import counted
 from jobledger_consumers.ledger.samples import SAMPLE_FLAGS
 from jobledger_consumers.reports.kinds import Kind
+from jobledger_consumers.reports.running import IS_RUNNING
 from jobledger_consumers.reports.selection import Selection
 from jobledger_consumers.retention.marks import PRUNED, pruned_before
 from jobledger_consumers.stores.protocols import ReadableStore
@@ -21,6 +22,7 @@ _PRUNED = {"jobs": "failures and holds are missing", "runs": "usage is missing"}
 _MEANINGS: dict[str, str] = {
     Flag.WALL_MISSING: "whose wall time is unknown, and not counted",
     Flag.WALL_ESTIMATED: "whose wall time is estimated",
+    Flag.WALL_INCONSISTENT: "whose stated wall time contradicts its start and end",
     Flag.CPU_MISSING: "whose CPU time is unknown, and not counted",
     Flag.CORES_MISSING: "with unknown cores, and so no core hours",
     Flag.RUNS_RECONSTRUCTED: "standing for others that nobody observed, on no known host",
@@ -66,11 +68,11 @@ def about_feeds(
 
 def about_runs(selection: Selection, kind: Kind) -> Iterator[str]:
     start, end = selection.edges[0], selection.edges[-1]
-    begun, is_running = Below("start_time", end), Has("ended", is_present=False)
+    begun = Below("start_time", end)
     # A running run has the time of its start, which may be long before.
     earlier, later = (selection._replace(by=(), edges=edges) for edges in ((0, start), (start, END_OF_TIME)))
     parts: list[tuple[Selection, Condition]] = [(later, begun)]
-    parts += [(earlier, is_running)] if 0 < start < selection.now else []
+    parts += [(earlier, IS_RUNNING)] if 0 < start < selection.now else []
 
     def runs(*where: Condition, by: Sequence[str] = ()) -> Counter[Key]:
         found: Counter[Key] = Counter()
@@ -79,8 +81,11 @@ def about_runs(selection: Selection, kind: Kind) -> Iterator[str]:
                 found[step.key] += step.records
         return found
 
-    if running := runs(is_running).total():
-        yield f"Still running: {counted(running, 'run')}, counted up to now but with no CPU time yet."
+    running = runs(IS_RUNNING, by=["scheduler"])
+    if going := sum(count for (name,), count in running.items() if name in selection.running.present.schedulers):
+        yield f"Still running: {counted(going, 'run')}, counted up to now but with no CPU time yet."
+    if unended := running.total() - going:
+        yield f"Not ended: {counted(unended, 'run')}, counted up to when last known to be running, with no CPU time."
     if kind.left_out and (left_out := runs(*kind.left_out[0]).total()):
         yield f"Left out: {counted(left_out, 'run')} {kind.left_out[1]}."
     for flag, count in sorted((str(flag), count) for (flag,), count in runs(Has("flags"), by=["flags"]).items()):

@@ -44,9 +44,10 @@ def _usage(selection: Selection) -> Iterator[Step]:
 
 
 def _waste(selection: Selection) -> Iterator[Step]:
-    for step in selection.shares(["core_seconds"], also_by=["waste"]):
+    for step in selection.shares(["core_seconds", "saved_core_seconds"], also_by=["waste"]):
+        used, saved = step.sums["core_seconds"], step.sums.get("saved_core_seconds", 0.0)
         names = ("wasted_core_seconds", f"{step.key[-1]}_core_seconds") if step.key[-1] else ()
-        yield step._replace(key=step.key[:-1], sums=dict.fromkeys(("core_seconds", *names), step.sums["core_seconds"]))
+        yield step._replace(key=step.key[:-1], sums={"core_seconds": used} | dict.fromkeys(names, used - saved))
 
 
 def _efficiency(selection: Selection) -> Iterator[Step]:

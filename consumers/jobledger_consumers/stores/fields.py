@@ -80,7 +80,7 @@ def _parts_of(record_class: type[Struct]) -> list[tuple[int, list[None]]]:
 
 def _kind(annotation: Any) -> Kind:
     if get_origin(annotation) is tuple:
-        return Kind.TEXT_LIST
+        return Kind.TEXT_LIST if get_args(annotation)[0] is str else Kind.OBJECT
     if get_origin(annotation) is dict:
         return Kind.TEXT_MAP if get_args(annotation)[1] is str else Kind.OBJECT
     return _SCALAR_KINDS.get(annotation, Kind.TEXT)

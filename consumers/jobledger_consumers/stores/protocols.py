@@ -9,7 +9,7 @@ from msgspec import Raw, Struct
 from jobledger_consumers.ledger.notes import Note
 from jobledger_consumers.ledger.policy import Policy
 from jobledger_consumers.ledger.state import JobState, NewerStateError, decode_state
-from jobledger_consumers.stores.questions import Question, Split, Step
+from jobledger_consumers.stores.questions import Condition, Present, Question, Split, Step
 from jobledger_runtime.errors import JobledgerError
 from jobledger_schemas.records import GapRecord, JobRecord, RunRecord, SampleRecord, SchedulerRecord
 
@@ -133,8 +133,11 @@ class ReportingStore(Protocol):
     def totals(self, question: Question) -> list[Step]:
         """For each group, the steps in which it has records. One may come in several parts, which add up."""
 
-    def split_totals(self, question: Question, now: int) -> Split:
+    def split_totals(self, question: Question, present: Present) -> Split:
         """For runs, with what it takes to share those that cross an edge among the steps."""
+
+    def runs_where(self, where: Sequence[Condition], since: int) -> Iterator[RunRecord]:
+        """Those that are running, or whose latest time is not before then."""
 
     def first_time(self) -> int | None:
         """No run started earlier, and no job failed or was held earlier."""

@@ -1,6 +1,6 @@
 """What a report asks of a store. Fields have their names in the records, and times are seconds since 1970."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from jobledger_schemas.records import Rates
@@ -63,8 +63,15 @@ class UnderWay(NamedTuple):
     sums: Figures
 
 
+class Present(NamedTuple):
+    """Now, and the schedulers whose running runs are known to be going now."""
+
+    time: int
+    schedulers: Collection[str]
+
+
 class Split(NamedTuple):
-    """Both as of one moment. Running runs are in no step, and are under way only at the edges up to now."""
+    """Both as of one moment. Running runs are in no step; those of the present are under way at the edges up to now."""
 
     steps: list[Step]
     under_way: list[UnderWay]

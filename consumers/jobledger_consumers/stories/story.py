@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from jobledger_consumers.ledger.derive import derive
+from jobledger_consumers.ledger.holds import latest_holds
 from jobledger_consumers.ledger.limits import possible_time
 from jobledger_consumers.ledger.state import JobState
 from jobledger_consumers.stores.protocols import JobOutline, Store
@@ -39,7 +40,7 @@ def story_of(store: Store, state: JobState) -> Story:
     records = derive(state, store.policy)
     assert records is not None
     job, releases = records.job, dict(state.releases)
-    holds = [_span(hold, releases.get(hold.number)) for hold in state.holds]
+    holds = [_span(hold, releases.get(hold.number)) for hold in latest_holds(state)]
     samples = [sample for sample in store.samples_of(job.id) if sample.owner == job.owner]
     return Story(job, records.runs, holds, samples, dag_tree(store, job.id) if is_dag(job) else None)
 

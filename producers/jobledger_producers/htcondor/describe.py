@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
-from jobledger_producers.htcondor import dags, routing
+from jobledger_producers.htcondor import condor_c, dags, routing
 from jobledger_producers.htcondor.ads import JobAd
 from jobledger_producers.htcondor.sharing import NO_LABELS, shared
 from jobledger_schemas.events import Job, Resources
@@ -44,12 +44,13 @@ def identify(ad: JobAd, job_id: JobId, job_in_queue: Callable[[str], Job | None]
         vo=vo,
         token_issuer=token_issuer,
         routed_from=routed_from,
+        forwarded_from=condor_c.forwarded_from(ad, job_id.epoch),
     )
 
 
 def describe(job: Job, ad: JobAd, labels: Sequence[str], request: Resources | None) -> Job:
     """The job, with the fields that follow its ad brought up to date."""
-    group, accounting_user = _accounting(ad)
+    group, accounting_user = _accounting(ad, job.owner)
     return replace(
         job,
         group=shared(group),
@@ -62,7 +63,12 @@ def describe(job: Job, ad: JobAd, labels: Sequence[str], request: Resources | No
         # Only the schedd can write these two. The token that a copy was submitted with is the router's own.
         vo=ad.sendable_text("x509userproxyvoname") or job.vo,
         token_issuer=job.token_issuer or ad.sendable_text("authtokenissuer"),
+        forwarding=condor_c.forwarding_of(ad, job.forwarding),
     )
+
+
+def with_flag(job: Job, flag: Flag) -> Job:
+    return replace(job, flags=tuple(sorted({*job.flags, flag.value})))
 
 
 def _inherited_credentials(ad: JobAd, owner: str | None, source: Job | None) -> tuple[str | None, str | None]:
@@ -78,12 +84,19 @@ def _could_be_submit_time(ad: JobAd, queued: int, born: int) -> bool:
     return queued <= born + _CLOCK_SLACK_SECONDS and (from_factory or queued >= born - _SUBMIT_SLACK_SECONDS)
 
 
-def _accounting(ad: JobAd) -> tuple[str | None, str | None]:
+def _accounting(ad: JobAd, owner: str | None) -> tuple[str | None, str | None]:
     """AccountingGroup is what the negotiator charges; the other two only say where to split it."""
     group, user, whole = map(ad.sendable_text, ("acctgroup", "acctgroupuser", "accountinggroup"))
     if whole is None or whole == ".".join(filter(None, (group, user))):
         return group, user
     if group and f"{whole}.".startswith(f"{group}."):
         return group, whole[len(group) + 1 :] or user
-    head, _, tail = whole.rpartition(".")
-    return (head, tail or None) if head else (whole, None)
+    # A user's name can have dots, and so can a domain behind it.
+    name, at, domain = whole.partition("@")
+    for known in filter(None, (user, owner)):
+        if known in (name, whole) and "." in known:
+            return None, whole
+        if name.endswith(f".{known}"):
+            return name.removesuffix(f".{known}") or None, known + at + domain
+    head, _, tail = name.rpartition(".")
+    return (head, tail + at + domain or None) if head else (whole, None)

@@ -42,6 +42,9 @@ _CODES = {
         1007: "StarterError",
         1008: "ReconnectFailed",
         1012: "StartdException",
+        1020: "VMError",
+        1021: "ContainerError",
+        1024: "ScratchDirError",
     },
 }
 _BY_CODE = {code: kind for kind, codes in _CODES.items() for code in codes}
@@ -62,6 +65,19 @@ _TIME = re.compile(
     r"|JobStatus *=[=?]=? *2\b[^|]{0,60}EnteredCurrentStatus[^<&|]{0,30}>"
     r"|(exceed|over |max).{0,40}(wall|run|cpu).?(clock.?)?time|(wall|run|cpu).?(clock.?)?time.{0,40}(exceed|limit)"
     r"|time limit|ran too long",
+    re.IGNORECASE,
+)
+# A site's own reason needs only to name the limit.
+_NAMES_MEMORY = re.compile(r"memory|resident.?set|(?<![a-z])(mem|ram|rss|oom|vmem)(?![a-z])", re.IGNORECASE)
+_NAMES_TIME = re.compile(
+    r"wall.?(clock|time)|(run|running|cpu|execution|elapsed).?time|time.?(limit|out)|timed.out|duration|too.long"
+    r"|(ran|run|running) (for )?(more|longer|over)|(max|maximum|allowed|allotted|requested).{0,12}time|out.of.time",
+    re.IGNORECASE,
+)
+# Another limit, a time that is not run time, or a request that was refused before any was used.
+_NAMES_MORE = re.compile(
+    r"(?<![a-z])(disk|scratch|idle|held|hold for|on hold|queued|waiting|pending|transfer|proxy|token|lease|missing"
+    r"|invalid|must|not (set|given|specified))(?![a-z])",
     re.IGNORECASE,
 )
 _FROM_A_NODE = re.compile(r"Error from (slot|starter)|(starter|shadow) exception", re.IGNORECASE)
@@ -91,8 +107,8 @@ def of_hold(code: int | None, subcode: int | None, reason: str | None, program: 
 
 
 def of_hold_named(name: str) -> FailureClass:
-    """By its key in NumHoldsByReason."""
-    return _BY_NAME.get(name.lower(), FailureClass.UNKNOWN if name == "Unspecified" else FailureClass.OTHER)
+    """By its key in NumHoldsByReason, in small letters."""
+    return _BY_NAME.get(name, FailureClass.UNKNOWN if name == "unspecified" else FailureClass.OTHER)
 
 
 def of_removal(reason: str | None, held_for: FailureClass | None) -> FailureClass:
@@ -119,6 +135,8 @@ def _transfer(words: str) -> FailureClass | None:
 def _limit_in(words: str) -> FailureClass | None:
     """The limit that a policy enforced. Of an expression with alternatives, nothing says which one fired."""
     memory, time = _MEMORY.search(words), _TIME.search(words)
+    if "evaluated to" not in words and not _NAMES_MORE.search(words):
+        memory, time = memory or _NAMES_MEMORY.search(words), time or _NAMES_TIME.search(words)
     if "||" in words or bool(memory) == bool(time):
         return None
     return FailureClass.OUT_OF_MEMORY if memory else FailureClass.TIME_LIMIT

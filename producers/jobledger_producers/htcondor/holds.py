@@ -1,20 +1,76 @@
 """A job's latest holds, which `finished` carries."""
 
+import re
 from collections import Counter
+from math import ceil
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from jobledger_producers.htcondor import failures
 from jobledger_producers.htcondor.ads import JobAd
-from jobledger_producers.htcondor.vocabulary import HELD
+from jobledger_producers.htcondor.vocabulary import HELD, keys
 from jobledger_schemas.events import Hold
 from jobledger_schemas.terms import FailureClass
 
 MOST_HOLDS = 20
 _SPOOLING = 16
+_CLAIM_DEACTIVATED = 1009
+
+# Keys of NumHoldsByReason: the holds that a shadow makes of its own running job.
+_BY_A_SHADOW = keys("""
+    JobPolicy JobPolicyUndefined SystemPolicy SystemPolicyUndefined JobDurationExceeded JobExecuteExceeded
+""")
+_MOST_TIMES_COUNTED = 3
+_VERSION = re.compile(r"\$CondorVersion: (\d{1,4})\.")
+_LAST_SERIES_THAT_COUNTS_ONCE = 23
 
 # Oldest first.
 Holds = tuple[Hold, ...]
+
+
+class Counted(NamedTuple):
+    """The holds that an ad's counters stand for."""
+
+    total: int
+    by_reason: Counter[str]
+    is_estimate: bool
+
+
+def counted_in(ad: JobAd) -> Counted:
+    """HTCondor 25 counts a shadow's hold up to three times, and with each repeat a vacate for ClaimDeactivated."""
+    shown = max(ad.integer("numholds") or 0, 0)
+    if not shown:
+        return Counted(0, Counter(), is_estimate=False)
+    by_reason, vacates = _counts(ad, "numholdsbyreason"), _counts(ad, "numvacatesbyreason")
+    repeatable = sorted(name for name in by_reason if name in _BY_A_SHADOW and by_reason[name] > 1)
+    may_repeat = bool(repeatable) or (shown > 1 and not by_reason)
+    repeats = 0
+    for name in repeatable:
+        own = min(vacates["claimdeactivated"] - repeats, by_reason[name] - ceil(by_reason[name] / _MOST_TIMES_COUNTED))
+        by_reason[name] -= own
+        repeats += own
+    # Without the vacates' counts, nothing says whether there were repeats.
+    cannot_tell = may_repeat and not (vacates and by_reason) and _may_count_twice(ad)
+    return Counted(max(shown - repeats, 1), by_reason, is_estimate=repeats > 0 or cannot_tell)
+
+
+def was_stopped_by_a_hold(ad: JobAd) -> bool:
+    """Whether the last vacate was a shadow's hold of its own job, after which the job never left that hold."""
+    is_last = HELD in (ad.status, ad.integer("lastjobstatus"))
+    return is_last and ad.integer("vacatereasoncode") == _CLAIM_DEACTIVATED and counted_in(ad).is_estimate
+
+
+def _counts(ad: JobAd, key: str) -> Counter[str]:
+    attribute = ad.get(key)
+    named = attribute.value if attribute and isinstance(attribute.value, dict) else {}
+    return Counter({name.lower(): times for name, times in named.items() if isinstance(times, int) and times > 0})
+
+
+def _may_count_twice(ad: JobAd) -> bool:
+    version = _VERSION.match(ad.text("condorversion") or "")
+    has_run = any(map(ad.number, ("jobruncount", "numjobstarts", "remotewallclocktime")))
+    return has_run and version is not None and int(version[1]) > _LAST_SERIES_THAT_COUNTS_ONCE
 
 
 def with_hold(holds: Holds, hold: Hold) -> Holds:
@@ -63,12 +119,11 @@ def _described(ad: JobAd, prefix: str, number: int, time: int | None) -> Hold:
 
 def _other_classes(ad: JobAd, known: list[Hold], count: int) -> list[FailureClass]:
     """Of the `count` holds that NumHoldsByReason has beside those; it keeps no order. Each class comes early."""
-    by_reason = ad.get("numholdsbyreason")
-    if not count or by_reason is None or not isinstance(by_reason.value, dict):
+    if not count:
         return []
     left: Counter[FailureClass] = Counter()
-    for name, times in by_reason.value.items():
-        left[failures.of_hold_named(name)] += times if isinstance(times, int) else 0
+    for name, times in counted_in(ad).by_reason.items():
+        left[failures.of_hold_named(name)] += times
     left -= Counter(failures.of_hold(hold.code, None, None) for hold in known if hold.code != _SPOOLING)
     if left.total() != count:
         return []

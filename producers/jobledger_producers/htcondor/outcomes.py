@@ -10,9 +10,16 @@ from jobledger_schemas.terms import FailureClass, Flag, Outcome, RunEnding
 
 # The statuses that stop a run.
 INTERRUPTIONS = {HELD: RunEnding.HELD, REMOVED: RunEnding.REMOVED}
-# VacateReasonCode. 13 is an input transfer that failed.
-_NEVER_STARTED = frozenset({13, 1003, 1006})
-_SHADOW_OR_STARTER_FAILED = frozenset({1002, 1007, 1008, 1012})
+# VacateReasonCode. 13 is an input transfer that failed, and from 1026 on the slot refused the activation.
+_NEVER_STARTED = frozenset({13, 1003, 1006, *range(1026, 1037)})
+# The shadow, the starter, the startd, a VM, a container or the scratch folder.
+_NODE_FAILED = frozenset({1002, 1007, 1008, 1012, 1020, 1021, 1024})
+_JOB_REMOVED = 1023
+# Lower codes are those of holds.
+_FIRST_VACATE_CODE = 1000
+# With such a subcode, a hold's code only sends the job back to the queue.
+_HIGHEST_REQUEUE_SUBCODE = -1000
+_MEMORY_EXCEEDED = frozenset({(21, 102), (34, 102)})
 # A grid job's CompletionDate is by another machine's clock, and a busy schedd writes its own late.
 _EARLY_SLACK_SECONDS = 60
 _LATE_SLACK_SECONDS = 3600
@@ -33,14 +40,27 @@ def own_exit(ad: JobAd) -> Exit:
 def vacated(code: int | None) -> Exit:
     if code in _NEVER_STARTED:
         return Exit(RunEnding.NOT_STARTED)
-    return Exit(RunEnding.LOST if code in _SHADOW_OR_STARTER_FAILED else RunEnding.EVICTED)
+    if code == _JOB_REMOVED:
+        return Exit(RunEnding.REMOVED)
+    return Exit(RunEnding.LOST if code in _NODE_FAILED else RunEnding.EVICTED)
 
 
-def stopped_with(code: int | None) -> Exit:
-    """By VacateReasonCode alone. Those below 1000 are the codes of holds, and 0 is a hold or a removal."""
+def stopped_with(code: int | None, subcode: int | None, *, retries_for_memory: bool = True) -> Exit:
+    """By VacateReasonCode and its subcode alone. 0 is a hold or a removal."""
     if not code:
         return Exit(RunEnding.UNKNOWN)
-    return vacated(code) if code >= 1000 or code in _NEVER_STARTED else Exit(RunEnding.HELD)
+    requeues = (subcode or 0) <= _HIGHEST_REQUEUE_SUBCODE or (
+        retries_for_memory and (code, subcode) in _MEMORY_EXCEEDED
+    )
+    return vacated(code) if code >= _FIRST_VACATE_CODE or code in _NEVER_STARTED or requeues else Exit(RunEnding.HELD)
+
+
+def stopped_in(ad: JobAd, *, was_held: bool) -> Exit:
+    """Of the last run that was vacated. `was_held` is whether a hold is known to have come with that."""
+    code, subcode = ad.integer("vacatereasoncode"), ad.integer("vacatereasonsubcode")
+    # `retry_request_memory` writes this attribute.
+    how = stopped_with(code, subcode, retries_for_memory=ad.get("transformonevict") is not None)
+    return Exit(RunEnding.HELD) if was_held and how.ended is RunEnding.EVICTED else how
 
 
 def completion(ad: JobAd, last_run: Run | None, completed_at: int | None) -> End:

@@ -1,8 +1,10 @@
 """Cores, GPUs, memory and hosts: what a job asks for, and what a run is given."""
 
+from collections import Counter
+
 from jobledger_producers.htcondor.ads import JobAd
 from jobledger_producers.htcondor.vocabulary import PARALLEL_UNIVERSE
-from jobledger_schemas.events import Resources
+from jobledger_schemas.events import Resources, Share
 
 MOST_HOSTS = 1000
 _MIB = 1024 * 1024
@@ -47,8 +49,41 @@ def allocated(ad: JobAd, fresh: frozenset[str] | set[str] | None = None) -> Reso
 
 def hosts_of(ad: JobAd) -> tuple[str, ...]:
     """Machines, not slots."""
-    machines = (slot.strip().rpartition("@")[2][:255] for slot in _slots(ad))
-    return tuple(dict.fromkeys(filter(None, machines)))[:MOST_HOSTS]
+    return tuple(dict.fromkeys(filter(None, map(_machine, _slots(ad)))))[:MOST_HOSTS]
+
+
+def shares_of(ad: JobAd, given: Resources) -> tuple[Share, ...]:
+    """Of a parallel run whose hosts have unlike numbers of nodes, or nodes of unlike sizes."""
+    if ad.universe != PARALLEL_UNIVERSE or not given.cores:
+        return ()
+    machines, listed = list(map(_machine, _slots(ad))), set(hosts_of(ad))
+    nodes = _sizes_of_nodes(ad, given, len(machines))
+    cores, gpus, memory = Counter[str | None](), Counter[str | None](), Counter[str | None]()
+    for machine, node in zip(machines, nodes, strict=False):
+        host = machine if machine in listed else None
+        cores[host] += node.cores or 0
+        gpus[host] += node.gpus or 0
+        memory[host] += node.memory_bytes or 0
+    shares = tuple(Share(host, cores[host], gpus[host], min(memory[host], _LARGEST) or None) for host in cores)
+    are_alike = None not in cores and len({(each.cores, each.gpus, each.memory_bytes) for each in shares}) == 1
+    return () if are_alike or cores.total() != given.cores else shares
+
+
+def _sizes_of_nodes(ad: JobAd, given: Resources, count: int) -> list[Resources]:
+    """In the order of AllRemoteHosts, which is that of the procs."""
+    if len(ad.procs) <= 1:
+        each = (
+            None if total is None else total // (count or 1) for total in (given.cores, given.gpus, given.memory_bytes)
+        )
+        return [Resources(*each)] * count
+    procs = [ad.procs[number] for number in sorted(ad.procs)]
+    if sum(map(_nodes, procs)) != count:
+        return []
+    return [size for proc in procs for size in [_per_node(proc)] * _nodes(proc)]
+
+
+def _machine(slot: str) -> str:
+    return slot.strip().rpartition("@")[2][:255]
 
 
 def memory_peak_bytes(ad: JobAd) -> int | None:

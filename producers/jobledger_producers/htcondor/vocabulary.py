@@ -11,6 +11,9 @@ TERMINAL = frozenset({REMOVED, COMPLETED})
 SCHEDULER_UNIVERSE, GRID_UNIVERSE, PARALLEL_UNIVERSE, LOCAL_UNIVERSE = 7, 9, 11, 12
 ON_THE_ACCESS_POINT = frozenset({SCHEDULER_UNIVERSE, LOCAL_UNIVERSE})
 
+# 1990. An earlier time is a clock that was never set, or an owner's edit.
+EARLIEST_TIME = 631_152_000
+
 # Of a name, label or reason in an event.
 LONGEST_TEXT = 1024
 
@@ -42,7 +45,8 @@ BOOKKEEPING = keys("""
     ExitCode ExitSignal ExitBySignal ExitStatus ExitReason JobCoreDumped JobPid JobState JobDuration NumPids
     RemoteWallClockTime LastRemoteWallClockTime WallClockCheckpoint CommittedTime CommittedSlotTime CumulativeSlotTime
     RemoteUserCpu RemoteSysCpu CumulativeRemoteUserCpu CumulativeRemoteSysCpu LocalUserCpu LocalSysCpu CpusUsage
-    GPUsUsage GPUsAverageUsage GPUsMemoryUsage
+    GPUsUsage GPUsAverageUsage GPUsMemoryUsage CPUInstructions StdoutMtime StderrMtime JobAbortEventLogged
+    LastFileTransferErrorProtocol
     TotalSuspensions LastSuspensionTime CommittedSuspensionTime CumulativeSuspensionTime UncommittedSuspensionTime
     ImageSize ImageSize_RAW ResidentSetSize ResidentSetSize_RAW ProportionalSetSizeKb ProportionalSetSizeKb_RAW
     MemoryUsage DiskUsage DiskUsage_RAW ExecutableSize ExecutableSize_RAW ScratchDirFileCount
@@ -63,7 +67,8 @@ BOOKKEEPING = keys("""
     JobMaterializePauseReason EditedClusterAttrs
     DAG_Status DAG_InRecovery DAG_Stats DAG_AdUpdateTime DAG_NodesTotal DAG_NodesDone DAG_NodesFailed DAG_NodesFutile
     DAG_NodesQueued DAG_NodesReady DAG_NodesUnready DAG_NodesPrerun DAG_NodesPostrun DAG_NodesHoldrun
-    DAG_JobsSubmitted DAG_JobsCompleted DAG_JobsIdle DAG_JobsHeld DAG_JobsRunning
+    DAG_JobsSubmitted DAG_JobsCompleted DAG_JobsIdle DAG_JobsHeld DAG_JobsRunning DAG_Address DAGMan_MaxIdle
+    DAGMan_MaxJobs DAGMan_MaxPreScripts DAGMan_MaxPostScripts DAGMan_MaxHoldScripts DAGMan_MaxSubmitsPerInterval
 """)
 
 _USUAL_TYPES = {

@@ -13,7 +13,7 @@ from jobledger_runtime.errors import JobledgerError
 _log = logging.getLogger(__name__)
 
 # Raise it with each new record field: an older consumer would drop that field from the documents that it rewrites.
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 STAMPED_FIELD = "id"
 RECHECK_SECONDS = 30
 _KEY = "jobledger_format"

@@ -33,10 +33,10 @@ from jobledger_consumers.stores.protocols import (
     StoredJob,
     read_state,
 )
-from jobledger_consumers.stores.questions import Question, Split, Step
+from jobledger_consumers.stores.questions import Condition, Present, Question, Split, Step
 from jobledger_runtime.errors import UnavailableError
 from jobledger_schemas.ids import EVENT_LOG_PREFIX
-from jobledger_schemas.records import JobRecord, SampleRecord
+from jobledger_schemas.records import JobRecord, RunRecord, SampleRecord
 from jobledger_schemas.terms import Flag
 
 _log = logging.getLogger(__name__)
@@ -204,8 +204,11 @@ class ElasticsearchStore:
     def totals(self, question: Question) -> list[Step]:
         return totals.totals(self._documents, question)
 
-    def split_totals(self, question: Question, now: int) -> Split:
-        return totals.split_totals(self._documents, question, now)
+    def split_totals(self, question: Question, present: Present) -> Split:
+        return totals.split_totals(self._documents, question, present)
+
+    def runs_where(self, where: Sequence[Condition], since: int) -> Iterator[RunRecord]:
+        return totals.runs_where(self._documents, where, since)
 
     def first_time(self) -> int | None:
         return totals.first_time(self._documents)

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
+import msgspec
+
 from jobledger_consumers.stores.elasticsearch.documents import Documents
 from jobledger_consumers.stores.fields import Kind, kinds_in
 from jobledger_consumers.stores.protocols import CLASSES
@@ -13,18 +15,21 @@ from jobledger_consumers.stores.questions import (
     Condition,
     Figures,
     Key,
+    Present,
     Question,
     Split,
     Step,
     UnderWay,
     rate_of,
 )
+from jobledger_schemas.records import RunRecord
 
 Json = dict[str, Any]
 
 # Under the servers' limit of 65,535 in one answer.
 _MOST_BUCKETS = 50_000
 _MOST_GROUPS = 10_000
+_RUNS_IN_A_PAGE = 1000
 _ENDED: Json = {"exists": {"field": "ended"}}
 _RUNNING: Json = {"bool": {"must_not": _ENDED}}
 
@@ -35,10 +40,11 @@ def totals(documents: Documents, question: Question) -> list[Step]:
     return [step for key, group in groups for step in _steps_in(key, group["steps"], question)]
 
 
-def split_totals(documents: Documents, question: Question, now: int) -> Split:
-    edges = question.edges
-    moments = [_under_way_at(edge, with_running=edge <= now) for edge in edges]
-    moments.append(_all(_RUNNING, _span("start_time", lt=now)))
+def split_totals(documents: Documents, question: Question, present: Present) -> Split:
+    edges, now = question.edges, present.time
+    going = _all(_RUNNING, {"terms": {"scheduler": list(present.schedulers)}})
+    moments = [_under_way_at(edge, going if edge <= now else None) for edge in edges]
+    moments.append(_all(going, _span("start_time", lt=now)))
     parts = {
         "ended": {"filter": _ENDED, "aggs": {"steps": _by_step(question)}},
         # The outer filter spares most runs the look at each edge.
@@ -59,6 +65,12 @@ def split_totals(documents: Documents, question: Question, now: int) -> Split:
                 sums = _parts_before(now if edge is None else edges[edge], bucket, question.sums)
                 split.under_way.append(UnderWay(key, edge, sums))
     return split
+
+
+def runs_where(documents: Documents, where: Sequence[Condition], since: int) -> Iterator[RunRecord]:
+    query = _all(_any(_span("@timestamp", gte=since), _RUNNING), *(_condition("runs", each) for each in where))
+    found = documents.all_found("runs", {"size": _RUNS_IN_A_PAGE, "query": query, "sort": "id"})
+    return (msgspec.json.decode(document.source, type=RunRecord) for document in found)
 
 
 def first_time(documents: Documents) -> int | None:
@@ -125,9 +137,9 @@ def _parts_before(moment: int, bucket: Json, names: Sequence[str]) -> Figures:
     return sums
 
 
-def _under_way_at(edge: int, *, with_running: bool) -> Json:
+def _under_way_at(edge: int, going: Json | None) -> Json:
     reaches = _span("@timestamp", gte=edge)
-    return _all(_span("start_time", lt=edge), _any(reaches, _RUNNING) if with_running else reaches)
+    return _all(_span("start_time", lt=edge), _any(reaches, going) if going else reaches)
 
 
 def _condition(kind: str, condition: Condition) -> Json:

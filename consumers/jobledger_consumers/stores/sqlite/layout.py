@@ -3,20 +3,36 @@
 from jobledger_consumers.stores.sqlite.database import Layout
 from jobledger_consumers.stores.sqlite.tables import TABLES
 
-# For a new record field: {2: ("ALTER TABLE jobs ADD COLUMN energy_joules REAL",)}.
-# It must have no DEFAULT, since a column that is null in a whole batch is not named.
-_MIGRATIONS: dict[int, tuple[str, ...]] = {}
+# With all that the usual reports read, so that they need not fetch the rows, which takes twice as long.
+_RUNS_BY_TIME = """CREATE INDEX runs_by_time ON runs (
+    "timestamp", start_time, chargeable, ended, waste, owner, "group", host, core_seconds, cpu_seconds,
+    wall_seconds, gpu_seconds, hs23_seconds, cost, run_count, first, project, scheduler, vo, labels,
+    cpu_efficiency, memory_efficiency, memory_requested_bytes, memory_peak_bytes, memory_suggested_bytes,
+    queue_wait_seconds, saved_core_seconds, share_count, release_time
+)"""
+_RUNS_WITH_SHARES = 'CREATE INDEX runs_with_shares ON runs ("timestamp") WHERE share_count IS NOT NULL'
+# A new column must have no DEFAULT, since one that is null in a whole batch is not named.
+_MIGRATIONS: dict[int, tuple[str, ...]] = {
+    2: (
+        "ALTER TABLE runs ADD COLUMN saved_core_seconds REAL",
+        "ALTER TABLE runs ADD COLUMN shares TEXT",
+        "ALTER TABLE runs ADD COLUMN share_count INTEGER",
+        "ALTER TABLE runs ADD COLUMN release_time TEXT",
+        "ALTER TABLE runs ADD COLUMN last_seen_time TEXT",
+        "ALTER TABLE runs ADD COLUMN rates_saved_core_seconds REAL",
+        "ALTER TABLE schedulers ADD COLUMN vouched_time TEXT",
+        "ALTER TABLE schedulers ADD COLUMN oldest_start_time TEXT",
+        "DROP INDEX runs_by_time",
+        _RUNS_BY_TIME,
+        _RUNS_WITH_SHARES,
+    )
+}
 FORMAT_VERSION = max(_MIGRATIONS, default=1)
 _SCHEMA = (
     *(table.create for table in TABLES.values()),
     "CREATE INDEX runs_by_job ON runs (job)",
-    # With all that the usual reports read, so that they need not fetch the rows, which takes twice as long.
-    """CREATE INDEX runs_by_time ON runs (
-        "timestamp", start_time, chargeable, ended, waste, owner, "group", host, core_seconds, cpu_seconds,
-        wall_seconds, gpu_seconds, hs23_seconds, cost, run_count, first, project, scheduler, vo, labels,
-        cpu_efficiency, memory_efficiency, memory_requested_bytes, memory_peak_bytes, memory_suggested_bytes,
-        queue_wait_seconds
-    )""",
+    _RUNS_BY_TIME,
+    _RUNS_WITH_SHARES,
     'CREATE INDEX runs_under_way ON runs ("timestamp") WHERE ended IS NULL',
     """CREATE INDEX runs_with_flags ON runs ("timestamp") WHERE flags != '[]'""",
     "CREATE INDEX runs_that_waited ON runs (start_time) WHERE queue_wait_seconds IS NOT NULL",

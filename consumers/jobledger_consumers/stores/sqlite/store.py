@@ -17,7 +17,7 @@ from jobledger_consumers.stores.protocols import (
     StoredJob,
     read_state,
 )
-from jobledger_consumers.stores.questions import Question, Split, Step
+from jobledger_consumers.stores.questions import Condition, Present, Question, Split, Step
 from jobledger_consumers.stores.sqlite import totals
 from jobledger_consumers.stores.sqlite.database import Database
 from jobledger_consumers.stores.sqlite.layout import LEDGER
@@ -184,8 +184,11 @@ class SqliteStore:
     def totals(self, question: Question) -> list[Step]:
         return totals.totals(self._database, question)
 
-    def split_totals(self, question: Question, now: int) -> Split:
-        return totals.split_totals(self._database, question, now)
+    def split_totals(self, question: Question, present: Present) -> Split:
+        return totals.split_totals(self._database, question, present)
+
+    def runs_where(self, where: Sequence[Condition], since: int) -> Iterator[RunRecord]:
+        return totals.runs_where(self._database, where, since)
 
     def first_time(self) -> int | None:
         ((seconds,),) = self._database.rows(_FIRST_TIME)

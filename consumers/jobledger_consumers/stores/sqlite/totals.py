@@ -17,6 +17,7 @@ from jobledger_consumers.stores.questions import (
     Condition,
     Figures,
     Has,
+    Present,
     Question,
     Split,
     Step,
@@ -24,7 +25,9 @@ from jobledger_consumers.stores.questions import (
     rate_of,
 )
 from jobledger_consumers.stores.sqlite.database import Database
+from jobledger_consumers.stores.sqlite.tables import TABLES
 from jobledger_schemas.events import LABEL_NAME
+from jobledger_schemas.records import RunRecord
 
 # Each run is fetched for the last edge that it reaches, which the index alone tells, and joined to all that it crosses.
 _CROSSING = """temp.edges AS reached CROSS JOIN runs INDEXED BY runs_by_time
@@ -37,7 +40,11 @@ _RUNNING_NOW = """runs INDEXED BY runs_under_way CROSS JOIN (SELECT NULL AS numb
     ON ended IS NULL AND start_time < :now"""
 _TIMES_OF_RUNS = """SELECT strftime('%s', (SELECT min("timestamp") FROM runs)),
     strftime('%s', (SELECT max("timestamp") FROM runs))"""
-_PARTIAL_INDICES = {Has("ended", is_present=False): "runs_under_way", Has("flags"): "runs_with_flags"}
+_PARTIAL_INDICES = {
+    Has("ended", is_present=False): "runs_under_way",
+    Has("share_count"): "runs_with_shares",
+    Has("flags"): "runs_with_flags",
+}
 _MOST_THREADS = 4
 _PIECES = 24
 # Later than any time, as text.
@@ -48,10 +55,16 @@ def totals(database: Database, question: Question) -> list[Step]:
     return _in_parts(database, question, lambda asking: Split(list(asking.steps()), [])).steps
 
 
-def split_totals(database: Database, question: Question, now: int) -> Split:
-    return _in_parts(
-        database, question, lambda asking: Split(list(asking.steps("ended IS NOT NULL")), list(asking.under_way(now)))
-    )
+def split_totals(database: Database, question: Question, present: Present) -> Split:
+    def ask(asking: _Asking) -> Split:
+        return Split(list(asking.steps("ended IS NOT NULL")), list(asking.under_way(present)))
+
+    return _in_parts(database, question, ask)
+
+
+def runs_where(database: Database, where: Sequence[Condition], since: int) -> Iterator[RunRecord]:
+    with database.explained():
+        yield from _Asking(database.connection, Question("runs", (), where, ()), 0, 1).runs(since)
 
 
 def _in_parts(database: Database, question: Question, ask: Callable[["_Asking"], Split]) -> Split:
@@ -93,19 +106,26 @@ class _Asking:
                     sums, peaks = row[width + 1 :], row[width + 1 + len(question.sums) :]
                     yield Step(row[:width], number, records, _named(question.sums, sums), _named(question.peaks, peaks))
 
-    def under_way(self, now: int) -> Iterator[UnderWay]:
-        question, width = self._question, len(self._keys) + 1
+    def runs(self, since: int) -> Iterator[RunRecord]:
+        table = TABLES[RunRecord]
+        query = f"""{table.select.removesuffix("runs")}{self._source()}
+            WHERE {self._where} AND (ended IS NULL OR "timestamp" >= :since)"""
+        return map(table.record, self._connection.execute(query, self._values | {"since": _time_text(since)}))
+
+    def under_way(self, present: Present) -> Iterator[UnderWay]:
+        question, width, now = self._question, len(self._keys) + 1, present.time
+        is_going = self._condition(Among("scheduler", list(present.schedulers)))
         self._list_edges()
         keys = [f"key{index}" for index in range(width)]
         columns = [f"{key} AS {name}" for key, name in zip(["edge.number", *self._keys], keys, strict=True)]
         columns += (f"{self._field(rate_of(name) or name)} AS {name}" for name in question.sums)
         figures = (f"sum({name} * age)" if rate_of(name) else f"total({name})" for name in question.sums)
         selected = ", ".join([*keys, *figures])
-        for source in (_CROSSING, *(() if self._part else (_RUNNING, _RUNNING_NOW))):
+        for source in (_CROSSING, *((_RUNNING, _RUNNING_NOW) if present.schedulers and not self._part else ())):
             # The limit keeps SQLite from working the age out again for each figure.
             query = f"""SELECT {selected} FROM (
                 SELECT {", ".join(columns)}, edge.seconds - strftime('%s', start_time) AS age
-                FROM {source} WHERE {self._where} LIMIT -1
+                FROM {source} WHERE {self._where} AND {1 if source is _CROSSING else is_going} LIMIT -1
             ) GROUP BY {", ".join(keys)}"""
             for row in self._connection.execute(query, self._values | {"now": _time_text(now), "now_seconds": now}):
                 yield UnderWay(row[1:width], row[0], _named(question.sums, row[width:]))

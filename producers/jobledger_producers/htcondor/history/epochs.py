@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from jobledger_producers.htcondor import outcomes, resources
+from jobledger_producers.htcondor import holds, outcomes, resources
 from jobledger_producers.htcondor.ads import JobAd, sendable_ad
-from jobledger_producers.htcondor.describe import describe
+from jobledger_producers.htcondor.describe import describe, with_flag
 from jobledger_producers.htcondor.outcomes import Exit
 from jobledger_producers.htcondor.runs import transfers
 from jobledger_producers.htcondor.runs.history import (
@@ -18,6 +18,7 @@ from jobledger_producers.htcondor.runs.history import (
     ended_run,
     found_open,
     new_run,
+    with_checkpoints,
     with_transfers,
 )
 from jobledger_producers.htcondor.runs.transfers import Counters
@@ -35,6 +36,7 @@ class _LastRun(NamedTuple):
     shadow_birth: int
     holds: int
     transferred: Counters
+    committed_seconds: float
 
 
 class EpochReader:
@@ -49,7 +51,8 @@ class EpochReader:
         written = ad.time("epochwritedate") or (int(stamped[1]) if stamped else None)
         if start is None:
             return []
-        count, hold_count = max(ad.integer("jobruncount") or 1, 1), max(ad.integer("numholds") or 0, 0)
+        count, counted = max(ad.integer("jobruncount") or 1, 1), holds.counted_in(ad)
+        hold_count, job = counted.total, with_flag(job, Flag.HOLD_COUNT_ESTIMATED) if counted.is_estimate else job
         birth = ad.time("shadowbday") or start
         earlier = earlier_runs(RunHistory(), ad, start, count, birth)
         attempt = max(count, 1 + (earlier.count if earlier else 0))
@@ -58,6 +61,8 @@ class EpochReader:
         run = ended_run(run, how, written, cpu_of_last_run(ad), resources.memory_peak_bytes(ad))
         last = self._last_runs.pop(job.id, None)
         run, earlier = _share_transfers(replace(run, flags=(Flag.WALL_ESTIMATED.value,)), earlier, last, ad)
+        if earlier is None or (last and ad.time("joblaststartdate") == last.run.start_time):
+            run = with_checkpoints(run, ad, last.committed_seconds if last and earlier else 0.0)
 
         job = describe(job, ad, self._labels, resources.requested(ad))
         position = Position("epoch_history", origin=0, generation=0, offset=written or 0)
@@ -72,7 +77,8 @@ class EpochReader:
         else:
             # Nothing here says what became of the job. Any other word of it replaces this.
             end = End(Outcome.UNKNOWN, flags=(Flag.END_NOT_SEEN.value,))
-            self._last_runs[job.id] = _LastRun(run, earlier, birth, hold_count, transfers.counters(ad))
+            committed = ad.number("committedtime") or 0.0
+            self._last_runs[job.id] = _LastRun(run, earlier, birth, hold_count, transfers.counters(ad), committed)
             if len(self._last_runs) > _JOBS_REMEMBERED:
                 self._last_runs.popitem(last=False)
         status, sent_ad = Status(State.FINISHED, written, attempt, hold_count), sendable_ad(ad, finished=True)[0]
@@ -107,7 +113,7 @@ def _mended(last: _LastRun, ad: JobAd, attempt: int, hold_count: int) -> Run | N
 def _how_it_ended(ad: JobAd, start: int) -> Exit:
     # The schedd deletes the code at each start, but the time stays, and can be of a run that ended in this second.
     if ad.get("vacatereasoncode") is not None:
-        return outcomes.stopped_with(ad.integer("vacatereasoncode"))
+        return outcomes.stopped_in(ad, was_held=bool(ad.integer("holdreasoncode")))
     if (ad.time("lastvacatetime") or 0) > start:
         return Exit(RunEnding.UNKNOWN)
     exited = ad.is_true("exitbysignal") or ad.integer("exitcode") is not None

@@ -1,15 +1,17 @@
 """The events of a job of which we have one ad, by the same rules as for a job first met in a snapshot."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
 from jobledger_producers.htcondor.ads import JobAd
+from jobledger_producers.htcondor.describe import with_flag
+from jobledger_producers.htcondor.runs.history import last_sign_of_life
 from jobledger_producers.htcondor.schedd import transitions
 from jobledger_producers.htcondor.schedd.tracked import TrackedJob
 from jobledger_producers.htcondor.schedd.transitions import Step
 from jobledger_producers.htcondor.vocabulary import TERMINAL
-from jobledger_schemas.events import Finished, Job, JobEvent, Position, Status
+from jobledger_schemas.events import Finished, Job, JobEvent, Position, RunStarted, Status
 from jobledger_schemas.ids import JobId
 from jobledger_schemas.terms import Flag, State
 
@@ -29,12 +31,30 @@ def events_of_job(
     step = Step(ad, set(), position, read_time, observed=False, first=True, after_gap=True, leaving=has_left)
     tracked = TrackedJob(job, Status(State.IDLE), shown_epoch=shown_id.epoch)
     events = transitions.advance(tracked, step, labels)
-    if tracked.end is None or (finished := transitions.final_event(tracked, step)) is None:
+    if tracked.end is None:
+        # `condor_q` says when it printed the ad.
+        seen = max(last_sign_of_life(ad, read_time) or 0, min(ad.time("servertime") or 0, int(read_time))) or None
+        return [
+            replace(each, run=replace(each.run, last_seen_time=seen)) if isinstance(each, RunStarted) else each
+            for each in events
+        ]
+    for flag in _what_is_left_out(ad, tracked):
+        tracked.job = with_flag(tracked.job, flag)
+    if (finished := transitions.final_event(tracked, step)) is None:
         return events
     if isinstance(finished, Finished):
         # This machine's clock may be behind, so the job's own birth has a say too.
         finished = _without_future(finished, max(read_time + _DAY, shown_id.epoch + 30 * _DAY))
     return [finished]
+
+
+def _what_is_left_out(ad: JobAd, tracked: TrackedJob) -> Iterator[Flag]:
+    """A whole ad has these attributes; one from `condor_history -attributes` may not."""
+    if tracked.runs.last is None:
+        if tracked.job.chargeable and not ad.get("remotewallclocktime"):
+            yield Flag.WALL_MISSING
+    elif not any(map(ad.get, ("requestcpus", "cpusprovisioned", "machineattrcpus0", "cmd"))):
+        yield Flag.CORES_ESTIMATED
 
 
 def _without_future(finished: Finished, horizon: float) -> Finished:

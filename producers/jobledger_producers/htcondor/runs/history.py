@@ -12,7 +12,7 @@ from jobledger_producers.htcondor.runs import transfers
 from jobledger_producers.htcondor.runs.transfers import Counters
 from jobledger_producers.htcondor.sharing import shared
 from jobledger_producers.htcondor.vocabulary import ON_THE_ACCESS_POINT, SCHEDULER_UNIVERSE
-from jobledger_schemas.events import EarlierRuns, Resources, Run
+from jobledger_schemas.events import Attribution, EarlierRuns, Resources, Run
 from jobledger_schemas.terms import RunEnding
 
 _RECENT_RUNS = 16
@@ -33,6 +33,8 @@ class OpenRun(Struct, omit_defaults=True, gc=False):
     shadow_birth: int | None = None
     # The latest time that the schedd has credited it for.
     credited_until: int | None = None
+    # The latest time at which it is known to have been going.
+    alive_at: int | None = None
     shadow_ended: bool = False
     completions_before: int = 0
     # Attributes that were written during this run, so are not left over from an earlier one.
@@ -47,6 +49,12 @@ class OpenRun(Struct, omit_defaults=True, gc=False):
     # As they stood at its start; or at a first look, if that came later.
     transferred_before: Counters = transfers.NOTHING
     transfers_partly_counted: bool = False
+    # CommittedTime, likewise.
+    committed_before: float = 0.0
+
+    def as_last_seen(self) -> Run:
+        """For when nothing more will be heard of it."""
+        return replace(self.run, last_seen_time=self.alive_at)
 
     def note_fresh(self, keys: Set[str]) -> None:
         if not keys <= self.fresh:
@@ -92,7 +100,14 @@ class RunHistory(Struct, omit_defaults=True, gc=False):
             _add(earlier.cpu_seconds, last.cpu_seconds),
             transfers.add(earlier.input_bytes, last.input_bytes),
             transfers.add(earlier.output_bytes, last.output_bytes),
+            _add(earlier.saved_seconds, last.saved_seconds),
         )
+
+    def keep_attribution(self, attribution: Attribution, *, of_open_run: bool) -> None:
+        """The job has been edited, and its runs so far keep what it had."""
+        self.recent = tuple(replace(run, attribution=run.attribution or attribution) for run in self.recent)
+        for run in filter(None, (self.open if of_open_run else None, self.presumed_over)):
+            run.run = replace(run.run, attribution=run.run.attribution or attribution)
 
     def begin(self, run: OpenRun, earlier: EarlierRuns | None) -> RunNews:
         self.open, self.presumed_over, self.earlier = run, None, earlier
@@ -126,6 +141,7 @@ def new_run(
         cores=given.cores,
         gpus=given.gpus,
         memory_allocated_bytes=given.memory_bytes,
+        shares=resources.shares_of(ad, given),
         # The ad describes one machine only.
         machine=machines.numbers_of(ad, written) if len(hosts) <= 1 else {},
     )
@@ -156,6 +172,26 @@ def found_open(run: Run, ad: JobAd, earlier: EarlierRuns | None, known: EarlierR
 def with_transfers(open_run: OpenRun, run: Run, ad: JobAd, *, reported: bool = True) -> Run:
     complete = reported and not open_run.transfers_partly_counted
     return transfers.of_run(run, ad, open_run.transferred_before, complete=complete)
+
+
+def last_sign_of_life(ad: JobAd, read_time: float) -> int | None:
+    """The latest time at which the ad shows its open run going. Owners can edit these, so none may be in the future."""
+    birth, credited = ad.time("shadowbday"), ad.integer("wallclockcheckpoint")
+    times = (ad.time("lastjobleaserenewal"), ad.time("lastremotestatusupdate"), birth and credited and birth + credited)
+    return max((time for time in times if time and time <= read_time), default=None)
+
+
+def checkpointed_seconds(ad: JobAd) -> float:
+    """Over all runs. CommittedTime rises with each checkpoint, and by the rest of a run that completes."""
+    has_checkpoint = any(map(ad.get, ("checkpointnumber", "joblastcheckpointtime", "lastcheckpointtime")))
+    return max(ad.number("committedtime") or 0.0, 0.0) if has_checkpoint else 0.0
+
+
+def with_checkpoints(run: Run, ad: JobAd, committed_before: float) -> Run:
+    if run.ended in (RunEnding.EXITED, RunEnding.SIGNALLED):
+        return run
+    saved = checkpointed_seconds(ad) - committed_before
+    return replace(run, saved_seconds=saved) if saved > 0 else run
 
 
 def cpu_of_last_run(ad: JobAd) -> float | None:

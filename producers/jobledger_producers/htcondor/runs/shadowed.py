@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from jobledger_producers.htcondor import outcomes, resources
 from jobledger_producers.htcondor.ads import JobAd
 from jobledger_producers.htcondor.outcomes import Exit
-from jobledger_producers.htcondor.runs import transfers, unobserved
+from jobledger_producers.htcondor.runs import mirrored, transfers, unobserved
 from jobledger_producers.htcondor.runs.history import (
     OpenRun,
     RunHistory,
@@ -20,6 +20,7 @@ from jobledger_producers.htcondor.runs.history import (
     cpu_of_last_run,
     ended_run,
     new_run,
+    with_checkpoints,
     with_transfers,
 )
 from jobledger_producers.htcondor.vocabulary import (
@@ -66,6 +67,12 @@ def advance(history: RunHistory, ad: JobAd, scheduler: str, written: set[str], *
         history.presumed_over = run
 
 
+def note_lease(history: RunHistory, renewed_at: int | None) -> None:
+    """A shadow renews its lease every few minutes, for as long as it is in touch with the job."""
+    if (run := history.open) and run.shadow_birth and renewed_at and renewed_at > run.run.start_time:
+        run.alive_at = max(run.alive_at or 0, renewed_at)
+
+
 def agrees_with(history: RunHistory, ad: JobAd) -> bool:
     """After a power cut the schedd may lack records that we have read."""
     same_shadow = history.open is None or history.open.shadow_birth == ad.time("shadowbday")
@@ -74,7 +81,8 @@ def agrees_with(history: RunHistory, ad: JobAd) -> bool:
 
 def catch_up(history: RunHistory, ad: JobAd, scheduler: str) -> Iterator[RunNews]:
     """For an ad that may have changed unseen."""
-    yield from unobserved.catch_up(history, ad, scheduler, _EVIDENCE_IN_AN_AD)
+    yield from unobserved.catch_up(history, mirrored.without_copys_runs(ad), scheduler, _EVIDENCE_IN_AN_AD)
+    history.mirrored |= mirrored.last_run_is_copys(ad)
 
 
 def _start_shadow(history: RunHistory, ad: JobAd, scheduler: str, written: set[str], birth: int) -> Iterator[RunNews]:
@@ -89,6 +97,7 @@ def _start_shadow(history: RunHistory, ad: JobAd, scheduler: str, written: set[s
         run = new_run(ad, scheduler, start, history.attempt, given, written, observed=True)
         completions = ad.integer("numjobcompletions") or 0
         begun = OpenRun(run, completions_before=completions, transferred_before=transfers.counters(ad))
+        begun.committed_before = ad.number("committedtime") or 0.0
         yield history.begin(begun, history.totals())
     elif reconnected := history.open:
         reconnected.run = replace(reconnected.run, reconnects=history.attempt - reconnected.run.attempt)
@@ -125,6 +134,7 @@ def _gather_evidence(run: OpenRun, ad: JobAd, status: int, written: set[str]) ->
     if first_report:
         given = resources.allocated(ad, run.fresh)
         run.run = replace(run.run, cores=given.cores, gpus=given.gpus, memory_allocated_bytes=given.memory_bytes)
+        run.run = replace(run.run, shares=resources.shares_of(ad, given))
     if "jobstatus" in written and status in outcomes.INTERRUPTIONS and run.interrupted is None:
         run.interrupted = outcomes.INTERRUPTIONS[status]
         run.stopped_at = run.stopped_at or ad.time("enteredcurrentstatus")
@@ -145,6 +155,7 @@ def _close(history: RunHistory, run: OpenRun, ad: JobAd) -> RunNews:
     end, is_exact = _end_time(run, ad)
     flags = () if is_exact or end is None else (Flag.WALL_ESTIMATED.value,)
     ended = ended_run(replace(run.run, flags=run.run.flags or flags), how, end, cpu, peak)
+    ended = with_checkpoints(ended, ad, run.committed_before)
     return history.end(with_transfers(run, ended, ad, reported=run.shadow_ended and how.ended is not RunEnding.LOST))
 
 
@@ -155,7 +166,7 @@ def _end_time(run: OpenRun, ad: JobAd) -> tuple[int | None, bool]:
     if ad.status == COMPLETED or (ad.status in TERMINAL and run.shadow_birth and run.interrupted is not RunEnding.HELD):
         # As after `condor_rm -forcex`, which writes no usage.
         return ad.time("enteredcurrentstatus"), True
-    return max(filter(None, (run.credited_until, run.stopped_at)), default=None), False
+    return max(filter(None, (run.credited_until, run.stopped_at, run.alive_at)), default=None), False
 
 
 def _cpu(run: OpenRun, ad: JobAd) -> float | None:

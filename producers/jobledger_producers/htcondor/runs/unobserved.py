@@ -1,25 +1,29 @@
 """What an ad alone tells of runs that we did not watch: the last run, and the totals of those before it."""
 
 from collections.abc import Iterator
+from math import inf
 
 from msgspec.structs import replace
 
-from jobledger_producers.htcondor import outcomes, resources, routing
+from jobledger_producers.htcondor import holds, outcomes, resources, routing
 from jobledger_producers.htcondor.ads import JobAd
+from jobledger_producers.htcondor.identity import epoch_of
 from jobledger_producers.htcondor.outcomes import Exit
 from jobledger_producers.htcondor.runs import transfers
 from jobledger_producers.htcondor.runs.history import (
     OpenRun,
     RunHistory,
     RunNews,
+    checkpointed_seconds,
     cpu_of_all_runs,
     cpu_of_last_run,
     ended_run,
     found_open,
     new_run,
+    with_checkpoints,
     with_transfers,
 )
-from jobledger_producers.htcondor.vocabulary import COMPLETED, ON_A_SLOT, REMOVED, TERMINAL
+from jobledger_producers.htcondor.vocabulary import COMPLETED, EARLIEST_TIME, ON_A_SLOT, REMOVED, TERMINAL
 from jobledger_schemas.events import EarlierRuns, Run
 from jobledger_schemas.terms import Flag, RunEnding
 
@@ -39,11 +43,11 @@ def has_completed(ad: JobAd) -> bool:
 
 def catch_up(history: RunHistory, ad: JobAd, scheduler: str, usage_keys: frozenset[str]) -> Iterator[RunNews]:
     """Bring the history level with the ad. An open run that is not the ad's last is left for the fold to close."""
-    count = max(ad.integer("jobruncount") or 0, 0)
-    # The last start is before the first only if the owner has edited it.
-    start = max(ad.time("jobcurrentstartdate") or 0, ad.time("jobstartdate") or 0) or None
-    last, missed_shadows = history.last, count != history.shown_count
-    history.shown_count, history.attempt = count, max(history.attempt, count)
+    count, start, shown_count = _shadows_started(ad), _last_start(ad), max(ad.integer("jobruncount") or 0, 0)
+    last, missed_shadows = history.last, shown_count != history.shown_count
+    history.shown_count, history.attempt = shown_count, max(history.attempt, count)
+    if start and _hides_earlier_runs(ad, start, count):
+        start = None
     if start is None and count and last is None and (guessed := _run_without_dates(history, ad, scheduler)):
         history.begin(OpenRun(guessed), None)
         yield history.end(guessed)
@@ -59,11 +63,16 @@ def catch_up(history: RunHistory, ad: JobAd, scheduler: str, usage_keys: frozens
         return
     else:
         same_run = last is not None and last.start_time == start
-        earlier = history.earlier if same_run else earlier_runs(history, ad, start, count, birth)
+        earlier = (
+            history.earlier
+            if same_run
+            else _with_checkpoints(earlier_runs(history, ad, start, count, birth), ad, start)
+        )
         history.attempt = max(history.attempt, 1 + (earlier.count if earlier else 0))
         found = new_run(ad, scheduler, start, history.attempt, resources.allocated(ad), ad.own, observed=False)
         run = found_open(found, ad, earlier, earlier if same_run else _all_that_ended(history))
         run.completions_before = (ad.integer("numjobcompletions") or 0) - ad.is_true("terminationpending")
+        run.committed_before = (earlier.saved_seconds if earlier else None) or 0.0
         started = history.begin(run, earlier)
         if going:
             yield started
@@ -81,23 +90,62 @@ def catch_up(history: RunHistory, ad: JobAd, scheduler: str, usage_keys: frozens
         history.credited = ad.number("remotewallclocktime") or 0.0
         how = _how_it_ended(ad, start, run.credited_until)
         ended = ended_run(run.run, how, run.credited_until, cpu_of_last_run(ad), resources.memory_peak_bytes(ad))
-        yield history.end(with_transfers(run, ended, ad))
+        yield history.end(with_transfers(run, with_checkpoints(ended, ad, run.committed_before), ad))
 
 
 def _all_that_ended(history: RunHistory) -> EarlierRuns | None:
     return None if history.open else history.totals()
 
 
+def _shadows_started(ad: JobAd) -> int:
+    """`condor_history -attributes` prints only some attributes. A whole ad has NumJobStarts from its submit."""
+    if ad.get("jobruncount"):
+        return max(ad.integer("jobruncount") or 0, 0)
+    counted = max(ad.integer("numshadowstarts") or 0, ad.integer("numjobstarts") or 0)
+    has_usage = any(map(ad.number, ("remotewallclocktime", "committedtime"))) or cpu_of_last_run(ad)
+    has_start = ad.get("remotewallclocktime") is None and _last_start(ad)
+    return max(counted, bool(ad.get("numjobstarts") is None and (has_usage or has_start)))
+
+
+def _last_start(ad: JobAd) -> int | None:
+    # The last start is before the first only if the owner has edited it.
+    start = max(ad.time("jobcurrentstartdate") or 0, ad.time("jobstartdate") or 0)
+    return start if start >= EARLIEST_TIME else None
+
+
+def _time_of_end(ad: JobAd) -> int | None:
+    return ad.time("enteredcurrentstatus") or ad.time("completiondate")
+
+
+def _hides_earlier_runs(ad: JobAd, start: int, count: int) -> bool:
+    """Whether it has the wall time of several runs, and the date of only the last."""
+    end, wall = _time_of_end(ad), ad.number("remotewallclocktime") or 0
+    has_first = ad.get("jobstartdate") or ad.get("joblaststartdate")
+    return count > 1 and not has_first and ad.status in TERMINAL and start + wall > (end or inf) + _ROUNDING_SECONDS
+
+
 def _run_without_dates(history: RunHistory, ad: JobAd, scheduler: str) -> Run | None:
     """The job ran, but no start date is usable. All its time is taken for one run that ended when the job did."""
-    end, wall = ad.time("enteredcurrentstatus"), ad.integer("remotewallclocktime")
-    if ad.status not in TERMINAL or end is None or wall is None or not 0 < wall < end:
+    end, wall = _time_of_end(ad), ad.integer("remotewallclocktime") or ad.integer("committedtime")
+    if ad.status not in TERMINAL or (wall is not None and wall <= 0 and not cpu_of_last_run(ad)):
         return None
-    run = new_run(ad, scheduler, end - wall, history.attempt, resources.allocated(ad), ad.own, observed=False)
+    wall = wall if wall and 0 < wall < (end or EARLIEST_TIME) else None
+    start = end - wall if end and wall else ad.time("qdate") or end or epoch_of(ad)
+    run = new_run(ad, scheduler, start, history.attempt, resources.allocated(ad), ad.own, observed=False)
     run = with_transfers(OpenRun(run), run, ad)
     how = outcomes.own_exit(ad) if has_completed(ad) else Exit(RunEnding.UNKNOWN)
     cpu = cpu_of_all_runs(ad) or cpu_of_last_run(ad)
-    return replace(ended_run(run, how, end, cpu, resources.memory_peak_bytes(ad)), flags=(Flag.WALL_ESTIMATED.value,))
+    run = ended_run(run, how, wall and start + wall, cpu, resources.memory_peak_bytes(ad))
+    return replace(run, flags=(Flag.WALL_ESTIMATED.value,) if wall else ())
+
+
+def _with_checkpoints(earlier: EarlierRuns | None, ad: JobAd, start: int) -> EarlierRuns | None:
+    """What is committed beyond a last run that completed was saved by those before it."""
+    if earlier is None or not (committed := checkpointed_seconds(ad)):
+        return earlier
+    end = _end_of_last_run(ad, start, only_run=False) if has_completed(ad) else None
+    saved = min(committed - ((end or start) - start), earlier.wall_seconds or 0.0)
+    return replace(earlier, saved_seconds=saved) if saved > 0 else earlier
 
 
 def earlier_runs(history: RunHistory, ad: JobAd, start: int, count: int, birth: int | None) -> EarlierRuns | None:
@@ -158,7 +206,7 @@ def _end_of_last_run(ad: JobAd, start: int, only_run: bool) -> int | None:
 
 def _checked_end(ad: JobAd, start: int, credited_end: int | None) -> tuple[int | None, Flag | None]:
     """No run outlasts its job's stay in the queue, whatever usage the owner has set."""
-    entered = ad.time("enteredcurrentstatus")
+    entered = _time_of_end(ad)
     if ad.status not in TERMINAL or entered is None:
         return credited_end, None
     job_end = (has_completed(ad) and ad.status == REMOVED and ad.time("completiondate")) or entered
@@ -178,5 +226,5 @@ def _how_it_ended(ad: JobAd, start: int, end: int | None) -> Exit:
     if ad.status in outcomes.INTERRUPTIONS and entered and end and entered <= end + _ROUNDING_SECONDS:
         return Exit(outcomes.INTERRUPTIONS[ad.status])
     if (ad.time("lastvacatetime") or 0) >= start:
-        return outcomes.stopped_with(ad.integer("vacatereasoncode"))
+        return outcomes.stopped_in(ad, was_held=holds.was_stopped_by_a_hold(ad))
     return Exit(RunEnding.UNKNOWN)

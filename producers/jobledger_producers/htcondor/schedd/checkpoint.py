@@ -14,9 +14,7 @@ from jobledger_producers.htcondor.schedd.tracked import TrackedJob
 from jobledger_producers.htcondor.sharing import NO_LABELS, shared
 from jobledger_producers.source import DamagedCheckpointError
 
-CHECKPOINT_VERSION = 2
-# One without packed jobs is as the first release wrote it, so that release can still read it.
-PLAIN_VERSION = 1
+CHECKPOINT_VERSION = 3
 MOST_PLAIN_JOBS = 5000
 _JOBS_IN_A_PACK = 1000
 
@@ -44,7 +42,7 @@ class Checkpoint(Struct, omit_defaults=True):
 
     def encoded(self) -> bytes:
         if len(self.jobs) <= MOST_PLAIN_JOBS:
-            return msgspec.json.encode(replace(self, version=PLAIN_VERSION))
+            return msgspec.json.encode(self)
         jobs, packs = iter(self.jobs.items()), []
         while piece := dict(islice(jobs, _JOBS_IN_A_PACK)):
             packs.append(zlib.compress(msgspec.json.encode(piece), level=1))

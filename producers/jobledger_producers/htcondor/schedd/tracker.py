@@ -9,17 +9,21 @@ from jobledger_producers.htcondor.ads import JobAd
 from jobledger_producers.htcondor.describe import identify
 from jobledger_producers.htcondor.identity import UNKNOWN_SCHEDULER, commonest_scheduler, epoch_of, parse_global_id
 from jobledger_producers.htcondor.rescues import Rescues
+from jobledger_producers.htcondor.runs import shadowed
+from jobledger_producers.htcondor.runs.history import last_sign_of_life
 from jobledger_producers.htcondor.schedd import transitions
 from jobledger_producers.htcondor.schedd.mirror import Change, Mirror
 from jobledger_producers.htcondor.schedd.tracked import TrackedJob
 from jobledger_producers.htcondor.schedd.transitions import Step
 from jobledger_producers.htcondor.sharing import shared
+from jobledger_producers.htcondor.vocabulary import keys
 from jobledger_producers.source import Tally
 from jobledger_schemas.events import Job, JobEvent, Position, Status
 from jobledger_schemas.ids import JobId
 from jobledger_schemas.terms import State
 
 _MOST_WAITING_ENDS = 500
+_SIGNS_OF_LIFE = keys("LastJobLeaseRenewal WallClockCheckpoint LastRemoteStatusUpdate")
 
 
 class Tracker:
@@ -51,6 +55,8 @@ class Tracker:
         tracked = None if change.created else self.jobs.get(ad.job_id)
         if change.created and change.destroyed:
             return []
+        if tracked and not change.written.isdisjoint(_SIGNS_OF_LIFE):
+            self._note_life(tracked, ad, read_time)
         if tracked and not change.destroyed and transitions.is_uneventful(tracked, change.written):
             return []
         # A job that is neither new nor known was too incomplete to take up from the snapshot.
@@ -116,11 +122,24 @@ class Tracker:
             else:
                 events += transitions.advance(tracked, step, self._labels)
             self.latest_time = max(self.latest_time or 0, min(tracked.status.since or 0, int(step.read_time))) or None
+            self._tally.note_time(tracked.status.since, step.read_time)
+            if not step.observed:
+                self._note_life(tracked, step.ad, step.read_time)
             if tracked.end:
                 self._waiting_ends[tracked.job.id] = tracked, replace(step, ad=step.ad.frozen())
         except Exception as error:
             self._tally.note_failed_job(f"{step.ad.job_id}, at byte {step.position.offset}", error)
         return events
+
+    def _note_life(self, tracked: TrackedJob, ad: JobAd, read_time: float) -> None:
+        if tracked.runs.open:
+            alive_at = last_sign_of_life(ad, read_time)
+            shadowed.note_lease(tracked.runs, alive_at)
+            self._tally.note_time(alive_at, read_time)
+
+    def oldest_start_time(self) -> int | None:
+        """Of the runs that are open."""
+        return min((run.run.start_time for each in self.jobs.values() if (run := each.runs.open)), default=None)
 
     def _advance_manager(self, tracked: TrackedJob, step: Step) -> list[JobEvent]:
         if tracked.nodes_begun_with is None and rescues.can_tell(step.ad):

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from jobledger_producers.htcondor import dags, holds, outcomes, resources, routing
 from jobledger_producers.htcondor.ads import JobAd, sendable_ad
-from jobledger_producers.htcondor.describe import describe
+from jobledger_producers.htcondor.describe import describe, with_flag
 from jobledger_producers.htcondor.identity import epoch_of
 from jobledger_producers.htcondor.runs import mirrored, remote, shadowed, unobserved
 from jobledger_producers.htcondor.runs.history import RunNews
@@ -30,9 +30,11 @@ from jobledger_producers.htcondor.vocabulary import (
 from jobledger_schemas.events import (
     Ad,
     Aliased,
+    Attribution,
     End,
     Finished,
     Held,
+    Job,
     JobEvent,
     Position,
     Released,
@@ -108,7 +110,7 @@ def advance(tracked: TrackedJob, step: Step, labels: Sequence[str]) -> list[JobE
         # A request may depend on what the last run used, so it is read as it stands when a run starts.
         reread = step.first or started or (edited and tracked.runs.last is None) or _edits_request(tracked, step)
         request = resources.requested(ad) if reread else tracked.job.request
-        tracked.job = describe(tracked.job, ad, labels, request)
+        _describe_anew(tracked, describe(tracked.job, ad, labels, request), step, started=started)
         tracked.dag_aborted |= dags.shows_abort(ad)
     tracked.status = _unfinished_status(tracked, step, hold_count) if tracked.end is None else tracked.status
     if drafts and any(cls is Released for cls, _ in drafts):
@@ -138,7 +140,7 @@ def final_event(tracked: TrackedJob, step: Step) -> JobEvent | None:
 
 def vanished_event(tracked: TrackedJob, position: Position, read_time: float) -> Finished:
     """For a job that left the queue unseen. Its open run stays as it is, for the fold to close."""
-    runs = (*tracked.runs.recent, *([tracked.runs.open.run] if tracked.runs.open else []))
+    runs = (*tracked.runs.recent, *([tracked.runs.open.as_last_seen()] if tracked.runs.open else []))
     status = replace(tracked.status, state=State.FINISHED)
     end = End(Outcome.UNKNOWN, flags=(Flag.END_NOT_SEEN.value,))
     return Finished(
@@ -162,13 +164,20 @@ def _is_quiet(tracked: TrackedJob, step: Step) -> bool:
     )
 
 
+def _describe_anew(tracked: TrackedJob, job: Job, step: Step, *, started: bool) -> None:
+    # Over a gap, nothing says which runs came before the edit.
+    if step.observed and tracked.runs.last and (before := Attribution.of(tracked.job)) != Attribution.of(job):
+        tracked.runs.keep_attribution(before, of_open_run=not started)
+    tracked.job = job
+
+
 def _aliases(tracked: TrackedJob, step: Step) -> list[_Draft]:
     epoch = epoch_of(step.ad)
     if epoch == tracked.shown_epoch:
         return []
     tracked.shown_epoch = epoch
     job = tracked.job
-    tracked.job = replace(job, flags=tuple(sorted({*job.flags, Flag.ID_EDITED.value})))
+    tracked.job = with_flag(job, Flag.ID_EDITED)
     if epoch == parse_job_id(job.id).epoch:
         return []
     return [(Aliased, {"alias": str(JobId(job.scheduler, job.job_id, epoch))}), (Updated, {})]
@@ -223,8 +232,10 @@ def _follow_status(tracked: TrackedJob, step: Step, drafts: list[_Draft]) -> int
     """Note completion, holds and releases, and return the number of holds."""
     ad, hold_count = step.ad, tracked.status.hold_count
     status, previous = ad.status, tracked.shown_status
-    shown_holds = max(ad.integer("numholds") or 0, 0)
-    unseen_holds = max(shown_holds - tracked.shown_holds, 0) if step.after_gap else 0
+    counted = holds.counted_in(ad)
+    unseen_holds = max(counted.total - tracked.shown_holds, 0) if step.after_gap else 0
+    if unseen_holds and counted.is_estimate:
+        tracked.job = with_flag(tracked.job, Flag.HOLD_COUNT_ESTIMATED)
     if step.first and step.after_gap and holds.was_spooled(ad):
         unseen_holds += 1
     hold_count += max(unseen_holds, status == HELD and previous != HELD)
@@ -244,7 +255,7 @@ def _follow_status(tracked: TrackedJob, step: Step, drafts: list[_Draft]) -> int
         tracked.completed, tracked.completed_at = True, ad.time("enteredcurrentstatus")
     elif step.after_gap and not tracked.completed:
         tracked.completed = unobserved.has_completed(ad)
-    tracked.shown_status, tracked.shown_holds = status, shown_holds
+    tracked.shown_status, tracked.shown_holds = status, counted.total
     return hold_count
 
 
@@ -280,21 +291,22 @@ def _draft_ad(tracked: TrackedJob, step: Step, drafts: list[_Draft]) -> None:
 
 def _settle_end(tracked: TrackedJob, step: Step, hold_count: int, *, changed: bool) -> None:
     ad, last_run, end = step.ad, tracked.runs.last, tracked.end
-    if last_run and tracked.runs.mirrored and ad.time("jobcurrentstartdate") != last_run.start_time:
-        # It was routed after that run, and ended with its copy.
-        last_run = None
+    completed_at = tracked.completed_at
+    if tracked.runs.mirrored and not (last_run and ad.time("jobcurrentstartdate") == last_run.start_time):
+        # It ended with its copy, and a router does not keep the time of its source's status up to date.
+        last_run, completed_at = None, ad.time("completiondate") or completed_at
     if end is None:
         tracked.end_observed = not step.after_gap
         held_for = holds.class_of(tracked.holds, hold_count) if tracked.removed_on_hold else None
         end = (
-            outcomes.completion(ad, last_run, tracked.completed_at)
+            outcomes.completion(ad, last_run, completed_at)
             if tracked.completed
             else outcomes.removal(ad, last_run, held_for)
         )
         if tracked.job.dag and tracked.job.dag.manager:
             end = dags.with_result(end, dags.result_in(ad, tracked.job.dag, end, aborted_before=tracked.dag_aborted))
     elif not tracked.end_time_final:
-        time, flags = outcomes.completion_time(ad, last_run, tracked.completed_at)
+        time, flags = outcomes.completion_time(ad, last_run, completed_at)
         end = replace(end, time=time, flags=flags)
     tracked.end_time_final |= end.outcome is Outcome.REMOVED or ad.time("completiondate") is not None
     tracked.figures_unsent |= changed or end != tracked.end
