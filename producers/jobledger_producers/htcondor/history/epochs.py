@@ -113,6 +113,8 @@ def _mended(last: _LastRun, ad: JobAd, attempt: int, hold_count: int) -> Run | N
 def _how_it_ended(ad: JobAd, start: int) -> Exit:
     # The schedd deletes the code at each start, but the time stays, and can be of a run that ended in this second.
     if ad.get("vacatereasoncode") is not None:
+        if ad.text("removereason"):
+            return Exit(RunEnding.REMOVED)
         return outcomes.stopped_in(ad, was_held=bool(ad.integer("holdreasoncode")))
     if (ad.time("lastvacatetime") or 0) > start:
         return Exit(RunEnding.UNKNOWN)
