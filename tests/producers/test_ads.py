@@ -7,12 +7,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from jobledger_producers.htcondor.ads import JobAd, sendable_ad
 from jobledger_producers.htcondor.attributes import AttributeReader
 from jobledger_producers.htcondor.redact import Redactor
 from jobledger_producers.htcondor.settings import AttributeSettings
 from jobledger_producers.htcondor.vocabulary import BOOKKEEPING, IDENTIFIERS
 from jobledger_schemas import decode, encode
-from tests.support.folding import events_of, fields, read_all, records_of, source_of
+from tests.support.captures import DATA
+from tests.support.folding import events_of, fields, history_events, read_all, records_of, source_of
 from tests.support.queue_logs import QueueLog, text
 
 KAFKA_LIMIT = 1_000_000
@@ -97,6 +99,77 @@ def test_requests_are_evaluated_within_bounds(log, request_, cores):
     assert log.only_job()[0]["cores"] == cores
 
 
+@pytest.mark.parametrize("name", ["RequestFoo", "RequestMemory", "ProjectName", "AcctGroup", "NumJobStarts"])
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "quantize(-9223372036854775806,-1)",
+        "(-9223372036854775807 - 1) / -1",
+        "(-9223372036854775807 - 1) % -1",
+        "9223372036854775807 * 2",
+        "pow(9,999999999999)",
+        'substr("abc",9223372036854775807,9223372036854775807)',
+        "size(S0)",
+        'size(split(Commas,","))',
+        "Loop",
+        "(" * 3000 + "1" + ")" * 3000,
+        "1" + " ?: 1" * 400,
+        'regexp("(a+)+$","aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaab")',
+        "floor(1,2,3)",
+    ],
+    ids=lambda expression: expression[:24],
+)
+def test_an_unsafe_value_is_left_out_and_flagged_and_the_job_is_counted(log, name, expression):
+    doubling = {f"S{level}": f"strcat(S{level + 1},S{level + 1})" for level in range(40)} | {"S40": text("x")}
+    log.run_through(1, **{name: expression}, Commas=text("a," * 3000 + "a"), Loop="Loop + 1", **doubling)
+    job, _ = log.only_job()
+    assert fields(job, "core_seconds", "project", "group") == (100, None, None)
+    assert "expression_refused" in job["flags"]
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        {"RequestMemory": "TARGET.Memory / 2"},
+        {"RequestMemory": 'regexp("^big",TARGET.Name) ? 8 : 1'},
+        {"RequestDisk": "time() - QDate", "ProjectName": "CurrentTime"},
+        {"RequestDisk": "MAX({ 1024,(TransferInputSizeMB + 1) * 1.25 }) * 1024", "CpusUsage": 'real("NaN")'},
+        {"Requirements": 'regexp("a","b")', "Unread": "quantize(-9223372036854775806,-1)"},
+    ],
+    ids=lambda attributes: next(iter(attributes.values()))[:24],
+)
+def test_what_needs_a_machine_or_the_clock_or_is_not_read_is_not_flagged(log, attributes):
+    log.run_through(1, **attributes)
+    assert log.only_job()[0]["flags"] == []
+
+
+def ad_of(**attributes):
+    read = AttributeReader(Redactor(AttributeSettings())).read
+    return JobAd(1, 0, {name.lower(): read(f"{name} {value}".encode()) for name, value in attributes.items()}, {}, {})
+
+
+def test_a_refused_label_is_flagged_whatever_was_read_before():
+    ad = ad_of(Portal="1 << 70")
+    assert sendable_ad(ad, finished=False, labels=["Portal"])[0].expression_refused
+    assert ad.value("portal") is None
+    assert not sendable_ad(ad, finished=False)[0].expression_refused
+
+
+def test_made_up_requests_are_evaluated_only_up_to_a_limit_and_after_the_usual_ones():
+    sent, _ = sendable_ad(ad_of(**{f"RequestA{n}": "1 + 1" for n in range(99)}, RequestMemory="2 * 3"), finished=True)
+    numbers = [value for value in sent.attributes.values() if type(value) is int]
+    assert (sent.attributes["RequestMemory"], len(numbers), sent.expression_refused) == (6, 16, True)
+
+
+def test_the_history_that_crashes_htcondors_evaluator():
+    jobs, _ = records_of(history_events(DATA / "awkward/expression-that-crashes.history"))
+    assert [(job["flags"], job["ad"].get("RequestFoo")) for job in jobs if job["core_seconds"]] == [
+        ([], None),
+        (["expression_refused"], "/Expr(quantize(-9223372036854775806,-1))/"),
+        ([], None),
+    ]
+
+
 def test_a_run_with_unknown_cores_is_flagged_and_not_charged_by_guess(log):
     log.run_through(1, RequestCpus="TARGET.Cpus")
     assert fields(log.only_job()[0], "wall_seconds", "core_seconds", "flags") == (100, None, ["cores_missing"])
@@ -118,6 +191,8 @@ def test_a_run_with_unknown_cores_is_flagged_and_not_charged_by_guess(log):
             "TransferInput": text("a,https://example.org/x?token=SECRET,b"),
             "Source": text("https://me:SECRET@example.org"),
         },
+        {"TransferOutput": text(f"https://example.org/{'x' * 5000}?token=SECRET")},
+        {"Nested": '[ ClaimId = "SECRET" ]', "ProjectName": "Nested.ClaimId"},
         {"JobStatus": 5, "HoldReason": text("Failed to execute '/x' with arguments -p (SECRET): (errno=2: 'No')")},
         {"JobStatus": 5, "HoldReason": text("Failed to execute '/x' with arguments -p SECRET, cut sho")},
     ],

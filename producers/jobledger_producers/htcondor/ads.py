@@ -1,7 +1,7 @@
 """A job's ad: typed reads of it, and the copy that may be sent."""
 
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from math import ceil, isfinite
 from operator import itemgetter
@@ -13,8 +13,9 @@ from msgspec import Struct
 from jobledger_producers.htcondor import expressions
 from jobledger_producers.htcondor.attributes import Attribute
 from jobledger_producers.htcondor.excerpts import ENVIRONMENT_KEYS, Excerpt
+from jobledger_producers.htcondor.expression_syntax import RefusedError
 from jobledger_producers.htcondor.packing import PackedAttributes
-from jobledger_producers.htcondor.vocabulary import BOOKKEEPING, IDENTIFIERS, IDLE, LONGEST_TEXT, SUSPENDED
+from jobledger_producers.htcondor.vocabulary import BOOKKEEPING, IDENTIFIERS, IDLE, LONGEST_TEXT, SUSPENDED, keys
 from jobledger_schemas.events import Ad
 
 # With the rest of an event, this stays under Kafka's usual limit of 1 MB.
@@ -23,6 +24,16 @@ _LARGEST_NUMBER = 2**53
 _YEAR_10000 = 253_402_300_800
 _NOT_DESCRIPTIVE = BOOKKEEPING | IDENTIFIERS
 _MOST_KEYS_REMEMBERED = 500
+# An owner can make up any number of requests, and each may take as many steps as an expression is allowed.
+_MOST_EVALUATED_AMOUNTS = 16
+_USUAL_AMOUNTS = keys("RequestCpus RequestGpus RequestMemory RequestDisk MemoryUsage")
+# What a record is made from, beside its labels and amounts.
+_READ_KEYS = _NOT_DESCRIPTIVE | keys("""
+    Owner User AccountingGroup AcctGroup AcctGroupUser ProjectName JobBatchName Cmd Iwd Submit_Iwd JobUniverse
+    DAGManJobId DAGNodeName JobSuccessExitCode JobMachineAttrs MATCH_EXP_JOB_GLIDEIN_Cpus Managed RoutedBy
+    RoutedFromJobId x509UserProxyVOName orig_x509UserProxyVOName AuthTokenIssuer orig_AuthTokenIssuer
+    OnExitRemove OnExitHold
+""")
 
 Attributes = dict[str, Attribute]
 
@@ -142,15 +153,18 @@ class _Layout(Struct, frozen=True):
     bookkeeping: _Picker
     # Those that are expressions by default, but that everyone reads as numbers.
     amounts: _Picker
+    read: _Picker
 
 
-def _lay_out(keys: tuple[str, ...], finished: bool) -> _Layout:
-    places = dict(zip(keys, range(len(keys)), strict=True))
-    sent = sorted(keys if finished else places.keys() - BOOKKEEPING)
+def _lay_out(ad_keys: tuple[str, ...], finished: bool) -> _Layout:
+    places = dict(zip(ad_keys, range(len(ad_keys)), strict=True))
+    sent = sorted(ad_keys if finished else places.keys() - BOOKKEEPING)
+    amounts = [key for key in sent if key.startswith("request") or key in _USUAL_AMOUNTS]
     return _Layout(
         _picker([places[key] for key in sent if key not in _NOT_DESCRIPTIVE]),
         _picker([places[key] for key in sent if key in _NOT_DESCRIPTIVE]),
-        _picker([places[key] for key in sent if key.startswith("request") or key == "memoryusage"]),
+        _picker([places[key] for key in sorted(amounts, key=lambda key: key not in _USUAL_AMOUNTS)]),
+        _picker([places[key] for key in sent if key in _READ_KEYS and key not in _USUAL_AMOUNTS]),
     )
 
 
@@ -163,7 +177,7 @@ def _picker(places: list[int]) -> _Picker:
 _remembered_layout = lru_cache(512)(_lay_out)
 
 
-def sendable_ad(ad: JobAd, *, finished: bool) -> tuple[Ad, int]:
+def sendable_ad(ad: JobAd, *, finished: bool, labels: Sequence[str] = ()) -> tuple[Ad, int]:
     """The ad for an event, and a checksum of it. Counters would go stale, so they join only when the job ends."""
     merged = ad.merged()
     layout = (_remembered_layout if len(merged) <= _MOST_KEYS_REMEMBERED else _lay_out)(tuple(merged), finished)
@@ -173,17 +187,37 @@ def sendable_ad(ad: JobAd, *, finished: bool) -> tuple[Ad, int]:
     truncated = len(attributes) + len(bookkeeping) < len(descriptive) + len(counters) and any(
         each.too_large and not each.dropped for each in (*descriptive, *counters)
     )
-    for amount in layout.amounts(every):
-        if amount.expression is not None and not amount.dropped:
-            value = ad.value(amount.key)
-            if type(value) in (int, float) and isfinite(value):
-                (bookkeeping if amount.key in _NOT_DESCRIPTIVE else attributes)[amount.name] = value
+    numbers, refused = _evaluated(layout.amounts(every), merged)
+    for amount, number in numbers:
+        (bookkeeping if amount.key in _NOT_DESCRIPTIVE else attributes)[amount.name] = number
+    labelled = (merged[key] for key in map(str.lower, labels) if key in merged)
+    refused = refused or _any_refused(layout.read(every), merged) or _any_refused(labelled, merged)
     encoded = msgspec.json.encode((attributes, bookkeeping))
     if len(encoded) > LARGEST_AD_BYTES:
         truncated = True
         _shed_largest(len(encoded) - LARGEST_AD_BYTES, attributes, bookkeeping)
     variables = ad.excerpt(ENVIRONMENT_KEYS)
-    return Ad(attributes, bookkeeping, truncated, variables.values if variables else {}), zlib.crc32(encoded, truncated)
+    sendable = Ad(attributes, bookkeeping, truncated, variables.values if variables else {}, refused)
+    return sendable, zlib.crc32(encoded, truncated + 2 * refused)
+
+
+def _evaluated(amounts: Sequence[Attribute], merged: Attributes) -> tuple[list[tuple[Attribute, float]], bool]:
+    """The numbers to send for those that are expressions, and whether any was refused."""
+    unevaluated = [amount for amount in amounts if amount.expression is not None]
+    numbers, refused = [], len(unevaluated) > _MOST_EVALUATED_AMOUNTS
+    for amount in unevaluated[:_MOST_EVALUATED_AMOUNTS]:
+        try:
+            value: Any = expressions.evaluate_or_refuse(amount, merged.get)
+        except RefusedError:
+            refused = True
+        else:
+            if type(value) in (int, float) and isfinite(value) and not amount.dropped:
+                numbers.append((amount, value))
+    return numbers, refused
+
+
+def _any_refused(attributes: Iterable[Attribute], merged: Attributes) -> bool:
+    return any(expressions.is_refused(each, merged.get) for each in attributes if each.expression is not None)
 
 
 def _values(attributes: Sequence[Attribute]) -> dict[str, Any]:

@@ -1,81 +1,149 @@
-"""Evaluating a user's expression at a bounded cost, and to the same result every time."""
+"""Evaluating an owner's expression at a bounded cost, and to the same result every time.
 
-import re
+This does not use HTCondor's evaluator, which some expressions crash. Cost is counted in steps, never in time.
+"""
+
 from collections.abc import Callable
-from functools import lru_cache
+from typing import Any
 
-from jobledger_producers.htcondor import bindings
 from jobledger_producers.htcondor.attributes import Attribute
-from jobledger_producers.htcondor.values import DEEPEST_NESTING, tokens_of
-from jobledger_producers.htcondor.vocabulary import keys
+from jobledger_producers.htcondor.expression_operations import ERROR, OPERATIONS, UNDEFINED, truth
+from jobledger_producers.htcondor.expression_syntax import DEEPEST_TREE, MOST_TOKENS, RefusedError, Tree, parse
+from jobledger_producers.htcondor.values import is_marked_expression
+from jobledger_producers.htcondor.vocabulary import BOOKKEEPING, IDENTIFIERS
 
-# In characters, with each reference written out: a few short lines can otherwise take years.
-_MOST_EXPANDED = 8000
-# None of these reads the clock or a file, or evaluates text.
-_FUNCTIONS = keys("""
-    ifThenElse isUndefined isError isString isInteger isReal isBoolean isList int real string bool floor ceiling ceil
-    round pow quantize min max sum avg size member strcat substr toUpper toLower strcmp stricmp split
-    stringListMember stringListIMember stringListSize
-""")
-_OPERATOR_WORDS = keys("is isnt")
-# The shadow gives this to every job, so it is worth working out without the bindings.
+Scalar = str | int | float | bool
+Lookup = Callable[[str], Attribute | None]
+
+# A step is a token, a member of a list or a few bytes of text. An expression counts each time that it is referred to.
+_MOST_STEPS = MOST_TOKENS
+_STEPS_PER_EXPRESSION = 10
+_BYTES_PER_STEP = 8
+# HTCondor writes these as plain values, or as real("NaN"), and they are read many times for each job.
+_PLAIN_KEYS = (BOOKKEEPING | IDENTIFIERS) - {"memoryusage"}
+_MOST_STEPS_IF_PLAIN = 30
+# The shadow gives this to every job.
 _MEMORY_USAGE = "((ResidentSetSize + 1023) / 1024)"
-_WORD = re.compile(r"(?<![0-9A-Za-z_])[A-Za-z_][0-9A-Za-z_]*")
 
 
-class _UnsafeError(Exception):
-    pass
+class _UnknowableError(Exception):
+    """It needs the clock or a machine's ad."""
 
 
-def evaluate(attribute: Attribute, lookup: Callable[[str], Attribute | None]) -> bindings.Scalar | None:
-    """None if it gives no scalar, needs a machine or the clock, or is too costly."""
+def evaluate(attribute: Attribute, lookup: Lookup) -> Scalar | None:
+    """None if it gives no scalar, needs a machine or the clock, or is refused."""
+    try:
+        return evaluate_or_refuse(attribute, lookup)
+    except RefusedError:
+        return None
+
+
+def evaluate_or_refuse(attribute: Attribute, lookup: Lookup) -> Scalar | None:
+    """Raises RefusedError if it is too costly, overflows, or calls a function that is not known here."""
     resident = lookup("residentsetsize") if attribute.expression == _MEMORY_USAGE else None
     if resident and type(resident.value) is int and 0 <= resident.value < 2**62:
         return (resident.value + 1023) // 1024
-    lines: dict[str, str] = {}
-    try:
-        _gather(attribute, lookup, lines, _MOST_EXPANDED, 0)
-    except _UnsafeError:
+    if isinstance(attribute.value, list | dict):
         return None
-    return bindings.evaluate("".join(f"{key} = {text}\n" for key, text in lines.items()), attribute.key)
+    evaluation = _Evaluation(lookup, _MOST_STEPS_IF_PLAIN if attribute.key in _PLAIN_KEYS else _MOST_STEPS)
+    try:
+        value = evaluation.of_attribute(attribute, 0)
+    except _UnknowableError:
+        return None
+    except (TypeError, ValueError, ArithmeticError) as error:
+        raise RefusedError from error
+    if type(value) is bytes:
+        return value.decode(errors="replace")
+    return value if type(value) in (int, float, bool) else None
 
 
-def _gather(
-    attribute: Attribute, lookup: Callable[[str], Attribute | None], lines: dict[str, str], budget: int, depth: int
-) -> int:
-    """Add the attribute and all that it refers to, and return what is left of the budget."""
-    text = lines[attribute.key] = attribute.expression or _literal(attribute.value)
-    budget -= len(text)
-    if budget < 0 or depth > DEEPEST_NESTING or attribute.too_large:
-        raise _UnsafeError
-    for key in _references(text) if attribute.expression else ():
-        referred = lookup(key)
+def is_refused(attribute: Attribute, lookup: Lookup) -> bool:
+    try:
+        evaluate_or_refuse(attribute, lookup)
+    except RefusedError:
+        return True
+    return False
+
+
+class _Evaluation:
+    def __init__(self, lookup: Lookup, steps: int) -> None:
+        self._lookup = lookup
+        self._steps_left = steps
+
+    def of_attribute(self, attribute: Attribute, depth: int) -> Any:
+        if attribute.too_large:
+            raise RefusedError
+        if attribute.expression is None:
+            return self._of_stored(attribute.value)
+        if isinstance(attribute.value, dict):
+            self._spend(len(attribute.value))
+            # From the value, which unlike the text has lost its secret members.
+            return {name.lower().encode(): self._of_member(member) for name, member in attribute.value.items()}
+        tree, tokens = parse(attribute.expression)
+        self._spend(tokens + _STEPS_PER_EXPRESSION)
+        return self._of_tree(tree, depth)
+
+    def _of_tree(self, tree: Tree, depth: int) -> Any:
+        kind, operands = tree
+        if kind == "literal":
+            return self._counted(operands[0])
+        depth += 1
+        if depth > DEEPEST_TREE:
+            raise RefusedError
+        if kind == "reference":
+            return self._of_reference(operands[0], depth)
+        if kind in ("&&", "||", "?:", "ifthenelse()"):
+            return self._of_choice(kind, operands, depth)
+        values = [self._of_tree(operand, depth) for operand in operands]
+        if operation := OPERATIONS.get(kind):
+            return self._counted(operation(*values))
+        raise _UnknowableError if kind == "time()" or UNDEFINED in values else RefusedError
+
+    def _of_reference(self, key: str, depth: int) -> Any:
+        if key == "currenttime":
+            raise _UnknowableError
+        if key in ("my", "self"):
+            raise RefusedError
+        referred = self._lookup(key)
         # Text that the site drops must not come out under another name.
-        if referred and not (referred.dropped and isinstance(referred.value, str | list | dict)):
-            budget = _gather(referred, lookup, lines, budget, depth + 1)
-    return budget
+        if referred is None or (referred.dropped and isinstance(referred.value, str | list | dict)):
+            return UNDEFINED
+        return self.of_attribute(referred, depth)
 
+    def _of_choice(self, kind: str, operands: tuple[Tree, ...], depth: int) -> Any:
+        """The first operand decides whether another is evaluated."""
+        if kind == "ifthenelse()":
+            condition, if_true, if_false = operands
+            holds = truth(self._of_tree(condition, depth))
+            return self._of_tree(if_true if holds else if_false, depth) if type(holds) is bool else holds
+        first = self._of_tree(operands[0], depth)
+        if kind == "?:":
+            return self._of_tree(operands[1], depth) if first is UNDEFINED else first
+        decisive = (kind == "||", ERROR)
+        if (left := truth(first)) in decisive:
+            return left
+        right = truth(self._of_tree(operands[1], depth))
+        return right if right in decisive or left is not UNDEFINED else UNDEFINED
 
-def _literal(value: bindings.Scalar | None) -> str:
-    if isinstance(value, str):
-        return '"' + value.replace('"', '\\"') + '"'
-    return "undefined" if value is None else repr(value)
+    def _of_member(self, member: Any) -> Any:
+        if isinstance(member, list | dict) or is_marked_expression(member):
+            raise RefusedError
+        return self._of_stored(member)
 
+    def _of_stored(self, value: Scalar | None) -> Any:
+        return UNDEFINED if value is None else self._counted(value.encode() if isinstance(value, str) else value)
 
-@lru_cache(maxsize=1024)
-def _references(expression: str) -> tuple[str, ...]:
-    references: list[str] = []
-    tokens, nesting = tokens_of(expression), 0
-    for token, following in zip(tokens, [*tokens[1:], ""], strict=True):
-        nesting += (token in ("(", "[", "{")) - (token in (")", "]", "}"))
-        # A nested ad has references of its own, and a quoted name hides one.
-        if nesting > DEEPEST_NESTING or token == ";" or token.startswith("'"):
-            raise _UnsafeError
-        if token.startswith('"'):
-            continue
-        words = _WORD.findall(token.lower())
-        is_call = following == "(" and words and token.lower().endswith(words[-1])
-        if "currenttime" in words or (is_call and words.pop() not in _FUNCTIONS | _OPERATOR_WORDS):
-            raise _UnsafeError
-        references += words
-    return tuple(references)
+    def _counted(self, value: Any) -> Any:
+        kind = type(value)
+        if kind is bytes:
+            self._spend(len(value) // _BYTES_PER_STEP)
+        elif kind is list:
+            self._spend(len(value))
+        elif kind is int and not -(2**63) <= value < 2**63:
+            raise RefusedError
+        return value
+
+    def _spend(self, steps: int) -> None:
+        self._steps_left -= steps
+        if self._steps_left < 0:
+            raise RefusedError

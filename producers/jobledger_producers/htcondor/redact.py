@@ -22,9 +22,10 @@ _SENSITIVE = keys("""
 """)
 _OTHER_SPELLING = {"env": "environment", "environment": "env", "args": "arguments", "arguments": "args"}
 
-_CLAIM_SECRET = re.compile(r"(>#[0-9]+#[0-9]+#)(?:\[[^\]]{0,1000}\])?[0-9A-Za-z]+")
+_CLAIM_SECRET = re.compile(r"(>#[0-9]+#[0-9]+#)(?:\[[^][]*+\])?[0-9A-Za-z]+")
 _URL_PASSWORD = re.compile(r"(://)[^/@\s:]{0,1000}:[^/@\s]{1,4000}@")
-_URL_QUERY = re.compile(r"(://[^\s?,;]{0,4000}\?)[^\s,;]+")
+# It matches a URL without a query too, so that no text is searched twice.
+_URL_QUERY = re.compile(r"(://[^\s?,;]*+)(\?[^\s,;]+)?")
 # "Failed to execute '/bin/x' with arguments ...: (errno=2: ...)"
 _QUOTED_ARGUMENTS = re.compile(r"( with arguments ).*?(: \(errno=[^()]*\)[^()]*)?\Z", re.DOTALL)
 
@@ -84,7 +85,7 @@ class Redactor:
             text = _URL_PASSWORD.sub(r"\1...@", text)
             # In the places where HTCondor takes or quotes a URL, a query is how it is signed.
             if "transfer" in key or "destination" in key or key.endswith("reason"):
-                text = _URL_QUERY.sub(r"\1...", text)
+                text = _URL_QUERY.sub(lambda url: f"{url[1]}?..." if url[2] else url[1], text)
         if key.endswith("reason") and " with arguments " in text and self.is_secret("arguments"):
             text = _QUOTED_ARGUMENTS.sub(r"\1...\2", text, count=1)
         return text

@@ -16,7 +16,8 @@ NOT_A_LITERAL: Any = object()
 _WORDS = {"true": True, "false": False, "undefined": None}
 _NUMBER = re.compile(r"[-+]?(?:([0-9]{1,19})|(?:[0-9]+\.[0-9]*|\.[0-9]+|[0-9]+(?=[eE]))(?:[eE][-+]?[0-9]+)?)")
 # In a string only \" is an escape; in a quoted name, backslash is.
-_TOKEN = re.compile(r"""\s*("(?:\\"|[^"])*"|'(?:\\.|[^'\\])*+'|[][{}(),;=]|[^][{}(),;="'\s]+|\S)""")
+# A name that is never closed takes the rest, or each quote in it would start another search for the end.
+_TOKEN = re.compile(r"""\s*("(?:\\"|[^"])*"|'(?:\\.|[^'\\])*+'?|[][{}(),;=]|[^][{}(),;="'\s]+|\S)""")
 _CLOSERS = {"{": "}", "[": "]"}
 # A nested ad of simple values, as HTCondor prints one. Other punctuation is all that it needs to be JSON.
 _MEMBER = r"""[A-Za-z_]++ = (?:-?[0-9]{1,18}+(?:\.[0-9]++(?:E[-+][0-9]{1,2}+)?+)?+|"[^"\\;=]*+"|true|false)"""
@@ -25,6 +26,10 @@ _FLAT_AD = re.compile(rf"\[ {_MEMBER}(?:; {_MEMBER})*+ \]")
 
 def marked_expression(text: str) -> str:
     return f"/Expr({text})/"
+
+
+def is_marked_expression(value: Any) -> bool:
+    return isinstance(value, str) and value.startswith("/Expr(")
 
 
 def parse_scalar(text: str) -> Any:
@@ -55,10 +60,6 @@ def parse_structure(text: str) -> Any:
     except (IndexError, ValueError):
         return NOT_A_LITERAL
     return value if reader.is_done else NOT_A_LITERAL
-
-
-def tokens_of(text: str) -> list[str]:
-    return _TOKEN.findall(text.rstrip())
 
 
 class _StructureReader:

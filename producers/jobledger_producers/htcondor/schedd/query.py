@@ -4,12 +4,15 @@ Usage: python -m <this module> ADDRESS_FILE [JOB_ID...]. Prints each ad, followe
 named, and otherwise only the few attributes that a resync compares.
 """
 
+import signal
 import sys
 from pathlib import Path
 
 from jobledger_producers.htcondor import bindings
 
 COMPARED = ["ClusterId", "ProcId", "JobStatus", "JobRunCount"]
+# Longer than the producer waits. It matters only if the producer is killed while the query hangs.
+_LONGEST_LIFE_SECONDS = 150
 
 
 def main(address_file: str, *job_ids: str) -> None:
@@ -21,4 +24,5 @@ def main(address_file: str, *job_ids: str) -> None:
 
 
 if __name__ == "__main__":
+    signal.alarm(_LONGEST_LIFE_SECONDS)
     main(*sys.argv[1:])
