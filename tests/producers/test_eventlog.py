@@ -340,8 +340,8 @@ def test_other_files_are_refused(log, data, cause):
 def test_unusable_checkpoints(log):
     with pytest.raises(DamagedCheckpointError):
         source_of(log, b'{"version": 1')
-    with pytest.raises(CheckpointError, match="format 2"):
-        source_of(log, b'{"version": 2}')
+    with pytest.raises(CheckpointError, match="format 3"):
+        source_of(log, b'{"version": 3}')
 
 
 @pytest.mark.parametrize("configuration", [{}, {"CONDOR_CONFIG": "/nonexistent"}])

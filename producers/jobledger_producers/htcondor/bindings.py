@@ -1,6 +1,7 @@
 """The one typed wrapper around HTCondor's Python bindings, which are loaded on first use and exist only for Linux."""
 
 import os
+import resource
 import warnings
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
@@ -11,9 +12,11 @@ Scalar = str | int | float | bool
 _USUAL_CONFIGURATIONS = ("/etc/condor/condor_config", "/usr/local/etc/condor_config", "~condor/condor_config")
 
 
-@lru_cache(maxsize=1024)
 def evaluate(ad_text: str, name: str) -> Scalar | None:
-    """One attribute of an ad in the old `Name = value` syntax. None unless it gives a scalar."""
+    """One attribute of an ad in the old `Name = value` syntax. None unless it gives a scalar.
+
+    Only for the site's own configuration: some expressions crash the process.
+    """
     try:
         import classad2
     except ImportError:
@@ -67,8 +70,7 @@ def _configuration() -> Mapping[str, object] | None:
 
 def query_schedd(address: str, version: str, constraint: str, names: list[str]) -> Iterator[str]:
     """The schedd's jobs in the old syntax: those attributes, or all if none is named. It blocks, and may raise."""
-    if not _has_configuration():
-        os.environ["CONDOR_CONFIG"] = "ONLY_ENV"
+    _prepare_query_process()
     import classad2
     import htcondor2
 
@@ -79,13 +81,19 @@ def query_schedd(address: str, version: str, constraint: str, names: list[str]) 
 
 def query_startd(address: str, constraint: str, names: list[str]) -> list[dict[str, str]]:
     """Those attributes of its slots that are text. It blocks, and may raise."""
-    if not _has_configuration():
-        os.environ["CONDOR_CONFIG"] = "ONLY_ENV"
+    _prepare_query_process()
     import htcondor2
 
     # A startd answers for itself as a collector would.
     ads = htcondor2.Collector(address).query(htcondor2.AdType.Startd, constraint, names)
     return [{name: text for name in names if (text := _text_in(ad, name)) is not None} for ad in ads]
+
+
+def _prepare_query_process() -> None:
+    """A query parses what owners wrote, so it runs in a child process, whose crash must leave no ads on the disk."""
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    if not _has_configuration():
+        os.environ["CONDOR_CONFIG"] = "ONLY_ENV"
 
 
 def _text_in(ad: Mapping[str, object], name: str) -> str | None:
@@ -109,31 +117,9 @@ def _is_readable(path: str) -> bool:
         return False
 
 
-def parse_job_event(text: str) -> dict[str, Scalar] | None:
-    """One event of a job event log, or None if HTCondor cannot read it.
-
-    Names are in small letters, and those of a nested ad follow its own: `executeprops.cpus`.
-    """
-    import classad2
-    import htcondor2
-
-    # The reader wants a path. It gets a copy in memory, so it can neither lock the log nor see half an event.
-    with os.fdopen(os.memfd_create("job-event"), "wb", buffering=0) as copy:
-        copy.write(text.encode())
-        try:
-            with htcondor2.JobEventLog(f"/proc/self/fd/{copy.fileno()}") as log:
-                fields = dict(next(log.events(stop_after=0)))
-            for name, value in list(fields.items()):
-                if isinstance(value, classad2.ClassAd):
-                    fields |= {f"{name}.{inner}": value[inner] for inner in value}
-        except (htcondor2.HTCondorException, classad2.ClassAdException, StopIteration, ValueError):
-            return None
-    return {name.lower(): value for name, value in fields.items() if type(value) in (str, int, float, bool)}
-
-
 @lru_cache(maxsize=1)
 def load_job_event_reader() -> bool:
-    """Whether there is one. Call this before `parse_job_event`."""
+    """Whether there is one."""
     configured, usable = os.environ.get("CONDOR_CONFIG"), _has_configuration()
     if not usable:
         os.environ["CONDOR_CONFIG"] = "ONLY_ENV"

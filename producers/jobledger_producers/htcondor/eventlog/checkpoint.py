@@ -5,7 +5,7 @@ from msgspec import Struct
 from jobledger_producers.htcondor.eventlog.cursor import Place
 from jobledger_producers.htcondor.eventlog.tracker import Known
 
-CHECKPOINT_VERSION = 1
+CHECKPOINT_VERSION = 2
 
 
 class Checkpoint(Struct):

@@ -14,6 +14,7 @@ _ASSIGNMENT = re.compile(r"^([A-Za-z_][A-Za-z0-9_]*) = (.*\S)", re.MULTILINE)
 # An information event repeats the fields of the event before it. After any but a submit, a start or an end, those
 # include error messages, which quote arguments under names that the redactor does not know.
 _OTHER_TRIGGER = re.compile(r"^TriggerEventTypeNumber = (?![015]$)", re.MULTILINE)
+_START_TRIGGER = re.compile(r"^TriggerEventTypeNumber = 1$", re.MULTILINE)
 _EVENT_FIELDS = keys("""
     MyType TargetType Cluster Proc Subproc CurrentTime EventTime EventTypeNumber TriggerEventTypeName
     TriggerEventTypeNumber SubmitHost LogNotes UserNotes StructuredNotes Warnings ExecuteHost ExecuteProps SlotName
@@ -42,6 +43,10 @@ class Details:
             return {}
         read = (self._reader.read(f"{name} {value}".encode()) for name, value in _ASSIGNMENT.findall(text))
         return {each.key: each for each in read if each and _is_needed(each)}
+
+
+def tells_of_start(information: LogEvent) -> bool:
+    return _START_TRIGGER.search(information.entry.block.text) is not None
 
 
 def _is_needed(attribute: Attribute) -> bool:

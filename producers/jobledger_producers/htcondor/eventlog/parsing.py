@@ -1,22 +1,34 @@
-"""What one event says, as HTCondor's own reader understands it."""
+"""What one event says.
+
+This does not use HTCondor's reader, which parses and evaluates text that owners write, and which some of it crashes.
+"""
 
 import re
+from contextlib import suppress
 from enum import IntEnum
 from math import ceil
+from typing import Any
 
-from jobledger_producers.htcondor import bindings
+from jobledger_producers.htcondor import expressions
+from jobledger_producers.htcondor.attributes import Attribute
 from jobledger_producers.htcondor.eventlog.cursor import Entry
+from jobledger_producers.htcondor.expression_syntax import LONGEST_EXPRESSION
 from jobledger_producers.htcondor.identity import UNKNOWN_SCHEDULER
 from jobledger_producers.htcondor.settings import is_scheduler_name
+from jobledger_producers.htcondor.values import NOT_A_LITERAL, marked_expression, parse_scalar, parse_structure
 from jobledger_schemas.events import Resources
 
 MEBIBYTE = 1024 * 1024
-_LARGEST_NUMBER = 2**40
-_USAGE = re.compile(r"(?:Usr|Sys) (\d{1,9}) (\d\d):(\d\d):(\d\d)")
+_LARGEST_NUMBER = 2**53
+_LARGEST_AMOUNT = 2**40
+_MOST_EXPRESSIONS = 16
 _ALIAS = re.compile(r"[?&]alias=([^&>]+)")
 _ADDRESS = re.compile(r"<(?:\[([^\]]+)\]|([^:?>]+))")
-_DAG_NODE = re.compile(r"\s*DAG Node: (.+)")
-_TABLE_ROW = re.compile(r"\s+(Cpus|GPUs|Memory)\b[^:]*:.* (\d{1,12})", re.IGNORECASE)
+_DAG_NODE = re.compile(r"DAG Node: (.+)")
+_USAGE = re.compile(r"(?:Usr|Sys) (\d{1,9}) (\d\d):(\d\d):(\d\d)")
+_PROPERTY = re.compile(r"^\t(cpus|gpus|memory|request\w*+) = (.*)", re.MULTILINE | re.IGNORECASE)
+_TABLE_TITLE = re.compile(r"^\tPartitionable Resources *+:( *+Usage)( ++Request)( ++Allocated)?", re.MULTILINE)
+_TABLE_ROW = re.compile(r"^\t ++(\w++)[^:\n]*+:(.*)", re.MULTILINE)
 
 
 class Kind(IntEnum):
@@ -25,39 +37,88 @@ class Kind(IntEnum):
     SUBMIT = 0
     EXECUTE = 1
     EXECUTABLE_ERROR = 2
+    CHECKPOINTED = 3
     EVICTED = 4
     TERMINATED = 5
     IMAGE_SIZE = 6
     SHADOW_EXCEPTION = 7
     ABORTED = 9
+    SUSPENDED = 10
+    UNSUSPENDED = 11
     HELD = 12
     RELEASED = 13
     NODE_EXECUTE = 14
     NODE_TERMINATED = 15
+    REMOTE_ERROR = 21
+    DISCONNECTED = 22
+    RECONNECTED = 23
     RECONNECT_FAILED = 24
+    GRID_SUBMIT = 27
     AD_INFORMATION = 28
+    ATTRIBUTE_UPDATE = 33
+    FILE_TRANSFER = 40
 
 
 _KINDS = {f"{kind:03}": kind for kind in Kind}
+
+_INTEGER = r"-?\d{1,18}+"
+_CODES = rf"Code (?P<code>{_INTEGER}) Subcode (?P<subcode>{_INTEGER})"
+_EXIT = (
+    rf"\n\s*+\(\d\) (?:Normal termination \(return value (?P<returnvalue>{_INTEGER})\)"
+    rf"|Abnormal termination \(signal (?P<terminatedbysignal>{_INTEGER})\)(?:\n\s*+\(\d\) .*+)?)"
+)
+_RUN_USAGE = r"\n\s*+(?P<runremoteusage>Usr .*+)\n\s*+Usr .*+"
+_BYTES = rf"\n\s*+(?P<{{0}}sentbytes>{_INTEGER}) .*+\n\s*+(?P<{{0}}receivedbytes>{_INTEGER}) .*+"
+_RUN_BYTES, _TOTAL_BYTES = (_BYTES.replace("{0}", prefix) for prefix in ("", "total"))
+_EXECUTING = r" executing on host:(?P<executehost>.*+)(?:\n\s*+SlotName: (?P<slotname>.*+))?"
+_TERMINATED = rf" terminated\..*+{_EXIT}{_RUN_USAGE}\n\s*+Usr .*+\n\s*+Usr .*+(?:{_RUN_BYTES}(?:{_TOTAL_BYTES})?)?"
+# How the text after an event's heading begins. Of the kinds that are not here, only the time is read.
+_BODIES = {
+    kind: re.compile(pattern, re.ASCII)
+    for kind, pattern in {
+        Kind.SUBMIT: r"Job submitted from host:(?P<submithost>.*+)(?:\n(?P<lognotes>.*+))?",
+        Kind.EXECUTE: f"Job{_EXECUTING}",
+        Kind.NODE_EXECUTE: rf"Node \d++{_EXECUTING}",
+        Kind.TERMINATED: f"Job{_TERMINATED}",
+        Kind.NODE_TERMINATED: rf"Node \d++{_TERMINATED}",
+        Kind.EVICTED: rf"Job was evicted\.(?: {_CODES})?.*+\n\s*+\((?P<checkpointed>\d)\) "
+        rf"(?P<requeued>Job terminated and was requeued)?.*+{_RUN_USAGE}(?:{_RUN_BYTES})?(?(requeued)(?:{_EXIT})?)",
+        Kind.IMAGE_SIZE: rf"Image size of job updated: .*+(?:\n\s*+(?P<memoryusage>{_INTEGER})  -  MemoryUsage.*+)?"
+        rf"(?:\n\s*+(?P<residentsetsize>{_INTEGER})  -  ResidentSetSize)?",
+        Kind.ABORTED: r"Job was aborted.*+(?:\n(?P<reason>.*+))?",
+        Kind.HELD: rf"Job was held\..*+(?:\n(?:\s*+Reason unspecified|(?P<reason>.*+)))?(?:\n\s*+{_CODES})?",
+        Kind.DISCONNECTED: r".*+(?:\n(?P<reason>.*+))?",
+        Kind.GRID_SUBMIT: r".*+(?:\n\s*+GridResource: .*+\n\s*+GridJobId: (?P<gridjobid>.*+))?",
+        Kind.FILE_TRANSFER: r"(?P<stage>.*+)",
+    }.items()
+}
 
 
 class LogEvent:
     """Each read gives None for what is absent or does not fit."""
 
-    def __init__(self, kind: Kind, entry: Entry, fields: dict[str, bindings.Scalar]) -> None:
+    def __init__(self, kind: Kind, entry: Entry, fields: dict[str, str]) -> None:
         self.kind = kind
         self.entry = entry
         self.time = entry.time
         self.job_id = f"{int(entry.heading['cluster'])}.{int(entry.heading['proc'])}"
         self._fields = fields
 
+    @property
+    def in_global_log(self) -> bool:
+        return self.entry.owner is None
+
     def text(self, name: str) -> str | None:
-        value = self._fields.get(name)
-        return value or None if isinstance(value, str) else None
+        return self._fields.get(name) or None
 
     def integer(self, name: str) -> int | None:
-        value = self._fields.get(name)
-        return ceil(value) if isinstance(value, int | float) and abs(value) <= _LARGEST_NUMBER else None
+        value = parse_scalar(self._fields.get(name, ""))
+        return ceil(value) if type(value) in (int, float) and abs(value) <= _LARGEST_NUMBER else None
+
+    def amount(self, name: str) -> int | None:
+        """Of cores, GPUs or memory."""
+        value = self.integer(name)
+        return value if value is not None and 0 <= value <= _LARGEST_AMOUNT else None
 
     def cpu_seconds(self) -> float | None:
         parts = _USAGE.findall(self.text("runremoteusage") or "")
@@ -70,25 +131,46 @@ class LogEvent:
 
     def dag_node(self) -> str | None:
         noted = _DAG_NODE.match(self.text("lognotes") or "")
-        return noted[1] if noted else self.text("structurednotes.dagnodename")
+        return noted[1] if noted else self.note("dagnodename")
+
+    def note(self, key: str) -> str | None:
+        """From the few attributes that HTCondor 25 writes into a submit event, as a nested ad."""
+        for line in self.entry.block.text.split("\n", 4)[1:4]:
+            notes: Any = None
+            with suppress(RecursionError):
+                notes = parse_structure(line.strip()) if len(line) <= LONGEST_EXPRESSION else None
+            for name, value in notes.items() if isinstance(notes, dict) else ():
+                if name.lower() == key and isinstance(value, str):
+                    return value or None
+        return None
 
     def execute_host(self) -> str | None:
         _, at, host = (self.text("slotname") or "").rpartition("@")
         return host[:255] if at and host else _host_of(self.text("executehost"))
 
-    def resources(self, prefix: str = "") -> Resources | None:
-        return _resources(*(self.integer(prefix + name) for name in ("cpus", "gpus", "memory")))
+    def request(self) -> Resources | None:
+        return self._resources("request")
 
     def allocation(self) -> Resources | None:
-        return self.resources("executeprops.") or self.resources() or self._allocation_in_table()
+        return self._resources("")
 
-    def _allocation_in_table(self) -> Resources | None:
-        """HTCondor's reader passes over an eviction's table, and older logs tell the slot nowhere else."""
-        _, found, table = self.entry.block.text.partition("\n\tPartitionable Resources :")
-        title, *rows = (found[1:] + table).split("\n")
-        width = title.find("Allocated") + len("Allocated")
-        cells = {row[1].lower(): int(row[2]) for line in rows if (row := _TABLE_ROW.fullmatch(line[:width]))}
-        return _resources(cells.get("cpus"), cells.get("gpus"), cells.get("memory"))
+    def has_refused_expression(self) -> bool:
+        """In place of an amount, which is read only if it is a plain number."""
+        amounts = (
+            text for name, text in self._fields.items() if name.startswith(("cpus", "gpus", "memory", "request"))
+        )
+        texts = [text for text in amounts if text and parse_scalar(text) is NOT_A_LITERAL]
+        attributes = (Attribute("", "", marked_expression(text), text) for text in texts)
+        return len(texts) > _MOST_EXPRESSIONS or any(
+            expressions.is_refused(each, lambda _: None) for each in attributes
+        )
+
+    def _resources(self, prefix: str) -> Resources | None:
+        cores, gpus, mebibytes = (self.amount(prefix + name) for name in ("cpus", "gpus", "memory"))
+        if cores is None:
+            return None
+        # A slot without GPUs, or a request for none, does not list them.
+        return Resources(cores, gpus or 0, None if mebibytes is None else mebibytes * MEBIBYTE)
 
 
 def parse_event(entry: Entry) -> LogEvent | None:
@@ -98,19 +180,32 @@ def parse_event(entry: Entry) -> LogEvent | None:
     # DAGMan writes events for a NOOP node, under cluster 0.
     if kind is None or int(heading["cluster"]) <= 0 or int(heading["proc"]) < 0:
         return None
-    if kind is Kind.AD_INFORMATION:
-        # Its lines are attributes, which must be redacted before anything else reads them.
+    if kind not in _BODIES:
+        # An information event's lines are attributes, which must be redacted before anything else reads them.
         return LogEvent(kind, entry, {})
-    # The reader would guess the year from today's date, so it is not asked about the time.
-    fields = bindings.parse_job_event(f"{kind:03} (001.000.000) 2000-01-01 00:00:00 {text[heading.end() :]}\n...\n")
-    if fields is None:
-        raise ValueError("HTCondor cannot read the event")
+    if (body := _BODIES[kind].match(text, heading.end())) is None:
+        raise ValueError("the event is not of the kind that its heading says")
+    fields = {name: value.strip() for name, value in body.groupdict().items() if value is not None}
+    if kind in (Kind.EXECUTE, Kind.NODE_EXECUTE):
+        fields |= {name.lower(): value.strip() for name, value in _PROPERTY.findall(text, body.end())}
+    elif kind in (Kind.EVICTED, Kind.TERMINATED, Kind.NODE_TERMINATED):
+        fields = _table(text, body.end()) | fields
     return LogEvent(kind, entry, fields)
 
 
-def _resources(cores: int | None, gpus: int | None, mebibytes: int | None) -> Resources | None:
-    # A slot without GPUs, or a request for none, does not list them.
-    return None if cores is None else Resources(cores, gpus or 0, None if mebibytes is None else mebibytes * MEBIBYTE)
+def _table(text: str, start: int) -> dict[str, str]:
+    """The cells of the table of resources, by HTCondor's names for them: memoryusage, requestmemory, memory."""
+    if (title := _TABLE_TITLE.search(text, start)) is None:
+        return {}
+    # A cell may be empty or have spaces in it, but it ends where its column's title does.
+    used, asked, given = (max(title.end(column) - title.start(1), 0) for column in (1, 2, 3))
+    cells = {}
+    for resource, row in _TABLE_ROW.findall(text, title.end()):
+        name = resource.lower()
+        cells[f"{name}usage"], cells[f"request{name}"] = row[:used].strip(), row[used:asked].strip()
+        if name in ("cpus", "gpus", "memory"):
+            cells[name] = row[asked:given].strip()
+    return cells
 
 
 def _host_of(address: str | None) -> str | None:

@@ -8,11 +8,15 @@ from msgspec.structs import replace
 
 from jobledger_producers.htcondor.eventlog.parsing import MEBIBYTE, LogEvent
 from jobledger_producers.htcondor.outcomes import Exit
+from jobledger_producers.htcondor.resources import MOST_HOSTS
 from jobledger_producers.htcondor.runs import transfers
-from jobledger_schemas.events import EarlierRuns, Resources, Run
-from jobledger_schemas.terms import RunEnding
+from jobledger_schemas.events import EarlierRuns, Resources, Run, Share
+from jobledger_schemas.terms import Flag, RunEnding
 
 Number = TypeVar("Number", int, float)
+
+# The trust in two views of a mirrored run: that of the job's own log, and that of a log which charges the copy for it.
+_MIRRORED, _LEFT_TO_COPY = 1, 2
 
 
 class Node(Struct, omit_defaults=True):
@@ -24,8 +28,29 @@ class Node(Struct, omit_defaults=True):
 
 
 def started(time: int, attempt: int, nodes: Sequence[Node]) -> Run:
-    hosts = tuple(dict.fromkeys(node.host for node in nodes if node.host))
-    return _allocated(Run(time, attempt, hosts=hosts), [node.slot for node in nodes])
+    hosts = tuple(dict.fromkeys(node.host for node in nodes if node.host))[:MOST_HOSTS]
+    return _allocated(Run(time, attempt, hosts=hosts), nodes)
+
+
+def mirrored(run: Run, *, left_to_copy: bool) -> Run:
+    return replace(run, observed=False, trust=_LEFT_TO_COPY if left_to_copy else _MIRRORED)
+
+
+def charged(run: Run) -> Run:
+    """A run that is left to the copy has zeros, not nulls, which the view of the job's own log would fill in."""
+    if run.trust != _LEFT_TO_COPY:
+        return run
+    return replace(
+        run,
+        cores=run.cores or 0,
+        gpus=run.gpus or 0,
+        ended=run.ended or RunEnding.UNKNOWN,
+        end_time=run.start_time,
+        wall_seconds=0.0,
+        cpu_seconds=0.0,
+        input_bytes=0,
+        output_bytes=0,
+    )
 
 
 def stopped(run: Run, exit_: Exit, time: int | None) -> Run:
@@ -41,10 +66,25 @@ def stopped(run: Run, exit_: Exit, time: int | None) -> Run:
     )
 
 
+def flagged(run: Run, flag: Flag) -> Run:
+    return replace(run, flags=tuple(sorted({*run.flags, flag.value})))
+
+
+def with_checkpoint(run: Run, time: int) -> Run:
+    return replace(run, saved_seconds=float(time - run.start_time)) if time > run.start_time else run
+
+
+def with_slot_like(run: Run, last: Run) -> Run:
+    """For a run whose own events name no slot, as in old logs and those that a router writes."""
+    if run.cores is not None or not run.wall_seconds:
+        return run
+    return replace(run, cores=last.cores, gpus=last.gpus)
+
+
 def with_usage(run: Run, event: LogEvent, nodes: Sequence[Node]) -> Run:
     """The figures of a termination or an eviction, which for a parallel job are those of one node only."""
     if run.cores is None:
-        run = _allocated(run, [node.slot for node in nodes] or [event.allocation()])
+        run = _allocated(run, nodes or [Node(slot=event.allocation())])
     cpu = _sum_of_all(node.cpu_seconds for node in nodes) if len(nodes) > 1 else event.cpu_seconds()
     # A job that runs in no slot is not measured, and its event says 0.
     return replace(with_memory(run, event), cpu_seconds=None if run.cores is None and not cpu else cpu)
@@ -66,35 +106,51 @@ def with_transfers(run: Run, event: LogEvent, before: Sequence[Run], forgotten: 
 
 
 def with_memory(run: Run, event: LogEvent) -> Run:
-    known, resident = run.memory_peak_bytes or 0, (event.integer("residentsetsize") or 0) * 1024
-    rounded = (event.integer("memoryusage") or 0) * MEBIBYTE
+    known, resident = run.memory_peak_bytes or 0, (event.amount("residentsetsize") or 0) * 1024
+    rounded = (event.amount("memoryusage") or 0) * MEBIBYTE
     # MemoryUsage is rounded up, so it tells something new only if it is well above the exact figure.
     peak = max(known, resident or (rounded if rounded - MEBIBYTE > known * 1.25 or not known else 0))
     return replace(run, memory_peak_bytes=peak or None)
 
 
 def own_exit(event: LogEvent) -> Exit:
-    if event.integer("terminatednormally"):
-        return Exit(RunEnding.EXITED, code=event.integer("returnvalue"))
-    return Exit(RunEnding.SIGNALLED, signal=event.integer("terminatedbysignal"))
+    if event.text("terminatedbysignal"):
+        return Exit(RunEnding.SIGNALLED, signal=event.amount("terminatedbysignal"))
+    return Exit(RunEnding.EXITED, code=event.amount("returnvalue"))
 
 
 def totals(earlier: EarlierRuns | None, runs: Iterable[Run]) -> EarlierRuns | None:
-    for run in runs:
+    for run in map(charged, runs):
         before = earlier or EarlierRuns(0, run.start_time)
         wall, cpu = _add(before.wall_seconds, run.wall_seconds), _add(before.cpu_seconds, run.cpu_seconds)
         moved = transfers.add(before.input_bytes, run.input_bytes), transfers.add(before.output_bytes, run.output_bytes)
-        earlier = EarlierRuns(before.count + 1, before.start_time, wall, cpu, *moved)
+        saved = _add(before.saved_seconds, run.saved_seconds)
+        earlier = EarlierRuns(before.count + 1, before.start_time, wall, cpu, *moved, saved)
     return earlier
 
 
-def _allocated(run: Run, slots: Sequence[Resources | None]) -> Run:
-    known = [slot or Resources() for slot in slots]
-    return replace(
-        run,
-        cores=_sum_of_all(slot.cores for slot in known),
-        gpus=_sum_of_all(slot.gpus for slot in known),
-        memory_allocated_bytes=_sum_of_all(slot.memory_bytes for slot in known),
+def _allocated(run: Run, nodes: Sequence[Node]) -> Run:
+    whole = _together(nodes)
+    shares = _shares(nodes) if len(nodes) > 1 and whole.cores is not None else ()
+    return replace(run, cores=whole.cores, gpus=whole.gpus, memory_allocated_bytes=whole.memory_bytes, shares=shares)
+
+
+def _shares(nodes: Sequence[Node]) -> tuple[Share, ...]:
+    by_host: dict[str | None, list[Node]] = {}
+    for node in nodes:
+        by_host.setdefault(node.host if node.host in by_host or len(by_host) < MOST_HOSTS else None, []).append(node)
+    parts = {host: _together(its_nodes) for host, its_nodes in by_host.items()}
+    if len(set(parts.values())) == 1 and None not in parts:
+        return ()
+    return tuple(Share(host, part.cores or 0, part.gpus, part.memory_bytes) for host, part in parts.items())
+
+
+def _together(nodes: Sequence[Node]) -> Resources:
+    slots = [node.slot or Resources() for node in nodes]
+    return Resources(
+        _sum_of_all(slot.cores for slot in slots),
+        _sum_of_all(slot.gpus for slot in slots),
+        _sum_of_all(slot.memory_bytes for slot in slots),
     )
 
 

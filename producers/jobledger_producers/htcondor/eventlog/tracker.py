@@ -7,12 +7,12 @@ from copy import deepcopy
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from jobledger_producers.htcondor.describe import describe
+from jobledger_producers.htcondor.eventlog import copies
 from jobledger_producers.htcondor.eventlog.details import Details
 from jobledger_producers.htcondor.eventlog.life import Step, TrackedJob
 from jobledger_producers.htcondor.eventlog.parsing import Kind, LogEvent
 from jobledger_producers.source import Tally
-from jobledger_schemas.events import Dag, Job, JobEvent
+from jobledger_schemas.events import Dag, Job, JobEvent, Updated
 from jobledger_schemas.ids import EVENT_LOG_PREFIX, JobId
 
 _log = logging.getLogger(__name__)
@@ -32,6 +32,8 @@ class Known(Struct):
     ended: dict[str, TrackedJob] = field(default_factory=dict)
     # Jobs whose submit event is not in the log.
     strangers: dict[str, None] = field(default_factory=dict)
+    # The schedd's, as of the latest submit event.
+    address: str | None = None
 
 
 class Tracker:
@@ -59,7 +61,7 @@ class Tracker:
         """For a log that has lost its end. A job's true end is still taken, should it come after all."""
         known, events = self.known, list[JobEvent]()
         for tracked in known.queued.values():
-            step = Step(deepcopy(tracked), next_event, self._details, now)
+            step = Step(deepcopy(tracked), next_event, self._details, self._labels, now)
             step.abandon()
             events += step.events
         known.ended, known.queued = known.ended | known.queued, {}
@@ -76,25 +78,45 @@ class Tracker:
         if tracked is None:
             self._note_stranger(event)
             return []
-        if event.kind is Kind.AD_INFORMATION:
-            attributes = tracked.attributes | self._details.attributes(event)
-            if attributes == tracked.attributes:
-                return []
-            tracked.attributes = attributes
-            described = describe(tracked.job, tracked.ad(), self._labels, tracked.job.request)
-            tracked.job = replace(described, dag=tracked.job.dag)
-        return self._apply(tracked, event, now)
+        if event.kind is Kind.EXECUTE and event.in_global_log and self._runs_on_schedd(event):
+            # It holds no slot, and is nearly always a DAGMan job, which this log cannot tell from another.
+            tracked.job = replace(tracked.job, chargeable=False)
+        events = self._apply(tracked, event, now)
+        if (copy := self._copy_of(tracked, copies.routed_to(event))) and copy.job.routed_from is None:
+            copy.job, copy.updates = replace(copy.job, routed_from=event.job_id), copy.updates + 1
+            events.append(Updated(*copy.common_fields(now)))
+        return events
+
+    def _runs_on_schedd(self, execute: LogEvent) -> bool:
+        """As a job of the scheduler universe does."""
+        address = execute.text("executehost") or ""
+        return execute.allocation() is None and (address == self.known.address or "sock=schedd" in address)
+
+    def _is_left_to_copy(self, tracked: TrackedJob, event: LogEvent) -> bool:
+        """Whether a run that the event begins is charged to another job. In a job's own log it is the only record."""
+        if copy_id := copies.routed_to(event):
+            return event.in_global_log or self._copy_of(tracked, copy_id) is not None
+        may_be_mirrored = event.kind is Kind.TERMINATED and not copies.is_from_shadow(event)
+        if tracked.grid_copy and (may_be_mirrored or copies.is_mirrored(event)):
+            copy = self._copy_of(tracked, tracked.grid_copy.job_id)
+            return bool(copy and copy.runs and tracked.grid_copy.may_be(copy.job.scheduler, copy.job.submit_time or 0))
+        return may_be_mirrored and event.in_global_log and not tracked.on_grid
+
+    def _copy_of(self, source: TrackedJob, job_id: str | None) -> TrackedJob | None:
+        copy = self.find(job_id) if job_id else None
+        is_younger = copy and copy is not source and (copy.job.submit_time or 0) >= (source.job.submit_time or 0)
+        return copy if is_younger else None
 
     def _submitted(self, before: TrackedJob | None, event: LogEvent, now: float, place: Dag | None) -> list[JobEvent]:
         job, events = self._identify(event, place), []
-        self.known.scheduler = job.scheduler
+        self.known.scheduler, self.known.address = job.scheduler, event.text("submithost")
         is_new = before is None or before.job.id != job.id
         if before and is_new and not before.end:
             waited = event.time - before.time
             if before.changes == 1 and before.job.scheduler == job.scheduler and 0 <= waited <= _RESUBMIT_SECONDS:
                 # A schedd that crashes before a job is on its disk makes the job again.
                 return []
-            step = Step(before, event, self._details, now)
+            step = Step(before, event, self._details, self._labels, now)
             step.abandon()
             events = step.events
         self._tally.jobs += is_new
@@ -108,14 +130,15 @@ class Tracker:
             scheduler=scheduler,
             job_id=submit.job_id,
             owner=submit.entry.owner,
+            name=self._details.sendable("jobbatchname", submit.note("jobbatchname")),
             submit_time=submit.time,
             chargeable=not (place and place.manager),
             dag=replace(place or Dag(), node=node) if node or place else None,
         )
 
     def _apply(self, tracked: TrackedJob, event: LogEvent, now: float) -> list[JobEvent]:
-        step, known = Step(tracked, event, self._details, now), self.known
-        step.apply()
+        step, known = Step(tracked, event, self._details, self._labels, now), self.known
+        step.apply(left_to_copy=self._is_left_to_copy(tracked, event))
         home, other = (known.ended, known.queued) if tracked.end else (known.queued, known.ended)
         home[event.job_id] = tracked
         other.pop(event.job_id, None)
