@@ -158,7 +158,7 @@ def test_a_refused_label_is_flagged_whatever_was_read_before():
 def test_made_up_requests_are_evaluated_only_up_to_a_limit_and_after_the_usual_ones():
     sent, _ = sendable_ad(ad_of(**{f"RequestA{n}": "1 + 1" for n in range(99)}, RequestMemory="2 * 3"), finished=True)
     numbers = [value for value in sent.attributes.values() if type(value) is int]
-    assert (sent.attributes["RequestMemory"], len(numbers), sent.expression_refused) == (6, 16, True)
+    assert (sent.attributes["RequestMemory"], len(numbers), sent.expression_refused) == (6, 12, True)
 
 
 def test_the_history_that_crashes_htcondors_evaluator():

@@ -39,7 +39,7 @@ FUNCTIONS = {
 
 
 def ours(text):
-    return evaluate_or_refuse(READER.read(f"Value {text}".encode()), ATTRIBUTES.get)
+    return evaluate_or_refuse(READER.read(f"RequestCpus {text}".encode()), ATTRIBUTES.get)
 
 
 def theirs(text):

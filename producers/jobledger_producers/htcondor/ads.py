@@ -25,15 +25,12 @@ _YEAR_10000 = 253_402_300_800
 _NOT_DESCRIPTIVE = BOOKKEEPING | IDENTIFIERS
 _MOST_KEYS_REMEMBERED = 500
 # An owner can make up any number of requests, and each may take as many steps as an expression is allowed.
-_MOST_EVALUATED_AMOUNTS = 16
-_USUAL_AMOUNTS = keys("RequestCpus RequestGpus RequestMemory RequestDisk MemoryUsage")
+_MOST_EVALUATED_AMOUNTS = 12
+_USUAL_AMOUNTS = expressions.REQUEST_KEYS | {"memoryusage"}
 # What a record is made from, beside its labels and amounts.
-_READ_KEYS = _NOT_DESCRIPTIVE | keys("""
-    Owner User AccountingGroup AcctGroup AcctGroupUser ProjectName JobBatchName Cmd Iwd Submit_Iwd JobUniverse
-    DAGManJobId DAGNodeName JobSuccessExitCode JobMachineAttrs MATCH_EXP_JOB_GLIDEIN_Cpus Managed RoutedBy
-    RoutedFromJobId x509UserProxyVOName orig_x509UserProxyVOName AuthTokenIssuer orig_AuthTokenIssuer
-    OnExitRemove OnExitHold
-""")
+_READ_KEYS = expressions.PLAIN_KEYS | keys(
+    "AccountingGroup AcctGroup AcctGroupUser ProjectName JobBatchName OnExitRemove OnExitHold"
+)
 
 Attributes = dict[str, Attribute]
 
@@ -164,7 +161,7 @@ def _lay_out(ad_keys: tuple[str, ...], finished: bool) -> _Layout:
         _picker([places[key] for key in sent if key not in _NOT_DESCRIPTIVE]),
         _picker([places[key] for key in sent if key in _NOT_DESCRIPTIVE]),
         _picker([places[key] for key in sorted(amounts, key=lambda key: key not in _USUAL_AMOUNTS)]),
-        _picker([places[key] for key in sent if key in _READ_KEYS and key not in _USUAL_AMOUNTS]),
+        _picker([places[key] for key in sent if key in _READ_KEYS]),
     )
 
 

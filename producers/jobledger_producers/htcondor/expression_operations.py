@@ -33,7 +33,8 @@ def _strict(operation: Operation) -> Operation:
 
 
 def _on(types: tuple[type, ...], operation: Operation) -> Operation:
-    return _strict(lambda *operands: operation(*operands) if all(type(each) in types for each in operands) else ERROR)
+    allowed, otherwise = frozenset(types), _strict(lambda *_: ERROR)
+    return lambda *operands: (operation if allowed.issuperset(map(type, operands)) else otherwise)(*operands)
 
 
 def _require(condition: object) -> None:

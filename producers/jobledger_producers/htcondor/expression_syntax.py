@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from jobledger_producers.htcondor.values import NOT_A_LITERAL, parse_scalar
 
 LONGEST_EXPRESSION = 8000
-MOST_TOKENS = 1000
+MOST_TOKENS = 500
 # Far within Python's own limit, so that a result does not depend on who asks.
 DEEPEST_TREE = 100
 

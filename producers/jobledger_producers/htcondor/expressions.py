@@ -10,18 +10,24 @@ from jobledger_producers.htcondor.attributes import Attribute
 from jobledger_producers.htcondor.expression_operations import ERROR, OPERATIONS, UNDEFINED, truth
 from jobledger_producers.htcondor.expression_syntax import DEEPEST_TREE, MOST_TOKENS, RefusedError, Tree, parse
 from jobledger_producers.htcondor.values import is_marked_expression
-from jobledger_producers.htcondor.vocabulary import BOOKKEEPING, IDENTIFIERS
+from jobledger_producers.htcondor.vocabulary import BOOKKEEPING, IDENTIFIERS, keys
 
 Scalar = str | int | float | bool
 Lookup = Callable[[str], Attribute | None]
 
 # A step is a token, a member of a list or a few bytes of text. An expression counts each time that it is referred to.
-_MOST_STEPS = MOST_TOKENS
 _STEPS_PER_EXPRESSION = 10
 _BYTES_PER_STEP = 8
 # HTCondor writes these as plain values, or as real("NaN"), and they are read many times for each job.
-_PLAIN_KEYS = (BOOKKEEPING | IDENTIFIERS) - {"memoryusage"}
-_MOST_STEPS_IF_PLAIN = 30
+PLAIN_KEYS = (BOOKKEEPING | IDENTIFIERS) - {"memoryusage"} | keys("""
+    Owner User Cmd Iwd Submit_Iwd JobUniverse DAGManJobId DAGNodeName JobSuccessExitCode JobMachineAttrs Managed
+    MATCH_EXP_JOB_GLIDEIN_Cpus RoutedBy RoutedFromJobId x509UserProxyVOName orig_x509UserProxyVOName AuthTokenIssuer
+    orig_AuthTokenIssuer GridJobId GridResource SubmitterGlobalJobId
+""")
+# Sites write long expressions for these.
+REQUEST_KEYS = keys("RequestCpus RequestGpus RequestMemory RequestDisk")
+_MOST_STEPS = dict.fromkeys(PLAIN_KEYS, 30) | dict.fromkeys(REQUEST_KEYS, MOST_TOKENS)
+_MOST_STEPS_OTHERWISE = 200
 # The shadow gives this to every job.
 _MEMORY_USAGE = "((ResidentSetSize + 1023) / 1024)"
 
@@ -45,7 +51,7 @@ def evaluate_or_refuse(attribute: Attribute, lookup: Lookup) -> Scalar | None:
         return (resident.value + 1023) // 1024
     if isinstance(attribute.value, list | dict):
         return None
-    evaluation = _Evaluation(lookup, _MOST_STEPS_IF_PLAIN if attribute.key in _PLAIN_KEYS else _MOST_STEPS)
+    evaluation = _Evaluation(lookup, _MOST_STEPS.get(attribute.key, _MOST_STEPS_OTHERWISE))
     try:
         value = evaluation.of_attribute(attribute, 0)
     except _UnknowableError:
