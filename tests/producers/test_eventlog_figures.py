@@ -157,7 +157,7 @@ def test_htcondor_25s_event_log_agrees_with_its_queue_log():
         by_number(events_of(CURRENT / "event.log")),
         by_number(folding.events_of(CURRENT / "job_queue.log")),
     )
-    names = "outcome", "exit_code", "failure_class", "chargeable"
+    names = "outcome", "exit_code", "failure_class"
     assert {number: fields(job, *names) for number, job in logged.items()} == {
         number: fields(job, *names) for number, job in queued.items()
     }
@@ -175,8 +175,8 @@ def test_the_global_log_charges_the_copies_and_what_ran_here():
     assert {number: fields(jobs[number], "routed_from", "core_seconds") for number in copies} == copies
     # Handed back, and run here before it was routed.
     assert [fields(jobs[number], "chargeable", "core_seconds") for number in ("5.0", "6.0")] == [(True, 6), (True, 21)]
-    # In the local universe, and a DAGMan job.
-    assert [jobs[number]["chargeable"] for number in ("8.0", "16.0")] == [True, False]
+    # A DAGMan job holds no slot.
+    assert fields(jobs["16.0"], "cores", "core_seconds") == (None, None)
 
 
 @pytest.mark.parametrize(
@@ -184,8 +184,7 @@ def test_the_global_log_charges_the_copies_and_what_ran_here():
 )
 def test_a_jobs_own_log_is_charged_only_while_it_is_the_only_record(name, alone):
     own, everything = events_of(ROUTING / f"{name}.log"), events_of(ROUTING / "global.log")
-    # Only the last event has the cores of a mirrored run that was evicted.
-    ((number, job),) = by_number(own[-1:] if name in ("copy_evicted", "handed_back") else own).items()
+    ((number, job),) = by_number(own).items()
     assert fields(job, "chargeable", "core_seconds") == (True, alone)
     for events in (own + everything, everything + own):
         charged = fields(by_number(events)[number], "chargeable", "core_seconds")

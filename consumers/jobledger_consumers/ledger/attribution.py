@@ -76,4 +76,4 @@ def _rank(event: EventWithRun, run: Run) -> tuple[int, ...]:
         looked = AT_THE_END if event.observed else LATER
     else:
         looked = AT_THE_END if (event.status.since or 0) <= (run.end_time or 0) + _ROUNDING_SECONDS else LATER
-    return looked, run.trust, int(event.read_time), event.position.offset
+    return looked, run.trust, event.position.offset, int(event.read_time)

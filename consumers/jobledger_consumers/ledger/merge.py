@@ -244,6 +244,7 @@ def _sighting_rank(run: Sighting) -> tuple[Any, ...]:
         run.saved_seconds or 0,
         run.last_seen_time or 0,
         len(run.shares),
+        run.cores is not None,
     )
 
 

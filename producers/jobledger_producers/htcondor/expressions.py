@@ -22,7 +22,7 @@ _BYTES_PER_STEP = 8
 PLAIN_KEYS = (BOOKKEEPING | IDENTIFIERS) - {"memoryusage"} | keys("""
     Owner User Cmd Iwd Submit_Iwd JobUniverse DAGManJobId DAGNodeName JobSuccessExitCode JobMachineAttrs Managed
     MATCH_EXP_JOB_GLIDEIN_Cpus RoutedBy RoutedFromJobId x509UserProxyVOName orig_x509UserProxyVOName AuthTokenIssuer
-    orig_AuthTokenIssuer GridJobId GridResource SubmitterGlobalJobId
+    orig_AuthTokenIssuer GridJobId GridResource SubmitterGlobalJobId CondorVersion ServerTime
 """)
 # Sites write long expressions for these.
 REQUEST_KEYS = keys("RequestCpus RequestGpus RequestMemory RequestDisk")

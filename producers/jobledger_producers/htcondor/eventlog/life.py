@@ -241,7 +241,13 @@ class Step:
     def _evicted(self) -> None:
         tracked, event = self._tracked, self._event
         code = event.integer("code")
-        stated = runs.own_exit(event) if event.text("requeued") else outcomes.stopped_with(code) if code else None
+        stated = (
+            runs.own_exit(event)
+            if event.text("requeued")
+            else outcomes.stopped_with(code, event.integer("subcode"))
+            if code
+            else None
+        )
         if tracked.is_running:
             cause = stated or Exit(RunEnding.HELD if tracked.stopping else RunEnding.EVICTED)
             self._stop(cause, event.time, usage=True, requeued=cause.ended is not RunEnding.REMOVED)

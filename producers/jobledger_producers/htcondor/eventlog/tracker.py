@@ -32,8 +32,6 @@ class Known(Struct):
     ended: dict[str, TrackedJob] = field(default_factory=dict)
     # Jobs whose submit event is not in the log.
     strangers: dict[str, None] = field(default_factory=dict)
-    # The schedd's, as of the latest submit event.
-    address: str | None = None
 
 
 class Tracker:
@@ -78,19 +76,11 @@ class Tracker:
         if tracked is None:
             self._note_stranger(event)
             return []
-        if event.kind is Kind.EXECUTE and event.in_global_log and self._runs_on_schedd(event):
-            # It holds no slot, and is nearly always a DAGMan job, which this log cannot tell from another.
-            tracked.job = replace(tracked.job, chargeable=False)
         events = self._apply(tracked, event, now)
         if (copy := self._copy_of(tracked, copies.routed_to(event))) and copy.job.routed_from is None:
             copy.job, copy.updates = replace(copy.job, routed_from=event.job_id), copy.updates + 1
             events.append(Updated(*copy.common_fields(now)))
         return events
-
-    def _runs_on_schedd(self, execute: LogEvent) -> bool:
-        """As a job of the scheduler universe does."""
-        address = execute.text("executehost") or ""
-        return execute.allocation() is None and (address == self.known.address or "sock=schedd" in address)
 
     def _is_left_to_copy(self, tracked: TrackedJob, event: LogEvent) -> bool:
         """Whether a run that the event begins is charged to another job. In a job's own log it is the only record."""
@@ -109,7 +99,7 @@ class Tracker:
 
     def _submitted(self, before: TrackedJob | None, event: LogEvent, now: float, place: Dag | None) -> list[JobEvent]:
         job, events = self._identify(event, place), []
-        self.known.scheduler, self.known.address = job.scheduler, event.text("submithost")
+        self.known.scheduler = job.scheduler
         is_new = before is None or before.job.id != job.id
         if before and is_new and not before.end:
             waited = event.time - before.time

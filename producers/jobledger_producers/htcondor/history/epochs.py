@@ -81,7 +81,8 @@ class EpochReader:
             self._last_runs[job.id] = _LastRun(run, earlier, birth, hold_count, transfers.counters(ad), committed)
             if len(self._last_runs) > _JOBS_REMEMBERED:
                 self._last_runs.popitem(last=False)
-        status, sent_ad = Status(State.FINISHED, written, attempt, hold_count), sendable_ad(ad, finished=True)[0]
+        status = Status(State.FINISHED, written, attempt, hold_count)
+        sent_ad, _ = sendable_ad(ad, finished=True, labels=self._labels)
         return [*events, Finished(job, status, position, False, read_time, end, (run,), earlier, sent_ad)]
 
 

@@ -40,7 +40,7 @@ def events_of_job(
         ]
     for flag in _what_is_left_out(ad, tracked):
         tracked.job = with_flag(tracked.job, flag)
-    if (finished := transitions.final_event(tracked, step)) is None:
+    if (finished := transitions.final_event(tracked, step, labels)) is None:
         return events
     if isinstance(finished, Finished):
         # This machine's clock may be behind, so the job's own birth has a say too.

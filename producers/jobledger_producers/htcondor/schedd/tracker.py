@@ -71,7 +71,8 @@ class Tracker:
     def say_ends(self) -> list[JobEvent]:
         """Call it after each read."""
         waiting, self._waiting_ends = self._waiting_ends, {}
-        return [event for tracked, step in waiting.values() if (event := transitions.final_event(tracked, step))]
+        events = (transitions.final_event(tracked, step, self._labels) for tracked, step in waiting.values())
+        return list(filter(None, events))
 
     def reconcile(
         self, mirror: Mirror, position: Position, read_time: float, *, after_gap: bool, complete: bool

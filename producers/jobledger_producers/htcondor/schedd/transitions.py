@@ -116,7 +116,7 @@ def advance(tracked: TrackedJob, step: Step, labels: Sequence[str]) -> list[JobE
     if drafts and any(cls is Released for cls, _ in drafts):
         tracked.holds = holds.with_release(tracked.holds, hold_count, tracked.status.since)
     if (step.first and not step.leaving) or (edited and tracked.end is None and not ends_now):
-        _draft_ad(tracked, step, drafts)
+        _draft_ad(tracked, step, drafts, labels)
     if not drafts and tracked.end is None and not ends_now and before != (tracked.job, tracked.status):
         drafts.append((Updated, {}))
     events = _events(tracked, step, hold_count, drafts) if drafts else []
@@ -125,9 +125,9 @@ def advance(tracked: TrackedJob, step: Step, labels: Sequence[str]) -> list[JobE
     return events
 
 
-def final_event(tracked: TrackedJob, step: Step) -> JobEvent | None:
+def final_event(tracked: TrackedJob, step: Step, labels: Sequence[str]) -> JobEvent | None:
     """`finished` if the figures are new, `updated` if only the ad is, else None."""
-    ad, checksum = sendable_ad(step.ad, finished=True)
+    ad, checksum = sendable_ad(step.ad, finished=True, labels=labels)
     ad_changed, tracked.ad_checksum = checksum != tracked.ad_checksum, checksum
     if tracked.figures_unsent and tracked.end:
         tracked.figures_unsent = False
@@ -280,8 +280,8 @@ def _unfinished_status(tracked: TrackedJob, step: Step, hold_count: int) -> Stat
     return shared(Status(state, since, tracked.runs.attempt, hold_count))
 
 
-def _draft_ad(tracked: TrackedJob, step: Step, drafts: list[_Draft]) -> None:
-    ad, checksum = sendable_ad(step.ad, finished=False)
+def _draft_ad(tracked: TrackedJob, step: Step, drafts: list[_Draft], labels: Sequence[str]) -> None:
+    ad, checksum = sendable_ad(step.ad, finished=False, labels=labels)
     if step.first:
         drafts.insert(0, (Submitted, {"ad": ad}))
     elif checksum != tracked.ad_checksum:
