@@ -52,7 +52,7 @@ def measure_ingest(folder):
 def print_rates(destination, turns):
     """The best turn is the one that the machine's other tenants disturbed least."""
     best, median, worst = (f"{JOBS / pick(turns):,.0f}" for pick in (min, statistics.median, max))
-    print(f"ingest into {destination}, start included: {best} jobs per CPU second (target 5,000)", end="; ")
+    print(f"ingest into {destination}, start included: {best} jobs per CPU second", end="; ")
     print(f"median {median}, worst {worst}")
 
 

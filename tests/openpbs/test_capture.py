@@ -68,7 +68,12 @@ def assert_run_as_expected(run, wanted, sides):
     assert run["exit_signal"] == (wanted["exit_status"] - 256 if wanted["ended"] == "signal" else None)
     used = wanted["used"] if any(wanted[side]["has_usage"] for side in sides) else dict.fromkeys(wanted["used"])
     peak = used["mem_kb"] and used["mem_kb"] * 1024
-    assert fields(run, "wall_seconds", "cpu_seconds", "memory_peak_bytes") == (used["walltime_s"], used["cput_s"], peak)
+    assert fields(run, "cpu_seconds", "memory_peak_bytes") == (used["cput_s"], peak)
+    if used["walltime_s"] is None:
+        assert run["wall_seconds"] == seconds(run["end_time"]) - wanted["start"]
+    else:
+        assert run["wall_seconds"] == used["walltime_s"]
+    assert [flag for flag in run["flags"] if "wall" in flag] == ["wall_estimated"] * (used["walltime_s"] is None)
     assert run["cores"] == (wanted["used"]["ncpus"] or 1)
     ends = [wanted[side].get("obittime") or wanted[side].get("end") for side in sides]
     assert seconds(run["end_time"]) == min(filter(None, ends), default=wanted["hook"]["obittime"])

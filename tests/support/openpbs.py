@@ -3,8 +3,10 @@
 import gzip
 import json
 import subprocess
+import tempfile
 import time
 from functools import cache
+from itertools import chain, permutations
 from pathlib import Path
 
 from jobledger_producers.openpbs.describe import Describer
@@ -12,7 +14,7 @@ from jobledger_producers.openpbs.installation import hook_text
 from jobledger_producers.openpbs.settings import OpenPbsSettings
 from jobledger_producers.openpbs.source import OpenPbsSource
 from tests.servers.machine import old_python
-from tests.support.folding import read_all
+from tests.support.folding import read_all, records_of
 
 CAPTURE = Path(__file__).parent.parent / "data/openpbs"
 T0 = 1_798_000_000
@@ -104,3 +106,56 @@ def spool_line(job_id="1.pbs1", born=T0, *, wall=100, **changes):
     fields = {name: str(value) for name, value in job.items() if value is not None}
     call = {"jobledger_jobobit": 1, "time": born + 10 + wall, "id": job_id, "job": fields}
     return f"\n{json.dumps(call, separators=(',', ':'))}\n"
+
+
+START = T0 + 10
+
+
+def clock(seconds):
+    return f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
+
+
+def placed_on(hosts):
+    """`hosts` has the cores of each vnode of each host. Every 8 cores come with a GPU."""
+    chunks = (
+        "+".join(f"{host}[{index}]:ncpus={cores}:ngpus={cores // 8}" for index, cores in enumerate(vnodes))
+        for host, vnodes in hosts.items()
+    )
+    exec_host = "+".join(f"{host}/0*{sum(vnodes)}" for host, vnodes in hosts.items())
+    return {"exec_host": exec_host, "exec_vnode": "+".join(f"({chunk})" for chunk in chunks)}
+
+
+def run_record(kind, after, hosts, *, wall=None, cput=60, status=0, assigned=None, account=None, more="", start=START):
+    """A record of job 1.pbs1, written that long after its run began, as the server's source lays it out."""
+    text = "user=alice group=physics " + ("" if account is None else f'account="{account}" ')
+    text += f"project=_pbs_project_default jobname=sim queue=workq ctime={T0} qtime={T0} etime={T0} start={start} "
+    text += "".join(f"{name}={value} " for name, value in placed_on(hosts).items())
+    cores = sum(map(sum, hosts.values()))
+    text += f"Resource_List.ncpus={cores} {more}Resource_List.select={len(hosts)} "
+    used = "" if wall is None else f"resources_used.cput={clock(cput)} resources_used.walltime={clock(wall)} "
+    if kind in "Scs":
+        text += f"resource_assigned.ncpus={assigned or cores} "
+    elif kind in "ue":
+        text += f"session=7 run_count=1  {used.strip()}"
+    else:
+        text += f"session=7 end={start + after} Exit_status={status} {used}run_count=1"
+    return line(kind, "1.pbs1", start + after, text)
+
+
+def read_apart(folder, texts):
+    """The events of each text, read as a file that has no other beside it."""
+    paths = [Path(tempfile.mkdtemp(dir=folder)) / "20261222" for _ in texts]
+    for path, text in zip(paths, texts, strict=True):
+        append(path, text)
+    return [
+        pbs_events(spool=[path]) if text.startswith("\n{") else pbs_events([path])
+        for path, text in zip(paths, texts, strict=True)
+    ]
+
+
+def run_in_any_order(folder, *texts):
+    """The one run that these logs and spools tell of, which must not depend on the order in which they are read."""
+    first, *others = (records_of(chain.from_iterable(order)) for order in permutations(read_apart(folder, texts)))
+    assert all(other == first for other in others)
+    (run,) = first[1]
+    return run

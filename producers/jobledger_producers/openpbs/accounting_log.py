@@ -16,13 +16,23 @@ from operator import attrgetter
 from msgspec import Struct
 
 from jobledger_producers.openpbs.alterations import extent
-from jobledger_producers.openpbs.record_text import ACCOUNT_OPENS, read_after_account, read_text, read_usual_text
+from jobledger_producers.openpbs.record_text import (
+    ACCOUNT_OPENS,
+    read_after_account,
+    read_closed_phase,
+    read_text,
+    read_usual_text,
+)
 from jobledger_producers.openpbs.values import Fields, Value, number
 
 _HEADER = re.compile(r"([01][0-9]/[0-3][0-9]/[0-9]{4} [0-2][0-9]:[0-5][0-9]):([0-6][0-9]);([A-Za-z]);([^;]{0,300});")
 _ANY_HEADER = re.compile(rb"(?m)^" + _HEADER.pattern.encode())
 # The field that holds the time at which a record of each type was written.
 OWN_TIME = {"Q": "qtime", "S": "stime", "E": "end", "R": "end"}
+# Records of a run whose nodes change. They have the fields of an S, and no time of their own.
+OPENS_PHASE, CLOSES_PHASE = ("c", "s"), ("u", "e")
+OF_PHASES = (*OPENS_PHASE, *CLOSES_PHASE)
+_WITH_FIELDS = frozenset((*OWN_TIME, *OF_PHASES))
 # Every zone is a whole number of these from UTC.
 ZONE_STEP_SECONDS = 900
 _SLACK_SECONDS = 2
@@ -54,7 +64,8 @@ class Record(Struct, gc=False):
 
 def first_stamp(head: bytes) -> int | None:
     """None unless this is the beginning of an accounting log, or of a piece cut from one."""
-    header = _ANY_HEADER.search(head[:4096])
+    # The first line may be the rest of a very long record.
+    header = _ANY_HEADER.search(head[: head.find(b"\n") + 4096])
     return _minute(header[1].decode()) + int(header[2]) if header else None
 
 
@@ -99,7 +110,8 @@ class _Reading:
             if index < taken_up_to or not line:
                 continue
             record = _record(index, line)
-            if (record.ambiguous or not record.is_sound) and (glued := self._glued_at(line)):
+            may_be_torn = record.ambiguous or not record.is_sound or record.kind in OF_PHASES
+            if may_be_torn and (glued := self._glued_at(line)):
                 records.append(Record(index, "", "", 0, line[:glued], {}))
                 record = _record(index, line := line[glued:])
             has_account = 'account="' in line
@@ -163,26 +175,30 @@ class _Reading:
             near = [each for each in near if not records[each].is_sound]
         far = [] if line.is_sound else [each for each in self._still_open() if each not in near]
         if (near or far) and (rest := read_after_account(line.text)):
-            fields = rest[1].fields
-            shaped = [each for each in near if _has_shape(records[each].kind, fields)]
-            far_shaped = [each for each in far if _has_shape(records[each].kind, fields)]
-            timely = [
-                each
-                for each in far_shaped + shaped
-                if _is_on_time(records[each].stamp, fields.get(OWN_TIME[records[each].kind]))
-            ]
-            found = [each for each in timely if not records[each].is_whole][:1]
-            if not found and not line.is_sound:
-                found = [each for each in shaped if not records[each].fields][:1]
-            found = found or [each for each in timely if _has_false_end(records[each], line.stamp, fields)][-1:]
-            if not found and not line.kind:
-                found = (timely or shaped)[-1:]
-            if found:
-                return found[0]
+            closed = self._closed_by(line, rest[1].fields, near, far)
+            if closed is not None:
+                return closed
         if line.kind or any(_is_unclosed(records[each]) for each in far + near):
             return None
         # A newline in a resource.
         return len(records) - 1 if records and _is_unclosed(records[-1]) else None
+
+    def _closed_by(self, line: Record, fields: Fields, near: list[int], far: list[int]) -> int | None:
+        """The record whose account this line ends, given the fields that follow that end."""
+        records = self._records
+        shaped, far_shaped = ([each for each in some if _has_shape(records[each].kind, fields)] for some in (near, far))
+        timely = [
+            each
+            for each in far_shaped + shaped
+            if _is_on_time(records[each].stamp, fields.get(OWN_TIME.get(records[each].kind, "")))
+        ]
+        found = [each for each in timely if not records[each].is_whole][:1]
+        if not found and not line.is_sound:
+            found = [each for each in shaped if not records[each].fields][:1]
+        found = found or [each for each in timely if _has_false_end(records[each], line.stamp, fields)][-1:]
+        if not found and not line.kind:
+            found = (timely or shaped)[-1:]
+        return found[0] if found else None
 
     def _continue(self, index: int, up_to_line: int) -> None:
         record = _joined(self._lines, self._records[index].line, up_to_line)
@@ -232,24 +248,25 @@ def _record(index: int, line: str) -> Record:
         return Record(index, "", "", 0, line, {})
     minute, second, kind, job_id = header.groups()
     text, stamp = line[header.end() :], _minute(minute) + int(second)
-    if kind not in OWN_TIME:
+    if kind not in _WITH_FIELDS:
         return Record(index, kind, job_id, stamp, text, {})
     fields, ambiguous = read_usual_text(text), False
     if fields is None:
-        fields, ambiguous = (read.fields, read.ambiguous) if (read := read_text(text)) else ({}, False)
+        read = read_closed_phase(text) if kind in CLOSES_PHASE else read_text(text)
+        fields, ambiguous = (read.fields, read.ambiguous) if read else ({}, False)
     is_whole = _has_shape(kind, fields)
-    is_sound = is_whole and _is_on_time(stamp, fields.get(OWN_TIME[kind]))
+    is_sound = is_whole and (kind in OF_PHASES or _is_on_time(stamp, fields.get(OWN_TIME[kind])))
     return Record(index, kind, job_id, stamp, text, fields, ambiguous, is_whole, is_sound)
 
 
 def _is_unclosed(record: Record) -> bool:
-    return record.kind in OWN_TIME and not record.is_whole
+    return record.kind in _WITH_FIELDS and not record.is_whole
 
 
 def _has_shape(kind: str, fields: Fields) -> bool:
-    if kind not in OWN_TIME or "ctime" not in fields:
+    if kind not in _WITH_FIELDS or "ctime" not in fields:
         return False
-    return "end" in fields if kind in "ER" else "end" not in fields and ("stime" in fields) == (kind == "S")
+    return "end" in fields if kind in "ER" else "end" not in fields and ("stime" in fields) == (kind != "Q")
 
 
 def _is_on_time(stamp: int, written: Value | None) -> bool:

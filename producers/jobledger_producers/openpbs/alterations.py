@@ -37,7 +37,9 @@ def extent(text: str, following: Sequence[Written]) -> tuple[int, int]:
 
 
 def _can_go_on(record: Written) -> bool:
-    return record.kind in ("a", "Q", "S") or (not record.is_sound and bool(_QUOTED_RESOURCE.search(record.text)))
+    return record.kind in ("a", "Q", "S", "c", "s") or (
+        not record.is_sound and bool(_QUOTED_RESOURCE.search(record.text))
+    )
 
 
 def _open_part(record: Written, quote: str) -> str:

@@ -22,11 +22,17 @@ Piece = TypeVar("Piece")
 _log = logging.getLogger(__name__)
 
 ACCOUNTING_FILE = re.compile(r"([0-9]{8})(?:\.gz|\.bz2|\.xz)?")
+# The last field of an end record, or of a line of the hook. An editor may have dropped the newline after it.
+_ENDS_WHOLE = re.compile(rb'( run_count=[0-9]+| resources_used\.walltime=[0-9]+:[0-9]{2}:[0-9]{2}|"}})\Z')
 _CHUNK_BYTES = 1024 * 1024
 _HEAD_BYTES = 200
 # The server writes a record at once. One that stays open while others follow it was torn by a crash.
 _PATIENCE_SECONDS = 10
 _DAYS_READ_AGAIN = 7
+_MEGABYTE = 1024 * 1024
+_MOST_TIMES_PACKED = 200
+_ALWAYS_UNPACKED = 64 * _MEGABYTE
+_MOST_SKIPPED = 1200 * _MEGABYTE
 
 
 class Splitter(Protocol[Piece]):
@@ -96,7 +102,8 @@ class DayFiles(Generic[Piece]):
         self._file: SavedFile | None = None
         self._chunks: Iterator[bytes] = iter(())
         self._unsplit = self._head = b""
-        self._on_disk = 0
+        self._on_disk = self._unpacked = self._skipped = 0
+        self._is_in_long_line = False
         self._grew_at = 0.0
         self._passed_over: set[str] = set()
 
@@ -107,6 +114,7 @@ class DayFiles(Generic[Piece]):
         if self._file:
             self._file.close()
         self._file, self._unsplit, self._on_disk = None, b"", 0
+        self._unpacked, self._skipped, self._is_in_long_line = 0, 0, False
 
     def bytes_unread(self) -> int:
         total = 0
@@ -158,27 +166,78 @@ class DayFiles(Generic[Piece]):
         chunk = next(self._chunks, b"") or self._file.read_more(_CHUNK_BYTES)
         self.bytes_read += max(self._file.offset - self._on_disk, 0)
         self._on_disk = self._file.offset
+        self._refuse_bomb(self._file, len(chunk))
         if chunk:
             self._unsplit += chunk
             self._grew_at = time.monotonic()
-        is_over = not chunk and (self._once or following is not None)
-        is_stuck = not chunk and self._unsplit.count(b"\n") > 1 and time.monotonic() - self._grew_at > _PATIENCE_SECONDS
+            if (pieces := self._without_bulk(self._file, chunk)) is not None:
+                return pieces
+        return self._split_next(self._file, following, has_grown=bool(chunk))
+
+    def _split_next(self, file: SavedFile, following: str | None, *, has_grown: bool) -> list[Piece] | None:
+        is_over = not has_grown and (self._once or following is not None)
+        if is_over and _ENDS_WHOLE.search(self._unsplit[-_HEAD_BYTES:]):
+            self._unsplit += b"\n"
+        is_stuck = (
+            not has_grown and self._unsplit.count(b"\n") > 1 and time.monotonic() - self._grew_at > _PATIENCE_SECONDS
+        )
         is_huge = len(self._unsplit) > LONGEST_LINE
         is_whole = is_over or is_huge or (is_stuck and self._unsplit.endswith(b"\n"))
-        at_end = is_huge or not chunk or self._file.is_plain_and_read()
+        at_end = is_huge or not has_grown or file.is_plain_and_read()
         pieces, length = self._split(self._unsplit, at_end=at_end, complete=is_whole)
-        if is_huge and not length:
-            self._tally.damaged_lines += 1
-            length = len(self._unsplit)
         self._advance(length)
         if is_over:
             self._note_torn_end(is_last=following is None)
             self._go_to(following or "~")
-        elif not (chunk or length):
-            if not self._file.is_replaced():
+        elif not (has_grown or length):
+            if not file.is_replaced():
                 return None
             # Opening it again shows whether it is still the same text.
             self.close()
+        return pieces
+
+    def _refuse_bomb(self, file: SavedFile, length: int) -> None:
+        """A plain file never meets these limits, so no user's text can end the reading of a live log."""
+        self._unpacked += 0 if self._is_in_long_line else length
+        if self._unpacked > max(_ALWAYS_UNPACKED, _MOST_TIMES_PACKED * file.offset):
+            excess = f"{_MOST_TIMES_PACKED} times its size"
+        elif self._skipped > max(_MOST_SKIPPED, file.offset):
+            excess = f"{_MOST_SKIPPED // _MEGABYTE:,} MB of overlong or repeated lines"
+        else:
+            return
+        raise InputError(
+            f"{file.path} unpacks to more than {excess}, so the rest of it is not read",
+            "If it is sound, unpack it first.",
+        )
+
+    def _without_bulk(self, file: SavedFile, chunk: bytes) -> list[Piece] | None:
+        """Gets past a line that is too long, or a long stretch of repeated lines. None if the text has neither."""
+        unsplit = self._unsplit
+        if self._is_in_long_line:
+            self._is_in_long_line = b"\n" not in unsplit
+            self._skipped += len(chunk) if self._is_in_long_line else 0
+            self._advance(unsplit.find(b"\n") + 1 or len(unsplit))
+            return []
+        whole = unsplit.rfind(b"\n") + 1
+        begins = unsplit.rfind(b"\n", 0, len(unsplit) - len(chunk)) + 1
+        if (unsplit.find(b"\n", begins) + 1 or len(unsplit)) - begins > LONGEST_LINE:
+            _log.error("%s has a line of more than %d MB, which is skipped", file.path, LONGEST_LINE // _MEGABYTE)
+            self._tally.damaged_lines += 1
+            pieces, _ = self._split(unsplit[:begins], at_end=True, complete=True)
+            self._is_in_long_line = whole == begins
+            self._advance(unsplit.find(b"\n", begins) + 1 or len(unsplit))
+            return pieces
+        if whole == begins:
+            return []
+        if whole < _CHUNK_BYTES // 2:
+            return None
+        distinct = b"\n".join(dict.fromkeys(unsplit[: whole - 1].split(b"\n"))) + b"\n"
+        if len(distinct) > whole // 8:
+            return None
+        # A record that is written again changes nothing.
+        pieces, _ = self._split(distinct, at_end=True, complete=True)
+        self._skipped += whole - len(distinct)
+        self._advance(whole)
         return pieces
 
     def _advance(self, length: int) -> None:
@@ -225,7 +284,7 @@ def _is_in_the_future(day: str) -> bool:
 
 def head_of(path: Path) -> bytes:
     with closing(SavedFile(path)) as file:
-        return file.head(4096)
+        return file.head(_CHUNK_BYTES)
 
 
 def days_before(path: Path, most: int) -> list[Path]:

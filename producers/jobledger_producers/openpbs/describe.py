@@ -10,10 +10,10 @@ import msgspec
 
 from jobledger_producers.openpbs.allocation import requested
 from jobledger_producers.openpbs.outcomes import Verdict
-from jobledger_producers.openpbs.reports import AMBIGUOUS, Report, Step, job_name
+from jobledger_producers.openpbs.reports import AMBIGUOUS, Report, Step, Trust, job_name
 from jobledger_producers.openpbs.values import Fields, number
 from jobledger_schemas import events as e
-from jobledger_schemas.terms import Outcome, State
+from jobledger_schemas.terms import Flag, Outcome, State
 
 SYSTEM = "openpbs"
 _LONGEST_TEXT = 4096
@@ -21,6 +21,7 @@ _MOST_ATTRIBUTES = 300
 _MOST_AD_CHARACTERS = 100_000
 _MOST_LEAD = 1000
 _IDENTIFYING = ("euser", "Job_Owner", "egroup", "project", "Account_Name", "queue", "Job_Name")
+_CHARGED_TO = ("egroup", "project", "Account_Name", "queue")
 _BOOKKEEPING = re.compile(
     r"[cqes]time|obittime|end|eligible_time|session_id|run_count|job_state|substate|comment|exec_(host|vnode)"
     r"|(resources_used|resource_assigned)\..*"
@@ -55,7 +56,7 @@ class Describer:
             finished = e.Finished(job, status, position, True, now, _end(report, verdict), runs, None, ad)
             if only_the_end:
                 return [finished]
-        own_run = runs[-1] if runs and runs[-1].trust == report.trust and runs[-1] not in report.earlier else None
+        own_run = runs[-1] if runs and runs[-1] not in report.earlier else None
 
         def common(state: State) -> tuple[e.Job, e.Status, e.Position, bool, float]:
             return job, e.Status(state, report.time, attempt), position, True, now
@@ -71,6 +72,10 @@ class Describer:
         if step is Step.REQUEUED and own_run:
             return [e.RunEnded(*common(State.IDLE), own_run, _totals(report.earlier), True, self._ad(fields))]
         return [finished] if finished else []
+
+    def attribution(self, fields: Fields) -> tuple[object, ...]:
+        """What a run is charged to."""
+        return *map(fields.get, _CHARGED_TO), self._labels and self._labels_of(fields)
 
     def _job(self, report: Report) -> e.Job:
         fields, name = report.fields, job_name(report.id)
@@ -137,6 +142,7 @@ def _end(report: Report, verdict: Verdict) -> e.End:
         verdict.exit_code,
         verdict.exit_signal,
         verdict.reason,
+        flags=(Flag.END_NOT_SEEN.value,) if report.trust is Trust.PRESUMED else (),
         failure_class=verdict.failure_class,
         trust=0 if verdict.outcome is Outcome.UNKNOWN else int(report.trust),
     )
@@ -152,7 +158,9 @@ def _what_fits(fields: Fields) -> Fields:
 
 def _totals(earlier: tuple[e.Run, ...]) -> e.EarlierRuns | None:
     """So that a notice of one run has the job's totals. Hook and log may each have a view of the same run."""
-    counted = sorted((run for run in earlier if run.attempt), key=lambda run: run.wall_seconds is not None)
+    counted = sorted(
+        (run for run in earlier if run.attempt), key=lambda run: (run.wall_seconds is not None, not run.flags)
+    )
     runs = {(run.start_time, run.attempt): run for run in counted}.values()
     if not runs:
         return None

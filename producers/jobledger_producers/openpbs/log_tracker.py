@@ -1,16 +1,27 @@
 """From accounting records to reports. A delete names only an id, so each job is remembered while it is queued."""
 
 import re
+import time as clock
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import chain, islice, takewhile
 
 from msgspec import Struct, field
 
 from jobledger_producers.openpbs import outcomes
-from jobledger_producers.openpbs.accounting_log import OWN_TIME, ZONE_STEP_SECONDS, Record, split_records
+from jobledger_producers.openpbs.accounting_log import (
+    CLOSES_PHASE,
+    OF_PHASES,
+    OWN_TIME,
+    ZONE_STEP_SECONDS,
+    Record,
+    split_records,
+)
+from jobledger_producers.openpbs.allocation import holds_more_than_placed, placed, sum_of
 from jobledger_producers.openpbs.outcomes import Verdict
+from jobledger_producers.openpbs.phases import Phases
 from jobledger_producers.openpbs.record_text import read_changes
 from jobledger_producers.openpbs.reports import JobName, Report, Step, Trust, job_name, verdict_of_end
+from jobledger_producers.openpbs.spellings import Spellings
 from jobledger_producers.openpbs.values import Fields, number, words
 from jobledger_producers.source import Tally
 from jobledger_schemas.events import Run
@@ -22,12 +33,15 @@ _MOST_CLOCK_STEP = 120
 _HALF_STEP = ZONE_STEP_SECONDS // 2
 _STEP_OF_KIND = {"Q": Step.QUEUED, "S": Step.STARTED, "R": Step.REQUEUED, "E": Step.ENDED}
 _AT_THE_START = Trust.START
+_FURTHEST_ZONE = 14 * _HOUR
+# A running job that is deleted has its E record within this time, unless it was purged.
+_MOST_SECONDS_TO_END = 600
 _NODE_DOWN = re.compile(r"Job deleted, execution node .* down")
 _INDICES = re.compile(r"([0-9]{1,10})(?:-([0-9]{1,10})(?::([1-9][0-9]{0,9}))?)?")
 _OF_ONE_RUN = ("stime", "end", "exec_", "session_id", "Exit_status", "resources_used.", "resource_assigned.", "run_c")
-_FOLLOWED_KINDS = frozenset("QSERDAMa")
-# Licences, reservations, suspensions, checkpoints, provisioning and released nodes change nothing that is charged.
-_IGNORED_KINDS = frozenset("LUYBKkFzrCTPpsuce")
+_FOLLOWED_KINDS = frozenset("QSERDAMazrsuce")
+# Licences, reservations, checkpoints and provisioning change nothing that is charged.
+_IGNORED_KINDS = frozenset("LUYBKkFCTPp")
 
 
 class Queued(Struct, omit_defaults=True):
@@ -40,10 +54,21 @@ class Queued(Struct, omit_defaults=True):
     # Of an array: the subjobs that have ended, each with the start of its last run.
     ended: dict[str, int] = field(default_factory=dict)
     records: int = 0
+    # Of its present run.
+    phases: Phases | None = None
 
     def report(self, step: Step, job_id: str, time: int, trust: Trust, verdict: Verdict | None = None) -> Report:
         self.records += 1
         return Report(step, job_id, self.fields, time, trust, verdict, self.earlier, self.ambiguous, self.records)
+
+    def report_of_run(self, step: Step, job_id: str, time: int, trust: Trust, verdict: Verdict | None) -> Report:
+        """Of a run that ends with a record that has no fields."""
+        report = self.report(step, job_id, time, trust, verdict)
+        _add_what_was_held(report, self.phases or Phases(), self.fields)
+        return report
+
+    def is_in_run(self, fields: Fields) -> bool:
+        return self.running and all(self.fields.get(name) == fields.get(name) for name in ("ctime", "stime"))
 
 
 class LogMemory(Struct):
@@ -52,20 +77,51 @@ class LogMemory(Struct):
     zone_seconds: int = 0
     latest: int = 0
     long_accounts: dict[str, str] = field(default_factory=dict)
+    # The running jobs that were deleted, and when; the earliest first.
+    deletes: dict[str, int] = field(default_factory=dict)
 
 
 class LogTracker:
     def __init__(self, tally: Tally) -> None:
         self.memory = LogMemory()
+        self.spellings = Spellings()
+        # The latest time that the log has shown, in any record.
+        self.latest_time: int | None = None
+        self._is_zone_known = False
         self._tally = tally
 
+    def restore(self, memory: LogMemory) -> None:
+        self.memory, self._is_zone_known = memory, bool(memory.latest or memory.zone_seconds)
+        for job_id, job in memory.jobs.items():
+            self.spellings.id_of(job_id, job.fields)
+
     def split(self, data: bytes, *, at_end: bool, complete: bool) -> tuple[list[Record], int]:
-        return split_records(self.memory.long_accounts, data, at_end=at_end, complete=complete)
+        records, length = split_records(self.memory.long_accounts, data, at_end=at_end, complete=complete)
+        if len({record.id.partition(".")[2] for record in records if record.is_whole}) > 1:
+            self.spellings.foresee(records)
+        # A record with only a local time may come before any that shows the zone.
+        if not self._is_zone_known:
+            any(map(self._learn_zone, records))
+        return records, length
 
     def observe(self, record: Record) -> list[Report]:
+        reports = self._reports(record)
+        if record.kind and self._is_zone_known:
+            time = record.stamp - self.memory.zone_seconds
+            if (self.latest_time or 0) < time <= clock.time():
+                self.latest_time = time
+            if self.memory.deletes:
+                reports += self._without_end_record(time - _MOST_SECONDS_TO_END)
+        return reports
+
+    def _reports(self, record: Record) -> list[Report]:
         kind = record.kind
+        if kind in _FOLLOWED_KINDS:
+            record.id = self.spellings.id_of(record.id, record.fields if record.is_whole else {})
         name = job_name(record.id) if kind in _FOLLOWED_KINDS else None
-        if name and kind in OWN_TIME:
+        if name and kind in OF_PHASES:
+            return self._of_phase(record, name)
+        if name and kind in OWN_TIME and (kind != "R" or "user=" in record.text):
             return self._described(record, name)
         if not kind:
             self._tally.damaged_lines += not record.text.isspace()
@@ -77,10 +133,60 @@ class LogTracker:
         else:
             time = max(self._time_of(record), number(job.fields, "stime") or number(job.fields, "ctime") or 0)
             job.ambiguous |= record.ambiguous
-            if kind == "a":
-                return self._altered(record, name, job, time)
-            return list(self._leaving(record, name, job, time))
+            return self._undescribed(record, name, job, time)
         return []
+
+    def _undescribed(self, record: Record, name: JobName, job: Queued, time: int) -> list[Report]:
+        if record.kind == "a":
+            return self._altered(record, name, job, time)
+        if record.kind in "DAM":
+            return list(self._leaving(record, name, job, time))
+        if not job.running or name.subscript == "":
+            return []
+        if record.kind == "R":
+            # Torque and older servers write nothing in it.
+            report = job.report_of_run(Step.REQUEUED, record.id, time, Trust.LOG_INTERRUPTION, None)
+            self._requeue(report, name, job)
+            return [report]
+        job.phases = job.phases or Phases()
+        (job.phases.suspend if record.kind == "z" else job.phases.resume)(time)
+        return []
+
+    def _learn_zone(self, record: Record) -> bool:
+        if record.is_sound and (time := number(record.fields, OWN_TIME.get(record.kind, ""))):
+            zone = (record.stamp - time + _HALF_STEP) // ZONE_STEP_SECONDS * ZONE_STEP_SECONDS
+            if abs(zone) <= _FURTHEST_ZONE:
+                self.memory.zone_seconds, self._is_zone_known = zone, True
+                return True
+        return False
+
+    def _of_phase(self, record: Record, name: JobName) -> list[Report]:
+        fields, job = record.fields, self.memory.jobs.get(record.id)
+        if not record.is_whole or (number(fields, "ctime") or 0) <= 0 or name.subscript == "":
+            return []
+        if job is None or job.fields["ctime"] != fields["ctime"]:
+            job = self._remember(record.id, Queued(fields))
+        if not job.is_in_run(fields):
+            job.fields, job.running, job.deleted, job.phases = fields, True, None, None
+        phases = job.phases = job.phases or Phases()
+        job.ambiguous |= record.ambiguous
+        time = self._time_of(record)
+        if record.kind in CLOSES_PHASE:
+            phases.closing = fields
+        # With the zone unknown, a release cannot be dated. It is left to the `e`.
+        elif self._is_zone_known and phases.open_next(job.fields, fields, time):
+            report = job.report(Step.STARTED, record.id, time, Trust.RELEASE)
+            report.allocation = phases.latest_release(job.fields)
+            return [report]
+        return []
+
+    def _without_end_record(self, deleted_before: int) -> Iterator[Report]:
+        """The job stays remembered, since an E may still come, which then prevails."""
+        deletes = self.memory.deletes
+        for job_id in list(takewhile(lambda job_id: deletes[job_id] < deleted_before, deletes)):
+            time, job = deletes.pop(job_id), self.memory.jobs.get(job_id)
+            if job and job.running and job.deleted:
+                yield job.report_of_run(Step.ENDED, job_id, time, Trust.PRESUMED, job.deleted)
 
     def _time_of(self, record: Record) -> int:
         time = record.stamp - self.memory.zone_seconds
@@ -90,13 +196,12 @@ class LogTracker:
     def _described(self, record: Record, name: JobName) -> list[Report]:
         kind, fields, ambiguous, memory = record.kind, record.fields, record.ambiguous, self.memory
         if not record.is_whole or type(created := fields["ctime"]) is not int or created <= 0:
-            # Older servers write only the queue in a Q, and nothing in an R.
+            # Older servers write only the queue in a Q.
             self._tally.damaged_lines += kind in "SE" or "user=" in record.text
             return []
         time = number(fields, OWN_TIME[kind]) or self._time_of(record)
-        if record.is_sound:
+        if self._learn_zone(record):
             memory.latest = time
-            memory.zone_seconds = (record.stamp - time + _HALF_STEP) // ZONE_STEP_SECONDS * ZONE_STEP_SECONDS
         job = memory.jobs.get(record.id)
         is_new = job is None or job.fields["ctime"] != created
         if job is None or is_new:
@@ -106,20 +211,31 @@ class LogTracker:
             fields, ambiguous = fields | {"euser": job.fields.get("euser", "")}, True
         if name.subscript == "":
             return self._of_array(record, name, job, time)
+        first = job.fields if job.is_in_run(fields) else None
         job.fields, job.ambiguous = fields, ambiguous
-        report = job.report(_STEP_OF_KIND[kind], record.id, time, _AT_THE_START)
-        if kind in "QS":
-            job.running, job.deleted = kind == "S", None
-            if kind == "Q" and not is_new:
-                report.step = Step.CHANGED
-        elif kind == "R":
-            self._requeue(report, name, job)
-        else:
-            deleted = job.deleted if job.deleted and outcomes.yields_to_delete(number(fields, "Exit_status")) else None
-            report.verdict = deleted or verdict_of_end(fields)
-            report.trust = Trust.LOG_DELETE if deleted else Trust.LOG_END
-            self._forget(record.id, name, fields)
+        report = job.report(
+            Step.CHANGED if kind == "Q" and not is_new else _STEP_OF_KIND[kind], record.id, time, _AT_THE_START
+        )
+        self._take_step(kind, report, name, job, first)
         return [report]
+
+    def _take_step(self, kind: str, report: Report, name: JobName, job: Queued, first: Fields | None) -> None:
+        """`first` has the fields of the earliest record of this run, if one was read."""
+        if kind == "Q":
+            job.running, job.deleted, job.phases = False, None, None
+        elif kind == "S":
+            job.running, job.deleted, job.phases = True, None, (first and job.phases) or Phases(is_start_seen=True)
+            report.trust = Trust.EXCLUSIVE_START if holds_more_than_placed(job.fields) else _AT_THE_START
+        else:
+            if first:
+                _add_what_was_held(report, job.phases or Phases(), first)
+            (self._requeue if kind == "R" else self._end)(report, name, job)
+
+    def _end(self, report: Report, name: JobName, job: Queued) -> None:
+        deleted = job.deleted if job.deleted and outcomes.yields_to_delete(report.fields) else None
+        report.verdict = deleted or verdict_of_end(report.fields)
+        report.trust = Trust.LOG_DELETE if deleted else Trust.LOG_END
+        self._forget(report.id, name, report.fields)
 
     def _of_array(self, record: Record, name: JobName, array: Queued, time: int) -> list[Report]:
         if record.kind in "QS":
@@ -138,9 +254,12 @@ class LogTracker:
         report.trust = Trust.LOG_INTERRUPTION
         if array and array.ended.pop(name.subscript or "", None) == fields.get("stime"):
             report.verdict, report.trust = verdict_of_end(fields), Trust.REPEAT
+        elif outcomes.is_torque(fields):
+            report.verdict = outcomes.of_requeue(status, in_torque=True)
         else:
             report.verdict = outcomes.of_requeue(outcomes.NODE_LOST if status == 0 else status)
         job.fields, job.earlier, job.running, job.deleted = _between_runs(fields), report.runs(), False, None
+        job.phases = None
 
     def _altered(self, record: Record, name: JobName, job: Queued, time: int) -> list[Report]:
         changes = read_changes(record.text)
@@ -164,12 +283,15 @@ class LogTracker:
                 self.memory.jobs.pop(record.id, None)
         elif job.running and _NODE_DOWN.match(record.text):
             self._forget(record.id, name, job.fields)
-            yield job.report(Step.ENDED, record.id, time, Trust.LOG_INTERRUPTION, outcomes.of_end(outcomes.NODE_LOST))
+            lost = outcomes.of_end(outcomes.NODE_LOST)
+            yield job.report_of_run(Step.ENDED, record.id, time, Trust.LOG_INTERRUPTION, lost)
         elif job.running:
             job.deleted = verdict
             if record.kind == "A":
                 # An abort may be the last word, or an E may follow, which then prevails.
-                yield job.report(Step.ENDED, record.id, time, Trust.LOG_INTERRUPTION, verdict)
+                yield job.report_of_run(Step.ENDED, record.id, time, Trust.LOG_INTERRUPTION, verdict)
+            else:
+                self.memory.deletes.setdefault(record.id, time)
         else:
             yield self._left_while_queued(record.id, name, job, verdict, time)
 
@@ -211,8 +333,18 @@ class LogTracker:
 
     def _forget(self, job_id: str, name: JobName, fields: Fields) -> None:
         self.memory.jobs.pop(job_id, None)
+        self.memory.deletes.pop(job_id, None)
         if name.subscript and (array := self._array_of(name, fields)):
             array.ended[name.subscript] = number(fields, "stime") or 0
+
+
+def _add_what_was_held(report: Report, phases: Phases, first: Fields) -> None:
+    if not phases.is_start_seen and sum_of(placed(report.fields)[0].values()) > sum_of(placed(first)[0].values()):
+        # The reading began after a release, and only the E has the first allocation.
+        phases, first = Phases(closing=phases.closing), report.fields
+    phases.close_last(first, number(report.fields, "resources_used.walltime"))
+    report.allocation = phases.allocation(first)
+    report.suspended_seconds = phases.suspended_until(report.time) if phases.is_start_seen else None
 
 
 def _between_runs(fields: Fields) -> Fields:

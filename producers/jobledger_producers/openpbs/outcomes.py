@@ -4,6 +4,7 @@ from functools import lru_cache
 
 from msgspec import Struct
 
+from jobledger_producers.openpbs.values import Fields, number
 from jobledger_schemas.terms import FailureClass, Outcome, RunEnding
 
 NODE_LOST = -20
@@ -57,34 +58,52 @@ _OF_THE_SERVER = {
     -29: Verdict(*_KILLED, FailureClass.TIME_LIMIT, "It exceeded its walltime limit"),
     -30: Verdict(*_NOT_STARTED, FailureClass.NODE_FAULT, "A sister node did not join"),
 }
+# Up to -7 the two agree.
+_OF_TORQUE = {status: verdict for status, verdict in _OF_THE_SERVER.items() if status >= -7} | {
+    -8: Verdict(*_NOT_STARTED, FailureClass.OTHER, "Its command could not be run"),
+    -9: Verdict(*_NOT_STARTED, FailureClass.OTHER, "Its output files could not be opened"),
+    -10: Verdict(*_KILLED, FailureClass.OUT_OF_MEMORY, "It exceeded a memory limit"),
+    -11: _OF_THE_SERVER[-29],
+    -12: _OF_THE_SERVER[-28],
+    -13: Verdict(*_NOT_STARTED, FailureClass.NODE_FAULT, "Its cgroups could not be made"),
+    -14: Verdict(*_NOT_STARTED, FailureClass.NODE_FAULT, "The prologue failed"),
+}
+_NOT_IN_TORQUE = ("run_count", "exec_vnode", "Resource_List.select", "job_state")
 _CPU_LIMIT = -28
 # The kernel enforces a cput limit by SIGXCPU or SIGKILL, on the shell or on its child.
 _LIMIT_SIGNALS = frozenset(base + signal for base in (128, _SIGNALLED_FROM) for signal in (9, 24))
 
 
+def is_torque(fields: Fields) -> bool:
+    return fields.keys().isdisjoint(_NOT_IN_TORQUE)
+
+
 @lru_cache(maxsize=1024)
-def of_end(status: int | None, cpu_seconds: int | None = None, cpu_limit: int | None = None) -> Verdict:
+def of_end(
+    status: int | None, cpu_seconds: int | None = None, cpu_limit: int | None = None, *, in_torque: bool = False
+) -> Verdict:
     if status is None:
         return _UNKNOWN
     if status in _LIMIT_SIGNALS and cpu_limit and cpu_seconds and cpu_seconds >= cpu_limit - 1:
         return _OF_THE_SERVER[_CPU_LIMIT]
     if status < 0:
         unlisted = Verdict(RunEnding.UNKNOWN, Outcome.FAILED, FailureClass.OTHER, f"Exit_status {status}")
-        return _OF_THE_SERVER.get(status, unlisted)
+        return (_OF_TORQUE if in_torque else _OF_THE_SERVER).get(status, unlisted)
     if status > _SIGNALLED_FROM:
         # A core dump adds 128.
         return Verdict(RunEnding.SIGNALLED, Outcome.FAILED, exit_signal=status % 128)
     return Verdict(RunEnding.EXITED, Outcome.FAILED if status else Outcome.SUCCEEDED, exit_code=status)
 
 
-def of_requeue(status: int | None) -> Verdict:
-    known = _OF_THE_SERVER.get(status or 0)
+def of_requeue(status: int | None, *, in_torque: bool = False) -> Verdict:
+    known = (_OF_TORQUE if in_torque else _OF_THE_SERVER).get(status or 0)
     return known if known and known.ended in (RunEnding.LOST, RunEnding.NOT_STARTED) else Verdict(*_EVICTED)
 
 
-def yields_to_delete(status: int | None) -> bool:
+def yields_to_delete(fields: Fields) -> bool:
     """A limit or a fault ends a job whether or not a delete was pending; a rerun does not."""
-    return status is None or status >= 0 or of_end(status).ended is RunEnding.EVICTED
+    status = number(fields, "Exit_status")
+    return status is None or status >= 0 or of_end(status, in_torque=is_torque(fields)).ended is RunEnding.EVICTED
 
 
 def deleted(reason: str, *, by_server: bool = False) -> Verdict:

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 from jobledger_producers.openpbs.reports import Report, Step, Trust
 
 _MOST_WAITING = 5000
+_ONLY_ONE_SOURCE_TELLS = (Trust.LEFT_WHILE_QUEUED, Trust.REPEAT, Trust.PRESUMED)
 
 
 class Waiting(Struct):
@@ -24,7 +25,7 @@ class Pairing:
     def offer(self, offered: Waiting) -> list[Waiting]:
         """What may be sent now."""
         report, fields = offered.report, offered.report.fields
-        if report.step not in (Step.REQUEUED, Step.ENDED) or report.trust in (Trust.LEFT_WHILE_QUEUED, Trust.REPEAT):
+        if report.step not in (Step.REQUEUED, Step.ENDED) or report.trust in _ONLY_ONE_SOURCE_TELLS:
             return [offered]
         key = f"{report.id}#{fields['ctime']}#{fields.get('stime') or 0}#{report.step}"
         first = self.waiting.pop(key, None)
@@ -67,4 +68,6 @@ def _together(first: Report, second: Report) -> Report:
         earlier=tuple(sorted(lesser.earlier + greater.earlier, key=lambda run: run.start_time)),
         ambiguous=first.ambiguous or second.ambiguous,
         order=max(first.order, second.order),
+        allocation=greater.allocation or lesser.allocation,
+        suspended_seconds=lesser.suspended_seconds if greater.suspended_seconds is None else greater.suspended_seconds,
     )

@@ -23,7 +23,10 @@ _USUAL_OPENING = re.compile(
     rf'user={_WORD} group={_WORD} (?:account="([^"]*+)" )?+project={_WORD} jobname={_WORD} queue=([^ ]++) '
     rf"ctime={_TIME} qtime={_TIME} etime=([1-9][0-9]{{9}}|0) (?:start={_TIME} exec_host={_WORD} exec_vnode={_WORD} )?+"
 )
+# Torque writes its newer form of a request as it was typed, spaces and all.
+_TASKS = re.compile(r"(?<= Resource_Request_2\.0)=(-L tasks=[^ ]*+(?: ++-L tasks=[^ ]*+)*+)")
 _LONGEST_USUAL = 2000
+_MOST_WORDS = 20_000
 _RESOURCES = ("Resource_List.", "resource_assigned.")
 # Some servers end an S record with it.
 _AMONG_RESOURCES = (*_RESOURCES, "eligible_time")
@@ -87,6 +90,14 @@ def read_text(text: str) -> Text | None:
     return Text({**head, **rest.fields, **head}, rest.ambiguous)
 
 
+def read_closed_phase(text: str) -> Text | None:
+    """Of a `u` or an `e`, which have usage like an E, but no end."""
+    described, session, used = text.rpartition(" session=")
+    if read := read_text(described if session else text):
+        read.fields |= _read_pairs(used).fields if session else {}
+    return read
+
+
 def read_after_account(text: str, start: int = 0) -> tuple[int, Text] | None:
     """Where an account ends, and what follows. An account can imitate its own end, but only before the true one."""
     ends = list(_ACCOUNT_CLOSES.finditer(text, start)) or list(_ACCOUNT_MAY_CLOSE.finditer(text, start))
@@ -99,12 +110,18 @@ def read_after_account(text: str, start: int = 0) -> tuple[int, Text] | None:
 
 def read_changes(text: str) -> Fields:
     """Of an `a` record: the account and the project. They are all that a job is known by and its owner can alter."""
-    pairs = _quoted_pairs(text)
+    pairs = ((name, "" if value == "UNSET" else value) for name, value in _quoted_pairs(text))
     return {name: value for name, value in pairs if name in ("Account_Name", "project", "Job_Name")}
 
 
 def _read_pairs(text: str) -> Text:
+    if len(text) > _MOST_WORDS and text.count(" ") > _MOST_WORDS:
+        # The owner comes first and the usage last.
+        ends = text.split(" ", _MOST_WORDS // 4)[:-1] + text.rsplit(" ", _MOST_WORDS // 4)[1:]
+        return Text(_read_pairs(" ".join(ends)).fields, ambiguous=True)
     imitated = False
+    if "=-L tasks=" in text:
+        text = _TASKS.sub(lambda found: "=" + "+".join(found[1].split()[1::2]), text)
     if '"' in text or "'" in text:
         described, session, used = text.rpartition(" session=") if " end=" in text else ("", "", "")
         pairs = _quoted_pairs(described if session else text)
@@ -127,7 +144,8 @@ def _quoted_pairs(text: str) -> list[tuple[str, Value]]:
 
 
 def _plain_pairs(text: str) -> list[tuple[str, Value]]:
-    return list(filter(None, map(_plain_pair, text.split(" "))))
+    pair_of = _plain_pair if len(text) <= _LONGEST_USUAL else _plain_pair.__wrapped__
+    return list(filter(None, map(pair_of, text.split(" "))))
 
 
 _remembered_pairs = lru_cache(maxsize=1024)(_plain_pairs)

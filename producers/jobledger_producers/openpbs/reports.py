@@ -7,13 +7,15 @@ from functools import lru_cache
 from msgspec import Struct
 
 from jobledger_producers.openpbs import outcomes
-from jobledger_producers.openpbs.allocation import allocated, requested
+from jobledger_producers.openpbs.allocation import Allocation, allocated, requested
 from jobledger_producers.openpbs.outcomes import Verdict
 from jobledger_producers.openpbs.values import Fields, number
+from jobledger_producers.openpbs.wall_time import charged_wall
 from jobledger_schemas.events import Resources, Run
 from jobledger_schemas.terms import Flag
 
-_JOB_ID = re.compile(r"([0-9]{1,20})(?:\[([0-9]{0,10})\])?(?:\.([!-\"$-~]{1,170}))?")
+# Older Torque writes a subjob as 8-1.
+_JOB_ID = re.compile(r"([0-9]{1,20})(?:\[([0-9]{0,10})\]|-([0-9]{1,10}))?(?:\.([!-\"$-~]{1,170}))?")
 _RUNS_KEPT = 100
 AMBIGUOUS = (Flag.RECORD_AMBIGUOUS.value,)
 
@@ -30,8 +32,12 @@ class Trust(IntEnum):
     """Whose word prevails where two reports of a run differ. Stores keep these numbers, so they must not change."""
 
     START = 10
+    # Only this record tells the size of exclusive nodes.
+    EXCLUSIVE_START = 11
     # Rerunning an array reports its finished subjobs again.
     REPEAT = 20
+    # A running job was deleted, and no record of its end has followed.
+    PRESUMED = 25
     # The log gives a lost node's run a false Exit_status, or none.
     LOG_INTERRUPTION = 30
     LOG_END = 40
@@ -43,6 +49,8 @@ class Trust(IntEnum):
     BOTH = 80
     # No run ends with this, so it can only have come after the last.
     LEFT_WHILE_QUEUED = 90
+    # Of an open run. Each release has a number of its own from here up, so that the fold keeps them all.
+    RELEASE = 100
 
 
 class JobName(Struct, frozen=True, gc=False):
@@ -59,7 +67,7 @@ class JobName(Struct, frozen=True, gc=False):
 def job_name(job_id: str) -> JobName | None:
     """None for what is no job, such as a reservation."""
     parts = _JOB_ID.fullmatch(job_id)
-    return JobName(*parts.groups()) if parts else None
+    return JobName(parts[1], parts[3] or parts[2], parts[4]) if parts else None
 
 
 class Report(Struct, omit_defaults=True):
@@ -74,6 +82,10 @@ class Report(Struct, omit_defaults=True):
     ambiguous: bool = False
     # Its place among the job's records in the log, which orders those of one second.
     order: int = 0
+    # What the run's earlier records show that it held.
+    allocation: Allocation | None = None
+    # None if a suspension may have been missed.
+    suspended_seconds: int | None = None
 
     def run(self, request: Resources) -> Run | None:
         """None if the job did not get as far as starting."""
@@ -83,11 +95,16 @@ class Report(Struct, omit_defaults=True):
         start = number(fields, "stime") or (wall and number(fields, "ctime"))
         if not start or self.trust is Trust.LEFT_WHILE_QUEUED:
             return None
-        hosts, given = allocated(fields, request)
+        allocation = allocated(fields, request)
+        if self.allocation and _size(self.allocation) >= _size(allocation):
+            allocation = self.allocation
+        given, doubt = allocation.total, None
+        if verdict and self.trust is not Trust.REPEAT:
+            wall, doubt = charged_wall(fields, verdict.ended, self.time, self.suspended_seconds, given.cores)
         return Run(
             start,
             max(number(fields, "run_count") or 0, 0),
-            hosts=hosts,
+            hosts=allocation.hosts,
             cores=given.cores,
             gpus=given.gpus,
             memory_allocated_bytes=given.memory_bytes,
@@ -98,16 +115,36 @@ class Report(Struct, omit_defaults=True):
             memory_peak_bytes=number(fields, "resources_used.mem"),
             exit_code=verdict.exit_code if verdict else None,
             exit_signal=verdict.exit_signal if verdict else None,
-            flags=AMBIGUOUS if self.ambiguous else (),
-            trust=int(self.trust),
+            flags=self._flags(allocation, doubt),
+            trust=self.trust + _progress(allocation) if self.trust is Trust.RELEASE else int(self.trust),
+            shares=allocation.shares,
         )
 
     def runs(self, request: Resources | None = None) -> tuple[Run, ...]:
         run = self.run(request or requested(self.fields))
         return (*self.earlier[-_RUNS_KEPT:], run) if run else self.earlier
 
+    def _flags(self, allocation: Allocation, doubt: Flag | None) -> tuple[str, ...]:
+        flags = (
+            allocation.is_understated and Flag.CORES_MISSING,
+            self.trust is Trust.PRESUMED and Flag.END_NOT_SEEN,
+            self.ambiguous and Flag.RECORD_AMBIGUOUS,
+            doubt,
+        )
+        return tuple(flag.value for flag in flags if flag)
+
+
+def _size(allocation: Allocation) -> tuple[int, int]:
+    return allocation.total.cores or 0, allocation.total.gpus or 0
+
+
+def _progress(allocation: Allocation) -> int:
+    """It differs for two releases of a run, even in one second."""
+    released = [share for share in allocation.shares if share.seconds is not None]
+    return int(max((share.seconds or 0 for share in released), default=0)) + sum(share.cores for share in released)
+
 
 def verdict_of_end(fields: Fields) -> Verdict:
     limit = number(fields, "Resource_List.cput")
     used = number(fields, "resources_used.cput") if limit else None
-    return outcomes.of_end(number(fields, "Exit_status"), used, limit)
+    return outcomes.of_end(number(fields, "Exit_status"), used, limit, in_torque=outcomes.is_torque(fields))

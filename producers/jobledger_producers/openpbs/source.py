@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from itertools import chain, islice
 from math import inf
 from pathlib import Path
@@ -12,7 +13,7 @@ import msgspec
 from msgspec import Struct
 
 from jobledger_producers.checkpoints import decode_checkpoint
-from jobledger_producers.openpbs.accounting_log import first_stamp
+from jobledger_producers.openpbs.accounting_log import first_stamp, split_records
 from jobledger_producers.openpbs.counting import CountedJobs
 from jobledger_producers.openpbs.day_files import (
     ACCOUNTING_FILE,
@@ -27,7 +28,8 @@ from jobledger_producers.openpbs.day_files import (
 from jobledger_producers.openpbs.describe import SYSTEM, Describer
 from jobledger_producers.openpbs.log_tracker import LogMemory, LogTracker
 from jobledger_producers.openpbs.pairing import Pairing, Waiting
-from jobledger_producers.openpbs.reports import Report, Step
+from jobledger_producers.openpbs.reports import Report, Step, Trust
+from jobledger_producers.openpbs.spellings import Spellings
 from jobledger_producers.openpbs.spool import SPOOL_FILE, SpoolTracker, split_lines
 from jobledger_producers.openpbs.values import Value
 from jobledger_producers.source import Tally
@@ -37,11 +39,12 @@ from jobledger_schemas.events import NEWS_SECONDS, Event, Gap, Heartbeat, Positi
 
 _log = logging.getLogger(__name__)
 
-CHECKPOINT_VERSION = 1
+CHECKPOINT_VERSION = 2
 _LOG, _HOOK = "accounting_log", "jobobit_hook"
 _DAYS_RECALLED = 31
 _MOST_PUT_OFF = 50_000
 _BATCH = 2000
+_FORESEEN_BYTES = 64 * 1024
 _ENDS_OF_RUNS = (Step.REQUEUED, Step.ENDED)
 
 
@@ -85,8 +88,9 @@ class OpenPbsSource:
             if isinstance(accounting, Path):
                 series = Folder(accounting, ACCOUNTING_FILE)
             else:
-                series = Listed(ordered := sorted(accounting, key=lambda path: first_stamp(head_of(path)) or 0))
-                self._log_tracker.memory = _memory_before(ordered[0])
+                series = Listed(ordered := _in_order(accounting))
+                self._log_tracker.restore(_memory_before(ordered[0]))
+                _foresee_ids(ordered, self._log_tracker.spellings)
             tracker = self._log_tracker
             files = DayFiles(series, tracker.split, self.tally, days_go_back=True)
             self._inputs.append(_Input(_LOG, files, tracker.observe))
@@ -136,7 +140,7 @@ class OpenPbsSource:
         for each in self._inputs:
             each.files.place, each.latest = saved.places.get(str(each.files), (Place(), 0))
             if each.name == _LOG and each.files.place.day:
-                self._log_tracker.memory = saved.log
+                self._log_tracker.restore(saved.log)
         self._spool_tracker.requeued, self._pairing.waiting = saved.requeued, saved.waiting
         for waiting in saved.waiting.values():
             waiting.bytes_before = 0
@@ -200,12 +204,7 @@ class OpenPbsSource:
             if report.time >= news_from:
                 kept += [*put_off.pop(key, ()), each]
             elif report.step in _ENDS_OF_RUNS:
-                # But not a start that nothing has ended.
-                start = report.fields.get("stime")
-                for other in put_off.pop(key, ()):
-                    if other.report.fields.get("stime", start) != start:
-                        kept.append(other)
-                kept.append(each)
+                kept += [*(other for other in put_off.pop(key, ()) if self._tells_more(other.report, report)), each]
             else:
                 put_off.setdefault(key, []).append(each)
         # What is left at the end is still queued or running.
@@ -213,6 +212,15 @@ class OpenPbsSource:
         for key in list(islice(self._put_off, _BATCH if is_read or len(self._put_off) > _MOST_PUT_OFF else 0)):
             kept += self._put_off.pop(key)
         return kept
+
+    def _tells_more(self, earlier: Report, end: Report) -> bool:
+        if "stime" not in earlier.fields:
+            return False
+        is_same_run = earlier.fields["stime"] == end.fields.get("stime")
+        # The store may have this end already, from a reading that lacked the exclusive start or the release.
+        if not is_same_run or earlier.trust is not Trust.START:
+            return True
+        return self._describer.attribution(earlier.fields) != self._describer.attribution(end.fields)
 
     def _events(self, ready: list[Waiting], now: float) -> list[Event]:
         events: list[Event] = []
@@ -233,6 +241,21 @@ class OpenPbsSource:
         _log.warning("The file of %s in %s went before it was read to its end; jobs may be missing", day, source.files)
         scheduler = self._describer.scheduler
         return Gap(f"{scheduler}#{source.name}#{day}#{since}", "log_rotated", int(now), since or None, scheduler)
+
+
+def _in_order(paths: Sequence[Path]) -> list[Path]:
+    """By their names if those are days, since a wrong clock may have dated a file's first record."""
+    if all(ACCOUNTING_FILE.fullmatch(path.name) for path in paths):
+        return sorted(paths, key=lambda path: path.name[:8])
+    return sorted(paths, key=lambda path: first_stamp(head_of(path)) or 0)
+
+
+def _foresee_ids(paths: Sequence[Path], spellings: Spellings) -> None:
+    """So that a job has its whole id even if a copy with shortened ids is read before the log itself."""
+    if len(paths) > 1:
+        for path in paths:
+            with suppress(OSError, InputError):
+                spellings.foresee(split_records({}, head_of(path)[:_FORESEEN_BYTES], at_end=True, complete=True)[0])
 
 
 def _memory_before(first: Path) -> LogMemory:

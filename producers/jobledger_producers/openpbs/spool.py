@@ -15,7 +15,7 @@ from jobledger_schemas.events import Run
 
 SPOOL_VERSION = 1
 SPOOL_MARK = b'{"jobledger_jobobit":'
-SPOOL_FILE = re.compile(r"([0-9]{8})\.jobobit")
+SPOOL_FILE = re.compile(r"([0-9]{8})\.jobobit(?:\.gz|\.bz2|\.xz)?")
 _VERSION = re.compile(re.escape(SPOOL_MARK) + rb"([0-9]{1,9}),")
 _RERUN_SUBSTATES = range(60, 64)
 _EXPIRED_STATE = 6
@@ -79,6 +79,6 @@ def _meaning(fields: Fields) -> tuple[Step, Trust, outcomes.Verdict]:
     if fields.get("substate") in _RERUN_SUBSTATES:
         return Step.REQUEUED, Trust.HOOK, outcomes.of_requeue(status)
     trust = Trust.HOOK if "resources_used.walltime" in fields else Trust.HOOK_WITHOUT_USAGE
-    if outcomes.yields_to_delete(status) and (by := _TERMINATED.search(words(fields, "comment") or "")):
+    if outcomes.yields_to_delete(fields) and (by := _TERMINATED.search(words(fields, "comment") or "")):
         return Step.ENDED, trust, outcomes.deleted(f"Deleted by {by[1]}")
     return Step.ENDED, trust, outcomes.deleted("Deleted by force") if status is None else verdict_of_end(fields)

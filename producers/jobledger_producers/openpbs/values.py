@@ -14,12 +14,16 @@ _NUMBERS = frozenset(
     ("ctime", "qtime", "etime", "stime", "obittime", "end", "Exit_status", "run_count", "session_id")
 ) | {"job_state", "substate", "array_index"}
 _DURATIONS = ("walltime", "cput", "_time")
+# A large job's list of hosts is long, and all of it is charged.
+_PLACES = ("exec_host", "exec_vnode", "exec_gpus")
 _BYTES_IN_A_WORD = 8
 _LONGEST_TEXT = 200_000
 
 
 def typing_of(name: str) -> Callable[[str], Value]:
     """From that field's text to its value. What does not look like its type stays text."""
+    if name in _PLACES:
+        return str
     otherwise = _integer if name in _NUMBERS or "." in name else _text
     if name.endswith(_DURATIONS):
         return lambda text: _seconds(parts) if (parts := _DURATION.fullmatch(text)) else otherwise(text)

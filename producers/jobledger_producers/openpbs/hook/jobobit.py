@@ -17,6 +17,7 @@ MOST_BYTES: int = 0
 # The spool may share its disk with the server.
 LEAST_FREE_BYTES: int = 64 * 1024 * 1024
 LONGEST_VALUE: int = 200000
+LONGEST_LIST_OF_HOSTS: int = 4000000
 MOST_RESOURCES: int = 100
 # Listed, so that no environment and no argument can slip in.
 TEXTS: "tuple[str, ...]" = (
@@ -33,8 +34,8 @@ class SpoolError(Exception):
     pass
 
 
-def text_of(value: object) -> str:
-    return str(value)[:LONGEST_VALUE].encode("utf-8", "replace").decode("utf-8")
+def text_of(value: object, longest: int = LONGEST_VALUE) -> str:
+    return str(value)[:longest].encode("utf-8", "replace").decode("utf-8")
 
 
 def fields_of(job: object) -> "dict[str, str]":
@@ -44,7 +45,8 @@ def fields_of(job: object) -> "dict[str, str]":
         try:
             value = getattr(job, name)
             if value is not None:
-                fields[name] = str(int(value)) if name in NUMBERS else text_of(value)
+                longest = LONGEST_LIST_OF_HOSTS if name.startswith("exec_") else LONGEST_VALUE
+                fields[name] = str(int(value)) if name in NUMBERS else text_of(value, longest)
         except Exception:
             continue
     for group in ("Resource_List", "resources_used"):
