@@ -2,6 +2,8 @@
 
 import pytest
 
+from jobledger_producers.openpbs.log_tracker import LogTracker
+from jobledger_producers.source import Tally
 from tests.support.folding import fields, records_of
 from tests.support.openpbs import START, line, placed_on, read_apart, record, run_in_any_order, run_record, spool_line
 
@@ -76,3 +78,11 @@ def test_a_record_from_a_wrong_clock_misdates_no_other(tmp_path, time):
     odd += record("E", "3.pbs1").replace(f"end={START + 100}", f"end={time}")
     jobs, _ = records_of(*read_apart(tmp_path, [STARTED + odd + line("A", "1.pbs1", START + 7200, "Job aborted")]))
     assert [job["wall_seconds"] for job in jobs] == [7200, 100, 100]
+
+
+def test_the_latest_time_of_a_log_is_that_of_any_record_that_is_not_in_the_future():
+    tracker, began = LogTracker(Tally()), 1_700_000_000
+    text = record("S", born=began) + line("L", "license", began + 5000, "") + line("L", "license", 4_000_000_000, "")
+    for each in tracker.split(text.encode(), at_end=True, complete=True)[0]:
+        tracker.observe(each)
+    assert tracker.latest_time == began + 5000
