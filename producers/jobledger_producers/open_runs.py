@@ -32,8 +32,8 @@ class OpenRuns:
                 self._latest_times[event.job.scheduler] = since
             if isinstance(event, RunStarted):
                 self._started[event.job.id] = event
-            elif isinstance(event, RunEnded | Finished):
-                self._started.pop(event.job.id, None)
+            elif (started := self._started.get(event.job.id)) and _ends(event, started):
+                del self._started[event.job.id]
 
     def as_last_seen(self, tally: Tally) -> Iterator[RunStarted]:
         """Each start again, with the latest time that its scheduler's log has shown."""
@@ -44,6 +44,13 @@ class OpenRuns:
                 self._latest_times[event.job.scheduler], of_the_log or 0, run.last_seen_time or 0, run.start_time
             )
             yield replace(event, run=replace(run, last_seen_time=seen), ad=None)
+
+
+def _ends(event: JobEvent, started: RunStarted) -> bool:
+    """An earlier run's figures can come late."""
+    return isinstance(event, Finished) or (
+        isinstance(event, RunEnded) and event.run.start_time >= started.run.start_time
+    )
 
 
 def vouching(heartbeat: Heartbeat, latest_time: int | None, grown_at: float | None) -> Heartbeat:

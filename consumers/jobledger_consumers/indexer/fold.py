@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 
+from jobledger_consumers.indexer.short_ids import under_stored_ids
 from jobledger_consumers.ledger.aliases import state_for_true_job
 from jobledger_consumers.ledger.derive import derive
 from jobledger_consumers.ledger.forwarding import states_passed_on
@@ -37,7 +38,7 @@ def index_events(store: WritableStore, events: Sequence[Event]) -> None:
     """On return the events are durably in the store. After an error, give them again."""
     facts: list[Fact] = []
     samples, notes = [], []
-    for event in events:
+    for event in under_stored_ids(store, events):
         if isinstance(event, JobEvent):
             facts.append(event)
         elif isinstance(event, Sample):

@@ -101,6 +101,9 @@ class WritableStore(Protocol):
     def has_any_submission(self, submissions: Sequence[tuple[str, int]], *, from_event_logs: bool) -> bool:
         """Whether it has a job, from such sources, with one of these numbers and about that submit time."""
 
+    def jobs_submitted_as(self, submissions: Sequence[tuple[str, int]]) -> Iterator[JobOutline]:
+        """At least those with one of these submit times, and its number as their `job_id` or before its first dot."""
+
     def has_event_logs(self) -> bool: ...
 
 

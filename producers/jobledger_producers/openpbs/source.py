@@ -31,7 +31,7 @@ from jobledger_producers.openpbs.pairing import Pairing, Waiting
 from jobledger_producers.openpbs.reports import Report, Step, Trust
 from jobledger_producers.openpbs.spellings import Spellings
 from jobledger_producers.openpbs.spool import SPOOL_FILE, SpoolTracker, split_lines
-from jobledger_producers.openpbs.values import Value
+from jobledger_producers.openpbs.values import Value, number
 from jobledger_producers.source import Tally
 from jobledger_runtime.errors import InputError
 from jobledger_runtime.logs import OutageLog
@@ -168,7 +168,10 @@ class OpenPbsSource:
 
     def heartbeat(self, now: float) -> Heartbeat | None:
         scheduler, first = self._describer.scheduler, self._inputs[0]
-        return Heartbeat(SYSTEM, scheduler, now, Position(first.name, 0, first.latest)) if scheduler else None
+        starts = (number(job.fields, "stime") for job in self._log_tracker.memory.jobs.values() if job.running)
+        oldest = min(filter(None, starts), default=None)
+        position = Position(first.name, 0, first.latest)
+        return Heartbeat(SYSTEM, scheduler, now, position, oldest_start_time=oldest) if scheduler else None
 
     def bytes_read(self) -> int:
         return min((each.bytes_before for each in self._pairing.waiting.values()), default=self._bytes_taken())
@@ -193,6 +196,7 @@ class OpenPbsSource:
             except Exception as error:
                 self.tally.note_failed_job(f"in {source.files}", error)
         source.latest = reports[-1].time if reports else source.latest
+        self.tally.note_time(self._log_tracker.latest_time, time.time())
         return reports
 
     def _without_passing_states(self, ready: list[Waiting], now: float) -> list[Waiting]:

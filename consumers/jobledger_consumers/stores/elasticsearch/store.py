@@ -161,6 +161,13 @@ class ElasticsearchStore:
             for start in range(0, len(submissions), _MOST_SUBMISSIONS)
         )
 
+    def jobs_submitted_as(self, submissions: Sequence[tuple[str, int]]) -> Iterator[JobOutline]:
+        for start in range(0, len(submissions), _MOST_SUBMISSIONS):
+            numbers, times = zip(*submissions[start : start + _MOST_SUBMISSIONS], strict=True)
+            numbered = [{"terms": {"job_id": numbers}}, *({"prefix": {"job_id": f"{each}."}} for each in numbers)]
+            span = {"range": {"submit_time": {"gte": min(times), "lte": max(times), "format": "epoch_second"}}}
+            yield from self._outlines({"bool": {"should": numbered, "minimum_should_match": 1, "filter": span}})
+
     def has_event_logs(self) -> bool:
         return self._has_job([{"match_all": {}}], from_event_logs=True)
 

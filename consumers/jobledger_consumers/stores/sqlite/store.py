@@ -46,6 +46,11 @@ _SUBMISSIONS = """
     WHERE {} AND job_id = json_extract(value, '$[0]')
     AND abs(strftime('%s', submit_time) - json_extract(value, '$[1]')) <= :slack LIMIT 1
 """
+_SUBMITTED_AS = f"""
+    SELECT jobs.{", ".join(JobOutline._fields)} FROM json_each(:submissions) CROSS JOIN jobs
+    WHERE job_id BETWEEN json_extract(value, '$[0]') AND json_extract(value, '$[0]') || '/'
+    AND strftime('%s', submit_time) + 0 = json_extract(value, '$[1]') ORDER BY +jobs.id
+"""
 _CREATE_STATE = "INSERT OR IGNORE INTO fold_states (state, id, revision) VALUES (?, ?, 1)"
 _UPDATE_STATE = "UPDATE fold_states SET state = ?, revision = revision + 1 WHERE id = ? AND revision = ?"
 _FIRST_TIME = """
@@ -142,6 +147,10 @@ class SqliteStore:
     def has_any_submission(self, submissions: Sequence[tuple[str, int]], *, from_event_logs: bool) -> bool:
         pairs = msgspec.json.encode(submissions).decode()
         return self._has_job(_SUBMISSIONS, from_event_logs, submissions=pairs, slack=SAME_SUBMISSION_SECONDS)
+
+    def jobs_submitted_as(self, submissions: Sequence[tuple[str, int]]) -> Iterator[JobOutline]:
+        pairs = msgspec.json.encode(submissions).decode()
+        return map(JobOutline._make, self._database.rows(_SUBMITTED_AS, {"submissions": pairs}))
 
     def has_event_logs(self) -> bool:
         return self._has_job("SELECT 1 FROM jobs WHERE {} LIMIT 1", from_event_logs=True)
