@@ -17,9 +17,12 @@ def test_ingest_in_separate_calls_then_report_and_show(jobledger, captured_spool
     assert "Read 41 jobs from" in jobledger("ingest", captured_spool).stdout
     assert "Read 47 jobs from 2 accounting files." in jobledger("ingest", ACCOUNTING).stdout
     jobs, runs = records_of(pbs_events(ACCOUNTING) + pbs_events(spool=captured_spool))
-    assert (jobledger.export("jobs"), jobledger.export("runs")) == (jobs, runs)
-    period = ("--from", "2026-12-24", "--to", "2026-12-25T05:02:04")
-    rows = json.loads(jobledger("report", "--by", "owner", "--format", "json", *period).stdout)["rows"]
+    stored_runs = jobledger.export("runs")
+    assert (jobledger.export("jobs"), [run | {"last_seen_time": None} for run in stored_runs]) == (jobs, runs)
+    (unended,) = (run for run in stored_runs if run["ended"] is None)
+    # The log ends with its start.
+    assert unended["last_seen_time"] == unended["start_time"]
+    rows = json.loads(jobledger("report", "--by", "owner", "--format", "json").stdout)["rows"]
     assert sorted(row["owner"] for row in rows) == ["alice", "bob", "carol", "dave"]
     assert sum(row["wall_seconds"] for row in rows) == pytest.approx(169)
     assert "walltime limit" in jobledger("show", "3").stdout

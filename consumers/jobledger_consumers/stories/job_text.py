@@ -131,6 +131,8 @@ def _usage(job: JobRecord) -> dict[str, object]:
     rows["Charged"] = job.core_seconds and f"{job.core_seconds / 3600:,.3f} core hours" + (
         f", {job.gpu_seconds / 3600:,.3f} GPU hours" if job.gpu_seconds else ""
     )
+    if not (job.chargeable or is_dag(job)):
+        rows["Charged"] = "nothing: a routed copy, or a job on another schedd, does its work"
     return rows | (_sampled(job.metrics) if job.metrics else {})
 
 
