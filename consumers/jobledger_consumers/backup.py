@@ -23,11 +23,16 @@ from jobledger_schemas.records import GapRecord, SampleRecord, SchedulerRecord
 BACKUP_VERSION = 1
 _FIRST_LINE = re.compile(rb'\s*\{\s*"jobledger_backup"\s*:')
 _BATCH = 500
+_BATCH_BYTES = 32 * 1024 * 1024
+# A job's line has all its runs, at about 1 kB each.
+LONGEST_LINE = 64 * 1024 * 1024
+_LARGEST_AD = 4 * 1024 * 1024
+_MOST_UNSOUND_LINES = 100_000
 
 
 class _Job(Struct):
     id: str
-    ad: dict[str, Any]
+    ad: Raw
 
 
 class _Line(Struct):
@@ -63,56 +68,89 @@ def _content(store: Store) -> Iterator[dict[str, Any]]:
 
 def restore(name: str, lines: Iterable[bytes], store: Store) -> int:
     """Merge a backup with what the store has, and return its number of jobs. All sound lines are taken in."""
-    # A backup is restored whole into an empty store, whatever mix of sources it has.
-    guard = SecondFeedGuard(store) if next(store.states(), None) else None
-
-    states: list[JobState] = []
-    samples: list[SampleRecord] = []
-
-    def take_in() -> None:
-        if guard:
-            guard.require_one_feed(state.description.job for state in states if state.description)
-        index_jobs(store, states)
-        if samples:
-            store.add_samples(samples)
-        states.clear()
-        samples.clear()
-
-    notes: list[Note] = []
-    jobs, content, stated, damaged = 0, 0, None, []
+    batch, reading = _Batch(store), _Reading(name)
+    jobs, content, stated = 0, 0, None
     try:
-        for number, text in enumerate(lines, 1):
-            if not text.strip():
-                continue
-            try:
-                line = msgspec.json.decode(text, type=_Line)
-                if line.fold:
-                    states.append(
-                        read_state(line.job.id if line.job else "", line.fold, line.job.ad if line.job else {})
-                    )
-                if line.sample:
-                    parse_job_id(line.sample.job)
-            except (msgspec.DecodeError, ValueError, RecursionError):
-                damaged.append(number)
-                continue
+        for line, state, size in reading.sound(lines):
             if (line.jobledger_backup or 0) > BACKUP_VERSION:
                 raise InputError(
                     f"{name} has format {line.jobledger_backup}, which is newer than ours", "Upgrade jobledger."
                 )
-            notes += filter(None, (line.gap, line.scheduler))
-            samples += filter(None, (line.sample,))
+            batch.add(line, state, size)
             jobs += line.job is not None
             content += line.jobledger_backup is None and line.lines is None
             stated = stated if line.lines is None else (stated or 0) + line.lines
-            if len(states) + len(samples) >= _BATCH:
-                take_in()
     except InputError:
-        take_in()
+        batch.take_in()
         raise
-    take_in()
-    if notes:
-        store.note(notes)
-    if damaged or stated != content:
-        cause = f"is damaged at line {damaged[0]}" if damaged else "is cut short, or lacks lines"
+    batch.take_in()
+    if reading.first_fault or stated != content:
+        cause = reading.first_fault or "is cut short, or lacks lines"
         raise InputError(f"The backup {name} {cause}; its {jobs} sound jobs are restored", "Use a whole copy.")
     return jobs
+
+
+class _Reading:
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self.first_fault: str | None = None
+
+    def sound(self, lines: Iterable[bytes]) -> Iterator[tuple[_Line, JobState | None, int]]:
+        """Each with its job's state, and its length."""
+        last_sound = 0
+        for number, text in enumerate(lines, 1):
+            if number - last_sound > _MOST_UNSOUND_LINES:
+                raise InputError(
+                    f"The backup {self._name} has over {_MOST_UNSOUND_LINES:,} blank or damaged lines after line "
+                    f"{last_sound}, so the rest is not restored",
+                    "Use a whole copy.",
+                )
+            if len(text) >= LONGEST_LINE:
+                self.first_fault = self.first_fault or f"is over the limit of {LONGEST_LINE >> 20} MiB at line {number}"
+            elif text.strip():
+                try:
+                    line, state = _decoded(text)
+                except (msgspec.DecodeError, ValueError, RecursionError):
+                    self.first_fault = self.first_fault or f"is damaged at line {number}"
+                    continue
+                last_sound = number
+                yield line, state, len(text)
+
+
+def _decoded(text: bytes) -> tuple[_Line, JobState | None]:
+    line = msgspec.json.decode(text, type=_Line)
+    if line.sample:
+        parse_job_id(line.sample.job)
+    if line.job and len(line.job.ad) > _LARGEST_AD:
+        raise ValueError("no stored ad is so large")
+    ad = msgspec.json.decode(line.job.ad, type=dict[str, Any]) if line.job else {}
+    return line, read_state(line.job.id if line.job else "", line.fold, ad) if line.fold else None
+
+
+class _Batch:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        # A backup is restored whole into an empty store, whatever mix of sources it has.
+        self._guard = SecondFeedGuard(store) if next(store.states(), None) else None
+        self._states: list[JobState] = []
+        self._samples: list[SampleRecord] = []
+        self._notes: list[Note] = []
+        self._size = 0
+
+    def add(self, line: _Line, state: JobState | None, size: int) -> None:
+        self._states += filter(None, (state,))
+        self._samples += filter(None, (line.sample,))
+        self._notes += filter(None, (line.gap, line.scheduler))
+        self._size += size
+        if len(self._states) + len(self._samples) + len(self._notes) >= _BATCH or self._size >= _BATCH_BYTES:
+            self.take_in()
+
+    def take_in(self) -> None:
+        if self._guard:
+            self._guard.require_one_feed(state.description.job for state in self._states if state.description)
+        index_jobs(self._store, self._states)
+        if self._samples:
+            self._store.add_samples(self._samples)
+        if self._notes:
+            self._store.note(self._notes)
+        self._states, self._samples, self._notes, self._size = [], [], [], 0

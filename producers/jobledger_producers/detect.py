@@ -11,37 +11,40 @@ from pathlib import Path
 
 from jobledger_producers.follow import unreadable
 from jobledger_producers.htcondor.dag_files.declarations import is_dag_text, with_sub_dags
-from jobledger_producers.htcondor.dag_files.names import MANAGER_LOG, beside, dag_of, whole_path
+from jobledger_producers.htcondor.dag_files.names import dag_of, has_manager_log, whole_path
 from jobledger_producers.htcondor.eventlog import files as event_log_files
-from jobledger_producers.htcondor.history.ad_files import holds_ads
+from jobledger_producers.htcondor.history.ad_files import begins_like_ads, holds_ads, names_a_job
 from jobledger_producers.htcondor.schedd.generations import QueueLogFiles, current_log_of, may_be_queue_log
 from jobledger_producers.openpbs.accounting_log import first_stamp
 from jobledger_producers.openpbs.day_files import ACCOUNTING_FILE
 from jobledger_producers.openpbs.spool import SPOOL_FILE, SPOOL_MARK
-from jobledger_producers.saved_files import SavedFile
+from jobledger_producers.passed_over import PassedOver
+from jobledger_producers.saved_files import ArchiveError, SavedFile, without_archive_suffix
 from jobledger_runtime.errors import InputError
 
 _WHAT_WE_READ = (
     "Give a job_queue.log, history, condor_history's -long or -json output, an event log, a DAG file, "
     "an OpenPBS accounting file, or a folder."
 )
-_HEAD_BYTES = 1024 * 1024
 _RAW_HEAD_BYTES = 4096
 _FIRST_LINE_BYTES = 100
+_UNRECOGNISED = "is in no format that jobledger recognises"
+_ONLY_RETURNS = "has only carriage returns to end its lines"
 _OTHER_FORMATS = (
-    (
-        re.compile(rb"[0-9]{3} [0-9(][^\r\n]*\r(?!\n)"),
-        "has only carriage returns to end its lines",
-        "Give the original.",
-    ),
+    (re.compile(rb"[0-9]{3} [0-9(][^\r\n]*\r(?!\n)"), _ONLY_RETURNS, "Give the original."),
     (re.compile(rb"[0-9/]{10} [0-9:]{8};[0-9a-f]{4};"), "is a PBS daemon's log", "Give server_priv/accounting."),
-    (re.compile(rb"107 [0-9]+ Creation"), "is a queue log that is compressed, or saved as UTF-16", "Unpack it first."),
     (re.compile(rb"\x28\xb5\x2f\xfd|PK\x03\x04"), "is compressed with zip or zstd", "Unpack it first."),
-    (re.compile(rb"10[1-6] "), "begins in the middle of a queue log", "Give the whole file, from its 107 line."),
+    (re.compile(rb"\x1f\x8b|BZh|\xfd7zXZ"), "is compressed twice", "Unpack it first."),
+    (re.compile(rb"(?s:.{257})ustar"), "is a tar archive", "Unpack it first."),
     (
-        re.compile(rb"[0-9]{3} \([0-9]+\.[0-9]+"),
-        "is an event log that is compressed, or saved as UTF-16",
-        "Unpack it first.",
+        re.compile(rb"(?:.*\n){0,50}?(?:10[1-4] -?[0-9]+\.-?[0-9]+\s|10[56] ?\r?\n)"),
+        "begins in the middle of a queue log, whose jobs cannot be known without its start",
+        "Give the whole file, from its 107 line.",
+    ),
+    (
+        re.compile(rb'(?s:.{0,1000}?)(?:<a n="MyType"><s>|"MyType": ?")\w+Event\b'),
+        "is an event log in XML or JSON",
+        "Only the default format is read: take log_xml out of the submit file.",
     ),
 )
 # A compaction in progress; the negotiator's log and the startd's history, which have the same formats.
@@ -49,6 +52,15 @@ _NOT_THE_SCHEDDS = re.compile(r"\..*|.*\.tmp|Accountant.*|startd_history.*", re.
 _OUR_EXPORT = re.compile(rb'\{"(?:jobledger_backup"|id":"[^"]*","@timestamp")')
 _TO_ACCOUNTING = ("server_priv/accounting", "accounting")
 _OUR_NAMES = ("job_queue.log", "history", "epoch_history")
+_NAMED_LIKE_INPUT = re.compile(r"log|history", re.IGNORECASE)
+
+
+class _FormatError(InputError):
+    """A file that holds nothing that we read. `reason` says why, and does not name it."""
+
+    def __init__(self, path: Path, reason: str, remedy: str) -> None:
+        super().__init__(f"{path} {reason}", remedy)
+        self.reason = reason
 
 
 class Format(Enum):
@@ -91,39 +103,48 @@ def without_files_of_dags(paths: Sequence[Path]) -> list[Path]:
 
 
 def find_inputs(paths: Sequence[Path]) -> Inputs:
-    """Generations of one log are read together and in order, however they were named or found."""
-    inputs = Inputs()
+    """Generations of one log are read together and in order, however they were named or found.
+
+    The files of a folder that are left out are logged, with the reasons.
+    """
+    inputs, search = Inputs(), _Search()
     found: dict[Path, Format] = {}
     for path in without_files_of_dags(paths):
         try:
-            files = _in_folder(path, inputs.errors) if path.is_dir() else {path: _format_of(path)}
-            if not files and not inputs.errors:
+            files = search.in_folder(path) if path.is_dir() else {path: _format_of(path)}
+            if not files and not (inputs.errors or search.errors):
                 raise InputError(
                     f"There is no queue log, history, event log or accounting log in {path}", _WHAT_WE_READ
                 )
-            found |= {file.parent.resolve() / file.name: kind for file, kind in files.items()}
+            found |= {whole_path(file) if kind is Format.DAG else _placed(file): kind for file, kind in files.items()}
         except OSError as error:
             inputs.errors.append(unreadable(Path(error.filename or path), error))
         except InputError as error:
             inputs.errors.append(error)
-    generations: dict[Path, list[Path]] = {}
-    for file, kind in found.items():
-        if kind is Format.QUEUE_LOG:
-            generations.setdefault(current_log_of(file), []).append(file)
-        elif kind is Format.ADS:
-            inputs.ad_files.append(file)
-        elif kind is Format.DAG:
-            inputs.dags.append(file)
-        elif kind is Format.PBS_ACCOUNTING:
-            inputs.pbs_accounting.append(file)
-        elif kind is Format.PBS_SPOOL:
-            inputs.pbs_spool.append(file)
-        elif (live := event_log_files.current_log_of(file)) not in inputs.event_logs:
-            inputs.event_logs.append(live)
-    for current, logs in generations.items():
-        inputs.queue_logs.append(QueueLogFiles(current, only=None if current in logs else sorted(logs)))
+    inputs.errors += search.errors.values()
+    by_kind = {kind: [file for file in found if found[file] is kind] for kind in Format}
+    inputs.queue_logs = _queue_logs(by_kind[Format.QUEUE_LOG], list(map(_placed, search.errors)))
+    inputs.event_logs = list(dict.fromkeys(map(event_log_files.current_log_of, by_kind[Format.EVENT_LOG])))
+    inputs.ad_files, inputs.dags = by_kind[Format.ADS], by_kind[Format.DAG]
+    inputs.pbs_accounting, inputs.pbs_spool = by_kind[Format.PBS_ACCOUNTING], by_kind[Format.PBS_SPOOL]
     inputs.leave_out_what_dags_cover()
+    search.passed_over.log(unless=lambda file: _placed(file) in found or _placed(file) in inputs.event_logs)
     return inputs
+
+
+def _placed(file: Path) -> Path:
+    return file.parent.resolve() / file.name
+
+
+def _queue_logs(files: list[Path], refused: list[Path]) -> list[QueueLogFiles]:
+    generations: dict[Path, list[Path]] = {}
+    for file in sorted(files):
+        generations.setdefault(current_log_of(file), []).append(file)
+    logs = []
+    for name, of_one_log in generations.items():
+        current = next((file for file in of_one_log if without_archive_suffix(file) == name), None)
+        logs.append(QueueLogFiles(current, refused=refused) if current else QueueLogFiles(name, only=of_one_log))
+    return logs
 
 
 def format_to_follow(path: Path) -> Format | None:
@@ -159,48 +180,80 @@ def pbs_format_to_follow(path: Path) -> Format | None:
 
 def is_submitted_dag(path: Path) -> bool:
     """Whatever is in the file by now, and even if it is gone."""
-    return bool(path.name) and os.access(beside(path, MANAGER_LOG), os.F_OK)
+    return bool(path.name) and has_manager_log(path)
 
 
-def _in_folder(folder: Path, errors: list[InputError]) -> dict[Path, Format]:
-    found = dict(_search(folder, errors))
-    if {Format.QUEUE_LOG, Format.ADS}.isdisjoint(found.values()):
+class _Search:
+    """A search of folders, with what it did not take."""
+
+    def __init__(self) -> None:
+        self.errors: dict[Path, InputError] = {}
+        self.passed_over = PassedOver()
+
+    def in_folder(self, folder: Path) -> dict[Path, Format]:
+        found = dict(self._search(folder))
+        if {Format.QUEUE_LOG, Format.ADS}.isdisjoint(found.values()):
+            return found
+        for path, kind in list(found.items()):
+            if kind in (Format.EVENT_LOG, Format.DAG):
+                del found[path]
+                self.passed_over.add(path, "is an event log or a DAG, whose jobs a queue log or history tells better")
         return found
-    # Event logs beside a schedd's own files tell of the same jobs, less well.
-    return {path: kind for path, kind in found.items() if kind not in (Format.EVENT_LOG, Format.DAG)}
 
-
-def _search(folder: Path, errors: list[InputError]) -> Iterator[tuple[Path, Format]]:
-    entries = sorted(entry for entry in folder.iterdir() if not _NOT_THE_SCHEDDS.fullmatch(entry.name))
-    is_spool = (folder / "spool_version").exists()
-    # In PBS_HOME, job scripts and output are users' files too.
-    if inner := next((each for each in _TO_ACCOUNTING if (folder / each).is_dir() and _is_pbs_home(folder)), None):
-        yield from _search(folder / inner, errors)
-        return
-    for entry in filter(Path.is_file, entries):
-        # Other files are none of our business, but these must not be passed over in silence.
-        is_a_day = SPOOL_FILE.fullmatch(entry.name) or (
-            folder.name == "accounting" and ACCOUNTING_FILE.match(entry.name)
-        )
-        must_be_read = (is_a_day or entry.name.startswith(_OUR_NAMES)) and entry.stat().st_size > 0
-        try:
-            if must_be_read or len(_raw_head(entry)) > len(b"107 "):
-                kind = _format_of(entry)
-                is_spool |= kind is Format.QUEUE_LOG
-                if kind is Format.EVENT_LOG and entry.name.endswith(MANAGER_LOG) and (dag := dag_of(entry)):
-                    yield dag, Format.DAG
-                elif kind is not Format.DAG:
-                    yield entry, kind
-        except (OSError, InputError) as error:
-            if must_be_read:
-                errors.append(unreadable(entry, error) if isinstance(error, OSError) else error)
-    # The folders inside a spool hold users' files, which must never be taken for the schedd's word.
-    for entry in () if is_spool else entries:
-        if entry.is_dir() and not entry.is_symlink():
+    def _search(self, folder: Path) -> Iterator[tuple[Path, Format]]:
+        entries = sorted(folder.iterdir())
+        is_spool = (folder / "spool_version").exists()
+        # In PBS_HOME, job scripts and output are users' files too.
+        if inner := next((each for each in _TO_ACCOUNTING if (folder / each).is_dir() and _is_pbs_home(folder)), None):
+            self.passed_over.add(folder, f"is a PBS server's folder, of which only {inner} is read")
+            yield from self._search(folder / inner)
+            return
+        folders = []
+        for entry in entries:
+            if _NOT_THE_SCHEDDS.fullmatch(entry.name):
+                self.passed_over.add(entry, "is hidden, temporary, or of a daemon other than the schedd")
+            elif entry.is_dir():
+                folders.append(entry)
+            elif found := self._look_at(entry):
+                is_spool |= found[1] is Format.QUEUE_LOG
+                yield found
+        for entry in folders:
+            if is_spool or entry.is_symlink():
+                # Users' files must never be taken for the schedd's word.
+                self.passed_over.add(
+                    entry, "is a folder of users' files in a spool" if is_spool else "links to a folder"
+                )
+                continue
             try:
-                yield from _search(entry, errors)
+                yield from self._search(entry)
             except OSError as error:
-                errors.append(unreadable(entry, error))
+                self.errors[entry] = unreadable(entry, error)
+
+    def _look_at(self, file: Path) -> tuple[Path, Format] | None:
+        dag = dag_of(file)
+        if dag and is_submitted_dag(dag) and not without_archive_suffix(file).name.endswith(".nodes.log"):
+            return dag, Format.DAG
+        is_a_day = SPOOL_FILE.fullmatch(file.name) or (
+            file.parent.name == "accounting" and ACCOUNTING_FILE.match(file.name)
+        )
+        # Other files are none of our business, but to pass over these is an error.
+        must_be_read = bool(is_a_day or file.name.startswith(_OUR_NAMES))
+        try:
+            if len(_raw_head(file)) <= (0 if must_be_read else len(b"107 ")):
+                self.passed_over.add(file, "is empty")
+            elif (kind := _format_of(file, is_expected=must_be_read)) is not Format.DAG:
+                return file, kind
+            elif not is_submitted_dag(file):
+                self.passed_over.add(file, "is a DAG file that was not submitted by itself")
+        except (OSError, InputError) as error:
+            is_cut_input = isinstance(error, ArchiveError) and _NAMED_LIKE_INPUT.search(file.name)
+            if (must_be_read and file.is_file()) or is_cut_input:
+                self.errors[file] = unreadable(file, error) if isinstance(error, OSError) else error
+            elif isinstance(error, OSError):
+                self.passed_over.add(file, f"cannot be read: {error.strerror}")
+            else:
+                self.passed_over.add(file, error.reason if isinstance(error, _FormatError) else "cannot be unpacked")
+        return None
 
 
 def _is_pbs_home(folder: Path) -> bool:
@@ -209,40 +262,69 @@ def _is_pbs_home(folder: Path) -> bool:
 
 def _raw_head(path: Path) -> bytes:
     if not stat.S_ISREG(path.stat().st_mode):
-        raise InputError(f"{path} is not a plain file", "Give the path of a schedd's job_queue.log.")
+        raise _FormatError(path, "is not a plain file", "Give the path of a schedd's job_queue.log.")
     with path.open("rb") as file:
         return file.read(_RAW_HEAD_BYTES)
 
 
-def _format_of(path: Path) -> Format:
+def _format_of(path: Path, *, is_expected: bool = True) -> Format:
+    """More is forgiven a file that is expected to be input, because it was named or by its name."""
     if is_submitted_dag(path):
         return Format.DAG
-    head = _raw_head(path)
-    if may_be_queue_log(head):
-        return Format.QUEUE_LOG
-    if event_log_files.may_be_event_log(head) and b"\r...\r" not in head:
-        return Format.EVENT_LOG
+    _raw_head(path)
     with closing(SavedFile(path)) as file:
-        head = file.head(_HEAD_BYTES).lstrip()
-    if _OUR_EXPORT.match(head):
-        raise InputError(
-            f"{path} is an export of records", "Only that of `export all` can be restored, named by itself."
-        )
+        head = _first_text(file)
+        if _OUR_EXPORT.match(head):
+            raise _FormatError(
+                path, "is an export of records", "Only that of `export all` can be restored, named by itself."
+            )
+        if kind := _format_by_head(path, head):
+            return kind
+        if (dag := dag_of(path)) and is_submitted_dag(dag):
+            raise _FormatError(path, "is only one of a DAG's files", f"Give {dag} itself.")
+        if is_dag_text(without_archive_suffix(path).name, head):
+            return Format.DAG
+        for pattern, reason, remedy in _OTHER_FORMATS:
+            if pattern.match(head):
+                raise _FormatError(path, reason, remedy)
+        # An ad may be longer than the head.
+        if is_expected and any(map(names_a_job, file.chunks() if begins_like_ads(head) else [head])):
+            return Format.ADS
+        if (is_expected or _NAMED_LIKE_INPUT.search(path.name)) and not file.is_plain() and file.extent.damage:
+            raise file.extent.damage
+    raise _FormatError(path, _why_unrecognised(head, is_expected=is_expected), _WHAT_WE_READ)
+
+
+def _first_text(file: SavedFile) -> bytes:
+    """About a megabyte, from the first byte that is not blank."""
+    return next(filter(None, map(bytes.lstrip, file.unchecked_chunks())), b"")
+
+
+def _format_by_head(path: Path, head: bytes) -> Format | None:
+    start = head[: event_log_files.HEAD_BYTES]
+    if may_be_queue_log(start):
+        return Format.QUEUE_LOG
     if head.startswith(SPOOL_MARK) or (SPOOL_FILE.fullmatch(path.name) and SPOOL_MARK in head):
         return Format.PBS_SPOOL
-    if holds_ads(head):
-        return Format.ADS
-    if first_stamp(head) is not None:
+    # A PBS account can hold lines of any other format, so what comes first decides.
+    lines = start.split(b"\n")
+    of_pbs = next((number for number, line in enumerate(lines) if first_stamp(line) is not None), len(lines))
+    if event_log_files.may_be_event_log(b"\n".join(lines[:of_pbs])) and b"\r...\r" not in lines[0]:
+        return Format.EVENT_LOG
+    if of_pbs < len(lines) and not names_a_job(b"\n".join(lines[:of_pbs])):
         if b"\r" in head and b"\n" not in head:
-            raise InputError(f"{path} has only carriage returns to end its lines", "Give the original.")
+            raise _FormatError(path, _ONLY_RETURNS, "Give the original.")
         return Format.PBS_ACCOUNTING
-    if (dag := dag_of(path)) and is_submitted_dag(dag):
-        raise InputError(f"{path} is only one of a DAG's files", f"Give {dag} itself.")
-    if is_dag_text(path.name, head):
-        return Format.DAG
+    return Format.ADS if holds_ads(head) else None
+
+
+def _why_unrecognised(head: bytes, *, is_expected: bool) -> str:
     if not head:
-        raise InputError(f"{path} is empty", _WHAT_WE_READ)
-    for pattern, cause, remedy in _OTHER_FORMATS:
-        if pattern.match(head):
-            raise InputError(f"{path} {cause}", remedy)
-    raise InputError(f"{path} is in no format that jobledger recognises", _WHAT_WE_READ)
+        return "is empty"
+    if names_a_job(head):
+        return "has a job's ad among other text, and is read only if it is named"
+    return (
+        f"{_UNRECOGNISED}: if it holds ads, they lack ClusterId"
+        if is_expected and begins_like_ads(head)
+        else _UNRECOGNISED
+    )

@@ -4,39 +4,29 @@ import os
 import pwd
 from pathlib import Path
 
+from jobledger_producers.offset_files import OffsetFile
 from jobledger_runtime.errors import InputError
 
 _CHUNK_BYTES = 512 * 1024
 LONGEST_LINE = 16 * 1024 * 1024
 
 
-class LineFile:
-    """An open file. It stays readable after it is renamed or deleted, so a rotation loses nothing."""
+class LineFile(OffsetFile):
+    """An open file, and how far its lines have been read."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path
-        self._file = path.open("rb", buffering=0)
-        self._inode = _inode(os.fstat(self._file.fileno()))
+        super().__init__(path)
         self._partial = b""
         self.offset = 0
 
-    def close(self) -> None:
-        self._file.close()
-
-    def size(self) -> int:
-        return os.fstat(self._file.fileno()).st_size
-
     def modified(self) -> float:
-        return os.fstat(self._file.fileno()).st_mtime
+        return self.status().st_mtime
 
     def is_at(self, path: Path) -> bool:
         try:
-            return _inode(path.stat()) == self._inode
+            return os.path.samestat(path.stat(), self.status())
         except FileNotFoundError:
             return False
-
-    def peek(self, length: int, offset: int = 0) -> bytes:
-        return os.pread(self._file.fileno(), length, offset)
 
     def read_lines(self, up_to: int | None = None) -> tuple[int, list[bytes]] | None:
         """The next lines without their newlines, and the offset from which their lengths count. None at the end.
@@ -44,7 +34,7 @@ class LineFile:
         A last line without its newline waits for it. One that is absurdly long loses its middle.
         """
         length = _CHUNK_BYTES if up_to is None else min(_CHUNK_BYTES, up_to - self.offset)
-        chunk = os.pread(self._file.fileno(), length, self.offset)
+        chunk = self.read_at(self.offset, length)
         if not chunk:
             return None
         start = self.offset - len(self._partial)
@@ -62,10 +52,6 @@ class LineFile:
 def name_of(path: Path) -> str:
     """A path need not be UTF-8, but its name in checkpoints and metrics must be."""
     return bytes(path).decode(errors="backslashreplace")
-
-
-def _inode(status: os.stat_result) -> tuple[int, int]:
-    return status.st_dev, status.st_ino
 
 
 def unreadable(path: Path, error: OSError) -> InputError:

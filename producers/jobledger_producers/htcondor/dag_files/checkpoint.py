@@ -6,7 +6,7 @@ from jobledger_producers.htcondor.dag_files.reports import Reports
 from jobledger_producers.htcondor.eventlog.cursor import Place
 from jobledger_producers.htcondor.eventlog.tracker import Known
 
-CHECKPOINT_VERSION = 1
+CHECKPOINT_VERSION = 2
 
 
 class LogState(Struct):

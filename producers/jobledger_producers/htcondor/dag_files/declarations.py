@@ -2,14 +2,16 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
-from itertools import pairwise
+from functools import cache
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from jobledger_producers.htcondor.dag_files.names import MANAGER_LOG, beside, whole_path
-from jobledger_producers.saved_files import SavedFile
+from jobledger_producers.htcondor.dag_files.names import has_manager_log, whole_path
+from jobledger_producers.saved_files import SavedFile, plain_or_archive
 from jobledger_runtime.errors import InputError
 
 _DECLARES_NODES = re.compile(
@@ -17,11 +19,15 @@ _DECLARES_NODES = re.compile(
     re.IGNORECASE | re.MULTILINE,
 )
 _NAMES_A_SUBMIT_FILE = re.compile(rb"^[ \t]*(?:JOB[ \t]+\S+[ \t]+(?:\S+\.\w+|[{@])|SUBDAG[ \t]+EXTERNAL)", re.MULTILINE)
-_NAMES_A_DAG = re.compile(rb"\s*(?:SUBDAG|SPLICE|INCLUDE)\s", re.IGNORECASE)
+_KEYWORDS = (b"SUBDAG", b"SPLICE", b"INCLUDE")
+_NAMES_A_DAG = re.compile(rb"\s*(?:" + b"|".join(_KEYWORDS) + rb")\s", re.IGNORECASE)
 _WORD = re.compile(r'"([^"]*)"|(\S+)')
 # With several DAG files, DAGMan puts a file's number before its nodes' names.
 _FIRST_FILE_PREFIX = "0."
 _DEEPEST_INCLUDE = 20
+# A file's lines count each time that it is spliced.
+_MOST_LINES = 200_000
+_LONGEST_LINE = 64 * 1024
 
 
 def is_dag_text(name: str, head: bytes) -> bool:
@@ -30,56 +36,82 @@ def is_dag_text(name: str, head: bytes) -> bool:
 
 
 class _Scope(NamedTuple):
-    """What the splices around a line add to it."""
+    """One use of a file: what the splices around it add to its lines, and the files that they are in."""
 
+    within: tuple[str, ...]
     prefix: str = ""
-    folder: Path = Path()
+    folder: str = ""
+
+
+class _Line(NamedTuple):
+    is_sub_dag: bool
+    # Empty for an INCLUDE.
+    name: str
+    file: str
+    folder: str
 
 
 class SubDags:
-    def __init__(self, dag: Path) -> None:
+    def __init__(self, dag: Path, on_too_large: Callable[[InputError], None] = lambda _error: None) -> None:
         self._dag = dag
-        self._declared: dict[str, Path] | None = None
+        self._on_too_large = on_too_large
+        self._declared: dict[str, str] | None = None
+        self._is_too_large = False
 
     def reread(self) -> None:
         """Each run of a DAG reads its files anew."""
-        self._declared = None
+        if not self._is_too_large:
+            self._declared = None
 
     def is_declared(self, node: str) -> bool:
         return self._as_written(node) is not None
 
     def file_of(self, node: str) -> Path | None:
         written = self._as_written(node)
-        return written and self._find(written)
+        return None if written is None else self._find(written)
 
     def submitted(self) -> list[Path]:
         found = (self._find(written) for written in dict.fromkeys(self._all().values()))
-        return [file for file in found if file and os.access(beside(file, MANAGER_LOG), os.R_OK)]
+        return [file for file in found if file and has_manager_log(file, os.R_OK)]
 
-    def _as_written(self, node: str) -> Path | None:
-        return self._all().get(node) or self._all().get(node.removeprefix(_FIRST_FILE_PREFIX))
+    def _as_written(self, node: str) -> str | None:
+        return self._all().get(node, self._all().get(node.removeprefix(_FIRST_FILE_PREFIX)))
 
-    def _all(self) -> dict[str, Path]:
+    def _all(self) -> dict[str, str]:
         if self._declared is None:
-            self._declared = dict(self._declared_in(self._dag, _Scope(), (self._dag,)))
+            self._declared = dict(self._expanded())
         return self._declared
 
-    def _declared_in(self, file: Path, scope: _Scope, within: tuple[Path, ...]) -> Iterator[tuple[str, Path]]:
-        for keyword, *words in _lines_naming_dags(file):
-            keyword, words = keyword.upper(), words[1:] if keyword.upper() == "SUBDAG" else words
-            name, written, *options = ("", *words, "") if keyword == "INCLUDE" else (*words, "", "")
-            after_dir = (value for word, value in pairwise(options) if word.upper() == "DIR")
-            folder = scope.folder / next(after_dir, "")
-            if keyword == "SUBDAG":
-                yield scope.prefix + name, folder / written
-            elif (inner := self._find(folder / written)) and inner not in within and len(within) < _DEEPEST_INCLUDE:
-                prefix = f"{scope.prefix}{name}+" if name else scope.prefix
-                yield from self._declared_in(inner, _Scope(prefix, folder), (*within, inner))
+    def _expanded(self) -> Iterator[tuple[str, str]]:
+        """Each sub-DAG's node and file, level by level, so that a limit costs only the deepest."""
+        lines_of = cache(lambda file: list(islice(_lines_naming_dags(Path(file)), _MOST_LINES + 1)))
+        find = cache(lambda written: str(self._find(written) or ""))
+        waiting, room = deque([_Scope((str(self._dag),))]), _MOST_LINES
+        while waiting:
+            within, prefix, outer = waiting.popleft()
+            for line in lines_of(within[-1]):
+                if (room := room - 1) < 0 or len(within) > _DEEPEST_INCLUDE:
+                    self._note_too_large()
+                    return
+                folder = os.path.join(outer, line.folder)  # noqa: PTH118 (Path's takes ten times as long)
+                written = os.path.join(folder, line.file)  # noqa: PTH118
+                if line.is_sub_dag:
+                    yield prefix + line.name, written
+                elif (inner := find(written)) and inner not in within:
+                    waiting.append(_Scope((*within, inner), f"{prefix}{line.name}+" if line.name else prefix, folder))
 
-    def _find(self, written: Path) -> Path | None:
+    def _note_too_large(self) -> None:
+        self._is_too_large = True
+        cause = (
+            f"{self._dag} is over the limit of {_MOST_LINES:,} SPLICE, INCLUDE and SUBDAG lines or {_DEEPEST_INCLUDE} "
+            "levels, so its deepest sub-DAGs are recorded as plain nodes"
+        )
+        self._on_too_large(InputError(cause, "Give their DAG files too."))
+
+    def _find(self, written: str) -> Path | None:
         """Paths count from where the DAG was submitted, which is its folder or, as a rule, one above."""
         candidates = (folder / written for folder in self._dag.parents)
-        return next((whole_path(each) for each in candidates if os.path.isfile(each)), None)  # noqa: PTH113 (Path's raises)
+        return next((whole_path(each) for each in candidates if os.path.isfile(plain_or_archive(each))), None)  # noqa: PTH113 (Path's raises)
 
 
 def with_sub_dags(dag: Path) -> set[Path]:
@@ -92,13 +124,23 @@ def with_sub_dags(dag: Path) -> set[Path]:
     return found
 
 
-def _lines_naming_dags(file: Path) -> Iterator[list[str]]:
+def _lines_naming_dags(file: Path) -> Iterator[_Line]:
     # Without the file, sub-DAGs are still recorded, as plain nodes.
-    with suppress(OSError, InputError), closing(SavedFile(file)) as saved:
+    with suppress(OSError, InputError), closing(SavedFile(plain_or_archive(file))) as saved:
         begun = b""
-        for line in saved.lines():
-            line, begun = begun + line.rstrip(), b""
-            if line.endswith(b"\\") and not line.lstrip().startswith(b"#"):
-                begun = line[:-1] + b" "
-            elif _NAMES_A_DAG.match(line) and b"\0" not in line:
-                yield [quoted or plain for quoted, plain in _WORD.findall(os.fsdecode(line))]
+        for passage in saved.passages(_LONGEST_LINE):
+            if not (begun or passage.endswith(b"\\") or any(map(passage.upper().__contains__, _KEYWORDS))):
+                continue
+            for line in passage.split(b"\n"):
+                line, begun = (begun + line.rstrip())[:_LONGEST_LINE], b""
+                if line.endswith(b"\\") and not line.lstrip().startswith(b"#"):
+                    begun = line[:-1] + b" "
+                elif _NAMES_A_DAG.match(line) and b"\0" not in line:
+                    yield _parsed([quoted or plain for quoted, plain in _WORD.findall(os.fsdecode(line))])
+
+
+def _parsed(words: list[str]) -> _Line:
+    keyword = words[0].upper()
+    name, file, *options = (*{"SUBDAG": words[2:], "INCLUDE": ["", *words[1:]]}.get(keyword, words[1:]), "", "")
+    after_dir = (value for word, value in pairwise(options) if word.upper() == "DIR")
+    return _Line(keyword == "SUBDAG", name, file, next(after_dir, ""))

@@ -1,7 +1,10 @@
 """What DAGMan calls the files of a DAG."""
 
+import os
 import re
 from pathlib import Path
+
+from jobledger_producers.saved_files import plain_or_archive, without_archive_suffix
 
 MANAGER_LOG, NODES_LOG, DEBUG_LOG, METRICS = ".dagman.log", ".nodes.log", ".dagman.out", ".metrics"
 _BESIDE = re.compile(
@@ -16,10 +19,14 @@ def beside(dag: Path, ending: str) -> Path:
 
 def dag_of(path: Path) -> Path | None:
     """The DAG file that DAGMan would have written this one for."""
-    found = _BESIDE.fullmatch(path.name)
+    found = _BESIDE.fullmatch(without_archive_suffix(path).name)
     return path.with_name(found[1]) if found else None
 
 
 def whole_path(path: Path) -> Path:
-    """If the file itself is a link, DAGMan writes beside the link."""
-    return path.parent.resolve() / path.name
+    """As DAGMan knew it. If the file itself is a link, DAGMan writes beside the link."""
+    return path.parent.resolve() / without_archive_suffix(path).name
+
+
+def has_manager_log(dag: Path, mode: int = os.F_OK) -> bool:
+    return os.access(plain_or_archive(beside(without_archive_suffix(dag), MANAGER_LOG)), mode)

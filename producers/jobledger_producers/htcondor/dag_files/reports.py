@@ -1,15 +1,18 @@
 """What DAGMan says of its own runs: all along in `.dagman.out`, and of the last one in `.metrics`."""
 
-import os
 import re
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct, field
 
+from jobledger_producers.htcondor.dag_files.starts import UNKNOWN_CLUSTER, Starts
 from jobledger_producers.htcondor.dags import STATUS_ABORTED
 from jobledger_producers.htcondor.eventlog.blocks import digest_of
+from jobledger_producers.offset_files import OffsetFile
+from jobledger_producers.saved_files import plain_or_archive
+from jobledger_runtime.errors import InputError
 
 _CHUNK_BYTES = 1024 * 1024
 _TAIL_BYTES = 256
@@ -19,7 +22,7 @@ _LAST_EXIT_CODES = (0, 1, 2)
 _TABLE_TITLE, _TABLE_LINES = b" nodes total:", 4
 _TOLD = re.compile(
     rb" (?:\*\* \S*?(?:\.(?P<starts>\d{1,10})\.0)? \(CONDOR_DAGMAN\) STARTING (?P<up>UP)"
-    rb"|\*\*\*\* \S*\.(?P<exits>\d{1,10})\.0 \S+ pid \d+ EXITING WITH STATUS (?P<code>\d{1,3})"
+    rb"|\*\*\*\* \S*?(?:\.(?P<exits>\d{1,10})\.0)? \S+ pid \d+ EXITING WITH STATUS (?P<code>\d{1,3})"
     rb"|DAG status: (?P<status>\d{1,3}) "
     rb"|Of (?P<total>\d{1,10}) nodes total:(?=\r?\n.*?(?P<columns>Done .*)\n.*\n(?P<row>.*)\n)"
     rb"|USING RESCUE DAG .*\.rescue(?P<uses>\d{3})"
@@ -66,21 +69,27 @@ class Reports(Struct, omit_defaults=True):
     writers: dict[int, int] = field(default_factory=dict)
     nodes_log: bytes | None = None
 
-    def read(self, debug_log: Path) -> bool:
-        """Take in the next piece, and say whether there was one. The file may be missing, or have been made anew."""
-        try:
-            # Opened each time, because only that makes an NFS client ask the server.
-            with open(debug_log, "rb", opener=_without_waiting) as file:
-                start = max(self.offset - _TAIL_BYTES, 0)
-                file.seek(start)
-                tail = file.read(self.offset - start)
-                if self.offset and digest_of(tail) != self.digest:
-                    self.offset, tail = file.seek(0), b""
-                data = _whole_lines(file.read(_CHUNK_BYTES))
-        except OSError:
-            return False
+    def read(self, debug_log: OffsetFile, manager_log: Path) -> bool:
+        """Take in the next piece, and say whether there was one. The file may have been made anew."""
+        start = max(self.offset - _TAIL_BYTES, 0)
+        tail = debug_log.read_at(start, self.offset - start)
+        if self.offset and digest_of(tail) != self.digest:
+            self.offset, tail = 0, b""
+        data = _whole_lines(debug_log.read_at(self.offset, _CHUNK_BYTES))
+        starts = Starts(manager_log)
         for told in _TOLD.finditer(data):
-            self._note(told)
+            if not told["up"]:
+                self._note(told)
+            elif told["starts"]:
+                self._note_start(int(told["starts"]))
+            else:
+                begin = data.rfind(b"\n", 0, told.start()) + 1
+                counted = {cluster: report.starts for cluster, report in self.runs.items()}
+                cluster = starts.cluster_of(data[begin:], counted)
+                if cluster is None:
+                    data = data[:begin]
+                    break
+                self._note_start(cluster)
         self.offset, self.digest = self.offset + len(data), digest_of((tail + data[-_TAIL_BYTES:])[-_TAIL_BYTES:])
         return bool(data)
 
@@ -91,9 +100,9 @@ class Reports(Struct, omit_defaults=True):
     def final_by_metrics(self, file: Path, cluster: int, not_before: int) -> Report | None:
         """None unless the file is whole, and is of that run."""
         try:
-            with open(file, "rb", opener=_without_waiting) as opened:
-                metrics = msgspec.json.decode(opened.read(_LARGEST_METRICS), type=_Metrics, strict=False)
-        except (OSError, ValueError, msgspec.DecodeError):
+            with closing(OffsetFile(plain_or_archive(file))) as opened:
+                metrics = msgspec.json.decode(opened.read_at(0, _LARGEST_METRICS), type=_Metrics, strict=False)
+        except (OSError, InputError, ValueError, msgspec.DecodeError):
             return None
         if metrics.dagman_id != cluster or metrics.end_time < not_before or (counts := metrics.counts()) is None:
             return None
@@ -108,17 +117,18 @@ class Reports(Struct, omit_defaults=True):
         for cluster in list(self.runs)[:-_RUNS_KEPT]:
             del self.runs[cluster]
 
+    def _note_start(self, cluster: int) -> None:
+        before = self.runs.pop(cluster, Report())
+        # After a last exit, the number is another job's.
+        report = self.runs[cluster] = Report() if before.exit_code in _LAST_EXIT_CODES else before
+        report.starts, report.exit_code, report.last_node_before = report.starts + 1, None, report.last_node
+
     def _note(self, told: re.Match[bytes]) -> None:
-        if told["up"]:
-            cluster = int(told["starts"] or 0)
-            before = self.runs.pop(cluster, Report())
-            # After a last exit, the number is another job's.
-            report = self.runs[cluster] = Report() if before.exit_code in _LAST_EXIT_CODES else before
-            report.starts, report.exit_code, report.last_node_before = report.starts + 1, None, report.last_node
-        elif told["exits"]:
-            self.runs.get(int(told["exits"]), Report()).exit_code = int(told["code"])
         # A second DAGMan for the same file writes here too, until it finds the lock and leaves.
-        elif running := next((cluster for cluster in reversed(self.runs) if not self.runs[cluster].exited), None):
+        running = next((cluster for cluster in reversed(self.runs) if not self.runs[cluster].exited), UNKNOWN_CLUSTER)
+        if told["code"]:
+            self.runs.get(int(told["exits"] or running), Report()).exit_code = int(told["code"])
+        elif running != UNKNOWN_CLUSTER:
             self._note_progress(running, told)
 
     def _note_progress(self, cluster: int, told: re.Match[bytes]) -> None:
@@ -176,11 +186,6 @@ class _Metrics(Struct):
         else:
             return None
         return counts if all(0 <= count < 2**31 for count in msgspec.structs.astuple(counts)) else None
-
-
-def _without_waiting(path: str, flags: int) -> int:
-    """Opening a pipe would otherwise wait for a writer."""
-    return os.open(path, flags | os.O_NONBLOCK)
 
 
 def _whole_lines(data: bytes) -> bytes:

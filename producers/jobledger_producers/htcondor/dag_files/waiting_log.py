@@ -9,6 +9,7 @@ from pathlib import Path
 from jobledger_producers.htcondor.eventlog.cursor import Cursor, Place
 from jobledger_producers.htcondor.eventlog.parsing import LogEvent
 from jobledger_producers.htcondor.eventlog.reader import Missed, read_batch
+from jobledger_producers.saved_files import plain_or_archive
 from jobledger_producers.source import Tally
 
 
@@ -27,11 +28,11 @@ class WaitingLog:
 
     def fill(self, *, may_begin_again: bool) -> bool:
         """Whether anything was read."""
-        if self.waiting or (signature := _signature(self.cursor.path)) == self._read_as:
+        if self.waiting or (signature := _signature(plain_or_archive(self.cursor.path))) == self._read_as:
             return False
         self.cursor.may_begin_again = may_begin_again
         batch = read_batch(self.cursor)
-        if not self._stays_open:
+        if not (self._stays_open or self.cursor.is_inside_archive):
             self.cursor.close()
         if batch is None:
             self._read_as = signature or None

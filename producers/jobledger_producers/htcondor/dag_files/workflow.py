@@ -6,7 +6,7 @@ The files may lag each other. An event that needs another file waits for it, but
 import logging
 import os
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,12 +19,16 @@ from jobledger_producers.htcondor.dag_files.declarations import SubDags
 from jobledger_producers.htcondor.dag_files.managers import Managers, cluster_of, with_results
 from jobledger_producers.htcondor.dag_files.names import DEBUG_LOG, MANAGER_LOG, METRICS, NODES_LOG, beside
 from jobledger_producers.htcondor.dag_files.reports import Report
+from jobledger_producers.htcondor.dag_files.starts import Starts
 from jobledger_producers.htcondor.dag_files.waiting_log import WaitingLog
 from jobledger_producers.htcondor.eventlog.life import TrackedJob
 from jobledger_producers.htcondor.eventlog.parsing import Kind, LogEvent
 from jobledger_producers.htcondor.eventlog.tracker import Known, Tracker
 from jobledger_producers.htcondor.vocabulary import LONGEST_TEXT
+from jobledger_producers.offset_files import OffsetFile
+from jobledger_producers.saved_files import plain_or_archive
 from jobledger_producers.source import Tally
+from jobledger_runtime.errors import InputError
 from jobledger_schemas.events import Dag, Event, JobEvent
 
 _log = logging.getLogger(__name__)
@@ -57,7 +61,7 @@ class Workflow:
         self.path = path
         self._parent = parent
         self._around = around
-        self._sub_dags = SubDags(path)
+        self._sub_dags = SubDags(path, self._note_failed_file)
         self._debug_log, self._usual_nodes_log = beside(path, DEBUG_LOG), beside(path, NODES_LOG)
         # There may be more sub-DAGs than a process can have open files.
         at_top = parent is None
@@ -66,6 +70,7 @@ class Workflow:
         self.managers = Managers(around.new_tracker(state.managers.known), state.reports, beside(path, METRICS))
         self._nodes = around.new_tracker(state.nodes.known)
         self._is_new = self._is_behind = True
+        self._archive_read: tuple[int, int] | None = None
 
     @property
     def has_waiting_events(self) -> bool:
@@ -91,7 +96,7 @@ class Workflow:
                 self._around.follow(file, self)
         self._is_behind = True
         # Nothing is decided until a look at all three finds no more, so each is at least as new as the others.
-        if self.state.reports.read(self._debug_log) or self._fill():
+        if self._read_reports() or self._fill():
             return []
         if self.has_waiting_events:
             return self._merge(now)
@@ -102,11 +107,35 @@ class Workflow:
             self._nodes.forget_ended(_ENDED_KEPT_AT_REST)
         return events or None
 
+    def _read_reports(self) -> bool:
+        """Whether there was anything new. An archive is read at once, and only once."""
+        reports, manager_log = self.state.reports, self.manager_log.cursor.path
+        try:
+            # Opened each time, because only that makes an NFS client ask the server.
+            with closing(OffsetFile(plain_or_archive(self._debug_log))) as file:
+                if not file.is_archive:
+                    return reports.read(file, manager_log)
+                if file.inode == self._archive_read:
+                    return False
+                self._archive_read = file.inode
+                if damage := file.damage():
+                    self._note_failed_file(damage)
+                while reports.read(file, manager_log):
+                    pass
+                return True
+        except (OSError, InputError):
+            return False
+
+    def _note_failed_file(self, error: InputError) -> None:
+        self._around.tally.failed_files += 1
+        _log.error("%s", error)
+
     def _fill(self) -> bool:
         state, cursor = self.state, self.nodes_log.cursor
         # DAGMAN_DEFAULT_NODE_LOG can move it. A copy of the folder still names the original's.
         named = Path(os.fsdecode(state.reports.nodes_log or b""))
-        is_moved = named.is_absolute() and not os.access(self._usual_nodes_log, os.F_OK) and os.access(named, os.R_OK)
+        is_gone = named.is_absolute() and not os.access(plain_or_archive(self._usual_nodes_log), os.F_OK)
+        is_moved = is_gone and os.access(plain_or_archive(named), os.R_OK)
         cursor.path = named if is_moved else self._usual_nodes_log
         # Each run empties the nodes' log, and -force deletes the other.
         lacks_nodes = state.nodes.known.queued or (
@@ -231,7 +260,4 @@ def _below(manager: TrackedJob | None) -> Dag:
 
 def _is_logged(submit: LogEvent, sub_dag: Path) -> bool:
     """Whether the sub-DAG's own log has that event too."""
-    log = beside(sub_dag, MANAGER_LOG)
-    with suppress(OSError):
-        return log.is_file() and f"000 ({submit.entry.heading['cluster']}.".encode() in log.read_bytes()
-    return False
+    return cluster_of(submit.job_id) in Starts(beside(sub_dag, MANAGER_LOG)).submitted

@@ -13,6 +13,8 @@ _HEADING = (
 )
 HEADING = re.compile(_HEADING, re.ASCII)
 _STARTS_EVENT = re.compile(_HEADING.encode())
+# Of a heading, from where it is quick to search for.
+_LIKE_HEADING = re.compile(rb" \(-?\d{1,10}\.-?\d{1,10}\.-?\d{1,10}\) \d\d")
 _GLOBAL_HEADER = re.compile(
     r"008 [^\n]{0,80} Global JobLog: ctime=(\d{1,11}) (?:[^\n]*?sequence=(\d{1,18}))?", re.ASCII
 )
@@ -56,6 +58,10 @@ def digest_of(data: bytes) -> str:
 
 def starts_event(line: bytes) -> bool:
     return _STARTS_EVENT.match(line.lstrip(_PADDING)) is not None
+
+
+def may_hold_event(data: bytes) -> bool:
+    return _LIKE_HEADING.search(data) is not None
 
 
 def split_blocks(data: bytes, offset: int) -> Iterator[Block]:

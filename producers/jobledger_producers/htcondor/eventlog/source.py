@@ -42,6 +42,7 @@ class EventLogSource:
 
     def read(self) -> Sequence[Event] | None:
         if (batch := read_batch(self._cursor)) is None:
+            self._cursor.release_earlier_files(self._has_job_from_before)
             return None
         now = time.time()
         events = [event for logged in batch.events for event in self._tracker.observe(logged, now)]
@@ -65,3 +66,6 @@ class EventLogSource:
 
     def close(self) -> None:
         self._cursor.close()
+
+    def _has_job_from_before(self, moment: int) -> bool:
+        return any((tracked.job.submit_time or 0) <= moment for tracked in self._tracker.known.queued.values())

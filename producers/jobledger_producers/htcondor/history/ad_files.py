@@ -5,23 +5,36 @@ import json
 import re
 from collections.abc import Iterator
 from enum import Enum, auto
-from itertools import chain
-from typing import Any
+from itertools import chain, islice, pairwise, takewhile
+from typing import Any, NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from jobledger_producers.follow import LONGEST_LINE
+from jobledger_producers.htcondor.history import cuts
 from jobledger_producers.htcondor.values import DEEPEST_NESTING
 from jobledger_producers.saved_files import SavedFile
 from jobledger_runtime.errors import InputError
 
-_LARGEST_JSON_AD = 64 * 1024 * 1024
+_MOST_AD_BYTES, _MOST_AD_LINES, _MOST_JSON_VALUES = 32 * 1024 * 1024, 100_000, 1_000_000
+_MOST_WITHOUT_A_JOB = 1000
+_MOST_STRAY_LINES = 1000
+# In newlines.
+_BLANK_LINE = 2
+_TOO_LARGE = f"an ad is over the limit of {_MOST_AD_BYTES >> 20} MiB or {_MOST_AD_LINES:,} lines"
+_TOO_LARGE_IN_JSON = f"an ad is over the limit of {_MOST_AD_BYTES >> 20} MiB or {_MOST_JSON_VALUES:,} values"
+_decode_json = json.JSONDecoder(strict=False).raw_decode
 _BETWEEN_JSON_ADS = re.compile(r"[\s\[\],]*")
-_LOOKS_LIKE_ADS = re.compile(rb"\s*(?:\w+\s*=|\*\*\*|--|[\[{])")
-_NAMES_A_JOB = re.compile(rb'(?:^|[\r"])\s*ClusterId(?:\s*=|"\s*:)', re.IGNORECASE | re.MULTILINE)
+# Nested ads are indented further, and a user's must not pass for a job's.
+_NEXT_JSON_AD = re.compile(r"\n(?:\[|(?: {0,2}|[\t,])\{)")
+_LOOKS_LIKE_ADS = re.compile(rb"\s*+(?:\w++\s*=|\*\*\*|--|[\[{])")
+# For text in small letters, after a newline.
+_NAMES_A_JOB = re.compile(rb'(?<!\\)(?:(?P<json>")clusterid"\s*:|[\r\n][ \t]{0,80}+clusterid\s*=)')
+_ATTRIBUTE = re.compile(rb"[ \t]*+[A-Za-z_'][^\s=]*+[ \t]*+=[ \t]*+[^\s=]")
 # Before each line that may be blank, indented, a comment or a banner.
-_BEFORE_ODD_LINE = re.compile(rb"\n(?=[\s#*-])")
-_BANNER_KIND = re.compile(rb"\*\*\*\s*(\w+)\s+(?![\s=])")
+_GAP = re.compile(rb"(\n(?=[\s#*-])\s*+)")
+_BANNER = re.compile(rb"\*\*\*\s*+(?:$|(?:(?P<kind>\w+)\s+)?\w+\s*=)")
+_REAL_BANNER = re.compile(rb"\n(\*\*\* (?:Offset = |[A-Z]+ ClusterId=).*)")
 
 
 class Closing(Enum):
@@ -47,108 +60,275 @@ class RawAd(Struct, frozen=True, gc=False):
         return self.text.split(b"\n") if self.members is None else self.members
 
 
+class Skipped(NamedTuple):
+    """Text between two ads that is left out."""
+
+    lines: int
+    reason: str
+
+
+class _Block(Struct):
+    """A run of lines, with the banner that ended it, if it was not a blank line."""
+
+    stretches: list[bytes] = field(default_factory=list)
+    lines: int = 0
+    size: int = 0
+    banner: bytes = b""
+    # Of the last in a file: the newlines after it.
+    newlines: int = 0
+
+    @property
+    def is_too_large(self) -> bool:
+        return self.lines > _MOST_AD_LINES or self.size > _MOST_AD_BYTES
+
+    def add(self, stretch: bytes, lines: int) -> None:
+        self.lines, self.size = self.lines + lines, self.size + len(stretch)
+        if self.is_too_large:
+            self.stretches.clear()
+        else:
+            self.stretches.append(stretch)
+
+
+def begins_like_ads(head: bytes) -> bool:
+    return _LOOKS_LIKE_ADS.match(head) is not None
+
+
+def names_a_job(text: bytes) -> bool:
+    return _first_job_in(text) is not None
+
+
 def holds_ads(head: bytes) -> bool:
-    is_empty_answer = re.fullmatch(rb"\s*\[\s*\]\s*", head)
-    return bool(is_empty_answer or (_LOOKS_LIKE_ADS.match(head) and _NAMES_A_JOB.search(head)))
+    """Whether a file that begins so is one of ads, and not only some text that quotes one."""
+    if not names_a_job(head):
+        return re.fullmatch(rb"\s*+\[\s*+\]\s*+", head) is not None
+    if begins_like_ads(head) or _REAL_BANNER.search(head):
+        return True
+    lines = [line for line in head.splitlines() if line.strip()]
+    of_ads = sum(bool(_ATTRIBUTE.match(line)) or b'": ' in line or b'":"' in line for line in lines)
+    return 2 * of_ads > len(lines) and len(_NAMES_A_JOB.findall(head.lower())) > 1
 
 
-def read_ads(file: SavedFile) -> Iterator[RawAd]:
-    is_json = file.head(4096).lstrip().startswith((b"[", b"{"))
-    return _json_ads(file) if is_json else _text_ads(_stretches(file))
+def read_ads(file: SavedFile) -> Iterator[RawAd | Skipped]:
+    """Raises InputError if the rest of the file cannot be read."""
+    head = file.head(4096)
+    job = _first_job_in(head)
+    is_json = job["json"] if job else head.lstrip().startswith((b"[", b"{"))
+    without_a_job = 0
+    for each in _json_ads(file) if is_json else _text_ads(file, head):
+        is_a_job = isinstance(each, RawAd) and each.text.count(b"\n") > 2 and b"clusterid" in each.text.lower()
+        without_a_job = 0 if is_a_job else without_a_job + 1
+        if without_a_job > _MOST_WITHOUT_A_JOB:
+            raise InputError(
+                f"{file.path} has over {_MOST_WITHOUT_A_JOB:,} ads in a row that name no job, so the rest is not read",
+                "Each ad needs ClusterId, ProcId, JobStatus, and GlobalJobId or QDate.",
+            )
+        yield each
 
 
-def _stretches(file: SavedFile) -> Iterator[bytes]:
-    """The file's lines, but with those that are plainly attributes left joined."""
-    for passage in file.passages(LONGEST_LINE):
-        for piece in _BEFORE_ODD_LINE.split(passage):
-            odd_line, newline, plain = piece.partition(b"\n")
-            yield odd_line
-            if plain:
-                yield plain
-            if newline and piece.endswith(b"\n"):
-                yield b""
+def _first_job_in(text: bytes) -> re.Match[bytes] | None:
+    lowered = b"\n" + text.lower()
+    place = lowered.find(b"clusterid")
+    return _NAMES_A_JOB.search(lowered, max(place - 100, 0)) if place >= 0 else None
 
 
-def _text_ads(lines: Iterator[bytes]) -> Iterator[RawAd]:
-    ad: list[bytes] = []
-    names: set[bytes] = set()
-    has_banners = False
-    for block, banner in _blocks(lines):
-        # A blank line may be a stray one. Two ads always have names in common; two parts of one have none.
-        block_names = _names(block) if ad or not banner else set()
-        if not names.isdisjoint(block_names):
-            yield RawAd(b"\n".join(ad), Closing.NOTHING)
-            ad, names = [], set()
-        names |= block_names
-        ad += block
-        if banner:
-            has_banners = True
-            kind = _BANNER_KIND.match(banner)
-            # Epoch history also holds ads of transfers and checkpoints.
-            if ad and (kind is None or kind[1].upper() == b"EPOCH"):
-                yield RawAd(b"\n".join(ad), Closing.EPOCH_BANNER if kind else Closing.HISTORY_BANNER, banner)
-            ad, names = [], set()
-    if ad:
-        yield RawAd(b"\n".join(ad), Closing.TORN if has_banners else Closing.NOTHING)
+def _spacing_of(head: bytes) -> int:
+    """The blank lines between any two lines: a file can be double-spaced."""
+    lines = head[: 64 * 1024].splitlines()
+    places = [place for place, line in enumerate(lines) if _ATTRIBUTE.match(line)]
+    return min((after - before - 1 for before, after in pairwise(places)), default=0)
 
 
-def _blocks(lines: Iterator[bytes]) -> Iterator[tuple[list[bytes], bytes]]:
-    """Runs of lines, each with the banner that ended it, if it was not a blank line."""
-    block: list[bytes] = []
-    # The blank lines between the first two lines, and so between any two: a file can be double-spaced.
-    spacing: int | None = None
+def _text_ads(file: SavedFile, head: bytes) -> Iterator[RawAd | Skipped]:
+    banner = _REAL_BANNER.search(head)
+    stray, passages = _after_stray_lines(file.passages(LONGEST_LINE), banner[1] if banner else b"")
+    ads = _joined(_blocks(_without_floods(passages), _spacing_of(head)))
+    opening, error = list[RawAd | Skipped](), None
+    try:
+        opening += islice(ads, 3)
+    except InputError as raised:
+        error = raised
+    if opening and isinstance(first := opening[0], RawAd) and _lacks_its_start(stray, opening):
+        opening[0] = Skipped(len(stray) + len(first.lines()), "the file begins in the middle of an ad")
+    elif lines := sum(not _is_comment(line) for line in stray):
+        yield Skipped(lines, "it is no part of a whole ad")
+    yield from opening
+    if error:
+        raise error
+    yield from ads
+
+
+def _after_stray_lines(passages: Iterator[bytes], banner: bytes) -> tuple[list[bytes], Iterator[bytes]]:
+    """The lines before the first attribute, and the passages from there on. `banner` is any of the file's."""
+    lines = next(passages).split(b"\n", _MOST_STRAY_LINES)
+    stray = [banner] if banner and cuts.ends_a_banner(lines[0], banner) else []
+    stray += takewhile(lambda line: not _ATTRIBUTE.match(line), lines[len(stray) : _MOST_STRAY_LINES])
+    return stray, chain([b"\n".join(lines[len(stray) :])], passages)
+
+
+def _is_comment(line: bytes) -> bool:
+    return not line.strip() or line.lstrip().startswith((b"#", b"--"))
+
+
+def _lacks_its_start(stray: list[bytes], opening: list[RawAd | Skipped]) -> bool:
+    ads = [each for each in opening if isinstance(each, RawAd)]
+    if (is_whole := cuts.is_whole_by_offsets([(ad.text, ad.banner) for ad in ads])) is not None:
+        return not is_whole
+    if len(stray) == 1 and stray[0].strip() and not _BANNER.match(stray[0]) and cuts.may_end_an_attribute(stray[0]):
+        return True
+    return cuts.lacks_start(cuts.names_in(ads[0].text), cuts.names_in(ads[1].text) if ads[1:] else [])
+
+
+def _without_floods(passages: Iterator[bytes]) -> Iterator[bytes | None]:
+    """None stands for passages that are not worth splitting, since they lie further from any job than an ad is long."""
+    lines, held = 0, None
+    for passage in passages:
+        if passage.isspace() and held is None:
+            yield passage
+        elif b"clusterid" in passage.lower():
+            # The ad may have begun in the passage before.
+            yield from (passage,) if held is None else (held, passage)
+            lines, held = 0, None
+        elif (lines := lines + passage.count(b"\n")) <= _MOST_AD_LINES:
+            yield passage
+        else:
+            if held is not None:
+                yield None
+            held = passage
+    if held is not None:
+        yield held
+
+
+def _stretches(passages: Iterator[bytes | None]) -> Iterator[tuple[int, bytes | None]]:
+    """The lines, each with the blank ones before it. Those that are plainly attributes are left joined."""
     blanks = 0
-    for line in lines:
-        line = line.strip()
-        if not line:
-            blanks += 1
+    for passage in passages:
+        if passage is None:
+            yield 0, None
             continue
-        if spacing is None and block:
-            spacing = blanks
-        if line.startswith(b"***"):
-            yield block, line
-            block = []
-        elif not line.startswith((b"#", b"--")):
-            if block and blanks > (spacing or 0):
-                yield block, b""
-                block = []
-            block.append(line)
-            if spacing is None and b"\n" in line:
-                spacing = 0
-        blanks = 0
-    yield block, b""
+        plain, *pieces = _GAP.split(b"\n" + passage + b"\n\n")
+        if plain:
+            yield blanks, plain[1:]
+            blanks = 0
+        for gap, piece in zip(pieces[::2], pieces[1::2], strict=True):
+            blanks += gap.count(b"\n") - 1
+            if piece:
+                odd_line, _, plain = piece.partition(b"\n")
+                yield blanks, odd_line.rstrip()
+                blanks = 0
+                if plain:
+                    yield 0, plain
+        # The two newlines that were added.
+        blanks -= 1
+    yield blanks, b""
 
 
-def _names(stretches: list[bytes]) -> set[bytes]:
-    return {line.partition(b"=")[0].rstrip() for stretch in stretches for line in stretch.lower().split(b"\n")}
+def _blocks(passages: Iterator[bytes | None], spacing: int) -> Iterator[_Block]:
+    block = _Block()
+    for blanks, stretch in _stretches(passages):
+        if stretch is None:
+            block.add(b"", _MOST_AD_LINES + 1)
+        elif _BANNER.match(stretch):
+            block.banner = stretch
+            yield block
+            block = _Block()
+        elif not stretch:
+            block.newlines = blanks
+        else:
+            if block.lines and blanks > spacing:
+                yield block
+                block = _Block()
+            if not stretch.startswith((b"#", b"--")):
+                block.add(stretch, stretch.count(b"\n") + 1)
+    yield block
 
 
-def _json_ads(file: SavedFile) -> Iterator[RawAd]:
-    """An array, several arrays, or an ad on each line."""
+def _joined(blocks: Iterator[_Block]) -> Iterator[RawAd | Skipped]:
+    """A blank line may be a stray one. Two ads always have names in common; two parts of one have none."""
+    ad, previous = _Block(), b""
+    names: dict[bytes, None] = {}
+    has_banners = False
+    for block in blocks:
+        block_names = cuts.names_in(b"\n".join(block.stretches)) if ad.lines or not block.banner else []
+        if ad.lines and (block.is_too_large or _is_another_ad(ad, names, block, block_names)):
+            yield RawAd(previous := b"\n".join(ad.stretches), Closing.NOTHING)
+            ad, names = _Block(), {}
+        if block.is_too_large:
+            yield Skipped(block.lines, _TOO_LARGE)
+        elif block.lines:
+            ad.add(b"\n".join(block.stretches), block.lines)
+            names.update(dict.fromkeys(block_names))
+        if ad.is_too_large:
+            yield Skipped(ad.lines, _TOO_LARGE)
+            ad, names = _Block(), {}
+        if banner := _BANNER.match(block.banner):
+            has_banners, kind = True, banner["kind"]
+            # Epoch history also holds ads of starts, transfers and checkpoints.
+            if ad.lines and (kind is None or kind.upper() == b"EPOCH"):
+                closing = Closing.EPOCH_BANNER if kind else Closing.HISTORY_BANNER
+                yield RawAd(previous := b"\n".join(ad.stretches), closing, block.banner)
+            ad, names = _Block(), {}
+        ad.newlines = block.newlines if block_names else _BLANK_LINE
+    if ad.lines:
+        yield _last_ad(ad, list(names), previous, has_banners=has_banners)
+
+
+def _is_another_ad(ad: _Block, names: dict[bytes, None], block: _Block, block_names: list[bytes]) -> bool:
+    if not names.keys().isdisjoint(block_names):
+        return True
+    # A few lines that a cut has left need have no name in common with their neighbour.
+    return len(ad.stretches) == 1 and cuts.are_of_two_ads(ad.stretches[0], b"\n".join(block.stretches))
+
+
+def _last_ad(ad: _Block, names: list[bytes], previous: bytes, *, has_banners: bool) -> RawAd | Skipped:
+    if not names:
+        return Skipped(ad.lines, "it is not `Name = value`")
+    text = b"\n".join(ad.stretches)
+    if has_banners:
+        return RawAd(text, Closing.TORN)
+    # A query's output has a blank line after each ad.
+    ends_in_a_line = ad.newlines == 0 and cuts.only_begins_an_attribute(text.rpartition(b"\n")[2])
+    if ends_in_a_line or (ad.newlines < _BLANK_LINE and cuts.lacks_end(names, cuts.names_in(previous))):
+        return Skipped(ad.lines, "the file ends in the middle of an ad")
+    return RawAd(text, Closing.NOTHING)
+
+
+def _json_ads(file: SavedFile) -> Iterator[RawAd | Skipped]:
+    """An array, several arrays, or an ad on each line. After damage, reading goes on at a line that begins an ad."""
     to_text = codecs.getincrementaldecoder("utf-8")(errors="replace").decode
-    decode = json.JSONDecoder(strict=False).raw_decode
-    text, count, problem = "", 0, ""
-    for chunk in chain(file.chunks(), [b""]):
-        text += to_text(chunk)
-        start = 0
-        while (start := _skip_separators(text, start)) < len(text):
-            try:
-                ad, start = decode(text, start)
-            except (ValueError, RecursionError) as error:
-                # Usually the ad only goes on in the next chunk.
-                problem = getattr(error, "msg", "a value is too large")
+    text, is_lost = "", False
+    for chunk in chain(file.chunks(), [None]):
+        text, start = text + to_text(chunk or b"", final=chunk is None), 0
+        while start < len(text):
+            if is_lost:
+                found = _NEXT_JSON_AD.search(text, start)
+                start, is_lost = (found.start(), False) if found else (max(len(text) - 3, start), True)
+                if is_lost:
+                    break
+            start = _skip_separators(text, start)
+            if start == len(text) or (decoded := _json_ad(text, start, may_go_on=chunk is not None)) is None:
                 break
-            count += 1
-            members = ad.items() if isinstance(ad, dict) else ()
-            lines = [f"{name} = {_in_old_syntax(value, 0)}".encode(errors="replace") for name, value in members]
-            yield RawAd(b"\n".join(lines), Closing.NOTHING, members=lines)
+            each, start = decoded
+            is_lost = isinstance(each, Skipped)
+            yield each
         text = text[start:]
-        if len(text) > _LARGEST_JSON_AD:
-            break
-    if text:
-        raise InputError(
-            f"{file.path} is not valid JSON after {count} ads: {problem}", "Print it again with `condor_history -json`."
-        )
+
+
+def _json_ad(text: str, start: int, *, may_go_on: bool) -> tuple[RawAd | Skipped, int] | None:
+    """With the place to go on from. None if the ad goes on in the next chunk."""
+    if text[start] != "{":
+        return Skipped(1, "it is not valid JSON"), start
+    try:
+        ad, end = _decode_json(text, start)
+    except json.JSONDecodeError as error:
+        is_at_end = error.msg.startswith("Unterminated") or len(text) - error.pos < len("\\uD800\\uD800")
+        if not (may_go_on and is_at_end):
+            return Skipped(1, f"it is not valid JSON: {error.msg}"), start
+        is_too_large = len(text) - start > _MOST_AD_BYTES or text.count(",", start) > _MOST_JSON_VALUES
+        return (Skipped(1, _TOO_LARGE_IN_JSON), start) if is_too_large else None
+    except (ValueError, RecursionError):
+        return Skipped(1, "a value is too long or too deep"), start
+    lines = [f"{name} = {_in_old_syntax(value, 0)}".encode(errors="replace") for name, value in ad.items()]
+    return RawAd(b"\n".join(lines), Closing.NOTHING, members=lines), end
 
 
 def _skip_separators(text: str, start: int) -> int:

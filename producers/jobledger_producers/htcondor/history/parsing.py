@@ -4,7 +4,10 @@ import re
 
 from jobledger_producers.htcondor.ads import Attributes, JobAd
 from jobledger_producers.htcondor.attributes import AdLineReader
+from jobledger_producers.htcondor.vocabulary import TERMINAL
 
+# A shadow that only transfers a cluster's common files has a ProcId from here down.
+_FIRST_TRANSFER_PROC = -1000
 _IDENTITY = re.compile(rb"^(clusterid|procid|globaljobid)\s*=\s*(.*)", re.IGNORECASE | re.MULTILINE)
 
 
@@ -16,11 +19,32 @@ def parse_ad(lines: list[bytes], reader: AdLineReader) -> tuple[JobAd | None, in
         ad, damaged = parse_ad(lines[second:], reader)
         return ad, damaged + second
     unplaced = JobAd(0, 0, attributes, {}, {})
-    cluster, proc = unplaced.integer("clusterid"), unplaced.integer("procid")
-    has_epoch = "globaljobid" in attributes or "qdate" in attributes
-    if cluster is None or proc is None or cluster < 1 or proc < 0 or not has_epoch or "jobstatus" not in attributes:
+    if lacking_in(unplaced):
         return None, damaged
-    return JobAd(cluster, proc, attributes, {}, {}), damaged
+    return JobAd(unplaced.integer("clusterid") or 0, unplaced.integer("procid") or 0, attributes, {}, {}), damaged
+
+
+def lacking_in(ad: JobAd) -> list[str]:
+    """The attributes that an ad needs to be a job's, and does not have."""
+    cluster, proc = ad.integer("clusterid"), ad.integer("procid")
+    present = {
+        "ClusterId": cluster is not None and cluster > 0,
+        "ProcId": proc is not None and proc >= 0,
+        "JobStatus": "jobstatus" in ad.own,
+        "GlobalJobId or QDate": "globaljobid" in ad.own or "qdate" in ad.own,
+    }
+    return [name for name, is_present in present.items() if not is_present]
+
+
+def is_side_record(ad: JobAd, *, has_banner: bool) -> bool:
+    """Whether it is one of the other records of epoch history: of a start, a transfer or a transfer's shadow."""
+    if (ad.integer("procid") or 0) <= _FIRST_TRANSFER_PROC:
+        return True
+    kind = ad.value("epochadtype")
+    # An owner can set the attribute too, and must not hide a finished job by it.
+    return (
+        not has_banner and isinstance(kind, str) and kind.upper() != "EPOCH" and ad.integer("jobstatus") not in TERMINAL
+    )
 
 
 def parse_attributes(lines: list[bytes], reader: AdLineReader) -> tuple[Attributes, int, int]:

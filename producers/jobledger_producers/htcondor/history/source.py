@@ -7,17 +7,18 @@ from contextlib import closing, nullcontext, suppress
 from pathlib import Path
 
 from jobledger_producers.follow import unreadable
+from jobledger_producers.htcondor.ads import JobAd
 from jobledger_producers.htcondor.attributes import AdLineReader
-from jobledger_producers.htcondor.history.ad_files import Closing, RawAd, read_ads
+from jobledger_producers.htcondor.history.ad_files import Closing, RawAd, Skipped, read_ads
 from jobledger_producers.htcondor.history.epochs import EpochReader
-from jobledger_producers.htcondor.history.parsing import parse_ad
+from jobledger_producers.htcondor.history.parsing import is_side_record, lacking_in, parse_ad, parse_attributes
 from jobledger_producers.htcondor.history.past_jobs import events_of_job, last_change
 from jobledger_producers.htcondor.history.survey import FileNames, KnownJob, Survey
 from jobledger_producers.htcondor.redact import Redactor
 from jobledger_producers.htcondor.rescues import Rescues
 from jobledger_producers.htcondor.schedd.location import advertised_name
 from jobledger_producers.htcondor.settings import AttributeSettings
-from jobledger_producers.saved_files import SavedFile
+from jobledger_producers.saved_files import SavedFile, plain_or_archive
 from jobledger_producers.source import Tally
 from jobledger_runtime.errors import InputError
 from jobledger_schemas.events import JobEvent
@@ -87,7 +88,8 @@ class HistorySource:
             # The second pass meets the same trouble, and reports it.
             with suppress(OSError, InputError):
                 for count, raw in enumerate(self._ads_in(path), 1):
-                    self._survey.note(raw, self._names[path])
+                    if isinstance(raw, RawAd):
+                        self._survey.note(raw, self._names[path])
                     if count % _BATCH_ADS == 0:
                         yield []
         self._survey.finish()
@@ -97,7 +99,14 @@ class HistorySource:
         batch: list[JobEvent] = []
         for path in self._paths:
             try:
-                for number, raw in enumerate(self._ads_in(path), 1):
+                number = 0
+                for raw in self._ads_in(path):
+                    if isinstance(raw, Skipped):
+                        self.tally.damaged_lines += raw.lines
+                        place = f"after ad {number}" if number else "at the start"
+                        self._report(f"Skipped text {place} of {path}: {raw.reason}")
+                        continue
+                    number += 1
                     batch += self._events_of(raw, self._names[path], f"ad {number} of {path}")
                     if len(batch) >= _BATCH_ADS:
                         yield batch
@@ -109,7 +118,7 @@ class HistorySource:
         self.close()
         yield batch
 
-    def _ads_in(self, path: Path) -> Iterator[RawAd]:
+    def _ads_in(self, path: Path) -> Iterator[RawAd | Skipped]:
         before = self._work_done
         with nullcontext(self._held[path]) if path in self._held else closing(SavedFile(path)) as file:
             for raw in read_ads(file):
@@ -121,9 +130,12 @@ class HistorySource:
             _log.warning("Left out %s, which has no banner yet: the schedd may still be writing it", place)
             return []
         ad, damaged = parse_ad(raw.lines(), self._reader)
+        shown = ad or JobAd(0, 0, parse_attributes(raw.lines(), self._reader)[0], {}, {})
+        if is_side_record(shown, has_banner=raw.closing is not Closing.NOTHING):
+            return []
         if ad is None:
             self.tally.damaged_lines += max(len(raw.lines()), 1)
-            self._report(f"Skipped {place}: it needs ClusterId, ProcId, JobStatus, and GlobalJobId or QDate")
+            self._report(f"Skipped {place}: it lacks {', '.join(lacking_in(shown)) or 'its start'}")
             return []
         if damaged:
             self.tally.damaged_lines += damaged
@@ -153,7 +165,7 @@ def history_files(current: Path) -> list[Path]:
     """A schedd's history, with those rotated out of it as `<name>.YYYYMMDDTHHMMSS`."""
     try:
         rotated = sorted(each for each in current.parent.iterdir() if each.name.startswith(f"{current.name}.2"))
-        return [*rotated, *([current] if current.exists() else [])]
+        return [*rotated, *([newest] if (newest := plain_or_archive(current)).exists() else [])]
     except OSError:
         return []
 
@@ -166,7 +178,7 @@ def latest_with_dags(paths: Sequence[Path]) -> list[Path]:
         if (room := room - _size(path)) < 0:
             break
         with suppress(OSError, InputError), closing(SavedFile(path)) as file:
-            if any(b"condor_dagman" in chunk for chunk in file.chunks()):
+            if any(b"condor_dagman" in chunk for chunk in file.unchecked_chunks()):
                 found.insert(0, path)
     return found
 

@@ -2,15 +2,18 @@
 
 import codecs
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
 from jobledger_producers.follow import LineFile, name_of
+from jobledger_producers.saved_files import without_archive_suffix
 from jobledger_runtime.errors import InputError
 
-_HEADER = re.compile(rb"107 ([0-9]{1,18}) CreationTimestamp ([0-9]{1,18})\s*?\n")
-_HEADER_BYTES = 4096
+# Stray lines may come before it, but no record.
+_HEADER = re.compile(rb"(?:(?!10[1-7] ).*\n)*+107 ([0-9]{1,18}) CreationTimestamp ([0-9]{1,18})\s*?\n")
+_HEADER_BYTES = 16 * 1024
 _ROTATED_SUFFIX = re.compile(r"\.[0-9]+")
 
 
@@ -30,26 +33,39 @@ class OpenGeneration(NamedTuple):
     file: LineFile
 
 
+class _Found(NamedTuple):
+    generation: Generation
+    path: Path
+    bytes_on_disk: int
+
+
 def _without_preamble(head: bytes) -> bytes:
     return head.removeprefix(codecs.BOM_UTF8).lstrip()
 
 
 def may_be_queue_log(head: bytes) -> bool:
     """Whether a file that begins thus has a queue log's first line, or as much of one as has been written."""
-    head = _without_preamble(head)
+    head = _without_preamble(head[:_HEADER_BYTES])
     shape = re.sub(rb"(?<= )[0-9]+", b"0", head).rstrip(b"\r")
     return bool(_HEADER.match(head) or (head and b"107 0 CreationTimestamp 0".startswith(shape)))
 
 
 def current_log_of(path: Path) -> Path:
+    path = without_archive_suffix(path)
     return path.with_suffix("") if _ROTATED_SUFFIX.fullmatch(path.suffix) else path
 
 
 class QueueLogFiles:
-    def __init__(self, current: Path, only: Sequence[Path] | None = None) -> None:
-        """`only` names the generations to read, in place of the current log and all that are kept beside it."""
+    def __init__(self, current: Path, only: Sequence[Path] | None = None, refused: Collection[Path] = ()) -> None:
+        """`only` names the generations to read, in place of the current log and all that are kept beside it.
+
+        `refused` are files that are known to be unreadable, and have been reported.
+        """
         self.current = current
         self._only = only
+        self._refused = refused
+        self._reported: set[Path] = set()
+        self._errors: list[InputError] = []
 
     def __str__(self) -> str:
         return name_of(self._only[0] if self._only else self.current)
@@ -60,11 +76,11 @@ class QueueLogFiles:
             found = self._survey()
             later = [each for each in found if wanted is None or each > wanted or (inclusive and each == wanted)]
             # A queue restored from a backup goes back in time, and is the truth all the same.
-            restored = [each for each, (_, path) in found.items() if path == self.current and each != wanted]
+            restored = [each for each, file in found.items() if file.path == self.current and each != wanted]
             chosen = min(later or restored, default=None)
             if chosen is None:
                 return None
-            opened = _open(found[chosen][1])
+            opened = _open(found[chosen].path)
             if opened and opened.generation == chosen:
                 return opened
             # A compaction came between looking and opening.
@@ -72,28 +88,57 @@ class QueueLogFiles:
                 opened.file.close()
 
     def bytes_after(self, generation: Generation | None) -> int:
-        return sum(size for each, (size, _) in self._survey().items() if generation is None or each > generation)
+        found = self._survey().items()
+        return sum(file.bytes_on_disk for each, file in found if generation is None or each > generation)
 
-    def _survey(self) -> dict[Generation, tuple[int, Path]]:
+    def take_errors(self) -> list[InputError]:
+        """Of the archives that have been passed over since the last call."""
+        errors, self._errors = self._errors, []
+        return errors
+
+    def _survey(self) -> dict[Generation, _Found]:
         # The current log first: what a compaction takes from under that name is then among the rotated ones.
         newest = None if self._only else _describe(self.current)
-        found: dict[Generation, tuple[int, Path]] = {}
-        for generation, place in filter(None, map(_describe, self._only or self._rotated())):
+        found: dict[Generation, _Found] = {}
+        for file in filter(None, map(self._describe_rotated, self._only or self._rotated())):
             # Those beyond the current log are left from an earlier queue. Of two copies, the longer has more.
-            if newest is None or generation < newest[0]:
-                found[generation] = max(place, found.get(generation, place))
-        return found | dict([newest] if newest else [])
+            if newest is None or file.generation < newest.generation:
+                twin = found.get(file.generation)
+                found[file.generation] = max(file, twin, key=_length) if twin else file
+        return found | ({newest.generation: newest} if newest else {})
 
     def _rotated(self) -> list[Path]:
-        return [path for path in self.current.parent.iterdir() if path != self.current == current_log_of(path)]
+        live = without_archive_suffix(self.current)
+        beside = (path for path in self.current.parent.iterdir() if path not in (self.current, *self._refused))
+        return [path for path in beside if current_log_of(path) == live]
+
+    def _describe_rotated(self, path: Path) -> _Found | None:
+        try:
+            return _describe(path)
+        except InputError as error:
+            # An archive is not the schedd's own file, and must not stop a producer.
+            if path == without_archive_suffix(path):
+                raise
+            if path not in self._reported:
+                self._reported.add(path)
+                self._errors.append(error)
+            return None
 
 
-def _describe(path: Path) -> tuple[Generation, tuple[int, Path]] | None:
+def _describe(path: Path) -> _Found | None:
     if (opened := _open(path)) is None:
         return None
-    size = opened.file.size()
-    opened.file.close()
-    return opened.generation, (size, path)
+    with closing(opened.file) as file:
+        return _Found(opened.generation, path, file.status().st_size)
+
+
+def _length(found: _Found) -> tuple[int, bool]:
+    """At a tie, the plain file wins."""
+    try:
+        with closing(LineFile(found.path)) as file:
+            return file.size(), not file.is_archive
+    except FileNotFoundError:
+        return 0, False
 
 
 def generation_of(file: LineFile) -> Generation | None:
@@ -108,8 +153,10 @@ def _open(path: Path) -> OpenGeneration | None:
         return None
     if generation := generation_of(file):
         return OpenGeneration(generation, file)
-    head = file.peek(_HEADER_BYTES)
-    file.close()
+    with closing(file):
+        head = file.peek(_HEADER_BYTES)
+        if damage := file.damage():
+            raise damage
     if head and not may_be_queue_log(head):
         raise InputError(f"{path} does not begin as a queue log does", "Restore it, or move it away.")
     return None

@@ -1,6 +1,7 @@
 """The records of job_queue.log, grouped into the units that take effect together."""
 
 import codecs
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -11,6 +12,13 @@ _BEGIN, _COMMIT, _HEADER = b"105", b"106", b"107"
 _FEWEST_PARTS = {NEW: 2, DESTROY: 2, DELETE: 3, _BEGIN: 1, _COMMIT: 1, _HEADER: 1}
 # More than a line is split into.
 _UNKNOWN = 4
+# A transaction is kept in memory until it ends. A real one is large only by having many jobs.
+_MOST_ADS = 1_000_000
+_MOST_LINES, _LINES_PER_AD = 1_000_000, 100
+_MOST_BYTES, _BYTES_PER_AD = 256 * 1024 * 1024, 64 * 1024
+LIMITS = "a million jobs, or a million lines and 256 MiB with 100 lines and 64 KiB more for each job"
+_ANY_RECORD, _EDGE_OF_TRANSACTION = re.compile(rb"\n[ \t]*10[1-7]\b"), re.compile(rb"\n10[56]\b")
+_LONG_STRETCH_LINES = 1000
 
 # The operation, the ad's key, and the attributes that a run of lines sets or the key of one to delete.
 Record = tuple[bytes, bytes, Any]
@@ -26,15 +34,25 @@ class SecondHeaderError(ValueError):
 
 
 class QueueLogParser:
-    """For one generation, from its first byte."""
+    """Parses a queue log into transactions. Use a new one for each file."""
 
-    def __init__(self, attributes: AttributeReader, on_damage: Callable[[int], None]) -> None:
+    def __init__(
+        self, attributes: AttributeReader, on_damage: Callable[[int], None], on_oversized: Callable[[int], None]
+    ) -> None:
+        """Each callback is given the offset of what is skipped: a line, or a transaction that is over the limits."""
+        self._on_oversized = on_oversized
         self._attributes = attributes
         self._on_damage = on_damage
         self._header_seen = False
         self._in_snapshot = True
         self._in_transaction = False
         self._records: list[Record] = []
+        # Of the open transaction: its offset, and its lines and ads as far as they have been counted.
+        self._begun_at = self._lines = self._records_counted = 0
+        self._ads: set[bytes] = set()
+        self._last_record_end = 0
+        # While it is set, all lines before the one that it finds are skipped.
+        self._awaited: re.Pattern[bytes] | None = None
 
     @property
     def in_transaction(self) -> bool:
@@ -45,6 +63,41 @@ class QueueLogParser:
 
         The end of the snapshot is always marked by a transaction that is not part of it, if only an empty one.
         """
+        if self._awaited:
+            text = b"\n" + b"\n".join(lines)
+            if b"10" not in text or (found := self._awaited.search(text)) is None:
+                return
+            offset, lines, self._awaited = offset + found.start(), text[found.start() + 1 :].split(b"\n"), None
+        yield from self._transactions(offset, lines)
+        if len(lines) > _LONG_STRETCH_LINES and self._last_record_end <= offset:
+            self._awaited = _ANY_RECORD
+        if self._in_transaction and self._begun_at < offset:
+            self._keep_within_limits(len(lines), offset - self._begun_at)
+
+    def _keep_within_limits(self, more_lines: int, size: int) -> None:
+        self._lines += more_lines
+        if self._lines <= _MOST_LINES and size <= _MOST_BYTES:
+            return
+        self._ads.update(key for _, key, _ in self._records[self._records_counted :])
+        self._records_counted, ads = len(self._records), len(self._ads)
+        if (
+            ads > _MOST_ADS
+            or self._lines > _MOST_LINES + ads * _LINES_PER_AD
+            or size > _MOST_BYTES + ads * _BYTES_PER_AD
+        ):
+            self._on_oversized(self._begun_at)
+            self._records, self._awaited = [], _EDGE_OF_TRANSACTION
+            self._note_edge(_COMMIT, 0)
+
+    def _note_edge(self, operation: bytes, start: int) -> None:
+        if operation == _COMMIT:
+            self._lines = self._records_counted = 0
+            self._ads.clear()
+        elif not self._in_transaction:
+            self._begun_at = start
+        self._in_transaction = operation == _BEGIN
+
+    def _transactions(self, offset: int, lines: list[bytes]) -> Iterator[Transaction]:
         remembered, read, records = self._attributes.remembered, self._attributes.read, self._records
         at_once = not (self._in_snapshot or self._in_transaction)
         # Most lines go on setting attributes of the same ad, so begin as the last one did.
@@ -69,6 +122,7 @@ class QueueLogParser:
             parts = (line if self._header_seen else line.removeprefix(codecs.BOM_UTF8)).split(None, 2)
             operation = parts[0] if parts else b""
             if operation == SET and len(parts) == 3:
+                self._last_record_end = offset
                 if attribute := remembered.get(parts[2]) or self._read(parts[2], offset - len(line) - 1):
                     writes = {attribute.key: attribute}
                     records.append((SET, parts[1], writes))
@@ -84,12 +138,12 @@ class QueueLogParser:
                 if operation == DELETE:
                     records.append((DELETE, parts[1], parts[2].strip().decode("utf-8", "replace").lower()))
                 elif operation in (_BEGIN, _COMMIT):
-                    self._in_transaction = operation == _BEGIN
+                    self._note_edge(operation, offset - len(line) - 1)
                 elif operation == _HEADER:
                     self._note_header(offset - len(line) - 1)
                 else:
                     records.append((operation, parts[1], None))
-                at_once = not (self._in_snapshot or self._in_transaction)
+                at_once, self._last_record_end = not (self._in_snapshot or self._in_transaction), offset
             elif parts:
                 self._on_damage(offset - len(line) - 1)
             if at_once and records:

@@ -18,7 +18,7 @@ from jobledger_producers.htcondor.schedd.checkpoint import CHECKPOINT_VERSION, C
 from jobledger_producers.htcondor.schedd.generations import Generation, OpenGeneration, QueueLogFiles, generation_of
 from jobledger_producers.htcondor.schedd.location import advertised_name
 from jobledger_producers.htcondor.schedd.mirror import Mirror
-from jobledger_producers.htcondor.schedd.queue_log import QueueLogParser, SecondHeaderError, Transaction
+from jobledger_producers.htcondor.schedd.queue_log import LIMITS, QueueLogParser, SecondHeaderError, Transaction
 from jobledger_producers.htcondor.schedd.resync import Repairs, Resync
 from jobledger_producers.htcondor.schedd.skimming import SkimmedAds
 from jobledger_producers.htcondor.schedd.tracker import Tracker
@@ -122,7 +122,7 @@ class ScheddSource:
 
     def read(self) -> Sequence[Event] | None:
         try:
-            return next(self._batches)
+            batch = next(self._batches)
         except OSError as error:
             raise unreadable(Path(error.filename or str(self)), error) from error
         except SecondHeaderError as error:
@@ -130,6 +130,9 @@ class ScheddSource:
                 f"{self._reading.file.path if self._reading else self} has a second 107 line, at byte {error}",
                 "Give each generation as a file of its own, not joined.",
             ) from error
+        for passed_over in self._files.take_errors():
+            self._note_failed_file(passed_over)
+        return batch
 
     def checkpoint(self) -> bytes | None:
         if not self._between_reads or self._place is None or self._place == self._saved_place:
@@ -193,7 +196,9 @@ class ScheddSource:
     def _begin(self, opened: OpenGeneration, *, after_gap: bool) -> _Reading:
         self.tally.files += 1
         self._accounted_offset = 0
-        self._reading = _Reading(opened, QueueLogParser(self._attributes, self._note_damage), after_gap=after_gap)
+        if damage := opened.file.damage():
+            self._note_failed_file(damage)
+        self._reading = _Reading(opened, self._new_parser(), after_gap=after_gap)
         return self._reading
 
     def _begin_after(self, opened: OpenGeneration) -> Generator[Sequence[Event], None, _Reading]:
@@ -248,8 +253,10 @@ class ScheddSource:
         self._accounted_offset = reading.offset = offset
         header_end = min(reading.file.peek(_LONGEST_HEADER).find(b"\n") + 1, offset)
         self._replay(reading, header_end)
-        reading.skimmed = SkimmedAds(partial(self._load_skimmed, reading))
-        yield from ([] for _ in reading.skimmed.skim(reading.file, offset))
+        # An archive is slow to read out of order.
+        if not reading.file.is_archive:
+            reading.skimmed = SkimmedAds(partial(self._load_skimmed, reading))
+            yield from ([] for _ in reading.skimmed.skim(reading.file, offset))
         while self._replay(reading, offset):
             yield []
         reading.in_snapshot = False
@@ -271,7 +278,7 @@ class ScheddSource:
         text = reading.file.peek(end - start, start)
         if len(text) < end - start or not _is_unchanged(reading.file, reading.generation):
             raise InputError(f"{reading.file.path} was overwritten while it was read", "Start jobledger again.")
-        for records, _, _ in QueueLogParser(self._attributes, self._note_damage).parse(start, text.split(b"\n")):
+        for records, _, _ in self._new_parser().parse(start, text.split(b"\n")):
             reading.mirror.load(records)
 
     def _read_generation(self, reading: _Reading) -> Generator[Sequence[Event] | None, None, OpenGeneration]:
@@ -291,9 +298,7 @@ class ScheddSource:
             elif successor.generation != reading.generation:
                 # The schedd may have written more before it moved on, but writes nothing after.
                 yield from self._read_to_end(reading)
-                if reading.in_snapshot:
-                    yield from self._in_batches(self._take_in_snapshot(reading))
-                self._place = Place(reading.generation, reading.offset, _is_unchanged(reading.file, reading.generation))
+                yield from self._leave(reading)
                 return successor
             elif successor.file.size() >= reading.file.offset:
                 successor.file.carry_on_from(reading.file)
@@ -301,6 +306,17 @@ class ScheddSource:
                 reading.file = successor.file
             else:
                 return successor
+
+    def _leave(self, reading: _Reading) -> Iterator[Sequence[Event]]:
+        """The next generation then follows over a gap, unless this one was read whole."""
+        is_cut = reading.file.damage() is not None
+        if reading.in_snapshot:
+            if is_cut:
+                # A part of a snapshot would have the other jobs vanish.
+                return
+            yield from self._in_batches(self._take_in_snapshot(reading))
+        is_whole = not is_cut and _is_unchanged(reading.file, reading.generation)
+        self._place = Place(reading.generation, reading.offset, is_whole)
 
     def _successor(self, reading: _Reading) -> OpenGeneration | None:
         """A later generation; or this one again, if its file was replaced by a copy or cut short."""
@@ -352,7 +368,7 @@ class ScheddSource:
     def _preview_snapshot(self, reading: _Reading) -> Iterator[Sequence[Event]]:
         """Say what a snapshot with nothing behind it shows, but remember none of it: more may yet come."""
         has_news = reading.after_gap or reading.mirror.written_behind_snapshot
-        if reading.in_snapshot and has_news and reading.previewed < reading.offset:
+        if reading.in_snapshot and has_news and reading.previewed < reading.offset and not reading.file.damage():
             reading.previewed = reading.offset
             twin, position = self._tracker.copy(), reading.position()
             reading.preview = twin
@@ -373,6 +389,18 @@ class ScheddSource:
             self._accounted_offset = read_up_to
         self._between_reads = True
         yield batch
+
+    def _new_parser(self) -> QueueLogParser:
+        return QueueLogParser(self._attributes, self._note_damage, self._note_oversized)
+
+    def _note_failed_file(self, error: InputError) -> None:
+        self.tally.failed_files += 1
+        _log.error("%s", error)
+
+    def _note_oversized(self, offset: int) -> None:
+        self.tally.damaged_lines += 1
+        path = self._reading.file.path if self._reading else self
+        _log.error("Skipped the transaction at byte %d of %s: it is over the limit of %s", offset, path, LIMITS)
 
     def _note_damage(self, offset: int) -> None:
         self.tally.damaged_lines += 1
