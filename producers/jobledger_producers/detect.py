@@ -30,12 +30,14 @@ _RAW_HEAD_BYTES = 4096
 _FIRST_LINE_BYTES = 100
 _UNRECOGNISED = "is in no format that jobledger recognises"
 _ONLY_RETURNS = "has only carriage returns to end its lines"
+_CONTAINERS = (
+    (re.compile(rb"\x28\xb5\x2f\xfd|PK\x03\x04"), "is compressed with zip or zstd"),
+    (re.compile(rb"\x1f\x8b|BZh|\xfd7zXZ"), "is compressed twice"),
+    (re.compile(rb"(?s:.{257})ustar[\0 ]"), "is a tar archive"),
+)
 _OTHER_FORMATS = (
     (re.compile(rb"[0-9]{3} [0-9(][^\r\n]*\r(?!\n)"), _ONLY_RETURNS, "Give the original."),
     (re.compile(rb"[0-9/]{10} [0-9:]{8};[0-9a-f]{4};"), "is a PBS daemon's log", "Give server_priv/accounting."),
-    (re.compile(rb"\x28\xb5\x2f\xfd|PK\x03\x04"), "is compressed with zip or zstd", "Unpack it first."),
-    (re.compile(rb"\x1f\x8b|BZh|\xfd7zXZ"), "is compressed twice", "Unpack it first."),
-    (re.compile(rb"(?s:.{257})ustar"), "is a tar archive", "Unpack it first."),
     (
         re.compile(rb"(?:.*\n){0,50}?(?:10[1-4] -?[0-9]+\.-?[0-9]+\s|10[56] ?\r?\n)"),
         "begins in the middle of a queue log, whose jobs cannot be known without its start",
@@ -278,7 +280,10 @@ def _format_of(path: Path, *, is_expected: bool = True) -> Format:
             raise _FormatError(
                 path, "is an export of records", "Only that of `export all` can be restored, named by itself."
             )
-        if kind := _format_by_head(path, head):
+        if container := next((reason for pattern, reason in _CONTAINERS if pattern.match(head)), None):
+            raise _FormatError(path, container, "Unpack it first.")
+        is_likely = is_expected or _NAMED_LIKE_INPUT.search(path.name) is not None
+        if kind := _format_by_head(path, head, event_log_files.HEAD_BYTES if is_likely else _RAW_HEAD_BYTES):
             return kind
         if (dag := dag_of(path)) and is_submitted_dag(dag):
             raise _FormatError(path, "is only one of a DAG's files", f"Give {dag} itself.")
@@ -290,7 +295,7 @@ def _format_of(path: Path, *, is_expected: bool = True) -> Format:
         # An ad may be longer than the head.
         if is_expected and any(map(names_a_job, file.chunks() if begins_like_ads(head) else [head])):
             return Format.ADS
-        if (is_expected or _NAMED_LIKE_INPUT.search(path.name)) and not file.is_plain() and file.extent.damage:
+        if is_likely and not file.is_plain() and file.extent.damage:
             raise file.extent.damage
     raise _FormatError(path, _why_unrecognised(head, is_expected=is_expected), _WHAT_WE_READ)
 
@@ -300,8 +305,8 @@ def _first_text(file: SavedFile) -> bytes:
     return next(filter(None, map(bytes.lstrip, file.unchecked_chunks())), b"")
 
 
-def _format_by_head(path: Path, head: bytes) -> Format | None:
-    start = head[: event_log_files.HEAD_BYTES]
+def _format_by_head(path: Path, head: bytes, most_stray_bytes: int) -> Format | None:
+    start = head[:most_stray_bytes]
     if may_be_queue_log(start):
         return Format.QUEUE_LOG
     if head.startswith(SPOOL_MARK) or (SPOOL_FILE.fullmatch(path.name) and SPOOL_MARK in head):

@@ -89,8 +89,10 @@ def test_a_backup_is_restored_whole_from_an_archive_or_a_pipe(jobledger, backup,
         (lambda lines: [*lines[:5], lines[5][:99], *lines[6:]], "damaged at line 6", 57),
         (lambda lines: [lines[0], '{"fold":' + "[" * 9999, *lines[1:]], "damaged at line 2", 58),
         (lambda lines: ['{"jobledger_backup":2}', *lines[1:]], "Upgrade", 0),
+        (lambda lines: [*lines[:5], '{"x":"' + "x" * 70_000_000 + '"}', *lines[5:]], "64 MiB at line 6", 58),
+        (lambda lines: [*lines[:5], "\n" * 200_000, *lines[5:]], "100,000 blank or damaged lines after line 5", 4),
     ],
-    ids=["cut", "damaged", "deep", "newer"],
+    ids=["cut", "damaged", "deep", "newer", "huge line", "blank lines"],
 )
 def test_a_spoilt_backup_is_reported_and_its_sound_part_restored(jobledger, backup, tmp_path, spoil, cause, jobs):
     (tmp_path / "backup").write_text("\n".join(spoil(backup.splitlines())))

@@ -3,17 +3,20 @@
 import json
 import os
 import random
+import re
+import shutil
 import time
 
 import pytest
 
+from jobledger_producers.htcondor.dag_files import declarations
 from jobledger_producers.htcondor.dag_files.declarations import SubDags
 from jobledger_producers.htcondor.dag_files.source import READING_ONCE
 from jobledger_producers.htcondor.eventlog.source import EventLogSource
 from jobledger_producers.htcondor.settings import AttributeSettings
 from jobledger_producers.source import DamagedCheckpointError
 from jobledger_schemas.events import Finished, Gap, RunStarted
-from tests.support import released
+from tests.support import captures, released
 from tests.support.dag_files import FOLDER, copy_of, cut_before, dag_source, nested_in_mid_run
 from tests.support.folding import read_all, records_of
 
@@ -37,6 +40,12 @@ REMOVED = {
     "28.0": ("B", "removed", "1.0", "1.0"),
 }
 CAPTURES = {"nested": NESTED, "rescue/2": RESCUED, "removed": REMOVED, "syntax": {"5.0": ("failed", *[None] * 6)}}
+RESCUED_ON_25 = {
+    "23.0": ("failed", 2, 1, 1, None, None, None),
+    "26.0": ("succeeded", 2, 2, 0, "23.0", None, None),
+    "27.0": ("B", "succeeded", "26.0", "26.0"),
+}
+WANTED = CAPTURES | {"25": RESCUED_ON_25} | {f"{name} as 25": CAPTURES[name] for name in ("nested", "removed")}
 
 
 @pytest.fixture
@@ -58,21 +67,41 @@ def rows(events):
     return found
 
 
+def laid_out(name, folder):
+    """HTCondor 25's own DAG has no sub-DAG and no hold, so those of 23.9 are also tried without the job's name."""
+    if name == "25":
+        return shutil.copytree(captures.DATA / "htcondor-25/dag_rescued", folder, dirs_exist_ok=True) / "my.dag"
+    dag = copy_of(name.removesuffix(" as 25"), folder)
+    for path in folder.rglob("*.dagman.out") if name.endswith(" as 25") else ():
+        path.write_text(re.sub(r"condor_scheduniv_exec\.\d+\.0", "condor_dagman", path.read_text()))
+    return dag
+
+
 def ends(events):
     return [event for event in events if isinstance(event, Finished)]
 
 
-@pytest.mark.parametrize("name", CAPTURES)
-def test_afterwards_each_job_ends_once_with_all_its_figures(name):
-    events = read_all(dag_source(FOLDER / name / "my.dag"))
-    assert rows(events) == rows(ends(events)) == CAPTURES[name]
-    assert len(ends(events)) == len(CAPTURES[name])
+@pytest.mark.parametrize("name", WANTED)
+def test_afterwards_each_job_ends_once_with_all_its_figures(name, tmp_path):
+    events = read_all(dag_source(laid_out(name, tmp_path)))
+    assert rows(events) == rows(ends(events)) == WANTED[name]
+    assert len(ends(events)) == len(WANTED[name])
+
+
+def test_an_unnamed_run_that_force_took_from_the_log_gives_its_counts_to_no_other(tmp_path):
+    dag, log = laid_out("nested as 25", tmp_path), tmp_path / "sub/inner.dag.dagman.log"
+    log.write_text(log.read_text()[log.read_text().index("000 (034.") :])
+    (tmp_path / "sub/inner.dag.metrics").unlink()
+    debug_log = tmp_path / "sub/inner.dag.dagman.out"
+    first, _, second = debug_log.read_text().partition("EXITING")
+    debug_log.write_text(first.replace("Of 2 nodes", "Of 9 nodes") + "EXITING" + second)
+    assert rows(read_all(dag_source(dag, patience=READING_ONCE)))["34.0"] == ("failed", 2, 1, 1, None, "8.0", "8.0")
 
 
 @pytest.mark.parametrize("seed", range(6))
-@pytest.mark.parametrize("name", CAPTURES)
+@pytest.mark.parametrize("name", WANTED)
 def test_files_that_grow_out_of_step_through_restarts(name, seed, tmp_path):
-    chance, dag = random.Random(seed), copy_of(name, tmp_path)
+    chance, dag = random.Random(seed), laid_out(name, tmp_path)
     unwritten = {path: path.read_bytes() for path in sorted(tmp_path.rglob("*.dag.*"))}
     for path in unwritten:
         path.unlink()
@@ -90,9 +119,9 @@ def test_files_that_grow_out_of_step_through_restarts(name, seed, tmp_path):
             source.close()
             source = dag_source(dag, checkpoint)
     events += read_all(source)
-    assert rows(events) == CAPTURES[name]
+    assert rows(events) == WANTED[name]
     for end in ends(events):
-        assert rows([end]).items() <= CAPTURES[name].items()
+        assert rows([end]).items() <= WANTED[name].items()
     assert source.tally.is_whole
 
 
@@ -237,6 +266,38 @@ def test_sub_dags_are_found_through_splices_and_includes(tmp_path):
     declared = SubDags(tmp_path / "flow/my.dag")
     assert {node: declared.file_of(node) for node in wanted} == {node: tmp_path / name for node, name in wanted.items()}
     assert not declared.is_declared("N")
+
+
+def test_sub_dags_of_the_other_files_of_one_submit_are_found(tmp_path):
+    dag = laid_out("25", tmp_path)
+    submit_file = tmp_path / "my.dag.condor.sub"
+    submit_file.write_text(submit_file.read_text().replace("-Dag my.dag", "-Dag my.dag -Dag other' 'one.dag"))
+    (tmp_path / "other one.dag").write_text("SUBDAG EXTERNAL S inner.dag\n")
+    (tmp_path / "inner.dag").touch()
+    assert SubDags(dag).file_of("1.S") == tmp_path / "inner.dag"
+
+
+@pytest.mark.parametrize(
+    ("lines", "last", "is_whole"),
+    [
+        ("SPLICE a {0}\nSPLICE b {0}\n", 30, False),
+        ("INCLUDE {0}\nINCLUDE {0}\n", 0, False),
+        ("SPLICE a {0}\n", 30, False),
+        ("SPLICE a {0}\nSPLICE b d0.dag\nSPLICE c my.dag\n", None, True),
+        ("SUBDAG EXTERNAL a {0}\nSUBDAG EXTERNAL b {0}\n", 0, True),
+    ],
+    ids=["splices", "includes", "deep", "cycle", "sub-DAGs"],
+)
+def test_files_that_double_or_form_a_cycle_cost_no_job(tmp_path, monkeypatch, caplog, lines, last, is_whole):
+    monkeypatch.setattr(declarations, "_MOST_LINES", 5000)
+    dag = copy_of("nested", tmp_path)
+    dag.write_text(lines.format("d0.dag") + dag.read_text())
+    for level in range(3 if last is None else 30):
+        (tmp_path / f"d{level}.dag").write_text(lines.format(f"d{level + 1 if level < 29 else last}.dag"))
+        (tmp_path / f"d{level}.dag.dagman.log").touch()
+    source = dag_source(dag, patience=READING_ONCE)
+    assert (rows(read_all(source)), source.tally.is_whole) == (NESTED, is_whole)
+    assert caplog.text.count("over the limit") == (not is_whole)
 
 
 @pytest.mark.parametrize("checkpoint", [b'{"version": 1, "workflows": []}', b'{"version": 1, "workflows": [{"pa'])

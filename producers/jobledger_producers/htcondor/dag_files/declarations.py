@@ -10,7 +10,7 @@ from itertools import islice, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from jobledger_producers.htcondor.dag_files.names import has_manager_log, whole_path
+from jobledger_producers.htcondor.dag_files.names import SUBMIT_FILE, beside, has_manager_log, whole_path
 from jobledger_producers.saved_files import SavedFile, plain_or_archive
 from jobledger_runtime.errors import InputError
 
@@ -21,6 +21,8 @@ _DECLARES_NODES = re.compile(
 _NAMES_A_SUBMIT_FILE = re.compile(rb"^[ \t]*(?:JOB[ \t]+\S+[ \t]+(?:\S+\.\w+|[{@])|SUBDAG[ \t]+EXTERNAL)", re.MULTILINE)
 _KEYWORDS = (b"SUBDAG", b"SPLICE", b"INCLUDE")
 _NAMES_A_DAG = re.compile(rb"\s*(?:" + b"|".join(_KEYWORDS) + rb")\s", re.IGNORECASE)
+_ARGUMENTS = re.compile(rb'^arguments\s*=\s*"([^\0\n]*)"', re.IGNORECASE | re.MULTILINE)
+_DAG_ARGUMENT = re.compile(rb" -Dag ((?:[^\s']|'[^']*')+)", re.IGNORECASE)
 _WORD = re.compile(r'"([^"]*)"|(\S+)')
 # With several DAG files, DAGMan puts a file's number before its nodes' names.
 _FIRST_FILE_PREFIX = "0."
@@ -87,6 +89,8 @@ class SubDags:
         lines_of = cache(lambda file: list(islice(_lines_naming_dags(Path(file)), _MOST_LINES + 1)))
         find = cache(lambda written: str(self._find(written) or ""))
         waiting, room = deque([_Scope((str(self._dag),))]), _MOST_LINES
+        others = enumerate(map(find, _submitted_with(self._dag)), 1)
+        waiting += (_Scope((file,), f"{number}.") for number, file in others if file)
         while waiting:
             within, prefix, outer = waiting.popleft()
             for line in lines_of(within[-1]):
@@ -122,6 +126,14 @@ def with_sub_dags(dag: Path) -> set[Path]:
         found |= new
         waiting += new
     return found
+
+
+def _submitted_with(dag: Path) -> list[str]:
+    """The other DAG files of the same `condor_submit_dag`, from the submit file that it wrote."""
+    with suppress(OSError, InputError), closing(SavedFile(plain_or_archive(beside(dag, SUBMIT_FILE)))) as saved:
+        if arguments := _ARGUMENTS.search(saved.head(_LONGEST_LINE)):
+            return [os.fsdecode(file).replace("'", "") for file in _DAG_ARGUMENT.findall(arguments[1])[1:]]
+    return []
 
 
 def _lines_naming_dags(file: Path) -> Iterator[_Line]:

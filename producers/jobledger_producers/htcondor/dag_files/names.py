@@ -7,6 +7,7 @@ from pathlib import Path
 from jobledger_producers.saved_files import plain_or_archive, without_archive_suffix
 
 MANAGER_LOG, NODES_LOG, DEBUG_LOG, METRICS = ".dagman.log", ".nodes.log", ".dagman.out", ".metrics"
+SUBMIT_FILE = ".condor.sub"
 _BESIDE = re.compile(
     r"(.+)\.(?:dagman\.(?:log|out)|nodes\.log|metrics|condor\.sub|lib\.(?:out|err)|lock|rescue[0-9]{3}(?:\.old)?)",
     re.DOTALL,

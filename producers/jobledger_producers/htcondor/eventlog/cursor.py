@@ -34,11 +34,16 @@ class Mark(Struct):
     is_cut: bool = False
 
 
+class Earlier(Mark):
+    # The latest time met when the next file was begun.
+    left_at: int = 0
+
+
 class Place(Mark):
     # The files begun so far, by the digests of their first events. The last is the one being read.
     files: list[str] = field(default_factory=list)
     # Of those before the last, the ones that a running job may still write to.
-    earlier: dict[str, Mark] = field(default_factory=dict)
+    earlier: dict[str, Earlier] = field(default_factory=dict)
     sequence: int | None = None
     is_global: bool = False
     # The latest time met and the events of that second, by which a rewritten file's old events are told from new.
@@ -104,9 +109,9 @@ class Cursor:
         return self._entries(self._file, self.place, blocks) if blocks and self._file else None
 
     def release_earlier_files(self, is_needed: Callable[[int], bool]) -> None:
-        """When `read` has no more. `is_needed` is given the time of a file's last event."""
+        """When `read` has no more. `is_needed` is given the time at which a file was left."""
         for name, mark in list(self.place.earlier.items()):
-            if not is_needed(mark.previous_time):
+            if not is_needed(mark.left_at):
                 self._release(name)
 
     def bytes_unread(self) -> int:
@@ -153,6 +158,8 @@ class Cursor:
         place, self._being_read = self.place, file.path
         for block, digest in blocks:
             self.bytes_read += block.end - mark.offset
+            # Closing dots come before any heading.
+            mark.is_cut |= mark.offset == 0 and (block.start > 0 or (block.closed and not block.heading))
             mark.start, mark.offset, mark.digest = block.start, block.end, digest
             if header := block.global_header:
                 mark.start, place.is_global, mark.previous_time = block.end, True, header.created
@@ -161,7 +168,6 @@ class Cursor:
                 continue
             try:
                 if (heading := block.heading) is None:
-                    mark.is_cut |= block.start == 0 and block.closed
                     raise ValueError("no heading")
                 time, epoch = clock.readings(heading, mark.previous_time)
             except (ValueError, OverflowError):
@@ -286,7 +292,9 @@ class Cursor:
         if file and self._rotates and not (place.is_global or file.is_archive) and _fits(place, file):
             name, self._file = place.files[-1], None
             earlier[name] = file
-            place.earlier[name] = Mark(place.start, place.offset, place.digest, place.previous_time, place.is_cut)
+            place.earlier[name] = Earlier(
+                place.start, place.offset, place.digest, place.previous_time, place.is_cut, place.newest_time
+            )
             for oldest in list(earlier)[:-_EARLIER_FILES_KEPT]:
                 self._release(oldest)
 

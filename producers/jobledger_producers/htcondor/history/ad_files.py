@@ -101,11 +101,11 @@ def holds_ads(head: bytes) -> bool:
     """Whether a file that begins so is one of ads, and not only some text that quotes one."""
     if not names_a_job(head):
         return re.fullmatch(rb"\s*+\[\s*+\]\s*+", head) is not None
-    if begins_like_ads(head) or _REAL_BANNER.search(head):
+    if begins_like_ads(head):
         return True
     lines = [line for line in head.splitlines() if line.strip()]
     of_ads = sum(bool(_ATTRIBUTE.match(line)) or b'": ' in line or b'":"' in line for line in lines)
-    return 2 * of_ads > len(lines) and len(_NAMES_A_JOB.findall(head.lower())) > 1
+    return 2 * of_ads > len(lines) and bool(_REAL_BANNER.search(head) or _NAMES_A_JOB.findall(head.lower())[1:])
 
 
 def read_ads(file: SavedFile) -> Iterator[RawAd | Skipped]:

@@ -36,9 +36,9 @@ def names_in(text: bytes) -> list[bytes]:
 
 
 def are_of_two_ads(text: bytes, next_text: bytes) -> bool:
-    """For texts with no name in common: whether one is an ad as `condor_history -long` sorts it, and the other not its."""
+    """For texts with no name in common: whether one is a sorted ad, and the other does not fit into its order."""
     parts = _spellings_in(text), _spellings_in(next_text)
-    return not _is_sorted([*parts[0], *parts[1]]) and any(_OF_A_JOB <= set(each) and _is_sorted(each) for each in parts)
+    return not _is_sorted([*parts[0], *parts[1]]) and any(set(each) >= _OF_A_JOB and _is_sorted(each) for each in parts)
 
 
 def may_end_an_attribute(line: bytes) -> bool:

@@ -18,6 +18,7 @@ _MOST_LINES, _LINES_PER_AD = 1_000_000, 100
 _MOST_BYTES, _BYTES_PER_AD = 256 * 1024 * 1024, 64 * 1024
 LIMITS = "a million jobs, or a million lines and 256 MiB with 100 lines and 64 KiB more for each job"
 _ANY_RECORD, _EDGE_OF_TRANSACTION = re.compile(rb"\n[ \t]*10[1-7]\b"), re.compile(rb"\n10[56]\b")
+_SETS_AN_AD = re.compile(rb"103 \S+ ")
 _LONG_STRETCH_LINES = 1000
 
 # The operation, the ad's key, and the attributes that a run of lines sets or the key of one to delete.
@@ -39,7 +40,7 @@ class QueueLogParser:
     def __init__(
         self, attributes: AttributeReader, on_damage: Callable[[int], None], on_oversized: Callable[[int], None]
     ) -> None:
-        """Each callback is given the offset of what is skipped: a line, or a transaction that is over the limits."""
+        """Each callback is given the offset of what is skipped: a line, or lines that are over the limits."""
         self._on_oversized = on_oversized
         self._attributes = attributes
         self._on_damage = on_damage
@@ -50,7 +51,7 @@ class QueueLogParser:
         # Of the open transaction: its offset, and its lines and ads as far as they have been counted.
         self._begun_at = self._lines = self._records_counted = 0
         self._ads: set[bytes] = set()
-        self._last_record_end = 0
+        self._last_record_end = self._lines_of_one_ad = 0
         # While it is set, all lines before the one that it finds are skipped.
         self._awaited: re.Pattern[bytes] | None = None
 
@@ -64,15 +65,28 @@ class QueueLogParser:
         The end of the snapshot is always marked by a transaction that is not part of it, if only an empty one.
         """
         if self._awaited:
-            text = b"\n" + b"\n".join(lines)
-            if b"10" not in text or (found := self._awaited.search(text)) is None:
+            text = b"\n" + b"\n".join(lines) if any(lines) else b""
+            if (found := self._awaited.search(text)) is None:
                 return
             offset, lines, self._awaited = offset + found.start(), text[found.start() + 1 :].split(b"\n"), None
+        if self._is_past_limit_of_ad(offset, lines):
+            return
         yield from self._transactions(offset, lines)
         if len(lines) > _LONG_STRETCH_LINES and self._last_record_end <= offset:
             self._awaited = _ANY_RECORD
         if self._in_transaction and self._begun_at < offset:
             self._keep_within_limits(len(lines), offset - self._begun_at)
+
+    def _is_past_limit_of_ad(self, offset: int, lines: list[bytes]) -> bool:
+        """Outside a transaction: whether all of these lines go on setting one ad, which has had too many in a row."""
+        start = _SETS_AN_AD.match(lines[0]) if len(lines) > _LONG_STRETCH_LINES and not self._in_transaction else None
+        if start is None or not all(line.startswith(start[0]) for line in lines):
+            self._lines_of_one_ad = 0
+            return False
+        before, self._lines_of_one_ad = self._lines_of_one_ad, self._lines_of_one_ad + len(lines)
+        if before <= _MOST_LINES < self._lines_of_one_ad:
+            self._on_oversized(offset)
+        return self._lines_of_one_ad > _MOST_LINES
 
     def _keep_within_limits(self, more_lines: int, size: int) -> None:
         self._lines += more_lines

@@ -400,7 +400,9 @@ class ScheddSource:
     def _note_oversized(self, offset: int) -> None:
         self.tally.damaged_lines += 1
         path = self._reading.file.path if self._reading else self
-        _log.error("Skipped the transaction at byte %d of %s: it is over the limit of %s", offset, path, LIMITS)
+        _log.error(
+            "Skipped a transaction or an ad's lines at byte %d of %s, as over the limit of %s", offset, path, LIMITS
+        )
 
     def _note_damage(self, offset: int) -> None:
         self.tally.damaged_lines += 1
