@@ -8,6 +8,7 @@ import pytest
 
 from jobledger_producers.htcondor.eventlog.source import EventLogSource
 from jobledger_producers.htcondor.settings import AttributeSettings
+from tests.servers.machine import wait_for
 from tests.support.folding import fields, read_all, records_of
 
 SUBMIT = "Job submitted from host: <10.0.0.1:9618?alias=ap.example.org>"
@@ -64,3 +65,24 @@ def test_its_end_is_read_from_the_old_file(tmp_path, new_name, restarts):
         assert msgspec.json.decode(source.checkpoint())["place"]["earlier"] == {}
         held = [os.path.realpath(f"/proc/self/fd/{each}") for each in os.listdir("/proc/self/fd")]  # noqa: PTH208
         assert [name for name in held if name.startswith(str(tmp_path))] == [str(log)]
+
+
+def test_a_real_shadow_writes_to_the_renamed_log(pool):
+    waits = (
+        "executable = /bin/sh\narguments = \"-c 'until [ -e go ]; do sleep 0.2; done'\"\nshould_transfer_files = no\n"
+    )
+    log, events = pool.work / "my.log", []
+
+    def outcomes():
+        events.extend(read_all(source))
+        return {job["job_id"]: job["outcome"] or job["state"] for job in records_of(events)[0]}
+
+    with closing(source_of(log)) as source:
+        first = pool.submit("alice", "waits", f"{waits}log = my.log\nqueue")
+        wait_for(lambda: outcomes() == {first: "running"}, "the first job's start")
+        old = log.rename(pool.work / "my.log.old")
+        second = pool.submit("alice", "quick", "executable = /bin/true\nlog = my.log\nqueue")
+        wait_for(lambda: second in outcomes(), "the new log")
+        (pool.work / "go").touch()
+        wait_for(lambda: outcomes() == {first: "succeeded", second: "succeeded"}, "both ends")
+    assert b"Job terminated" in old.read_bytes()
