@@ -55,7 +55,7 @@ def low_limits(monkeypatch):
         ["105 ", *["103 1.0 JobStatus 3", "103 9.0 JobStatus 3"] * 60_000],
         ["105 ", *["103 1.0 JobStatus 3"] * 120_000, "106 "],
         ["105 ", *(f"101 9.{proc} Job Machine" for proc in range(100_000))],
-        [f"103 0.0 {'Long' * 20}{number} 1" for number in range(20_000)],
+        [f"103 0.0 {'Long' * 20}{number} 1" for number in range(40_000)],
         ["", "no record"] * 200_000,
     ],
     ids=["without end", "one job", "too many jobs", "one ad", "no records"],

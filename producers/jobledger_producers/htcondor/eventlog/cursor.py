@@ -248,21 +248,14 @@ class Cursor:
         # The file under its new name, or a copy of it.
         same = [each.file for each in found if each.name == current and self._can_go_on_in(each.file)]
         intact = held is not None and self._can_go_on_in(held)
-        if held is None and same and not (self._has_more_in(same[0]) or same[0].is_archive):
-            # After a restart: it is read to its end, but is to be kept as an earlier file.
-            self._hold(held := same[0])
-            intact = True
-        for file in reversed(same):
-            is_other = held is None or not intact or file.inode != held.inode
-            if is_other and (self._has_more_in(file) or (file.path == self.path and not unread)):
-                self._hold(file)
-                return True
+        if self._goes_on_in_one_of(same, is_intact=intact, is_newest=not unread):
+            return True
         if unread:
             following = unread[0]
             self._later_bytes -= following.file.status().st_size
-            sequence = following.header.sequence if following.header else None
-            skipped = sequence is not None and place.sequence is not None and sequence > place.sequence + 1
-            if skipped or (current and not intact and not same and not self.may_begin_again):
+            if _skips(place.sequence, following.header) or (
+                current and not intact and not same and not self.may_begin_again
+            ):
                 self._note_gap()
         elif found and found[-1].file.path == self.path and found[-1].file not in same:
             following = found[-1]
@@ -270,6 +263,18 @@ class Cursor:
             return False
         self._begin(following, {each.name for each in found})
         return True
+
+    def _goes_on_in_one_of(self, same: list[LogFile], *, is_intact: bool, is_newest: bool) -> bool:
+        held = self._file
+        for file in reversed(same):
+            is_other = held is None or not is_intact or file.inode != held.inode
+            if is_other and (self._has_more_in(file) or (file.path == self.path and is_newest)):
+                self._hold(file)
+                return True
+        if held is None and same and not same[0].is_archive:
+            # After a restart: it is read to its end, but is to be kept as an earlier file.
+            self._hold(same[0])
+        return False
 
     def _begin(self, following: _Found, present: set[str]) -> None:
         place = self.place
@@ -321,6 +326,11 @@ class Cursor:
             if self._rotates
             else "Keep jobledger running when a DAG is submitted again.",
         )
+
+
+def _skips(sequence: int | None, following: GlobalHeader | None) -> bool:
+    """Whether files of the global log are missing between two."""
+    return sequence is not None and following is not None and (following.sequence or 0) > sequence + 1
 
 
 def _fits(mark: Mark, file: LogFile) -> bool:

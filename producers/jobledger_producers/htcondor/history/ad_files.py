@@ -115,7 +115,7 @@ def read_ads(file: SavedFile) -> Iterator[RawAd | Skipped]:
     is_json = job["json"] if job else head.lstrip().startswith((b"[", b"{"))
     without_a_job = 0
     for each in _json_ads(file) if is_json else _text_ads(file, head):
-        is_a_job = isinstance(each, RawAd) and each.text.count(b"\n") > 2 and b"clusterid" in each.text.lower()
+        is_a_job = isinstance(each, RawAd) and each.text.count(b"\n") > 2 and _mentions_cluster_id(each.text)
         without_a_job = 0 if is_a_job else without_a_job + 1
         if without_a_job > _MOST_WITHOUT_A_JOB:
             raise InputError(
@@ -123,6 +123,10 @@ def read_ads(file: SavedFile) -> Iterator[RawAd | Skipped]:
                 "Each ad needs ClusterId, ProcId, JobStatus, and GlobalJobId or QDate.",
             )
         yield each
+
+
+def _mentions_cluster_id(text: bytes) -> bool:
+    return b"ClusterId" in text or b"clusterid" in text.lower()
 
 
 def _first_job_in(text: bytes) -> re.Match[bytes] | None:
@@ -184,7 +188,7 @@ def _without_floods(passages: Iterator[bytes]) -> Iterator[bytes | None]:
     for passage in passages:
         if passage.isspace() and held is None:
             yield passage
-        elif b"clusterid" in passage.lower():
+        elif _mentions_cluster_id(passage):
             # The ad may have begun in the passage before.
             yield from (passage,) if held is None else (held, passage)
             lines, held = 0, None

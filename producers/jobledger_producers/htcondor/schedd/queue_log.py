@@ -16,7 +16,9 @@ _UNKNOWN = 4
 _MOST_ADS = 1_000_000
 _MOST_LINES, _LINES_PER_AD = 1_000_000, 100
 _MOST_BYTES, _BYTES_PER_AD = 256 * 1024 * 1024, 64 * 1024
-LIMITS = "a million jobs, or a million lines and 256 MiB with 100 lines and 64 KiB more for each job"
+_LIMITS = "a transaction: a million jobs, or a million lines and 256 MiB with 100 lines and 64 KiB more for each job"
+# Behind the snapshot, each line outside a transaction may make an event.
+_MOST_BARE_LINES = 10_000
 _ANY_RECORD, _EDGE_OF_TRANSACTION = re.compile(rb"\n[ \t]*10[1-7]\b"), re.compile(rb"\n10[56]\b")
 _SETS_AN_AD = re.compile(rb"103 \S+ ")
 _LONG_STRETCH_LINES = 1000
@@ -38,9 +40,9 @@ class QueueLogParser:
     """Parses a queue log into transactions. Use a new one for each file."""
 
     def __init__(
-        self, attributes: AttributeReader, on_damage: Callable[[int], None], on_oversized: Callable[[int], None]
+        self, attributes: AttributeReader, on_damage: Callable[[int], None], on_oversized: Callable[[int, str], None]
     ) -> None:
-        """Each callback is given the offset of what is skipped: a line, or lines that are over the limits."""
+        """Each callback is given the offset of what is skipped: a line, or lines over the limit that it names."""
         self._on_oversized = on_oversized
         self._attributes = attributes
         self._on_damage = on_damage
@@ -84,9 +86,10 @@ class QueueLogParser:
             self._lines_of_one_ad = 0
             return False
         before, self._lines_of_one_ad = self._lines_of_one_ad, self._lines_of_one_ad + len(lines)
-        if before <= _MOST_LINES < self._lines_of_one_ad:
-            self._on_oversized(offset)
-        return self._lines_of_one_ad > _MOST_LINES
+        most = _MOST_LINES if self._in_snapshot else _MOST_BARE_LINES
+        if before <= most < self._lines_of_one_ad:
+            self._on_oversized(offset, f"{most:,} lines in a row for one ad")
+        return self._lines_of_one_ad > most
 
     def _keep_within_limits(self, more_lines: int, size: int) -> None:
         self._lines += more_lines
@@ -99,7 +102,7 @@ class QueueLogParser:
             or self._lines > _MOST_LINES + ads * _LINES_PER_AD
             or size > _MOST_BYTES + ads * _BYTES_PER_AD
         ):
-            self._on_oversized(self._begun_at)
+            self._on_oversized(self._begun_at, _LIMITS)
             self._records, self._awaited = [], _EDGE_OF_TRANSACTION
             self._note_edge(_COMMIT, 0)
 

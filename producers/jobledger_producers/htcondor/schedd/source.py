@@ -18,7 +18,7 @@ from jobledger_producers.htcondor.schedd.checkpoint import CHECKPOINT_VERSION, C
 from jobledger_producers.htcondor.schedd.generations import Generation, OpenGeneration, QueueLogFiles, generation_of
 from jobledger_producers.htcondor.schedd.location import advertised_name
 from jobledger_producers.htcondor.schedd.mirror import Mirror
-from jobledger_producers.htcondor.schedd.queue_log import LIMITS, QueueLogParser, SecondHeaderError, Transaction
+from jobledger_producers.htcondor.schedd.queue_log import QueueLogParser, SecondHeaderError, Transaction
 from jobledger_producers.htcondor.schedd.resync import Repairs, Resync
 from jobledger_producers.htcondor.schedd.skimming import SkimmedAds
 from jobledger_producers.htcondor.schedd.tracker import Tracker
@@ -397,12 +397,10 @@ class ScheddSource:
         self.tally.failed_files += 1
         _log.error("%s", error)
 
-    def _note_oversized(self, offset: int) -> None:
+    def _note_oversized(self, offset: int, limit: str) -> None:
         self.tally.damaged_lines += 1
         path = self._reading.file.path if self._reading else self
-        _log.error(
-            "Skipped a transaction or an ad's lines at byte %d of %s, as over the limit of %s", offset, path, LIMITS
-        )
+        _log.error("Skipped lines from byte %d of %s, which are over the limit of %s", offset, path, limit)
 
     def _note_damage(self, offset: int) -> None:
         self.tally.damaged_lines += 1
