@@ -20,7 +20,7 @@ from jobledger_runtime.errors import InputError
 from jobledger_schemas.ids import parse_job_id
 from jobledger_schemas.records import GapRecord, SampleRecord, SchedulerRecord
 
-BACKUP_VERSION = 1
+BACKUP_VERSION = 2
 _FIRST_LINE = re.compile(rb'\s*\{\s*"jobledger_backup"\s*:')
 _BATCH = 500
 _BATCH_BYTES = 32 * 1024 * 1024

@@ -74,3 +74,11 @@ def test_a_store_of_event_logs_refuses_the_same_jobs_by_any_other_way(jobledger,
     for command in (("ingest", history), ("ingest", "backup"), ("audit", "--repair", history)):
         assert "count twice" in jobledger.error(*command, status=1)
     assert len(jobledger.export("jobs")) == 31
+
+
+def test_a_log_is_refused_in_another_time_zone_than_it_was_stored_in(jobledger):
+    jobledger("ingest", LOG, TZ="CST6")
+    before = jobledger.export("jobs")
+    assert "6 hours west of this" in jobledger.error("ingest", LOG, status=1, TZ="UTC")
+    jobledger("ingest", LOG, TZ="CST6")
+    assert jobledger.export("jobs") == before

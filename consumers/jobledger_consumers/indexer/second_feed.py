@@ -10,9 +10,11 @@ from jobledger_consumers.ledger.limits import possible_time
 from jobledger_consumers.stores.protocols import WritableStore
 from jobledger_runtime.errors import JobledgerError
 from jobledger_schemas.events import Event, Job, JobEvent
-from jobledger_schemas.ids import EVENT_LOG_PREFIX
+from jobledger_schemas.ids import EVENT_LOG_PREFIX, parse_job_id
 
 _REMEMBER_SECONDS = 60
+# Any two time zones are a whole number of quarter hours apart, and at most 26 hours.
+_ZONE_SHIFTS = range(-26 * 3600, 26 * 3600 + 1, 900)
 
 
 class _Feed(Struct, frozen=True, order=True):
@@ -40,9 +42,25 @@ class SecondFeedGuard:
 
     def require_one_feed(self, jobs: Iterable[Job]) -> None:
         """For a command, which can simply be given another store. Whichever source comes second is refused."""
+        jobs = list(jobs)
         self._look_into(jobs)
         if self._refused:
             raise self._refusal(min(self._refused))
+        # A zone shifts all of a log's ids, so one job of each submit host in a batch shows it.
+        for job in {job.scheduler: job for job in reversed(jobs) if job.id.startswith(EVENT_LOG_PREFIX)}.values():
+            self._require_one_zone(job)
+
+    def _require_one_zone(self, job: Job) -> None:
+        own = parse_job_id(job.id)
+        shifted = (own._replace(epoch=own.epoch + shift) for shift in _ZONE_SHIFTS)
+        stored = self._store.fetch([str(each) for each in shifted if each.epoch >= 0])
+        if stored and job.id not in stored:
+            hours = (parse_job_id(min(stored)).epoch - own.epoch) / 3600
+            raise JobledgerError(
+                f"{self._store} has job {job.job_id} of {job.scheduler} from an event log that was read in another "
+                f"time zone, {abs(hours):g} hours {'west' if hours > 0 else 'east'} of this, so it would count twice",
+                "Set TZ as it was then, or use a new store.",
+            )
 
     def _look_into(self, jobs: Iterable[Job]) -> None:
         by_feed: dict[_Feed, list[Job]] = defaultdict(list)

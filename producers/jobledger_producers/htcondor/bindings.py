@@ -4,7 +4,6 @@ import os
 import resource
 import warnings
 from collections.abc import Iterator, Mapping
-from functools import lru_cache
 from pathlib import Path
 
 Scalar = str | int | float | bool
@@ -115,23 +114,3 @@ def _is_readable(path: str) -> bool:
         return os.access(Path(path).expanduser(), os.R_OK)
     except RuntimeError:
         return False
-
-
-@lru_cache(maxsize=1)
-def load_job_event_reader() -> bool:
-    """Whether there is one."""
-    configured, usable = os.environ.get("CONDOR_CONFIG"), _has_configuration()
-    if not usable:
-        os.environ["CONDOR_CONFIG"] = "ONLY_ENV"
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            import htcondor2
-    except ImportError:
-        return False
-    finally:
-        # The configuration is read on import, and the rest of this process must not think that there is one.
-        if configured is not None:
-            os.environ["CONDOR_CONFIG"] = configured
-        elif not usable:
-            del os.environ["CONDOR_CONFIG"]
-    return hasattr(htcondor2, "JobEventLog")

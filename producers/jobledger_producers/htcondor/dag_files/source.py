@@ -93,7 +93,11 @@ class DagSource:
 
     def heartbeat(self, now: float) -> Heartbeat | None:
         position = Position("event_log", offset=max(cursor.place.newest_time for cursor in self._cursors()))
-        return Heartbeat("htcondor", self.scheduler, now, position) if self.scheduler else None
+        logs = (log for workflow in self._workflows for log in (workflow.state.managers, workflow.state.nodes))
+        oldest = min(filter(None, (log.known.oldest_start_time() for log in logs)), default=None)
+        return (
+            Heartbeat("htcondor", self.scheduler, now, position, oldest_start_time=oldest) if self.scheduler else None
+        )
 
     def bytes_read(self) -> int:
         return sum(cursor.bytes_read for cursor in self._cursors())

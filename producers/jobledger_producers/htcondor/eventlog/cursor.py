@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
+from time import time as now
 from typing import NamedTuple
 
 from msgspec import Struct, field
@@ -61,6 +62,7 @@ class Entry(NamedTuple):
     # The same, but for the repeated hour, in which it does not depend on what else the log holds.
     epoch: int
     owner: str | None
+    is_global: bool
 
 
 class _Found(NamedTuple):
@@ -174,11 +176,13 @@ class Cursor:
                 self.note_damage(block)
                 continue
             mark.previous_time = time
+            self._tally.note_time(time, now())
             if HEADING.search(block.text, heading.end()):
                 # A writer died in mid-line and the next went on there; or a user put this in a reason, to forge it.
                 self.note_damage(block)
             if mark is not place or self._is_new(block, time):
-                yield Entry(block, heading, time, epoch, None if place.is_global or mark.is_cut else file.owner)
+                owner = None if place.is_global or mark.is_cut else file.owner
+                yield Entry(block, heading, time, epoch, owner, place.is_global)
 
     def _is_new(self, block: Block, time: int) -> bool:
         place = self.place

@@ -106,7 +106,7 @@ class LogEvent:
 
     @property
     def in_global_log(self) -> bool:
-        return self.entry.owner is None
+        return self.entry.is_global
 
     def text(self, name: str) -> str | None:
         return self._fields.get(name) or None

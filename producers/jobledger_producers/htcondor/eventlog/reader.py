@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from jobledger_producers.follow import name_of, unreadable
-from jobledger_producers.htcondor import bindings
 from jobledger_producers.htcondor.eventlog.cursor import Cursor
 from jobledger_producers.htcondor.eventlog.parsing import LogEvent, parse_event
 from jobledger_runtime.errors import InputError
@@ -30,11 +29,6 @@ class Batch(NamedTuple):
 
 def read_batch(cursor: Cursor) -> Batch | None:
     """None if there is nothing for now."""
-    if not bindings.load_job_event_reader():
-        raise InputError(
-            f"Cannot read {name_of(cursor.path)} without HTCondor's Python bindings",
-            "Run this on Linux, with the htcondor package installed.",
-        )
     gaps_before, last_time = cursor.gaps, cursor.place.newest_time
     events: list[LogEvent] = []
     try:
@@ -45,8 +39,6 @@ def read_batch(cursor: Cursor) -> Batch | None:
                     events.append(event)
             except ValueError:
                 cursor.note_damage(entry.block)
-                # HTCondor's reader waits a second before it gives up, so let the caller have a turn.
-                break
     except NotADirectoryError as error:
         raise InputError(f"A part of {name_of(cursor.path)} is not a folder", "Check the path.") from error
     except OSError as error:

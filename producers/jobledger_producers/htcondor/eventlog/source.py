@@ -56,7 +56,10 @@ class EventLogSource:
 
     def heartbeat(self, now: float) -> Heartbeat | None:
         position = Position("event_log", offset=self._cursor.place.newest_time)
-        return Heartbeat("htcondor", self.scheduler, now, position) if self.scheduler else None
+        oldest = self._tracker.known.oldest_start_time()
+        return (
+            Heartbeat("htcondor", self.scheduler, now, position, oldest_start_time=oldest) if self.scheduler else None
+        )
 
     def bytes_read(self) -> int:
         return self._cursor.bytes_read

@@ -33,6 +33,10 @@ class Known(Struct):
     # Jobs whose submit event is not in the log.
     strangers: dict[str, None] = field(default_factory=dict)
 
+    def oldest_start_time(self) -> int | None:
+        """Of the runs that are open."""
+        return min((each.runs[-1].start_time for each in self.queued.values() if each.is_running), default=None)
+
 
 class Tracker:
     def __init__(

@@ -150,9 +150,9 @@ class ScheddSource:
         ).encoded()
 
     def heartbeat(self, now: float) -> Heartbeat | None:
-        reading = self._reading
-        scheduler = reading and (reading.preview or self._tracker).scheduler
-        return Heartbeat("htcondor", scheduler, now, reading.position()) if reading and scheduler else None
+        if (reading := self._reading) is None or not (tracker := reading.preview or self._tracker).scheduler:
+            return None
+        return Heartbeat("htcondor", tracker.scheduler, now, reading.position(), None, tracker.oldest_start_time())
 
     def bytes_read(self) -> int:
         return self._bytes_read
