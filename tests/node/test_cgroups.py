@@ -58,6 +58,28 @@ def test_a_transfer_counts_once_however_many_devices_it_passes(tmp_path, monkeyp
     assert (values["read_bytes"], values["written_bytes"]) == (300, 40)
 
 
+@pytest.mark.parametrize(
+    ("level", "degraded", "layout", "on_each_disk"),
+    [("raid1", 0, 0, [40, 40]), ("raid1", 1, 0, [40, 0]), ("raid10", 0, 258, [20] * 4), ("raid0", 0, 0, [20, 20])],
+)
+def test_a_write_to_a_mirror_counts_once(tmp_path, monkeypatch, level, degraded, layout, on_each_disk):
+    raid = tmp_path / "block/9:0"
+    (raid / "slaves/sda2").mkdir(parents=True)
+    (raid / "md").mkdir()
+    for name, value in {
+        "level": level,
+        "raid_disks": len(on_each_disk),
+        "degraded": degraded,
+        "layout": layout,
+    }.items():
+        (raid / "md" / name).write_text(f"{value}\n")
+    monkeypatch.setattr(cgroups, "_BLOCK_DEVICES", tmp_path / "block")
+    cgroup = write_cgroup(tmp_path / SLOT)
+    disks = "".join(f"8:{16 * number} rbytes=0 wbytes={count}\n" for number, count in enumerate(on_each_disk))
+    (tmp_path / SLOT / "io.stat").write_text(f"9:0 rbytes=0 wbytes=40\n{disks}8:96 rbytes=0 wbytes=2\n")
+    assert cgroup.read().values["written_bytes"] == 42
+
+
 def test_the_slots_next_job_is_not_read(tmp_path):
     cgroup = write_cgroup(tmp_path / SLOT)
     (tmp_path / SLOT).rename(tmp_path / "gone")

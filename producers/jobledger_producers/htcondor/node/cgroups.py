@@ -79,9 +79,10 @@ class Cgroup(Struct, frozen=True):
             return {}
         devices = _TRANSFERRED.findall(read_kernel_file(f"{self.path}/io.stat"))
         disks = [(int(read), int(written)) for device, read, written in devices if not _is_stacked(device)]
+        mirrored = sum(int(written) * _further_copies(device) for device, _, written in devices)
         return {
             Series.READ_BYTES: sum(read for read, _ in disks),
-            Series.WRITTEN_BYTES: sum(written for _, written in disks),
+            Series.WRITTEN_BYTES: max(sum(written for _, written in disks) - mirrored, 0),
         }
 
 
@@ -130,3 +131,15 @@ def _is_stacked(device: bytes) -> bool:
         return (folder / "loop").exists() or any((folder / "slaves").iterdir())
     except OSError:
         return False
+
+
+def _further_copies(device: bytes) -> int:
+    """How many times more than once a software mirror writes each block to its disks."""
+    level, disks, degraded, layout = (
+        read_kernel_file(f"{_BLOCK_DEVICES / device.decode()}/md/{name}").split() or [b"0"]
+        for name in ("level", "raid_disks", "degraded", "layout")
+    )
+    if level == [b"raid1"]:
+        return max(int(disks[0]) - int(degraded[0]) - 1, 0)
+    # The lowest byte has the near copies, and the next the far ones.
+    return (int(layout[0]) & 0xFF) * (int(layout[0]) >> 8 & 0xFF) - 1 if level == [b"raid10"] else 0
