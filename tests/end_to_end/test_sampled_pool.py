@@ -93,6 +93,7 @@ class Site:
             interval_seconds=1,
             script_interval_seconds=2,
             scripts=[site_script],
+            user_scripts=True,
             stall_seconds=6,
             chirp_summary=True,
         )

@@ -309,7 +309,7 @@ def test_a_caller_that_no_starter_began_is_refused(socket_path, tmp_path):
             source.NodeSource(NodeSettings(socket=socket_path), list)
 
 
-def test_the_first_hooks_messages_are_still_understood(node):
+def test_the_first_hooks_messages_are_still_understood(node, caplog):
     hello, report = (RELEASED / "hook-messages.v1.jsonl").read_bytes().splitlines(keepends=True)
     node.start()
     assert node.say(hello.replace(b'"10754"', b'"%d"' % node.job.pid), report)[0][0] == "welcome"
@@ -318,6 +318,7 @@ def test_the_first_hooks_messages_are_still_understood(node):
     summary = node.wait_for_final().summary
     assert (summary.scripts["events"].last, summary.series["watched_file_bytes"].last) == (12, 5)
     assert summary.script_problems == {"MetricsScript": "it exited with code 3"}
+    assert "runs users' scripts, though user_scripts is false" in caplog.text
 
 
 def test_the_first_releases_watches_are_finished_after_a_reboot(node):

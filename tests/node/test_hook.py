@@ -133,7 +133,8 @@ def test_a_bad_script_costs_only_its_own_values(slot):
     }
     scripts = [slot.script(name, body) for name, body in bodies.items()]
     os.mkfifo(slot.scratch / "own.sh", 0o755)
-    slot.call(slot.ad(MetricsScript='"own.sh"'), settings={"scripts": (*scripts, slot.folder / "missing")})
+    settings = {"scripts": (*scripts, slot.folder / "missing"), "user_scripts": True}
+    slot.call(slot.ad(MetricsScript='"own.sh"'), settings=settings)
     results = slot.results()
     assert {name: values for name, (values, _) in results.items() if values} == {"good": {"a": 1}, "rubbish": {"e": 1}}
     assert results.pop("good")[1] is None
@@ -163,17 +164,23 @@ def test_a_script_need_not_wait_for_what_it_left_behind(slot):
 
 
 @pytest.mark.parametrize(
-    ("value", "allowed", "expected"),
+    ("value", "expected"),
     [
-        ('"tools/my own.sh"', True, ({"own": 1}, None)),
-        ('"my own.sh"', False, ({}, "this node does not run users' scripts")),
-        ("own", True, ({}, "MetricsScript is not a file's name in double quotes")),
+        ('"tools/my own.sh"', ({"own": 1}, None)),
+        ("own", ({}, "MetricsScript is not a file's name in double quotes")),
     ],
 )
-def test_a_users_script(slot, value, allowed, expected):
+def test_a_users_script(slot, value, expected):
     slot.script("scratch/my own.sh", "echo own 1")
-    slot.call(slot.ad(metricsscript=value), settings={"user_scripts": allowed})
+    slot.call(slot.ad(metricsscript=value), settings={"user_scripts": True})
     assert slot.results() == {"MetricsScript": expected}
+
+
+def test_by_default_a_users_script_is_not_run_and_the_record_says_why(slot):
+    slot.script("scratch/own.sh", "touch ../ran; echo own 1")
+    slot.call(slot.ad(metricsscript='"own.sh"'))
+    why = "this node does not run users' scripts; its admin can set [node] user_scripts"
+    assert (slot.results(), (slot.folder / "ran").exists()) == ({"MetricsScript": ({}, why)}, False)
 
 
 def test_scripts_wait_until_the_agent_says_so(slot):

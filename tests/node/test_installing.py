@@ -118,6 +118,16 @@ def test_doctor_finds_changed_settings_a_missing_script_and_open_credentials(hos
         assert words in found["PROBLEM"]
 
 
+def test_doctor_finds_a_hook_that_still_runs_users_scripts(host):
+    host.jobledger.configure(node={"socket": host.folder / "node.sock", "user_scripts": True})
+    host.install()
+    assert "PROBLEM" not in host.doctor()
+    host.jobledger.configure(node={"socket": host.folder / "node.sock"})
+    assert "runs users' scripts outside their jobs' cgroups" in host.doctor()["PROBLEM"]
+    host.install()
+    assert "PROBLEM" not in host.doctor()
+
+
 def test_doctor_says_when_it_has_checked_nothing(jobledger):
     assert "Nothing else was checked" in jobledger("doctor", CONDOR_CONFIG="ONLY_ENV").stdout
 

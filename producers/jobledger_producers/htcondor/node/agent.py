@@ -16,7 +16,7 @@ from jobledger_producers.htcondor.node.metrics import NodeMetrics
 from jobledger_producers.htcondor.node.oom import OomKills
 from jobledger_producers.htcondor.node.procfs import Process, ProcessTable, is_running, stat_of
 from jobledger_producers.htcondor.node.protocol import Hello, Report
-from jobledger_producers.htcondor.node.settings import NodeSettings
+from jobledger_producers.htcondor.node.settings import USER_SCRIPT, NodeSettings
 from jobledger_producers.htcondor.node.stalls import Quiet
 from jobledger_producers.htcondor.node.startd import Slot
 from jobledger_producers.htcondor.node.traffic import Traffic
@@ -57,7 +57,7 @@ class Agent:
         self._bell, self._bell_pull = os.pipe()
         self._selector.register(self._bell, selectors.EVENT_READ, self._on_bell)
         self._vouching = Vouching(busy_slots, self._ring, self.metrics)
-        self._stopping = False
+        self._stopping = self._has_warned_of_scripts = False
         self._thread = threading.Thread(target=self._work, name="node agent", daemon=True)
         self._thread.start()
 
@@ -220,6 +220,7 @@ class Agent:
             return Refusal.UNREADABLE
         if watch is None or watch.ended or call.hello is None:
             return protocol.farewell({})
+        self._warn_of_unwanted_script(report)
         tcp_bytes = None if report.sockets is None else self._traffic.of(report.sockets, now)
         self.metrics.script_failures += watch.note_report(report, tcp_bytes, now, self._settings)
         if watch.identity is None:
@@ -229,3 +230,10 @@ class Agent:
             self._sample(watch, now)
         attributes = chirp.stall_attributes(watch, ad_says_stalled=call.hello.value(chirp.STALLED.lower()) is True)
         return protocol.farewell(attributes | (chirp.summary_attributes(watch) if self._settings.chirp_summary else {}))
+
+    def _warn_of_unwanted_script(self, report: Report) -> None:
+        """The hook goes by the settings that it was written with."""
+        was_run = USER_SCRIPT in report.scripts and report.scripts[USER_SCRIPT].ending != "forbidden"
+        if was_run and not (self._settings.user_scripts or self._has_warned_of_scripts):
+            self._has_warned_of_scripts = True
+            _log.warning("The hook runs users' scripts, though user_scripts is false. Run `jobledger hook htcondor`.")

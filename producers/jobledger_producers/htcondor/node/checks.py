@@ -94,6 +94,12 @@ def _check_hook(keyword: str, program: str | None, settings: NodeSettings) -> It
         yield problem(f"The hook {path} does not run with {ours.python}: {reason}", "Write it again with --python.")
     elif ours.chained and (reason := why_users_cannot_run(Path(ours.chained))):
         yield problem(f"The site's hook {ours.chained}, which {path} runs, {reason}", "Mend that.")
+    elif ours.runs_user_scripts and not settings.user_scripts:
+        yield problem(
+            f"The hook {path} runs users' scripts outside their jobs' cgroups and containers, though [node] "
+            "user_scripts is false",
+            f"Run `jobledger hook htcondor {path.parent}` again.",
+        )
     elif ours.text != hook_text(settings, ours.python, ours.chained):
         yield warning(
             f"The hook {path} was written by another release, or with other settings",

@@ -24,6 +24,7 @@ class Installed(NamedTuple):
     text: str
     python: Path
     chained: str | None
+    runs_user_scripts: bool
 
 
 def hook_text(settings: NodeSettings, python: Path, chained: str | None) -> str:
@@ -50,8 +51,10 @@ def read_hook(path: Path) -> Installed | None:
             return None
         with path.open(errors="replace") as file:
             text = file.read(200_000)
-        found = _OURS.match(text)
-        return Installed(text, Path(found[1]), ast.literal_eval(found[2])["chained"] or None) if found else None
+        if not (found := _OURS.match(text)):
+            return None
+        written = ast.literal_eval(found[2])
+        return Installed(text, Path(found[1]), written["chained"] or None, bool(written["user_scripts"]))
     except (OSError, ValueError, SyntaxError, KeyError):
         return None
 

@@ -17,7 +17,7 @@ _LINE = re.compile(rf"({SERIES_NAME.pattern})\s+([-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[
 _ENDINGS = {
     "late": "it ran past its time limit",
     "flooded": "it printed more than 8192 bytes",
-    "forbidden": "this node does not run users' scripts",
+    "forbidden": "this node does not run users' scripts; its admin can set [node] user_scripts",
     "unnamed": f"{USER_SCRIPT} is not a file's name in double quotes",
 }
 _EXIT_CODES = {
@@ -44,7 +44,7 @@ class ScriptSeries(Struct):
                     problem = problem or refused
                 else:
                     values[name] = value
-            failures += problem is not None
+            failures += problem is not None and results[script].ending != "forbidden"
             if problem and (script in self.problems or len(self.problems) < MOST_SERIES):
                 self.problems[script] = problem
         return values, user_names_before - self.user_names, failures

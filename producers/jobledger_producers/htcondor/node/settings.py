@@ -28,7 +28,7 @@ class NodeSettings(Struct, frozen=True):
     schedd_names: dict[str, str] = field(default_factory=dict)
     queue_megabytes: int = 100
     scripts: tuple[Path, ...] = ()
-    user_scripts: bool = True
+    user_scripts: bool = False
     script_interval_seconds: float = 300
     script_timeout_seconds: float = 20
     chirp_summary: bool = False
