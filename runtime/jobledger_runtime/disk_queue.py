@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from jobledger_runtime.errors import JobledgerError, UnavailableError
+from jobledger_runtime.state_files import create_private
 
 VERSION = 1
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
@@ -39,7 +40,7 @@ class DiskQueue:
         self._given = 0
         try:
             self._open()
-        except sqlite3.Error as error:
+        except (OSError, sqlite3.Error) as error:
             self._recover(error)
 
     def close(self) -> None:
@@ -76,6 +77,7 @@ class DiskQueue:
         self.messages, self.bytes = self.messages - count, self.bytes - size
 
     def _open(self) -> None:
+        create_private(self._path)
         self._database = sqlite3.connect(self._path)
         (version,) = self._database.execute("PRAGMA user_version").fetchone()
         if version > VERSION:
@@ -101,7 +103,7 @@ class DiskQueue:
             self._recover(error)
             raise UnavailableError(f"The queue {self._path} was damaged", "Check the disk.") from error
 
-    def _recover(self, error: sqlite3.Error) -> None:
+    def _recover(self, error: OSError | sqlite3.Error) -> None:
         """Begin again if the file is damaged; raise for anything else."""
         unavailable = UnavailableError(
             f"Cannot use the queue {self._path}: {error}", "Free some space there, or mend its permissions."

@@ -40,9 +40,9 @@ def warning(cause: str, remedy: str, *lines: str) -> Finding:
     return Finding(Level.WARNING, f"{cause}. {remedy}", lines)
 
 
-def problem(cause: str, remedy: str | None = None) -> Finding:
+def problem(cause: str, remedy: str | None = None, *lines: str) -> Finding:
     """Without a remedy, the cause is the whole line of an error."""
-    return Finding(Level.PROBLEM, f"{cause}. {remedy}" if remedy else cause)
+    return Finding(Level.PROBLEM, f"{cause}. {remedy}" if remedy else cause, lines)
 
 
 def findings_of(check: Check) -> Iterator[Finding]:

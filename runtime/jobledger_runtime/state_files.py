@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
@@ -16,6 +17,17 @@ class SavedState(Protocol):
 
     def save(self, value: bytes) -> None:
         """Replace the value, whole and durably, or raise UnavailableError and leave the old one."""
+
+
+def create_private(path: Path) -> None:
+    """Makes an empty file with mode 600, unless there is one. SQLite gives its journals the mode of their database."""
+    # Never opening one that exists: to close it would drop the locks that SQLite holds on it in this process.
+    with suppress(FileExistsError):
+        descriptor = os.open(os.path.realpath(path), os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600)
+        # A umask may take the owner's rights too. Some file systems have no modes.
+        with suppress(OSError):
+            os.fchmod(descriptor, 0o600)
+        os.close(descriptor)
 
 
 def claim(lock: Path, service: str) -> None:

@@ -1,44 +1,135 @@
 """What `doctor` checks of an SQLite file. Opening one as the services do could migrate it, or leave files beside it."""
 
 import os
+import shlex
 import sqlite3
+import stat
+import threading
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
-from jobledger_consumers.stores.sqlite.database import Layout
+from jobledger_consumers.stores.sqlite.database import (
+    Layout,
+    damage_behind,
+    damage_found_by,
+    damaged,
+    missing_end,
+    missing_table,
+    require_readable,
+)
 from jobledger_runtime.errors import JobledgerError
 from jobledger_runtime.file_checks import check_writing
-from jobledger_runtime.findings import Finding, fine, problem, skipped
+from jobledger_runtime.findings import Finding, fine, problem, skipped, warning
 
 _HEADER_BYTES = 20
 _WAL_MARK = b"\2\2"
+_SEARCH_SECONDS = 30
+# Values that can fill pages of their own, into which SQLite's checks do not look.
+_LONG_JSON = {"jobs": "ad", "fold_states": "state", "notices": "body"}
 
 
-def check_database(path: Path, layout: Layout) -> Iterator[Finding]:
+def check_database(path: Path, layout: Layout, seconds: float = _SEARCH_SECONDS) -> Iterator[Finding]:
     yield from check_writing(f"the {layout.noun} {path}", path.absolute().parent, files_of(path))
-    yield from check_format(path, layout)
+    # That has told of a file which is closed to this account.
+    if os.access(path, os.R_OK):
+        yield from check_file(path, layout, seconds)
 
 
-def check_format(path: Path, layout: Layout) -> Iterator[Finding]:
+def check_file(path: Path, layout: Layout, seconds: float = _SEARCH_SECONDS) -> Iterator[Finding]:
+    """Who can read it, its format, and what damage can be found in that time."""
+    require_readable(path, layout)
+    yield from check_privacy(path, layout)
+    if os.access(path, os.F_OK) and not has_content(path):
+        yield warning(f"The {layout.noun} {path} is an empty file", "Unless it is new, restore it from a backup.")
+    yield from check_format(path, layout, seconds)
+
+
+def check_privacy(path: Path, layout: Layout) -> Iterator[Finding]:
+    if exposed := [each for each in files_of(path) if os.access(each, os.F_OK) and each.stat().st_mode & stat.S_IROTH]:
+        yield warning(
+            f"Any account that can reach the {layout.noun} {path} can read all users' jobs in it",
+            f"To close it, run: chmod go= {shlex.join(str(each.absolute()) for each in exposed)}",
+        )
+
+
+def check_format(path: Path, layout: Layout, seconds: float = _SEARCH_SECONDS) -> Iterator[Finding]:
     if not has_content(path):
         return
     try:
-        ((application, version),) = peek(path, "SELECT * FROM pragma_application_id, pragma_user_version")
-    except sqlite3.OperationalError as error:
-        yield skipped(f"The format of {path}", str(error))
-        return
-    except sqlite3.DatabaseError as error:
-        remedy = layout.if_foreign if error.sqlite_errorcode == sqlite3.SQLITE_NOTADB else "Restore it from a backup."
-        raise JobledgerError(f"Cannot use the {layout.noun} {path}: {error}", remedy) from error
-    if application != int.from_bytes(layout.application_id):
-        yield problem(f"{path} is not a jobledger {layout.noun}", layout.if_foreign)
-    elif version > layout.version:
-        cause = f"{path} has format {version}, and this release reads up to {layout.version}"
-        yield problem(cause, "Upgrade jobledger.")
-    else:
-        yield fine(f"The {layout.noun} {path} has a format that this release reads")
+        with closing(_connect(path)) as connection:
+            query = "SELECT * FROM pragma_application_id, pragma_user_version"
+            ((application, version),) = connection.execute(query)
+            if application != int.from_bytes(layout.application_id):
+                yield problem(f"{path} is not a jobledger {layout.noun}", layout.if_foreign)
+            elif version > layout.version:
+                cause = f"{path} has format {version}, and this release reads up to {layout.version}"
+                yield problem(cause, "Upgrade jobledger.")
+            else:
+                yield _check_contents(connection, path, layout, version, seconds)
+    except (sqlite3.Error, UnicodeDecodeError) as error:
+        if damage := damage_behind(error):
+            raise damaged(path, layout, damage) from error
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        if remedy := {sqlite3.SQLITE_NOTADB: layout.if_foreign, sqlite3.SQLITE_IOERR: "Check its disk."}.get(code):
+            raise JobledgerError(f"Cannot use the {layout.noun} {path}: {error}", remedy) from error
+        if code == sqlite3.SQLITE_ERROR:
+            raise damaged(path, layout, str(error)) from error
+        if code == sqlite3.SQLITE_INTERRUPT:
+            cause = f"The {layout.noun} {path} is too large to search for damage in {seconds:g} s"
+            yield warning(cause, "Raise --timeout.")
+        else:
+            yield skipped(f"The format of {path}", str(error))
+
+
+def _check_contents(
+    connection: sqlite3.Connection, path: Path, layout: Layout, version: int, seconds: float
+) -> Finding:
+    """The quickest checks come first."""
+    is_over = threading.Event()
+    timer = threading.Thread(target=_interrupt_after, args=(connection, seconds, is_over), daemon=True)
+    timer.start()
+    try:
+        damage = missing_end(connection, path)
+        if version == layout.version:
+            damage = damage or missing_table(connection, layout) or _missing_column(connection, layout)
+        damage = damage or damage_found_by(connection, "quick_check(1)") or _broken_json(connection)
+        # Unlike the quick one, it compares each index with its table.
+        damage = damage or damage_found_by(connection, "integrity_check(1)")
+    finally:
+        is_over.set()
+        timer.join()
+    if damage:
+        raise damaged(path, layout, damage)
+    return fine(f"The {layout.noun} {path} has a format that this release reads, and no damage")
+
+
+def _interrupt_after(connection: sqlite3.Connection, seconds: float, is_over: threading.Event) -> None:
+    # Again and again, as an interrupt between two statements has no effect.
+    while not is_over.wait(seconds):
+        connection.interrupt()
+        seconds = 0.05
+
+
+def _missing_column(connection: sqlite3.Connection, layout: Layout) -> str | None:
+    query = "SELECT name FROM pragma_table_info(?)"
+    with closing(sqlite3.connect(":memory:")) as new:
+        new.executescript(";".join(layout.statements))
+        for table in new.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
+            if missing := set(new.execute(query, table)) - set(connection.execute(query, table)):
+                return f"its table {table[0]} has no column {min(missing)[0]}"
+    return None
+
+
+def _broken_json(connection: sqlite3.Connection) -> str | None:
+    present = {name for (name,) in connection.execute("SELECT name FROM sqlite_master")}
+    for table, column in _LONG_JSON.items():
+        # The text is fetched so that Python checks it for UTF-8, which SQLite does not.
+        query = f"SELECT json_valid(it), it FROM (SELECT CAST({column} AS TEXT) AS it FROM {table}) WHERE it NOT NULL"
+        if table in present and not all(is_valid for is_valid, _ in connection.execute(query)):
+            return f"a value of {table}.{column} cannot be read"
+    return None
 
 
 def files_of(path: Path) -> list[Path]:
@@ -51,17 +142,21 @@ def has_content(path: Path) -> bool:
 
 def identity_of(path: Path) -> str | None:
     """None until the file is made, or if it cannot be read."""
-    with suppress(OSError, sqlite3.Error, IndexError):
+    with suppress(OSError, sqlite3.Error, IndexError, UnicodeDecodeError):
         return str(peek(path, "SELECT name FROM identity")[0][0])
     return None
 
 
 def peek(path: Path, query: str) -> list[Any]:
+    with closing(_connect(path)) as connection:
+        return connection.execute(query).fetchall()
+
+
+def _connect(path: Path) -> sqlite3.Connection:
     # Even to read, SQLite would make the two files of a write-ahead log. Where they are missing, nobody writes.
     is_open = all(Path(f"{path.resolve()}{ending}").exists() for ending in ("-wal", "-shm"))
     how = "immutable=1" if not is_open and _is_in_wal_mode(path) else "mode=ro"
-    with closing(sqlite3.connect(f"{path.absolute().as_uri()}?{how}", uri=True)) as connection:
-        return connection.execute(query).fetchall()
+    return sqlite3.connect(f"{path.absolute().as_uri()}?{how}", uri=True)
 
 
 def _is_in_wal_mode(path: Path) -> bool:

@@ -1,6 +1,8 @@
 """Opening a database file: its format version, its journal, and its errors in plain words."""
 
 import logging
+import os
+import re
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -9,6 +11,8 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from jobledger_runtime.errors import JobledgerError, UnavailableError
+from jobledger_runtime.file_checks import account_name
+from jobledger_runtime.state_files import create_private
 
 _log = logging.getLogger(__name__)
 
@@ -26,6 +30,7 @@ _LASTING_TROUBLE = {
     sqlite3.SQLITE_CANTOPEN: "Check that its folder exists, and that this account may use the file.",
     sqlite3.SQLITE_READONLY: "Let this account write the file and its folder.",
 }
+_IF_DAMAGED = "Restore it from a backup, or move it away and start a new one; see docs/operating.md."
 
 
 class Layout(NamedTuple):
@@ -61,8 +66,9 @@ class Database:
         with self.explained():
             if not writable and not path.exists():
                 raise JobledgerError(f"There is no {layout.noun} {path}", layout.if_missing)
-            # Read-write even to read, so that SQLite can clear up after a crash; it falls back to read-only by itself.
-            self.connection = self._connect("rwc" if writable else "rw")
+            if writable:
+                create_private(path)
+            self.connection = self._connect()
         try:
             self._prepare()
         except BaseException:
@@ -76,15 +82,19 @@ class Database:
         except OSError as error:
             cause = f"Cannot use the {self._layout.noun} {self.path}: {error.strerror}"
             raise JobledgerError(cause, _LASTING_TROUBLE[sqlite3.SQLITE_CANTOPEN]) from error
-        except sqlite3.Error as error:
+        except (sqlite3.Error, UnicodeDecodeError) as error:
+            if damage := damage_behind(error):
+                raise damaged(self.path, self._layout, damage) from error
             cause, code = (
                 f"Cannot use the {self._layout.noun} {self.path}: {error}",
                 getattr(error, "sqlite_errorcode", 0) & 0xFF,
             )
             if code in _PASSING_TROUBLE:
                 raise UnavailableError(cause, _PASSING_TROUBLE[code]) from error
+            if code == sqlite3.SQLITE_CANTOPEN:
+                require_readable(self.path, self._layout)
             remedy = self._layout.if_foreign if code == sqlite3.SQLITE_NOTADB else _LASTING_TROUBLE.get(code)
-            raise JobledgerError(cause, remedy or "Restore it from a backup.") from error
+            raise JobledgerError(cause, remedy or _IF_DAMAGED) from error
 
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
@@ -100,7 +110,7 @@ class Database:
         """New connections that all see the same records, for any threads. Just one if a writer came between them."""
         with self.explained(), ExitStack() as cleanup:
             (before,) = self.rows("PRAGMA data_version")
-            readers = [cleanup.enter_context(closing(self._connect("rw"))) for _ in range(most)]
+            readers = [cleanup.enter_context(closing(self._connect())) for _ in range(most)]
             for reader in readers:
                 reader.execute("BEGIN")
                 reader.execute("SELECT name FROM identity").fetchall()
@@ -117,16 +127,24 @@ class Database:
         ((name,),) = self.rows("SELECT name FROM identity")
         return str(name)
 
+    def require_undamaged(self, tables: Sequence[str] = ()) -> None:
+        """Reads every page of those tables and their indices, or of the whole file."""
+        with self.explained():
+            for scope in tables or ["1"]:
+                if damage := damage_found_by(self.connection, f"quick_check({scope})"):
+                    raise damaged(self.path, self._layout, damage)
+
     def close(self) -> None:
-        if self._writable:
-            # At rest it should be one plain file, which can be copied, or read from a read-only folder.
-            with suppress(sqlite3.OperationalError):
-                self.connection.execute("PRAGMA busy_timeout = 0")
-                self.connection.execute("PRAGMA journal_mode = DELETE")
+        # At rest it should be one plain file, which can be copied, or read by an account that cannot write its folder.
+        # Only the last to close it can make it so, and that may be a reader.
+        with suppress(sqlite3.DatabaseError):
+            self.connection.execute("PRAGMA busy_timeout = 0")
+            self.connection.execute("PRAGMA journal_mode = DELETE")
         self.connection.close()
 
-    def _connect(self, mode: str) -> sqlite3.Connection:
-        uri = f"{self.path.absolute().as_uri()}?mode={mode}"
+    def _connect(self) -> sqlite3.Connection:
+        # Read-write even to read, so that SQLite can clear up after a crash; it falls back to read-only by itself.
+        uri = f"{self.path.absolute().as_uri()}?mode=rw"
         return sqlite3.connect(uri, uri=True, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
 
     def _prepare(self) -> None:
@@ -139,11 +157,15 @@ class Database:
                     for statement in self._creation() if self._is_empty() else ():
                         self.connection.execute(statement)
             self._require_format()
+            if damage := missing_end(self.connection, self.path) or missing_table(self.connection, self._layout):
+                raise damaged(self.path, self._layout, damage)
             if self._writable and not _is_on_network(self.path):
                 # With a write-ahead log, someone's long query does not hold up new records. While another program
                 # has the file open the switch may be refused, and the ordinary journal is just as safe.
                 with suppress(sqlite3.OperationalError):
                     self.connection.execute("PRAGMA journal_mode = WAL")
+                    # From its first read on, this connection keeps others from switching back.
+                    self._known_version()
             self.connection.execute("PRAGMA synchronous = FULL")
 
     def _creation(self) -> tuple[str, ...]:
@@ -192,6 +214,51 @@ class Database:
                         "Rename or drop the column, view, index or trigger of your own that is in the way.",
                     ) from error
                 self.connection.execute(f"PRAGMA user_version = {version}")
+
+
+def damaged(path: Path, layout: Layout, damage: str) -> JobledgerError:
+    return JobledgerError(f"The {layout.noun} {path} is damaged: {damage}", _IF_DAMAGED)
+
+
+def damage_behind(error: sqlite3.Error | UnicodeDecodeError) -> str | None:
+    """None if the error has another cause."""
+    # Python's own words for this quote the text, which may be an ad.
+    if isinstance(error, UnicodeDecodeError) or str(error).startswith("Could not decode"):
+        return "it holds text that is not UTF-8"
+    return str(error) if getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_CORRUPT else None
+
+
+def require_readable(path: Path, layout: Layout) -> None:
+    for file in (path, *(Path(f"{path.resolve()}{ending}") for ending in ("-wal", "-shm"))):
+        if os.access(file, os.F_OK) and not os.access(file, os.R_OK):
+            owner = account_name(file.stat().st_uid)
+            raise JobledgerError(
+                f"The account {account_name(os.geteuid())} may not read the {layout.noun} {file}",
+                f"Run jobledger as {owner}, who owns it, or ask them to share it as docs/operating.md shows.",
+            )
+
+
+def missing_end(connection: sqlite3.Connection, path: Path) -> str | None:
+    """SQLite notices missing pages, but takes the missing end of the last one for zeros."""
+    # The read lock keeps out any writer but one with a write-ahead log, which has the pages that the file lacks.
+    connection.execute("BEGIN")
+    with connection:
+        ((page_size, _),) = connection.execute("SELECT * FROM pragma_page_size, pragma_page_count")
+        is_cut, log = path.stat().st_size % page_size, Path(f"{path.resolve()}-wal")
+        return "it is cut short" if is_cut and not (log.exists() and log.stat().st_size) else None
+
+
+def missing_table(connection: sqlite3.Connection, layout: Layout) -> str | None:
+    present = {name for (name,) in connection.execute("SELECT name FROM sqlite_master")}
+    wanted = ("identity", *re.findall(r"CREATE TABLE (\w+)", "\n".join(layout.statements)))
+    return next((f"it has no table {name}" for name in wanted if name not in present), None)
+
+
+def damage_found_by(connection: sqlite3.Connection, pragma: str) -> str | None:
+    """The first thing that one of SQLite's own checks complains of."""
+    with closing(connection.execute(f"PRAGMA {pragma}")) as rows:
+        verdict = str(rows.fetchone()[0])
+    return None if verdict == "ok" else next(line for line in verdict.splitlines() if not line.startswith("***"))
 
 
 def _is_on_network(path: Path, mounts: Path = Path("/proc/self/mounts")) -> bool:
