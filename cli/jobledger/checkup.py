@@ -1,6 +1,7 @@
 """`jobledger doctor`: the checks of each part that this host plays, all at once, and told in order."""
 
 import logging
+import sys
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
@@ -10,7 +11,8 @@ from jobledger.host_parts import configured_parts, played_parts
 from jobledger.part_checks import Checks, PartChecks
 from jobledger.parts import Part
 from jobledger.secret_checks import check_secrets
-from jobledger.settings import default_file, load_settings
+from jobledger.settings import Settings, default_file, load_settings
+from jobledger.stores import Use, choose_store, name_of_servers, say_store
 from jobledger_runtime.errors import JobledgerError
 from jobledger_runtime.file_checks import ROOT_MAY
 from jobledger_runtime.findings import Finding, Level, RunningCheck, problem
@@ -35,8 +37,9 @@ def check_up(config: Path | None, named: list[Part], db: Path | None, seconds: f
     # What a service would log as it starts is among the findings.
     logging.disable(logging.WARNING)
     parts = played_parts(settings, db, named)
-    checks = PartChecks(settings, db, parts)
+    checks = PartChecks(settings, db, parts, seconds)
     sections = {f"{_TITLES[part]} ({part})": _started(checks.of(part), seconds) for part in Part if part in parts}
+    sections["This folder"] = _started(checks.of_this_folder(), seconds)
     secrets = partial(check_secrets, settings, config or default_file())
     sections["Secrets"] = [RunningCheck("the files with secrets", secrets, seconds)]
     found = [finding for title, running in sections.items() for finding in _printed(title, running)]
@@ -50,7 +53,19 @@ def check_up(config: Path | None, named: list[Part], db: Path | None, seconds: f
         )
     levels = Counter(finding.level for finding in found)
     print(f"Problems: {levels[Level.PROBLEM]}. Warnings: {levels[Level.WARNING]}.")
+    sys.stdout.flush()
+    _say_stores(settings, db, parts)
     return not levels[Level.PROBLEM]
+
+
+def _say_stores(settings: Settings, db: Path | None, parts: set[Part]) -> None:
+    file = choose_store(settings, db, Use.OWN if Part.RUN in parts else Use.SITE)
+    topics = Part.RUN not in parts and bool(parts - {Part.ELASTICSEARCH, Part.KIBANA})
+    indices = Part.ELASTICSEARCH in parts or (Part.CONSUME in parts and not db)
+    if servers := name_of_servers(settings, topics=topics, indices=indices):
+        say_store(settings, db, servers)
+    if file and parts & {Part.RUN, Part.CONSUME}:
+        say_store(settings, db, file)
 
 
 def _started(checks: Checks, seconds: float) -> list[RunningCheck]:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from jobledger.parts import SOURCES, Part
 from jobledger.settings import Settings
-from jobledger.stores import DEFAULT_DB
+from jobledger.stores import own_database
 from jobledger_producers.htcondor import bindings
 from jobledger_producers.htcondor.node.checks import has_our_hook
 from jobledger_producers.openpbs.settings import OpenPbsSettings
@@ -47,7 +47,7 @@ def played_parts(settings: Settings, db: Path | None, named: list[Part]) -> set[
     if settings.kafka is None:
         # Without Kafka there is one machine, and the settings are its own.
         parts = sources | configured
-        runs = parts & SOURCES or settings.webhooks or db or may_exist(DEFAULT_DB)
+        runs = parts & SOURCES or settings.webhooks or db or may_exist(own_database(settings, db))
         return parts | {Part.RUN} if runs else parts
     have_run = {part for part, pattern in STATE_FILES.items() if _has_any(settings.state_folder(), pattern)}
     is_central = not ((sources | have_run) & SOURCES or daemons & {"SCHEDD", "STARTD"})

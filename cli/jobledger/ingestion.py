@@ -8,11 +8,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from jobledger.overlapping_sink import OverlappingSink
-from jobledger.pipes import as_plain_file
+from jobledger.pipes import as_plain_file, with_pipe_names
 from jobledger.settings import Settings
 from jobledger.sources import pbs_describer, refuse_one_name_for_many
 from jobledger.store_sink import StoreSink
-from jobledger.stores import open_store
+from jobledger.stores import (
+    Use,
+    choose_store,
+    explaining_damage,
+    name_of_search,
+    open_store,
+    require_undamaged,
+    say_store,
+)
 from jobledger.summary import print_what_is_stored, print_what_was_read
 from jobledger_consumers.backup import is_backup, restore
 from jobledger_consumers.stores.sqlite.store import SqliteStore
@@ -27,7 +35,7 @@ from jobledger_producers.htcondor.schedd.source import ScheddSource
 from jobledger_producers.openpbs.source import OpenPbsSource
 from jobledger_producers.saved_files import SavedFile
 from jobledger_producers.source import Sink, Source, Tally
-from jobledger_runtime.errors import InputError
+from jobledger_runtime.errors import InputError, SettingsError
 from jobledger_runtime.logs import printable
 
 if TYPE_CHECKING:
@@ -44,13 +52,42 @@ def ingest_paths(paths: tuple[Path, ...], settings: Settings, db: Path | None) -
         inputs = find_inputs([path for path in files if path not in backups])
         _set_aside_unsubmitted_dags(inputs)
         refuse_one_name_for_many(len(inputs.queue_logs), settings)
+        uses = _uses_of(inputs)
+        file = _one_store(uses | {Use.SITE} if backups else uses, settings, db)
+        cleanup.enter_context(explaining_damage(file))
         for error in inputs.errors:
             _log.error("%s", error)
-        whole = [_restore(path, settings, db) for path in backups]
-        of_pbs = inputs.pbs_accounting or inputs.pbs_spool
-        if inputs.queue_logs or inputs.ad_files or inputs.event_logs or inputs.dags or of_pbs:
-            whole.append(_send(inputs, settings, *_open_destination(settings, db, cleanup)))
-    return all(whole) and not inputs.errors
+        whole = [_restore(path, settings, file) for path in backups]
+        servers = [name_of_search(settings)] if backups else []
+        if uses:
+            sink, store = _open_destination(settings, file, cleanup)
+            whole.append(_send(inputs, settings, sink, store))
+            servers.append(name_of_search(settings) if store else str(sink))
+    if inputs.errors or not all(whole):
+        return False
+    sys.stdout.flush()
+    if whole:
+        say_store(settings, db, file or " and ".join(dict.fromkeys(servers)))
+    return True
+
+
+def _uses_of(inputs: Inputs) -> set[Use]:
+    """A site that has a schedd's own files would refuse its users' logs, which tell of the same jobs."""
+    given = {
+        Use.OWN: inputs.event_logs or inputs.dags,
+        Use.SITE: inputs.queue_logs or inputs.ad_files or inputs.pbs_accounting or inputs.pbs_spool,
+    }
+    return {use for use, files in given.items() if files}
+
+
+def _one_store(uses: set[Use], settings: Settings, db: Path | None) -> Path | None:
+    stores = {choose_store(settings, db, use) for use in uses}
+    if len(stores) > 1:
+        raise SettingsError(
+            "Event logs and DAGs go to jobledger.db, and the other files to the servers in the settings",
+            "Ingest each kind by itself, or give --db FILE.",
+        )
+    return next(iter(stores), None)
 
 
 def _set_aside_unsubmitted_dags(inputs: Inputs) -> None:
@@ -103,8 +140,10 @@ def _is_backup(path: Path) -> bool:
 def _restore(path: Path, settings: Settings, db: Path | None) -> bool:
     """Straight into the store, even where there is Kafka: a backup holds states, not events."""
     with closing(open_store(settings, db, writable=True)) as store, closing(SavedFile(path)) as file:
+        require_undamaged(store)
+        name = with_pipe_names(str(path))
         try:
-            print(printable(f"Restored {restore(str(path), file.lines(), store):,} jobs from {path} into {store}."))
+            print(printable(f"Restored {restore(name, file.lines(), store):,} jobs from {name} into {store}."))
         except InputError as error:
             _log.error("%s", error)
             return False
@@ -124,6 +163,7 @@ def _open_destination(
         return KafkaSink(settings.kafka), None
     store = cleanup.enter_context(closing(open_store(settings, db, writable=True)))
     if isinstance(store, SqliteStore):
+        require_undamaged(store)
         return StoreSink(store), store
     store.require_server()
     cleanup.callback(store.refresh)
@@ -157,5 +197,5 @@ def _progress(source: Source) -> Iterator[Callable[[], None]]:
         progress.TimeRemainingColumn(),
     )
     with progress.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task(printable(Path(str(source)).name), total=source.bytes_unread(), jobs=0)
+        task = bar.add_task(printable(Path(with_pipe_names(str(source))).name), total=source.bytes_unread(), jobs=0)
         yield lambda: bar.update(task, completed=source.bytes_read(), jobs=source.tally.jobs)

@@ -12,7 +12,7 @@ from prometheus_client import CollectorRegistry
 from jobledger.settings import Settings
 from jobledger.sources import configured_openpbs, configured_schedd, named_sources
 from jobledger.store_sink import StoreSink
-from jobledger.stores import DEFAULT_DB, outbox_path
+from jobledger.stores import explaining_damage, outbox_path, own_database
 from jobledger_consumers.indexer.metrics import StoreMetrics
 from jobledger_consumers.stores.sqlite.store import SqliteStore
 from jobledger_producers.pump import Feed, follow
@@ -32,8 +32,8 @@ def run_one_machine(paths: tuple[Path, ...], settings: Settings, db: Path | None
     # First, because an empty log is waited for.
     registry = serve_metrics(settings.metrics, OFF)
     sources = _sources_of_jobs(paths, settings, stop)
-    db = db or DEFAULT_DB
-    with ExitStack() as cleanup:
+    db = own_database(settings, db)
+    with explaining_damage(db), ExitStack() as cleanup:
         store = cleanup.enter_context(closing(SqliteStore(db, settings.site_policy(), writable=True)))
         if settings.node:
             from jobledger.node_agent import node_source

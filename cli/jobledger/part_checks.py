@@ -1,5 +1,6 @@
 """The checks of each part, from those that its source, its servers and its files own."""
 
+import os
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -8,8 +9,9 @@ from jobledger.host_parts import STATE_FILES
 from jobledger.parts import METRICS_PORTS, SOURCES, Part, default_listen
 from jobledger.settings import Settings
 from jobledger.sources import configured_history
-from jobledger.stores import DEFAULT_DB, outbox_path
+from jobledger.stores import Use, choose_store, outbox_path, own_database
 from jobledger_consumers.notify import checks as notify_checks
+from jobledger_consumers.notify.outbox import OUTBOX
 from jobledger_consumers.stores.sqlite import checks as sqlite_checks
 from jobledger_consumers.stores.sqlite.layout import LEDGER
 from jobledger_producers.htcondor import bindings
@@ -33,10 +35,12 @@ Checks = Iterator[tuple[str, Check]]
 
 
 class PartChecks:
-    def __init__(self, settings: Settings, db: Path | None, parts: set[Part]) -> None:
+    def __init__(self, settings: Settings, db: Path | None, parts: set[Part], seconds: float) -> None:
         self._settings = settings
         self._db = db
         self._parts = parts
+        # So that the search of a large file for damage ends before `doctor` gives up on it.
+        self._search_seconds = seconds * 0.8
 
     def of(self, part: Part) -> Checks:
         """Raises SettingsError where the settings lack what the part needs."""
@@ -55,12 +59,24 @@ class PartChecks:
         if part in SOURCES and Part.RUN not in self._parts:
             yield from self._producer(part)
 
+    def of_this_folder(self) -> Checks:
+        """Where the settings name servers, a database in this folder takes their place for some commands."""
+        file = own_database(self._settings, None)
+        if choose_store(self._settings, self._db, Use.SITE) is None and os.access(file, os.F_OK):
+            cause = f"In this folder, show, wait, report and export do not read the servers, as it has a {file}"
+            yield "the settings", lambda: [warning(cause, "For the site's records, move it or use another folder.")]
+            if Part.RUN not in self._parts:
+                yield str(file), partial(sqlite_checks.check_file, file, LEDGER, self._search_seconds)
+
     def _schedd(self) -> Checks:
         queue_log = queue_log_of(self._settings.schedd)
         yield str(queue_log), partial(schedd_checks.check_queue_log, queue_log)
         history = configured_history(self._settings, queue_log)
         yield str(history), partial(schedd_checks.check_history, history)
-        yield "HTCondor's configuration", partial(schedd_checks.check_configuration, queue_log)
+        settings = self._settings
+        scores = list(dict.fromkeys(score.attribute for score in settings.policy.scores if score.attribute))
+        yield "the settings", partial(schedd_checks.check_scores_are_sent, scores, settings.attributes)
+        yield "HTCondor's configuration", partial(schedd_checks.check_configuration, queue_log, settings.schedd, scores)
 
     def _eventlog(self) -> Checks:
         paths = self._settings.eventlog.paths or [*map(Path, filter(None, [bindings.schedd_setting("EVENT_LOG")]))]
@@ -93,9 +109,9 @@ class PartChecks:
 
     def _consume(self) -> Checks:
         kafka, search = self._settings.required_kafka(), self._settings.elasticsearch
-        if self._db:
-            yield str(self._db), partial(sqlite_checks.check_database, self._db, LEDGER)
-            store = sqlite_checks.identity_of(self._db)
+        if file := choose_store(self._settings, self._db, Use.SITE):
+            yield str(file), partial(sqlite_checks.check_database, file, LEDGER, self._search_seconds)
+            store = sqlite_checks.identity_of(file)
         elif search:
             yield from self._search_server(writes=True)
             store = search.prefix
@@ -117,8 +133,8 @@ class PartChecks:
         yield from self._metrics(Part.NOTIFY)
 
     def _run(self) -> Checks:
-        db = self._db or DEFAULT_DB
-        yield str(db), partial(sqlite_checks.check_database, db, LEDGER)
+        db = own_database(self._settings, self._db)
+        yield str(db), partial(sqlite_checks.check_database, db, LEDGER, self._search_seconds)
         if self._settings.webhooks:
             outbox = outbox_path(self._settings, db)
             files = sqlite_checks.files_of(outbox)
@@ -147,6 +163,7 @@ class PartChecks:
         for endpoint in settings.webhooks:
             yield f"the files of the webhook {endpoint.name}", partial(notify_checks.check_webhook, endpoint)
             yield "the settings", partial(notify_checks.check_wishes, endpoint, *sent, own_producers=own_producers)
+        yield str(outbox), partial(sqlite_checks.check_privacy, outbox, OUTBOX)
         yield str(outbox), partial(notify_checks.check_outbox, outbox, settings.webhooks)
 
     def _kafka(self, needs: Needs) -> Checks:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import msgspec
 
 from jobledger.settings import Settings
-from jobledger.stores import DEFAULT_DB, open_elasticsearch, outbox_path
+from jobledger.stores import Use, choose_store, name_of_servers, open_elasticsearch, outbox_path, say_store
 from jobledger_consumers.amounts import counted
 from jobledger_consumers.dashboards.settings import KibanaSettings
 from jobledger_consumers.dashboards.site import Site
@@ -42,6 +42,7 @@ class Setup:
         self._db = db
         self._space = space
         self._dry_run = dry_run
+        self._ledger: Path | None = None
         self._status = 0
 
     def run(self, named: Collection[str]) -> int:
@@ -62,9 +63,16 @@ class Setup:
         chosen = [name for name, part in parts.items() if (name in named if named else part.is_configured)]
         if "dashboards" in chosen or self._space is not None:
             self._kibana(), self._search()
+        # The servers' admin must not migrate a file that just lies in this folder, unless asked to.
+        self._ledger = choose_store(settings, self._db, Use.LOOKUP if "database" in named else Use.SITE)
         for name in chosen:
             for line in self._without_raising(parts[name].steps()):
                 print(printable(line), flush=True)
+        if not self._status:
+            if servers := name_of_servers(settings, topics="topics" in chosen, indices="templates" in chosen):
+                say_store(settings, self._db, servers)
+            if "database" in chosen and self._ledger:
+                say_store(settings, self._db, self._ledger)
         return self._status
 
     def print_json(self, part: str) -> None:
@@ -160,11 +168,11 @@ class Setup:
     def _files(self, *, is_named: bool) -> Iterator[str]:
         settings = self._settings
         has_servers = bool(settings.kafka or settings.elasticsearch)
-        ledger = self._db or (None if has_servers else DEFAULT_DB)
+        ledger = self._ledger
         # Not Path's own, which raises where the folder is another account's.
         exists = os.path.exists
         # That of `run`, and that of `notify`.
-        places = {outbox_path(settings, self._db), outbox_path(settings, None if settings.kafka else self._db)}
+        places = {outbox_path(settings, ledger), outbox_path(settings, None if settings.kafka else ledger)}
         outboxes = [path for path in places if exists(path)]
         if ledger and exists(ledger):
             yield from self._without_raising(

@@ -19,12 +19,16 @@ from jobledger_runtime.logs import OutageLog, printable
 from jobledger_schemas.records import JobRecord
 from jobledger_schemas.terms import State
 
-_SUCCEEDED, _DID_NOT_SUCCEED, _TIMED_OUT = 0, 3, 4
+_SUCCEEDED, _DID_NOT_SUCCEED = 0, 3
 _POLL_SECONDS = 0.25
 _LONGEST_POLL_SECONDS = 2
 _STARTING_SECONDS = 10
 
 Opened = TypeVar("Opened")
+
+
+class _TimedOutError(JobledgerError):
+    exit_status = 4
 
 
 def require_job_name(name: str) -> None:
@@ -80,9 +84,8 @@ def wait_for_job(store: Store, name: str, seconds: float, *, as_json: bool) -> i
                 _print([headline(job)])
             return _SUCCEEDED if has_succeeded(job) else _DID_NOT_SUCCEED
         if waited >= seconds:
-            standing = headline(job) if job else f"No job {name} has been found in {store}"
-            print(printable(f"jobledger: Timed out after {seconds:g} s. {standing}"), file=sys.stderr)
-            return _TIMED_OUT
+            standing = f"In {store}: {headline(job)}" if job else f"No job {name} has been found in {store}"
+            raise _TimedOutError(f"Timed out after {seconds:g} s", standing)
         time.sleep(min(_POLL_SECONDS + waited / 100, _LONGEST_POLL_SECONDS, seconds - waited))
 
 

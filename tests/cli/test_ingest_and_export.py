@@ -183,13 +183,13 @@ def test_users_text_stays_text_in_exports_and_the_summary(jobledger, log):
     )
 
 
-def test_export_into_a_closed_pipe_is_quiet(jobledger):
+def test_export_into_a_closed_pipe_is_no_error(jobledger):
     jobledger("ingest", captures.CAPTURES)
     pipeline = f"'{sys.executable}' -m jobledger export jobs | head -c 1"
     done = subprocess.run(
         pipeline, shell=True, cwd=jobledger.folder, env=jobledger.environment, capture_output=True, check=False
     )
-    assert (done.stdout, done.stderr) == (b"{", b"")
+    assert (done.stdout, done.stderr.decode()) == (b"{", f"jobledger: Used {jobledger.folder}/jobledger.db.\n")
 
 
 @pytest.mark.parametrize(

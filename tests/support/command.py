@@ -14,6 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from tests.servers.machine import wait_for
 
 _COMMAND = [str(Path(sys.executable).with_name("jobledger"))]
+_USED = re.compile(r"^jobledger: Used (.*)\.\n", re.MULTILINE)
 
 
 class Jobledger:
@@ -46,13 +47,15 @@ class Jobledger:
             check=False,
         )
         assert status in (None, done.returncode), done.stderr
+        # Nearly every command says which store it used. That goes in `used`, and `stderr` keeps the rest.
+        done.used, done.stderr = _USED.findall(done.stderr), _USED.sub("", done.stderr)
         return done
 
     def error(self, *arguments, status, **environment):
         """The one line that it fails with."""
         done = self(*arguments, status=status, **environment)
         (line,) = done.stderr.splitlines()
-        assert line.startswith("jobledger: ")
+        assert (line.startswith("jobledger: "), done.used) == (True, [])
         return line
 
     def export(self, kind, *arguments):

@@ -22,10 +22,13 @@ def audit(
     """
     from jobledger.auditing import audit_history
     from jobledger.settings import load_settings
+    from jobledger.stores import Use, choose_store, explaining_damage, name_of_search, saying_store
     from jobledger_runtime.logs import start_logging
     from jobledger_runtime.zones import zone_named
 
     start_logging(service=False)
     settings = load_settings(config)
     first, last = period_of(start, end, zone_named(settings.timezone))
-    return 0 if audit_history(paths, settings, db, first, last, repair=repair) else 1
+    file = choose_store(settings, db, Use.SITE)
+    with saying_store(settings, db, file or name_of_search(settings)), explaining_damage(file):
+        return 0 if audit_history(paths, settings, file, first, last, repair=repair) else 1

@@ -18,7 +18,7 @@ def consume(db: Path | None, config: Path | None) -> None:
     from contextlib import closing
 
     from jobledger.service import start_service
-    from jobledger.stores import open_store
+    from jobledger.stores import Use, choose_store, explaining_damage, open_store
     from jobledger_consumers.indexer.consumer import Consumer
     from jobledger_consumers.indexer.lookout import Lookout
     from jobledger_consumers.indexer.metrics import StoreMetrics
@@ -28,17 +28,18 @@ def consume(db: Path | None, config: Path | None) -> None:
 
     settings, stop = start_service(config)
     kafka = settings.required_kafka()
-    with closing(open_store(settings, db, writable=True)) as store:
+    file = choose_store(settings, db, Use.SITE)
+    with closing(open_store(settings, file, writable=True)) as store, explaining_damage(file):
         registry = serve_metrics(settings.metrics, default_listen(Part.CONSUME))
         metrics = StoreMetrics(registry), TopicMetrics(registry)
         events = Consumer(kafka, kafka.events_topic, store, metrics, stop)
         # Opened for writing, a file would be locked for a moment; opened for reading, a server would warn.
-        lookout = Lookout(lambda: closing(open_store(settings, db, writable=db is None)))
+        lookout = Lookout(lambda: closing(open_store(settings, file, writable=file is None)))
         registry.register(lookout)
 
         def consume_samples() -> None:
             # Apart from the events, so that no trouble with samples holds up a job's record.
-            with closing(open_store(settings, db, writable=True)) as own_store:
+            with closing(open_store(settings, file, writable=True)) as own_store:
                 Consumer(kafka, kafka.samples_topic, own_store, metrics, stop).run()
 
         logging.getLogger(__name__).info("Folding %s and %s into %s", kafka.events_topic, kafka.samples_topic, store)

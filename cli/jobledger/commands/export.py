@@ -3,13 +3,13 @@ from typing import Any
 
 import click
 
-from jobledger.commands.options import config_option, db_option
+from jobledger.commands.options import config_option, lookup_db_option
 
 
 @click.command()
 @click.argument("kind", type=click.Choice(["jobs", "runs", "samples", "gaps", "schedulers", "all"]))
 @click.option("--format", "layout", type=click.Choice(["jsonl", "csv"]), default="jsonl", show_default=True)
-@db_option
+@lookup_db_option
 @config_option
 def export(kind: str, layout: str, db: Path | None, config: Path | None) -> None:
     """Print all records of a kind, in order of id.
@@ -17,10 +17,9 @@ def export(kind: str, layout: str, db: Path | None, config: Path | None) -> None
     `all` is a backup of the whole store, which `ingest` restores into either kind of store.
     """
     import sys
-    from contextlib import closing
 
     from jobledger.settings import load_settings
-    from jobledger.stores import open_store
+    from jobledger.stores import Use, require_undamaged, used_store
     from jobledger_consumers.backup import backup_lines
     from jobledger_consumers.exports import write_csv, write_jsonl
     from jobledger_consumers.stores.protocols import KINDS
@@ -29,7 +28,8 @@ def export(kind: str, layout: str, db: Path | None, config: Path | None) -> None
     if kind == "all" and layout == "csv":
         raise click.UsageError("A backup is only written as jsonl.")
     start_logging(service=False)
-    with closing(open_store(load_settings(config), db, writable=False)) as store:
+    with used_store(load_settings(config), db, Use.LOOKUP) as store:
+        require_undamaged(store, [] if kind == "all" else [kind])
         if kind == "all":
             write_jsonl(backup_lines(store), sys.stdout.buffer)
             return

@@ -3,12 +3,12 @@ from pathlib import Path
 
 import click
 
-from jobledger.commands.options import PATH, config_option, db_option
+from jobledger.commands.options import PATH, config_option
 
 
 @click.command()
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=PATH)
-@db_option
+@click.option("--db", type=PATH, metavar="FILE", help="Write everything to this SQLite file.")
 @config_option
 def ingest(paths: tuple[Path, ...], db: Path | None, config: Path | None) -> int:
     """Read files or folders once, then print a summary.
@@ -17,7 +17,8 @@ def ingest(paths: tuple[Path, ...], db: Path | None, config: Path | None) -> int
     output of condor_history -long or -json; job event logs; DAG files; OpenPBS accounting files and the hook's spool;
     and the backups of `export all`. A PATH of - is standard input. Reading something again changes nothing.
 
-    The records go to --db if that is given, else to Kafka or Elasticsearch if one is configured, else to jobledger.db.
+    Without --db, event logs and DAGs go to jobledger.db in this folder. The rest goes to Kafka or Elasticsearch if one
+    is configured, else to jobledger.db too.
     """
     from jobledger.ingestion import ingest_paths
     from jobledger.settings import load_settings

@@ -32,7 +32,13 @@ db_option = click.option(
     "--db",
     type=PATH,
     metavar="FILE",
-    help="Use this SQLite file. Default: jobledger.db, unless Kafka or Elasticsearch is configured.",
+    help="Use this SQLite file. Default: the servers in the settings, or jobledger.db if there are none.",
+)
+lookup_db_option = click.option(
+    "--db",
+    type=PATH,
+    metavar="FILE",
+    help="Read this SQLite file. Default: jobledger.db if this folder has one, else the servers in the settings.",
 )
 
 

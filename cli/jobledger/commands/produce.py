@@ -30,20 +30,28 @@ def schedd(config: Path | None) -> None:
 def eventlog(paths: tuple[Path, ...], config: Path | None) -> None:
     """Follow job event logs, which needs no privilege.
 
-    With no PATH it follows [eventlog] paths, or else this host's EVENT_LOG.
+    With no PATH it follows [eventlog] paths, or else this host's EVENT_LOG. It is for a schedd whose queue log the site
+    does not follow. For your own jobs, use `jobledger run`.
     """
+    import logging
     from hashlib import sha256
 
     from jobledger.producing import produce_from
+    from jobledger.settings import Settings
     from jobledger.sources import event_logs
+    from jobledger_producers.source import LiveSource
 
-    produce_from(
-        config,
-        default_listen(Part.EVENTLOG),
-        lambda settings: {
-            f"eventlog-{sha256(str(log).encode()).hexdigest()[:16]}": log for log in event_logs(paths, settings)
-        },
-    )
+    def open_logs(settings: Settings) -> dict[str, LiveSource]:
+        logs = event_logs(paths, settings)
+        if paths:
+            # Only the consumer can tell, and it has no way to answer.
+            logging.getLogger(__name__).warning(
+                "If the site has this schedd's queue log or history, these events become dead letters. "
+                "For your own jobs, use `jobledger run`."
+            )
+        return {f"eventlog-{sha256(str(log).encode()).hexdigest()[:16]}": log for log in logs}
+
+    produce_from(config, default_listen(Part.EVENTLOG), open_logs)
 
 
 @produce.command()

@@ -17,11 +17,10 @@ def prune(dry_run: bool, db: Path | None, config: Path | None) -> None:
     """
     import signal
     import time
-    from contextlib import closing
 
     from jobledger.pruning import prune_store
     from jobledger.settings import load_settings
-    from jobledger.stores import open_store
+    from jobledger.stores import Use, require_undamaged, used_store
     from jobledger_runtime.logs import start_logging
 
     start_logging(service=False)
@@ -31,6 +30,6 @@ def prune(dry_run: bool, db: Path | None, config: Path | None) -> None:
         return
     # So that an index is not left shut.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    # Opened as a reader, which makes no file of a mistyped name, and can write all the same.
-    with closing(open_store(settings, db, writable=False)) as store:
+    with used_store(settings, db, Use.SITE) as store:
+        require_undamaged(store)
         prune_store(store, cutoffs, dry_run=dry_run)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from jobledger.commands.options import config_option, db_option, period_of
+from jobledger.commands.options import config_option, lookup_db_option, period_of
 
 _KINDS = ("usage", "waste", "efficiency", "waits", "failures", "hosts")
 _FIELDS = ("owner", "group", "project", "scheduler", "host", "vo", "user", "accounting_user", "account", "queue")
@@ -33,7 +33,7 @@ def _filter_options(command: Callable[..., None]) -> Callable[..., None]:
 @_filter_options
 @click.option("--label", multiple=True, metavar="NAME=VALUE", help="Only jobs with this.")
 @click.option("--format", "layout", type=click.Choice(["table", "json", "csv", "html"]), default="table")
-@db_option
+@lookup_db_option
 @config_option
 def report(
     kind: str,
@@ -53,11 +53,10 @@ def report(
     is given twice lets both values through.
     """
     import time
-    from contextlib import closing
 
     from jobledger.reporting import print_report
     from jobledger.settings import load_settings
-    from jobledger.stores import open_store
+    from jobledger.stores import Use, require_undamaged, used_store
     from jobledger_consumers.reports.building import Request, build_report
     from jobledger_runtime.logs import start_logging
     from jobledger_runtime.zones import zone_named
@@ -73,7 +72,8 @@ def report(
     if kind == "failures" and "host" in (*fields, *wanted):
         raise click.UsageError("A job has no one host; ask for the report `hosts`.")
     request = Request(kind, fields, every, *period_of(start, end, zone), wanted, zone, settings.policy.currency)
-    with closing(open_store(settings, db, writable=False)) as store:
+    with used_store(settings, db, Use.LOOKUP) as store:
+        require_undamaged(store, ["jobs" if kind == "failures" else "runs", "gaps", "schedulers"])
         print_report(build_report(store, request, int(time.time())), layout)
 
 

@@ -18,10 +18,8 @@ def reprocess(start: str | None, remove_policy: bool, db: Path | None, config: P
     Restart the consumers with the same settings first. They can go on meanwhile, no webhook is sent, and it is safe to
     repeat.
     """
-    from contextlib import closing
-
     from jobledger.settings import load_settings
-    from jobledger.stores import open_store
+    from jobledger.stores import Use, require_undamaged, used_store
     from jobledger_consumers.amounts import counted
     from jobledger_consumers.indexer.reprocess import reprocess
     from jobledger_runtime.logs import printable, start_logging
@@ -30,8 +28,8 @@ def reprocess(start: str | None, remove_policy: bool, db: Path | None, config: P
     start_logging(service=False)
     settings, done = load_settings(config), 0
     since, _ = period_of(start, None, zone_named(settings.timezone))
-    # Opened as a reader, which makes no file of a mistyped name, and can write all the same.
-    with closing(open_store(settings, db, writable=False)) as store:
+    with used_store(settings, db, Use.SITE) as store:
+        require_undamaged(store)
         for done in reprocess(store, since, may_remove_policy=remove_policy):
             if done % _REPORT_EVERY_JOBS == 0:
                 click.echo(f"{done:,} so far", err=True)

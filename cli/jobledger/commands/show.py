@@ -2,13 +2,13 @@ from pathlib import Path
 
 import click
 
-from jobledger.commands.options import config_option, db_option
+from jobledger.commands.options import config_option, lookup_db_option
 
 
 @click.command()
 @click.argument("job")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object, for scripts.")
-@db_option
+@lookup_db_option
 @config_option
 def show(job: str, as_json: bool, db: Path | None, config: Path | None) -> None:
     """Print the story of a job, or the tree of a DAG.
@@ -16,14 +16,12 @@ def show(job: str, as_json: bool, db: Path | None, config: Path | None) -> None:
     JOB is its id, or its number: 12.0, 12, or ap1.example.org#12.0. If that fits several jobs they are listed, and the
     exit status is 2.
     """
-    from contextlib import closing
-
     from jobledger.settings import load_settings
     from jobledger.showing import require_job_name, show_job
-    from jobledger.stores import open_store
+    from jobledger.stores import Use, used_store
     from jobledger_runtime.logs import start_logging
 
     start_logging(service=False)
     require_job_name(job)
-    with closing(open_store(load_settings(config), db, writable=False)) as store:
+    with used_store(load_settings(config), db, Use.LOOKUP) as store:
         show_job(store, job, as_json=as_json)

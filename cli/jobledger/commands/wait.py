@@ -2,14 +2,14 @@ from pathlib import Path
 
 import click
 
-from jobledger.commands.options import config_option, db_option
+from jobledger.commands.options import config_option, lookup_db_option
 
 
 @click.command()
 @click.argument("job")
 @click.option("--timeout", type=float, default=float("inf"), metavar="SECONDS", help="Default: no limit.")
 @click.option("--json", "as_json", is_flag=True, help="Print the finished record, for scripts.")
-@db_option
+@lookup_db_option
 @config_option
 def wait(job: str, timeout: float, as_json: bool, db: Path | None, config: Path | None) -> int:
     """Block until a job or a DAG finishes.
@@ -17,11 +17,11 @@ def wait(job: str, timeout: float, as_json: bool, db: Path | None, config: Path 
     JOB is named as for `show`, and need not have arrived yet. The exit status is 0 if it succeeded, 3 if it did not,
     and 4 if the time ran out.
     """
-    from contextlib import closing
+    from contextlib import ExitStack
 
     from jobledger.settings import load_settings
     from jobledger.showing import require_job_name, store_once_made, wait_for_job
-    from jobledger.stores import open_store
+    from jobledger.stores import Use, used_store
     from jobledger_runtime.logs import start_logging
 
     if not timeout >= 0:
@@ -29,6 +29,6 @@ def wait(job: str, timeout: float, as_json: bool, db: Path | None, config: Path 
     start_logging(service=False)
     require_job_name(job)
     settings = load_settings(config)
-    store, waited = store_once_made(lambda: open_store(settings, db, writable=False), timeout)
-    with closing(store):
+    with ExitStack() as cleanup:
+        store, waited = store_once_made(lambda: cleanup.enter_context(used_store(settings, db, Use.LOOKUP)), timeout)
         return wait_for_job(store, job, timeout - waited, as_json=as_json)

@@ -58,10 +58,12 @@ def _choosing(command: Callable[..., None]) -> Callable[..., None]:
 @contextmanager
 def _chosen(config: Path | None, db: Path | None, **choice: Any) -> Iterator["tuple[Outbox, Choice]"]:
     from jobledger.settings import load_settings
-    from jobledger.stores import outbox_path
+    from jobledger.stores import Use, choose_store, outbox_path, saying_store
     from jobledger_consumers.notify.outbox import Choice, Outbox
 
-    with closing(Outbox(outbox_path(load_settings(config), db), create=False)) as outbox:
+    settings = load_settings(config)
+    path = outbox_path(settings, file := choose_store(settings, db, Use.LOOKUP))
+    with closing(Outbox(path, create=False)) as outbox, saying_store(settings, db if file else path, path):
         _require_known(choice["endpoint"], list(outbox.horizons()))
         yield outbox, Choice(**choice)
 
