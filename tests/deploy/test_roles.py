@@ -33,6 +33,9 @@ def site(needed, host, kafka, elasticsearch8, tmp_path_factory):
         )
         host.write("/home/alice/wait.sh", WAITER, 0o755)
         host.write("/home/alice/probe.sh", '#!/bin/sh\necho "uid $(id -u)"\n', 0o755)
+        site.variables["jobledger_settings"]["node"]["user_scripts"] = True
+        scores = [{"attribute": "TotalCpus"}, {"per_core": 1}]
+        site.variables["jobledger_settings"]["policy"] = {"scores": scores}
         site.play("site.yml")
         yield site
     elasticsearch8.drop_indices(site.prefix)
@@ -121,6 +124,16 @@ def test_the_confined_producers_can_still_ask_their_schedds(site):
         assert re.search(r"(?m)^jobledger_producer_resync_failures_total\S* 0", page(site, name, "metrics"))
     assert "WARNING" not in (site.log("schedd@main") + site.log("node")).upper()
     assert site.host.run("condor_config_val", "-schedd", "MAX_JOB_QUEUE_LOG_ROTATIONS") == "5"
+
+
+def test_the_schedd_copies_the_policys_scores_and_doctor_is_content(site):
+    (job,) = site.find("jobs", "name:first")
+    assert site.find("runs", f'job:"{job["id"]}"')[0]["hs23_score"] == 12
+    as_condor = ("setpriv", "--reuid=condor", "--regid=condor", "--init-groups", "/opt/jobledger/current/bin/jobledger")
+    found = site.host.run(*as_condor, "doctor", "schedd", "--config", "/etc/jobledger/schedd-main/jobledger.toml")
+    assert "The schedd copies TotalCpus to jobs" in found
+    assert "HTCondor's configuration, and run" not in found
+    assert "Resyncs fail" not in found
 
 
 def test_the_agent_can_see_connections_and_the_consumer_cannot(site):

@@ -154,6 +154,14 @@ def test_a_database_is_judged_and_left_as_it_was(tmp_path):
     assert "file is not a database" in judged().problem
 
 
+def test_a_score_that_the_settings_drop(jobledger, log):
+    site = {"schedd": {"queue_log": log.path}, "policy": {"scores": [{"attribute": "HS23"}]}}
+    jobledger.configure(**site, attributes={"drop": ["Internal*", "machineattr*"]})
+    assert 'no run gets its score from HS23. Take "machineattr*" out' in doctor(jobledger, status=1).problem
+    jobledger.configure(**site, attributes={"drop": ["Internal*", "HS23"]})
+    assert not doctor(jobledger).problem
+
+
 KAFKA = '[kafka]\nbootstrap_servers = "k:1"\n'
 SEARCH = '[elasticsearch]\nurl = "http://e"\n'
 WEBHOOK = '[[webhooks]]\nname = "a"\nurl = "http://w"\n'

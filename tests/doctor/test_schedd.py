@@ -1,9 +1,12 @@
 """Each fix that `doctor` prints for HTCondor, on a real pool."""
 
 import re
+import subprocess
+import sys
 
 import pytest
 
+from jobledger_producers.htcondor.schedd import query
 from tests.conftest import _serve
 from tests.servers import condor
 from tests.servers.machine import wait_for
@@ -26,6 +29,8 @@ SCHEDD.IMMUTABLE_JOB_ATTRS = CostCentre
 SCHEDD.SCHEDD_JOB_QUEUE_LOG_FLUSH_DELAY = 2 * 3
 JOB_TRANSFORM_NAMES = Site
 JOB_TRANSFORM_Site = SET CostCentre 7
+HS23PerCore = 12.5
+STARTD_ATTRS = $(STARTD_ATTRS) HS23PerCore
 """
 TRUE = "executable = /bin/true\ntransfer_executable = false\n"
 
@@ -61,7 +66,9 @@ def test_the_printed_configuration_works_harms_no_job_and_contents_doctor(jobled
     pool = own_pool
     jobledger.environment |= pool.environment
     assert forgeries(pool) == {"submit", "GlobalJobId", "QDate"}
-    before = doctor(jobledger)
+    jobledger.configure(policy={"scores": [{"attribute": "HS23PerCore"}, {"per_core": 10}]})
+    before = doctor(jobledger, status=1)
+    assert "does not copy HS23PerCore" in before.problem
     assert before.parts == ["schedd", "run"]
     for words in ("fewer than 5", "up to 6 s", "edit GlobalJobId and QDate", "any QDate", "no history"):
         assert words in before.warning
@@ -88,3 +95,31 @@ def test_the_printed_configuration_works_harms_no_job_and_contents_doctor(jobled
 
     assert len(list(pool.queue_log.parent.glob("job_queue.log.[0-9]*"))) > 2
     assert doctor(jobledger).is_content
+    jobledger("ingest", pool.queue_log.with_name("history"))
+    assert [run["hs23_score"] for run in jobledger.export("runs") if f"#{jobs[0]}#" in run["job"]] == [12.5]
+
+
+@pytest.fixture
+def pool_that_authenticates():
+    # FS authentication needs a folder that has one path for the schedd and for the producer.
+    configuration = (
+        "SEC_DEFAULT_AUTHENTICATION = REQUIRED\nDAEMON_LIST = MASTER COLLECTOR SCHEDD STARTD\nFS_LOCAL_DIR = "
+    )
+    yield from _serve(
+        "HTCondor", lambda: condor.Pool(lambda pool: pool.add_configuration(f"{configuration}{pool.work}\n"))
+    )
+
+
+def test_the_printed_line_lets_a_resync_through_to_an_older_schedd(jobledger, pool_that_authenticates):
+    pool = pool_that_authenticates
+    jobledger.environment |= pool.environment
+
+    def can_ask():
+        command = [sys.executable, "-m", query.__name__, pool.queue_log.with_name(".schedd_address")]
+        return subprocess.run(command, env=jobledger.environment, capture_output=True, check=False).returncode == 0
+
+    before = doctor(jobledger)
+    assert ("Resyncs fail" in before.warning, can_ask()) == (True, False)
+    assert "Resyncs fail" not in doctor(jobledger, JOBLEDGER_SCHEDD_RESYNC_SECONDS="0").warning
+    pool.add_configuration(before.configuration)
+    assert ("Resyncs fail" in doctor(jobledger).warning, can_ask()) == (False, True)

@@ -12,3 +12,5 @@ jobledger_schedd_htcondor:
   IMMUTABLE_JOB_ATTRS: $(IMMUTABLE_JOB_ATTRS) GlobalJobId QDate
   JOB_TRANSFORM_NAMES: $(JOB_TRANSFORM_NAMES) JobledgerQDate
   JOB_TRANSFORM_JobledgerQDate: EVALSET QDate time()
+  # Only for HTCondor 23 or older, if `jobledger doctor` asks for it.
+  # SEC_FS_ENFORCE_CHANNEL_BINDING: false

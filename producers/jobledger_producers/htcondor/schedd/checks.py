@@ -2,14 +2,16 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from jobledger_producers.detect import Format, format_to_follow
 from jobledger_producers.follow import unreadable
 from jobledger_producers.htcondor import bindings
 from jobledger_producers.htcondor.history.source import history_files
+from jobledger_producers.htcondor.redact import Redactor
 from jobledger_producers.htcondor.schedd.generations import QueueLogFiles
+from jobledger_producers.htcondor.settings import AttributeSettings, ScheddSettings
 from jobledger_runtime.file_checks import allowed, may_exist
 from jobledger_runtime.findings import Finding, fine, problem, skipped, warning
 
@@ -19,6 +21,9 @@ _FLUSH_SECONDS = 1
 _IMMUTABLE = ("GlobalJobId", "QDate")
 _TRANSFORM = "JobledgerQDate"
 _SETS_QDATE = re.compile(r"^\s*EVALSET\s+QDate\b|\beval_set_QDate\b", re.IGNORECASE | re.MULTILINE)
+_CHANNEL_BINDING = "SEC_FS_ENFORCE_CHANNEL_BINDING"
+# Series that ended before HTCondor tied FS authentication to the connection.
+_WITHOUT_CHANNEL_BINDING = re.compile(r"CondorVersion: ((?:[0-9]|1[0-9]|2[0-3])\.[0-9.]+) ")
 _ADD = "Add this to HTCondor's configuration, and run condor_reconfig:"
 
 
@@ -49,7 +54,18 @@ def check_history(path: Path) -> Iterator[Finding]:
     yield allowed(f"read the history {path}")
 
 
-def check_configuration(queue_log: Path) -> Iterator[Finding]:
+def check_scores_are_sent(scores: Sequence[str], attributes: AttributeSettings) -> Iterator[Finding]:
+    """`scores` are the machine attributes that the policy takes scores from."""
+    for name in scores:
+        key = f"machineattr{name.lower()}0"
+        for pattern in (each for each in attributes.drop if Redactor(AttributeSettings(drop=(each,))).is_dropped(key)):
+            yield problem(
+                f"[attributes] drop removes MachineAttr{name}0, so no run gets its score from {name}",
+                f'Take "{pattern}" out of it, or make that narrower.',
+            )
+
+
+def check_configuration(queue_log: Path, settings: ScheddSettings, scores: Sequence[str]) -> Iterator[Finding]:
     configured = bindings.schedd_setting("JOB_QUEUE_LOG")
     if configured is None or os.path.realpath(configured) != os.path.realpath(queue_log):
         found = f"the one here is of {configured}" if configured else "none can be read here"
@@ -59,6 +75,10 @@ def check_configuration(queue_log: Path) -> Iterator[Finding]:
     yield _check_flush_delay()
     yield _check_edits()
     yield _check_submits()
+    if scores:
+        yield _check_machine_attributes(scores)
+    if settings.resync_seconds:
+        yield from _check_channel_binding(queue_log.with_name(".schedd_address"))
 
 
 def _check_rotations() -> Finding:
@@ -100,6 +120,39 @@ def _check_submits() -> Finding:
         _extending("JOB_TRANSFORM_NAMES", _TRANSFORM),
         f"JOB_TRANSFORM_{_TRANSFORM} = EVALSET QDate time()",
     )
+
+
+def _check_machine_attributes(scores: Sequence[str]) -> Finding:
+    copied = {word.lower() for word in _words("SYSTEM_JOB_MACHINE_ATTRS")}
+    if missing := [name for name in scores if name.lower() not in copied]:
+        cause = f"The schedd does not copy {' or '.join(missing)} to jobs, so [[policy.scores]] gets no score from it"
+        return problem(cause, _ADD, _extending("SYSTEM_JOB_MACHINE_ATTRS", *missing))
+    return fine(f"The schedd copies {' and '.join(scores)} to jobs, for their scores")
+
+
+def _check_channel_binding(address_file: Path) -> Iterator[Finding]:
+    address = address_file.read_text(errors="replace") if os.access(address_file, os.R_OK) else ""
+    old = _WITHOUT_CHANNEL_BINDING.search(address)
+    is_enforced = bindings.evaluate(f"Value = {bindings.schedd_setting_in_force(_CHANNEL_BINDING)[1]}", "Value")
+    if old and is_enforced not in (False, 0) and _queries_authenticate_by_fs():
+        yield warning(
+            f"Resyncs fail: queries must authenticate, and HTCondor {old[1]} cannot pass a check that jobledger's "
+            "newer bindings make of FS authentication",
+            "Set [schedd] resync_seconds = 0, or turn that check off with this line until you upgrade HTCondor:",
+            f"{_CHANNEL_BINDING} = false",
+        )
+
+
+def _queries_authenticate_by_fs() -> bool:
+    """Either side can ask for it, and encryption and integrity need it too."""
+
+    def setting(side: str, feature: str) -> str:
+        given = bindings.schedd_setting(f"SEC_{side}_{feature}") or bindings.schedd_setting(f"SEC_DEFAULT_{feature}")
+        return (given or "").upper()
+
+    sides, features = ("READ", "CLIENT"), ("AUTHENTICATION", "ENCRYPTION", "INTEGRITY")
+    is_wanted = any(setting(side, feature) in ("REQUIRED", "PREFERRED") for side in sides for feature in features)
+    return is_wanted and all(re.search(r"\bFS\b", setting(side, "AUTHENTICATION_METHODS") or "FS") for side in sides)
 
 
 def _number(setting: str) -> tuple[str, float | None]:

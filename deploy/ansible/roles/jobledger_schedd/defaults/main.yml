@@ -8,5 +8,5 @@ jobledger_schedd_secrets: {}
 jobledger_schedd_systemd: {}
 jobledger_schedd_account: condor
 jobledger_schedd_group: condor
-# Added to HTCondor's own configuration: {NAME: value}.
+# Added to HTCondor's own configuration: {NAME: value}. The attributes of the policy's scores are added unasked.
 jobledger_schedd_htcondor: {}

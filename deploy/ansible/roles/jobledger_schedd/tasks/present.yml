@@ -33,14 +33,14 @@
     # A daemon that cannot parse its configuration exits, even at a reconfig.
     validate: env CONDOR_CONFIG=%s condor_config_val -dump
   register: jobledger_schedd_tuned
-  when: jobledger_schedd_htcondor | length > 0
+  when: jobledger_schedd_tunes_htcondor | bool
 
 - name: Delete HTCondor's settings, if there are none any more
   ansible.builtin.file:
     path: "{{ jobledger_schedd_htcondor_file }}"
     state: absent
   register: jobledger_schedd_untuned
-  when: jobledger_schedd_htcondor | length == 0
+  when: not jobledger_schedd_tunes_htcondor | bool
 
 - name: Tell HTCondor
   ansible.builtin.include_role:
