@@ -35,7 +35,7 @@ Checks = Iterator[tuple[str, Check]]
 
 
 class PartChecks:
-    def __init__(self, settings: Settings, db: Path | None, parts: set[Part], seconds: float) -> None:
+    def __init__(self, settings: Settings, db: Path | None, parts: set[Part], seconds: float = 45) -> None:
         self._settings = settings
         self._db = db
         self._parts = parts
@@ -76,7 +76,8 @@ class PartChecks:
         settings = self._settings
         scores = list(dict.fromkeys(score.attribute for score in settings.policy.scores if score.attribute))
         yield "the settings", partial(schedd_checks.check_scores_are_sent, scores, settings.attributes)
-        yield "HTCondor's configuration", partial(schedd_checks.check_configuration, queue_log, settings.schedd, scores)
+        resyncs = settings.schedd.resync_seconds > 0
+        yield "HTCondor's configuration", partial(schedd_checks.check_configuration, queue_log, scores, resyncs=resyncs)
 
     def _eventlog(self) -> Checks:
         paths = self._settings.eventlog.paths or [*map(Path, filter(None, [bindings.schedd_setting("EVENT_LOG")]))]

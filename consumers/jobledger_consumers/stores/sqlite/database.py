@@ -68,7 +68,8 @@ class Database:
                 raise JobledgerError(f"There is no {layout.noun} {path}", layout.if_missing)
             if writable:
                 create_private(path)
-            self.connection = self._connect()
+            # Read-write even to read, so that SQLite can clear up after a crash; it falls back to read-only by itself.
+            self.connection = self._connect("rw")
         try:
             self._prepare()
         except BaseException:
@@ -110,7 +111,7 @@ class Database:
         """New connections that all see the same records, for any threads. Just one if a writer came between them."""
         with self.explained(), ExitStack() as cleanup:
             (before,) = self.rows("PRAGMA data_version")
-            readers = [cleanup.enter_context(closing(self._connect())) for _ in range(most)]
+            readers = [cleanup.enter_context(closing(self._connect("rw"))) for _ in range(most)]
             for reader in readers:
                 reader.execute("BEGIN")
                 reader.execute("SELECT name FROM identity").fetchall()
@@ -142,9 +143,8 @@ class Database:
             self.connection.execute("PRAGMA journal_mode = DELETE")
         self.connection.close()
 
-    def _connect(self) -> sqlite3.Connection:
-        # Read-write even to read, so that SQLite can clear up after a crash; it falls back to read-only by itself.
-        uri = f"{self.path.absolute().as_uri()}?mode=rw"
+    def _connect(self, mode: str) -> sqlite3.Connection:
+        uri = f"{self.path.absolute().as_uri()}?mode={mode}"
         return sqlite3.connect(uri, uri=True, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
 
     def _prepare(self) -> None:

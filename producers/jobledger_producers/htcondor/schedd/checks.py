@@ -11,7 +11,7 @@ from jobledger_producers.htcondor import bindings
 from jobledger_producers.htcondor.history.source import history_files
 from jobledger_producers.htcondor.redact import Redactor
 from jobledger_producers.htcondor.schedd.generations import QueueLogFiles
-from jobledger_producers.htcondor.settings import AttributeSettings, ScheddSettings
+from jobledger_producers.htcondor.settings import AttributeSettings
 from jobledger_runtime.file_checks import allowed, may_exist
 from jobledger_runtime.findings import Finding, fine, problem, skipped, warning
 
@@ -65,7 +65,7 @@ def check_scores_are_sent(scores: Sequence[str], attributes: AttributeSettings) 
             )
 
 
-def check_configuration(queue_log: Path, settings: ScheddSettings, scores: Sequence[str]) -> Iterator[Finding]:
+def check_configuration(queue_log: Path, scores: Sequence[str] = (), *, resyncs: bool = True) -> Iterator[Finding]:
     configured = bindings.schedd_setting("JOB_QUEUE_LOG")
     if configured is None or os.path.realpath(configured) != os.path.realpath(queue_log):
         found = f"the one here is of {configured}" if configured else "none can be read here"
@@ -77,7 +77,7 @@ def check_configuration(queue_log: Path, settings: ScheddSettings, scores: Seque
     yield _check_submits()
     if scores:
         yield _check_machine_attributes(scores)
-    if settings.resync_seconds:
+    if resyncs:
         yield from _check_channel_binding(queue_log.with_name(".schedd_address"))
 
 
