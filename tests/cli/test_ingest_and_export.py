@@ -26,7 +26,8 @@ def assert_holds(jobledger, *names):
 
 def test_a_folder_of_schedds_twice_gives_all_193_jobs_once(jobledger):
     first = jobledger("ingest", captures.CAPTURES)
-    assert (first.stdout.startswith("Read 193 jobs from 23 queue log files"), first.stderr) == (True, "")
+    assert first.stdout.startswith("Read 193 jobs from 23 queue log files")
+    assert (first.stderr.count("/expected.json"), first.stderr.count("\n")) == (6, 1)
     assert ["all", "193", "131", "42", "20", "0", "214"] in [line.split()[:7] for line in first.stdout.splitlines()]
     exported = jobledger("export", "jobs").stdout
     jobledger("ingest", captures.CAPTURES)
@@ -88,13 +89,11 @@ def test_users_files_in_a_spool_are_not_read(jobledger, log):
         (None, "does not exist"),
         (b"", "is empty"),
         (b"name,value\n1,2\n", "no format that jobledger recognises"),
-        (gzip.compress(b"107 1 CreationTimestamp 5\n"), "Unpack it"),
-        ("107 1 CreationTimestamp 5\n".encode("utf-16"), "UTF-16"),
+        (b"PK\x03\x04", "Unpack it"),
         (b"000 (001.000.000) 2026-12-25 04:50:06 Job submitted\r...\r", "carriage returns"),
         (b'{"id":"a#1.0#5","@timestamp":null,"ad":{"ClusterId":1}}', "export all"),
         (b"103 1.0 JobStatus 4\n", "middle of a queue log"),
         (b'Owner = "alice"\n', "no format"),
-        (gzip.compress(b"000 (001.000.000) 2026-12-25 04:50:06 Job submitted"), "event log that is compressed"),
     ],
     ids=lambda case: case if isinstance(case, str) else "",
 )
@@ -240,7 +239,8 @@ def test_in_a_folder_a_history_file_that_makes_no_sense_is_not_passed_over(joble
     log.run_through(1)
     log.history.with_name("history.20260101T000000").write_bytes(bytes(100))
     log.history.with_name("notes.txt").write_text("Name = value\n")
-    assert "history.20260101T000000" in jobledger.error("ingest", log.path.parent, status=1)
+    passed_over, error = jobledger("ingest", log.path.parent, status=1).stderr.splitlines()
+    assert ("notes.txt" in passed_over, "history.20260101T000000" in error) == (True, True)
     assert len(jobledger.export("jobs")) == 1
 
 

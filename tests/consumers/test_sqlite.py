@@ -48,7 +48,7 @@ def test_a_newer_format_and_other_files_are_refused_untouched(path, tmp_path, wr
     query(tmp_path / "theirs.db", "CREATE TABLE jobs (x)")
     (tmp_path / "notes.txt").write_text("some notes " * 100)
     for file, cause in (
-        (path, "format 2.*Upgrade"),
+        (path, "format 99.*Upgrade"),
         (tmp_path / "theirs.db", "not a jobledger"),
         (tmp_path / "notes.txt", "not a database"),
     ):
