@@ -39,12 +39,12 @@ def test_jobs_and_runs_are_tables_of_plain_stored_columns(path):
 
 def test_at_rest_it_is_one_file_with_a_format_version(path):
     assert [each.name for each in path.parent.glob("odd*")] == [path.name]
-    assert (query(path, "PRAGMA user_version"), query(path, "PRAGMA journal_mode")) == ([(1,)], [("delete",)])
+    assert (query(path, "PRAGMA user_version"), query(path, "PRAGMA journal_mode")) == ([(2,)], [("delete",)])
 
 
 @pytest.mark.parametrize("writable", [True, False])
 def test_a_newer_format_and_other_files_are_refused_untouched(path, tmp_path, writable):
-    query(path, "PRAGMA user_version = 2")
+    query(path, "PRAGMA user_version = 99")
     query(tmp_path / "theirs.db", "CREATE TABLE jobs (x)")
     (tmp_path / "notes.txt").write_text("some notes " * 100)
     for file, cause in (
