@@ -1,16 +1,16 @@
 """What `doctor` checks of the address at which a service serves its metrics."""
 
 import errno
-import http.client
 import socket
 from collections.abc import Iterator
+from contextlib import closing
 
 from jobledger_runtime.findings import Finding, fine, problem
+from jobledger_runtime.http_client import HttpClient, RequestError
 from jobledger_runtime.metrics import host_and_port
 
 _REMEDY = "Give this service another address with [metrics] listen or JOBLEDGER_METRICS_LISTEN."
 _TIMEOUT_SECONDS = 10
-_LONGEST_PAGE = 1_000_000
 _LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 # The first whose families are all on a page serves it.
 _FAMILIES = {
@@ -50,13 +50,10 @@ def _kind_of(command: str) -> str:
 
 
 def _service_at(host: str, port: int) -> str | None:
-    connection = http.client.HTTPConnection(host, port, timeout=_TIMEOUT_SECONDS)
     try:
-        connection.request("GET", "/metrics")
-        page = connection.getresponse().read(_LONGEST_PAGE).decode(errors="replace")
-    except (OSError, http.client.HTTPException):
+        with closing(HttpClient(f"http://{f'[{host}]' if ':' in host else host}:{port}", None)) as client:
+            page = client.request("GET", "/metrics", {}, seconds=_TIMEOUT_SECONDS).body.decode(errors="replace")
+    except RequestError:
         return None
-    finally:
-        connection.close()
     serving = (name for name, parts in _FAMILIES.items() if all(f"# TYPE jobledger_{each}_" in page for each in parts))
     return next(serving, None)

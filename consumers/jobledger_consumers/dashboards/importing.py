@@ -1,7 +1,9 @@
 """Sending the saved objects to Kibana or OpenSearch Dashboards."""
 
 from collections.abc import Sequence
-from typing import Any
+from contextlib import closing
+from http.client import responses
+from typing import Any, TypeVar
 
 import msgspec
 import urllib3
@@ -11,17 +13,21 @@ from jobledger_consumers.dashboards.saved_objects import SavedObject, as_ndjson
 from jobledger_consumers.dashboards.settings import KibanaSettings
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
 from jobledger_runtime.errors import JobledgerError, SettingsError, UnavailableError
+from jobledger_runtime.http_client import Answer, HttpClient, RequestError, TlsError
 from jobledger_runtime.secret_files import read_secret
 from jobledger_runtime.tls import tls_context
+from jobledger_runtime.urls import bare_url, secrets_in, without_secrets
 
-_TIMEOUT = urllib3.Timeout(connect=20, read=120)
-CHECK_URL = "Check [kibana] url: it is the address up to /app/, with any base path."
-REMEDIES = {
+_TIMEOUT_SECONDS = 120
+_CHECK_URL = "Check [kibana] url: it is the address up to /app/, with any base path."
+_REMEDIES = {
     401: "Check [kibana] username and password, or api_key; without them, those of [elasticsearch] are used.",
     403: "Let this user manage saved objects and data views there, or give [kibana] another.",
     404: "Check [kibana] url, which is the address up to /app/, and that the space exists.",
     503: "It may still be starting; try again.",
 }
+
+Shape = TypeVar("Shape")
 
 
 class _Refused(Struct):
@@ -41,61 +47,64 @@ def address_of(kibana: KibanaSettings) -> str:
 
 def import_objects(objects: Sequence[SavedObject], kibana: KibanaSettings, search: ElasticsearchSettings) -> None:
     """It replaces earlier copies, and raises unless every object was taken."""
-    headers = {"kbn-xsrf": "true", "osd-xsrf": "true"} | authorization_of(
-        kibana if kibana.has_credentials() else search
-    )
-    if kibana.tenant:
-        headers["securitytenant"] = kibana.tenant
-    answer, server = _post(as_ndjson(objects), headers, kibana), f"Kibana at {address_of(kibana)}"
-    if answer.status != 200:
-        raise UnavailableError(
-            f"{server} answered {answer.status}: {reason_in(answer)}", REMEDIES.get(answer.status, CHECK_URL)
-        )
-    try:
-        imported = msgspec.json.decode(answer.data, type=_Imported)
-    except msgspec.DecodeError as error:
-        raise UnavailableError(f"The server at {kibana.url} does not answer as Kibana does", CHECK_URL) from error
+    form = urllib3.encode_multipart_formdata({"file": ("jobledger.ndjson", as_ndjson(objects), "application/ndjson")})
+    imported = post(kibana, search, "/api/saved_objects/_import?overwrite=true", form, _Imported, _TIMEOUT_SECONDS)
     if not imported.success or imported.success_count != len(objects):
         first = "".join(
             f"; {each.id}: {str(each.error.get('message') or each.error.get('type'))[:300]}"
             for each in imported.errors[:1]
         )
         raise JobledgerError(
-            f"{server} took {imported.success_count} of {len(objects)} saved objects{first}",
+            f"Kibana at {address_of(kibana)} took {imported.success_count} of {len(objects)} saved objects{first}",
             "Its log may say more; docs/kibana.md names the versions that they are meant for.",
         )
 
 
-def _post(ndjson: str, headers: dict[str, str], kibana: KibanaSettings) -> urllib3.BaseHTTPResponse:
+def post(
+    kibana: KibanaSettings,
+    search: ElasticsearchSettings,
+    path: str,
+    content: tuple[bytes, str],
+    shape: type[Shape],
+    seconds: float,
+) -> Shape:
+    """Send a body with its media type, and return the answer in that shape. Raises UnavailableError for any other."""
+    login = _authorization_of(kibana if kibana.has_credentials() else search)
+    headers = {"kbn-xsrf": "true", "osd-xsrf": "true", "content-type": content[1]} | login
+    if kibana.tenant:
+        headers["securitytenant"] = kibana.tenant
     try:
-        # With no retries it follows no redirect either, which could take the password elsewhere.
-        with urllib3.PoolManager(ssl_context=tls_context(kibana.ca_file), timeout=_TIMEOUT, retries=False) as pool:
-            return pool.request(
-                "POST",
-                f"{address_of(kibana)}/api/saved_objects/_import?overwrite=true",
-                fields={"file": ("jobledger.ndjson", ndjson, "application/ndjson")},
-                headers=headers,
-            )
-    except urllib3.exceptions.HTTPError as error:
-        cause = getattr(error.__cause__, "strerror", None) or error
+        with closing(HttpClient(address_of(kibana), tls_context(kibana.ca_file))) as client:
+            answer = client.request("POST", path, headers, content[0], seconds=seconds)
+    except RequestError as error:
         remedy = (
             "Check [kibana] ca_file, and whether the url should begin with https."
-            if isinstance(error, urllib3.exceptions.SSLError)
+            if isinstance(error, TlsError)
             else "Check that it is running, and [kibana] url."
         )
-        raise UnavailableError(f"Cannot reach Kibana at {kibana.url}: {cause}", remedy) from error
-
-
-def reason_in(answer: urllib3.BaseHTTPResponse) -> str:
-    if elsewhere := answer.get_redirect_location():
-        return f"a redirect to {elsewhere.partition('?')[0][:300]}"
+        raise UnavailableError(f"Cannot reach Kibana at {kibana.url}: {error}", remedy) from error
+    if answer.status != 200:
+        reason = without_secrets(_reason_in(answer), secrets_in("", login.values()))[:300]
+        raise UnavailableError(
+            f"Kibana at {address_of(kibana)} answered {answer.status}: {reason}",
+            _REMEDIES.get(answer.status, _CHECK_URL),
+        )
     try:
-        return str(msgspec.json.decode(answer.data)["message"])[:300]
-    except (msgspec.DecodeError, UnicodeError, KeyError, TypeError):
-        return answer.reason or "no reason given"
+        return msgspec.json.decode(answer.body, type=shape)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise UnavailableError(f"The server at {kibana.url} does not answer as Kibana does", _CHECK_URL) from error
 
 
-def authorization_of(given: KibanaSettings | ElasticsearchSettings) -> dict[str, str]:
+def _reason_in(answer: Answer) -> str:
+    if elsewhere := answer.headers.get("location"):
+        return f"a redirect to {bare_url(elsewhere)}"
+    try:
+        return str(msgspec.json.decode(answer.body)["message"])
+    except (msgspec.DecodeError, UnicodeError, RecursionError, KeyError, TypeError):
+        return responses.get(answer.status, "no reason given")
+
+
+def _authorization_of(given: KibanaSettings | ElasticsearchSettings) -> dict[str, str]:
     secret_file = given.password_file or given.api_key_file
     key = "api_key" if given.username is None else "password"
     secret = read_secret(f"{key}_file", secret_file) if secret_file else given.password or given.api_key or ""

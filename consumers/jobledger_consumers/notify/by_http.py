@@ -3,62 +3,59 @@
 import base64
 import logging
 import re
-import ssl
-import time
 from datetime import UTC, datetime
 from pathlib import Path
 
 import urllib3
 from standardwebhooks import Webhook
 
-from jobledger_consumers.notify.couriers import QUOTED_LENGTH, Failure, quoting
+from jobledger_consumers.notify.couriers import Failure, quoting
 from jobledger_consumers.notify.settings import WebhookSettings
 from jobledger_runtime.errors import SettingsError
+from jobledger_runtime.http_client import Answer, HttpClient, RequestError, UntrustedError
 from jobledger_runtime.secret_files import read_secret
 from jobledger_runtime.tls import tls_context
+from jobledger_runtime.urls import secrets_in
 
 _GONE, _TOO_MANY = 410, 429
 _OUTAGES = (_TOO_MANY, 502, 503, 504)
-_LONGEST_ANSWER = 65_536
-_SHORTEST_SECRET = 8
+_LONGEST_ANSWER = 4 * 1024 * 1024
 _MAKE_A_SECRET = "Make one with: echo whsec_$(openssl rand -base64 32)"
 
 
 class HttpCourier:
     def __init__(self, endpoint: WebhookSettings, url: str) -> None:
+        self._name = endpoint.name
         self._seconds = endpoint.timeout_seconds
         self._signers = _signers(endpoint)
         own_headers = _own_headers(endpoint)
         self._headers = {"content-type": "application/json", "user-agent": "jobledger"} | own_headers
-        tls = {"ssl_context": tls_context(endpoint.ca_file)} if url.lower().startswith("https") else {}
-        self._target = urllib3.util.parse_url(url).request_uri
-        # An error page may repeat the request, and any long word of these may be a token.
-        words = re.split(r"[/?&=\s]", " ".join((self._target, *own_headers.values())))
-        self._secrets = [word for word in words if len(word) >= _SHORTEST_SECRET]
-        self._pool = urllib3.connection_from_url(
-            url,
-            maxsize=endpoint.most_at_once,
-            retries=False,
-            timeout=urllib3.Timeout(total=self._seconds),
-            **tls,
-        )
+        # An error page may repeat the request.
+        self._secrets = secrets_in(url, own_headers.values())
+        tls = tls_context(endpoint.ca_file) if url.lower().startswith("https") else None
+        self._client = HttpClient(url, tls, _LONGEST_ANSWER)
+        self._has_warned = False
 
     def deliver(self, webhook_id: str, notice_type: str, body: bytes) -> Failure | None:
         now = datetime.now(UTC)
         headers = self._headers | {"webhook-id": webhook_id, "webhook-timestamp": str(int(now.timestamp()))}
         if self._signers:
             headers["webhook-signature"] = " ".join(each.sign(webhook_id, now, body.decode()) for each in self._signers)
-        deadline = time.monotonic() + self._seconds
         try:
-            answer = self._pool.urlopen(
-                "POST", self._target, body=body, headers=headers, redirect=False, preload_content=False
-            )
-        except (urllib3.exceptions.HTTPError, OSError, UnicodeError) as error:
-            return Failure(self._in_words(error), is_outage=True)
-        text = _start_of(answer, deadline)
+            answer = self._client.request("POST", "", headers, body, seconds=self._seconds)
+        except RequestError as error:
+            if error.begun is None:
+                return Failure(f"{error}{'; check ca_file' * isinstance(error, UntrustedError)}", is_outage=True)
+            # The status says whether the notice was taken. Sending it again for days would mend nothing.
+            answer = error.begun._replace(body=str(error).encode())
+            if not self._has_warned:
+                self._has_warned = True
+                logging.getLogger(__name__).warning(
+                    "The webhook %s answered %d, and the rest is given up: %s", self._name, answer.status, error
+                )
         if 200 <= answer.status < 300:
             return None
-        said = b"redirects are not followed" if answer.get_redirect_location() else text
+        said = b"redirects are not followed" if 300 <= answer.status < 400 else answer.body
         return Failure(
             quoting(f"it answered {answer.status}", said, self._secrets),
             _retry_after(answer),
@@ -68,39 +65,13 @@ class HttpCourier:
         )
 
     def close(self) -> None:
-        self._pool.close()
-
-    def _in_words(self, error: BaseException) -> str:
-        """Without the URL, which may hold a token."""
-        while inner := error.__cause__ or next((each for each in error.args if isinstance(each, Exception)), None):
-            error = inner
-        if isinstance(error, TimeoutError):
-            return f"no answer in {self._seconds:g} s"
-        if isinstance(error, ssl.SSLCertVerificationError):
-            return f"its certificate is not trusted ({error.verify_message}); check ca_file"
-        return (error.strerror if isinstance(error, OSError) else None) or str(error)[:QUOTED_LENGTH]
+        self._client.close()
 
 
-def _start_of(answer: urllib3.BaseHTTPResponse, deadline: float) -> bytes:
-    """The connection can be used again only if all is read, but no endless answer may hold us."""
-    text = b""
+def _retry_after(answer: Answer) -> float | None:
     try:
-        while len(text) < _LONGEST_ANSWER and time.monotonic() < deadline:
-            if not (chunk := answer.read1(_LONGEST_ANSWER, decode_content=False)):
-                break
-            text += chunk
-        else:
-            answer.close()
-    except (urllib3.exceptions.HTTPError, OSError):
-        answer.close()
-    answer.release_conn()
-    return text
-
-
-def _retry_after(answer: urllib3.BaseHTTPResponse) -> float | None:
-    try:
-        return urllib3.Retry().get_retry_after(answer)
-    except (urllib3.exceptions.InvalidHeader, ValueError, OverflowError):
+        return urllib3.Retry().parse_retry_after(answer.headers["retry-after"])
+    except (KeyError, urllib3.exceptions.InvalidHeader, ValueError, OverflowError):
         return None
 
 

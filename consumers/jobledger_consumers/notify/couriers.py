@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import NamedTuple, Protocol
 
+from jobledger_runtime.urls import without_secrets
+
 QUOTED_LENGTH = 200
 
 
@@ -19,10 +21,7 @@ class Failure(NamedTuple):
 
 def quoting(problem: str, said: bytes, secrets: Iterable[str] = ()) -> str:
     """With a few of the endpoint's own words, on one line."""
-    words = said.decode(errors="replace")
-    for secret in sorted(secrets, key=len, reverse=True):
-        words = words.replace(secret, "...")
-    words = " ".join(words.split())[:QUOTED_LENGTH]
+    words = " ".join(without_secrets(said.decode(errors="replace"), secrets).split())[:QUOTED_LENGTH]
     return f"{problem}: {words}" if words else problem
 
 

@@ -85,7 +85,8 @@ class WebhookSettings(Struct, frozen=True, forbid_unknown_fields=True):
             raise ValueError('command must be a program and its arguments, such as ["/usr/local/bin/after-job", "-v"]')
 
     def _check_request(self, url: str) -> None:
-        check_url(url, example="https://portal.example.org/hooks/jobs", instead="put an Authorization in headers")
+        instead = "put an Authorization in headers"
+        check_url(url, example="https://portal.example.org/hooks/jobs", instead=instead, is_printed=False)
         if self.secret is not None and self.secret_file is not None:
             raise ValueError("give only one of secret and secret_file")
         for name in self.headers:

@@ -1,18 +1,18 @@
 """A schema registry that speaks Confluent's API."""
 
 import base64
-import ssl
 from typing import NamedTuple
 from urllib.parse import quote
 
 import msgspec
-import urllib3
 from msgspec import Struct
 
 from jobledger_runtime.errors import UnavailableError
+from jobledger_runtime.http_client import HttpClient, RequestError, UntrustedError
 from jobledger_runtime.kafka.settings import KafkaSettings
 from jobledger_runtime.secret_files import read_secret
 from jobledger_runtime.tls import tls_context
+from jobledger_runtime.urls import without_secrets
 
 # Well within the time that a consumer may go without polling, and that a service may take to stop.
 _TIMEOUT_SECONDS = 10
@@ -53,13 +53,10 @@ class SchemaRegistry:
                 password = read_secret("schema_registry_password_file", settings.schema_registry_password_file)
             token = base64.b64encode(f"{username}:{password}".encode(errors="surrogateescape")).decode()
             self._headers["authorization"] = f"Basic {token}"
-            self._secrets = [secret for secret in (token, password) if secret]
+            self._secrets = [token, password]
         is_tls = self._url.lower().startswith("https")
-        self._pool = urllib3.PoolManager(
-            retries=False,
-            timeout=urllib3.Timeout(total=_TIMEOUT_SECONDS),
-            ssl_context=tls_context(settings.schema_registry_ca_file, "schema_registry_ca_file") if is_tls else None,
-        )
+        tls = tls_context(settings.schema_registry_ca_file, "schema_registry_ca_file") if is_tls else None
+        self._client = HttpClient(self._url, tls)
 
     def schema(self, schema_id: int) -> str | None:
         """None if it has no schema with that id."""
@@ -92,18 +89,16 @@ class SchemaRegistry:
     def _ask(self, path: str, schema: str | None = None) -> _Answer:
         method, body = ("GET", None) if schema is None else ("POST", msgspec.json.encode({"schema": schema}))
         try:
-            answer = self._pool.request(method, self._url + path, body=body, headers=self._headers, redirect=False)
-        except (urllib3.exceptions.HTTPError, OSError) as error:
+            answer = self._client.request(method, path, self._headers, body, seconds=_TIMEOUT_SECONDS)
+        except RequestError as error:
             raise self._unreachable(error) from error
         try:
-            return _Answer(answer.status, msgspec.json.decode(answer.data, type=_Body))
+            return _Answer(answer.status, msgspec.json.decode(answer.body, type=_Body))
         except (msgspec.DecodeError, UnicodeError, RecursionError):
             return _Answer(answer.status, _Body())
 
     def _refusal(self, answer: _Answer, deed: str) -> UnavailableError:
-        said = answer.body.message or ""
-        for secret in self._secrets:
-            said = said.replace(secret, "...")
+        said = without_secrets(answer.body.message or "", self._secrets)
         remedies = {
             401: "Check [kafka] schema_registry_username and schema_registry_password.",
             403: f"Ask its admin to let this account {deed}.",
@@ -116,17 +111,12 @@ class SchemaRegistry:
             remedies.get(answer.status, _CHECK_THE_URL),
         )
 
-    def _unreachable(self, error: BaseException) -> UnavailableError:
-        while inner := error.__cause__ or next((each for each in error.args if isinstance(each, Exception)), None):
-            error = inner
-        cause, remedy = getattr(error, "strerror", None) or type(error).__name__, _CHECK_THE_URL
-        if isinstance(error, TimeoutError):
-            cause = f"no answer in {_TIMEOUT_SECONDS} s"
-        elif isinstance(error, ssl.SSLCertVerificationError):
-            cause = f"its certificate is not trusted ({error.verify_message})"
+    def _unreachable(self, error: RequestError) -> UnavailableError:
+        remedy = _CHECK_THE_URL
+        if isinstance(error, UntrustedError):
             remedy = (
                 "Name the host in [kafka] schema_registry_url as its certificate does."
-                if "mismatch" in error.verify_message
+                if "mismatch" in str(error)
                 else "Set [kafka] schema_registry_ca_file to the authority that signed it."
             )
-        return UnavailableError(f"Cannot reach the schema registry at {self._url}: {cause}", remedy)
+        return UnavailableError(f"Cannot reach the schema registry at {self._url}: {error}", remedy)

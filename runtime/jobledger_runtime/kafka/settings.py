@@ -44,6 +44,8 @@ class KafkaSettings(Struct, frozen=True):
     def __post_init__(self) -> None:
         if not self.bootstrap_servers.strip():
             raise ValueError('bootstrap_servers must name a broker, such as "kafka1:9092"')
+        if re.search("[@?]", self.bootstrap_servers):
+            raise ValueError("bootstrap_servers must hold only hosts and ports; credentials go in properties")
         if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,199}", self.prefix):
             raise ValueError("prefix may hold only letters, digits, dots, dashes and underscores")
         if not all(1 <= count <= 10_000 for count in (self.partitions, self.replication_factor) if count is not None):
