@@ -6,8 +6,9 @@ import pytest
 
 from jobledger_consumers.indexer.fold import index_events
 from jobledger_runtime.errors import JobledgerError, SettingsError, UnavailableError
+from jobledger_schemas.events import Gap
 from tests.support.folding import events_of, fields, records_of
-from tests.support.queue_logs import T0, iso, text
+from tests.support.queue_logs import T0, iso, job_id, text
 
 
 @pytest.fixture
@@ -158,4 +159,27 @@ def test_a_full_disk_and_the_shard_limit_are_waited_for(ledger, log):
     finally:
         ledger.server.ask("PUT", "/_cluster/settings", {"persistent": {"cluster.max_shards_per_node": None}})
     ledger.ingest(log)
+    assert ledger.records() == log.records()
+
+
+def test_a_prefix_with_no_index_is_an_error_until_it_has_one(ledger, log):
+    with closing(ledger.open()) as reader:
+        reader.warn_if_empty()
+        for read in (reader.first_time, lambda: list(reader.states()), lambda: reader.fetch([job_id("1.0")])):
+            with pytest.raises(UnavailableError, match=f"no index with the prefix {ledger.prefix} "):
+                read()
+        ledger.index([Gap("gap", "log_rotated", T0)])
+        assert reader.fetch([job_id("1.0")]) == {}
+
+
+def test_a_copy_of_an_index_is_not_counted_unless_it_has_taken_its_place(ledger, log, caplog):
+    log.run_through(1)
+    ledger.ingest(log)
+    index = f"{ledger.prefix}-runs-2026.03"
+    ledger.server.ask("PUT", f"/{index}/_block/write")
+    ledger.server.ask("POST", f"/{index}/_clone/{index}-v2?wait_for_active_shards=1")
+    assert ledger.records() == log.records()
+    assert f"{index}-v2 is left out" in caplog.text
+    swap = [{"remove_index": {"index": index}}, {"add": {"index": f"{index}-v2", "alias": index}}]
+    ledger.server.ask("POST", "/_aliases", {"actions": swap})
     assert ledger.records() == log.records()

@@ -115,6 +115,23 @@ def test_each_command_works_with_just_its_role(site, log, jobledger):
     assert ran | {"consume"} == ROLE_OF.keys()
 
 
+def test_a_wrong_prefix_is_an_error_and_an_empty_period_is_none(site, jobledger, log, prefix):
+    site("ingest", log.path)
+    reader = logged_in("jobledger_reader")
+    # The second is also outside this user's rights.
+    for wrong, commands in (
+        (f"{prefix}x", [["report"], ["export", "all"], ["show", "1.0"], ["audit", log.history], ["prune"]]),
+        ("other", [["report", "--from", "2026"], ["reprocess"]]),
+    ):
+        for command in commands:
+            line = jobledger.error(*command, status=1, **reader, JOBLEDGER_ELASTICSEARCH_PREFIX=wrong)
+            assert f"no index with the prefix {wrong} " in line
+            assert "Set [elasticsearch] prefix" in line
+    waited = jobledger("wait", "1.0", "--timeout", 0.3, status=4, **reader, JOBLEDGER_ELASTICSEARCH_PREFIX=f"{prefix}x")
+    assert "no index with the prefix" in waited.stderr
+    assert json.loads(site("report", "--from", "2001", "--to", "2002", "--format", "json").stdout)["rows"] == []
+
+
 def test_consume_works_with_just_its_role(site, jobledger, settings, secure_elasticsearch, kafka, prefix, log):
     broker = {"bootstrap_servers": kafka.address, "prefix": prefix, "partitions": 1}
     jobledger.configure(elasticsearch=settings, kafka=broker)
@@ -129,7 +146,7 @@ def test_consume_works_with_just_its_role(site, jobledger, settings, secure_elas
             producer.produce(topic, encode(event))
     assert producer.flush(60) == 0
     consumer = jobledger.start("consume", **logged_in(ROLE_OF["consume"]))
-    for kind in ("jobs", "runs", "samples", "gaps", "schedulers"):
+    for kind in ("jobs", "runs", "samples", "gaps", "schedulers", "checkpoints"):
         consumer.wait_until(partial(secure_elasticsearch.documents, f"{prefix}-{kind}-*"), kind)
     consumer.wait_until(lambda: 'scheduler="ap"' in probe(consumer, "/metrics")[1], "the heartbeat, read back")
     consumer.stop()

@@ -240,6 +240,38 @@ def test_a_job_that_reopens_between_the_check_and_the_deletion_loses_nothing(
     assert left(ledger, SampleRecord) == {1: 2}
 
 
+@pytest.mark.parametrize("days", [{"jobs": 100, "runs": 100}, {"runs": 100}], ids=str)
+@pytest.mark.parametrize("moment", ["_search", "_bulk"])
+def test_a_job_that_reopens_under_a_prune_that_is_killed_keeps_its_runs(
+    one_server, log, prune, monkeypatch, days, moment
+):
+    ledger = one_server
+    job(log, 1, 0, None)
+    log.complete("1.0", DAY, leave=False)
+    ledger.index(earlier := events_of(log.path))
+    log.status("1.0", 1, 2 * DAY)
+    log.start("1.0", 200 * DAY)
+    events = events_of(log.path)
+
+    def is_about_its_runs(_method, target, body=b"", *_):
+        return moment in target and (b'"delete"' in body if isinstance(body, bytes) else body.get("version"))
+
+    def reopen():
+        ledger.index(events[len(earlier) :])
+        ledger.store.refresh()
+
+    def kill(*_):
+        raise KeyboardInterrupt
+
+    happened = before_first(monkeypatch, SearchClient, "ask", is_about_its_runs, reopen)
+    monkeypatch.setattr(search_pruning.PrunableIndices, "_put_back", kill)
+    with pytest.raises(KeyboardInterrupt):
+        prune(ledger, **days)
+    assert happened
+    assert ledger.records() == records_of(earlier + events[len(earlier) :])
+    assert left(ledger, RunRecord) == {1: 3}
+
+
 def test_a_write_to_an_emptied_index_is_kept_or_waits(any_server, log, prune, monkeypatch):
     ledger = any_server
     job(log, 1, 0, 1)

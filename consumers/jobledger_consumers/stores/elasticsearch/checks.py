@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 from jobledger_consumers.stores.elasticsearch.client import SearchClient
 from jobledger_consumers.stores.elasticsearch.formats import FormatGuard
+from jobledger_consumers.stores.elasticsearch.indices import indices_matching
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
 from jobledger_consumers.stores.protocols import KINDS
 from jobledger_runtime.findings import Finding, fine, problem, skipped, warning
@@ -18,12 +19,11 @@ _HARMFUL_SKEW_SECONDS = 60
 
 
 def check_search_server(settings: ElasticsearchSettings, *, writes: bool) -> Iterator[Finding]:
-    with closing(SearchClient(settings)) as client:
+    with closing(SearchClient(settings)) as client, client.checking_shape():
         patterns = ",".join(f"{settings.prefix}-{kind}-*" for kind in KINDS.values())
-        found = client.read(client.ask("GET", f"/_resolve/index/{patterns}?expand_wildcards=open,closed"))
-        indices = found.get("indices", ())
+        indices = indices_matching(client, patterns)
         yield fine(f"Elasticsearch at {settings.url} answers, and lets this client in; our indices: {len(indices)}")
-        if closed := [index["name"] for index in indices if "closed" in index["attributes"]]:
+        if closed := [index.name for index in indices if not index.is_open]:
             yield problem(
                 f"Closed indices can be neither written nor added up: {', '.join(closed)}",
                 "Open each with POST /INDEX/_open.",
@@ -44,7 +44,7 @@ def _check_rights(client: SearchClient, prefix: str, privileges: list[str]) -> F
         # OpenSearch, or a server with no security. Only reading can be tried without a trace.
         client.read(client.ask("GET", f"/{patterns[0]}/_search?size=0&terminate_after=1"))
         return skipped(f"This account's rights on {prefix}-*, beyond searching", "the server does not tell them")
-    granted = client.read(answer).get("index", {}).values()
+    granted = client.read(answer)["index"].values()
     if lacking := [name for name in privileges if not all(each.get(name) for each in granted)]:
         return problem(
             f"This account lacks {', '.join(lacking)} on the indices {prefix}-*",

@@ -1,26 +1,32 @@
-"""Requests to the search server.
+"""Requests to the search server, in plain JSON, which Elasticsearch 8 and 9 and OpenSearch all take."""
 
-Only the client's transport is used, with plain JSON: its own methods send media types that OpenSearch, and servers of
-another major version, refuse.
-"""
-
+import gzip
 import time
 from base64 import b64encode
-from typing import Any, NamedTuple
-from urllib.parse import urlsplit
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
 
 import msgspec
-from elasticsearch import Elasticsearch, SSLError, TransportError
-from elasticsearch.serializer import Serializer
 
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
 from jobledger_runtime.errors import SettingsError, UnavailableError
+from jobledger_runtime.http_client import Answer, AnswerTooLongError, ClosedError, HttpClient, RequestError, TlsError
 from jobledger_runtime.secret_files import read_secret
 from jobledger_runtime.tls import tls_context
+from jobledger_runtime.urls import secrets_in, without_secrets
 
 JSON = "application/json"
 NDJSON = "application/x-ndjson"
+TOO_LARGE = 413
 _TIMEOUT_SECONDS = 60
+# One request of a report may add up years of runs.
+_AGGREGATION_SECONDS = 300
+_LONGEST_ANSWER = 128 * 1024 * 1024
+# A connection that is closed on a smaller request is not put down to its size.
+_LEAST_LIMIT_BYTES = 32 * 1024
+_ATTEMPTS = 3
+_GZIP_MAGIC = b"\x1f\x8b"
 _READ_BLOCK = "FORBIDDEN/7/"
 _STARTING = ("no_shard_available_action_exception", "illegal_index_shard_state_exception")
 _STARTING_SECONDS = 30
@@ -28,63 +34,65 @@ _REMEDIES = {
     401: "Check [elasticsearch] username and password, or api_key.",
     403: "Check that this user has the rights in docs/search-privileges.md on the indices that begin with "
     "[elasticsearch] prefix, and that they are not read-only.",
+    TOO_LARGE: "Raise the limit on a request's size in the proxy, such as nginx's client_max_body_size.",
     429: "The server is overloaded or out of disk.",
 }
 
-
-class Answer(NamedTuple):
-    status: int
-    body: bytes
+Member = TypeVar("Member")
+Found = TypeVar("Found")
 
 
-class _Unparsed(Serializer):
-    """Leaves bodies as bytes, which we decode straight into the few fields that we need."""
+class TooLargeError(UnavailableError):
+    """The request or its answer is too large. A smaller one may pass."""
 
-    mimetype = JSON
 
-    def loads(self, data: bytes) -> bytes:
-        return data
+class AnswerLimitError(TooLargeError):
+    """It is the answer that is too large."""
 
-    def dumps(self, data: bytes) -> bytes:
-        return data
+
+class WrongAnswerError(UnavailableError):
+    """The answer claims success, but is not what a search server would give."""
 
 
 class SearchClient:
     def __init__(self, settings: ElasticsearchSettings) -> None:
         self._url = settings.url
-        self._headers = {"accept": JSON} | _authorization(settings)
-        parts = urlsplit(settings.url)
-        # The client insists on a port.
-        netloc = parts.netloc if parts.port else f"{parts.netloc}:{443 if parts.scheme == 'https' else 80}"
-        self._client = Elasticsearch(
-            parts._replace(netloc=netloc).geturl(),
-            serializers={JSON: _Unparsed(), NDJSON: _Unparsed()},
-            **({"ssl_context": tls_context(settings.ca_file)} if parts.scheme == "https" else {}),  # type: ignore[arg-type]
-        )
+        self._small_target = f"/_resolve/index/{settings.prefix}-gaps-*"
+        login = _authorization(settings)
+        self._headers = {"accept": JSON, "user-agent": "jobledger"} | login
+        self._secrets = secrets_in("", login.values())
+        tls = tls_context(settings.ca_file) if settings.url.lower().startswith("https") else None
+        self._http = HttpClient(settings.url, tls, _LONGEST_ANSWER)
 
     def close(self) -> None:
-        self._client.close()
+        self._http.close()
 
     def ask(self, method: str, target: str, body: Any = None, media_type: str = JSON) -> Answer:
-        """The server's answer, whatever its status. Raises UnavailableError if there is none."""
-        if body is not None and not isinstance(body, bytes):
-            body = msgspec.json.encode(body)
-        headers = self._headers if body is None else self._headers | {"content-type": media_type}
+        """The server's answer, whatever its status. Raises TooLargeError, or UnavailableError if there is none."""
+        seconds = _AGGREGATION_SECONDS if isinstance(body, dict) and "aggs" in body else _TIMEOUT_SECONDS
+        headers = self._headers
+        if body is not None:
+            body = _encoded(body)
+            encoding = {"content-encoding": "gzip"} if body.startswith(_GZIP_MAGIC) else {}
+            headers = headers | {"content-type": media_type} | encoding
         try:
-            # No retries here: a repeated write would conflict with its own first attempt.
-            meta, answer = self._client.transport.perform_request(
-                method, target, body=body, headers=headers, max_retries=0, request_timeout=_TIMEOUT_SECONDS
-            )
-        except TransportError as error:
+            answer = self._request(method, target, headers, body, seconds)
+        except RequestError as error:
             remedy = (
                 "Check [elasticsearch] ca_file, and whether the url should begin with https."
-                if isinstance(error, SSLError)
+                if isinstance(error, TlsError)
                 else "Check that it is running, and [elasticsearch] url."
             )
-            raise UnavailableError(
-                f"Cannot reach Elasticsearch at {self._url}: {_root_cause(error)}", remedy
-            ) from error
-        return Answer(meta.status, answer if isinstance(answer, bytes) else str(answer or "").encode())
+            kind = AnswerLimitError if isinstance(error, AnswerTooLongError) else UnavailableError
+            raise kind(f"Cannot reach Elasticsearch at {self._url}: {error}", remedy) from error
+        if answer.status == TOO_LARGE:
+            cause = f"Elasticsearch at {self._url}, or a proxy, refuses a request of {len(body or b''):,} bytes"
+            raise TooLargeError(cause, _REMEDIES[TOO_LARGE])
+        if answer.status >= 300:
+            # A proxy's error page may repeat the request.
+            said = without_secrets(answer.body.decode(errors="replace"), self._secrets)
+            return answer._replace(body=said.encode())
+        return answer
 
     def ask_once_started(self, target: str) -> Answer:
         """A GET that needs a shard, which an index lacks for a moment after a consumer has made it."""
@@ -99,13 +107,22 @@ class SearchClient:
         """A successful answer's body in that shape. Raises UnavailableError for any other answer."""
         if answer.status >= 300:
             raise self.refusal(answer.status, error_in(answer))
-        try:
+        with self.checking_shape():
             return msgspec.json.decode(answer.body, type=shape)
-        except msgspec.DecodeError as error:
-            raise UnavailableError(
-                f"The server at {self._url} does not answer as Elasticsearch does: {error}",
-                "Check [elasticsearch] url.",
-            ) from error
+
+    @contextmanager
+    def checking_shape(self) -> Iterator[None]:
+        """Around code that picks an answer apart: what it does not find there raises WrongAnswerError."""
+        try:
+            yield
+        except (msgspec.DecodeError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+            raise self.wrong_answer(f"it lacks {error}" if isinstance(error, KeyError) else str(error)) from error
+
+    def wrong_answer(self, cause: str) -> WrongAnswerError:
+        return WrongAnswerError(
+            f"The server at {self._url} does not answer as Elasticsearch does: {cause[:300]}",
+            "Check [elasticsearch] url, and any proxy before the server.",
+        )
 
     def refusal(self, status: int, error: dict[str, Any]) -> UnavailableError:
         remedy = _REMEDIES.get(status, "Check [elasticsearch] url, and the state of the server and its indices.")
@@ -113,11 +130,53 @@ class SearchClient:
             remedy = "`jobledger prune` does that for a few seconds; if it was killed, run it again."
         return UnavailableError(f"Elasticsearch at {self._url} answered {status}: {describe(error)}", remedy)
 
+    def _request(self, method: str, target: str, headers: dict[str, str], body: bytes | None, seconds: float) -> Answer:
+        """Some proxies refuse a large request by closing the connection, which is given here as the status 413.
+
+        A server that stops closes it too. So it must happen several times, while small requests are answered.
+        """
+        if len(body or b"") < _LEAST_LIMIT_BYTES:
+            return self._http.request(method, target, headers, body, seconds=seconds)
+        for _ in range(_ATTEMPTS):
+            with suppress(ClosedError):
+                return self._http.request(method, target, headers, body, seconds=seconds)
+            self.read(self.ask("GET", self._small_target))
+        return Answer(TOO_LARGE, b"", {})
+
+
+def compressed(body: Any) -> bytes:
+    """A body for `ask`, as the last resort for one that is too large and cannot be divided."""
+    return gzip.compress(_encoded(body))
+
+
+def in_parts(
+    members: Sequence[Member], ask: Callable[[Sequence[Member]], Iterable[Found]], most: int | None = None
+) -> Iterator[Found]:
+    """What `ask` gives for all of them, in parts of at most that many, which are halved while they are too large."""
+    start, size = 0, most or len(members)
+    while part := members[start : start + size]:
+        try:
+            yield from ask(part)
+            start += len(part)
+        except TooLargeError:
+            if len(part) == 1:
+                raise
+            size = len(part) // 2
+
+
+def retried(ask: Callable[[], Found]) -> Found:
+    """What `ask` gives, trying again a few times after a wrong answer, which a command that runs once would not."""
+    for attempt in range(1, _ATTEMPTS):
+        with suppress(WrongAnswerError):
+            return ask()
+        time.sleep(attempt / 5)
+    return ask()
+
 
 def error_in(answer: Answer) -> dict[str, Any]:
     try:
         error = msgspec.json.decode(answer.body)["error"]
-    except (msgspec.DecodeError, KeyError, TypeError):
+    except (msgspec.DecodeError, UnicodeError, KeyError, TypeError, RecursionError):
         error = answer.body[:100].decode(errors="replace")
     return error if isinstance(error, dict) else {"reason": error}
 
@@ -127,11 +186,8 @@ def describe(error: dict[str, Any]) -> str:
     return ": ".join(str(word)[:300] for word in words if word) or "no reason given"
 
 
-def _root_cause(error: TransportError) -> str:
-    cause: BaseException = error.errors[-1] if error.errors else error
-    while cause.__cause__:
-        cause = cause.__cause__
-    return (cause.strerror if isinstance(cause, OSError) else None) or str(cause)
+def _encoded(body: Any) -> bytes:
+    return body if isinstance(body, bytes) else msgspec.json.encode(body)
 
 
 def _authorization(settings: ElasticsearchSettings) -> dict[str, str]:

@@ -1,17 +1,28 @@
 """Documents by the batch: getting, writing and listing them, and telling the server's refusals apart."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 from msgspec import Raw, Struct, field
 
-from jobledger_consumers.stores.elasticsearch.client import NDJSON, SearchClient
+from jobledger_consumers.stores.elasticsearch.client import (
+    JSON,
+    NDJSON,
+    TOO_LARGE,
+    AnswerLimitError,
+    SearchClient,
+    TooLargeError,
+    compressed,
+    in_parts,
+    retried,
+)
 from jobledger_consumers.stores.elasticsearch.indices import Indices
-from jobledger_runtime.errors import JobledgerError
+from jobledger_runtime.http_client import Answer
 
 _BULK_BYTES = 5 * 1024 * 1024
 _PAGE = 500
-_CONFLICT = 409
+_NOT_FOUND, _CONFLICT = 404, 409
 # Other 400s, such as a closed index or the shard limit, are for the operator to mend.
 _BAD_DOCUMENT = ("document_parsing_exception", "mapper_parsing_exception")
 
@@ -22,6 +33,7 @@ class Document(Struct):
     seq_no: int = field(name="_seq_no", default=0)
     term: int = field(name="_primary_term", default=0)
     version: int = field(name="_version", default=0)
+    found: bool | None = None
     source: Raw = field(name="_source", default=Raw())
     error: dict[str, Any] | None = None
     sort: list[Any] | None = None
@@ -34,6 +46,10 @@ class Written(Struct):
     @property
     def is_bad_document(self) -> bool:
         return self.error is not None and self.error.get("type") in _BAD_DOCUMENT
+
+    @property
+    def is_too_large(self) -> bool:
+        return self.status == TOO_LARGE
 
 
 class _GetAnswer(Struct):
@@ -48,8 +64,15 @@ class _Hits(Struct):
     hits: list[Document]
 
 
+class _Shards(Struct):
+    total: int
+    failed: int
+
+
 class SearchAnswer(Struct):
     hits: _Hits
+    shards: _Shards = field(name="_shards")
+    timed_out: bool
     aggregations: dict[str, Any] = field(default_factory=dict)
 
 
@@ -57,14 +80,11 @@ class Documents:
     def __init__(self, client: SearchClient, indices: Indices) -> None:
         self._client = client
         self._indices = indices
+        self._bulk_bytes = _BULK_BYTES
 
     def get(self, places: Iterable[tuple[str, str]]) -> Iterator[Document]:
         """Those that exist, of these indices and ids. It also notes which indices do not."""
-        wanted = [{"_index": index, "_id": document_id} for index, document_id in places]
-        if not wanted:
-            return
-        self._indices.format.require_known()
-        for document in self._client.read(self._client.ask("POST", "/_mget", {"docs": wanted}), _GetAnswer).docs:
+        for document in in_parts(list(places), lambda part: retried(partial(self._got, part))):
             if document.source:
                 yield document
             elif document.error and document.error.get("type") == "index_not_found_exception":
@@ -74,12 +94,21 @@ class Documents:
                 forbidden = document.error.get("type") == "security_exception"
                 raise self._client.refusal(403 if forbidden else 503, document.error)
 
-    def write(self, actions: list[bytes]) -> list[Written]:
+    def write(self, actions: list[bytes], *, may_compress: bool = True) -> list[Written]:
+        """What became of each action. One that is too large to be sent even alone has the status 413."""
         items: list[Written] = []
-        for body in _bodies(actions):
-            self._indices.format.require_known(to_write=True)
-            answer = self._client.ask("POST", "/_bulk?filter_path=items.*.status,items.*.error", body, NDJSON)
-            items += (item for entry in self._client.read(answer, _BulkAnswer).items for item in entry.values())
+        while len(items) < len(actions):
+            batch = _batch(actions, len(items), self._bulk_bytes)
+            try:
+                items += self._write_batch(batch, may_compress=may_compress and len(batch) == 1)
+            except AnswerLimitError:
+                raise
+            except TooLargeError:
+                if len(batch) > 1:
+                    self._bulk_bytes = min(self._bulk_bytes, sum(map(len, batch)) // 2)
+                else:
+                    action = batch[0].partition(b"\n")[0].decode()
+                    items.append(Written(TOO_LARGE, {"reason": f"{len(batch[0]):,} bytes are too many for {action}"}))
         return items
 
     def write_unless_there(self, actions: list[bytes]) -> None:
@@ -94,12 +123,11 @@ class Documents:
         return item.error is None
 
     def search(self, kind: str, request: dict[str, Any]) -> list[Document]:
-        return self._searched(kind, request).hits.hits
+        return self.searched(self._indices.searched(kind), request).hits.hits
 
     def aggregated(self, kind: str, request: dict[str, Any]) -> dict[str, Any]:
         """Empty if there is no index of that kind."""
-        self.require_open(kind)
-        return self._searched(kind, request | {"size": 0}).aggregations
+        return self.searched(self._indices.whole(kind), request | {"size": 0}).aggregations
 
     def having(self, kind: str, key: str) -> Iterator[Document]:
         """Every document of the kind that has that unique field, in its order."""
@@ -107,30 +135,84 @@ class Documents:
 
     def all_found(self, kind: str, request: dict[str, Any]) -> Iterator[Document]:
         """Every page of a search that is sorted by a unique field."""
-        self.require_open(kind)
-        hits = self.search(kind, request)
-        yield from hits
-        while len(hits) == request["size"]:
-            hits = self.search(kind, request | {"search_after": hits[-1].sort})
-            yield from hits
+        for page in self.pages(self._indices.whole(kind), request):
+            yield from page
 
-    def require_open(self, kind: str) -> None:
-        """A search passes over a closed index without a word."""
-        if closed := [index for index, is_open in self._indices.existing(kind).items() if not is_open]:
-            raise JobledgerError(f"The index {closed[0]} is closed, so records would be missing", "Open it.")
+    def pages(self, target: str, request: dict[str, Any]) -> Iterator[list[Document]]:
+        """Likewise, of those indices. The pages get shorter if an answer is too long."""
+        while True:
+            try:
+                hits = self.searched(target, request).hits.hits
+            except AnswerLimitError:
+                if request["size"] == 1:
+                    raise
+                request = request | {"size": max(request["size"] // 4, 1)}
+                continue
+            if hits:
+                yield hits
+            if len(hits) < request["size"]:
+                return
+            request = request | {"search_after": hits[-1].sort}
 
-    def _searched(self, kind: str, request: dict[str, Any]) -> SearchAnswer:
-        self._indices.format.require_known()
-        target = f"/{self._indices.searched(kind)}/_search?allow_partial_search_results=false"
-        answer = self._client.ask("POST", target, request | {"track_total_hits": False})
+    def searched(self, target: str, request: dict[str, Any]) -> SearchAnswer:
+        """The whole answer to a search of those indices."""
+        return retried(partial(self._search_once, target, request | {"track_total_hits": False}))
+
+    def _search_once(self, target: str, request: dict[str, Any]) -> SearchAnswer:
+        self._indices.require_readable()
+        answer = self._post(f"/{target}/_search?allow_partial_search_results=false", request, JSON, may_compress=True)
         found: SearchAnswer = self._client.read(answer, SearchAnswer)
+        if found.timed_out or found.shards.failed:
+            raise self._client.wrong_answer("a search gave only a part of its results")
+        if found.shards.total and request.get("aggs", {}).keys() - found.aggregations.keys():
+            raise self._client.wrong_answer("a search gave no totals")
+        wants_source = request.get("_source", True) and "stored_fields" not in request
+        if any((wants_source and not hit.source) or ("sort" in request and not hit.sort) for hit in found.hits.hits):
+            raise self._client.wrong_answer("a search gave a document without its content")
         return found
 
+    def _got(self, places: Sequence[tuple[str, str]]) -> list[Document]:
+        self._indices.require_readable()
+        wanted = [{"_index": index, "_id": document_id} for index, document_id in places]
+        documents: list[Document] = self._client.read(
+            self._client.ask("POST", "/_mget", {"docs": wanted}), _GetAnswer
+        ).docs
+        # Only the server's own word may mean that there is no such document.
+        told = [each.id for each in documents if each.source or each.error or each.found is False]
+        if told != [document_id for _, document_id in places]:
+            raise self._client.wrong_answer(f"its {len(told)} documents are not the {len(places)} that were asked for")
+        return documents
 
-def _bodies(actions: list[bytes]) -> Iterator[bytes]:
-    start = size = 0
-    for end, action in enumerate(actions, 1):
-        size += len(action)
-        if size >= _BULK_BYTES or end == len(actions):
-            yield b"".join(actions[start:end])
-            start, size = end, 0
+    def _write_batch(self, actions: list[bytes], *, may_compress: bool) -> list[Written]:
+        """Sending a batch again is safe: what was written the first time conflicts, or is written the same."""
+
+        def write() -> list[Written]:
+            self._indices.require_writable()
+            target = "/_bulk?filter_path=items.*.status,items.*.error"
+            answer = self._post(target, b"".join(actions), NDJSON, may_compress=may_compress)
+            items = [item for entry in self._client.read(answer, _BulkAnswer).items for item in entry.values()]
+            if len(items) != len(actions):
+                raise self._client.wrong_answer(f"it told of {len(items)} writes, and {len(actions)} were sent")
+            for item, action in zip(items, actions, strict=True):
+                was_gone = item.status == _NOT_FOUND and action.startswith(b'{"delete"')
+                if not (item.error or 200 <= item.status < 300 or was_gone):
+                    raise self._client.wrong_answer(f"a write has the status {item.status}, and no reason")
+            return items
+
+        return retried(write)
+
+    def _post(self, target: str, body: Any, media_type: str, *, may_compress: bool) -> Answer:
+        try:
+            return self._client.ask("POST", target, body, media_type)
+        except TooLargeError as error:
+            if not may_compress or isinstance(error, AnswerLimitError):
+                raise
+        return self._client.ask("POST", target, compressed(body), media_type)
+
+
+def _batch(actions: list[bytes], start: int, most_bytes: int) -> list[bytes]:
+    """The actions from there on that fit in that size, and at least one."""
+    end, size = start + 1, len(actions[start])
+    while end < len(actions) and (size := size + len(actions[end])) <= most_bytes:
+        end += 1
+    return actions[start:end]

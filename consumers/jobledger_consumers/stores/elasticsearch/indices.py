@@ -1,23 +1,30 @@
 """Index names and mappings."""
 
+import logging
 import re
 import time
 from collections.abc import Collection, Mapping
 from functools import lru_cache
 from typing import Any
+from urllib.parse import quote
+
+from msgspec import Struct
 
 from jobledger_consumers.stores.elasticsearch.attributes import LONGEST_TERM
-from jobledger_consumers.stores.elasticsearch.client import SearchClient, error_in
+from jobledger_consumers.stores.elasticsearch.client import SearchClient, error_in, retried
 from jobledger_consumers.stores.elasticsearch.formats import STAMPED_FIELD, FormatGuard, field_stamp, stamp
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
 from jobledger_consumers.stores.fields import Kind, fields_of
 from jobledger_consumers.stores.protocols import CLASSES
+from jobledger_runtime.errors import JobledgerError, UnavailableError
 from jobledger_schemas.ids import parse_job_id
 from jobledger_schemas.records import SeriesSummary
 from jobledger_schemas.terms import Series
 
 # The years 2000 to 2049. A record is found by its id alone, so these bounds are part of the format.
 _DATED_EPOCHS = range(946_684_800, 2_524_608_000)
+# The kind of index that holds the consumers' checkpoints, which are no records.
+CHECKPOINTS = "checkpoints"
 _KEYWORD = {"type": "keyword", "ignore_above": LONGEST_TERM}
 _UNINDEXED = {"type": "object", "enabled": False}
 _MAPPED_KINDS: dict[Kind, dict[str, Any]] = {
@@ -34,12 +41,39 @@ _MAPPED_KINDS: dict[Kind, dict[str, Any]] = {
 _SERIES_SUMMARY = {"properties": dict.fromkeys(SeriesSummary.__struct_fields__, _MAPPED_KINDS[Kind.REAL])}
 
 
+class Index(Struct):
+    name: str
+    attributes: list[str]
+    aliases: tuple[str, ...] = ()
+
+    @property
+    def is_open(self) -> bool:
+        return "closed" not in self.attributes
+
+
+class _Resolved(Struct):
+    indices: list[Index]
+
+
+class _Created(Struct):
+    acknowledged: bool
+
+
+def indices_matching(client: SearchClient, patterns: str) -> list[Index]:
+    """Those that this user may see. The right to read is enough."""
+    target = f"/_resolve/index/{patterns}?expand_wildcards=open,closed"
+    found: _Resolved = retried(lambda: client.read(client.ask("GET", target), _Resolved))
+    return found.indices
+
+
 class Indices:
     def __init__(self, client: SearchClient, settings: ElasticsearchSettings, types: Mapping[str, str]) -> None:
         self._client = client
         self._settings = settings
         self._types = types
         self._missing: set[str] = set()
+        self._copies: set[str] = set()
+        self._awaits_any = False
         self.format = FormatGuard(client, settings.prefix)
 
     def name(self, kind: str, job_id: str) -> str:
@@ -59,15 +93,46 @@ class Indices:
 
     def own(self, kind: str) -> dict[str, bool]:
         """Of the existing ones, those that jobledger named, which alone it may change. A site's copy is none."""
-        names = re.compile(re.escape(self.pattern(kind)[:-1]) + r"([0-9]{4}\.[0-9]{2}|undated|all)")
-        return {index: is_open for index, is_open in sorted(self.existing(kind).items()) if names.fullmatch(index)}
+        return {index: is_open for index, is_open in sorted(self.existing(kind).items()) if self._is_own(kind, index)}
+
+    def whole(self, kind: str) -> str:
+        """The target of a search that finds each record once. Raises for a closed index, which it would skip."""
+        copies = []
+        for index in indices_matching(self._client, self.searched(kind)):
+            if not any(self._is_own(kind, name) for name in (index.name, *index.aliases)):
+                copies.append(index.name)
+            elif not index.is_open:
+                raise JobledgerError(f"The index {index.name} is closed, so records would be missing", "Open it.")
+        for copy in set(copies) - self._copies:
+            self._copies.add(copy)
+            logging.getLogger(__name__).warning("The index %s is left out: jobledger did not name it", copy)
+        return ",".join([self.searched(kind), *(f"-{quote(copy, safe='')}" for copy in copies)])
 
     def existing(self, kind: str) -> dict[str, bool]:
         """Each index of that kind, and whether it is open."""
-        answer = self._client.ask("GET", f"/_resolve/index/{self.searched(kind)}?expand_wildcards=open,closed")
-        return {
-            index["name"]: "closed" not in index["attributes"] for index in self._client.read(answer).get("indices", ())
-        }
+        return {index.name: index.is_open for index in indices_matching(self._client, self.searched(kind))}
+
+    def expect_any(self) -> None:
+        """From now on, reading raises for as long as the prefix has no index at all."""
+        self._awaits_any = True
+        self._look_for_any()
+
+    def require_readable(self) -> None:
+        """Raises if an index has a newer format, or if one is expected and there is none."""
+        self._look_for_any()
+        if self._awaits_any:
+            raise UnavailableError(
+                f"Elasticsearch at {self._settings.url} has no index with the prefix {self._settings.prefix} that this "
+                "account may read",
+                "Set [elasticsearch] prefix to that of the consumers; if it is right, run `jobledger consume` or "
+                "`ingest` first.",
+            )
+        with self._client.checking_shape():
+            self.format.require_known()
+
+    def require_writable(self) -> None:
+        with self._client.checking_shape():
+            self.format.require_known(to_write=True)
 
     def note_missing(self, index: str) -> None:
         self._missing.add(index)
@@ -77,11 +142,13 @@ class Indices:
         if index in self._missing:
             answer = self._client.ask("PUT", f"/{index}", self.definition(kind))
             if error_in(answer).get("type") != "resource_already_exists_exception":
-                self._client.read(answer)
+                self._client.read(answer, _Created)
             self._missing.discard(index)
 
     def definition(self, kind: str, without: Collection[str] = ()) -> dict[str, Any]:
         """The settings and mappings of a new index, but for those fields under `ad_typed`."""
+        if kind == CHECKPOINTS:
+            return {"settings": {"auto_expand_replicas": "0-1"}, "mappings": {"dynamic": False}}
         properties: dict[str, Any] = {}
         # Only these names are indexed. Any other that a script prints is stored, and adds no field.
         by_series = {
@@ -122,6 +189,12 @@ class Indices:
                 "properties": properties,
             },
         }
+
+    def _is_own(self, kind: str, index: str) -> bool:
+        return bool(re.fullmatch(re.escape(self.pattern(kind)[:-1]) + r"([0-9]{4}\.[0-9]{2}|undated|all)", index))
+
+    def _look_for_any(self) -> None:
+        self._awaits_any = self._awaits_any and not any(map(self.existing, (*CLASSES, CHECKPOINTS)))
 
 
 def _typed_mapping(listed: str) -> dict[str, Any]:

@@ -1,13 +1,15 @@
 """Dropping documents. An index holds the jobs submitted in a month, whenever they end, so it cannot go as a whole.
 
 There are no transactions. A job's document goes only if it is unchanged. Its runs and samples go first, and are put
-back if the job turns out to have been written meanwhile.
+back if the job turns out to have been written meanwhile. In case a prune is killed before that, whoever writes a job
+that was finished also writes all its runs again.
 """
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -16,8 +18,8 @@ from msgspec import Raw, Struct
 
 from jobledger_consumers.ledger.notes import Note
 from jobledger_consumers.ledger.state import encode_state
-from jobledger_consumers.stores.elasticsearch.client import SearchClient
-from jobledger_consumers.stores.elasticsearch.documents import Document, Documents, SearchAnswer
+from jobledger_consumers.stores.elasticsearch.client import SearchClient, in_parts
+from jobledger_consumers.stores.elasticsearch.documents import Document, Documents
 from jobledger_consumers.stores.elasticsearch.indices import Indices
 from jobledger_consumers.stores.protocols import Expired, ExpiredJob
 from jobledger_runtime.errors import UnavailableError
@@ -47,8 +49,7 @@ class PrunableIndices:
 
     def require_whole(self, kinds: Collection[str]) -> None:
         for kind in sorted(kinds):
-            self._documents.require_open(kind)
-            self._refresh(self._indices.searched(kind))
+            self._refresh(self._indices.whole(kind))
 
     def dags_in_use(self, cutoff: int) -> Iterator[str | None]:
         for kind, which, fields in (
@@ -57,11 +58,11 @@ class PrunableIndices:
             ("jobs", _IS_DAG, ("id",)),
         ):
             query = {"bool": {"filter": which, "must_not": _old(kind, cutoff)}}
-            yield from chain.from_iterable(key for key, _ in self._groups(self._indices.searched(kind), query, fields))
+            yield from chain.from_iterable(key for key, _ in self._groups(self._indices.whole(kind), query, fields))
 
     def sub_dags(self) -> Iterator[tuple[str, str]]:
         query = {"bool": {"filter": [_IS_DAG, _IS_IN_DAG]}}
-        groups = self._groups(self._indices.searched("jobs"), query, ("id", "dag.parent"))
+        groups = self._groups(self._indices.whole("jobs"), query, ("id", "dag.parent"))
         return ((dag, parent) for (dag, parent), _ in groups)
 
     def old_parts(self, kind: str, cutoff: int) -> Iterator[tuple[str, int]]:
@@ -76,19 +77,15 @@ class PrunableIndices:
         return self._job_ids(query, "alias")
 
     def drop_parts(self, kind: str, jobs: Sequence[Expired], cutoff: int) -> int:
-        by_id, dropped = {job.id: job for job in jobs}, 0
-        for page in self._parts_of(kind, by_id, cutoff):
-            concerned = [by_id[job_id] for job_id in set(map(_job_of, page))]
-            changed = self._changed(concerned)
-            gone = self._delete([part for part in page if _job_of(part) not in changed])
+        dropped = 0
+        for gone, concerned in self._delete_parts(kind, jobs, cutoff):
             dropped += len(gone) - self._put_back(gone, self._changed(concerned))
         return dropped
 
     def drop_jobs(self, jobs: Sequence[ExpiredJob], runs_cutoff: int) -> Counter[str]:
         whole = [Expired(job.stored.state.id, job.stored.state.id, job.stored.revision) for job in jobs if job.wholly]
-        unchanged = {job.id for job in whole} - self._changed(whole)
         # Before their jobs, so that a prune that is cut short leaves no run without the state that knows of it.
-        runs = [run for page in self._parts_of("runs", unchanged, runs_cutoff) for run in self._delete(page)]
+        runs = [run for gone, _ in self._delete_parts("runs", whole, runs_cutoff) for run in gone]
         items = self._documents.write([self._job_action(job) for job in jobs])
         failed = {job.stored.state.id for job, item in zip(jobs, items, strict=True) if item.error}
         # One that another prune has dropped is not there to want its runs.
@@ -113,17 +110,29 @@ class PrunableIndices:
 
     def _count(self, index: str) -> int:
         request = {"size": 0, "aggs": {"all": {"filter": {"match_all": {}}}}}
-        return int(self._search(index, request).aggregations["all"]["doc_count"])
+        return int(self._documents.searched(index, request).aggregations["all"]["doc_count"])
 
     def _job_ids(self, query: dict[str, Any], field: str) -> Iterator[str]:
         for index in self._indices.own("jobs"):
-            for page in self._pages(index, {"query": query, "sort": field, "_source": False}):
+            for page in self._documents.pages(index, {"size": _PAGE, "query": query, "sort": field, "_source": False}):
                 yield from (hit.id for hit in page)
 
-    def _parts_of(self, kind: str, job_ids: Collection[str], cutoff: int) -> Iterator[list[Document]]:
-        query = {"bool": {"filter": [{"terms": {"job": list(job_ids)}}, _old(kind, cutoff)]}}
+    def _delete_parts(
+        self, kind: str, jobs: Sequence[Expired], cutoff: int
+    ) -> Iterator[tuple[list[Document], list[Expired]]]:
+        """Page by page: the old runs or samples that went, and the jobs concerned."""
+        by_id = {job.id: job for job in jobs}
+        for page in in_parts(list(by_id), partial(self._parts_of, kind, cutoff)):
+            with self._client.checking_shape():
+                concerned = [by_id[job_id] for job_id in set(map(_job_of, page))]
+            # After the search, so that a run that was written again before it is not taken for an old one.
+            changed = self._changed(concerned)
+            yield self._delete([part for part in page if _job_of(part) not in changed]), concerned
+
+    def _parts_of(self, kind: str, cutoff: int, job_ids: Sequence[str]) -> Iterator[list[Document]]:
+        query = {"bool": {"filter": [{"terms": {"job": job_ids}}, _old(kind, cutoff)]}}
         for index in {self._indices.name(kind, job_id) for job_id in job_ids} & self._indices.own(kind).keys():
-            yield from self._pages(index, {"query": query, "sort": "id", "version": True})
+            yield from self._documents.pages(index, {"size": _PAGE, "query": query, "sort": "id", "version": True})
 
     def _changed(self, jobs: Sequence[Expired]) -> set[str]:
         revisions = self._revisions({job.judged for job in jobs})
@@ -154,7 +163,7 @@ class PrunableIndices:
         return len(wanted)
 
     def _job_action(self, job: ExpiredJob) -> bytes:
-        state, (seq_no, term, revision) = job.stored
+        state, (seq_no, term, revision, _) = job.stored
         target = {"_index": self.place_of("jobs", state.id), "_id": state.id}
         unchanged = target | {"if_seq_no": seq_no, "if_primary_term": term}
         if job.wholly:
@@ -168,26 +177,14 @@ class PrunableIndices:
         """Each combination of those fields' values, and how many documents have it."""
         sources = [{field: {"terms": {"field": field, "missing_bucket": True}}} for field in fields]
         page: dict[str, Any] = {"sources": sources, "size": _PAGE}
-        while True:
-            request = {"size": 0, "query": query, "aggs": {"groups": {"composite": page}}}
-            found = self._search(target, request).aggregations.get("groups", {"buckets": []})
-            yield from (([each["key"][field] for field in fields], each["doc_count"]) for each in found["buckets"])
-            if len(found["buckets"]) < _PAGE:
-                return
-            page = page | {"after": found["after_key"]}
-
-    def _pages(self, index: str, request: dict[str, Any]) -> Iterator[list[Document]]:
-        while hits := self._search(index, request | {"size": _PAGE}).hits.hits:
-            yield hits
-            if len(hits) < _PAGE:
-                return
-            request = request | {"search_after": hits[-1].sort}
-
-    def _search(self, target: str, request: dict[str, Any]) -> SearchAnswer:
-        self._indices.format.require_known()
-        answer = self._client.ask("POST", f"/{target}/_search?allow_partial_search_results=false", request)
-        found: SearchAnswer = self._client.read(answer, SearchAnswer)
-        return found
+        with self._client.checking_shape():
+            while True:
+                request = {"size": 0, "query": query, "aggs": {"groups": {"composite": page}}}
+                found = self._documents.searched(target, request).aggregations.get("groups", {"buckets": []})
+                yield from (([each["key"][name] for name in fields], each["doc_count"]) for each in found["buckets"])
+                if len(found["buckets"]) < _PAGE:
+                    return
+                page = page | {"after": found["after_key"]}
 
     def _refresh(self, *targets: str) -> None:
         """If we may. Otherwise searches are a second behind, which leaves some work for the next prune."""

@@ -3,9 +3,9 @@
 import re
 from pathlib import Path
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
-from jobledger_runtime.urls import check_url
+from jobledger_runtime.urls import bare_url, check_url
 from jobledger_schemas.events import SERIES_NAME
 
 _MOST_SCRIPT_SERIES = 50
@@ -25,6 +25,8 @@ class ElasticsearchSettings(Struct, frozen=True):
 
     def __post_init__(self) -> None:
         check_url(self.url, example="https://es.example.org:9200", instead="use username and password")
+        # A query is never sent. It may hold a token, so it must not be printed either.
+        structs.force_setattr(self, "url", bare_url(self.url))
         if not re.fullmatch(r"[a-z0-9][a-z0-9._-]{0,199}", self.prefix):
             raise ValueError("prefix may hold only small letters, digits, dots, dashes and underscores")
         passwords = [given for given in (self.password, self.password_file) if given is not None]

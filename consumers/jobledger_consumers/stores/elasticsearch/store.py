@@ -6,22 +6,25 @@ import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain, starmap
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Raw, Struct, field
 
+from jobledger_consumers.ledger.derive import derive
 from jobledger_consumers.ledger.notes import Note
 from jobledger_consumers.ledger.policy import NO_POLICY, Policy
 from jobledger_consumers.ledger.state import JobState, encode_state
 from jobledger_consumers.stores.elasticsearch import totals
 from jobledger_consumers.stores.elasticsearch.attributes import TypedAttributes, terms_of
-from jobledger_consumers.stores.elasticsearch.client import SearchClient, describe
-from jobledger_consumers.stores.elasticsearch.documents import Document, Documents
+from jobledger_consumers.stores.elasticsearch.checkpoints import Checkpoint
+from jobledger_consumers.stores.elasticsearch.client import SearchClient, describe, in_parts
+from jobledger_consumers.stores.elasticsearch.documents import Document, Documents, Written
 from jobledger_consumers.stores.elasticsearch.indices import Indices
 from jobledger_consumers.stores.elasticsearch.pruning import PrunableIndices
 from jobledger_consumers.stores.elasticsearch.removal import Removal
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
+from jobledger_consumers.stores.elasticsearch.shrinking import with_few_watches, with_small_ad
 from jobledger_consumers.stores.elasticsearch.templates import Templates
 from jobledger_consumers.stores.fields import Kind, kinds_in
 from jobledger_consumers.stores.protocols import (
@@ -35,9 +38,10 @@ from jobledger_consumers.stores.protocols import (
 )
 from jobledger_consumers.stores.questions import Condition, Present, Question, Split, Step
 from jobledger_runtime.errors import UnavailableError
+from jobledger_runtime.state_files import SavedState
 from jobledger_schemas.ids import EVENT_LOG_PREFIX
 from jobledger_schemas.records import JobRecord, RunRecord, SampleRecord
-from jobledger_schemas.terms import Flag
+from jobledger_schemas.terms import Flag, State
 
 _log = logging.getLogger(__name__)
 _encode = msgspec.json.encode
@@ -52,6 +56,8 @@ _OUTLINE_SORT = [
     name if kinds_in(JobRecord)[name] is Kind.TEXT else {name: {"missing": _NO_NUMBER}}
     for name in (column.replace("dag_", "dag.") for column in JobOutline._fields)
 ]
+
+_Shape = TypeVar("_Shape")
 
 
 class _Folded(Struct):
@@ -96,6 +102,9 @@ class ElasticsearchStore:
     def prunable(self) -> PrunableIndices:
         return PrunableIndices(self._client, self._indices, self._documents)
 
+    def checkpoint_of(self, source: str) -> SavedState:
+        return Checkpoint(self._client, self._indices, self._documents, source)
+
     def require_server(self) -> None:
         """Raises UnavailableError unless the server answers, and knows us."""
         self._indices.existing("jobs")
@@ -108,7 +117,7 @@ class ElasticsearchStore:
     def fetch(self, job_ids: Collection[str]) -> dict[str, StoredJob]:
         places = [(self._indices.name("jobs", job_id), job_id) for job_id in job_ids]
         places += {(self._indices.name("runs", job_id), _NO_SUCH_ID) for job_id in job_ids}
-        return {document.id: _stored_job(document) for document in self._documents.get(places)}
+        return {document.id: self._stored_job(document) for document in self._documents.get(places)}
 
     def write(self, writes: Sequence[JobWrite]) -> list[str]:
         conflicts: list[str] = []
@@ -117,13 +126,10 @@ class ElasticsearchStore:
         now = time.time_ns() // 1_000_000
         revised = [(write, max(now, write.revision[2] + 1 if write.revision else 0)) for write in writes]
         items = self._documents.write(
-            [self._job_action(write, revision, searchable_ad=True) for write, revision in revised]
+            [self._job_action(write, revision, searchable_ad=True) for write, revision in revised], may_compress=False
         )
         for (write, revision), item in zip(revised, items, strict=True):
-            if item.is_bad_document:
-                _log.warning("The ad of %s is stored but not indexed: %s", write.state.id, describe(item.error or {}))
-                (item,) = self._documents.write([self._job_action(write, revision, searchable_ad=False)])
-            if self._documents.succeeded(item):
+            if self._documents.succeeded(self._write_less(write, revision, item) if item.error else item):
                 run_actions += self._run_actions(write, revision)
             else:
                 conflicts.append(write.state.id)
@@ -156,10 +162,10 @@ class ElasticsearchStore:
         return self._has_job(named, from_event_logs)
 
     def has_any_submission(self, submissions: Sequence[tuple[str, int]], *, from_event_logs: bool) -> bool:
-        return any(
-            self._has_job(list(starmap(_submitted, submissions[start : start + _MOST_SUBMISSIONS])), from_event_logs)
-            for start in range(0, len(submissions), _MOST_SUBMISSIONS)
-        )
+        def ask(some: Sequence[tuple[str, int]]) -> list[bool]:
+            return [self._has_job(list(starmap(_submitted, some)), from_event_logs)]
+
+        return any(in_parts(submissions, ask, _MOST_SUBMISSIONS))
 
     def jobs_submitted_as(self, submissions: Sequence[tuple[str, int]]) -> Iterator[JobOutline]:
         for start in range(0, len(submissions), _MOST_SUBMISSIONS):
@@ -173,16 +179,17 @@ class ElasticsearchStore:
 
     def records(self, record_class: type[Record]) -> Iterator[Record]:
         documents = self._documents.having(KINDS[record_class], "id")
-        return (msgspec.json.decode(document.source, type=record_class) for document in documents)
+        return (self._source_of(document, record_class) for document in documents)
 
     def states(self) -> Iterator[JobState]:
         documents = chain(self._documents.having("jobs", "id"), self._documents.having("jobs", "alias"))
-        return (_stored_job(document).state for document in documents)
+        return (self._stored_job(document).state for document in documents)
 
     def look_up(self, record_class: type[Record], job_of: Mapping[str, str]) -> dict[str, Record]:
         places = ((self._indices.name(KINDS[record_class], job_id), each) for each, job_id in job_of.items())
-        sources = {document.id: msgspec.json.decode(document.source) for document in self._documents.get(places)}
-        return {each: msgspec.convert(source, record_class) for each, source in sources.items() if "id" in source}
+        with self._client.checking_shape():
+            sources = {document.id: msgspec.json.decode(document.source) for document in self._documents.get(places)}
+            return {each: msgspec.convert(source, record_class) for each, source in sources.items() if "id" in source}
 
     def job_ids(self, since: int | None) -> Iterator[str]:
         over = {"range": {"end_time": {"lt": since or 0, "format": "epoch_second"}}}
@@ -198,31 +205,42 @@ class ElasticsearchStore:
         return self._outlines({"bool": {"should": numbered, "minimum_should_match": 1, "filter": named}})
 
     def jobs_submitted_by(self, dag_ids: Collection[str]) -> Iterator[JobOutline]:
-        ids = list(dag_ids)
-        for start in range(0, len(ids), _LARGEST_PAGE):
-            yield from self._outlines({"terms": {"dag.parent": ids[start : start + _LARGEST_PAGE]}})
+        # Each part as a list, so that one that is refused at a later page gives no job twice.
+        return in_parts(list(dag_ids), lambda ids: list(self._outlines({"terms": {"dag.parent": ids}})), _LARGEST_PAGE)
 
     def samples_of(self, job_id: str) -> Iterator[SampleRecord]:
         request = {"size": _LARGEST_PAGE, "query": {"term": {"job": job_id}}, "sort": "id"}
-        return (
-            msgspec.json.decode(hit.source, type=SampleRecord) for hit in self._documents.all_found("samples", request)
-        )
+        return (self._source_of(hit, SampleRecord) for hit in self._documents.all_found("samples", request))
 
     def totals(self, question: Question) -> list[Step]:
-        return totals.totals(self._documents, question)
+        with self._client.checking_shape():
+            return totals.totals(self._documents, question)
 
     def split_totals(self, question: Question, present: Present) -> Split:
-        return totals.split_totals(self._documents, question, present)
+        with self._client.checking_shape():
+            return totals.split_totals(self._documents, question, present)
 
     def runs_where(self, where: Sequence[Condition], since: int) -> Iterator[RunRecord]:
-        return totals.runs_where(self._documents, where, since)
+        return (self._source_of(hit, RunRecord) for hit in totals.runs_where(self._documents, where, since))
 
     def first_time(self) -> int | None:
-        return totals.first_time(self._documents)
+        with self._client.checking_shape():
+            return totals.first_time(self._documents)
 
     def warn_if_empty(self) -> None:
-        if not self._indices.existing("jobs"):
-            _log.warning("There is no index %s yet; check [elasticsearch] prefix", self._indices.pattern("jobs"))
+        """Have every read raise UnavailableError while the prefix has no index, as a mistyped one has not."""
+        self._indices.expect_any()
+
+    def _source_of(self, document: Document, shape: type[_Shape]) -> _Shape:
+        with self._client.checking_shape():
+            return msgspec.json.decode(document.source, type=shape)
+
+    def _stored_job(self, document: Document) -> StoredJob:
+        with self._client.checking_shape():
+            folded = msgspec.json.decode(document.source, type=_Folded)
+            state = read_state(document.id, folded.fold, folded.ad)
+        was_finished = state.description is not None and state.description.status.state is State.FINISHED
+        return StoredJob(state, (document.seq_no, document.term, folded.revision, was_finished))
 
     def _has_job(self, alternatives: list[Any], from_event_logs: bool) -> bool:
         demand = "filter" if from_event_logs else "must_not"
@@ -238,8 +256,22 @@ class ElasticsearchStore:
         # As the values to sort by, which is several times faster than any other way to get them.
         request = {"size": _LARGEST_PAGE, "query": query, "sort": _OUTLINE_SORT, "stored_fields": "_none_"}
         known = {_NO_NUMBER: None}.get
-        for hit in self._documents.all_found("jobs", request):
-            yield JobOutline._make(map(known, values := hit.sort or [], values))
+        with self._client.checking_shape():
+            for hit in self._documents.all_found("jobs", request):
+                yield JobOutline._make(map(known, values := hit.sort or [], values))
+
+    def _write_less(self, write: JobWrite, revision: int, item: Written) -> Written:
+        """Write a job again without the parts that the server, or a proxy before it, has refused it for."""
+        job_id = write.state.id
+        for shrunk, lost in ((with_small_ad, "the large values of its ad"), (with_few_watches, "older sample totals")):
+            if item.is_too_large:
+                _log.warning("The job %s is too large for one request, so it is stored without %s", job_id, lost)
+                write = shrunk(write)
+                (item,) = self._documents.write([self._job_action(write, revision, searchable_ad=True)])
+        if item.is_bad_document:
+            _log.warning("The ad of %s is stored but not indexed: %s", job_id, describe(item.error or {}))
+            (item,) = self._documents.write([self._job_action(write, revision, searchable_ad=False)])
+        return item
 
     def _job_action(self, write: JobWrite, revision: int, *, searchable_ad: bool) -> bytes:
         state, record = write.state, write.record
@@ -261,11 +293,15 @@ class ElasticsearchStore:
         return b"%b\n%b,%b\n" % (_encode(action), _encode(record)[:-1], _encode(beside)[1:])
 
     def _run_actions(self, write: JobWrite, version: int) -> Iterator[bytes]:
-        if not write.changed_runs and not write.dropped_run_ids:
+        runs = write.changed_runs
+        # A prune may have dropped the runs of a job that was finished, and been killed before it could put them back.
+        if write.revision and write.revision[3] and (records := derive(write.state, self.policy)):
+            runs = records.runs
+        if not runs and not write.dropped_run_ids:
             return
         index = self._indices.name("runs", write.state.id)
         self._indices.ensure("runs", index)
-        yield from (_versioned(index, run.id, version, run) for run in write.changed_runs)
+        yield from (_versioned(index, run.id, version, run) for run in runs)
         yield from (_versioned(index, run_id, version, None) for run_id in write.dropped_run_ids)
 
 
@@ -280,8 +316,3 @@ def _versioned(index: str, document_id: str, version: int, record: Struct | None
     if record is None:
         return _encode({"delete": target}) + b"\n"
     return b"%b\n%b\n" % (_encode({"index": target}), _encode(record))
-
-
-def _stored_job(document: Document) -> StoredJob:
-    folded = msgspec.json.decode(document.source, type=_Folded)
-    return StoredJob(read_state(document.id, folded.fold, folded.ad), (document.seq_no, document.term, folded.revision))
