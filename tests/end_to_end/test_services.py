@@ -7,14 +7,17 @@ from datetime import datetime
 import pytest
 from confluent_kafka import OFFSET_END, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient
+from msgspec.structs import replace
 
 from jobledger_schemas import decode, encode
 from tests.servers.machine import free_port
 from tests.support import captures
+from tests.support.expiry import age, remove_events
 from tests.support.folding import events_of, fields
 from tests.support.pipeline import configure_pipeline, messages_in
 from tests.support.probes import probe, wait_for_fault, wait_until_ready
 from tests.support.queue_logs import QueueLog
+from tests.support.receiver import now
 from tests.support.samples import watch
 
 
@@ -192,6 +195,25 @@ def test_a_message_that_is_no_event_is_kept_aside_and_holds_up_nothing(site, log
     assert consumer.metric("jobledger_consumer_dead_letters_total") == 4
 
 
+def test_a_message_that_is_damaged_only_in_its_ad_is_counted_and_announced(
+    site, log, kafka, elasticsearch8, prefix, receiver
+):
+    configure_pipeline(site, prefix, kafka, elasticsearch8, log.path, webhooks=[receiver.endpoint()])
+    site("setup", "topics")
+    log.start(job := log.submit(1, now() - 20, Detector=7), now() - 10)
+    log.complete(job, now())
+    end = replace(events_of(log.path)[-1], news=True)
+    stranger = Producer({"bootstrap.servers": kafka.address, "log_level": 0})
+    stranger.produce(f"{prefix}.events", encode(end).replace(b'"Detector":7', b'"Detector"\xff7'))
+    assert stranger.flush(60) == 0
+    notifier, consumer = site.start("notify"), site.start("consume")
+    (notice,) = notifier.wait_until(lambda: receiver.taken, "the notice")
+    record = json.loads(site("wait", job, "--json").stdout)
+    for told in (notice.data, record):
+        assert fields(told, "core_seconds", "flags") == (end.runs[0].wall_seconds, ["ad_truncated"])
+    consumer.wait_for_metric("jobledger_consumer_dead_letters_total", lambda count: count == 1)
+
+
 def test_a_second_producer_is_refused_and_a_damaged_checkpoint_is_survived(site, log, tmp_path, wait_for_finished):
     site("setup")
     log.run_through(1)
@@ -233,6 +255,58 @@ def test_events_that_expired_unread_are_reported(site, log, kafka, prefix, wait_
     assert fields(gap, "cause", "missed_events", "scheduler") == ("events_expired", expired, None)
 
 
+@pytest.mark.parametrize("store", [(), ("--db", "x.db")], ids=["elasticsearch", "sqlite"])
+def test_once_kafka_has_dropped_the_offsets_only_unread_events_are_a_gap(site, log, kafka, prefix, store):
+    topic = f"{prefix}.events"
+
+    def consumed(cluster):
+        log.run_through(cluster)
+        site("ingest", log.path)
+        consumer = site.start("consume", *store)
+        site("wait", f"{cluster}.0", *store)
+        count = len(messages_in(kafka, topic))
+        consumer.wait_for_metric("jobledger_store_events_total", lambda stored: stored >= count)
+        consumer.stop()
+        return consumer
+
+    site("setup", "topics")
+    consumed(1)
+    age(kafka, prefix)
+    assert "removed" not in consumed(2).log
+    read = len(messages_in(kafka, topic))
+    site("ingest", log.path)
+    unread = len(messages_in(kafka, topic)) - read
+    age(kafka, prefix)
+    consumer = site.start("consume", *store)
+    consumer.wait_for_metric("jobledger_consumer_expired_messages_total", lambda count: count == unread)
+    consumer.wait_until(lambda: sum(gap["missed_events"] for gap in site.export("gaps", *store)) == unread, "the gaps")
+    assert all(gap["start_time"] for gap in site.export("gaps", *store))
+
+
+def test_a_gap_leaves_out_the_expired_events_that_the_consumer_held(site, log, kafka, elasticsearch8, prefix):
+    site("setup")
+    log.run_through(1)
+    first, *_, last = events_of(log.path)
+    producer = Producer({"bootstrap.servers": kafka.address, "log_level": 0})
+
+    def send(event):
+        producer.produce(f"{prefix}.events", encode(event), partition=0)
+        assert producer.flush(60) == 0
+
+    elasticsearch8.ask("PUT", f"/{prefix}-jobs-2026.03", {"settings": {"index.blocks.write": True}})
+    send(first)
+    consumer = site.start("consume")
+    consumer.wait_for_log("Waiting for the store")
+    send(first)
+    send(first)
+    remove_events(kafka, prefix)
+    send(last)
+    elasticsearch8.ask("PUT", f"/{prefix}-jobs-*/_settings", {"index.blocks.write": False})
+    consumer.wait_for_metric("jobledger_store_events_total", lambda count: count == 2)
+    (gap,) = consumer.wait_until(lambda: site.export("gaps"), "the gap")
+    assert fields(gap, "id", "missed_events") == (f"{prefix}.events/0/1", 2)
+
+
 def test_with_kafka_away_the_consumer_does_not_claim_to_know_its_lag(jobledger):
     consumer = jobledger.start("consume", "--db", "x.db", JOBLEDGER_KAFKA_BOOTSTRAP_SERVERS=f"127.0.0.1:{free_port()}")
     consumer.wait_for_log("Waiting for Kafka: .*Connection refused")
@@ -265,6 +339,7 @@ def test_the_store_knows_when_a_scheduler_was_last_heard(site, log):
     log.submit(1)
     site.start("produce", "schedd", JOBLEDGER_HEARTBEAT_SECONDS="1")
     consumer = site.start("consume")
+    consumer.wait_for_metric("jobledger_store_events_total", lambda count: count > 0)
     (first,) = consumer.wait_until(lambda: site.export("schedulers"), "a heartbeat")
     assert fields(first, "scheduler", "source") == ("ap.example.org", "queue_log")
     consumer.wait_until(lambda: site.export("schedulers")[0]["@timestamp"] > first["@timestamp"], "another")

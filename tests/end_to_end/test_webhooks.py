@@ -10,6 +10,7 @@ from confluent_kafka import Producer
 
 from jobledger_schemas import encode
 from tests.servers import machine
+from tests.support.expiry import age
 from tests.support.folding import fields
 from tests.support.pipeline import messages_in
 from tests.support.receiver import SECRET, now
@@ -127,6 +128,33 @@ def test_a_backfill_and_a_replayed_topic_announce_nothing_more(jobledger, config
     notifier.wait_until(lambda: ("job.finished", "3.0") in receiver.told(), "the last job")
     assert [job for _, job in receiver.told()] == ["2.0", "3.0"]
     assert jobledger("webhooks", "list", "--all").stdout == ""
+
+
+def test_the_notifier_reports_only_the_expired_events_that_it_missed(
+    jobledger, configure, receiver, log, kafka, prefix
+):
+    def end_a_job(cluster):
+        log.start(job := log.submit(cluster, now() - 20), now() - 10)
+        log.complete(job, now())
+        jobledger("ingest", log.path)
+        return len(messages_in(kafka, f"{prefix}.events"))
+
+    configure(log.path, receiver.endpoint())
+    end_a_job(1)
+    # A first start on an old topic, and then one after an absence in which nothing happened.
+    for cluster in (2, 3):
+        age(kafka, prefix)
+        read = end_a_job(cluster)
+        notifier = jobledger.start("notify")
+        notifier.wait_for_metric("jobledger_consumer_caught_up_timestamp_seconds", lambda moment: moment > 0)
+        assert notifier.metric("jobledger_consumer_expired_messages_total") == 0
+        notifier.stop()
+    unread = end_a_job(4) - read
+    age(kafka, prefix)
+    notifier = jobledger.start("notify")
+    notifier.wait_for_metric("jobledger_consumer_expired_messages_total", lambda count: count == unread)
+    notifier.wait_for_log("their notices are lost")
+    assert [job for _, job in receiver.told()] == ["1.0", "2.0", "3.0"]
 
 
 def test_an_endpoint_that_asks_for_metrics_gets_those_of_the_record(jobledger, configure, receiver, log, kafka, prefix):

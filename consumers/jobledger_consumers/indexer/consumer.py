@@ -5,9 +5,11 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
+from typing import Protocol
 
 from confluent_kafka import Message
 
+from jobledger_consumers.indexer.damaged_ads import without_its_ad
 from jobledger_consumers.indexer.dead_letters import set_aside
 from jobledger_consumers.indexer.decoding import TopicDecoder
 from jobledger_consumers.indexer.framings import AwaitedFramings
@@ -23,6 +25,7 @@ from jobledger_runtime.kafka.settings import KafkaSettings
 from jobledger_runtime.kafka.subscriber import Expiry
 from jobledger_runtime.logs import OutageLog
 from jobledger_runtime.shutdown import StopRequest
+from jobledger_runtime.state_files import SavedState
 from jobledger_schemas.codec import DecodeError
 from jobledger_schemas.events import Event, Gap
 
@@ -31,12 +34,17 @@ _log = logging.getLogger(__name__)
 _JOBS_AT_A_TIME = 500
 
 
+class StoreWithCheckpoints(WritableStore, Protocol):
+    def checkpoint_of(self, source: str) -> SavedState:
+        """A checkpoint that is kept with the records."""
+
+
 class Consumer:
     def __init__(
         self,
         settings: KafkaSettings,
         topic: str,
-        store: WritableStore,
+        store: StoreWithCheckpoints,
         metrics: tuple[StoreMetrics, TopicMetrics],
         stop: StopRequest,
     ) -> None:
@@ -50,7 +58,7 @@ class Consumer:
         self._framings = AwaitedFramings(settings, topic, topic_metrics)
         self._decoder = TopicDecoder(settings, topic, self._framings)
         group = settings.group("consume", topic, store.identity())
-        self._reader = TopicReader(settings, topic, group, topic_metrics, stop)
+        self._reader = TopicReader(settings, topic, group, store.checkpoint_of, topic_metrics, stop)
 
     def run(self) -> None:
         self._reader.run(self._handle)
@@ -67,19 +75,22 @@ class Consumer:
         return self._await_dead_letters()
 
     def _decode(self, by_key: list[list[Message]]) -> list[tuple[Message, Event]]:
-        decoded = []
+        decoded: list[tuple[Message, Event]] = []
         for messages in by_key:
             events = self._decoder.for_the_fold([message.value() or b"" for message in messages])
             for message, event in zip(messages, events, strict=True):
                 if isinstance(event, DecodeError):
                     self._set_aside(message, event)
+                    is_of_jobs = self._topic == self._settings.events_topic
+                    if is_of_jobs and (rest := without_its_ad(message.value() or b"", self._framings)):
+                        decoded.append((message, rest))
                 else:
                     decoded.append((message, event))
         return decoded
 
     def _gaps(self, expiries: list[Expiry]) -> list[Gap]:
         gaps = []
-        for partition, offset, count, after in expiries:
+        for partition, offset, count, after, _ in expiries:
             if self._topic == self._settings.samples_topic:
                 _log.warning("Kafka removed %d samples of partition %d unread", count, partition)
                 continue

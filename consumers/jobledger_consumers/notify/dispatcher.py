@@ -22,6 +22,7 @@ from jobledger_runtime.errors import UnavailableError
 from jobledger_runtime.health import HEALTH
 from jobledger_runtime.logs import OutageLog
 from jobledger_runtime.shutdown import StopRequest
+from jobledger_runtime.state_files import SavedState, StateFile
 
 _log = logging.getLogger(__name__)
 
@@ -45,6 +46,7 @@ class Dispatcher:
         self._failed: list[Entry] = []
         self._locked: set[str] = set()
         self._count_due = 0.0
+        self._checkpoints: dict[str, StateFile] = {}
         with closing(Outbox(path, create=True)) as outbox:
             self.identity = outbox.identity()
             self._numbers = outbox.register(self._lanes, time.time())
@@ -55,6 +57,12 @@ class Dispatcher:
         """For use in the calling thread."""
         outbox = cleanup.enter_context(closing(Outbox(self._path, create=True)))
         return Intake(outbox, self._endpoints, self._metrics, self._woken.set, self._policy)
+
+    def checkpoint_of(self, source: str) -> SavedState:
+        """A checkpoint beside the outbox. One that replaces this outbox starts without it."""
+        if source not in self._checkpoints:
+            self._checkpoints[source] = StateFile(Path(f"{self._path}.checkpoints", self.identity, f"{source}.json"))
+        return self._checkpoints[source]
 
     def run(self, stop: StopRequest) -> None:
         outage, pulse = OutageLog("the outbox"), HEALTH.watch("delivering notices")

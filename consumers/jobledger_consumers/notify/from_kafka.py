@@ -6,6 +6,7 @@ from functools import partial
 
 from confluent_kafka import Message
 
+from jobledger_consumers.indexer.damaged_ads import without_its_ad
 from jobledger_consumers.indexer.decoding import TopicDecoder
 from jobledger_consumers.indexer.framings import AwaitedFramings
 from jobledger_consumers.notify.dispatcher import Dispatcher
@@ -31,7 +32,8 @@ class Listener:
         self._has_warned = False
         self._framings = AwaitedFramings(settings, topic, metrics)
         self._decoder = TopicDecoder(settings, topic, self._framings)
-        self._reader = TopicReader(settings, topic, settings.group("notify", topic, dispatcher.identity), metrics, stop)
+        group = settings.group("notify", topic, dispatcher.identity)
+        self._reader = TopicReader(settings, topic, group, dispatcher.checkpoint_of, metrics, stop)
 
     def run(self) -> None:
         with ExitStack() as cleanup:
@@ -39,11 +41,9 @@ class Listener:
 
     def _handle(self, intake: Intake, messages: list[Message], expiries: list[Expiry]) -> bool:
         is_events = self._topic == self._settings.events_topic
-        # To a new group, all that the topic has ever dropped looks expired.
-        for expiry in expiries:
-            if is_events and expiry.after is not None:
-                _log.error("Kafka removed %d events unread, and their notices are lost", expiry.messages)
         if is_events:
+            for expiry in expiries:
+                _log.error("Kafka removed %d events unread, and their notices are lost", expiry.messages)
             # At a first start the topic may hold weeks of events, which would delay the first notice.
             horizon = 1000 * intake.horizon
             messages = [each for each in messages if not 0 < each.timestamp()[1] < horizon]
@@ -65,7 +65,11 @@ class Listener:
                 if (event_class := event_class_of(value)) is None or event_class in wanted:
                     events.append(self._decoder.whole(value))
             except DecodeError as error:
-                # The consumer sets it aside, for a replay, unless all that is damaged is an ad that it has no use for.
+                is_events = self._topic == self._settings.events_topic
+                if is_events and (rest := without_its_ad(message.value() or b"", self._framings)):
+                    events.append(rest)
+                    continue
+                # The consumer sets it aside, for a replay.
                 self._reader.dead_letters.inc()
                 if not self._has_warned:
                     self._has_warned = True

@@ -2,17 +2,20 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 
 from confluent_kafka import Message
 from prometheus_client import CollectorRegistry, Counter, Gauge
 
 from jobledger_runtime.errors import UnavailableError
 from jobledger_runtime.health import HEALTH, SLOW_SECONDS
+from jobledger_runtime.kafka.positions import Positions
 from jobledger_runtime.kafka.progress import Progress
 from jobledger_runtime.kafka.settings import KafkaSettings
 from jobledger_runtime.kafka.subscriber import Expiry, Subscriber
 from jobledger_runtime.logs import OutageLog
 from jobledger_runtime.shutdown import StopRequest
+from jobledger_runtime.state_files import SavedState
 
 # The more of a job's events come in one batch, the less often it is written.
 _BATCH_MESSAGES = 10_000
@@ -57,8 +60,16 @@ class _DeadLetters:
 
 class TopicReader:
     def __init__(
-        self, settings: KafkaSettings, topic: str, group: str, metrics: TopicMetrics, stop: StopRequest
+        self,
+        settings: KafkaSettings,
+        topic: str,
+        group: str,
+        checkpoint_of: Callable[[str], SavedState],
+        metrics: TopicMetrics,
+        stop: StopRequest,
     ) -> None:
+        """`checkpoint_of` gives a place by its name, beside what the messages are turned into."""
+        self._positions = Positions(topic, checkpoint_of)
         self._label = topic.rpartition(".")[2]
         self._metrics = metrics
         self._stop = stop
@@ -88,11 +99,16 @@ class TopicReader:
                 messages = self._subscriber.fetch(_BATCH_MESSAGES, POLL_SECONDS)
                 expiries, self._subscriber.expiries = self._subscriber.expiries, []
                 self._fetched_at = time.monotonic()
-                self._count(expiries)
-                if handle(messages, expiries):
+                topic_id = self._subscriber.topic_id
+                if expiries and not self.until_stored(partial(self._keep_unread, expiries, topic_id)):
+                    break
+                if handle(messages, self._count_losses(expiries)):
                     self._subscriber.commit(messages)
+                    self._positions.note_handled(topic_id, expiries, messages)
                     self._progress.note_handled([message.partition() or 0 for message in messages])
+                self._positions.save(at_once=not messages)
                 self._watch_kafka()
+            self._positions.save(at_once=True)
         finally:
             self._subscriber.close()
 
@@ -126,11 +142,17 @@ class TopicReader:
                 return True
         return False
 
-    def _count(self, expiries: list[Expiry]) -> None:
-        for expiry in expiries:
-            self._metrics.expired.labels(self._label).inc(expiry.messages)
-            if self._metrics.needs_the_past or expiry.after is not None:
-                self._metrics.last_expiry.labels(self._label).set_to_current_time()
+    def _keep_unread(self, expiries: list[Expiry], topic_id: str) -> None:
+        expiries[:] = [self._positions.unread(expiry, topic_id) for expiry in expiries]
+
+    def _count_losses(self, expiries: list[Expiry]) -> list[Expiry]:
+        """Returns those that are a loss to this service."""
+        needs_the_past = self._metrics.needs_the_past
+        losses = [each for each in expiries if each.messages and (needs_the_past or not each.is_first_reading)]
+        for loss in losses:
+            self._metrics.expired.labels(self._label).inc(loss.messages)
+            self._metrics.last_expiry.labels(self._label).set_to_current_time()
+        return losses
 
     def _lag_seconds(self) -> float:
         since = self._progress.behind_since

@@ -2,9 +2,10 @@
 
 import logging
 import time
+from contextlib import suppress
 from typing import NamedTuple
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicCollection, TopicPartition
 from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
 
 from jobledger_runtime.errors import UnavailableError
@@ -42,6 +43,17 @@ class Expiry(NamedTuple):
     messages: int
     # When the last message that the group did read was produced, if it has read any.
     after: int | None
+    # Whether nothing says that the partition was ever read. Such an expiry may have no messages.
+    is_first_reading: bool = False
+
+    @property
+    def end_offset(self) -> int:
+        return self.first_offset + self.messages
+
+
+def seconds_of(message: Message) -> int:
+    """When it was produced."""
+    return message.timestamp()[1] // 1000
 
 
 class Subscriber:
@@ -53,8 +65,13 @@ class Subscriber:
         self._early: list[Message] = []
         # For each partition that is ours: the next offset to handle, or None until we know it.
         self._handled: dict[int, int | None] = {}
-        self._uncommitted: dict[int, int] = {}
-        self._last_times: dict[int, str] = {}
+        self._uncommitted: dict[int, tuple[int, int]] = {}
+        # For each that we know: the next offset to give out, and when the message before it was produced.
+        self._next: dict[int, tuple[int, int | None]] = {}
+        self._without_offset: set[int] = set()
+        self._is_idle = False
+        # Known once a message or an expiry has been given out.
+        self.topic_id = ""
         # The caller takes these away.
         self.expiries: list[Expiry] = []
         self._outage: UnavailableError | None = None
@@ -80,10 +97,12 @@ class Subscriber:
         if messages:
             self._outage = self._group_refusal = None
             # `consume` waits out its whole timeout unless it fills, so it only takes what is already here.
-            messages += self._without_errors(self._consumer.consume(most, 0))
-            if None in self._handled.values():
-                # The last chance to see where the group had stopped.
-                self.lag()
+            messages += self._without_errors(self._consumer.consume(max(most - len(messages), 1), 0))
+        # Before a commit hides where the group had stopped.
+        if messages and None in self._handled.values() and not self._find_starts():
+            self._early, messages = messages, []
+        self._is_idle = not (messages or self._early)
+        self._note_given_out(messages)
         return messages
 
     def wait(self, seconds: float) -> None:
@@ -98,12 +117,11 @@ class Subscriber:
         for message in messages:
             partition, offset = message.partition(), message.offset()
             if partition in self._handled and offset is not None:
-                self._uncommitted[partition] = offset + 1
+                self._uncommitted[partition] = offset + 1, seconds_of(message)
                 self._handled[partition] = max(offset + 1, self._handled[partition] or 0)
-                self._last_times[partition] = str(message.timestamp()[1] // 1000)
         offsets = [
-            TopicPartition(self._topic, number, offset, self._last_times[number])
-            for number, offset in self._uncommitted.items()
+            TopicPartition(self._topic, number, offset, str(seconds))
+            for number, (offset, seconds) in self._uncommitted.items()
         ]
         if offsets:
             try:
@@ -124,29 +142,65 @@ class Subscriber:
                     return None
                 self._outage = None
                 return None if self.problem else {}
-            if unknown := [number for number, offset in self._handled.items() if offset is None]:
-                # They may have just been added to the topic, which the admin client would not learn for minutes.
-                self._admin.list_topics(self._topic, timeout=_QUERY_SECONDS)
-                for committed in self._consumer.committed(self._partitions(unknown), timeout=_QUERY_SECONDS):
-                    if committed.error:
-                        return None
-                    self._handled[committed.partition] = max(committed.offset, 0)
-                    self._last_times[committed.partition] = committed.metadata or ""
+            if not self._find_starts():
+                return None
             first, end = self._offsets(OffsetSpec.earliest()), self._offsets(OffsetSpec.latest())  # type: ignore[no-untyped-call]
         except (KafkaException, TimeoutError):
             return None
         self._outage = None
-        for number, oldest in first.items():
-            if (handled := self._handled[number] or 0) < oldest:
-                last_time = self._last_times.get(number, "")
-                self.expiries.append(
-                    Expiry(number, handled, oldest - handled, int(last_time) if last_time.isdecimal() else None)
-                )
-                self._handled[number] = oldest
-        return {number: max(end[number] - (self._handled[number] or 0), 0) for number in end}
+        # Otherwise the client may hold removed messages still, and the next that it gives out shows what is lost.
+        if self._is_idle and not self._early:
+            for number, oldest in first.items():
+                self._note_removed_before(number, oldest)
+        return {number: max(end[number] - max(self._handled[number] or 0, first[number]), 0) for number in end}
 
     def close(self) -> None:
         self._consumer.close()
+
+    def _find_starts(self) -> bool:
+        """Learn where the group had stopped in the partitions that are new to us. False if the brokers do not say."""
+        if not (unknown := [number for number, offset in self._handled.items() if offset is None]):
+            return True
+        try:
+            # They may have just been added to the topic, which the admin client would not learn for minutes.
+            self._admin.list_topics(self._topic, timeout=_QUERY_SECONDS)
+            described = self._admin.describe_topics(TopicCollection([self._topic]), request_timeout=_QUERY_SECONDS)
+            self.topic_id = str(described[self._topic].result(_QUERY_SECONDS).topic_id)
+            starts = self._consumer.committed(self._partitions(unknown), timeout=_QUERY_SECONDS)
+        except (KafkaException, TimeoutError):
+            return False
+        if any(start.error for start in starts):
+            return False
+        for start in starts:
+            number, seconds = start.partition, start.metadata or ""
+            if start.offset < 0:
+                self._without_offset.add(number)
+            self._handled[number] = offset = max(start.offset, 0)
+            self._next[number] = offset, int(seconds) if seconds.isdecimal() else None
+        return True
+
+    def _note_given_out(self, messages: list[Message]) -> None:
+        """The client passes over removed messages without a word, so a jump in the offsets is all that shows them."""
+        first: dict[int, int] | None = None
+        for message in messages:
+            number, offset = message.partition() or 0, message.offset() or 0
+            if number not in self._next:
+                continue
+            if offset > self._next[number][0] or number in self._without_offset:
+                if first is None:
+                    first = {}
+                    with suppress(KafkaException, TimeoutError):
+                        first = self._offsets(OffsetSpec.earliest())  # type: ignore[no-untyped-call]
+                # The marker of a transaction also takes an offset.
+                self._note_removed_before(number, min(offset, first.get(number, offset)))
+            self._next[number] = offset + 1, seconds_of(message)
+
+    def _note_removed_before(self, partition: int, oldest: int) -> None:
+        offset, seconds = self._next[partition]
+        if (is_first := partition in self._without_offset) or offset < oldest:
+            self._without_offset.discard(partition)
+            self.expiries.append(Expiry(partition, offset, oldest - offset, seconds, is_first))
+            self._next[partition] = oldest, seconds
 
     def _offsets(self, which: OffsetSpec) -> dict[int, int]:
         wanted = dict.fromkeys(self._partitions(list(self._handled)), which)
@@ -180,6 +234,8 @@ class Subscriber:
         for partition in partitions:
             self._handled.pop(partition.partition, None)
             self._uncommitted.pop(partition.partition, None)
+            self._next.pop(partition.partition, None)
+            self._without_offset.discard(partition.partition)
 
     def _note_error(self, error: KafkaError) -> None:
         problem = explain(self._settings, error, self._topic, right="Read", group=self._group)
