@@ -87,17 +87,18 @@ def test_a_job_that_is_too_large_alone_is_counted_without_its_large_values(ledge
     assert (jobs, runs) == (expected, expected_runs)
 
 
-def test_neither_many_runs_nor_many_samples_make_a_job_too_large(ledger, gateway, log):
+def test_neither_many_runs_nor_many_samples_make_a_job_too_large(ledger, gateway, log, caplog):
     gateway.limit = 20_000
     job = log.submit(1)
     for run in range(300):
         log.start(job, 10 * run)
         log.evict(job, 10 * run + 5)
     ledger.ingest(log)
-    assert ledger.records() == log.records()
+    assert (ledger.records(), caplog.text) == (log.records(), "")
     samples = [each for run in range(200) for each in watch(job, 10 * run, [1.0])]
     ledger.index(msgspec.structs.replace(each, host=noise(250, seed)) for seed, each in enumerate(samples))
     assert fields(ledger.records()[0][0], "run_count", "core_seconds") == (300, 1500)
+    assert "stored without older sample totals" in caplog.text
 
 
 def test_a_connection_that_breaks_for_another_reason_costs_no_ad(ledger, gateway, log):

@@ -265,8 +265,9 @@ class ElasticsearchStore:
         job_id = write.state.id
         for shrunk, lost in ((with_small_ad, "the large values of its ad"), (with_few_watches, "older sample totals")):
             if item.is_too_large:
-                _log.warning("The job %s is too large for one request, so it is stored without %s", job_id, lost)
-                write = shrunk(write)
+                whole, write = write, shrunk(write)
+                if write != whole:
+                    _log.warning("The job %s is too large for one request, so it is stored without %s", job_id, lost)
                 (item,) = self._documents.write([self._job_action(write, revision, searchable_ad=True)])
         if item.is_bad_document:
             _log.warning("The ad of %s is stored but not indexed: %s", job_id, describe(item.error or {}))
