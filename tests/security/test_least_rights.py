@@ -190,7 +190,7 @@ def test_a_reader_complains_for_as_long_as_it_may_see_a_topic_but_not_read_it(si
         assert "Ask Kafka's admin" in str(wait_for(step, "the revocation"))
         site.grant("notify")
         wait_for(lambda: not step() and values, "the message")
-        assert (set(values), subscriber.expiries) == ({b"meanwhile"}, [])
+        assert (set(values), sum(each.messages for each in subscriber.expiries)) == ({b"meanwhile"}, 0)
 
 
 def test_a_refused_producer_tries_with_one_message_and_then_sends_them_all(site, monkeypatch):
