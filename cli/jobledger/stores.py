@@ -103,7 +103,7 @@ def open_store(settings: Settings, file: Path | None, *, writable: bool) -> "Sql
         raise SettingsError("The settings have [kafka] but no store", "Set [elasticsearch] url, or give --db FILE.")
     store = open_elasticsearch(settings.elasticsearch, settings)
     if not writable:
-        store.warn_if_empty()
+        store.expect_indices()
     return store
 
 

@@ -164,7 +164,7 @@ def test_a_full_disk_and_the_shard_limit_are_waited_for(ledger, log):
 
 def test_a_prefix_with_no_index_is_an_error_until_it_has_one(ledger, log):
     with closing(ledger.open()) as reader:
-        reader.warn_if_empty()
+        reader.expect_indices()
         for read in (reader.first_time, lambda: list(reader.states()), lambda: reader.fetch([job_id("1.0")])):
             with pytest.raises(UnavailableError, match=f"no index with the prefix {ledger.prefix} "):
                 read()

@@ -364,7 +364,7 @@ def test_event_logs_are_produced_and_set_aside_once_the_schedd_is_fed_otherwise(
     assert {job["id"].split("#")[0] for job in wait_for_finished(consumer, 12)} == {"eventlog:mine"}
     site("ingest", captures.queue_log("basic"))
     wait_for_finished(consumer, 12 + 31)
-    site("ingest", captures.DATA / "eventlogs/basic.log", TZ="UTC")
+    site.start("produce", "eventlog", captures.DATA / "eventlogs/basic.log", TZ="UTC")
     consumer.wait_for_metric("jobledger_consumer_lag_messages", lambda lag: lag == 0)
     consumer.wait_until(lambda: "count twice" in site("dead-letters", "list").stdout, "the refusal")
     assert len(site.export("jobs")) == 12 + 31

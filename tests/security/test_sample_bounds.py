@@ -5,12 +5,15 @@ import time
 from contextlib import closing
 from functools import reduce
 
+import msgspec
 import pytest
 from msgspec.structs import replace
 
 from jobledger_consumers.indexer.fold import index_events
 from jobledger_consumers.indexer.sample_months import SampleMonthGuard
-from jobledger_consumers.ledger.merge import merge_watch, watch_of
+from jobledger_consumers.ledger import merge as merging
+from jobledger_consumers.ledger.merge import merge, merge_watch, watch_of
+from jobledger_consumers.ledger.state import new_state
 from jobledger_consumers.stores.sqlite.store import SqliteStore
 from jobledger_schemas import decode, encode
 from jobledger_schemas.events import MOST_SERIES, SeriesTotals
@@ -62,20 +65,23 @@ def test_the_consumer_sets_such_samples_aside(site):
     assert len(site.jobledger.export("samples", "--db", "x.db")) == 6
 
 
-def test_the_owners_of_a_jobs_watches_are_capped_in_any_order():
-    watches = [
-        watch_of(sample)
-        for owner in range(20)
-        for start in range(3)
-        for sample in watch("1.0", start, [1.0] * 3, owner=f"user{owner:02}")
-        if sample.summary
-    ]
-    kept = reduce(merge_watch, watches, [])
-    assert [(each.owner, each.summary.samples) for each in kept] == [
-        (f"user{owner:02}", 3) for owner in range(8) for _ in range(3)
-    ]
+def test_made_up_owners_push_out_none_of_a_jobs_own_summaries_in_any_order(log):
+    log.run_through(1)
+    own = watch("1.0", 10, [1.0] * 3)
+    strangers = [sample for number in range(50) for sample in watch("1.0", 10, [9.0], owner=f"a{number:02}")]
     for seed in range(10):
-        assert reduce(merge_watch, random.Random(seed).sample(watches * 2, 2 * len(watches)), []) == kept
+        state, events = new_state(own[0].id), [*events_of(log.path), *own, *strangers]
+        for event in random.Random(seed).sample(events, len(events)):
+            merge(state, event)
+        assert [(each.owner, each.summary.samples) for each in state.watches] == [("alice", 3)]
+
+
+def test_summaries_that_come_before_their_job_take_bounded_room_and_the_largest_name_gives_way(monkeypatch):
+    monkeypatch.setattr(merging, "_MOST_BYTES_BEFORE_THE_JOB", 5000)
+    flood = (sample for start in range(100) for sample in watch("1.0", start, [9.0], owner="aaa"))
+    kept = reduce(merge_watch, filter(None, map(watch_of, (*watch("1.0", 10, [1.0]), *flood))), [])
+    assert len(msgspec.json.encode(kept)) < 5100
+    assert kept[-1].owner == "alice"
 
 
 @pytest.mark.parametrize(("failed_scripts", "is_kept"), [(9, True), (MOST_SERIES, False)])

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from jobledger_consumers.ledger.derive import derive
 from jobledger_consumers.ledger.state import JobState
+from jobledger_schemas.ids import parse_job_id
 from jobledger_schemas.terms import State
 
 
@@ -20,10 +21,11 @@ class Standing(NamedTuple):
 def standing_of(state: JobState) -> Standing:
     records = derive(state)
     if records is None:
-        # An alias, or a job of which only a worker node has told.
+        # An alias, or a job of which only a worker node or another scheduler has told.
         times = [
             *(watch.time for watch in state.watches),
-            *(claim.submit_time for claim in state.alias_of),
+            *(claim.submit_time for claim in (*state.alias_of, *state.remote_jobs)),
+            *(parse_job_id(job_id).epoch for job_id in state.known_as_by),
             state.description.status.since or 0 if state.description else 0,
         ]
         return Standing(False, int(max(times)), frozenset(), has_record=False)

@@ -172,7 +172,9 @@ class ElasticsearchStore:
             numbers, times = zip(*submissions[start : start + _MOST_SUBMISSIONS], strict=True)
             numbered = [{"terms": {"job_id": numbers}}, *({"prefix": {"job_id": f"{each}."}} for each in numbers)]
             span = {"range": {"submit_time": {"gte": min(times), "lte": max(times), "format": "epoch_second"}}}
-            yield from self._outlines({"bool": {"should": numbered, "minimum_should_match": 1, "filter": span}})
+            query = {"bool": {"should": numbered, "minimum_should_match": 1, "filter": span}}
+            # Of the open indices: one that is closed must not stop a consumer.
+            yield from self._outlines(query, self._indices.searched("jobs"))
 
     def has_event_logs(self) -> bool:
         return self._has_job([{"match_all": {}}], from_event_logs=True)
@@ -227,7 +229,7 @@ class ElasticsearchStore:
         with self._client.checking_shape():
             return totals.first_time(self._documents)
 
-    def warn_if_empty(self) -> None:
+    def expect_indices(self) -> None:
         """Have every read raise UnavailableError while the prefix has no index, as a mistyped one has not."""
         self._indices.expect_any()
 
@@ -252,12 +254,12 @@ class ElasticsearchStore:
         for index, kind in kind_of_index.items():
             self._indices.ensure(kind, index)
 
-    def _outlines(self, query: dict[str, Any]) -> Iterator[JobOutline]:
+    def _outlines(self, query: dict[str, Any], target: str | None = None) -> Iterator[JobOutline]:
         # As the values to sort by, which is several times faster than any other way to get them.
         request = {"size": _LARGEST_PAGE, "query": query, "sort": _OUTLINE_SORT, "stored_fields": "_none_"}
         known = {_NO_NUMBER: None}.get
         with self._client.checking_shape():
-            for hit in self._documents.all_found("jobs", request):
+            for hit in chain.from_iterable(self._documents.pages(target or self._indices.whole("jobs"), request)):
                 yield JobOutline._make(map(known, values := hit.sort or [], values))
 
     def _write_less(self, write: JobWrite, revision: int, item: Written) -> Written:

@@ -4,9 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
-import msgspec
-
-from jobledger_consumers.stores.elasticsearch.documents import Documents
+from jobledger_consumers.stores.elasticsearch.documents import Document, Documents
 from jobledger_consumers.stores.fields import Kind, kinds_in
 from jobledger_consumers.stores.protocols import CLASSES
 from jobledger_consumers.stores.questions import (
@@ -22,7 +20,6 @@ from jobledger_consumers.stores.questions import (
     UnderWay,
     rate_of,
 )
-from jobledger_schemas.records import RunRecord
 
 Json = dict[str, Any]
 
@@ -67,10 +64,9 @@ def split_totals(documents: Documents, question: Question, present: Present) -> 
     return split
 
 
-def runs_where(documents: Documents, where: Sequence[Condition], since: int) -> Iterator[RunRecord]:
+def runs_where(documents: Documents, where: Sequence[Condition], since: int) -> Iterator[Document]:
     query = _all(_any(_span("@timestamp", gte=since), _RUNNING), *(_condition("runs", each) for each in where))
-    found = documents.all_found("runs", {"size": _RUNS_IN_A_PAGE, "query": query, "sort": "id"})
-    return (msgspec.json.decode(document.source, type=RunRecord) for document in found)
+    return documents.all_found("runs", {"size": _RUNS_IN_A_PAGE, "query": query, "sort": "id"})
 
 
 def first_time(documents: Documents) -> int | None:
