@@ -24,7 +24,8 @@ def standing_of(state: JobState) -> Standing:
         # An alias, or a job of which only a worker node or another scheduler has told.
         times = [
             *(watch.time for watch in state.watches),
-            *(claim.submit_time for claim in (*state.alias_of, *state.remote_jobs)),
+            *(claim.submit_time for claim in state.alias_of),
+            *(remote.submit_time for remote in state.remote_jobs),
             *(parse_job_id(job_id).epoch for job_id in state.known_as_by),
             state.description.status.since or 0 if state.description else 0,
         ]
