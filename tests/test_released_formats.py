@@ -18,9 +18,11 @@ from jobledger_producers.pump import Feed
 from jobledger_runtime.state_files import StateFile
 from jobledger_schemas.records import JobRecord, RunRecord
 from tests.support import captures, released
-from tests.support.folding import as_json, events_of, read_all, records_of, source_of
+from tests.support.folding import as_json, events_of, fields, history_events, read_all, records_of, source_of
 
 LOG = captures.queue_log(released.CAPTURE)
+# As the first release stored a job that ran here and was then routed, and one that HTCondor 25 held once.
+MISREAD = released.FOLDER / "misread-fold-states.v1.json"
 
 
 def samples(pattern):
@@ -93,3 +95,13 @@ def test_an_outbox(sample, tmp_path):
         released.notifying(outbox, events_of(LOG))
         told = [json.loads(entry.body)["data"]["id"] for entry in outbox.due("portal", 2**40, 100, (), retries=False)]
     assert sorted(told) == sorted(captures.expected_jobs(released.CAPTURE))
+
+
+def test_history_corrects_what_format_1_made_of_a_routed_job_and_of_holds():
+    source, held = (decode_state(json.dumps(each["fold"]), each["ad"]) for each in json.loads(MISREAD.read_bytes()))
+    assert fields(as_json([derive(held).job])[0], "hold_count", "held_seconds") == (1, 95)
+    assert derive(source).job.core_seconds == 19_220
+    for event in history_events(captures.DATA / "faults/ran-here-then-routed-in-history/history"):
+        if event.job.id == source.id:
+            merge(source, event)
+    assert [run.core_seconds for run in derive(source).runs] == [3600]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from jobledger_consumers.ledger.aliases import id_with_the_record
 from jobledger_consumers.ledger.derive import Records, derive
-from jobledger_consumers.ledger.forwarding import is_charged_remotely
+from jobledger_consumers.ledger.forwarding import is_charged_elsewhere
 from jobledger_consumers.ledger.merge import merge
 from jobledger_consumers.ledger.policy import Policy
 from jobledger_consumers.ledger.samples import SAMPLE_FLAGS
@@ -72,7 +72,7 @@ def _problems(event: Finished, state: JobState, derived: Records, stored: Record
         alone = _job_after(new_state(event.job.id), event, policy)
         yield from _unequal(stored.job, alone, _EXACT)
         # One schedd's history cannot tell that another has been charged for this job.
-        if is_charged_remotely(state):
+        if is_charged_elsewhere(state):
             return
         if alone.run_count and Flag.CORES_MISSING not in alone.flags:
             yield from _unequal(

@@ -28,8 +28,10 @@ def drain(source: Source, sink: Sink, on_progress: Callable[[], None]) -> None:
             exhausted = events is None
             # The time that a slow read took is not the sink's.
             silence.seconds()
-            open_runs.note(events or [])
-            sink.send(list(open_runs.as_last_seen(source.tally)) if events is None else horizon.marked(events))
+            if events is None:
+                sink.send(list(open_runs.as_last_seen(source.tally)))
+            else:
+                sink.send(horizon.marked(open_runs.marked(events)))
             on_progress()
         sink.poll(_IDLE_SECONDS if events is None and sink.acknowledged < sink.sent else 0)
         if silence.seconds() > _PATIENCE_SECONDS:

@@ -20,7 +20,12 @@ class OpenRuns:
         self._started: dict[str, RunStarted] = {}
         self._latest_times: dict[str, int] = {}
 
-    def note(self, events: Sequence[Event]) -> None:
+    def marked(self, events: Sequence[Event]) -> list[Event]:
+        """Those events, in which each start has a `last_seen_time`, to show that nobody follows the run."""
+        self._note(events)
+        return [_seen_at(each, 0) if isinstance(each, RunStarted) else each for each in events]
+
+    def _note(self, events: Sequence[Event]) -> None:
         for event in events:
             if not isinstance(event, JobEvent):
                 continue
@@ -39,11 +44,12 @@ class OpenRuns:
         """Each start again, with the latest time that its scheduler's log has shown."""
         of_the_log = tally.latest_time if len(self._latest_times) == 1 else None
         for event in self._started.values():
-            run = event.run
-            seen = max(
-                self._latest_times[event.job.scheduler], of_the_log or 0, run.last_seen_time or 0, run.start_time
-            )
-            yield replace(event, run=replace(run, last_seen_time=seen), ad=None)
+            yield _seen_at(replace(event, ad=None), max(self._latest_times[event.job.scheduler], of_the_log or 0))
+
+
+def _seen_at(event: RunStarted, time: int) -> RunStarted:
+    run = event.run
+    return replace(event, run=replace(run, last_seen_time=max(time, run.last_seen_time or 0, run.start_time)))
 
 
 def _ends(event: JobEvent, started: RunStarted) -> bool:

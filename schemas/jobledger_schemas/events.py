@@ -163,7 +163,7 @@ class Run(_Value, frozen=True):
     shares: Annotated[tuple[Share, ...], _doc("Parts that add up to its allocation; none if its hosts gave alike")] = ()
     saved_seconds: Annotated[float | None, _doc("Its wall time up to the last checkpoint that it saved")] = None
     last_seen_time: Annotated[
-        int | None, _doc("If it is open at the end of a log that nobody follows: the latest time in that log")
+        int | None, _doc("Of an open run that nobody follows further: the latest time that it was going")
     ] = None
     attribution: Annotated[Attribution | None, _doc("What it started under, if the job has been edited since")] = None
 
@@ -178,6 +178,7 @@ class EarlierRuns(_Value, frozen=True):
     input_bytes: Annotated[int | None, _doc("What was transferred to workers for them")] = None
     output_bytes: Annotated[int | None, _doc("What was transferred from workers")] = None
     saved_seconds: Annotated[float | None, _doc("Their wall time that checkpoints saved")] = None
+    core_seconds: Annotated[float | None, _doc("Their cores times wall time, where the scheduler tells it")] = None
 
 
 class Hold(_Value, frozen=True):
@@ -286,6 +287,9 @@ class Finished(JobEvent, frozen=True):
     earlier: Annotated[EarlierRuns | None, _doc("All runs before the last of those, if any")] = None
     ad: Annotated[Ad | None, _doc("Its attributes")] = None
     holds: Annotated[tuple[Hold, ...], _doc("Its latest holds, oldest first")] = ()
+    runs_guessed: Annotated[
+        bool, _doc("True if the ad lacked its runs' dates or count; any other word of them wins")
+    ] = False
 
 
 class Aliased(JobEvent, frozen=True):

@@ -221,6 +221,7 @@ class RunRecord(_Identified, frozen=True, kw_only=True):
     last_seen_time: Annotated[
         datetime | None, _doc("While it runs: the latest time in a log that was read once and showed it running")
     ] = None
+    followed: Annotated[bool | None, _doc("While it runs: whether a producer that follows a log has seen it")] = None
     rates: Annotated[Rates, _doc("Its figures for each second")] = Rates()
     queue_wait_seconds: Annotated[float | None, _doc("The job's, on its first run")] = None
     first: Annotated[bool, _doc("True for a job's first run, so that counting these counts jobs")] = False

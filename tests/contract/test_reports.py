@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
 import pytest
+from msgspec.structs import replace
 
 from jobledger_consumers.indexer.fold import index_events
 from jobledger_consumers.indexer.reprocess import reprocess
@@ -122,6 +123,14 @@ def test_an_open_run_counts_up_to_the_last_moment_that_its_source_vouches_for(le
     assert (core_hours("new"), core_hours("read once")) == ([("2027-05", 2)], [("2026-01", 1), ("2026-02", 2)])
 
 
+def test_a_heartbeat_does_not_vouch_for_a_run_that_only_an_old_log_showed(ledger, report):
+    both = job(run("2027-05-31T20:00", None), owner="both")
+    read_once = replace(both, run=replace(both.run, last_seen_time=at("2027-05-31T21:00")))
+    stale = job(run("2027-05-31T21:00", None, last_seen_time=at("2027-05-31T22:00")), owner="stale")
+    ledger.index([both, read_once, stale, vouching(NOW)])
+    assert hours(report(by=["owner"]), "owner") == [("both", 4), ("stale", 1)]
+
+
 def test_each_host_has_its_share_of_a_run_for_as_long_as_it_was_held(ledger, report):
     shares = Share("big", 8, 2), Share("small", 2, 0), Share("early", 6, 0, seconds=HOUR)
     given = {"hosts": ("big", "small", "early"), "cores": 16, "gpus": 2, "shares": shares}
@@ -162,7 +171,7 @@ def test_only_the_time_after_a_checkpoint_is_waste(ledger, report):
 def test_a_job_of_long_ago_leaves_reports_by_day_working(ledger, report):
     old = [job(run(f"{year}-01-02T00:00", f"{year}-01-02T01:00")) for year in (1970, 1999)]
     ledger.index([*old, job(run("10:00", "11:00"))])
-    assert hours(report(every="day"), "day") == [("1999-01-02", 1), ("2026-03-02", 1)]
+    assert hours(report(every="day"), "day") == [("1970-01-01", 1), ("1999-01-02", 1), ("2026-03-02", 1)]
     assert [each["flags"] for each in ledger.records()[0] if each["start_time"] is None] == [["time_impossible"]]
 
 

@@ -10,6 +10,7 @@ from jobledger_consumers.audit import differences
 from jobledger_consumers.indexer.fold import index_events
 from jobledger_consumers.indexer.reprocess import reprocess
 from jobledger_schemas.events import Finished, Forwarding
+from tests.support import captures
 from tests.support.folding import events_of, fields, history_events
 from tests.support.paper import HOUR, job, policy, run
 from tests.support.queue_logs import SCHEDD, QueueLog, job_id, text
@@ -95,3 +96,41 @@ def test_a_run_keeps_its_group_project_and_labels_and_what_rules_made_of_them(le
     ]
     (finished,) = (event for event in watched if isinstance(event, Finished))
     assert [each.attribution.group for each in finished.runs] == ["physics", "chem"]
+
+
+def test_the_first_job_stays_charged_while_only_it_is_known_to_have_ended(ledger):
+    for order in permutations(range(2)):
+        near = grid_job()
+        ended = job(run("10:00", "11:00"), scheduler="ap2", forwarded_from=near.job.id)
+        started = replace(job(run("10:00", None)), job=ended.job)
+        for place in order:
+            ledger.index([(near, started)[place]])
+        assert charged(ledger)[0] == ("ap1", HOUR)
+        ledger.index([ended])
+        assert set(charged(ledger)) == {("ap2", HOUR)}
+    assert len(charged(ledger)) == 2
+
+
+def test_a_label_that_is_added_between_runs_is_only_on_the_later(ledger, log):
+    edited = log.submit(1)
+    log.start(edited, 0)
+    log.evict(edited, 100)
+    log.set(edited, Team=text("x"))
+    log.start(edited, 200)
+    ledger.ingest(log, labels=["Team"])
+    assert [each["labels"] for each in ledger.records()[1]] == [{}, {"Team": "x"}]
+
+
+@pytest.mark.parametrize("projection", ["", "JobStartDate", "JobCurrentStartDate", "JobCurrentStartDate JobRunCount"])
+def test_a_projected_ad_adds_nothing_to_a_whole_one_and_completes_a_log_that_ends_early(ledger, tmp_path, projection):
+    folder = captures.DATA / "faults/evicted-after-a-checkpoint"
+    names = f"ClusterId ProcId GlobalJobId JobStatus RequestCpus RemoteWallClockTime CompletionDate *** {projection}"
+    lines = (folder / "history").read_text().splitlines(keepends=True)
+    (path := tmp_path / "ads").write_text("".join(line for line in lines if line.split()[0] in names.split()))
+    first_run = [
+        each for each in events_of(folder / "job_queue.log") if each.status.attempt == 1 and each.job.job_id == "21.0"
+    ]
+    for events in (history_events(path), first_run, history_events(path), history_events(folder / "history")):
+        ledger.index(events)
+        assert sum(seconds for _, seconds in charged(ledger)) == 25_200 + 1200
+    assert [each["group"] for each in ledger.records()[0]] == ["group_bio", None]

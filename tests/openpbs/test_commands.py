@@ -18,7 +18,10 @@ def test_ingest_in_separate_calls_then_report_and_show(jobledger, captured_spool
     assert "Read 47 jobs from 2 accounting files." in jobledger("ingest", ACCOUNTING).stdout
     jobs, runs = records_of(pbs_events(ACCOUNTING) + pbs_events(spool=captured_spool))
     stored_runs = jobledger.export("runs")
-    assert (jobledger.export("jobs"), [run | {"last_seen_time": None} for run in stored_runs]) == (jobs, runs)
+    assert (
+        jobledger.export("jobs"),
+        [run | {"last_seen_time": None, "followed": run["followed"] is False or None} for run in stored_runs],
+    ) == (jobs, runs)
     (unended,) = (run for run in stored_runs if run["ended"] is None)
     # The log ends with its start.
     assert unended["last_seen_time"] == unended["start_time"]

@@ -1,5 +1,7 @@
 """Who is charged, and for what, where an ad's plain figures would mislead."""
 
+import re
+
 import pytest
 
 from jobledger_producers.htcondor import failures
@@ -40,7 +42,9 @@ def test_a_dot_in_a_users_name_makes_no_group(log, whole, group, user):
             (reason, "time_limit")
             for reason in ("Walltime reached", "Job ran for more than 48 hours", "MAX_RUNTIME hit", "Timed out")
         ),
+        *((reason, "time_limit") for reason in ("Exceeded the 24 hour limit", "Exceeded its flavour's time")),
         *((reason, "out_of_memory") for reason in ("Used 9 GB of RAM", "OOM", "RSS above the request", "MemoryHog")),
+        ("Job put on hold due to memory usage 2500000", "out_of_memory"),
         ("Held for too long", "policy"),
         ("Idle past its timeout", "policy"),
         ("Memory or wall clock rule", "policy"),
@@ -113,6 +117,24 @@ def test_each_checkpoint_saves_its_own_runs_time_from_the_log_and_from_history(l
     assert watched["wasted"]["evicted_core_seconds"] == from_history(log)[0]["wasted_core_seconds"] == 150
 
 
+def test_history_gives_a_checkpoints_saving_to_a_run_whose_end_the_log_missed():
+    folder = captures.DATA / "faults/evicted-after-a-checkpoint"
+    first_start = next(
+        each for each in events_of(folder / "job_queue.log") if each.job.job_id == "21.0" and each.status.attempt
+    )
+    _, job = records_of([first_start, *history_events(folder / "history")])[0]
+    assert fields(job, "core_seconds", "wasted_core_seconds") == (25_200, 3600)
+
+
+def test_history_charges_earlier_runs_for_the_cores_that_they_had(log):
+    job = log.submit(1)
+    log.start(job, 0)
+    log.evict(job, 1000)
+    log.start(job, 2000, MachineAttrCpus0=2, MachineAttrSlotWeight0=2, CumulativeSlotTime=8 * 1000 + 2 * 100)
+    log.complete(job, 2100)
+    assert [fields(run, "cores", "wall_seconds") for run in from_history(log)[1]] == [(8, 1000), (2, 100)]
+
+
 def test_a_host_with_two_nodes_of_a_parallel_job_has_twice_the_share(log):
     job = log.submit(1, JobUniverse=11, MaxHosts=3, RequestCpus=4, AllRemoteHosts=text("s1@a,s1@b,s2@a"))
     log.start(job, 0)
@@ -170,6 +192,13 @@ def test_history_does_not_charge_a_job_that_was_handed_back_for_its_copys_run(lo
     log.status(job, 1, 500, Managed=text("Schedd"), ManagedManager=text(""), ShadowBday=None)
     run_here(log, job, 600, 700)
     log.complete(job, 700)
+    assert fields(from_history(log)[0], "core_seconds", "run_count") == (200, 1)
+    # Epoch history has the ad from before the schedd credited that run.
+    text_before = re.sub(r"(?m)^(RemoteWallClockTime|CumulativeSlotTime) = .*\n", "", log.history.read_text())
+    banner = (
+        f"RemoteWallClockTime = 500.0\nShadowBday = {T0 + 600}\n*** EPOCH ClusterId=1 ProcId=0 CurrentTime={T0 + 700}"
+    )
+    log.history.write_text(text_before.replace("*** Offset = 0", banner))
     assert fields(from_history(log)[0], "core_seconds", "run_count") == (200, 1)
 
 

@@ -49,7 +49,7 @@ def report(
 ) -> None:
     """Add up who used what, what was wasted, how long jobs waited and why they failed.
 
-    A run that crosses the edge of a period is split by time, and one that is running counts up to now. A filter that
+    A run that crosses the edge of a period is split by time, and one that is running counts so far. A filter that
     is given twice lets both values through.
     """
     import time

@@ -58,8 +58,8 @@ def index_jobs(store: WritableStore, facts: Iterable[Fact]) -> None:
     states = list(_fold_into(store, facts))
     # One step only: two ids can each be called the other's alias.
     states += _fold_into(store, [true for state in states if state.alias_of and (true := state_for_true_job(state))])
-    # From a remote job to the id by which it knows the job that made it, and from there to that job's own.
-    for _ in range(2):
+    # From a remote job to the id by which it knows the job that made it, from there to that job's own, and back.
+    for _ in range(3):
         states = list(_fold_into(store, [passed_on for state in states for passed_on in states_passed_on(state)]))
 
 
@@ -101,7 +101,7 @@ def _merged(job_id: str, stored: StoredJob | None, facts: list[Fact], policy: Po
         # If the state may hold one of these events already, a crash may have come before its runs were written.
         if state.policy_checksum != policy.checksum or not all(_is_news(state, fact) for fact in facts):
             stored_runs = None
-        elif state.sightings and (before := derive(state, policy)):
+        elif (state.sightings or state.guessed_runs) and (before := derive(state, policy)):
             stored_runs = {run.id: run for run in before.runs}
     state.policy_checksum = policy.checksum
     for fact in facts:

@@ -55,8 +55,8 @@ def job_at(state: JobState, job: Job, start_time: int) -> Job:
     if index == len(state.attributions) - 1 and len(state.end_views) > 1:
         # Each source's view of the end may lack something, and the job has the whole.
         fields = {name: value for name, value in fields.items() if value is not None}
-    # A label that the site has listed since then is known only from the job.
-    return replace(job, **fields | {"labels": job.labels | attribution.labels})
+        fields["labels"] = job.labels | attribution.labels
+    return replace(job, **fields)
 
 
 def ad_at(state: JobState, start_time: int) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from jobledger_consumers.ledger import attribution, figures, holds, waiting
 from jobledger_consumers.ledger.aliases import true_identity
-from jobledger_consumers.ledger.forwarding import is_charged_remotely
+from jobledger_consumers.ledger.forwarding import is_charged_elsewhere
 from jobledger_consumers.ledger.limits import possible_bytes, possible_start, possible_time
 from jobledger_consumers.ledger.policy import NO_POLICY, Policy
 from jobledger_consumers.ledger.runs import SettledRun, settle_runs
@@ -23,6 +23,7 @@ from jobledger_schemas.records import DagPlace, DagRecord, JobRecord, RunRecord
 from jobledger_schemas.terms import FailureClass, Flag, Outcome, State
 
 _UNKNOWN_END = End(Outcome.UNKNOWN, flags=(Flag.END_NOT_SEEN.value,))
+_EPOCH = datetime.fromtimestamp(0, UTC)
 _NO_REQUEST = Resources()
 _LARGEST_INTEGER = 2**63 - 1
 _SUMMED = (
@@ -56,8 +57,8 @@ class _Derivation:
     def __init__(self, state: JobState, description: Description, policy: Policy) -> None:
         self._state = state
         self._policy = policy
-        self._is_charged_remotely = is_charged_remotely(state)
-        self._described = replace(description.job, chargeable=False) if self._is_charged_remotely else description.job
+        self._is_charged_elsewhere = is_charged_elsewhere(state)
+        self._described = replace(description.job, chargeable=False) if self._is_charged_elsewhere else description.job
         self._job = job = policy.attributed(self._described, state.ad)
         self._status = description.status
         self._is_running = description.status.state is State.RUNNING
@@ -69,7 +70,7 @@ class _Derivation:
         self._watches = state.watches and [watch for watch in state.watches if watch.owner == job.owner]
 
     def records(self) -> Records:
-        if self._is_charged_remotely:
+        if self._is_charged_elsewhere:
             return Records(self._job_record([]), [])
         settled = settle_runs(self._state, self._job.submit_time, running=self._is_running)
         watched = _by_run(self._watches, settled)
@@ -129,6 +130,7 @@ class _Derivation:
             shares=usage.shares,
             share_count=len(usage.shares) or None,
             release_time=min(filter(None, (share.release_time for share in usage.shares)), default=None),
+            followed=run.start_time == self._state.followed_start if run.ended is None else None,
             last_seen_time=_possible_instant(run.last_seen_time) if run.ended is None else None,
             rates=usage.rates if start_time else figures.NO_RATES,
             queue_wait_seconds=self._queue_wait(run.start_time) if number == 1 and start_time else None,
@@ -153,8 +155,9 @@ class _Derivation:
         return _shared_fields(self._policy.attributed(job, ad))
 
     def _time_of_undated_runs(self) -> datetime | None:
+        """If no time of the job's is possible, the start of 1970, so that a report of all time still has them."""
         times = (self._job.submit_time, self._status.since)
-        return next(filter(None, map(_possible_instant, times)), None)
+        return next(filter(None, map(_possible_instant, times)), _EPOCH)
 
     def _job_record(self, runs: list[RunRecord]) -> JobRecord:
         state, job, status, end, request = self._state, self._job, self._status, self._end, self._request

@@ -2,6 +2,8 @@
 
 That remote job held the slot, so it is the one charged. Only the store can tell whether it is in the ledger: it leaves
 word under the id by which it names the first job, whether that job has come yet or not.
+
+Exactly one of the two is charged. While only the first is known to have ended, it has the fuller figures, and stays so.
 """
 
 from collections.abc import Iterator
@@ -9,13 +11,14 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from jobledger_consumers.ledger.state import JobState, RemoteJob, new_state
-from jobledger_schemas.events import Forwarding
+from jobledger_schemas.ids import parse_job_id
 
 
-def is_charged_remotely(state: JobState) -> bool:
-    """Any user can make a job name another, so that one must also have been sent to where this job is."""
-    forwarding = state.forwarding
-    return forwarding is not None and any(_is_made_by(forwarding, remote) for remote in state.remote_jobs)
+def is_charged_elsewhere(state: JobState) -> bool:
+    if state.outlived_its_source and not _has_ended(state):
+        return True
+    remotes = _remote_jobs(state)
+    return any(remote.has_ended for remote in remotes) or (bool(remotes) and not _has_ended_with_usage(state))
 
 
 def states_passed_on(state: JobState) -> Iterator[JobState]:
@@ -23,20 +26,37 @@ def states_passed_on(state: JobState) -> Iterator[JobState]:
     if description := state.description:
         job = description.job
         # Until the remote job has usage to show, or a routed copy that has, the first job's is all there is.
-        if state.forwarded_from and (state.sightings or not job.chargeable):
-            remote = RemoteJob(job.scheduler, job.job_id, job.submit_time or 0)
+        if state.forwarded_from and (_has_run(state) or not job.chargeable):
+            remote = RemoteJob(job.id, job.submit_time or 0, _has_ended(state))
             yield replace(new_state(state.forwarded_from), remote_jobs=[remote])
         # A site can give a schedd another name in the ledger than the one that other schedds see.
         if state.forwarding and state.forwarding.known_as != state.id:
             yield replace(new_state(state.forwarding.known_as), known_as_by=[state.id])
     if state.remote_jobs:
         yield from (replace(new_state(job_id), remote_jobs=state.remote_jobs) for job_id in state.known_as_by)
+        unended = () if is_charged_elsewhere(state) else _remote_jobs(state)
+        yield from (replace(new_state(remote.id), outlived_its_source=True) for remote in unended)
 
 
-def _is_made_by(forwarding: Forwarding, remote: RemoteJob) -> bool:
-    return remote.job_id == forwarding.job_id or _short_name(remote.scheduler) == _short_name(
-        forwarding.scheduler or ""
-    )
+def _remote_jobs(state: JobState) -> list[RemoteJob]:
+    """Any user can make a job name another, so that one must also have been sent to where this job is."""
+    if (forwarding := state.forwarding) is None:
+        return []
+    named = ((remote, parse_job_id(remote.id)) for remote in state.remote_jobs)
+    wanted = _short_name(forwarding.scheduler or "")
+    return [each for each, own in named if own.job_id == forwarding.job_id or _short_name(own.scheduler) == wanted]
+
+
+def _has_run(state: JobState) -> bool:
+    return bool(state.sightings or state.guessed_runs)
+
+
+def _has_ended(state: JobState) -> bool:
+    return state.ending is not None and state.ending.stamp.progress.truly_ended
+
+
+def _has_ended_with_usage(state: JobState) -> bool:
+    return _has_ended(state) and _has_run(state)
 
 
 def _short_name(scheduler: str) -> str:

@@ -21,6 +21,7 @@ from jobledger_consumers.ledger.state import (
     Description,
     Ending,
     EndView,
+    GuessedRuns,
     JobState,
     Progress,
     RunAttributes,
@@ -50,7 +51,7 @@ from jobledger_schemas.events import (
 from jobledger_schemas.terms import FailureClass, Outcome, RunEnding, State
 
 Value = TypeVar("Value")
-OfRun = TypeVar("OfRun", RunAttribution, RunAttributes)
+OfRun = TypeVar("OfRun", RunAttribution, RunAttributes, GuessedRuns)
 
 _HOLD_TIMES_KEPT = 20_000
 _REMOTE_JOBS_KEPT = 100
@@ -97,7 +98,7 @@ def merge(state: JobState, event: JobEvent | Sample, ruled_attributes: Collectio
     match event:
         case Finished():
             state.ending = _greater(state.ending, Ending(stamp, event.observed, event.end), _ending_rank)
-            _merge_runs(state, event, event.runs, ruled_attributes)
+            _merge_last_runs(state, event, ruled_attributes)
             _merge_ad(state, event.ad, stamp)
             for hold in event.holds:
                 _merge_hold(state, hold)
@@ -108,6 +109,8 @@ def merge(state: JobState, event: JobEvent | Sample, ruled_attributes: Collectio
             _merge_ad(state, event.ad, stamp)
         case RunStarted() | RunEnded():
             _merge_runs(state, event, (event.run,), ruled_attributes)
+            if event.run.ended is None and event.run.last_seen_time is None:
+                state.followed_start = _later(state.followed_start, event.run.start_time)
         case Updated():
             _merge_ad(state, event.ad, stamp)
         case Held():
@@ -145,6 +148,12 @@ def merge_state(state: JobState, other: JobState) -> None:
         _merge_of_run(state.attributions, attribution)
     for attributes in other.run_attributes:
         _merge_of_run(state.run_attributes, attributes)
+    for guessed in other.guessed_runs:
+        _merge_of_run(state.guessed_runs, guessed)
+    state.last_start_at_end = _later(state.last_start_at_end, other.last_start_at_end)
+    state.followed_start = _later(state.followed_start, other.followed_start)
+    state.doubted_starts = sorted({*state.doubted_starts, *other.doubted_starts})
+    state.outlived_its_source |= other.outlived_its_source
     _merge_forwarding(state, other.forwarding, other.forwarded_from)
     state.remote_jobs = sorted({*state.remote_jobs, *other.remote_jobs})[:_REMOTE_JOBS_KEPT]
     state.known_as_by = sorted({*state.known_as_by, *other.known_as_by})[:_REMOTE_JOBS_KEPT]
@@ -257,9 +266,23 @@ def _merge_sighting(sightings: list[Sighting], offered: Sighting) -> None:
         sightings.insert(index, offered)
 
 
+def _later(first: int | None, second: int | None) -> int | None:
+    return max((time for time in (first, second) if time is not None), default=None)
+
+
+def _merge_last_runs(state: JobState, event: Finished, ruled_attributes: Collection[str]) -> None:
+    if not event.runs_guessed:
+        _merge_runs(state, event, event.runs, ruled_attributes)
+        if event.end.outcome is not Outcome.UNKNOWN:
+            state.last_start_at_end = _later(state.last_start_at_end, event.runs[-1].start_time if event.runs else 0)
+    elif event.runs:
+        last, size = _sighting_of(event.runs[-1]), len(event.ad.attributes | event.ad.bookkeeping) if event.ad else 0
+        _merge_of_run(state.guessed_runs, GuessedRuns(last.start_time, (size,), last, event.earlier))
+
+
 def _merge_runs(state: JobState, event: EventWithRun, runs: tuple[Run, ...], ruled_attributes: Collection[str]) -> None:
     for run in runs:
-        _merge_sighting(state.sightings, Sighting(*msgspec.structs.astuple(_without_attribution(run))))
+        _merge_sighting(state.sightings, _sighting_of(run))
     if runs:
         last = runs[-1]
         credit = Credit(last.start_time, last.observed, last.attempt, event.earlier or _NO_RUNS)
@@ -270,8 +293,9 @@ def _merge_runs(state: JobState, event: EventWithRun, runs: tuple[Run, ...], rul
             _merge_of_run(state.run_attributes, attributes)
 
 
-def _without_attribution(run: Run) -> Run:
-    return msgspec.structs.replace(run, attribution=None) if run.attribution else run
+def _sighting_of(run: Run) -> Sighting:
+    """The state keeps attributions apart."""
+    return Sighting(*msgspec.structs.astuple(msgspec.structs.replace(run, attribution=None)))
 
 
 def _merge_of_run(known: list[OfRun], offered: OfRun) -> None:

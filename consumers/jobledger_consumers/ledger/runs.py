@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from itertools import pairwise
+from math import ceil
+from operator import attrgetter
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -14,12 +16,15 @@ from jobledger_consumers.ledger.limits import (
     possible_wall,
 )
 from jobledger_consumers.ledger.merge import better_sighting
-from jobledger_consumers.ledger.state import Credit, JobState, Sighting
+from jobledger_consumers.ledger.state import Credit, GuessedRuns, JobState, Sighting
 from jobledger_consumers.ledger.views import completed_runs
 from jobledger_schemas.events import EarlierRuns
 from jobledger_schemas.terms import Flag, RunEnding
 
 _RECONSTRUCTED = "reconstructed"
+_REST = "rest"
+_ROUNDING_SECONDS = 2
+_BY_ITSELF = (RunEnding.EXITED, RunEnding.SIGNALLED)
 _SIZES = ("input_bytes", "output_bytes", "memory_peak_bytes", "memory_allocated_bytes")
 
 
@@ -33,10 +38,30 @@ class SettledRun(Struct):
 
 def settle_runs(state: JobState, submit_time: int | None, *, running: bool) -> list[SettledRun]:
     """The job's runs in order of start, each once, with those that nobody observed as one."""
-    distinct = state.sightings
-    if len(distinct) > 1:
-        distinct = _distinct(_without_misdated(completed_runs(distinct)))
-    runs = list(map(SettledRun, _ids(state.id, distinct), distinct))
+    sightings, credit = [run for run in state.sightings if not _is_disproved(state, run)], state.credit
+    guessed = max(state.guessed_runs, key=attrgetter("rank"), default=None)
+    if guessed and not sightings:
+        last = guessed.last
+        credit = Credit(last.start_time, last.observed, last.attempt, guessed.earlier) if guessed.earlier else None
+        sightings, guessed = [last], None
+    runs = _settled(state.id, sightings, credit, submit_time, running=running)
+    if guessed and state.last_start_at_end is None and not running:
+        _add_rest_of_guess(state.id, runs, guessed)
+    for settled in runs:
+        _keep_time_seen(settled)
+    return runs
+
+
+def _is_disproved(state: JobState, run: Sighting) -> bool:
+    is_after_the_last = state.last_start_at_end is not None and run.start_time > state.last_start_at_end
+    return is_after_the_last and run.start_time in state.doubted_starts
+
+
+def _settled(
+    job_id: str, sightings: list[Sighting], credit: Credit | None, submit_time: int | None, *, running: bool
+) -> list[SettledRun]:
+    distinct = _distinct(_without_misdated(completed_runs(sightings))) if len(sightings) > 1 else sightings
+    runs = list(map(SettledRun, _ids(job_id, distinct), distinct))
     for settled in runs:
         if settled.run.ended is None and not (running and settled is runs[-1]):
             settled.run = replace(settled.run, ended=RunEnding.UNKNOWN)
@@ -44,16 +69,43 @@ def settle_runs(state: JobState, submit_time: int | None, *, running: bool) -> l
             settled.run = replace(settled.run, wall_seconds=None)
             settled.flags.add(Flag.USAGE_IMPOSSIBLE)
         _set_aside_impossible(settled)
-    if (credit := state.credit) and credit.earlier.count:
+    if credit and credit.earlier.count:
         if not possible_start(credit.earlier.start_time, submit_time):
             credit = replace(credit, earlier=replace(credit.earlier, start_time=submit_time))
-        if missed := _account_for_credit(state.id, runs, credit):
+        if missed := _account_for_credit(job_id, runs, credit):
             _set_aside_impossible(missed)
             runs.append(missed)
             runs.sort(key=lambda settled: (settled.run.start_time, not settled.reconstructed))
-    for settled in runs:
-        _keep_time_seen(settled)
+        _share_savings(runs, credit)
     return runs
+
+
+def _share_savings(runs: list[SettledRun], credit: Credit) -> None:
+    """Give what checkpoints saved beyond the known savings to the earlier runs that may have had them."""
+    earlier = [each for each in runs if each.run.start_time < credit.start_time]
+    # A run that ends by itself is committed whole.
+    known = [each.run.wall_seconds if each.run.ended in _BY_ITSELF else each.run.saved_seconds for each in earlier]
+    left = _remainder(credit.earlier.saved_seconds, known) or 0.0
+    for settled in earlier:
+        run = settled.run
+        is_unknown = run.saved_seconds is None and not (run.observed and run.ended is not RunEnding.UNKNOWN)
+        if left and is_unknown and run.wall_seconds and run.ended not in _BY_ITSELF:
+            settled.run = replace(run, saved_seconds=min(left, run.wall_seconds))
+            left -= min(left, run.wall_seconds)
+
+
+def _add_rest_of_guess(job_id: str, runs: list[SettledRun], guessed: GuessedRuns) -> None:
+    """No other source saw the job end, so the guess may tell of time that the known runs lack."""
+    total = (guessed.last.wall_seconds or 0) + ((guessed.earlier and guessed.earlier.wall_seconds) or 0)
+    rest, last = _remainder(total, [each.run.wall_seconds for each in runs]) or 0.0, runs[-1].run
+    if rest <= _ROUNDING_SECONDS or not possible_wall(rest):
+        return
+    if not _is_unclosed(last):
+        start = max(round((guessed.last.end_time or 0) - rest), last.end_time or last.start_time)
+        runs.append(SettledRun(f"{job_id}#{_REST}", replace(guessed.last, start_time=start, cpu_seconds=None)))
+    run = runs[-1].run
+    runs[-1].run = replace(run, wall_seconds=rest, end_time=run.start_time + round(rest))
+    runs[-1].flags.add(Flag.WALL_ESTIMATED)
 
 
 def _keep_time_seen(settled: SettledRun) -> None:
@@ -68,7 +120,9 @@ def _keep_time_seen(settled: SettledRun) -> None:
 def possible_run_ids(state: JobState) -> list[str]:
     """Every id that a run of this job has had at any stage of the fold."""
     ids = _ids(state.id, state.sightings)
-    if any(sighting.attempt > 1 for sighting in state.sightings):
+    if state.guessed_runs:
+        ids += [*(f"{state.id}#{each.start_time}" for each in state.guessed_runs), f"{state.id}#{_REST}"]
+    if state.guessed_runs or any(sighting.attempt > 1 for sighting in state.sightings):
         ids.append(f"{state.id}#{_RECONSTRUCTED}")
     return ids
 
@@ -172,9 +226,23 @@ def _account_for_credit(job_id: str, runs: list[SettledRun], credit: Credit) -> 
         cpu_seconds=cpu,
         input_bytes=_bytes_left(earlier.input_bytes, [run.input_bytes for run in before]),
         output_bytes=_bytes_left(earlier.output_bytes, [run.output_bytes for run in before]),
-        saved_seconds=_remainder(earlier.saved_seconds, [run.saved_seconds for run in before]),
     )
+    known = [(each.cores or 0) * (each.wall_seconds or 0) for each in before]
+    run = _with_core_seconds(run, _remainder(earlier.core_seconds, list(known)))
     return SettledRun(f"{job_id}#{_RECONSTRUCTED}", run, {Flag.RUNS_RECONSTRUCTED}, reconstructed=True, count=missed)
+
+
+def _with_core_seconds(run: Sighting, core_seconds: float | None) -> Sighting:
+    """Missed runs need not have had the cores of the next. If theirs differed, the wall time gives way."""
+    wall, assumed = run.wall_seconds, (run.cores or 0) * (run.wall_seconds or 0)
+    if (
+        not (wall and core_seconds)
+        or core_seconds < wall
+        or abs(core_seconds - assumed) <= _ROUNDING_SECONDS * (run.cores or 1)
+    ):
+        return run
+    cores = ceil(core_seconds / wall - 1e-9)
+    return replace(run, cores=cores, wall_seconds=core_seconds / cores)
 
 
 def _remainder(credited: float | None, known: list[float | None]) -> float | None:

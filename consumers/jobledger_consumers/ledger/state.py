@@ -119,9 +119,18 @@ class RunAttributes(Struct, frozen=True, array_like=True):
 class RemoteJob(NamedTuple):
     """A job of another scheduler that says it does the work of the job with this state's id."""
 
-    scheduler: str
-    job_id: str
+    id: str
     submit_time: int
+    has_ended: bool
+
+
+class GuessedRuns(Struct, frozen=True, array_like=True):
+    """What an ad without its runs' dates or count tells of them. The ad with the most attributes is believed."""
+
+    start_time: int
+    rank: tuple[int, ...]
+    last: Sighting
+    earlier: EarlierRuns | None
 
 
 class JobState(Struct, omit_defaults=True):
@@ -133,11 +142,20 @@ class JobState(Struct, omit_defaults=True):
     rescue_of: str | None = None
     sightings: list[Sighting] = field(default_factory=list)
     credit: Credit | None = None
+    guessed_runs: list[GuessedRuns] = field(default_factory=list)
+    # The start of the last run, as told with the job's end by a whole ad or a log; 0 if it never ran.
+    last_start_at_end: int | None = None
+    # The start of the latest run that a producer which follows a log has reported.
+    followed_start: int | None = None
+    # Of runs that format 1 took from an ad, where a routed job's may be those of its copy.
+    doubted_starts: list[int] = field(default_factory=list)
     attributions: list[RunAttribution] = field(default_factory=list)
     run_attributes: list[RunAttributes] = field(default_factory=list)
     forwarding: Forwarding | None = None
     forwarded_from: str | None = None
     remote_jobs: list[RemoteJob] = field(default_factory=list)
+    # Whether the job in `forwarded_from` has ended with usage to show, while this one had not ended.
+    outlived_its_source: bool = False
     # The jobs that other schedulers know by this state's id, where that is not their own.
     known_as_by: list[str] = field(default_factory=list)
     # The most that a source which watched the job has counted.
@@ -206,6 +224,8 @@ def _migrate_from_format_1(state: JobState) -> None:
     # Its runs keep what they have been charged to, unless a log that shows their start is read again.
     starts = sorted({run.start_time for run in state.sightings})
     state.attributions = [RunAttribution(start, (AT_THE_END, MOST_TRUST), None) for start in starts]
+    state.doubted_starts = [run.start_time for run in state.sightings if not (run.observed or run.trust) and run.ended]
+    state.followed_start = max(starts, default=None)
     # Its count may be history's, which must not overrule the holds that were watched.
     watched = [number for number, time, _ in state.hold_starts if time] + [number for number, _ in state.releases]
     state.hold_count = min(state.hold_count, max(watched, default=0))

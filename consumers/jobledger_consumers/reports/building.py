@@ -104,7 +104,8 @@ def _steps(store: Store, request: Request, now: int) -> Steps:
         end = request.end or now + 1
         if end - start > _LONG_PERIOD_SECONDS:
             # Steps with no record have no row, so those before the first need not be asked for.
-            start = max(start, store.first_time() or now)
+            first = store.first_time()
+            start = max(start, now if first is None else first)
     return steps_of(start, end, request.every, request.zone)
 
 

@@ -34,14 +34,17 @@ class RunningRuns:
         self.other_schedulers = sorted(schedulers.difference(self.present.schedulers))
 
     def counted_until(self, run: RunRecord, start: int) -> int:
-        vouched = (each.time for each in self._vouched.get(run.scheduler, ()) if each.oldest_start <= start)
+        heard = () if run.followed is False else self._vouched.get(run.scheduler, ())
+        vouched = (each.time for each in heard if each.oldest_start <= start)
         seen = int(run.last_seen_time.timestamp()) if run.last_seen_time else start
         return max(min(max([seen, *vouched]), self.present.time), start)
 
     def _are_all_going(self, scheduler: str, now: int) -> bool:
         oldest_starts = [each.oldest_start for each in self._vouched.get(scheduler, ()) if each.time == now]
-        is_own = Among("scheduler", (scheduler,))
-        return bool(oldest_starts) and not self._schedulers_with(is_own, Below("start_time", min(oldest_starts)))
+        if not oldest_starts:
+            return False
+        unvouched = Below("start_time", min(oldest_starts)), Among("followed", (False,))
+        return not any(self._schedulers_with(Among("scheduler", (scheduler,)), each) for each in unvouched)
 
     def _schedulers_with(self, *where: Condition) -> set[str]:
         question = Question(

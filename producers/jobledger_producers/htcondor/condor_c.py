@@ -23,10 +23,11 @@ def forwarding_of(ad: JobAd, before: Forwarding | None) -> Forwarding | None:
     return Forwarding(str(known_as), words[1], job_id)
 
 
-def forwarded_from(ad: JobAd, epoch: int) -> str | None:
-    """`epoch` is that of the job's own id."""
-    source = _ledger_id(ad.value("submitterglobaljobid"))
-    is_possible = source and (not source.epoch or epoch - _LONGEST_WAIT_SECONDS <= source.epoch <= epoch + _DAY)
+def forwarded_from(ad: JobAd, own_id: str) -> str | None:
+    if not (ad.get("submitterglobaljobid") and (source := _ledger_id(ad.value("submitterglobaljobid")))):
+        return None
+    epoch = parse_job_id(own_id).epoch
+    is_possible = not source.epoch or epoch - _LONGEST_WAIT_SECONDS <= source.epoch <= epoch + _DAY
     return str(source) if is_possible else None
 
 

@@ -44,7 +44,6 @@ def identify(ad: JobAd, job_id: JobId, job_in_queue: Callable[[str], Job | None]
         vo=vo,
         token_issuer=token_issuer,
         routed_from=routed_from,
-        forwarded_from=condor_c.forwarded_from(ad, job_id.epoch),
     )
 
 
@@ -64,6 +63,7 @@ def describe(job: Job, ad: JobAd, labels: Sequence[str], request: Resources | No
         vo=ad.sendable_text("x509userproxyvoname") or job.vo,
         token_issuer=job.token_issuer or ad.sendable_text("authtokenissuer"),
         forwarding=condor_c.forwarding_of(ad, job.forwarding),
+        forwarded_from=job.forwarded_from or condor_c.forwarded_from(ad, job.id),
     )
 
 

@@ -71,13 +71,14 @@ _TIME = re.compile(
 _NAMES_MEMORY = re.compile(r"memory|resident.?set|(?<![a-z])(mem|ram|rss|oom|vmem)(?![a-z])", re.IGNORECASE)
 _NAMES_TIME = re.compile(
     r"wall.?(clock|time)|(run|running|cpu|execution|elapsed).?time|time.?(limit|out)|timed.out|duration|too.long"
-    r"|(ran|run|running) (for )?(more|longer|over)|(max|maximum|allowed|allotted|requested).{0,12}time|out.of.time",
+    r"|(ran|run|running) (for )?(more|longer|over)|(max|maximum|allowed|allotted|requested).{0,12}time|out.of.time"
+    r"|exceed.{0,30}\btime\b|\d.?(hour|day|minute)s?.limit",
     re.IGNORECASE,
 )
 # Another limit, a time that is not run time, or a request that was refused before any was used.
 _NAMES_MORE = re.compile(
-    r"(?<![a-z])(disk|scratch|idle|held|hold for|on hold|queued|waiting|pending|transfer|proxy|token|lease|missing"
-    r"|invalid|must|not (set|given|specified))(?![a-z])",
+    r"(?<![a-z])(disk|scratch|idle|queued|waiting|pending|transfer|proxy|token|lease|missing|invalid|must"
+    r"|not (set|given|specified)|(held|hold) (for )?(too long|longer|more than|time|duration))(?![a-z])",
     re.IGNORECASE,
 )
 _FROM_A_NODE = re.compile(r"Error from (slot|starter)|(starter|shadow) exception", re.IGNORECASE)

@@ -141,6 +141,7 @@ class OpenPbsSource:
             each.files.place, each.latest = saved.places.get(str(each.files), (Place(), 0))
             if each.name == _LOG and each.files.place.day:
                 self._log_tracker.restore(saved.log)
+                self.tally.note_time(each.latest, time.time())
         self._spool_tracker.requeued, self._pairing.waiting = saved.requeued, saved.waiting
         for waiting in saved.waiting.values():
             waiting.bytes_before = 0

@@ -72,7 +72,7 @@ def runs_where(documents: Documents, where: Sequence[Condition], since: int) -> 
 def first_time(documents: Documents) -> int | None:
     times = (
         documents.aggregated(kind, {"aggs": {"first": {"min": {"field": field}}}}).get("first", {}).get("value")
-        for kind, field in (("runs", "start_time"), ("jobs", "@timestamp"))
+        for kind, field in (("runs", "start_time"), ("runs", "@timestamp"), ("jobs", "@timestamp"))
     )
     return min((int(time // 1000) for time in times if time is not None), default=None)
 

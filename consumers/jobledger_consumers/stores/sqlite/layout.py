@@ -19,6 +19,7 @@ _MIGRATIONS: dict[int, tuple[str, ...]] = {
         "ALTER TABLE runs ADD COLUMN share_count INTEGER",
         "ALTER TABLE runs ADD COLUMN release_time TEXT",
         "ALTER TABLE runs ADD COLUMN last_seen_time TEXT",
+        "ALTER TABLE runs ADD COLUMN followed INTEGER",
         "ALTER TABLE runs ADD COLUMN rates_saved_core_seconds REAL",
         "ALTER TABLE schedulers ADD COLUMN vouched_time TEXT",
         "ALTER TABLE schedulers ADD COLUMN oldest_start_time TEXT",

@@ -56,6 +56,7 @@ _UPDATE_STATE = "UPDATE fold_states SET state = ?, revision = revision + 1 WHERE
 _FIRST_TIME = """
     SELECT strftime('%s', min(time)) FROM (
         SELECT min(start_time) AS time FROM runs
+        UNION ALL SELECT min("timestamp") FROM runs
         UNION ALL SELECT min("timestamp") FROM jobs WHERE failure_class IS NOT NULL
         UNION ALL SELECT min("timestamp") FROM jobs WHERE hold_classes != '[]'
     )

@@ -39,6 +39,7 @@ class EventLogSource:
     def restore(self, checkpoint: bytes) -> None:
         saved = decode_checkpoint(checkpoint, Checkpoint, CHECKPOINT_VERSION)
         self._cursor.place, self._tracker.known = saved.place, saved.known
+        self.tally.note_time(saved.place.newest_time, time.time())
 
     def read(self) -> Sequence[Event] | None:
         if (batch := read_batch(self._cursor)) is None:

@@ -11,7 +11,7 @@ from jobledger_producers.htcondor import holds, outcomes, resources
 from jobledger_producers.htcondor.ads import JobAd, sendable_ad
 from jobledger_producers.htcondor.describe import describe, with_flag
 from jobledger_producers.htcondor.outcomes import Exit
-from jobledger_producers.htcondor.runs import transfers
+from jobledger_producers.htcondor.runs import mirrored, transfers
 from jobledger_producers.htcondor.runs.history import (
     RunHistory,
     cpu_of_last_run,
@@ -54,7 +54,7 @@ class EpochReader:
         count, counted = max(ad.integer("jobruncount") or 1, 1), holds.counted_in(ad)
         hold_count, job = counted.total, with_flag(job, Flag.HOLD_COUNT_ESTIMATED) if counted.is_estimate else job
         birth = ad.time("shadowbday") or start
-        earlier = earlier_runs(RunHistory(), ad, start, count, birth)
+        earlier = earlier_runs(RunHistory(), mirrored.without_copys_runs(ad, in_a_run=True), start, count, birth)
         attempt = max(count, 1 + (earlier.count if earlier else 0))
         how = _how_it_ended(ad, start)
         run = new_run(ad, job.scheduler, start, attempt, resources.allocated(ad), ad.own, observed=False)

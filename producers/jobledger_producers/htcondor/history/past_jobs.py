@@ -7,10 +7,11 @@ from msgspec.structs import replace
 from jobledger_producers.htcondor.ads import JobAd
 from jobledger_producers.htcondor.describe import with_flag
 from jobledger_producers.htcondor.runs.history import last_sign_of_life
+from jobledger_producers.htcondor.runs.unobserved import tells_its_runs
 from jobledger_producers.htcondor.schedd import transitions
 from jobledger_producers.htcondor.schedd.tracked import TrackedJob
 from jobledger_producers.htcondor.schedd.transitions import Step
-from jobledger_producers.htcondor.vocabulary import TERMINAL
+from jobledger_producers.htcondor.vocabulary import EARLIEST_TIME, TERMINAL
 from jobledger_schemas.events import Finished, Job, JobEvent, Position, RunStarted, Status
 from jobledger_schemas.ids import JobId
 from jobledger_schemas.terms import Flag, State
@@ -43,6 +44,9 @@ def events_of_job(
     if (finished := transitions.final_event(tracked, step, labels)) is None:
         return events
     if isinstance(finished, Finished):
+        if finished.runs and not (tracked.runs.remote or tells_its_runs(ad)):
+            # Whatever else tells of this job knows more.
+            finished = replace(finished, runs_guessed=True, position=replace(position, generation=0, offset=0))
         # This machine's clock may be behind, so the job's own birth has a say too.
         finished = _without_future(finished, max(read_time + _DAY, shown_id.epoch + 30 * _DAY))
     return [finished]
@@ -50,6 +54,8 @@ def events_of_job(
 
 def _what_is_left_out(ad: JobAd, tracked: TrackedJob) -> Iterator[Flag]:
     """A whole ad has these attributes; one from `condor_history -attributes` may not."""
+    if any((ad.time(key) or EARLIEST_TIME) < EARLIEST_TIME for key in ("jobstartdate", "jobcurrentstartdate")):
+        yield Flag.TIME_IMPOSSIBLE
     if tracked.runs.last is None:
         if tracked.job.chargeable and not ad.get("remotewallclocktime"):
             yield Flag.WALL_MISSING

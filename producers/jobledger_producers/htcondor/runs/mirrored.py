@@ -37,26 +37,27 @@ def only_stands_for_copy(history: RunHistory, ad: JobAd, *, after_gap: bool) -> 
 def last_run_is_copys(ad: JobAd) -> bool:
     """For a job that ran here before it was routed. A router mirrors the start, but not the match before it."""
     matched, start = ad.time("lastmatchtime"), ad.time("jobcurrentstartdate")
-    if not (matched and start and _was_routed_and_ran_here(ad)) or routing.has_slot_here(ad):
+    if not (matched and start and _was_routed(ad) and ad.number("cumulativeslottime")) or routing.has_slot_here(ad):
         return False
     stopped = ad.time("lastvacatetime") or 0
     return matched <= stopped < start or start > matched + _MATCH_TO_START_SECONDS
 
 
-def without_copys_runs(ad: JobAd) -> JobAd:
+def without_copys_runs(ad: JobAd, *, in_a_run: bool = False) -> JobAd:
     """The ad of a job that was routed and also ran here, as it would be with only its runs here.
 
     A router does not mirror CumulativeSlotTime, which is wall time by the slot's weight.
     """
-    if not _was_routed_and_ran_here(ad):
+    in_a_run |= routing.has_slot_here(ad)
+    if not (_was_routed(ad) and (in_a_run or ad.number("cumulativeslottime"))):
         return ad
     wall = max(ad.number("cumulativeslottime") or 0.0, 0.0) / (ad.number("machineattrslotweight0") or 1.0)
     changes: dict[str, float | None] = {"remotewallclocktime": wall}
-    if last_run_is_copys(ad):
+    if not in_a_run and last_run_is_copys(ad):
         changes |= _last_run_here(ad, wall)
         last_wall = changes["lastremotewallclocktime"] or 0.0
     else:
-        last_wall = 0.0 if routing.has_slot_here(ad) else ad.number("lastremotewallclocktime") or 0.0
+        last_wall = 0.0 if in_a_run else ad.number("lastremotewallclocktime") or 0.0
     if wall <= last_wall + _ROUNDING_SECONDS:
         changes |= {"jobstartdate": None, "joblaststartdate": None}
     kept = {key: each for key, each in ad.merged().items() if key not in changes}
@@ -64,10 +65,8 @@ def without_copys_runs(ad: JobAd) -> JobAd:
     return JobAd(ad.cluster_id, ad.proc_id, kept, {}, {})
 
 
-def _was_routed_and_ran_here(ad: JobAd) -> bool:
-    if not (routing.was_claimed(ad) and ad.get("routedtojobid")):
-        return False
-    return bool(ad.number("cumulativeslottime")) or routing.has_slot_here(ad)
+def _was_routed(ad: JobAd) -> bool:
+    return routing.was_claimed(ad) and ad.get("routedtojobid") is not None
 
 
 def _last_run_here(ad: JobAd, wall: float) -> dict[str, float | None]:
@@ -82,5 +81,5 @@ def _last_run_here(ad: JobAd, wall: float) -> dict[str, float | None]:
         changes |= {"remoteusercpu": ad.number("cumulativeremoteusercpu")}
         changes |= {"remotesyscpu": ad.number("cumulativeremotesyscpu")}
         return changes | {"lastremotewallclocktime": wall, "jobruncount": 1}
-    count = max((ad.integer("jobruncount") or 0) - 1, 2)
-    return changes | {"lastremotewallclocktime": stopped - start, "jobruncount": count}
+    # JobRunCount has the copy's runs too, so this is the fewest that there can have been.
+    return changes | {"lastremotewallclocktime": stopped - start, "jobruncount": 2}

@@ -23,7 +23,14 @@ from jobledger_producers.htcondor.runs.history import (
     with_checkpoints,
     with_transfers,
 )
-from jobledger_producers.htcondor.vocabulary import COMPLETED, EARLIEST_TIME, ON_A_SLOT, REMOVED, TERMINAL
+from jobledger_producers.htcondor.vocabulary import (
+    COMPLETED,
+    EARLIEST_TIME,
+    ON_A_SLOT,
+    PARALLEL_UNIVERSE,
+    REMOVED,
+    TERMINAL,
+)
 from jobledger_schemas.events import EarlierRuns, Run
 from jobledger_schemas.terms import Flag, RunEnding
 
@@ -63,11 +70,9 @@ def catch_up(history: RunHistory, ad: JobAd, scheduler: str, usage_keys: frozens
         return
     else:
         same_run = last is not None and last.start_time == start
-        earlier = (
-            history.earlier
-            if same_run
-            else _with_checkpoints(earlier_runs(history, ad, start, count, birth), ad, start)
-        )
+        earlier = history.earlier if same_run else earlier_runs(history, ad, start, count, birth)
+        if earlier and not same_run:
+            earlier = _with_slot_time(_with_checkpoints(earlier, ad, start), ad, is_credited=birth is None)
         history.attempt = max(history.attempt, 1 + (earlier.count if earlier else 0))
         found = new_run(ad, scheduler, start, history.attempt, resources.allocated(ad), ad.own, observed=False)
         run = found_open(found, ad, earlier, earlier if same_run else _all_that_ended(history))
@@ -104,13 +109,21 @@ def _shadows_started(ad: JobAd) -> int:
     counted = max(ad.integer("numshadowstarts") or 0, ad.integer("numjobstarts") or 0)
     has_usage = any(map(ad.number, ("remotewallclocktime", "committedtime"))) or cpu_of_last_run(ad)
     has_start = ad.get("remotewallclocktime") is None and _last_start(ad)
-    return max(counted, bool(ad.get("numjobstarts") is None and (has_usage or has_start)))
+    return max(counted, 1 if ad.get("numjobstarts") is None and (has_usage or has_start) else 0)
 
 
 def _last_start(ad: JobAd) -> int | None:
-    # The last start is before the first only if the owner has edited it.
-    start = max(ad.time("jobcurrentstartdate") or 0, ad.time("jobstartdate") or 0)
-    return start if start >= EARLIEST_TIME else None
+    current, first = ad.time("jobcurrentstartdate") or 0, ad.time("jobstartdate") or 0
+    # The last start is before the first only if the owner has edited it. The first stands in only for a lone run.
+    if current < first and ad.get("joblaststartdate") and ad.status in TERMINAL:
+        return None
+    return start if (start := max(current, first)) >= EARLIEST_TIME else None
+
+
+def tells_its_runs(ad: JobAd) -> bool:
+    """Whether it has their count, and sound dates of the first and the last."""
+    start, is_whole = _last_start(ad), all(map(ad.get, ("jobruncount", "jobstartdate", "remotewallclocktime")))
+    return is_whole and start is not None and start == ad.time("jobcurrentstartdate")
 
 
 def _time_of_end(ad: JobAd) -> int | None:
@@ -139,13 +152,24 @@ def _run_without_dates(history: RunHistory, ad: JobAd, scheduler: str) -> Run | 
     return replace(run, flags=(Flag.WALL_ESTIMATED.value,) if wall else ())
 
 
-def _with_checkpoints(earlier: EarlierRuns | None, ad: JobAd, start: int) -> EarlierRuns | None:
+def _with_checkpoints(earlier: EarlierRuns, ad: JobAd, start: int) -> EarlierRuns:
     """What is committed beyond a last run that completed was saved by those before it."""
-    if earlier is None or not (committed := checkpointed_seconds(ad)):
+    if not (committed := checkpointed_seconds(ad)):
         return earlier
     end = _end_of_last_run(ad, start, only_run=False) if has_completed(ad) else None
     saved = min(committed - ((end or start) - start), earlier.wall_seconds or 0.0)
     return replace(earlier, saved_seconds=saved) if saved > 0 else earlier
+
+
+def _with_slot_time(earlier: EarlierRuns, ad: JobAd, *, is_credited: bool) -> EarlierRuns:
+    """CumulativeSlotTime is in core seconds where a slot's weight is its cores, as it is by default."""
+    weight, total = ad.number("machineattrslotweight0"), ad.number("cumulativeslottime")
+    last_wall = ad.number("lastremotewallclocktime") if is_credited else 0.0
+    # A restart of the schedd leaves the counters short, and a copy's are not all its own.
+    is_sound = not (ad.integer("numjobreconnects") or routing.source_of(ad) or ad.universe == PARALLEL_UNIVERSE)
+    if not (is_sound and total and last_wall is not None and weight and weight == resources.allocated(ad).cores):
+        return earlier
+    return replace(earlier, core_seconds=max(total - weight * last_wall, 0.0))
 
 
 def earlier_runs(history: RunHistory, ad: JobAd, start: int, count: int, birth: int | None) -> EarlierRuns | None:

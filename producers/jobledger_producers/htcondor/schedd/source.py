@@ -261,6 +261,7 @@ class ScheddSource:
             yield []
         reading.in_snapshot = False
         reading.mirror.written_behind_snapshot.clear()
+        self._tracker.note_signs_of_life(reading.mirror, time.time())
 
     def _replay(self, reading: _Reading, up_to: int) -> bool:
         """The next piece of the log, if there is one, into the mirror only."""

@@ -138,6 +138,13 @@ class Tracker:
             shadowed.note_lease(tracked.runs, alive_at)
             self._tally.note_time(alive_at, read_time)
 
+    def note_signs_of_life(self, mirror: Mirror, read_time: float) -> None:
+        """After a restart: how far the log had come."""
+        self._tally.note_time(self.latest_time, read_time)
+        for ad in mirror.jobs():
+            if tracked := self.jobs.get(ad.job_id):
+                self._note_life(tracked, ad, read_time)
+
     def oldest_start_time(self) -> int | None:
         """Of the runs that are open."""
         return min((run.run.start_time for each in self.jobs.values() if (run := each.runs.open)), default=None)
