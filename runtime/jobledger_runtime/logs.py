@@ -60,8 +60,7 @@ def start_logging(*, service: bool, as_json: bool = False) -> None:
         layout = "%(asctime)s %(levelname)s %(message)s" if service else "jobledger: %(message)s"
         handler.setFormatter(_OneLineFormatter(layout, "%Y-%m-%dT%H:%M:%SZ"))
     logging.basicConfig(handlers=[handler], level=logging.INFO if service else logging.WARNING, force=True)
-    # The client logs each request and each retry with a traceback; our own line says what matters.
-    logging.getLogger("elastic_transport").setLevel(logging.CRITICAL)
+    # Its warnings may quote a URL with its query; our own line says what matters.
     logging.getLogger("urllib3").setLevel(logging.CRITICAL)
 
 

@@ -130,3 +130,13 @@ def test_credentials_in_a_url_are_refused_without_being_quoted(url):
         with pytest.raises(ValueError, match="credentials") as refusal:
             settings(url)
         assert "hush" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("start", [b"", *(b"HTTP/1.1 %d -\r\n" % status for status in (429, 502, 503, 504))])
+def test_the_search_client_repeats_no_request_and_parses_no_error_page(start, caplog):
+    page = start and start + b"content-type: image/png\r\n\r\n\x89PNG"
+    with closing(RawServer(lambda _: [page])) as server:
+        search = client.SearchClient(ElasticsearchSettings(f"{server.url}/behind/"))
+        with pytest.raises(UnavailableError, match=r"answered \d+: .PNG" if start else "closed the connection"):
+            search.read(search.ask("POST", "/_bulk", b"{}\n", client.NDJSON))
+        assert (server.asked, caplog.text) == (["/behind/_bulk"], "")

@@ -1,13 +1,22 @@
-"""Requests to the search server, in plain JSON, which Elasticsearch 8 and 9 and OpenSearch all take."""
+"""Requests to the search server.
+
+Only the client's transport is used, with plain JSON: its own methods send media types that OpenSearch, and servers of
+another major version, refuse.
+"""
 
 import gzip
+import logging
 import time
 from base64 import b64encode
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
+import elastic_transport
 import msgspec
+from elastic_transport import ApiResponseMeta, BaseNode, HttpHeaders, NodeConfig, Serializer
+from elastic_transport.client_utils import url_to_node_config
+from elasticsearch import Elasticsearch
 
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
 from jobledger_runtime.errors import SettingsError, UnavailableError
@@ -41,6 +50,9 @@ _REMEDIES = {
 Member = TypeVar("Member")
 Found = TypeVar("Found")
 
+# The transport warns of each failed request; our own line says what matters.
+logging.getLogger("elastic_transport").setLevel(logging.CRITICAL)
+
 
 class TooLargeError(UnavailableError):
     """The request or its answer is too large. A smaller one may pass."""
@@ -54,6 +66,54 @@ class WrongAnswerError(UnavailableError):
     """The answer claims success, but is not what a search server would give."""
 
 
+class _Unparsed(Serializer):
+    """Leaves bodies as bytes, which we decode straight into the few fields that we need."""
+
+    mimetype = JSON
+
+    def loads(self, data: bytes) -> bytes:
+        return data
+
+    def dumps(self, data: bytes) -> bytes:
+        return data
+
+
+class _NodeResponse(NamedTuple):
+    meta: ApiResponseMeta
+    body: bytes
+
+
+class _Node(BaseNode):
+    """A server, for the transport, whose own nodes have no deadline for a whole request."""
+
+    def __init__(self, config: NodeConfig) -> None:
+        super().__init__(config)
+        self._http = HttpClient(self.base_url, config.ssl_context, _LONGEST_ANSWER)
+
+    def close(self) -> None:
+        self._http.close()
+
+    def perform_request(
+        self,
+        method: str,
+        target: str,
+        body: bytes | None = None,
+        headers: HttpHeaders | None = None,
+        request_timeout: Any = _TIMEOUT_SECONDS,
+    ) -> Any:
+        started = time.monotonic()
+        try:
+            answer = self._http.request(method, target, dict(headers or {}), body, seconds=request_timeout)
+        except AnswerTooLongError:
+            raise
+        except RequestError as error:
+            # By this class the transport knows that the node has failed.
+            raise elastic_transport.ConnectionError(str(error)) from error
+        # Without the headers, or the transport would parse a proxy's error page by its media type.
+        meta = ApiResponseMeta(answer.status, "1.1", HttpHeaders(), time.monotonic() - started, self.config)
+        return _NodeResponse(meta, answer.body)
+
+
 class SearchClient:
     def __init__(self, settings: ElasticsearchSettings) -> None:
         self._url = settings.url
@@ -61,11 +121,16 @@ class SearchClient:
         login = _authorization(settings)
         self._headers = {"accept": JSON, "user-agent": "jobledger"} | login
         self._secrets = secrets_in("", login.values())
-        tls = tls_context(settings.ca_file) if settings.url.lower().startswith("https") else None
-        self._http = HttpClient(settings.url, tls, _LONGEST_ANSWER)
+        node = url_to_node_config(settings.url, use_default_ports_for_scheme=True)
+        self._transport = Elasticsearch(
+            [node.replace(ssl_context=tls_context(settings.ca_file)) if node.scheme == "https" else node],
+            node_class=_Node,
+            serializers={JSON: _Unparsed(), NDJSON: _Unparsed()},
+            meta_header=False,
+        ).transport
 
     def close(self) -> None:
-        self._http.close()
+        self._transport.close()
 
     def ask(self, method: str, target: str, body: Any = None, media_type: str = JSON) -> Answer:
         """The server's answer, whatever its status. Raises TooLargeError, or UnavailableError if there is none."""
@@ -136,12 +201,23 @@ class SearchClient:
         A server that stops closes it too. So it must happen several times, while small requests are answered.
         """
         if len(body or b"") < _LEAST_LIMIT_BYTES:
-            return self._http.request(method, target, headers, body, seconds=seconds)
+            return self._send(method, target, headers, body, seconds)
         for _ in range(_ATTEMPTS):
             with suppress(ClosedError):
-                return self._http.request(method, target, headers, body, seconds=seconds)
+                return self._send(method, target, headers, body, seconds)
             self.read(self.ask("GET", self._small_target))
         return Answer(TOO_LARGE, b"", {})
+
+    def _send(self, method: str, target: str, headers: dict[str, str], body: bytes | None, seconds: float) -> Answer:
+        """One request. Raises RequestError."""
+        try:
+            # No retries here: each would have a deadline of its own, and only the caller knows what may be repeated.
+            meta, answer = self._transport.perform_request(
+                method, target, body=body, headers=headers, max_retries=0, request_timeout=seconds
+            )
+        except elastic_transport.ConnectionError as error:
+            raise error.__cause__ or error from None
+        return Answer(meta.status, answer, {})
 
 
 def compressed(body: Any) -> bytes:
