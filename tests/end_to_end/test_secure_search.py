@@ -14,6 +14,7 @@ from confluent_kafka import Producer
 
 from jobledger.pruning import prune_store
 from jobledger_consumers.indexer.fold import index_events
+from jobledger_consumers.stores.elasticsearch import markers
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
 from jobledger_consumers.stores.elasticsearch.store import ElasticsearchStore
 from jobledger_producers.htcondor.vocabulary import indexed_types
@@ -178,6 +179,16 @@ def test_no_role_can_spare_a_privilege(site, settings, log, capsys, role, lackin
                 prune(writer)
                 assert "Dropped 1 job" in capsys.readouterr().out
                 wait_for(lambda: prune(writer) or "this user may not delete it" in capsys.readouterr().out, "a refresh")
+
+
+def test_a_writer_removes_a_killed_prune_s_marker(site, settings, secure_elasticsearch, prefix, log, monkeypatch):
+    site("ingest", log.path)
+    marker = f"/{prefix}-jobs-2026.03/_doc/{markers.MARKER_ID}"
+    secure_elasticsearch.ask("PUT", marker, {"prune": "killed"})
+    monkeypatch.setattr(markers, "EXPIRY_SECONDS", 0)
+    with store_of("jobledger_writer", settings) as store:
+        index_events(store, events_of(log.path))
+    assert secure_elasticsearch.ask("PUT", marker, {"prune": "again"})["result"] == "created"
 
 
 def test_an_upgrade_needs_no_templates_and_keeps_an_older_writer_out(site, settings, secure_elasticsearch, prefix, log):

@@ -1,8 +1,15 @@
 """What `prune` drops and what it keeps. Times are days after T0, which is 2 March 2026."""
 
 import json
+import subprocess
+import sys
+import threading
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from functools import partial
+from pathlib import Path
 
 import pytest
 
@@ -10,8 +17,8 @@ from jobledger.pruning import prune_store
 from jobledger_consumers.indexer.fold import index_events
 from jobledger_consumers.retention import pruning
 from jobledger_consumers.retention.settings import RetentionSettings
+from jobledger_consumers.stores.elasticsearch import formats, markers, removal
 from jobledger_consumers.stores.elasticsearch import pruning as search_pruning
-from jobledger_consumers.stores.elasticsearch import removal
 from jobledger_consumers.stores.elasticsearch.client import SearchClient
 from jobledger_consumers.stores.sqlite.pruning import PrunableTables
 from jobledger_runtime.errors import JobledgerError, UnavailableError
@@ -19,6 +26,7 @@ from jobledger_schemas.events import Gap, Heartbeat, Position
 from jobledger_schemas.records import GapRecord, JobRecord, RunRecord, SampleRecord, SchedulerRecord
 from tests.contract.conftest import Ledger
 from tests.support.folding import events_of, history_events, records_of
+from tests.support.gateway import Gateway
 from tests.support.queue_logs import T0, job_id, text
 from tests.support.samples import watch
 
@@ -272,53 +280,174 @@ def test_a_job_that_reopens_under_a_prune_that_is_killed_keeps_its_runs(
     assert left(ledger, RunRecord) == {1: 3}
 
 
-def test_a_write_to_an_emptied_index_is_kept_or_waits(any_server, log, prune, monkeypatch):
-    ledger = any_server
+@pytest.fixture
+def late(log):
+    """The events of a job that is old, and those of one that comes later to the same indices."""
     job(log, 1, 0, 1)
-    ledger.ingest(log)
-    log.submit(2)
-    late, refusals = [event for event in events_of(log.path) if event.job.id == job_id("2.0")], []
-
-    with monkeypatch.context() as patch:
-        before_first(patch, SearchClient, "ask", lambda *ask: "_block" in ask[1], lambda: ledger.index(late))
-        assert prune(ledger, jobs=100, runs=100)[2:] == ["Index runs-2026.03: deleted"]
-    assert left(ledger, JobRecord) == {2: 1}
-    log.status("2.0", 3, DAY)
-    log.destroy("2.0")
-    ledger.ingest(log)
-
-    def write_late():
-        with pytest.raises(UnavailableError, match="`jobledger prune` does that") as refusal:
-            ledger.index(late)
-        refusals.append(refusal)
-
-    before_first(monkeypatch, SearchClient, "ask", lambda *ask: ask[0] == "DELETE", write_late)
-    assert prune(ledger, jobs=100, runs=100)[2] == "Index jobs-2026.03: deleted"
-    assert refusals
-    ledger.index(late)
-    assert ledger.job_ids({"term": {"state": "idle"}}) == ["2.0"]
-    (index,) = ledger.server.ask("GET", f"/{ledger.prefix}-jobs-*/_mapping").values()
-    assert index["mappings"]["_meta"] == {"jobledger_format": 1}
+    earlier = events_of(log.path)
+    samples = job(log, 2, 0, None)
+    return earlier, [*(event for event in events_of(log.path) if event.job.id == job_id("2.0")), samples[0]]
 
 
-def test_an_interrupted_prune_leaves_no_index_shut_and_the_next_mends_a_killed_one(one_server, log, prune, monkeypatch):
+def deletes_an_index(method, *_):
+    return method == "DELETE"
+
+
+def is_bulk(_method, target, *_):
+    return target.startswith("/_bulk")
+
+
+def marked(ledger):
+    ledger.store.refresh()
+    hits = ledger.server.search(f"{ledger.prefix}-*", query={"ids": {"values": [markers.MARKER_ID]}})["hits"]["hits"]
+    return {hit["_index"].removeprefix(f"{ledger.prefix}-") for hit in hits}
+
+
+def blocks(ledger):
+    return ledger.server.ask("GET", f"/{ledger.prefix}-*/_settings?filter_path=*.settings.index.blocks")
+
+
+def assert_stored(ledger, events):
+    """Whole, and in indices that have our mapping."""
+    assert ledger.records() == records_of(events)
+    assert (left(ledger, SampleRecord), marked(ledger), blocks(ledger)) == ({2: 1}, set(), {})
+    for index in ledger.server.ask("GET", f"/{ledger.prefix}-*/_mapping").values():
+        assert index["mappings"]["_meta"] == formats.stamp()
+
+
+def test_a_write_before_the_marker_keeps_its_index(any_server, late, prune, monkeypatch):
+    ledger, (earlier, events) = any_server, late
+    ledger.index(earlier)
+    before_first(monkeypatch, markers.Markers, "place", lambda *_: True, lambda: ledger.index(events))
+    assert prune(ledger, jobs=100, runs=100)[2:] == []
+    assert_stored(ledger, events)
+
+
+@pytest.mark.parametrize("moment", ["before its look", "before its write", "after its write"])
+def test_a_write_between_the_count_and_the_deletion_is_kept(any_server, late, prune, monkeypatch, moment):
+    """The writer is held until the count is done, and the deletion until the writer is at that moment."""
+    ledger, (earlier, events) = any_server, late
+    ledger.index(earlier)
+    writer, ask = ledger.open(), SearchClient.ask
+    is_held, is_counted, may_delete, is_deleted = (threading.Event() for _ in range(4))
+
+    def interposed(client, *request):
+        if threading.current_thread() is threading.main_thread():
+            if deletes_an_index(*request):
+                is_counted.set()
+                assert may_delete.wait(60)
+            return ask(client, *request)
+        is_first_write = is_bulk(*request) and b"-jobs-" in request[2] and not is_held.is_set()
+        if is_first_write or (moment == "before its look" and not is_held.is_set()):
+            is_held.set()
+            assert is_counted.wait(60)
+        answer = ask(client, *request)
+        if is_first_write and moment == "after its write":
+            may_delete.set()
+            assert is_deleted.wait(60)
+        elif b'{"prune":' in answer.body:
+            may_delete.set()
+        return answer
+
+    with monkeypatch.context() as patch, closing(writer), ThreadPoolExecutor() as thread:
+        patch.setattr(SearchClient, "ask", interposed)
+        writing = thread.submit(index_events, writer, events)
+        assert is_held.wait(60)
+        said = prune(ledger, jobs=100, runs=100)
+        is_deleted.set()
+        writing.result()
+    assert said[2:] == ["Index jobs-2026.03: deleted", "Index runs-2026.03: deleted"]
+    assert_stored(ledger, events)
+
+
+class DeletionHeld(Gateway):
+    """It passes no request to delete on, and gives no answer to one."""
+
+    def __init__(self, server):
+        self.has_one, self.may_close = threading.Event(), threading.Event()
+        super().__init__(server)
+
+    def answer(self, request):
+        if request.command != "DELETE":
+            return super().answer(request)
+        self.has_one.set()
+        return self.may_close.wait(60)
+
+
+def test_a_killed_prune_blocks_nothing_and_its_markers_expire(one_server, late, prune, jobledger, monkeypatch, caplog):
+    ledger, (earlier, events) = one_server, late
+    ledger.index([*earlier, *watch("1.0", 10, [1])])
+    with closing(DeletionHeld(ledger.server)) as gateway:
+        days = {f"{kind}_days": 1 for kind in EVERYTHING}
+        jobledger.configure(elasticsearch={"url": gateway.url, "prefix": ledger.prefix}, retention=days)
+        command = Path(sys.executable).with_name("jobledger")
+        with subprocess.Popen([command, "prune"], env=jobledger.environment, cwd=jobledger.folder) as process:
+            was_held = gateway.has_one.wait(60)
+            process.kill()
+        gateway.may_close.set()
+    assert (was_held, blocks(ledger)) == (True, {})
+    assert marked(ledger) == {f"{kind}-2026.03" for kind in EVERYTHING}
+    assert (ledger.records(), list(ledger.store.states()), left(ledger, SampleRecord)) == (([], []), [], {})
+    assert prune(ledger, dry_run=True, samples=100) == [
+        "Would drop 0 samples from before 2026-06-10 10:00 UTC.",
+        "Index samples-2026.03: would be deleted",
+    ]
+
+    monkeypatch.setattr(markers, "EXPIRY_SECONDS", 0.5)
+    assert prune(ledger, samples=100)[1:] == ["Index samples-2026.03: deleted"]
+    ledger.index(events)
+    assert_stored(ledger, events)
+    assert caplog.text.count("Waiting up to") == 1
+
+
+def test_an_interrupted_prune_leaves_a_marker_only_where_its_deletion_may_land(one_server, log, prune, monkeypatch):
     def interrupt():
         raise KeyboardInterrupt
 
-    def blocks():
-        return one_server.server.ask("GET", f"/{one_server.prefix}-*/_settings?filter_path=*.settings.index.blocks")
-
     job(log, 1, 0, 1)
     one_server.ingest(log)
-    for is_killed in (False, True):
+    for fits, expected in ((lambda *ask: "_count" in ask[1], set()), (deletes_an_index, {"runs-2026.03"})):
         with monkeypatch.context() as patch:
-            before_first(patch, SearchClient, "ask", lambda *ask: ask[0] == "DELETE", interrupt)
-            if is_killed:
-                patch.setattr(removal.Removal, "_lift", lambda *_: None)
+            before_first(patch, SearchClient, "ask", fits, interrupt)
             with pytest.raises(KeyboardInterrupt):
                 prune(one_server, runs=100)
-        assert bool(blocks()) == is_killed
-    assert prune(one_server, runs=100)[-1] == "Index runs-2026.03: deleted"
+        assert marked(one_server) == expected
+
+
+def test_an_index_stays_if_its_marker_may_expire_or_cannot_be_written(one_server, log, prune, monkeypatch, caplog):
+    job(log, 1, 0, 1)
+    one_server.ingest(log)
+    with monkeypatch.context() as patch:
+        patch.setattr(removal, "LATEST_SECONDS", 0)
+        assert (prune(one_server, jobs=100, runs=100)[2:], marked(one_server)) == ([], set())
+    assert "too slow to delete" in caplog.text
+    one_server.server.ask("PUT", f"/{one_server.prefix}-jobs-2026.03/_block/write")
+    assert prune(one_server, jobs=100, runs=100)[2:] == ["Index runs-2026.03: deleted"]
+    assert "jobs-2026.03 is not deleted, as it cannot be marked" in caplog.text
+
+
+def test_removing_the_marker_of_a_deleted_index_does_not_make_it_again(any_server, log, prune, monkeypatch):
+    ledger = any_server
+    job(log, 1, 0, 1)
+    ledger.ingest(log)
+    delete = partial(ledger.server.ask, "DELETE", f"/{ledger.prefix}-runs-2026.03")
+    before_first(monkeypatch, markers.Markers, "remove", lambda *_: True, delete)
+    monkeypatch.setattr(removal, "LATEST_SECONDS", 0)
+    prune(ledger, runs=100)
+    assert indices(ledger) == {"jobs-2026.03", "gaps-all"}
+
+
+def test_the_blocks_of_an_earlier_release_s_killed_prune_are_lifted(one_server, log, prune):
+    job(log, 1, 0, None)
+    one_server.ingest(log)
+    index, ask = f"/{one_server.prefix}-runs-2026.03", one_server.server.ask
+    ask("PUT", f"{index}/_mapping", {"_meta": formats.stamp() | {"jobledger_removal": {"was_blocked": False}}})
+    ask("PUT", f"{index}/_settings", {"index.blocks.write": True, "index.blocks.read": True})
+    with pytest.raises(UnavailableError, match="run `prune` again"):
+        one_server.ingest(log)
+    prune(one_server, runs=100)
+    one_server.ingest(log)
+    assert (one_server.records(), blocks(one_server)) == (log.records(), {})
 
 
 def test_other_prefixes_copies_and_closed_indices_are_left_alone(one_server, log, prune):

@@ -28,7 +28,7 @@ def prune(dry_run: bool, db: Path | None, config: Path | None) -> None:
     if not (cutoffs := settings.retention.cutoffs(time.time())):
         click.echo("Nothing to prune: the settings have no [retention], so everything is kept. See docs/upkeep.md.")
         return
-    # So that an index is not left shut.
+    # So that it takes its markers away, for which writers would wait.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with used_store(settings, db, Use.SITE) as store:
         require_undamaged(store)

@@ -37,7 +37,7 @@ _LEAST_LIMIT_BYTES = 32 * 1024
 _ATTEMPTS = 3
 _GZIP_MAGIC = b"\x1f\x8b"
 _READ_BLOCK = "FORBIDDEN/7/"
-_STARTING = ("no_shard_available_action_exception", "illegal_index_shard_state_exception")
+SHARD_NOT_READY = ("no_shard_available_action_exception", "illegal_index_shard_state_exception")
 _STARTING_SECONDS = 30
 _REMEDIES = {
     401: "Check [elasticsearch] username and password, or api_key.",
@@ -164,7 +164,8 @@ class SearchClient:
         deadline = time.monotonic() + _STARTING_SECONDS
         while True:
             answer = self.ask("GET", target)
-            if answer.status < 300 or error_in(answer).get("type") not in _STARTING or time.monotonic() > deadline:
+            is_ready = answer.status < 300 or error_in(answer).get("type") not in SHARD_NOT_READY
+            if is_ready or time.monotonic() > deadline:
                 return answer
             time.sleep(0.2)
 
@@ -192,7 +193,7 @@ class SearchClient:
     def refusal(self, status: int, error: dict[str, Any]) -> UnavailableError:
         remedy = _REMEDIES.get(status, "Check [elasticsearch] url, and the state of the server and its indices.")
         if _READ_BLOCK in str(error.get("reason")):
-            remedy = "`jobledger prune` does that for a few seconds; if it was killed, run it again."
+            remedy = "If an earlier release's `jobledger prune` was killed and left this block, run `prune` again."
         return UnavailableError(f"Elasticsearch at {self._url} answered {status}: {describe(error)}", remedy)
 
     def _request(self, method: str, target: str, headers: dict[str, str], body: bytes | None, seconds: float) -> Answer:

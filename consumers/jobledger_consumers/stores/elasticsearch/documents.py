@@ -1,5 +1,6 @@
 """Documents by the batch: getting, writing and listing them, and telling the server's refusals apart."""
 
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -9,6 +10,7 @@ from msgspec import Raw, Struct, field
 from jobledger_consumers.stores.elasticsearch.client import (
     JSON,
     NDJSON,
+    SHARD_NOT_READY,
     TOO_LARGE,
     AnswerLimitError,
     SearchClient,
@@ -22,6 +24,8 @@ from jobledger_runtime.http_client import Answer
 
 _BULK_BYTES = 5 * 1024 * 1024
 _PAGE = 500
+# An index lacks its shards for a moment while it is being made or deleted.
+_SHARD_SECONDS = 5
 _NOT_FOUND, _CONFLICT = 404, 409
 # Other 400s, such as a closed index or the shard limit, are for the operator to mend.
 _BAD_DOCUMENT = ("document_parsing_exception", "mapper_parsing_exception")
@@ -42,6 +46,16 @@ class Document(Struct):
 class Written(Struct):
     status: int
     error: dict[str, Any] | None = None
+    seq_no: int = field(name="_seq_no", default=0)
+    term: int = field(name="_primary_term", default=0)
+
+    @property
+    def is_conflict(self) -> bool:
+        return self.status == _CONFLICT
+
+    @property
+    def is_not_found(self) -> bool:
+        return self.status == _NOT_FOUND
 
     @property
     def is_bad_document(self) -> bool:
@@ -84,15 +98,18 @@ class Documents:
 
     def get(self, places: Iterable[tuple[str, str]]) -> Iterator[Document]:
         """Those that exist, of these indices and ids. It also notes which indices do not."""
-        for document in in_parts(list(places), lambda part: retried(partial(self._got, part))):
-            if document.source:
-                yield document
-            elif document.error and document.error.get("type") == "index_not_found_exception":
+        return (document for document in self.get_all(places) if document.source)
+
+    def get_all(self, places: Iterable[tuple[str, str]]) -> Iterator[Document]:
+        """Likewise, with an empty one in the place of each that does not exist."""
+        for document in in_parts(list(places), self._got_once_ready):
+            if document.error and document.error.get("type") == "index_not_found_exception":
                 self._indices.note_missing(document.index)
             elif document.error:
                 # The document may well exist; taking it for new would overwrite it.
                 forbidden = document.error.get("type") == "security_exception"
                 raise self._client.refusal(403 if forbidden else 503, document.error)
+            yield document
 
     def write(self, actions: list[bytes], *, may_compress: bool = True) -> list[Written]:
         """What became of each action. One that is too large to be sent even alone has the status 413."""
@@ -118,7 +135,7 @@ class Documents:
 
     def succeeded(self, item: Written) -> bool:
         """False for a conflict. Any other failure raises."""
-        if item.error and item.status != _CONFLICT:
+        if item.error and not item.is_conflict:
             raise self._client.refusal(item.status, item.error)
         return item.error is None
 
@@ -171,6 +188,15 @@ class Documents:
             raise self._client.wrong_answer("a search gave a document without its content")
         return found
 
+    def _got_once_ready(self, places: Sequence[tuple[str, str]]) -> list[Document]:
+        deadline = time.monotonic() + _SHARD_SECONDS
+        while True:
+            documents = retried(partial(self._got, places))
+            is_ready = not any(each.error and each.error.get("type") in SHARD_NOT_READY for each in documents)
+            if is_ready or time.monotonic() > deadline:
+                return documents
+            time.sleep(0.1)
+
     def _got(self, places: Sequence[tuple[str, str]]) -> list[Document]:
         self._indices.require_readable()
         wanted = [{"_index": index, "_id": document_id} for index, document_id in places]
@@ -188,13 +214,13 @@ class Documents:
 
         def write() -> list[Written]:
             self._indices.require_writable()
-            target = "/_bulk?filter_path=items.*.status,items.*.error"
+            target = "/_bulk?filter_path=items.*.status,items.*.error,items.*._seq_no,items.*._primary_term"
             answer = self._post(target, b"".join(actions), NDJSON, may_compress=may_compress)
             items = [item for entry in self._client.read(answer, _BulkAnswer).items for item in entry.values()]
             if len(items) != len(actions):
                 raise self._client.wrong_answer(f"it told of {len(items)} writes, and {len(actions)} were sent")
             for item, action in zip(items, actions, strict=True):
-                was_gone = item.status == _NOT_FOUND and action.startswith(b'{"delete"')
+                was_gone = item.is_not_found and action.startswith(b'{"delete"')
                 if not (item.error or 200 <= item.status < 300 or was_gone):
                     raise self._client.wrong_answer(f"a write has the status {item.status}, and no reason")
             return items

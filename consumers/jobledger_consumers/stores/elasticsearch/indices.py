@@ -3,7 +3,7 @@
 import logging
 import re
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import lru_cache
 from typing import Any
 from urllib.parse import quote
@@ -23,6 +23,7 @@ from jobledger_schemas.terms import Series
 
 # The years 2000 to 2049. A record is found by its id alone, so these bounds are part of the format.
 _DATED_EPOCHS = range(946_684_800, 2_524_608_000)
+_MONTH = "%Y.%m"
 # The kind of index that holds the consumers' checkpoints, which are no records.
 CHECKPOINTS = "checkpoints"
 _KEYWORD = {"type": "keyword", "ignore_above": LONGEST_TERM}
@@ -95,6 +96,13 @@ class Indices:
         """Of the existing ones, those that jobledger named, which alone it may change. A site's copy is none."""
         return {index: is_open for index, is_open in sorted(self.existing(kind).items()) if self._is_own(kind, index)}
 
+    def of_past_months(self, indices: Iterable[str]) -> dict[str, str]:
+        """Those that `prune` may delete, each with its kind."""
+        this_month = time.strftime(_MONTH, time.gmtime())
+        parts = {index: index.rsplit("-", 2) for index in indices}
+        # Digits sort before `undated` and `all`.
+        return {index: kind for index, (_, kind, month) in parts.items() if month < this_month}
+
     def whole(self, kind: str) -> str:
         """The target of a search that finds each record once. Raises for a closed index, which it would skip."""
         copies = []
@@ -136,6 +144,10 @@ class Indices:
 
     def note_missing(self, index: str) -> None:
         self._missing.add(index)
+
+    def is_missing(self, index: str) -> bool:
+        """As far as a read has shown."""
+        return index in self._missing
 
     def ensure(self, kind: str, index: str) -> None:
         """Create a missing index with our mapping, which a write would not do where `setup` has not been run."""
@@ -205,4 +217,4 @@ def _typed_mapping(listed: str) -> dict[str, Any]:
 @lru_cache(maxsize=8192)
 def _month_of(job_id: str) -> str:
     epoch = parse_job_id(job_id).epoch
-    return time.strftime("%Y.%m", time.gmtime(epoch)) if epoch in _DATED_EPOCHS else "undated"
+    return time.strftime(_MONTH, time.gmtime(epoch)) if epoch in _DATED_EPOCHS else "undated"

@@ -21,6 +21,7 @@ from jobledger_consumers.ledger.state import encode_state
 from jobledger_consumers.stores.elasticsearch.client import SearchClient, in_parts
 from jobledger_consumers.stores.elasticsearch.documents import Document, Documents
 from jobledger_consumers.stores.elasticsearch.indices import Indices
+from jobledger_consumers.stores.elasticsearch.markers import NOT_A_MARKER
 from jobledger_consumers.stores.protocols import Expired, ExpiredJob
 from jobledger_runtime.errors import UnavailableError
 
@@ -109,7 +110,7 @@ class PrunableIndices:
         return [index for index in past if self._count(index) <= going.get(index, 0)]
 
     def _count(self, index: str) -> int:
-        request = {"size": 0, "aggs": {"all": {"filter": {"match_all": {}}}}}
+        request = {"size": 0, "aggs": {"all": {"filter": NOT_A_MARKER}}}
         return int(self._documents.searched(index, request).aggregations["all"]["doc_count"])
 
     def _job_ids(self, query: dict[str, Any], field: str) -> Iterator[str]:

@@ -1,76 +1,94 @@
-"""Deleting empty indices while consumers may be writing.
+"""Deleting empty indices while consumers may be writing. `markers` has the writers' half.
 
-An index is shut to writes before it is counted, so that none can land between the count and the deletion. Then it is
-shut to reads for a moment: a consumer that had seen it would otherwise make it again by writing, with no mapping.
+No index is blocked: a consumer has no right to lift the block that a killed prune would leave.
 """
 
+import logging
 import time
+import uuid
 from collections.abc import Sequence
-from contextlib import ExitStack
 from typing import Any
 
-from jobledger_consumers.stores.elasticsearch.client import SearchClient, error_in
+from jobledger_consumers.stores.elasticsearch.client import SearchClient, describe, error_in
+from jobledger_consumers.stores.elasticsearch.documents import Document
 from jobledger_consumers.stores.elasticsearch.indices import Indices
+from jobledger_consumers.stores.elasticsearch.markers import EXPIRY_SECONDS, NOT_A_MARKER, Markers
 
-# Longer than a consumer takes from reading a batch's jobs to writing them.
+_log = logging.getLogger(__name__)
+
+# Longer than a write takes to arrive after its writer has looked for a marker.
 GRACE_SECONDS = 5
-# In an index's `_meta` while the blocks on it are ours, with whether it had a block on writes before.
+# From the marking to the request to delete. The rest of the marker's life is for the server to carry that out.
+LATEST_SECONDS = EXPIRY_SECONDS / 2
+# The server drops the request if it has to queue for longer.
+_QUEUE_SECONDS = 3
+# Few enough to be counted in time, and for their names to fit in one URL.
+_AT_ONCE = 15
+# In an index's `_meta` while it has an earlier release's blocks, with whether it had a block on writes before.
 _MARK = "jobledger_removal"
 
 
 class Removal:
-    def __init__(self, client: SearchClient, indices: Indices) -> None:
+    def __init__(self, client: SearchClient, indices: Indices, markers: Markers) -> None:
         self._client = client
         self._indices = indices
+        self._markers = markers
 
     def lift_leftover_blocks(self) -> None:
-        """Those of a prune that was killed."""
+        """Those of an earlier release's prune that was killed."""
         for kind in ("jobs", "runs", "samples"):
             answer = self._client.ask("GET", f"/{self._indices.searched(kind)}/_mapping?filter_path=*.*._meta.{_MARK}")
             # Who may not see mappings cannot have left a block.
             for index in () if answer.status == 403 else self._client.read(answer):
-                self._lift(index)
+                with self._client.checking_shape():
+                    self._lift(index)
 
     def remove(self, indices: Sequence[str]) -> list[str] | None:
         """Delete those that are empty, and return them. None if this user may not."""
         if indices and not self._may_manage(indices[0]):
             return None
-        with ExitStack() as cleanup:
-            empty = []
-            for index in indices:
-                cleanup.callback(self._lift, index)
-                if self._shut_if_empty(index):
-                    empty.append(index)
-                else:
-                    self._lift(index)
-            if empty:
-                time.sleep(GRACE_SECONDS)
-            # If the mark is gone, another prune has lifted the blocks.
-            removed = [index for index in empty if _MARK in self._meta(index)]
-            for index in removed:
-                self._ask("DELETE", f"/{index}")
-        return removed
+        groups = (indices[start : start + _AT_ONCE] for start in range(0, len(indices), _AT_ONCE))
+        with self._client.checking_shape():
+            return [index for group in groups for index in self._remove_together(group)]
 
     def _may_manage(self, index: str) -> bool:
         # This changes nothing: every index of ours has that setting.
         answer = self._client.ask("PUT", f"/{index}/_settings?preserve_existing=true", {"refresh_interval": "1s"})
         return error_in(answer).get("type") != "security_exception"
 
-    def _shut_if_empty(self, index: str) -> bool:
-        settings = self._ask("GET", f"/{index}/_settings?flat_settings=true")[index]["settings"]
-        mark = {"was_blocked": settings.get("index.blocks.write") == "true"}
-        self._ask("PUT", f"/{index}/_mapping", {"_meta": self._meta(index) | {_MARK: mark}})
-        # Unlike the setting, this returns only once the writes that are under way are done.
-        blocked = self._ask("PUT", f"/{index}/_block/write")
-        is_shut = mark["was_blocked"] or (blocked["acknowledged"] and blocked["shards_acknowledged"])
+    def _remove_together(self, indices: Sequence[str]) -> list[str]:
+        self._markers.wait_until_gone(indices)
+        # Another prune may have deleted some, and a marker would make them again.
+        indices = [index for index in indices if not self._indices.is_missing(index)]
+        deadline, doomed = time.monotonic() + LATEST_SECONDS, []
+        markers = self._mark(indices)
+        try:
+            time.sleep(GRACE_SECONDS if markers else 0)
+            empty = [marker.index for marker in markers if self._is_empty(marker.index)]
+            if empty and time.monotonic() >= deadline:
+                _log.warning("The server is too slow to delete %s safely now", ", ".join(empty))
+            elif doomed := empty:
+                self._ask("DELETE", f"/{','.join(doomed)}?master_timeout={_QUEUE_SECONDS}s")
+        finally:
+            # A request to delete that seems to have failed may yet be carried out, so those markers must expire.
+            self._markers.remove(marker for marker in markers if marker.index not in doomed)
+        return doomed
+
+    def _mark(self, indices: Sequence[str]) -> list[Document]:
+        """The markers that it could place."""
+        markers = []
+        for index, item in zip(indices, self._markers.place(indices, uuid.uuid4().hex), strict=True):
+            if item.error:
+                _log.warning("The index %s is not deleted, as it cannot be marked: %s", index, describe(item.error))
+            else:
+                markers.append(Document(index, seq_no=item.seq_no, term=item.term))
+        return markers
+
+    def _is_empty(self, index: str) -> bool:
         refreshed = self._ask("POST", f"/{index}/_refresh")
-        counted = self._ask("GET", f"/{index}/_count")
-        if not is_shut or counted["count"] or refreshed["_shards"]["failed"] or counted["_shards"]["failed"]:
-            return False
-        if counted["_shards"]["successful"] != counted["_shards"]["total"]:
-            return False
-        self._ask("PUT", f"/{index}/_settings", {"index.blocks.read": True})
-        return True
+        counted = self._ask("POST", f"/{index}/_count", {"query": NOT_A_MARKER})
+        is_whole = counted["_shards"]["successful"] == counted["_shards"]["total"]
+        return is_whole and not (counted["count"] or refreshed["_shards"]["failed"] or counted["_shards"]["failed"])
 
     def _lift(self, index: str) -> None:
         meta = self._meta(index)

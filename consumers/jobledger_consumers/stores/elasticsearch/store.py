@@ -19,8 +19,9 @@ from jobledger_consumers.stores.elasticsearch import totals
 from jobledger_consumers.stores.elasticsearch.attributes import TypedAttributes, terms_of
 from jobledger_consumers.stores.elasticsearch.checkpoints import Checkpoint
 from jobledger_consumers.stores.elasticsearch.client import SearchClient, describe, in_parts
-from jobledger_consumers.stores.elasticsearch.documents import Document, Documents, Written
+from jobledger_consumers.stores.elasticsearch.documents import Document, Written
 from jobledger_consumers.stores.elasticsearch.indices import Indices
+from jobledger_consumers.stores.elasticsearch.markers import GuardedDocuments
 from jobledger_consumers.stores.elasticsearch.pruning import PrunableIndices
 from jobledger_consumers.stores.elasticsearch.removal import Removal
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
@@ -77,7 +78,7 @@ class ElasticsearchStore:
         self._prefix = settings.prefix
         self._client = SearchClient(settings)
         self._indices = Indices(self._client, settings, attribute_types)
-        self._documents = Documents(self._client, self._indices)
+        self._documents = GuardedDocuments(self._client, self._indices)
         self._typed = TypedAttributes(attribute_types)
 
     def __str__(self) -> str:
@@ -97,7 +98,7 @@ class ElasticsearchStore:
         return Templates(self._client, self._indices)
 
     def removal(self) -> Removal:
-        return Removal(self._client, self._indices)
+        return Removal(self._client, self._indices, self._documents.markers)
 
     def prunable(self) -> PrunableIndices:
         return PrunableIndices(self._client, self._indices, self._documents)
