@@ -183,7 +183,8 @@ def test_no_role_can_spare_a_privilege(site, settings, log, capsys, role, lackin
 
 def test_a_writer_removes_a_killed_prune_s_marker(site, settings, secure_elasticsearch, prefix, log, monkeypatch):
     site("ingest", log.path)
-    marker = f"/{prefix}-jobs-2026.03/_doc/{markers.MARKER_ID}"
+    index = min(secure_elasticsearch.ask("GET", f"/{prefix}-jobs-*/_settings"))
+    marker = f"/{index}/_doc/{markers.MARKER_ID}"
     secure_elasticsearch.ask("PUT", marker, {"prune": "killed"})
     monkeypatch.setattr(markers, "EXPIRY_SECONDS", 0)
     with store_of("jobledger_writer", settings) as store:
