@@ -6,6 +6,7 @@ from contextlib import closing
 import pytest
 from hypothesis import HealthCheck, settings
 
+from jobledger_runtime.health import HEALTH
 from tests.servers import condor, machine, search
 from tests.servers.kafka import Kafka
 from tests.servers.registry import Registry
@@ -107,6 +108,13 @@ def opensearch():
 @pytest.fixture(scope="session")
 def secure_elasticsearch():
     yield from _serve("Elasticsearch 8", lambda: search.elasticsearch("8.19.20", secure=True))
+
+
+@pytest.fixture(autouse=True)
+def _no_stop_outlives_its_test():
+    """A service that a test stops in this process would otherwise cut later tests' requests short."""
+    yield
+    HEALTH.is_stopping = False
 
 
 @pytest.fixture

@@ -199,7 +199,6 @@ def test_success_has_the_schedds_own_figures(site, jobs):
         ("retry", "succeeded", [("exited", 1, None), ("exited", 5, None)]),
         ("local", "failed", [("exited", 4, None)]),
         ("scheduler", "succeeded", [("exited", 0, None)]),
-        ("grid", "succeeded", [("exited", 0, None)]),
     ],
 )
 def test_outcomes(site, jobs, name, outcome, endings):
@@ -207,6 +206,11 @@ def test_outcomes(site, jobs, name, outcome, endings):
     assert fields(job, "outcome", "exit_code", "exit_signal") == (outcome, *endings[-1][1:])
     assert [ending for ending in site.endings(job) if ending[0] != "not_started"] == endings
     assert job["wall_seconds"] == float(site.pool.history(jobs[name], "RemoteWallClockTime")[0])
+
+
+def test_a_grid_job_is_charged_through_the_job_that_it_makes(site, jobs):
+    (job,) = wait_for(lambda: site.find(job_id=jobs["grid"], state="finished", chargeable=False), "the far job's end")
+    assert fields(job, "outcome", "exit_code", "run_count") == ("succeeded", 0, 0)
 
 
 def test_a_job_left_in_the_queue_is_finished_and_its_forged_end_is_not_believed(site, jobs):

@@ -209,7 +209,6 @@ def test_a_score_is_the_machines_and_credentials_are_the_schedds_whatever_the_ow
     ("name", "outcomes"),
     [
         ("routed", ["succeeded"]),
-        ("to_grid", ["succeeded"]),
         ("removed", ["removed"]),
         ("again", ["removed", "succeeded"]),
     ],
@@ -221,6 +220,12 @@ def test_only_the_copies_are_charged(seen, source, name, outcomes):
         (True, first["job_id"], outcome) for outcome in outcomes
     ]
     assert [copy["core_seconds"] for copy in copies] == [copy["ad"]["RemoteWallClockTime"] for copy in copies]
+
+
+def test_a_copy_that_condor_c_sends_on_is_charged_only_at_the_far_end(seen):
+    (far,) = seen.jobs("run", "far end")
+    assert [fields(job, "chargeable", "core_seconds") for job in seen.jobs("run", "to_grid")] == [(False, 0)] * 2
+    assert fields(far, "chargeable", "core_seconds") == (True, far["ad"]["RemoteWallClockTime"])
 
 
 @pytest.mark.parametrize("name", ["routed", "to_grid", "removed"])

@@ -86,7 +86,7 @@ def test_the_captures_through_six_producers_and_two_consumers(site, kafka, elast
 
 
 def test_ingest_produces_to_kafka_and_consume_can_fill_sqlite(site, tmp_path):
-    assert "jobledger setup" in site.error("ingest", captures.CAPTURES, status=1)
+    assert "jobledger setup" in site.error("ingest", captures.queue_log("basic"), status=1)
     site("setup")
     summary = site("ingest", captures.CAPTURES).stdout
     assert "193 jobs" in summary

@@ -38,7 +38,13 @@ from tests.support.folding import read_all, source_of, states_of
 FOLDER = captures.DATA / "released"
 # The other samples are of this capture, read up to a byte where jobs are idle, running, held and finished.
 CAPTURE, CUT = "reruns", 150_000
-_NAMED_VALUES = {"id": "ap.example.org#1.0#1772445600", "alias": "ap.example.org#1.0#7", "outcome": "failed"}
+_NAMED_VALUES = {
+    "id": "ap.example.org#1.0#1772445600",
+    "alias": "ap.example.org#1.0#7",
+    "known_as": "ap#1.0#1772445600",
+    "forwarded_from": "other.example.org#2.0#1772445000",
+    "outcome": "failed",
+}
 
 
 def filled(annotation, name="", salt=1):
