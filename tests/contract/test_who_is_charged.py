@@ -133,4 +133,4 @@ def test_a_projected_ad_adds_nothing_to_a_whole_one_and_completes_a_log_that_end
     for events in (history_events(path), first_run, history_events(path), history_events(folder / "history")):
         ledger.index(events)
         assert sum(seconds for _, seconds in charged(ledger)) == 25_200 + 1200
-    assert [each["group"] for each in ledger.records()[0]] == ["group_bio", None]
+    assert [each["owner"] for each in ledger.records()[0]] == ["carol", "alice"]

@@ -163,11 +163,11 @@ def test_our_bytes_are_those_of_an_avro_library(event_class, data):
 
 def test_a_schema_that_lacks_a_later_field_gives_its_default():
     older = shipped_schemas(Finished)[-1]
-    older["fields"] = [field for field in older["fields"] if field["name"] != "holds"]
+    older["fields"] = [field for field in older["fields"] if field["name"] != "runs_guessed"]
     event = replace(FINISHED, news=True)
-    assert event.holds
+    assert event.runs_guessed
     read, _ = reader_for(older, with_ad=True)(written_by_fastavro(event, older), 0, LastJob())
-    assert read == replace(event, holds=())
+    assert read == replace(event, runs_guessed=False)
 
 
 def test_a_list_may_come_in_blocks_that_state_their_size():

@@ -84,7 +84,9 @@ def _bootstrap(root):
     no_services.write_text("#!/bin/sh\nexit 101\n")
     no_services.chmod(0o755)
     install = ("apt-get", "install", "-y", "-q", "--no-install-recommends", "condor", "procps")
-    machine.install_step("chroot", root, *install, env=os.environ | {"DEBIAN_FRONTEND": "noninteractive"})
+    # The package asks HTCondor where its folders go, and loading the bindings may have set CONDOR_CONFIG.
+    environment = {name: value for name, value in os.environ.items() if "CONDOR_" not in name}
+    machine.install_step("chroot", root, *install, env=environment | {"DEBIAN_FRONTEND": "noninteractive"})
     for user in ("alice", "bob"):
         machine.install_step("chroot", root, "useradd", "-m", user)
 

@@ -134,7 +134,9 @@ def _hides_earlier_runs(ad: JobAd, start: int, count: int) -> bool:
     """Whether it has the wall time of several runs, and the date of only the last."""
     end, wall = _time_of_end(ad), ad.number("remotewallclocktime") or 0
     has_first = ad.get("jobstartdate") or ad.get("joblaststartdate")
-    return count > 1 and not has_first and ad.status in TERMINAL and start + wall > (end or inf) + _ROUNDING_SECONDS
+    may_have_rerun = count > 1 or not any(map(ad.get, ("jobruncount", "numshadowstarts", "numjobstarts")))
+    outlasts_job = ad.status in TERMINAL and start + wall > (end or inf) + _ROUNDING_SECONDS
+    return may_have_rerun and not has_first and outlasts_job
 
 
 def _run_without_dates(history: RunHistory, ad: JobAd, scheduler: str) -> Run | None:
