@@ -15,6 +15,8 @@ from jobledger_consumers.ledger.state import decode_state, new_state
 from jobledger_consumers.notify.outbox import Outbox
 from jobledger_consumers.stores.sqlite.store import SqliteStore
 from jobledger_producers.pump import Feed
+from jobledger_runtime.kafka.positions import Positions
+from jobledger_runtime.kafka.subscriber import Expiry
 from jobledger_runtime.state_files import StateFile
 from jobledger_schemas.records import JobRecord, RunRecord
 from tests.support import captures, released
@@ -86,6 +88,14 @@ def test_an_event_logs_checkpoint(sample):
 def test_what_a_feed_keeps_around_its_sources_checkpoint(sample, tmp_path):
     feed = Feed(source_of(LOG), StateFile(Path(shutil.copy(sample, tmp_path))), heartbeat_seconds=0)
     assert min(event.position.offset for event in read_all(feed.source)) > released.CUT
+
+
+@samples("kafka-position.*")
+def test_a_readers_position_in_kafka(sample, tmp_path):
+    saved = StateFile(Path(shutil.copy(sample, tmp_path)))
+    expired = Expiry(0, first_offset=0, messages=100, after=None, is_first_reading=True)
+    unread = Positions("events", lambda _: saved).unread(expired, "topic-id")
+    assert unread == Expiry(0, first_offset=70, messages=30, after=1772445600)
 
 
 @samples("outbox.*")

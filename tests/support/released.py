@@ -28,6 +28,8 @@ from jobledger_producers.htcondor.eventlog.source import EventLogSource
 from jobledger_producers.htcondor.schedd.checkpoint import CHECKPOINT_VERSION
 from jobledger_producers.htcondor.settings import AttributeSettings
 from jobledger_producers.pump import FEED_VERSION, Feed
+from jobledger_runtime.kafka.positions import POSITION_VERSION, Positions
+from jobledger_runtime.kafka.subscriber import Expiry
 from jobledger_runtime.state_files import StateFile
 from jobledger_schemas import encode
 from jobledger_schemas._avro import EVENT_CLASSES, shipped_schemas
@@ -100,6 +102,7 @@ def add_missing_samples():
         _add(FOLDER / f"database.v{FORMAT_VERSION}.sqlite", database.read_bytes())
         _add(FOLDER / f"outbox.v{OUTBOX_VERSION}.sqlite", _outbox_of(events, Path(scratch, "outbox")))
         _add(FOLDER / f"feed-checkpoint.v{FEED_VERSION}.json", _feed_checkpoint(log, scratch))
+        _add(FOLDER / f"kafka-position.v{POSITION_VERSION}.json", _kafka_position(Path(scratch, "position")))
         with closing(dag_source(nested_in_mid_run(Path(scratch, "dag")))) as source:
             read_all(source)
             _add(
@@ -128,6 +131,14 @@ def _feed_checkpoint(log, scratch):
     feed.take_checkpoint(sink, now=True)
     feed.save_if_acknowledged(sink)
     return saved.load().replace(scratch.encode(), b"/var/lib/condor/spool")
+
+
+def _kafka_position(path):
+    saved = StateFile(path)
+    positions = Positions("events", lambda _: saved)
+    positions.note_handled("topic-id", [Expiry(0, first_offset=0, messages=70, after=1772445600)], [])
+    positions.save(at_once=True)
+    return path.read_bytes()
 
 
 def _add(path, content):
