@@ -34,8 +34,7 @@ def catch_up(kafka, server, jobs):
             jobledger("ingest", log)
         consumer = jobledger.start("consume")
         consumer.wait_for_log("Reading partitions")
-        finished = f"/{prefix}-jobs-*/_count", {"query": {"term": {"state": "finished"}}}
-        while server.ask("POST", *finished)["count"] < jobs:
+        while server.count(f"{prefix}-jobs-*", query={"term": {"state": "finished"}}) < jobs:
             time.sleep(1)
         measured = cpu_seconds(consumer.process.pid), peak_megabytes(consumer.process.pid)
         consumer.stop()

@@ -8,6 +8,7 @@ start. The ready-made bodies are those that `ingest` sent; they are posted one a
 
 import http.client
 import json
+import io
 import os
 import subprocess
 import tempfile
@@ -91,7 +92,7 @@ def main():
             load.write_history(history, jobs)
             server.drop_indices(PREFIX)
             # This warms the server up too.
-            with redirect_stdout(None):
+            with redirect_stdout(io.StringIO()):
                 requests[jobs] = recorded_requests(jobledger, history)
         for _ in range(TURNS):
             for jobs, history in files.items():

@@ -161,6 +161,12 @@ class SearchServer:
         return self.ask("POST", f"/{indices}/_search?allow_partial_search_results=false", {"size": 1000} | body)
 
     def documents(self, indices, **body):
+        return [hit["_source"] for hit in self._hits(indices, **body)["hits"]]
+
+    def count(self, indices, **body):
+        return self._hits(indices, size=0, track_total_hits=True, **body)["total"]["value"]
+
+    def _hits(self, indices, **body):
         def answer():
             try:
                 return self.search(indices, **body)
@@ -169,7 +175,7 @@ class SearchServer:
                 if error.code != 503:
                     raise
 
-        return [hit["_source"] for hit in machine.wait_for(answer, "the shards")["hits"]["hits"]]
+        return machine.wait_for(answer, "the shards")["hits"]
 
     def drop_indices(self, prefix):
         for index in self.ask("GET", f"/_resolve/index/{prefix}-*?expand_wildcards=open,closed")["indices"]:
