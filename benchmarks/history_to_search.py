@@ -7,8 +7,8 @@ start. The ready-made bodies are those that `ingest` sent; they are posted one a
 """
 
 import http.client
-import json
 import io
+import json
 import os
 import subprocess
 import tempfile
