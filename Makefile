@@ -9,7 +9,7 @@ PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 3 --dist loadgro
 BENCHMARKS := start openpbs ingest_scaling history_to_search queue_log_to_kafka idle_producer large_queue consumer \
 	two_consumers site flush_delay schedd_cost
 
-.PHONY: demo test quick lint bench generated constraints
+.PHONY: demo test quick lint bench generated frozen constraints
 
 demo: .venv/.product
 	rm -f demo.db
@@ -38,6 +38,10 @@ bench: .venv/.tools
 generated: .venv/.tools
 	$(BIN)/python scripts/generate.py
 	TZ=UTC $(BIN)/python -m tests.support.released
+
+# After a change that is meant to alter events or records: the results that tests/test_frozen_results.py expects.
+frozen: .venv/.tools
+	TZ=UTC $(BIN)/python -m tests.support.frozen
 
 # Pins what is installed now.
 constraints: .venv/.tools
