@@ -20,7 +20,7 @@ from unittest.mock import patch
 from benchmarks import load
 from benchmarks.measuring import cpu_of_children, report
 from jobledger.ingestion import ingest_paths
-from jobledger.settings import load_settings
+from jobledger.settings.sections import load_settings
 from jobledger_consumers.stores.elasticsearch.client import SearchClient
 from tests.servers import machine, search
 from tests.support.command import Jobledger

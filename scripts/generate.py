@@ -3,10 +3,10 @@
 import re
 from pathlib import Path
 
-from jobledger_consumers.dashboards.saved_objects import as_ndjson, saved_objects
-from jobledger_consumers.dashboards.site import Site
+from jobledger_consumers.kibana.saved_objects import as_ndjson, saved_objects
+from jobledger_consumers.kibana.site import Site
 from jobledger_consumers.stores.fields import Field, Kind, fields_of
-from jobledger_producers.htcondor.vocabulary import indexed_types
+from jobledger_producers.htcondor.classads.names import indexed_types
 from jobledger_schemas._avro import add_changed_schemas
 from jobledger_schemas.records import GapRecord, JobRecord, RunRecord, SampleRecord, SchedulerRecord
 

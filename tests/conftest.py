@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 from hypothesis import HealthCheck, settings
 
-from jobledger_runtime.health import HEALTH
+from jobledger_runtime.service.health import HEALTH
 from tests.servers import condor, machine, search
 from tests.servers.kafka import Kafka
 from tests.servers.registry import Registry

@@ -3,17 +3,17 @@
 import re
 from pathlib import Path
 
-from jobledger.settings import Settings
-from jobledger.settings_file import _keys
-from jobledger_consumers.indexer.lookout import Lookout
+from jobledger.settings.loading import _keys
+from jobledger.settings.sections import Settings
 from jobledger_consumers.indexer.metrics import StoreMetrics
+from jobledger_consumers.indexer.store_probe import Lookout
 from jobledger_consumers.ledger.policy import Price, Rule, Score
 from jobledger_consumers.notify.metrics import NotifyMetrics
 from jobledger_consumers.notify.settings import WebhookSettings
 from jobledger_producers.htcondor.node.metrics import NodeMetrics
-from jobledger_producers.metrics import ProducerMetrics
+from jobledger_producers.pipeline.metrics import ProducerMetrics
 from jobledger_runtime.kafka.reader import TopicMetrics
-from jobledger_runtime.metrics import OFF, MetricsSettings, serve_metrics
+from jobledger_runtime.service.metrics import OFF, MetricsSettings, serve_metrics
 from jobledger_schemas._avro import EVENT_CLASSES
 from jobledger_schemas.terms import Flag, NoticeType
 from scripts.generate import RECORDS_PAGE, with_field_tables

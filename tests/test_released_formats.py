@@ -7,17 +7,17 @@ from pathlib import Path
 
 import pytest
 
-from jobledger_consumers.backup import restore
 from jobledger_consumers.indexer.fold import index_events
 from jobledger_consumers.ledger.derive import derive
 from jobledger_consumers.ledger.merge import merge
 from jobledger_consumers.ledger.state import decode_state, new_state
+from jobledger_consumers.maintenance.backup import restore
 from jobledger_consumers.notify.outbox import Outbox
 from jobledger_consumers.stores.sqlite.store import SqliteStore
-from jobledger_producers.pump import Feed
+from jobledger_producers.pipeline.follow import Feed
 from jobledger_runtime.kafka.positions import Positions
 from jobledger_runtime.kafka.subscriber import Expiry
-from jobledger_runtime.state_files import StateFile
+from jobledger_runtime.storage.state_files import StateFile
 from jobledger_schemas.records import JobRecord, RunRecord
 from tests.support import captures, released
 from tests.support.folding import as_json, events_of, fields, history_events, read_all, records_of, source_of

@@ -7,18 +7,18 @@ from datetime import UTC, datetime
 from math import inf
 from pathlib import Path
 
-from jobledger.pipes import as_plain_file
-from jobledger.settings import Settings
-from jobledger.sources import configured_history
-from jobledger.stores import open_store
-from jobledger_consumers.audit import differences
+from jobledger.settings.sections import Settings
+from jobledger.wiring.pipes import as_plain_file
+from jobledger.wiring.sources import configured_history
+from jobledger.wiring.stores import open_store
+from jobledger_consumers.indexer.duplicate_sources import SecondFeedGuard
 from jobledger_consumers.indexer.fold import index_jobs
-from jobledger_consumers.indexer.second_feed import SecondFeedGuard
-from jobledger_producers.detect import find_inputs
+from jobledger_consumers.maintenance.audit import differences
+from jobledger_producers.catalog import find_inputs
 from jobledger_producers.htcondor.history.source import HistorySource, history_files
-from jobledger_producers.htcondor.schedd.location import queue_log_of
+from jobledger_producers.htcondor.location import queue_log_of
 from jobledger_runtime.errors import InputError
-from jobledger_runtime.logs import printable
+from jobledger_runtime.service.logs import printable
 from jobledger_schemas.events import Finished
 
 _log = logging.getLogger(__name__)

@@ -7,12 +7,11 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from jobledger.overlapping_sink import OverlappingSink
-from jobledger.pipes import as_plain_file, with_pipe_names
-from jobledger.settings import Settings
-from jobledger.sources import pbs_describer, refuse_one_name_for_many
-from jobledger.store_sink import StoreSink
-from jobledger.stores import (
+from jobledger.settings.sections import Settings
+from jobledger.summary import print_what_is_stored, print_what_was_read
+from jobledger.wiring.pipes import as_plain_file, with_pipe_names
+from jobledger.wiring.sources import pbs_describer, refuse_one_name_for_many
+from jobledger.wiring.stores import (
     Use,
     choose_store,
     explaining_damage,
@@ -21,22 +20,23 @@ from jobledger.stores import (
     require_undamaged,
     say_store,
 )
-from jobledger.summary import print_what_is_stored, print_what_was_read
-from jobledger_consumers.backup import is_backup, restore
+from jobledger_consumers.indexer.overlapping_sink import OverlappingSink
+from jobledger_consumers.indexer.store_sink import StoreSink
+from jobledger_consumers.maintenance.backup import is_backup, restore
 from jobledger_consumers.stores.sqlite.store import SqliteStore
-from jobledger_producers.detect import Inputs, find_inputs, is_submitted_dag
-from jobledger_producers.draining import drain
-from jobledger_producers.htcondor.dag_files.source import READING_ONCE, DagSource
+from jobledger_producers.catalog import Inputs, find_inputs, is_submitted_dag
+from jobledger_producers.files.saved import SavedFile
+from jobledger_producers.htcondor.dagman.source import READING_ONCE, DagSource
 from jobledger_producers.htcondor.eventlog.source import EventLogSource
 from jobledger_producers.htcondor.history.source import HistorySource, history_files
 from jobledger_producers.htcondor.history.survey import KnownJob
-from jobledger_producers.htcondor.rescues import Rescues
+from jobledger_producers.htcondor.jobs.rescues import Rescues
 from jobledger_producers.htcondor.schedd.source import ScheddSource
 from jobledger_producers.openpbs.source import OpenPbsSource
-from jobledger_producers.saved_files import SavedFile
+from jobledger_producers.pipeline.read_once import drain
 from jobledger_producers.source import Sink, Source, Tally
 from jobledger_runtime.errors import InputError, SettingsError
-from jobledger_runtime.logs import printable
+from jobledger_runtime.service.logs import printable
 
 if TYPE_CHECKING:
     from jobledger_consumers.stores.elasticsearch.store import ElasticsearchStore
@@ -156,7 +156,7 @@ def _open_destination(
     settings: Settings, db: Path | None, cleanup: ExitStack
 ) -> "tuple[Sink, SqliteStore | ElasticsearchStore | None]":
     if db is None and settings.kafka:
-        from jobledger_producers.kafka_sink import KafkaSink
+        from jobledger_producers.pipeline.kafka_sink import KafkaSink
         from jobledger_runtime.kafka.topics import Topics
 
         Topics(settings.kafka).require(settings.kafka.events_topic, right="Write")

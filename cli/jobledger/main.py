@@ -90,7 +90,7 @@ def main() -> NoReturn:
 
 
 def _fail(message: str, status: int) -> NoReturn:
-    from jobledger_runtime.logs import say_last_words
+    from jobledger_runtime.service.logs import say_last_words
 
     say_last_words(message)
     sys.exit(status)

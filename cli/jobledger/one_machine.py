@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING
 
 from prometheus_client import CollectorRegistry
 
-from jobledger.settings import Settings
-from jobledger.sources import configured_openpbs, configured_schedd, named_sources
-from jobledger.store_sink import StoreSink
-from jobledger.stores import explaining_damage, outbox_path, own_database
+from jobledger.settings.sections import Settings
+from jobledger.wiring.sources import configured_openpbs, configured_schedd, named_sources
+from jobledger.wiring.stores import explaining_damage, outbox_path, own_database
 from jobledger_consumers.indexer.metrics import StoreMetrics
+from jobledger_consumers.indexer.store_sink import StoreSink
 from jobledger_consumers.stores.sqlite.store import SqliteStore
-from jobledger_producers.pump import Feed, follow
+from jobledger_producers.pipeline.follow import Feed, follow
 from jobledger_producers.source import LiveSource
 from jobledger_runtime.errors import InputError, SettingsError
-from jobledger_runtime.metrics import OFF, serve_metrics
-from jobledger_runtime.shutdown import StopRequest, run_together
+from jobledger_runtime.service.metrics import OFF, serve_metrics
+from jobledger_runtime.service.shutdown import StopRequest, run_together
 from jobledger_schemas.events import Event
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ def run_one_machine(paths: tuple[Path, ...], settings: Settings, db: Path | None
     with explaining_damage(db), ExitStack() as cleanup:
         store = cleanup.enter_context(closing(SqliteStore(db, settings.site_policy(), writable=True)))
         if settings.node:
-            from jobledger.node_agent import node_source
+            from jobledger.wiring.node_agent import node_source
 
             sources.append(agent := cleanup.enter_context(closing(node_source(settings))))
             registry.register(agent.metrics)

@@ -4,13 +4,13 @@ import logging
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from jobledger.service import start_service
-from jobledger.settings import Settings
-from jobledger_producers.kafka_sink import KafkaSink
-from jobledger_producers.pump import Feed, follow
+from jobledger.settings.sections import Settings
+from jobledger.wiring.service import start_service
+from jobledger_producers.pipeline.follow import Feed, follow
+from jobledger_producers.pipeline.kafka_sink import KafkaSink
 from jobledger_producers.source import LiveSource
-from jobledger_runtime.metrics import serve_metrics
-from jobledger_runtime.state_files import StateFile
+from jobledger_runtime.service.metrics import serve_metrics
+from jobledger_runtime.storage.state_files import StateFile
 
 
 def produce_from(

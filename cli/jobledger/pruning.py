@@ -5,8 +5,8 @@ from datetime import UTC
 from typing import TYPE_CHECKING
 
 from jobledger_consumers.amounts import counted
+from jobledger_consumers.maintenance.retention.pruning import Pruning
 from jobledger_consumers.reports.caveats import in_zone
-from jobledger_consumers.retention.pruning import Pruning
 from jobledger_consumers.stores.sqlite.store import SqliteStore
 
 if TYPE_CHECKING:

@@ -10,18 +10,18 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
-from jobledger.settings import Settings
-from jobledger.stores import Use, choose_store, name_of_servers, open_elasticsearch, outbox_path, say_store
+from jobledger.settings.sections import Settings
+from jobledger.wiring.stores import Use, choose_store, name_of_servers, open_elasticsearch, outbox_path, say_store
 from jobledger_consumers.amounts import counted
-from jobledger_consumers.dashboards.settings import KibanaSettings
-from jobledger_consumers.dashboards.site import Site
+from jobledger_consumers.kibana.settings import KibanaSettings
+from jobledger_consumers.kibana.site import Site
 from jobledger_consumers.notify.outbox import Outbox
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
 from jobledger_consumers.stores.sqlite.database import OlderFormatError
 from jobledger_consumers.stores.sqlite.store import SqliteStore
-from jobledger_producers.htcondor.vocabulary import indexed_types
+from jobledger_producers.htcondor.classads.names import indexed_types
 from jobledger_runtime.errors import JobledgerError, SettingsError
-from jobledger_runtime.logs import printable
+from jobledger_runtime.service.logs import printable
 
 if TYPE_CHECKING:
     from jobledger_consumers.stores.elasticsearch.templates import IndexChange
@@ -77,7 +77,7 @@ class Setup:
 
     def print_json(self, part: str) -> None:
         if part == "dashboards":
-            from jobledger_consumers.dashboards.saved_objects import as_ndjson, saved_objects
+            from jobledger_consumers.kibana.saved_objects import as_ndjson, saved_objects
 
             sys.stdout.buffer.write(as_ndjson(saved_objects(self._site())).encode())
             return
@@ -154,9 +154,9 @@ class Setup:
             refuse_conflicts(changes)
 
     def _dashboards(self) -> Iterator[str]:
-        from jobledger_consumers.dashboards.definitions import DASHBOARDS
-        from jobledger_consumers.dashboards.importing import address_of, import_objects
-        from jobledger_consumers.dashboards.saved_objects import saved_objects
+        from jobledger_consumers.kibana.definitions import DASHBOARDS
+        from jobledger_consumers.kibana.importing import address_of, import_objects
+        from jobledger_consumers.kibana.saved_objects import saved_objects
 
         kibana, site = self._kibana(), self._site()
         if not self._dry_run:

@@ -6,16 +6,16 @@ import time
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
-from jobledger_consumers.exports import write_jsonl
 from jobledger_consumers.ledger.derive import derive
 from jobledger_consumers.ledger.state import JobState
+from jobledger_consumers.maintenance.export import write_jsonl
+from jobledger_consumers.show.dag_tree import standing_of
+from jobledger_consumers.show.job_text import headline, story_lines
+from jobledger_consumers.show.lookup import MOST_LISTED, AmbiguousError, find_job, is_job_name
+from jobledger_consumers.show.story import as_document, has_succeeded, story_of
 from jobledger_consumers.stores.protocols import Store
-from jobledger_consumers.stories.dag_tree import standing_of
-from jobledger_consumers.stories.job_text import headline, story_lines
-from jobledger_consumers.stories.lookup import MOST_LISTED, AmbiguousError, find_job, is_job_name
-from jobledger_consumers.stories.story import as_document, has_succeeded, story_of
 from jobledger_runtime.errors import JobledgerError, SettingsError, UnavailableError
-from jobledger_runtime.logs import OutageLog, printable
+from jobledger_runtime.service.logs import OutageLog, printable
 from jobledger_schemas.records import JobRecord
 from jobledger_schemas.terms import State
 

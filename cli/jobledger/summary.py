@@ -10,7 +10,7 @@ from rich.text import Text
 
 from jobledger_consumers.stores.sqlite.store import OwnerTotals, SqliteStore
 from jobledger_producers.source import Sink, Tally
-from jobledger_runtime.logs import printable
+from jobledger_runtime.service.logs import printable
 
 _OWNERS_SHOWN = 10
 _HEADINGS = ("jobs", "succeeded", "failed", "removed", "queued", "runs", "core hours", "CPU hours")

@@ -19,7 +19,7 @@ from typing import NamedTuple
 import urllib3
 from urllib3.connection import HTTPConnection, HTTPSConnection
 
-from jobledger_runtime.health import HEALTH
+from jobledger_runtime.service.health import HEALTH
 
 _LONGEST_ANSWER = 16 * 1024 * 1024
 _CHUNK_BYTES = 1024 * 1024

@@ -4,8 +4,8 @@ import shutil
 
 import pytest
 
-from jobledger.settings import Settings
-from jobledger.sources import event_logs
+from jobledger.settings.sections import Settings
+from jobledger.wiring.sources import event_logs
 from tests.support.dag_files import FOLDER, copy_of, nested_in_mid_run
 
 PLAIN = {"JOBLEDGER_CONFIG": "", "JOBLEDGER_METRICS_LISTEN": ""}

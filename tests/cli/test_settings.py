@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from jobledger.settings import Settings
-from jobledger.settings_file import read_settings
+from jobledger.settings.loading import read_settings
+from jobledger.settings.sections import Settings
 from jobledger_runtime.errors import SettingsError
 
 CONTRACT = """

@@ -18,8 +18,8 @@ from jobledger_consumers.stores.sqlite.checks import check_database
 from jobledger_consumers.stores.sqlite.database import Database
 from jobledger_consumers.stores.sqlite.layout import LEDGER
 from jobledger_consumers.stores.sqlite.store import SqliteStore
-from jobledger_runtime.disk_queue import DiskQueue
-from jobledger_runtime.state_files import StateFile
+from jobledger_runtime.storage.disk_queue import DiskQueue
+from jobledger_runtime.storage.state_files import StateFile
 from tests.servers.machine import IS_ROOT, wait_for
 from tests.support.doctor import found
 from tests.support.queue_logs import QueueLog

@@ -7,7 +7,7 @@ from jobledger_consumers.ledger.policy import NO_POLICY
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
 from jobledger_consumers.stores.elasticsearch.store import ElasticsearchStore
 from jobledger_consumers.stores.sqlite.store import SqliteStore
-from jobledger_producers.htcondor.vocabulary import indexed_types
+from jobledger_producers.htcondor.classads.names import indexed_types
 from jobledger_schemas.records import JobRecord, RunRecord
 from tests.support.folding import as_json, events_of
 

@@ -9,11 +9,11 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from jobledger_consumers.audit import differences
-from jobledger_consumers.backup import backup_lines, restore
+from jobledger_consumers.indexer.duplicate_sources import SecondFeedGuard
 from jobledger_consumers.indexer.fold import index_events
-from jobledger_consumers.indexer.second_feed import SecondFeedGuard
 from jobledger_consumers.ledger.policy import Policy, PolicySettings, Price
+from jobledger_consumers.maintenance.audit import differences
+from jobledger_consumers.maintenance.backup import backup_lines, restore
 from jobledger_consumers.stores.sqlite.store import SqliteStore
 from jobledger_runtime.errors import JobledgerError, UnavailableError
 from jobledger_schemas.events import Aliased, Finished, Gap, Heartbeat, Position, RunEnded, Submitted

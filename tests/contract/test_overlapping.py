@@ -8,11 +8,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from jobledger.overlapping_sink import OverlappingSink
+from jobledger_consumers.indexer.overlapping_sink import OverlappingSink
 from jobledger_consumers.indexer.shares import index_in_shares
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
 from jobledger_consumers.stores.elasticsearch.store import ElasticsearchStore
-from jobledger_producers.draining import drain
+from jobledger_producers.pipeline.read_once import drain
 from jobledger_producers.source import Tally
 from jobledger_runtime.errors import InputError, UnavailableError
 from jobledger_schemas.records import JobRecord, RunRecord

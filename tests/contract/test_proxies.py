@@ -9,10 +9,10 @@ import msgspec
 import pytest
 
 from jobledger.pruning import prune_store
-from jobledger_consumers.backup import backup_lines, restore
 from jobledger_consumers.indexer.fold import index_events
+from jobledger_consumers.maintenance.backup import backup_lines, restore
 from jobledger_consumers.stores.elasticsearch import client
-from jobledger_consumers.stores.questions import Question
+from jobledger_consumers.stores.queries import Question
 from jobledger_runtime.errors import UnavailableError
 from jobledger_schemas.events import RunStarted
 from jobledger_schemas.records import JobRecord

@@ -10,7 +10,7 @@ import pytest
 from msgspec.structs import replace
 
 from jobledger_consumers.indexer.fold import index_events
-from jobledger_consumers.indexer.reprocess import reprocess
+from jobledger_consumers.maintenance.reprocess import reprocess
 from jobledger_consumers.reports import building
 from jobledger_consumers.reports.building import Request, build_report
 from jobledger_consumers.stores.elasticsearch import totals

@@ -6,8 +6,8 @@ from contextlib import closing
 import msgspec
 import pytest
 
-from jobledger_consumers.backup import backup_lines, restore
 from jobledger_consumers.indexer.fold import index_events
+from jobledger_consumers.maintenance.backup import backup_lines, restore
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
 from jobledger_consumers.stores.elasticsearch.store import ElasticsearchStore
 from jobledger_consumers.stores.sqlite.store import SqliteStore

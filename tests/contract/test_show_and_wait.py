@@ -11,12 +11,12 @@ from msgspec.structs import replace
 from jobledger_consumers.indexer.fold import index_events
 from jobledger_consumers.ledger.derive import derive
 from jobledger_consumers.ledger.samples import sample_record
+from jobledger_consumers.show.chart import charts
+from jobledger_consumers.show.dag_tree import dag_tree
+from jobledger_consumers.show.job_text import story_lines
+from jobledger_consumers.show.story import Story, story_of
 from jobledger_consumers.stores.elasticsearch import store as search_store
 from jobledger_consumers.stores.sqlite.store import SqliteStore
-from jobledger_consumers.stories.chart import charts
-from jobledger_consumers.stories.dag_tree import dag_tree
-from jobledger_consumers.stories.job_text import story_lines
-from jobledger_consumers.stories.story import Story, story_of
 from jobledger_schemas.events import Dag
 from tests.support import captures, paper
 from tests.support.folding import events_of, fields, history_events, states_of

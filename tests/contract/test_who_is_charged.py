@@ -6,9 +6,9 @@ from itertools import permutations
 import pytest
 from msgspec.structs import replace
 
-from jobledger_consumers.audit import differences
 from jobledger_consumers.indexer.fold import index_events
-from jobledger_consumers.indexer.reprocess import reprocess
+from jobledger_consumers.maintenance.audit import differences
+from jobledger_consumers.maintenance.reprocess import reprocess
 from jobledger_schemas.events import Finished, Forwarding
 from tests.support import captures
 from tests.support.folding import events_of, fields, history_events

@@ -6,14 +6,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from jobledger_consumers.dashboards.saved_objects import as_ndjson, saved_objects
-from jobledger_consumers.dashboards.site import Site
 from jobledger_consumers.indexer.fold import index_events
+from jobledger_consumers.kibana.saved_objects import as_ndjson, saved_objects
+from jobledger_consumers.kibana.site import Site
 from jobledger_consumers.ledger.policy import Policy, PolicySettings, Price, Rule, Score
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
 from jobledger_consumers.stores.elasticsearch.store import ElasticsearchStore
-from jobledger_producers.htcondor.vocabulary import indexed_types
-from jobledger_runtime.zones import zone_named
+from jobledger_producers.htcondor.classads.names import indexed_types
+from jobledger_runtime.timezones import zone_named
 from jobledger_schemas.events import Finished, Gap, Heartbeat, Position, Sample
 from tests.support import captures
 from tests.support.folding import events_of

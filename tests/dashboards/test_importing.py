@@ -6,8 +6,8 @@ from contextlib import closing
 
 import pytest
 
-from jobledger_consumers.dashboards.importing import import_objects
-from jobledger_consumers.dashboards.settings import KibanaSettings
+from jobledger_consumers.kibana.importing import import_objects
+from jobledger_consumers.kibana.settings import KibanaSettings
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
 from jobledger_runtime.errors import JobledgerError
 from tests.support.certificates import self_signed

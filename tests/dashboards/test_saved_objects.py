@@ -5,8 +5,8 @@ import re
 from itertools import combinations
 from urllib.parse import unquote
 
-from jobledger_consumers.dashboards.saved_objects import saved_objects
-from jobledger_consumers.dashboards.site import Site
+from jobledger_consumers.kibana.saved_objects import saved_objects
+from jobledger_consumers.kibana.site import Site
 from scripts.generate import DASHBOARDS_FILE, default_dashboards
 from tests.support.kibana import SavedObjects, source_of
 

@@ -10,14 +10,14 @@ from pathlib import Path
 
 import pytest
 
-from jobledger.secret_checks import check_secrets
-from jobledger.settings import load_settings
+from jobledger.doctor.secret_checks import check_secrets
+from jobledger.settings.sections import load_settings
 from jobledger_consumers.stores.sqlite.checks import check_database
 from jobledger_consumers.stores.sqlite.layout import LEDGER
 from jobledger_consumers.stores.sqlite.store import SqliteStore
 from jobledger_producers.htcondor.eventlog.checks import check_event_log
 from jobledger_producers.htcondor.schedd.checks import check_history, check_queue_log
-from jobledger_runtime.file_checks import check_state_folder
+from jobledger_runtime.checks.files import check_state_folder
 from tests.servers.machine import IS_ROOT
 from tests.support.doctor import doctor, found
 from tests.support.queue_logs import QueueLog

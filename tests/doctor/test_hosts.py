@@ -6,13 +6,13 @@ from pathlib import Path
 
 import pytest
 
-from jobledger.host_parts import played_parts
-from jobledger.part_checks import PartChecks
-from jobledger.parts import METRICS_PORTS, Part
-from jobledger.settings import load_settings
+from jobledger.doctor.host_roles import played_parts
+from jobledger.doctor.role_checks import PartChecks
+from jobledger.doctor.roles import METRICS_PORTS, Part
+from jobledger.settings.sections import load_settings
 from jobledger_producers.htcondor import bindings
 from jobledger_producers.htcondor.schedd.checks import check_configuration
-from jobledger_runtime.metrics_checks import check_address
+from jobledger_runtime.checks.metrics_address import check_address
 from tests.servers.machine import free_port
 from tests.support.doctor import doctor, found
 

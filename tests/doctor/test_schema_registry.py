@@ -2,10 +2,10 @@
 
 from contextlib import closing
 
-from jobledger.part_checks import PartChecks
-from jobledger.parts import Part
+from jobledger.doctor.role_checks import PartChecks
+from jobledger.doctor.roles import Part
 from jobledger.schema_setup import register_schemas
-from jobledger.settings import Settings
+from jobledger.settings.sections import Settings
 from jobledger_runtime.kafka.settings import KafkaSettings
 from tests.support.certificates import Authority
 from tests.support.doctor import found

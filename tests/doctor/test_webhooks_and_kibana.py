@@ -8,9 +8,9 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from jobledger_consumers.dashboards.checks import check_kibana
-from jobledger_consumers.dashboards.definitions import DASHBOARDS
-from jobledger_consumers.dashboards.settings import KibanaSettings
+from jobledger_consumers.kibana.checks import check_kibana
+from jobledger_consumers.kibana.definitions import DASHBOARDS
+from jobledger_consumers.kibana.settings import KibanaSettings
 from jobledger_consumers.notify.checks import check_outbox, check_webhook, check_wishes
 from jobledger_consumers.notify.outbox import Choice, NewNotice, Outbox
 from jobledger_consumers.notify.settings import WebhookSettings

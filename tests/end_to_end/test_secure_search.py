@@ -17,7 +17,7 @@ from jobledger_consumers.indexer.fold import index_events
 from jobledger_consumers.stores.elasticsearch import markers
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
 from jobledger_consumers.stores.elasticsearch.store import ElasticsearchStore
-from jobledger_producers.htcondor.vocabulary import indexed_types
+from jobledger_producers.htcondor.classads.names import indexed_types
 from jobledger_runtime.errors import JobledgerError, UnavailableError
 from jobledger_runtime.kafka.settings import KafkaSettings
 from jobledger_runtime.kafka.topics import Topics

@@ -10,12 +10,12 @@ from contextlib import closing
 
 import pytest
 
-from jobledger_producers import pump
 from jobledger_producers.htcondor.node.settings import NodeSettings
 from jobledger_producers.htcondor.node.source import NodeSource
-from jobledger_producers.silence import Silence
-from jobledger_runtime.health import Health
+from jobledger_producers.pipeline import follow as pump
+from jobledger_producers.pipeline.ack_timer import Silence
 from jobledger_runtime.kafka.progress import Progress
+from jobledger_runtime.service.health import Health
 from tests.servers.machine import free_port, wait_for
 from tests.support.probes import probe, wait_for_fault, wait_until_ready
 from tests.support.receiver import now

@@ -5,7 +5,7 @@ import time
 from prometheus_client import CollectorRegistry, generate_latest
 
 from jobledger_producers.htcondor.node.metrics import NodeMetrics
-from jobledger_producers.metrics import ProducerMetrics, SourceReading
+from jobledger_producers.pipeline.metrics import ProducerMetrics, SourceReading
 from jobledger_producers.source import Tally
 
 

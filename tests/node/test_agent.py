@@ -10,15 +10,17 @@ import psutil
 import pytest
 from prometheus_client import CollectorRegistry
 
-from jobledger.store_sink import StoreSink
+from jobledger_consumers.indexer.store_sink import StoreSink
 from jobledger_consumers.stores.sqlite.store import SqliteStore
-from jobledger_producers.htcondor.node import cgroups, door, source
+from jobledger_producers.htcondor.node import source
+from jobledger_producers.htcondor.node.hook import server as door
+from jobledger_producers.htcondor.node.measure import cgroups
 from jobledger_producers.htcondor.node.protocol import LONGEST_MESSAGE
 from jobledger_producers.htcondor.node.settings import NodeSettings
-from jobledger_producers.pump import Feed, follow
+from jobledger_producers.pipeline.follow import Feed, follow
 from jobledger_producers.source import CheckpointError
 from jobledger_runtime.errors import JobledgerError
-from jobledger_runtime.shutdown import StopRequest
+from jobledger_runtime.service.shutdown import StopRequest
 from tests.servers.machine import wait_for
 from tests.support.cgroup_trees import SLOT, events, write_cgroup
 from tests.support.node_bench import JOB_ID, Node, message, this_process_as_starter

@@ -2,9 +2,9 @@ import shutil
 
 import pytest
 
-from jobledger_producers.htcondor.node import cgroups
-from jobledger_producers.htcondor.node.cgroups import find_cgroup
-from jobledger_producers.htcondor.node.oom import OomKills
+from jobledger_producers.htcondor.node.measure import cgroups
+from jobledger_producers.htcondor.node.measure.cgroups import find_cgroup
+from jobledger_producers.htcondor.node.measure.oom import OomKills
 from tests.support.cgroup_trees import SLOT, events, write_cgroup
 
 STARTER = "0::/system.slice/condor.service\n"

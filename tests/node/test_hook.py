@@ -12,7 +12,7 @@ import pytest
 from msgspec.structs import replace
 
 from jobledger_producers.htcondor.node import protocol
-from jobledger_producers.htcondor.node.scripts import read_result
+from jobledger_producers.htcondor.node.runs.scripts import read_result
 from jobledger_producers.htcondor.node.settings import NodeSettings
 from tests.servers.machine import old_python, wait_for
 from tests.support.hooks import Listener, call_hook, job_ad, write_hook

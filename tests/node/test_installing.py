@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from jobledger_producers.htcondor.node.hook_files import read_hook
+from jobledger_producers.htcondor.node.hook.files import read_hook
 from tests.servers.machine import IS_ROOT, free_port
 from tests.support.worker_node import write_program
 

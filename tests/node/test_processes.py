@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
-from jobledger_producers.htcondor.node.processes import ProcessTree
-from jobledger_producers.htcondor.node.procfs import ProcessTable, is_running, stat_of
+from jobledger_producers.htcondor.node.measure.processes import ProcessTree
+from jobledger_producers.htcondor.node.measure.procfs import ProcessTable, is_running, stat_of
 from tests.servers.machine import wait_for
 
 PROGRAM = """

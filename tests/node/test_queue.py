@@ -6,12 +6,12 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from jobledger_producers.queued_sink import Backlog, QueuedSink
-from jobledger_runtime.disk_queue import DiskQueue, Queued
+from jobledger_producers.pipeline.buffered_sink import Backlog, QueuedSink
 from jobledger_runtime.errors import JobledgerError
 from jobledger_runtime.kafka.publisher import Publisher
 from jobledger_runtime.kafka.settings import KafkaSettings
 from jobledger_runtime.kafka.topics import Topics
+from jobledger_runtime.storage.disk_queue import DiskQueue, Queued
 from jobledger_schemas import decode
 from jobledger_schemas.events import Sample, Summary
 from tests.servers.machine import free_port, wait_for

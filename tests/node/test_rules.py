@@ -2,13 +2,13 @@
 
 import pytest
 
+from jobledger_producers.htcondor.node.hook.auth import Claim, Identity, vouch
 from jobledger_producers.htcondor.node.protocol import Hello, ScriptResult, WatchedFile
-from jobledger_producers.htcondor.node.scripts import ScriptSeries, read_result
+from jobledger_producers.htcondor.node.runs.scripts import ScriptSeries, read_result
+from jobledger_producers.htcondor.node.runs.stalls import Quiet
+from jobledger_producers.htcondor.node.runs.totals import Totals
 from jobledger_producers.htcondor.node.settings import NodeSettings
-from jobledger_producers.htcondor.node.stalls import Quiet
 from jobledger_producers.htcondor.node.startd import Slot
-from jobledger_producers.htcondor.node.totals import Totals
-from jobledger_producers.htcondor.node.trust import Claim, Identity, vouch
 from jobledger_schemas.events import MOST_SERIES, SeriesTotals
 
 

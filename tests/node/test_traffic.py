@@ -3,8 +3,8 @@ import socket
 
 import pytest
 
-from jobledger_producers.htcondor.node import traffic
-from jobledger_producers.htcondor.node.traffic import Traffic
+from jobledger_producers.htcondor.node.measure import traffic
+from jobledger_producers.htcondor.node.measure.traffic import Traffic
 
 
 @pytest.fixture

@@ -7,15 +7,15 @@ from msgspec.structs import replace
 from prometheus_client import CollectorRegistry
 
 from jobledger_consumers.notify import intake
-from jobledger_consumers.notify.couriers import Failure
+from jobledger_consumers.notify.backoff import Pace, after_failure
 from jobledger_consumers.notify.metrics import NotifyMetrics
 from jobledger_consumers.notify.notices import notice_of, webhook_id
 from jobledger_consumers.notify.outbox import Choice, Entry, Outbox
-from jobledger_consumers.notify.pacing import Pace, after_failure
+from jobledger_consumers.notify.sender import Failure
 from jobledger_consumers.notify.settings import WebhookSettings
-from jobledger_consumers.notify.trial import send_test
-from jobledger_producers import pump
-from jobledger_runtime.state_files import StateFile
+from jobledger_consumers.notify.test_message import send_test
+from jobledger_producers.pipeline import follow as pump
+from jobledger_runtime.storage.state_files import StateFile
 from jobledger_schemas.events import Finished
 from tests.support import captures
 from tests.support.folding import events_of, history_events, source_of

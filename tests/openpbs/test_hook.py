@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from jobledger_producers.openpbs.installation import hook_text
+from jobledger_producers.openpbs.hook.installation import hook_text
 from jobledger_producers.openpbs.settings import OpenPbsSettings
-from jobledger_producers.pump import Feed
+from jobledger_producers.pipeline.follow import Feed
 from jobledger_runtime.errors import InputError
-from jobledger_runtime.state_files import StateFile
+from jobledger_runtime.storage.state_files import StateFile
 from jobledger_schemas.events import Finished
 from tests.support.folding import fields, read_all, records_of
 from tests.support.openpbs import (

@@ -3,7 +3,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jobledger_producers.openpbs.record_text import read_text, read_usual_text
+from jobledger_producers.openpbs.accounting.record_text import read_text, read_usual_text
 from tests.support.openpbs import CAPTURE
 
 LINES = [line for day in sorted(CAPTURE.glob("accounting/*")) for line in day.read_text(errors="replace").split("\n")]

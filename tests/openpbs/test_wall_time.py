@@ -2,7 +2,7 @@
 
 import pytest
 
-from jobledger_producers.openpbs.log_tracker import LogTracker
+from jobledger_producers.openpbs.accounting.tracker import LogTracker
 from jobledger_producers.source import Tally
 from tests.support.folding import fields, records_of
 from tests.support.openpbs import START, line, placed_on, read_apart, record, run_in_any_order, run_record, spool_line

@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jobledger_producers.htcondor.ads import JobAd, sendable_ad
-from jobledger_producers.htcondor.attributes import AttributeReader
-from jobledger_producers.htcondor.redact import Redactor
+from jobledger_producers.htcondor.classads.ad import JobAd, sendable_ad
+from jobledger_producers.htcondor.classads.attributes import AttributeReader
+from jobledger_producers.htcondor.classads.names import BOOKKEEPING, IDENTIFIERS
+from jobledger_producers.htcondor.classads.redact import Redactor
 from jobledger_producers.htcondor.settings import AttributeSettings
-from jobledger_producers.htcondor.vocabulary import BOOKKEEPING, IDENTIFIERS
 from jobledger_schemas import decode, encode
 from tests.support.captures import DATA
 from tests.support.folding import events_of, fields, history_events, read_all, records_of, source_of

@@ -8,12 +8,13 @@ from contextlib import closing
 
 import pytest
 
-from jobledger_producers import offset_files, saved_files
-from jobledger_producers.detect import find_inputs
+from jobledger_producers.catalog import find_inputs
+from jobledger_producers.files import offsets as offset_files
+from jobledger_producers.files import saved as saved_files
+from jobledger_producers.files.offsets import OffsetFile
 from jobledger_producers.htcondor.eventlog.source import EventLogSource
 from jobledger_producers.htcondor.schedd.source import ScheddSource
 from jobledger_producers.htcondor.settings import AttributeSettings
-from jobledger_producers.offset_files import OffsetFile
 from jobledger_schemas.events import Gap
 from tests.support import captures
 from tests.support.dag_files import copy_of

@@ -5,8 +5,8 @@ from collections import Counter
 
 import pytest
 
-from jobledger_producers.htcondor.attributes import AttributeReader
-from jobledger_producers.htcondor.redact import Redactor
+from jobledger_producers.htcondor.classads.attributes import AttributeReader
+from jobledger_producers.htcondor.classads.redact import Redactor
 from jobledger_producers.htcondor.settings import AttributeSettings
 from jobledger_schemas import encode
 from jobledger_schemas.events import Finished, Submitted

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from jobledger_producers.htcondor import failures
+from jobledger_producers.htcondor.jobs import failures
 from tests.support import captures
 from tests.support.folding import events_of, fields, history_events, records_of
 from tests.support.queue_logs import T0, iso, text

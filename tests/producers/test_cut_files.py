@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from jobledger_producers.detect import find_inputs
+from jobledger_producers.catalog import find_inputs
 from jobledger_producers.htcondor.history import cuts
 from tests.support import captures
 from tests.support.ingesting import ingested

@@ -9,9 +9,9 @@ import time
 
 import pytest
 
-from jobledger_producers.htcondor.dag_files import declarations
-from jobledger_producers.htcondor.dag_files.declarations import SubDags
-from jobledger_producers.htcondor.dag_files.source import READING_ONCE
+from jobledger_producers.htcondor.dagman import declarations
+from jobledger_producers.htcondor.dagman.declarations import SubDags
+from jobledger_producers.htcondor.dagman.source import READING_ONCE
 from jobledger_producers.htcondor.eventlog.source import EventLogSource
 from jobledger_producers.htcondor.settings import AttributeSettings
 from jobledger_producers.source import DamagedCheckpointError

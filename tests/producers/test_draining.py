@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from jobledger_producers.draining import drain
+from jobledger_producers.pipeline.read_once import drain
 from jobledger_producers.source import Tally
 from jobledger_runtime.errors import UnavailableError
 from jobledger_schemas.events import Gap

@@ -5,10 +5,10 @@ import random
 import classad2
 import pytest
 
-from jobledger_producers.htcondor.attributes import AttributeReader
-from jobledger_producers.htcondor.expression_syntax import RefusedError
-from jobledger_producers.htcondor.expressions import evaluate_or_refuse
-from jobledger_producers.htcondor.redact import Redactor
+from jobledger_producers.htcondor.classads.attributes import AttributeReader
+from jobledger_producers.htcondor.classads.expression_syntax import RefusedError
+from jobledger_producers.htcondor.classads.expressions import evaluate_or_refuse
+from jobledger_producers.htcondor.classads.redact import Redactor
 from jobledger_producers.htcondor.settings import AttributeSettings
 
 AD = {

@@ -2,7 +2,7 @@
 
 import pytest
 
-from jobledger_producers.htcondor import failures
+from jobledger_producers.htcondor.jobs import failures
 from jobledger_schemas.events import Finished, Released
 from tests.support.folding import events_of, fields, history_events, read_all, records_of, source_of
 from tests.support.queue_logs import T0, text

@@ -2,9 +2,9 @@
 
 import json
 
-from jobledger_producers.lag import Lag
-from jobledger_producers.pump import Feed
-from jobledger_runtime.state_files import StateFile
+from jobledger_producers.pipeline.follow import Feed
+from jobledger_producers.pipeline.lag import Lag
+from jobledger_runtime.storage.state_files import StateFile
 from tests.support.folding import read_all, source_of
 
 

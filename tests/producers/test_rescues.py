@@ -138,7 +138,7 @@ def test_a_run_that_only_the_log_has_is_continued_in_history(log):
 
 
 def test_only_the_latest_failures_are_remembered(log, monkeypatch):
-    monkeypatch.setattr("jobledger_producers.htcondor.rescues._RUNS_KEPT", 5)
+    monkeypatch.setattr("jobledger_producers.htcondor.jobs.rescues._RUNS_KEPT", 5)
     for cluster in range(1, 21):
         run_dag(log, cluster, Iwd=text(f"/home/{cluster}"))
     read_all(source := source_of(log.path))

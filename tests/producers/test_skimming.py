@@ -7,7 +7,7 @@ import shutil
 import pytest
 from msgspec.structs import replace
 
-from jobledger_producers.htcondor.ads import JobAd
+from jobledger_producers.htcondor.classads.ad import JobAd
 from jobledger_producers.htcondor.schedd import skimming
 from jobledger_runtime.errors import InputError
 from tests.support import captures

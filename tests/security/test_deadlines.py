@@ -7,20 +7,21 @@ from itertools import chain, repeat
 
 import pytest
 
-from jobledger_consumers.dashboards import checks as kibana_checks
-from jobledger_consumers.dashboards import importing
-from jobledger_consumers.dashboards.settings import KibanaSettings
+from jobledger_consumers.kibana import checks as kibana_checks
+from jobledger_consumers.kibana import importing
+from jobledger_consumers.kibana.settings import KibanaSettings
 from jobledger_consumers.notify.settings import WebhookSettings
-from jobledger_consumers.notify.trial import send_test
+from jobledger_consumers.notify.test_message import send_test
 from jobledger_consumers.stores.elasticsearch import client
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
 from jobledger_consumers.stores.elasticsearch.store import ElasticsearchStore
-from jobledger_runtime import http_client, metrics_checks
+from jobledger_runtime import http_client
+from jobledger_runtime.checks import metrics_address as metrics_checks
 from jobledger_runtime.errors import UnavailableError
-from jobledger_runtime.health import HEALTH
 from jobledger_runtime.http_client import HttpClient, RequestError
 from jobledger_runtime.kafka import registry
 from jobledger_runtime.kafka.settings import KafkaSettings
+from jobledger_runtime.service.health import HEALTH
 from tests.servers.machine import wait_for
 from tests.support.gateway import OK, RawServer, slowly
 from tests.support.receiver import SECRET

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from jobledger.settings import Settings
-from jobledger.settings_file import read_settings
+from jobledger.settings.loading import read_settings
+from jobledger.settings.sections import Settings
 from jobledger_runtime.errors import SettingsError
 from jobledger_schemas import DecodeError, encode
 from jobledger_schemas.confluent import Framing, schema_id_of, subjects

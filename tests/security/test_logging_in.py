@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from jobledger.settings import Settings
-from jobledger.settings_file import read_settings
+from jobledger.settings.loading import read_settings
+from jobledger.settings.sections import Settings
 from jobledger_runtime.errors import SettingsError
 from jobledger_runtime.kafka.publisher import Publisher
 from jobledger_runtime.kafka.settings import KafkaSettings

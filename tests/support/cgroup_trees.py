@@ -1,6 +1,6 @@
 """Files laid out as the kernel's Documentation/admin-guide/cgroup-v2.rst describes them."""
 
-from jobledger_producers.htcondor.node.cgroups import Cgroup
+from jobledger_producers.htcondor.node.measure.cgroups import Cgroup
 
 SLOT = "condor_var_lib_condor_execute_slot1_1@node.example.org"
 

@@ -2,7 +2,7 @@
 
 import shutil
 
-from jobledger_producers.htcondor.dag_files.source import FOLLOWING, DagSource
+from jobledger_producers.htcondor.dagman.source import FOLLOWING, DagSource
 from jobledger_producers.htcondor.settings import AttributeSettings
 from tests.support import captures
 

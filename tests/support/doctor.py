@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from jobledger_runtime.findings import findings_of
+from jobledger_runtime.checks.findings import findings_of
 
 
 class Report(NamedTuple):

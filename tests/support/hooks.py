@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from jobledger_producers.htcondor.node import protocol
-from jobledger_producers.htcondor.node.hook_files import hook_text
+from jobledger_producers.htcondor.node.hook.files import hook_text
 from tests.servers.machine import old_python
 from tests.support.worker_node import write_program
 

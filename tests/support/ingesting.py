@@ -4,14 +4,14 @@ import logging
 from contextlib import closing
 from typing import NamedTuple
 
-from jobledger_producers.detect import find_inputs
-from jobledger_producers.htcondor.dag_files.source import READING_ONCE, DagSource
+from jobledger_producers.catalog import find_inputs
+from jobledger_producers.htcondor.dagman.source import READING_ONCE, DagSource
 from jobledger_producers.htcondor.eventlog.source import EventLogSource
 from jobledger_producers.htcondor.history.source import HistorySource, history_files
-from jobledger_producers.htcondor.rescues import Rescues
+from jobledger_producers.htcondor.jobs.rescues import Rescues
 from jobledger_producers.htcondor.schedd.source import ScheddSource
 from jobledger_producers.htcondor.settings import AttributeSettings
-from jobledger_producers.openpbs.describe import Describer
+from jobledger_producers.openpbs.jobs.describe import Describer
 from jobledger_producers.openpbs.source import OpenPbsSource
 from tests.support.folding import records_of
 

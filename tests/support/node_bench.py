@@ -7,11 +7,11 @@ import subprocess
 from contextlib import suppress
 from pathlib import Path
 
-from jobledger_producers.htcondor.node.procfs import stat_of
+from jobledger_producers.htcondor.node.hook.auth import Starter
+from jobledger_producers.htcondor.node.measure.procfs import stat_of
 from jobledger_producers.htcondor.node.settings import NodeSettings
 from jobledger_producers.htcondor.node.source import NodeSource
 from jobledger_producers.htcondor.node.startd import Slot
-from jobledger_producers.htcondor.node.trust import Starter
 from jobledger_runtime.errors import UnavailableError
 from jobledger_schemas import decode
 from jobledger_schemas.codec import encode

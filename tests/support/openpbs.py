@@ -9,8 +9,8 @@ from functools import cache
 from itertools import chain, permutations
 from pathlib import Path
 
-from jobledger_producers.openpbs.describe import Describer
-from jobledger_producers.openpbs.installation import hook_text
+from jobledger_producers.openpbs.hook.installation import hook_text
+from jobledger_producers.openpbs.jobs.describe import Describer
 from jobledger_producers.openpbs.settings import OpenPbsSettings
 from jobledger_producers.openpbs.source import OpenPbsSource
 from tests.servers.machine import old_python

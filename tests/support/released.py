@@ -14,9 +14,9 @@ from typing import Annotated, Any, get_args, get_origin, get_type_hints
 import msgspec
 from prometheus_client import CollectorRegistry
 
-from jobledger_consumers.backup import BACKUP_VERSION, backup_lines
 from jobledger_consumers.indexer.fold import index_events
 from jobledger_consumers.ledger.state import STATE_VERSION, encode_state
+from jobledger_consumers.maintenance.backup import BACKUP_VERSION, backup_lines
 from jobledger_consumers.notify.intake import Intake
 from jobledger_consumers.notify.metrics import NotifyMetrics
 from jobledger_consumers.notify.outbox import OUTBOX_VERSION, Outbox
@@ -27,10 +27,10 @@ from jobledger_producers.htcondor.eventlog import checkpoint as event_log_checkp
 from jobledger_producers.htcondor.eventlog.source import EventLogSource
 from jobledger_producers.htcondor.schedd.checkpoint import CHECKPOINT_VERSION
 from jobledger_producers.htcondor.settings import AttributeSettings
-from jobledger_producers.pump import FEED_VERSION, Feed
+from jobledger_producers.pipeline.follow import FEED_VERSION, Feed
 from jobledger_runtime.kafka.positions import POSITION_VERSION, Positions
 from jobledger_runtime.kafka.subscriber import Expiry
-from jobledger_runtime.state_files import StateFile
+from jobledger_runtime.storage.state_files import StateFile
 from jobledger_schemas import encode
 from jobledger_schemas._avro import EVENT_CLASSES, shipped_schemas
 from tests.support import captures

@@ -7,8 +7,8 @@ from pathlib import Path
 from confluent_kafka import Producer
 from confluent_kafka.admin import NewTopic
 
-from jobledger_runtime.disk_queue import DiskQueue, Queued
 from jobledger_runtime.kafka.settings import KafkaSettings
+from jobledger_runtime.storage.disk_queue import DiskQueue, Queued
 from jobledger_schemas import encode
 from tests.servers.machine import wait_for
 from tests.support.documented_rights import rights_of

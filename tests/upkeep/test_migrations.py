@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from jobledger.setting_up import Setup
-from jobledger.settings import Settings
+from jobledger.settings.sections import Settings
 from jobledger_consumers.indexer.fold import index_events
 from jobledger_consumers.notify import outbox
 from jobledger_consumers.stores.sqlite import store

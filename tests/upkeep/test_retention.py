@@ -15,8 +15,8 @@ import pytest
 
 from jobledger.pruning import prune_store
 from jobledger_consumers.indexer.fold import index_events
-from jobledger_consumers.retention import pruning
-from jobledger_consumers.retention.settings import RetentionSettings
+from jobledger_consumers.maintenance.retention import pruning
+from jobledger_consumers.maintenance.retention.settings import RetentionSettings
 from jobledger_consumers.stores.elasticsearch import formats, markers, removal
 from jobledger_consumers.stores.elasticsearch import pruning as search_pruning
 from jobledger_consumers.stores.elasticsearch.client import SearchClient

@@ -21,10 +21,10 @@ def audit(
     if no difference is left, and all of the history could be read.
     """
     from jobledger.auditing import audit_history
-    from jobledger.settings import load_settings
-    from jobledger.stores import Use, choose_store, explaining_damage, name_of_search, saying_store
-    from jobledger_runtime.logs import start_logging
-    from jobledger_runtime.zones import zone_named
+    from jobledger.settings.sections import load_settings
+    from jobledger.wiring.stores import Use, choose_store, explaining_damage, name_of_search, saying_store
+    from jobledger_runtime.service.logs import start_logging
+    from jobledger_runtime.timezones import zone_named
 
     start_logging(service=False)
     settings = load_settings(config)

@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 
 from jobledger.commands.options import PATH, config_option
-from jobledger.parts import Part, default_listen
+from jobledger.doctor.roles import Part, default_listen
 
 
 @click.command()
@@ -17,14 +17,14 @@ def consume(db: Path | None, config: Path | None) -> None:
     import logging
     from contextlib import closing
 
-    from jobledger.service import start_service
-    from jobledger.stores import Use, choose_store, explaining_damage, open_store
+    from jobledger.wiring.service import start_service
+    from jobledger.wiring.stores import Use, choose_store, explaining_damage, open_store
     from jobledger_consumers.indexer.consumer import Consumer
-    from jobledger_consumers.indexer.lookout import Lookout
     from jobledger_consumers.indexer.metrics import StoreMetrics
+    from jobledger_consumers.indexer.store_probe import Lookout
     from jobledger_runtime.kafka.reader import TopicMetrics
-    from jobledger_runtime.metrics import serve_metrics
-    from jobledger_runtime.shutdown import run_together
+    from jobledger_runtime.service.metrics import serve_metrics
+    from jobledger_runtime.service.shutdown import run_together
 
     settings, stop = start_service(config)
     kafka = settings.required_kafka()

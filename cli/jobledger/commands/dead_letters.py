@@ -16,9 +16,9 @@ def list_them(config: Path | None) -> None:
     """Print a line of JSON for each: where it came from, why it is here, and whether it can be decoded now."""
     import sys
 
-    from jobledger.settings import load_settings
-    from jobledger_consumers.exports import write_jsonl
+    from jobledger.settings.sections import load_settings
     from jobledger_consumers.indexer import dead_letters
+    from jobledger_consumers.maintenance.export import write_jsonl
 
     lines = (
         {"from": each.origin, "reason": each.reason, "bytes": len(each.value), "decodable": each.event is not None}
@@ -35,7 +35,7 @@ def replay(config: Path | None) -> int:
     Upgrade the consumers first. All of them stay in the dead-letter topic, and sending one twice does no harm. The exit
     status is 1 if some still cannot be decoded.
     """
-    from jobledger.settings import load_settings
+    from jobledger.settings.sections import load_settings
     from jobledger_consumers.indexer import dead_letters
 
     sent, left = dead_letters.replay(load_settings(config).required_kafka())

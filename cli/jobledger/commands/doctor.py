@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 
 from jobledger.commands.options import PATH, config_option
-from jobledger.parts import Part
+from jobledger.doctor.roles import Part
 
 
 @click.command()
@@ -25,8 +25,8 @@ def doctor(parts: tuple[str, ...], db: Path | None, timeout: int, config: Path |
 
     It changes nothing. The exit status is 1 if it finds a problem; warnings do not count.
     """
-    from jobledger.checkup import check_up
-    from jobledger_runtime.logs import start_logging
+    from jobledger.doctor.checkup import check_up
+    from jobledger_runtime.service.logs import start_logging
 
     start_logging(service=False)
     return 0 if check_up(config, [Part(name) for name in parts], db, timeout) else 1

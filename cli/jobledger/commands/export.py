@@ -18,12 +18,12 @@ def export(kind: str, layout: str, db: Path | None, config: Path | None) -> None
     """
     import sys
 
-    from jobledger.settings import load_settings
-    from jobledger.stores import Use, require_undamaged, used_store
-    from jobledger_consumers.backup import backup_lines
-    from jobledger_consumers.exports import write_csv, write_jsonl
+    from jobledger.settings.sections import load_settings
+    from jobledger.wiring.stores import Use, require_undamaged, used_store
+    from jobledger_consumers.maintenance.backup import backup_lines
+    from jobledger_consumers.maintenance.export import write_csv, write_jsonl
     from jobledger_consumers.stores.protocols import KINDS
-    from jobledger_runtime.logs import start_logging
+    from jobledger_runtime.service.logs import start_logging
 
     if kind == "all" and layout == "csv":
         raise click.UsageError("A backup is only written as jsonl.")

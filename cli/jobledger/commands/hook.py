@@ -28,11 +28,11 @@ def htcondor(folder: Path, python: Path, config: Path | None) -> None:
     """
     import logging
 
-    from jobledger.settings import load_settings
-    from jobledger_producers.htcondor.node.installation import install
-    from jobledger_producers.htcondor.node.keywords import SiteHooks, read_site_hooks
+    from jobledger.settings.sections import load_settings
+    from jobledger_producers.htcondor.node.hook.installation import install
+    from jobledger_producers.htcondor.node.hook.keywords import SiteHooks, read_site_hooks
     from jobledger_producers.htcondor.node.settings import NodeSettings
-    from jobledger_runtime.logs import start_logging
+    from jobledger_runtime.service.logs import start_logging
 
     start_logging(service=False)
     settings, site = load_settings(config).node or NodeSettings(), read_site_hooks()
@@ -58,8 +58,8 @@ def openpbs(folder: Path, group: str, config: Path | None) -> None:
 
     Run it again, and import the hook again, after changing [openpbs] spool or spool_megabytes.
     """
-    from jobledger.settings import load_settings
-    from jobledger_producers.openpbs.installation import install
+    from jobledger.settings.sections import load_settings
+    from jobledger_producers.openpbs.hook.installation import install
     from jobledger_producers.openpbs.settings import OpenPbsSettings
 
     click.echo(install(folder.absolute(), load_settings(config).openpbs or OpenPbsSettings(), group), nl=False)

@@ -21,8 +21,8 @@ def ingest(paths: tuple[Path, ...], db: Path | None, config: Path | None) -> int
     is configured, else to jobledger.db too.
     """
     from jobledger.ingestion import ingest_paths
-    from jobledger.settings import load_settings
-    from jobledger_runtime.logs import start_logging
+    from jobledger.settings.sections import load_settings
+    from jobledger_runtime.service.logs import start_logging
 
     start_logging(service=False)
     # A thread that writes to a search server waits this long behind the reading one, after each call on its socket.

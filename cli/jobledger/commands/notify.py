@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 
 from jobledger.commands.options import config_option
-from jobledger.parts import Part, default_listen
+from jobledger.doctor.roles import Part, default_listen
 
 
 @click.command()
@@ -16,14 +16,14 @@ def notify(config: Path | None) -> None:
     import logging
     from functools import partial
 
-    from jobledger.service import start_service
-    from jobledger.stores import outbox_path
+    from jobledger.wiring.service import start_service
+    from jobledger.wiring.stores import outbox_path
     from jobledger_consumers.notify.dispatcher import Dispatcher
     from jobledger_consumers.notify.from_kafka import Listener
     from jobledger_runtime.kafka.reader import TopicMetrics
-    from jobledger_runtime.metrics import serve_metrics
-    from jobledger_runtime.shutdown import run_together
-    from jobledger_runtime.state_files import claim
+    from jobledger_runtime.service.metrics import serve_metrics
+    from jobledger_runtime.service.shutdown import run_together
+    from jobledger_runtime.storage.state_files import claim
 
     settings, stop = start_service(config)
     kafka, endpoints = settings.required_kafka(), settings.required_webhooks()

@@ -44,7 +44,7 @@ lookup_db_option = click.option(
 
 def period_of(start: str | None, end: str | None, zone: tzinfo) -> tuple[int | None, int | None]:
     """--from and --to, in seconds."""
-    from jobledger_runtime.zones import parse_time
+    from jobledger_runtime.timezones import parse_time
 
     def seconds(option: str, text: str | None) -> int | None:
         try:

@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 
 from jobledger.commands.options import PATH, config_option
-from jobledger.parts import Part, default_listen
+from jobledger.doctor.roles import Part, default_listen
 
 
 @click.group()
@@ -19,7 +19,7 @@ def schedd(config: Path | None) -> None:
     Run it as the account that owns the log. It only reads, and goes on where it stopped.
     """
     from jobledger.producing import produce_from
-    from jobledger.sources import configured_schedd
+    from jobledger.wiring.sources import configured_schedd
 
     produce_from(config, default_listen(Part.SCHEDD), lambda settings: {"schedd": configured_schedd(settings)})
 
@@ -37,8 +37,8 @@ def eventlog(paths: tuple[Path, ...], config: Path | None) -> None:
     from hashlib import sha256
 
     from jobledger.producing import produce_from
-    from jobledger.settings import Settings
-    from jobledger.sources import event_logs
+    from jobledger.settings.sections import Settings
+    from jobledger.wiring.sources import event_logs
     from jobledger_producers.source import LiveSource
 
     def open_logs(settings: Settings) -> dict[str, LiveSource]:
@@ -62,7 +62,7 @@ def node(config: Path | None) -> None:
     Run it under an account of its own, with no privilege. `jobledger hook htcondor` writes the hook that tells it of
     each job.
     """
-    from jobledger.node_agent import produce_samples
+    from jobledger.wiring.node_agent import produce_samples
 
     produce_samples(config, default_listen(Part.NODE))
 
@@ -75,6 +75,6 @@ def openpbs(config: Path | None) -> None:
     Either is enough; together they give every figure. `jobledger hook openpbs` writes the hook.
     """
     from jobledger.producing import produce_from
-    from jobledger.sources import configured_openpbs
+    from jobledger.wiring.sources import configured_openpbs
 
     produce_from(config, default_listen(Part.OPENPBS), lambda settings: {"openpbs": configured_openpbs(settings)})

@@ -19,9 +19,9 @@ def prune(dry_run: bool, db: Path | None, config: Path | None) -> None:
     import time
 
     from jobledger.pruning import prune_store
-    from jobledger.settings import load_settings
-    from jobledger.stores import Use, require_undamaged, used_store
-    from jobledger_runtime.logs import start_logging
+    from jobledger.settings.sections import load_settings
+    from jobledger.wiring.stores import Use, require_undamaged, used_store
+    from jobledger_runtime.service.logs import start_logging
 
     start_logging(service=False)
     settings = load_settings(config)

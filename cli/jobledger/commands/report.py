@@ -55,11 +55,11 @@ def report(
     import time
 
     from jobledger.reporting import print_report
-    from jobledger.settings import load_settings
-    from jobledger.stores import Use, require_undamaged, used_store
+    from jobledger.settings.sections import load_settings
+    from jobledger.wiring.stores import Use, require_undamaged, used_store
     from jobledger_consumers.reports.building import Request, build_report
-    from jobledger_runtime.logs import start_logging
-    from jobledger_runtime.zones import zone_named
+    from jobledger_runtime.service.logs import start_logging
+    from jobledger_runtime.timezones import zone_named
 
     start_logging(service=False)
     settings = load_settings(config)

@@ -18,12 +18,12 @@ def reprocess(start: str | None, remove_policy: bool, db: Path | None, config: P
     Restart the consumers with the same settings first. They can go on meanwhile, no webhook is sent, and it is safe to
     repeat.
     """
-    from jobledger.settings import load_settings
-    from jobledger.stores import Use, require_undamaged, used_store
+    from jobledger.settings.sections import load_settings
+    from jobledger.wiring.stores import Use, require_undamaged, used_store
     from jobledger_consumers.amounts import counted
-    from jobledger_consumers.indexer.reprocess import reprocess
-    from jobledger_runtime.logs import printable, start_logging
-    from jobledger_runtime.zones import zone_named
+    from jobledger_consumers.maintenance.reprocess import reprocess
+    from jobledger_runtime.service.logs import printable, start_logging
+    from jobledger_runtime.timezones import zone_named
 
     start_logging(service=False)
     settings, done = load_settings(config), 0

@@ -16,7 +16,7 @@ def run(paths: tuple[Path, ...], db: Path | None, config: Path | None) -> None:
     and opens no port unless [metrics] listen is set.
     """
     from jobledger.one_machine import run_one_machine
-    from jobledger.service import start_service
+    from jobledger.wiring.service import start_service
 
     settings, stop = start_service(config)
     run_one_machine(paths, settings, db, stop)

@@ -28,9 +28,9 @@ def setup(
     dashboards that it installed, so save your own changes to them under another name.
     """
     from jobledger.setting_up import Setup
-    from jobledger.settings import load_settings
-    from jobledger_consumers.dashboards.settings import check_space
-    from jobledger_runtime.logs import start_logging
+    from jobledger.settings.sections import load_settings
+    from jobledger_consumers.kibana.settings import check_space
+    from jobledger_runtime.service.logs import start_logging
 
     if as_json and parts not in (("templates",), ("dashboards",)):
         raise click.UsageError("--json needs one part, templates or dashboards.")

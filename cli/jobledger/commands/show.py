@@ -16,10 +16,10 @@ def show(job: str, as_json: bool, db: Path | None, config: Path | None) -> None:
     JOB is its id, or its number: 12.0, 12, or ap1.example.org#12.0. If that fits several jobs they are listed, and the
     exit status is 2.
     """
-    from jobledger.settings import load_settings
+    from jobledger.settings.sections import load_settings
     from jobledger.showing import require_job_name, show_job
-    from jobledger.stores import Use, used_store
-    from jobledger_runtime.logs import start_logging
+    from jobledger.wiring.stores import Use, used_store
+    from jobledger_runtime.service.logs import start_logging
 
     start_logging(service=False)
     require_job_name(job)

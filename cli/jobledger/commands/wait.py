@@ -19,10 +19,10 @@ def wait(job: str, timeout: float, as_json: bool, db: Path | None, config: Path 
     """
     from contextlib import ExitStack
 
-    from jobledger.settings import load_settings
+    from jobledger.settings.sections import load_settings
     from jobledger.showing import require_job_name, store_once_made, wait_for_job
-    from jobledger.stores import Use, used_store
-    from jobledger_runtime.logs import start_logging
+    from jobledger.wiring.stores import Use, used_store
+    from jobledger_runtime.service.logs import start_logging
 
     if not timeout >= 0:
         raise click.UsageError("--timeout must be 0 or more.")

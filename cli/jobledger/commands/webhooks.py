@@ -22,9 +22,9 @@ def webhooks() -> None:
 @config_option
 def test(name: str | None, config: Path | None) -> int:
     """Send a message of the type `test` to that endpoint, or to each, now and once."""
-    from jobledger.settings import load_settings
-    from jobledger_consumers.notify.trial import send_test
-    from jobledger_runtime.logs import printable, start_logging
+    from jobledger.settings.sections import load_settings
+    from jobledger_consumers.notify.test_message import send_test
+    from jobledger_runtime.service.logs import printable, start_logging
 
     start_logging(service=False)
     endpoints = {each.name: each for each in load_settings(config).required_webhooks()}
@@ -57,8 +57,8 @@ def _choosing(command: Callable[..., None]) -> Callable[..., None]:
 
 @contextmanager
 def _chosen(config: Path | None, db: Path | None, **choice: Any) -> Iterator["tuple[Outbox, Choice]"]:
-    from jobledger.settings import load_settings
-    from jobledger.stores import Use, choose_store, outbox_path, saying_store
+    from jobledger.settings.sections import load_settings
+    from jobledger.wiring.stores import Use, choose_store, outbox_path, saying_store
     from jobledger_consumers.notify.outbox import Choice, Outbox
 
     settings = load_settings(config)
@@ -82,7 +82,7 @@ def list_them(**options: Any) -> None:
 
     from msgspec import Raw
 
-    from jobledger_consumers.exports import write_jsonl
+    from jobledger_consumers.maintenance.export import write_jsonl
     from jobledger_consumers.notify.notices import webhook_id
 
     with _chosen(**options) as (outbox, choice):

@@ -12,10 +12,10 @@ from confluent_kafka import Message
 from jobledger_consumers.indexer.damaged_ads import without_its_ad
 from jobledger_consumers.indexer.dead_letters import set_aside
 from jobledger_consumers.indexer.decoding import TopicDecoder
+from jobledger_consumers.indexer.duplicate_sources import SecondFeedGuard
 from jobledger_consumers.indexer.framings import AwaitedFramings
 from jobledger_consumers.indexer.metrics import StoreMetrics
 from jobledger_consumers.indexer.sample_months import SampleMonthGuard
-from jobledger_consumers.indexer.second_feed import SecondFeedGuard
 from jobledger_consumers.indexer.shares import index_in_shares
 from jobledger_consumers.stores.protocols import WritableStore
 from jobledger_runtime.errors import UnavailableError
@@ -23,9 +23,9 @@ from jobledger_runtime.kafka.publisher import Publisher
 from jobledger_runtime.kafka.reader import POLL_SECONDS, TopicMetrics, TopicReader
 from jobledger_runtime.kafka.settings import KafkaSettings
 from jobledger_runtime.kafka.subscriber import Expiry
-from jobledger_runtime.logs import OutageLog
-from jobledger_runtime.shutdown import StopRequest
-from jobledger_runtime.state_files import SavedState
+from jobledger_runtime.service.logs import OutageLog
+from jobledger_runtime.service.shutdown import StopRequest
+from jobledger_runtime.storage.state_files import SavedState
 from jobledger_schemas.codec import DecodeError
 from jobledger_schemas.events import Event, Gap
 

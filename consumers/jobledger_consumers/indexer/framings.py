@@ -7,7 +7,7 @@ from confluent_kafka import Message
 from jobledger_runtime.errors import UnavailableError
 from jobledger_runtime.kafka.reader import TopicMetrics, TopicReader
 from jobledger_runtime.kafka.settings import KafkaSettings
-from jobledger_runtime.logs import OutageLog
+from jobledger_runtime.service.logs import OutageLog
 from jobledger_schemas.codec import DecodeError
 from jobledger_schemas.confluent import Framing, schema_id_of
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from tempfile import TemporaryFile
 from typing import IO
 
-from jobledger_consumers.notify.couriers import QUOTED_LENGTH, Failure, quoting
+from jobledger_consumers.notify.sender import QUOTED_LENGTH, Failure, quoting
 from jobledger_consumers.notify.settings import WebhookSettings
 from jobledger_runtime.errors import SettingsError
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import urllib3
 from standardwebhooks import Webhook
 
-from jobledger_consumers.notify.couriers import Failure, quoting
+from jobledger_consumers.notify.sender import Failure, quoting
 from jobledger_consumers.notify.settings import WebhookSettings
 from jobledger_runtime.errors import SettingsError
 from jobledger_runtime.http_client import Answer, HttpClient, RequestError, UntrustedError

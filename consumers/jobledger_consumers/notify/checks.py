@@ -6,11 +6,11 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from jobledger_consumers.notify.lanes import courier_of
+from jobledger_consumers.notify.endpoint_worker import courier_of
 from jobledger_consumers.notify.outbox import OUTBOX
 from jobledger_consumers.notify.settings import WebhookSettings
 from jobledger_consumers.stores.sqlite.checks import check_format, has_content, peek
-from jobledger_runtime.findings import Finding, Level, fine, problem, skipped, warning
+from jobledger_runtime.checks.findings import Finding, Level, fine, problem, skipped, warning
 
 _BACKLOGS = """
     SELECT endpoint, count(due), count(due) FILTER (WHERE attempts > 0), count(*) - count(due),

@@ -13,16 +13,16 @@ from pathlib import Path
 from prometheus_client import CollectorRegistry
 
 from jobledger_consumers.ledger.policy import Policy
+from jobledger_consumers.notify.endpoint_worker import Attempt, Lane
 from jobledger_consumers.notify.intake import Intake
-from jobledger_consumers.notify.lanes import Attempt, Lane
 from jobledger_consumers.notify.metrics import NotifyMetrics
 from jobledger_consumers.notify.outbox import Backlog, Entry, Outbox
 from jobledger_consumers.notify.settings import WebhookSettings
 from jobledger_runtime.errors import UnavailableError
-from jobledger_runtime.health import HEALTH
-from jobledger_runtime.logs import OutageLog
-from jobledger_runtime.shutdown import StopRequest
-from jobledger_runtime.state_files import SavedState, StateFile
+from jobledger_runtime.service.health import HEALTH
+from jobledger_runtime.service.logs import OutageLog
+from jobledger_runtime.service.shutdown import StopRequest
+from jobledger_runtime.storage.state_files import SavedState, StateFile
 
 _log = logging.getLogger(__name__)
 

@@ -15,7 +15,7 @@ from jobledger_runtime.errors import UnavailableError
 from jobledger_runtime.kafka.reader import TopicMetrics, TopicReader
 from jobledger_runtime.kafka.settings import KafkaSettings
 from jobledger_runtime.kafka.subscriber import Expiry
-from jobledger_runtime.shutdown import StopRequest
+from jobledger_runtime.service.shutdown import StopRequest
 from jobledger_schemas.codec import DecodeError, event_class_of
 from jobledger_schemas.events import Event
 

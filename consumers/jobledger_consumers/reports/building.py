@@ -15,9 +15,9 @@ from jobledger_consumers.reports.report import Cell, Column, Report, Unit
 from jobledger_consumers.reports.running import IS_RUNNING, RunningRuns
 from jobledger_consumers.reports.selection import DECIMALS, MOST_STEPS_AT_ONCE, Selection
 from jobledger_consumers.stores.protocols import Store
-from jobledger_consumers.stores.questions import Among, Below, Key, Step
+from jobledger_consumers.stores.queries import Among, Below, Key, Step
 from jobledger_runtime.errors import SettingsError
-from jobledger_runtime.zones import END_OF_TIME
+from jobledger_runtime.timezones import END_OF_TIME
 
 _MOST_ROWS = 200_000
 _LONG_PERIOD_SECONDS = 400 * 86_400

@@ -6,13 +6,13 @@ from datetime import datetime, tzinfo
 
 from jobledger_consumers.amounts import counted
 from jobledger_consumers.ledger.samples import SAMPLE_FLAGS
+from jobledger_consumers.maintenance.retention.marks import PRUNED, pruned_before
 from jobledger_consumers.reports.kinds import Kind
 from jobledger_consumers.reports.running import IS_RUNNING
 from jobledger_consumers.reports.selection import Selection
-from jobledger_consumers.retention.marks import PRUNED, pruned_before
 from jobledger_consumers.stores.protocols import ReadableStore
-from jobledger_consumers.stores.questions import Below, Condition, Has, Key
-from jobledger_runtime.zones import END_OF_TIME
+from jobledger_consumers.stores.queries import Below, Condition, Has, Key
+from jobledger_runtime.timezones import END_OF_TIME
 from jobledger_schemas.records import GapRecord, SchedulerRecord
 from jobledger_schemas.terms import Flag
 

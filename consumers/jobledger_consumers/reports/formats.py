@@ -5,10 +5,10 @@ from typing import BinaryIO
 
 from rich.cells import cell_len
 
-from jobledger_consumers.exports import write_csv_rows, write_jsonl
+from jobledger_consumers.maintenance.export import write_csv_rows, write_jsonl
 from jobledger_consumers.reports.cells import heading_of, in_words
 from jobledger_consumers.reports.report import Report
-from jobledger_runtime.logs import printable
+from jobledger_runtime.service.logs import printable
 
 
 def table_lines(report: Report) -> Iterator[str]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from jobledger_consumers.ledger.figures import share
 from jobledger_consumers.reports.report import Column, Unit
 from jobledger_consumers.reports.selection import Selection
-from jobledger_consumers.stores.questions import Among, Below, Condition, Has, Step
+from jobledger_consumers.stores.queries import Among, Below, Condition, Has, Step
 from jobledger_schemas.terms import RunEnding, Waste
 
 _FAST_SECONDS = 300

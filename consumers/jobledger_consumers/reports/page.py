@@ -9,7 +9,7 @@ from jobledger_consumers.amounts import counted
 from jobledger_consumers.reports.cells import heading_of, in_words
 from jobledger_consumers.reports.charts import charts_of
 from jobledger_consumers.reports.report import Report
-from jobledger_runtime.logs import printable
+from jobledger_runtime.service.logs import printable
 
 
 def page_of(report: Report) -> str:

@@ -4,8 +4,8 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from jobledger_consumers.stores.protocols import Store
-from jobledger_consumers.stores.questions import Among, Below, Condition, Has, Present, Question
-from jobledger_runtime.zones import END_OF_TIME
+from jobledger_consumers.stores.queries import Among, Below, Condition, Has, Present, Question
+from jobledger_runtime.timezones import END_OF_TIME
 from jobledger_schemas.records import RunRecord, SchedulerRecord
 
 IS_RUNNING = Has("ended", is_present=False)

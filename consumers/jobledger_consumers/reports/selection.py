@@ -10,7 +10,7 @@ from jobledger_consumers.reports import uneven_runs
 from jobledger_consumers.reports.running import IS_RUNNING, RunningRuns
 from jobledger_consumers.reports.uneven_runs import Part
 from jobledger_consumers.stores.protocols import ReportingStore
-from jobledger_consumers.stores.questions import Among, Below, Condition, Has, Key, Question, Split, Step
+from jobledger_consumers.stores.queries import Among, Below, Condition, Has, Key, Question, Split, Step
 from jobledger_schemas.records import RunRecord
 
 # Each edge adds clauses to a search, and servers limit those.

@@ -10,7 +10,7 @@ from itertools import pairwise
 from math import fsum
 from typing import Any, NamedTuple
 
-from jobledger_consumers.stores.questions import Figures, Key, Question, Step, rate_of
+from jobledger_consumers.stores.queries import Figures, Key, Question, Step, rate_of
 from jobledger_schemas.records import RunRecord, ShareRecord
 
 # A share has these of its own. It has any other figure in proportion to its cores.

@@ -9,7 +9,7 @@ from msgspec import Raw, Struct
 from jobledger_consumers.ledger.notes import Note
 from jobledger_consumers.ledger.policy import Policy
 from jobledger_consumers.ledger.state import JobState, NewerStateError, decode_state
-from jobledger_consumers.stores.questions import Condition, Present, Question, Split, Step
+from jobledger_consumers.stores.queries import Condition, Present, Question, Split, Step
 from jobledger_runtime.errors import JobledgerError
 from jobledger_schemas.records import GapRecord, JobRecord, RunRecord, SampleRecord, SchedulerRecord
 

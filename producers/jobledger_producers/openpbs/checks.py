@@ -5,12 +5,12 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
-from jobledger_producers.follow import unreadable
-from jobledger_producers.openpbs.accounting_log import first_stamp
+from jobledger_producers.files.lines import unreadable
+from jobledger_producers.openpbs.accounting.records import first_stamp
 from jobledger_producers.openpbs.day_files import ACCOUNTING_FILE, Folder, head_of
-from jobledger_producers.openpbs.spool import SPOOL_FILE
-from jobledger_runtime.file_checks import allowed
-from jobledger_runtime.findings import Finding, fine, problem, warning
+from jobledger_producers.openpbs.hook.spool import SPOOL_FILE
+from jobledger_runtime.checks.files import allowed
+from jobledger_runtime.checks.findings import Finding, fine, problem, warning
 
 _NEARLY_FULL = 0.8
 ACCESS_REMEDY = "docs/openpbs.md has the commands that let an account read it."

@@ -12,8 +12,8 @@ from typing import Generic, Protocol, TypeVar
 
 from msgspec import Struct
 
-from jobledger_producers.follow import LONGEST_LINE, name_of, unreadable
-from jobledger_producers.saved_files import SavedFile
+from jobledger_producers.files.lines import LONGEST_LINE, name_of, unreadable
+from jobledger_producers.files.saved import SavedFile
 from jobledger_producers.source import Tally
 from jobledger_runtime.errors import InputError
 

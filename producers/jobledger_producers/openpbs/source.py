@@ -13,8 +13,8 @@ import msgspec
 from msgspec import Struct
 
 from jobledger_producers.checkpoints import decode_checkpoint
-from jobledger_producers.openpbs.accounting_log import first_stamp, split_records
-from jobledger_producers.openpbs.counting import CountedJobs
+from jobledger_producers.openpbs.accounting.records import first_stamp, split_records
+from jobledger_producers.openpbs.accounting.tracker import LogMemory, LogTracker
 from jobledger_producers.openpbs.day_files import (
     ACCOUNTING_FILE,
     DayFiles,
@@ -25,16 +25,16 @@ from jobledger_producers.openpbs.day_files import (
     days_before,
     head_of,
 )
-from jobledger_producers.openpbs.describe import SYSTEM, Describer
-from jobledger_producers.openpbs.log_tracker import LogMemory, LogTracker
-from jobledger_producers.openpbs.pairing import Pairing, Waiting
-from jobledger_producers.openpbs.reports import Report, Step, Trust
-from jobledger_producers.openpbs.spellings import Spellings
-from jobledger_producers.openpbs.spool import SPOOL_FILE, SpoolTracker, split_lines
-from jobledger_producers.openpbs.values import Value, number
+from jobledger_producers.openpbs.hook.spool import SPOOL_FILE, SpoolTracker, split_lines
+from jobledger_producers.openpbs.jobs.counting import CountedJobs
+from jobledger_producers.openpbs.jobs.describe import SYSTEM, Describer
+from jobledger_producers.openpbs.jobs.pairing import Pairing, Waiting
+from jobledger_producers.openpbs.jobs.reports import Report, Step, Trust
+from jobledger_producers.openpbs.jobs.spellings import Spellings
+from jobledger_producers.openpbs.jobs.values import Value, number
 from jobledger_producers.source import Tally
 from jobledger_runtime.errors import InputError
-from jobledger_runtime.logs import OutageLog
+from jobledger_runtime.service.logs import OutageLog
 from jobledger_schemas.events import NEWS_SECONDS, Event, Gap, Heartbeat, Position, Run
 
 _log = logging.getLogger(__name__)

@@ -8,8 +8,8 @@ import msgspec
 from confluent_kafka import KafkaError, KafkaException, Producer, TopicCollection, TopicPartition
 from confluent_kafka.admin import AclOperation, AdminClient, ConfigResource, OffsetSpec  # type: ignore[attr-defined]
 
+from jobledger_runtime.checks.findings import Finding, fine, problem, skipped, warning
 from jobledger_runtime.errors import SettingsError, UnavailableError
-from jobledger_runtime.findings import Finding, fine, problem, skipped, warning
 from jobledger_runtime.kafka.clients import build_client, explain, is_summary
 from jobledger_runtime.kafka.registry import SchemaRegistry
 from jobledger_runtime.kafka.settings import KafkaSettings

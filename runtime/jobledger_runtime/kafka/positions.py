@@ -13,8 +13,8 @@ from msgspec import Struct
 
 from jobledger_runtime.errors import JobledgerError, UnavailableError
 from jobledger_runtime.kafka.subscriber import Expiry, seconds_of
-from jobledger_runtime.logs import OutageLog
-from jobledger_runtime.state_files import SavedState
+from jobledger_runtime.service.logs import OutageLog
+from jobledger_runtime.storage.state_files import SavedState
 
 POSITION_VERSION = 1
 _SAVE_EVERY_SECONDS = 10

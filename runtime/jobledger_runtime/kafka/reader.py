@@ -8,14 +8,14 @@ from confluent_kafka import Message
 from prometheus_client import CollectorRegistry, Counter, Gauge
 
 from jobledger_runtime.errors import UnavailableError
-from jobledger_runtime.health import HEALTH, SLOW_SECONDS
 from jobledger_runtime.kafka.positions import Positions
 from jobledger_runtime.kafka.progress import Progress
 from jobledger_runtime.kafka.settings import KafkaSettings
 from jobledger_runtime.kafka.subscriber import Expiry, Subscriber
-from jobledger_runtime.logs import OutageLog
-from jobledger_runtime.shutdown import StopRequest
-from jobledger_runtime.state_files import SavedState
+from jobledger_runtime.service.health import HEALTH, SLOW_SECONDS
+from jobledger_runtime.service.logs import OutageLog
+from jobledger_runtime.service.shutdown import StopRequest
+from jobledger_runtime.storage.state_files import SavedState
 
 # The more of a job's events come in one batch, the less often it is written.
 _BATCH_MESSAGES = 10_000

@@ -12,7 +12,7 @@ from jobledger_consumers.stores.elasticsearch.formats import FormatGuard
 from jobledger_consumers.stores.elasticsearch.indices import indices_matching
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
 from jobledger_consumers.stores.protocols import KINDS
-from jobledger_runtime.findings import Finding, fine, problem, skipped, warning
+from jobledger_runtime.checks.findings import Finding, fine, problem, skipped, warning
 
 _MOST_SKEW_SECONDS = 5
 _HARMFUL_SKEW_SECONDS = 60

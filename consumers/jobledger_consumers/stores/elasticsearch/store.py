@@ -37,9 +37,9 @@ from jobledger_consumers.stores.protocols import (
     StoredJob,
     read_state,
 )
-from jobledger_consumers.stores.questions import Condition, Present, Question, Split, Step
+from jobledger_consumers.stores.queries import Condition, Present, Question, Split, Step
 from jobledger_runtime.errors import UnavailableError
-from jobledger_runtime.state_files import SavedState
+from jobledger_runtime.storage.state_files import SavedState
 from jobledger_schemas.ids import EVENT_LOG_PREFIX
 from jobledger_schemas.records import JobRecord, RunRecord, SampleRecord
 from jobledger_schemas.terms import Flag, State

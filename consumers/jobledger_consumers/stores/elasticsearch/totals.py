@@ -7,7 +7,7 @@ from typing import Any
 from jobledger_consumers.stores.elasticsearch.documents import Document, Documents
 from jobledger_consumers.stores.fields import Kind, kinds_in
 from jobledger_consumers.stores.protocols import CLASSES
-from jobledger_consumers.stores.questions import (
+from jobledger_consumers.stores.queries import (
     Among,
     Below,
     Condition,

@@ -19,9 +19,9 @@ from jobledger_consumers.stores.sqlite.database import (
     missing_table,
     require_readable,
 )
+from jobledger_runtime.checks.files import check_writing
+from jobledger_runtime.checks.findings import Finding, fine, problem, skipped, warning
 from jobledger_runtime.errors import JobledgerError
-from jobledger_runtime.file_checks import check_writing
-from jobledger_runtime.findings import Finding, fine, problem, skipped, warning
 
 _HEADER_BYTES = 20
 _WAL_MARK = b"\2\2"

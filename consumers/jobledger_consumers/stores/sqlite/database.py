@@ -10,9 +10,9 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
+from jobledger_runtime.checks.files import account_name
 from jobledger_runtime.errors import JobledgerError, UnavailableError
-from jobledger_runtime.file_checks import account_name
-from jobledger_runtime.state_files import create_private
+from jobledger_runtime.storage.state_files import create_private
 
 _log = logging.getLogger(__name__)
 

@@ -17,13 +17,13 @@ from jobledger_consumers.stores.protocols import (
     StoredJob,
     read_state,
 )
-from jobledger_consumers.stores.questions import Condition, Present, Question, Split, Step
+from jobledger_consumers.stores.queries import Condition, Present, Question, Split, Step
 from jobledger_consumers.stores.sqlite import totals
 from jobledger_consumers.stores.sqlite.database import Database
 from jobledger_consumers.stores.sqlite.layout import LEDGER
 from jobledger_consumers.stores.sqlite.pruning import PrunableTables
 from jobledger_consumers.stores.sqlite.tables import MOST_VARIABLES, TABLES
-from jobledger_runtime.state_files import SavedState
+from jobledger_runtime.storage.state_files import SavedState
 from jobledger_schemas.ids import EVENT_LOG_PREFIX
 from jobledger_schemas.records import JobRecord, RunRecord, SampleRecord
 

@@ -4,10 +4,10 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from jobledger_producers.detect import Format, format_to_follow
-from jobledger_producers.follow import unreadable
-from jobledger_runtime.file_checks import allowed, may_exist
-from jobledger_runtime.findings import Finding, problem, warning
+from jobledger_producers.catalog import Format, format_to_follow
+from jobledger_producers.files.lines import unreadable
+from jobledger_runtime.checks.files import allowed, may_exist
+from jobledger_runtime.checks.findings import Finding, problem, warning
 
 
 def check_event_log(path: Path) -> Iterator[Finding]:

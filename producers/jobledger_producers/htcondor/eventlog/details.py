@@ -2,13 +2,13 @@
 
 import re
 
-from jobledger_producers.htcondor.ads import Attributes
-from jobledger_producers.htcondor.attributes import Attribute, AttributeReader
+from jobledger_producers.htcondor.classads.ad import Attributes
+from jobledger_producers.htcondor.classads.attributes import Attribute, AttributeReader
+from jobledger_producers.htcondor.classads.excerpts import ENVIRONMENT_KEYS
+from jobledger_producers.htcondor.classads.names import LONGEST_TEXT, keys
+from jobledger_producers.htcondor.classads.redact import Redactor
 from jobledger_producers.htcondor.eventlog.parsing import LogEvent
-from jobledger_producers.htcondor.excerpts import ENVIRONMENT_KEYS
-from jobledger_producers.htcondor.redact import Redactor
 from jobledger_producers.htcondor.settings import AttributeSettings
-from jobledger_producers.htcondor.vocabulary import LONGEST_TEXT, keys
 
 _ASSIGNMENT = re.compile(r"^([A-Za-z_][A-Za-z0-9_]*) = (.*\S)", re.MULTILINE)
 # An information event repeats the fields of the event before it. After any but a submit, a start or an end, those

@@ -8,6 +8,8 @@ from contextlib import closing, suppress
 from functools import cached_property
 from pathlib import Path
 
+from jobledger_producers.files.offsets import OffsetFile
+from jobledger_producers.files.saved import ARCHIVE_SUFFIXES, plain_or_archive, without_archive_suffix
 from jobledger_producers.htcondor.eventlog import clock
 from jobledger_producers.htcondor.eventlog.blocks import (
     Block,
@@ -17,8 +19,6 @@ from jobledger_producers.htcondor.eventlog.blocks import (
     split_blocks,
     starts_event,
 )
-from jobledger_producers.offset_files import OffsetFile
-from jobledger_producers.saved_files import ARCHIVE_SUFFIXES, plain_or_archive, without_archive_suffix
 from jobledger_runtime.errors import InputError
 
 HEAD_BYTES = _CHUNK_BYTES = 64 * 1024

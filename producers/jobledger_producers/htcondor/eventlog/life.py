@@ -6,16 +6,16 @@ from typing import Any
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from jobledger_producers.htcondor import failures, holds, outcomes
-from jobledger_producers.htcondor.ads import JobAd, sendable_ad
-from jobledger_producers.htcondor.attributes import Attribute
-from jobledger_producers.htcondor.describe import describe
+from jobledger_producers.htcondor.classads.ad import JobAd, sendable_ad
+from jobledger_producers.htcondor.classads.attributes import Attribute
 from jobledger_producers.htcondor.eventlog import copies, runs
 from jobledger_producers.htcondor.eventlog.copies import GridCopy
 from jobledger_producers.htcondor.eventlog.details import Details, tells_of_start
 from jobledger_producers.htcondor.eventlog.parsing import Kind, LogEvent
 from jobledger_producers.htcondor.eventlog.runs import Node
-from jobledger_producers.htcondor.outcomes import Exit
+from jobledger_producers.htcondor.jobs import failures, holds, outcomes
+from jobledger_producers.htcondor.jobs.describe import describe
+from jobledger_producers.htcondor.jobs.outcomes import Exit
 from jobledger_schemas.events import (
     Ad,
     EarlierRuns,

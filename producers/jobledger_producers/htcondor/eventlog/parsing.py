@@ -9,13 +9,18 @@ from enum import IntEnum
 from math import ceil
 from typing import Any
 
-from jobledger_producers.htcondor import expressions
-from jobledger_producers.htcondor.attributes import Attribute
+from jobledger_producers.htcondor.classads import expressions
+from jobledger_producers.htcondor.classads.attributes import Attribute
+from jobledger_producers.htcondor.classads.expression_syntax import LONGEST_EXPRESSION
+from jobledger_producers.htcondor.classads.literals import (
+    NOT_A_LITERAL,
+    marked_expression,
+    parse_scalar,
+    parse_structure,
+)
 from jobledger_producers.htcondor.eventlog.cursor import Entry
-from jobledger_producers.htcondor.expression_syntax import LONGEST_EXPRESSION
-from jobledger_producers.htcondor.identity import UNKNOWN_SCHEDULER
+from jobledger_producers.htcondor.jobs.identity import UNKNOWN_SCHEDULER
 from jobledger_producers.htcondor.settings import is_scheduler_name
-from jobledger_producers.htcondor.values import NOT_A_LITERAL, marked_expression, parse_scalar, parse_structure
 from jobledger_schemas.events import Resources
 
 MEBIBYTE = 1024 * 1024

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from jobledger_producers.follow import name_of, unreadable
+from jobledger_producers.files.lines import name_of, unreadable
 from jobledger_producers.htcondor.eventlog.cursor import Cursor
 from jobledger_producers.htcondor.eventlog.parsing import LogEvent, parse_event
 from jobledger_runtime.errors import InputError

@@ -7,9 +7,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from jobledger_producers.htcondor.eventlog.parsing import MEBIBYTE, LogEvent
-from jobledger_producers.htcondor.outcomes import Exit
-from jobledger_producers.htcondor.resources import MOST_HOSTS
-from jobledger_producers.htcondor.runs import transfers
+from jobledger_producers.htcondor.jobs.outcomes import Exit
+from jobledger_producers.htcondor.jobs.resources import MOST_HOSTS
+from jobledger_producers.htcondor.jobs.runs import transfers
 from jobledger_schemas.events import EarlierRuns, Resources, Run, Share
 from jobledger_schemas.terms import Flag, RunEnding
 

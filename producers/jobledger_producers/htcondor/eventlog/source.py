@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from jobledger_producers.checkpoints import decode_checkpoint
-from jobledger_producers.follow import name_of
+from jobledger_producers.files.lines import name_of
 from jobledger_producers.htcondor.eventlog.checkpoint import CHECKPOINT_VERSION, Checkpoint
 from jobledger_producers.htcondor.eventlog.cursor import Cursor
 from jobledger_producers.htcondor.eventlog.details import Details

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct, field
 
-from jobledger_producers.follow import LONGEST_LINE
+from jobledger_producers.files.lines import LONGEST_LINE
+from jobledger_producers.files.saved import SavedFile
+from jobledger_producers.htcondor.classads.literals import DEEPEST_NESTING
 from jobledger_producers.htcondor.history import cuts
-from jobledger_producers.htcondor.values import DEEPEST_NESTING
-from jobledger_producers.saved_files import SavedFile
 from jobledger_runtime.errors import InputError
 
 _MOST_AD_BYTES, _MOST_AD_LINES, _MOST_JSON_VALUES = 32 * 1024 * 1024, 100_000, 1_000_000

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from jobledger_producers.htcondor import holds, outcomes, resources
-from jobledger_producers.htcondor.ads import JobAd, sendable_ad
-from jobledger_producers.htcondor.describe import describe, with_flag
-from jobledger_producers.htcondor.outcomes import Exit
-from jobledger_producers.htcondor.runs import mirrored, transfers
-from jobledger_producers.htcondor.runs.history import (
+from jobledger_producers.htcondor.classads.ad import JobAd, sendable_ad
+from jobledger_producers.htcondor.jobs import holds, outcomes, resources
+from jobledger_producers.htcondor.jobs.describe import describe, with_flag
+from jobledger_producers.htcondor.jobs.outcomes import Exit
+from jobledger_producers.htcondor.jobs.runs import mirrored, transfers
+from jobledger_producers.htcondor.jobs.runs.history import (
     RunHistory,
     cpu_of_last_run,
     ended_run,
@@ -21,8 +21,8 @@ from jobledger_producers.htcondor.runs.history import (
     with_checkpoints,
     with_transfers,
 )
-from jobledger_producers.htcondor.runs.transfers import Counters
-from jobledger_producers.htcondor.runs.unobserved import earlier_runs
+from jobledger_producers.htcondor.jobs.runs.transfers import Counters
+from jobledger_producers.htcondor.jobs.runs.unobserved import earlier_runs
 from jobledger_schemas.events import EarlierRuns, End, Finished, Job, JobEvent, Position, Run, RunEnded, Status
 from jobledger_schemas.terms import Flag, Outcome, RunEnding, State
 

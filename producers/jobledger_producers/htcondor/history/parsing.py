@@ -2,9 +2,9 @@
 
 import re
 
-from jobledger_producers.htcondor.ads import Attributes, JobAd
-from jobledger_producers.htcondor.attributes import AdLineReader
-from jobledger_producers.htcondor.vocabulary import TERMINAL
+from jobledger_producers.htcondor.classads.ad import Attributes, JobAd
+from jobledger_producers.htcondor.classads.attributes import AdLineReader
+from jobledger_producers.htcondor.classads.names import TERMINAL
 
 # A shadow that only transfers a cluster's common files has a ProcId from here down.
 _FIRST_TRANSFER_PROC = -1000

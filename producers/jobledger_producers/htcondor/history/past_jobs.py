@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from jobledger_producers.htcondor.ads import JobAd
-from jobledger_producers.htcondor.describe import with_flag
-from jobledger_producers.htcondor.runs.history import last_sign_of_life
-from jobledger_producers.htcondor.runs.unobserved import tells_its_runs
-from jobledger_producers.htcondor.schedd import transitions
-from jobledger_producers.htcondor.schedd.tracked import TrackedJob
-from jobledger_producers.htcondor.schedd.transitions import Step
-from jobledger_producers.htcondor.vocabulary import EARLIEST_TIME, TERMINAL
+from jobledger_producers.htcondor.classads.ad import JobAd
+from jobledger_producers.htcondor.classads.names import EARLIEST_TIME, TERMINAL
+from jobledger_producers.htcondor.jobs import lifecycle as transitions
+from jobledger_producers.htcondor.jobs.describe import with_flag
+from jobledger_producers.htcondor.jobs.lifecycle import Step
+from jobledger_producers.htcondor.jobs.runs.history import last_sign_of_life
+from jobledger_producers.htcondor.jobs.runs.unobserved import tells_its_runs
+from jobledger_producers.htcondor.jobs.state import TrackedJob
 from jobledger_schemas.events import Finished, Job, JobEvent, Position, RunStarted, Status
 from jobledger_schemas.ids import JobId
 from jobledger_schemas.terms import Flag, State

@@ -6,19 +6,19 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, nullcontext, suppress
 from pathlib import Path
 
-from jobledger_producers.follow import unreadable
-from jobledger_producers.htcondor.ads import JobAd
-from jobledger_producers.htcondor.attributes import AdLineReader
+from jobledger_producers.files.lines import unreadable
+from jobledger_producers.files.saved import SavedFile, plain_or_archive
+from jobledger_producers.htcondor.classads.ad import JobAd
+from jobledger_producers.htcondor.classads.attributes import AdLineReader
+from jobledger_producers.htcondor.classads.redact import Redactor
 from jobledger_producers.htcondor.history.ad_files import Closing, RawAd, Skipped, read_ads
 from jobledger_producers.htcondor.history.epochs import EpochReader
 from jobledger_producers.htcondor.history.parsing import is_side_record, lacking_in, parse_ad, parse_attributes
 from jobledger_producers.htcondor.history.past_jobs import events_of_job, last_change
 from jobledger_producers.htcondor.history.survey import FileNames, KnownJob, Survey
-from jobledger_producers.htcondor.redact import Redactor
-from jobledger_producers.htcondor.rescues import Rescues
-from jobledger_producers.htcondor.schedd.location import advertised_name
+from jobledger_producers.htcondor.jobs.rescues import Rescues
+from jobledger_producers.htcondor.location import advertised_name
 from jobledger_producers.htcondor.settings import AttributeSettings
-from jobledger_producers.saved_files import SavedFile, plain_or_archive
 from jobledger_producers.source import Tally
 from jobledger_runtime.errors import InputError
 from jobledger_schemas.events import JobEvent

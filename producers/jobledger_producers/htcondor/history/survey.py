@@ -11,15 +11,15 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from jobledger_producers.htcondor import dags, rescues
-from jobledger_producers.htcondor.ads import JobAd
-from jobledger_producers.htcondor.attributes import AdLineReader
-from jobledger_producers.htcondor.describe import identify
+from jobledger_producers.htcondor.classads.ad import JobAd
+from jobledger_producers.htcondor.classads.attributes import AdLineReader
+from jobledger_producers.htcondor.classads.names import TERMINAL, keys
 from jobledger_producers.htcondor.history.ad_files import Closing, RawAd
 from jobledger_producers.htcondor.history.parsing import parse_ad
-from jobledger_producers.htcondor.identity import UNKNOWN_SCHEDULER, epoch_of, parse_global_id
-from jobledger_producers.htcondor.rescues import Rescues
-from jobledger_producers.htcondor.vocabulary import TERMINAL, keys
+from jobledger_producers.htcondor.jobs import dags, rescues
+from jobledger_producers.htcondor.jobs.describe import identify
+from jobledger_producers.htcondor.jobs.identity import UNKNOWN_SCHEDULER, epoch_of, parse_global_id
+from jobledger_producers.htcondor.jobs.rescues import Rescues
 from jobledger_schemas.events import Job
 from jobledger_schemas.ids import JobId, parse_job_id
 

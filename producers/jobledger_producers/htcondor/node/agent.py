@@ -9,20 +9,21 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
-from jobledger_producers.htcondor.node import chirp, protocol
-from jobledger_producers.htcondor.node.door import Call, Door
-from jobledger_producers.htcondor.node.exits import Exits
+from jobledger_producers.htcondor.node import protocol
+from jobledger_producers.htcondor.node.hook.auth import Refusal, claim_in, vouch
+from jobledger_producers.htcondor.node.hook.server import Call, Door
+from jobledger_producers.htcondor.node.hook.startd_lookup import Vouching
+from jobledger_producers.htcondor.node.measure.exits import Exits
+from jobledger_producers.htcondor.node.measure.oom import OomKills
+from jobledger_producers.htcondor.node.measure.procfs import Process, ProcessTable, is_running, stat_of
+from jobledger_producers.htcondor.node.measure.traffic import Traffic
 from jobledger_producers.htcondor.node.metrics import NodeMetrics
-from jobledger_producers.htcondor.node.oom import OomKills
-from jobledger_producers.htcondor.node.procfs import Process, ProcessTable, is_running, stat_of
 from jobledger_producers.htcondor.node.protocol import Hello, Report
+from jobledger_producers.htcondor.node.runs import chirp
+from jobledger_producers.htcondor.node.runs.monitor import Watch
+from jobledger_producers.htcondor.node.runs.stalls import Quiet
 from jobledger_producers.htcondor.node.settings import USER_SCRIPT, NodeSettings
-from jobledger_producers.htcondor.node.stalls import Quiet
 from jobledger_producers.htcondor.node.startd import Slot
-from jobledger_producers.htcondor.node.traffic import Traffic
-from jobledger_producers.htcondor.node.trust import Refusal, claim_in, vouch
-from jobledger_producers.htcondor.node.vouching import Vouching
-from jobledger_producers.htcondor.node.watch import Watch
 from jobledger_producers.source import Tally
 from jobledger_schemas.events import Sample
 

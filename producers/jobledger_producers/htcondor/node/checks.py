@@ -6,16 +6,17 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from jobledger_producers.htcondor import bindings
-from jobledger_producers.htcondor.node import cgroups, protocol
-from jobledger_producers.htcondor.node.hook_files import hook_text, read_hook, why_it_cannot_run
-from jobledger_producers.htcondor.node.installation import HOOK_NAME
-from jobledger_producers.htcondor.node.keywords import OWN_KEYWORD, SiteHooks, read_site_hooks
+from jobledger_producers.htcondor.node import protocol
+from jobledger_producers.htcondor.node.hook.files import hook_text, read_hook, why_it_cannot_run
+from jobledger_producers.htcondor.node.hook.installation import HOOK_NAME
+from jobledger_producers.htcondor.node.hook.keywords import OWN_KEYWORD, SiteHooks, read_site_hooks
+from jobledger_producers.htcondor.node.measure import cgroups
+from jobledger_producers.htcondor.node.measure.procfs import read_kernel_file
 from jobledger_producers.htcondor.node.permissions import closed_folder, others_may, why_users_cannot_run
-from jobledger_producers.htcondor.node.procfs import read_kernel_file
 from jobledger_producers.htcondor.node.settings import NodeSettings
 from jobledger_producers.htcondor.node.startd import Startd
+from jobledger_runtime.checks.findings import Finding, fine, problem, warning
 from jobledger_runtime.errors import JobledgerError
-from jobledger_runtime.findings import Finding, fine, problem, warning
 
 _INSTALL = "Run `jobledger hook htcondor DIR`, use the configuration that it prints, and run condor_reconfig."
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from jobledger_producers.htcondor.node.trust import Refusal
-from jobledger_producers.queued_sink import Backlog
-from jobledger_runtime.health import Pulse
-from jobledger_runtime.metrics import LastRise
+from jobledger_producers.htcondor.node.hook.auth import Refusal
+from jobledger_producers.pipeline.buffered_sink import Backlog
+from jobledger_runtime.service.health import Pulse
+from jobledger_runtime.service.metrics import LastRise
 
 
 @dataclass(eq=False)

@@ -10,8 +10,8 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct, field
 
+from jobledger_producers.htcondor.classads.literals import parse_scalar
 from jobledger_producers.htcondor.node.settings import MOST_SITE_SCRIPTS
-from jobledger_producers.htcondor.values import parse_scalar
 
 VERSION = 1
 GREETING = b"jobledger "

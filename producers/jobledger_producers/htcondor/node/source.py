@@ -10,11 +10,11 @@ from msgspec import Struct
 
 from jobledger_producers.checkpoints import decode_checkpoint
 from jobledger_producers.htcondor.node.agent import Agent
-from jobledger_producers.htcondor.node.cgroups import MOUNT_POINT
-from jobledger_producers.htcondor.node.procfs import boot_id
+from jobledger_producers.htcondor.node.measure.cgroups import MOUNT_POINT
+from jobledger_producers.htcondor.node.measure.procfs import boot_id
+from jobledger_producers.htcondor.node.runs.monitor import Watch
 from jobledger_producers.htcondor.node.settings import NodeSettings
 from jobledger_producers.htcondor.node.startd import Slot
-from jobledger_producers.htcondor.node.watch import Watch
 from jobledger_producers.source import DamagedCheckpointError
 from jobledger_schemas.events import Sample
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from jobledger_producers.htcondor.history.source import HistorySource, latest_with_dags
 from jobledger_producers.htcondor.history.survey import KnownJob
-from jobledger_producers.htcondor.rescues import Rescues
+from jobledger_producers.htcondor.jobs.rescues import Rescues
 from jobledger_producers.htcondor.settings import AttributeSettings
 from jobledger_producers.source import Tally
 from jobledger_schemas.events import Event, Finished, Gap

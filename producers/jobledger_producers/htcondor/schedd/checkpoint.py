@@ -8,10 +8,10 @@ import msgspec
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from jobledger_producers.htcondor.rescues import Rescues
+from jobledger_producers.htcondor.jobs.rescues import Rescues
+from jobledger_producers.htcondor.jobs.sharing import NO_LABELS, shared
+from jobledger_producers.htcondor.jobs.state import TrackedJob
 from jobledger_producers.htcondor.schedd.generations import Generation
-from jobledger_producers.htcondor.schedd.tracked import TrackedJob
-from jobledger_producers.htcondor.sharing import NO_LABELS, shared
 from jobledger_producers.source import DamagedCheckpointError
 
 CHECKPOINT_VERSION = 3

@@ -5,15 +5,15 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from jobledger_producers.detect import Format, format_to_follow
-from jobledger_producers.follow import unreadable
+from jobledger_producers.catalog import Format, format_to_follow
+from jobledger_producers.files.lines import unreadable
 from jobledger_producers.htcondor import bindings
+from jobledger_producers.htcondor.classads.redact import Redactor
 from jobledger_producers.htcondor.history.source import history_files
-from jobledger_producers.htcondor.redact import Redactor
 from jobledger_producers.htcondor.schedd.generations import QueueLogFiles
 from jobledger_producers.htcondor.settings import AttributeSettings
-from jobledger_runtime.file_checks import allowed, may_exist
-from jobledger_runtime.findings import Finding, fine, problem, skipped, warning
+from jobledger_runtime.checks.files import allowed, may_exist
+from jobledger_runtime.checks.findings import Finding, fine, problem, skipped, warning
 
 _ROTATIONS = 5
 _FLUSH_SECONDS = 1

@@ -7,8 +7,8 @@ from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
-from jobledger_producers.follow import LineFile, name_of
-from jobledger_producers.saved_files import without_archive_suffix
+from jobledger_producers.files.lines import LineFile, name_of
+from jobledger_producers.files.saved import without_archive_suffix
 from jobledger_runtime.errors import InputError
 
 # Stray lines may come before it, but no record.

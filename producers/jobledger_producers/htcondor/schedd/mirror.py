@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 
 from msgspec import Struct
 
-from jobledger_producers.htcondor.ads import Attributes, JobAd
-from jobledger_producers.htcondor.attributes import GLOBAL_ID, Attribute
-from jobledger_producers.htcondor.packing import PackedAttributes
+from jobledger_producers.htcondor.classads.ad import Attributes, JobAd
+from jobledger_producers.htcondor.classads.attributes import GLOBAL_ID, Attribute
+from jobledger_producers.htcondor.classads.names import BOOKKEEPING
+from jobledger_producers.htcondor.classads.packed import PackedAttributes
 from jobledger_producers.htcondor.schedd.queue_log import DELETE, NEW, SET, Record
-from jobledger_producers.htcondor.vocabulary import BOOKKEEPING
 
 # Other keys are the header, users, projects, job sets and private cluster ads.
 _JOB_OR_CLUSTER = re.compile(rb"0*([1-9][0-9]{0,17})\.(-1|[0-9]{1,18})")

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from jobledger_producers.htcondor.attributes import GLOBAL_ID, Attribute, AttributeReader
+from jobledger_producers.htcondor.classads.attributes import GLOBAL_ID, Attribute, AttributeReader
 
 NEW, DESTROY, SET, DELETE = b"101", b"102", b"103", b"104"
 _BEGIN, _COMMIT, _HEADER = b"105", b"106", b"107"

@@ -12,11 +12,11 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from pathlib import Path
 
-from jobledger_producers.htcondor.ads import JobAd
-from jobledger_producers.htcondor.attributes import AdLineReader
+from jobledger_producers.htcondor.classads.ad import JobAd
+from jobledger_producers.htcondor.classads.attributes import AdLineReader
 from jobledger_producers.htcondor.history.parsing import parse_attributes
+from jobledger_producers.htcondor.jobs.sharing import shared
 from jobledger_producers.htcondor.schedd import query
-from jobledger_producers.htcondor.sharing import shared
 from jobledger_producers.source import Tally
 
 _log = logging.getLogger(__name__)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 
-from jobledger_producers.follow import LineFile
+from jobledger_producers.files.lines import LineFile
 from jobledger_producers.htcondor.schedd.queue_log import Record
 
 _BLOCK_BYTES = 1024 * 1024

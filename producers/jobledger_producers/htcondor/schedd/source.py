@@ -7,16 +7,16 @@ from functools import partial
 from pathlib import Path
 
 from jobledger_producers.checkpoints import decode_checkpoint
-from jobledger_producers.follow import LineFile, unreadable
-from jobledger_producers.htcondor.ads import JobAd
-from jobledger_producers.htcondor.attributes import AdLineReader, AttributeReader
+from jobledger_producers.files.lines import LineFile, unreadable
+from jobledger_producers.htcondor.classads.ad import JobAd
+from jobledger_producers.htcondor.classads.attributes import AdLineReader, AttributeReader
+from jobledger_producers.htcondor.classads.redact import Redactor
 from jobledger_producers.htcondor.history.survey import KnownJob
-from jobledger_producers.htcondor.redact import Redactor
-from jobledger_producers.htcondor.rescues import Rescues
+from jobledger_producers.htcondor.jobs.rescues import Rescues
+from jobledger_producers.htcondor.location import advertised_name
 from jobledger_producers.htcondor.schedd.catch_up import CatchUp
 from jobledger_producers.htcondor.schedd.checkpoint import CHECKPOINT_VERSION, Checkpoint, Place
 from jobledger_producers.htcondor.schedd.generations import Generation, OpenGeneration, QueueLogFiles, generation_of
-from jobledger_producers.htcondor.schedd.location import advertised_name
 from jobledger_producers.htcondor.schedd.mirror import Mirror
 from jobledger_producers.htcondor.schedd.queue_log import QueueLogParser, SecondHeaderError, Transaction
 from jobledger_producers.htcondor.schedd.resync import Repairs, Resync

@@ -4,19 +4,19 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from jobledger_producers.htcondor import dags, rescues
-from jobledger_producers.htcondor.ads import JobAd
-from jobledger_producers.htcondor.describe import identify
-from jobledger_producers.htcondor.identity import UNKNOWN_SCHEDULER, commonest_scheduler, epoch_of, parse_global_id
-from jobledger_producers.htcondor.rescues import Rescues
-from jobledger_producers.htcondor.runs import shadowed
-from jobledger_producers.htcondor.runs.history import last_sign_of_life
-from jobledger_producers.htcondor.schedd import transitions
+from jobledger_producers.htcondor.classads.ad import JobAd
+from jobledger_producers.htcondor.classads.names import keys
+from jobledger_producers.htcondor.jobs import dags, rescues
+from jobledger_producers.htcondor.jobs import lifecycle as transitions
+from jobledger_producers.htcondor.jobs.describe import identify
+from jobledger_producers.htcondor.jobs.identity import UNKNOWN_SCHEDULER, commonest_scheduler, epoch_of, parse_global_id
+from jobledger_producers.htcondor.jobs.lifecycle import Step
+from jobledger_producers.htcondor.jobs.rescues import Rescues
+from jobledger_producers.htcondor.jobs.runs import shadowed
+from jobledger_producers.htcondor.jobs.runs.history import last_sign_of_life
+from jobledger_producers.htcondor.jobs.sharing import shared
+from jobledger_producers.htcondor.jobs.state import TrackedJob
 from jobledger_producers.htcondor.schedd.mirror import Change, Mirror
-from jobledger_producers.htcondor.schedd.tracked import TrackedJob
-from jobledger_producers.htcondor.schedd.transitions import Step
-from jobledger_producers.htcondor.sharing import shared
-from jobledger_producers.htcondor.vocabulary import keys
 from jobledger_producers.source import Tally
 from jobledger_schemas.events import Job, JobEvent, Position, Status
 from jobledger_schemas.ids import JobId

@@ -1,0 +1,1 @@
+"""Building sources, stores and services from the settings."""

@@ -1,0 +1,150 @@
+"""Which store a command uses, and opening it."""
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from enum import Enum, auto
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from msgspec import DecodeError
+
+from jobledger.settings.sections import Settings
+from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
+from jobledger_consumers.stores.sqlite.database import Database, damaged
+from jobledger_consumers.stores.sqlite.layout import LEDGER
+from jobledger_consumers.stores.sqlite.store import SqliteStore
+from jobledger_producers.htcondor.classads.names import indexed_types
+from jobledger_runtime.checks.files import account_name
+from jobledger_runtime.errors import SettingsError
+from jobledger_runtime.service.logs import printable
+
+if TYPE_CHECKING:
+    from jobledger_consumers.stores.elasticsearch.store import ElasticsearchStore
+
+_DEFAULT_DB = Path("jobledger.db")
+
+
+class Use(Enum):
+    """What a command wants a store for."""
+
+    # To write one's own records: `run`, and `ingest` of event logs and DAGs.
+    OWN = auto()
+    # To look at records: `show`, `wait`, `report`, `export` and `webhooks`.
+    LOOKUP = auto()
+    # To feed or maintain the site's records: all other commands.
+    SITE = auto()
+
+
+def choose_store(settings: Settings, db: Path | None, use: Use) -> Path | None:
+    """The SQLite file that a command uses, or None for the servers in the settings. Every command asks here."""
+    if db:
+        return db
+    if use is Use.OWN or not (settings.kafka or settings.elasticsearch):
+        return _DEFAULT_DB
+    if use is Use.SITE or not os.access(_DEFAULT_DB, os.F_OK):
+        return None
+    # Whoever can write in a shared folder must not get to write the bill.
+    if (owner := _DEFAULT_DB.lstat().st_uid) != os.geteuid():
+        raise SettingsError(
+            f"The settings name servers, but this folder has a {_DEFAULT_DB} of the account {account_name(owner)}",
+            f"To read that file, give --db {_DEFAULT_DB}; for the servers, run this in another folder.",
+        )
+    return _DEFAULT_DB
+
+
+def own_database(settings: Settings, db: Path | None) -> Path:
+    file = choose_store(settings, db, Use.OWN)
+    assert file is not None
+    return file
+
+
+def say_store(settings: Settings, db: Path | None, used: Path | str) -> None:
+    """Tells on standard error which file or server a command has used, and of the other if there were two."""
+    line = f"Used {used.absolute() if isinstance(used, Path) else used}"
+    if not isinstance(used, Path):
+        line += f", not the {_DEFAULT_DB} in this folder" if os.access(_DEFAULT_DB, os.F_OK) else ""
+    elif db is None and choose_store(settings, db, Use.SITE) is None:
+        line += ", not the servers in the settings"
+    if sys.stderr:
+        print(printable(f"jobledger: {line}."), file=sys.stderr)
+
+
+@contextmanager
+def saying_store(settings: Settings, db: Path | None, used: Path | str) -> Iterator[None]:
+    """Says it after the output, so that a command that fails has only its error to say."""
+    try:
+        yield
+        sys.stdout.flush()
+    except BrokenPipeError:
+        say_store(settings, db, used)
+        raise
+    say_store(settings, db, used)
+
+
+@contextmanager
+def used_store(settings: Settings, db: Path | None, use: Use) -> Iterator["SqliteStore | ElasticsearchStore"]:
+    """The chosen store, for a command that ends. It is opened as a reader, which makes no file, but can be written."""
+    file = choose_store(settings, db, use)
+    with (
+        closing(open_store(settings, file, writable=False)) as store,
+        saying_store(settings, db, file or name_of_search(settings)),
+        explaining_damage(file),
+    ):
+        yield store
+
+
+def open_store(settings: Settings, file: Path | None, *, writable: bool) -> "SqliteStore | ElasticsearchStore":
+    """Opens what `choose_store` gave."""
+    if file:
+        return SqliteStore(file, settings.site_policy(), writable=writable)
+    if not settings.elasticsearch:
+        raise SettingsError("The settings have [kafka] but no store", "Set [elasticsearch] url, or give --db FILE.")
+    store = open_elasticsearch(settings.elasticsearch, settings)
+    if not writable:
+        store.expect_indices()
+    return store
+
+
+def require_undamaged(store: object, tables: Sequence[str] = ()) -> None:
+    """Checks those tables of an SQLite store, or all. A query can pass over a damaged page without an error."""
+    if isinstance(store, SqliteStore):
+        with closing(Database(Path(str(store)), LEDGER, writable=False)) as database:
+            database.require_undamaged(tables)
+
+
+@contextmanager
+def explaining_damage(file: Path | None) -> Iterator[None]:
+    """SQLite does not notice damage inside a value, which shows only when a record is decoded."""
+    try:
+        yield
+    except DecodeError as error:
+        if file is None:
+            raise
+        raise damaged(file, LEDGER, f"a record cannot be read ({error})") from error
+
+
+def name_of_search(settings: Settings) -> str:
+    search = settings.elasticsearch
+    return f"the indices {search.prefix}-* at {search.url}" if search else ""
+
+
+def name_of_servers(settings: Settings, *, topics: bool, indices: bool) -> str:
+    """Empty if the settings have neither of those that are asked for."""
+    kafka = settings.kafka
+    names = [f"the topics {kafka.prefix}.* at {kafka.bootstrap_servers}"] if topics and kafka else []
+    return " and ".join(filter(None, [*names, name_of_search(settings) if indices else ""]))
+
+
+def outbox_path(settings: Settings, file: Path | None) -> Path:
+    """That of `run` is beside its database, so that runs with different databases do not share one."""
+    if file is None and settings.kafka:
+        return settings.state_folder() / "outbox.db"
+    return Path(f"{own_database(settings, file)}.outbox")
+
+
+def open_elasticsearch(server: ElasticsearchSettings, settings: Settings) -> "ElasticsearchStore":
+    from jobledger_consumers.stores.elasticsearch.store import ElasticsearchStore
+
+    return ElasticsearchStore(server, indexed_types(settings.attributes.types), settings.site_policy())

@@ -1,0 +1,86 @@
+"""A look at the store every few seconds: whether it answers, and when it last heard from each scheduler.
+
+The times come from the store, so that every consumer knows them all, also after a restart.
+"""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+
+from msgspec import MsgspecError
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from jobledger_consumers.stores.protocols import Store
+from jobledger_runtime.errors import JobledgerError
+from jobledger_runtime.service.health import HEALTH, Pulse
+from jobledger_runtime.service.logs import OutageLog, printable
+from jobledger_runtime.service.shutdown import StopRequest
+from jobledger_schemas.records import SchedulerRecord
+
+_EVERY_SECONDS = 10
+_RETRY_SECONDS = 2
+_MOST_SCHEDULERS = 1000
+_NO_SUCH_JOB = "-#0.0#0"
+
+
+class Lookout(Collector):
+    def __init__(self, open_store: Callable[[], AbstractContextManager[Store]]) -> None:
+        self._open_store = open_store
+        self._outage = OutageLog("an answer from the store")
+        self._heard: dict[str, float] = {}
+        self._read_time = 0.0
+        self._answers = self._has_warned = False
+
+    def start(self, stop: StopRequest) -> None:
+        pulse = HEALTH.watch("asking the store")
+        # A daemon: a store that hangs must not keep us from stopping.
+        threading.Thread(target=self._run, args=(pulse, stop), name="lookout", daemon=True).start()
+
+    def collect(self) -> Iterator[Metric]:
+        yield GaugeMetricFamily("jobledger_store_up", "1 if the store answered when it was last asked", self._answers)
+        # Before the times themselves, which are then at least that fresh.
+        yield GaugeMetricFamily(
+            "jobledger_store_schedulers_read_timestamp_seconds", "When the heartbeats were last read", self._read_time
+        )
+        heard = GaugeMetricFamily(
+            "jobledger_scheduler_last_heard_timestamp_seconds", "Its last heartbeat in the store", labels=["scheduler"]
+        )
+        for scheduler, moment in self._heard.items():
+            heard.add_metric([scheduler], moment)
+        yield heard
+
+    def _run(self, pulse: Pulse, stop: StopRequest) -> None:
+        while not stop:
+            try:
+                with self._open_store() as store:
+                    # It takes no right that folding does not.
+                    store.fetch([_NO_SUCH_JOB])
+                    self._answers = True
+                    self._outage.clear()
+                    pulse.beat()
+                    self._read_heartbeats(store)
+            except JobledgerError as error:
+                self._answers = False
+                self._outage.report(error)
+                pulse.beat(error)
+            for _ in range(_EVERY_SECONDS if self._answers else _RETRY_SECONDS):
+                time.sleep(1)
+                pulse.beat(pulse.obstacle)
+
+    def _read_heartbeats(self, store: Store) -> None:
+        began = time.time()
+        try:
+            records = sorted(store.records(SchedulerRecord), key=lambda record: record.timestamp)
+        except (JobledgerError, MsgspecError) as error:
+            if not self._has_warned:
+                logging.getLogger(__name__).warning("A silent scheduler would not be noticed now: %s", error)
+            self._has_warned = True
+        else:
+            # Of a scheduler's several sources, the one that was heard last counts.
+            self._heard = {
+                printable(each.scheduler): each.timestamp.timestamp() for each in records[-_MOST_SCHEDULERS:]
+            }
+            self._read_time, self._has_warned = began, False

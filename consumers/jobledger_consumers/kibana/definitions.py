@@ -1,0 +1,293 @@
+"""The dashboards and saved searches. Run `make generated` after a change."""
+
+from jobledger_consumers.kibana.parts import (
+    Chart,
+    Dashboard,
+    Listing,
+    Measure,
+    OverTime,
+    Quarters,
+    Records,
+    Shape,
+    Top,
+    View,
+)
+
+NUMBERS, TABLE, COLUMNS, LINES = Shape.NUMBERS, Shape.TABLE, Shape.COLUMNS, Shape.LINES
+
+# DAGMan jobs and the sources of routed jobs only stand for others, so they are neither counted nor charged.
+JOBS = Records(View.JOBS, "chargeable:true")
+RUNS = Records(View.RUNS, "chargeable:true")
+QUEUE = JOBS._replace(of_any_time=True).where("NOT state:finished")
+FINISHED = JOBS.where("state:finished")
+UNSUCCESSFUL = FINISHED.where("NOT outcome:succeeded")
+WASTED = RUNS.where("waste:*")
+# A run whose CPU time is unknown must not count as an idle one.
+MEASURED = RUNS.where("cpu_efficiency:*")
+# A run that was cut short may not have reached its peak of memory.
+ENDED = RUNS.where("ended:*")
+SAMPLES = Records(View.SAMPLES)
+DAGS = Records(View.JOBS, "dag.cluster_id:*")
+NODES = JOBS.where("dag.root:*")
+
+JOB_COUNT = Measure("Jobs")
+RUN_COUNT = Measure("Runs", "sum", "run_count")
+CORE_HOURS = Measure("Core hours", "sum", "core_seconds")
+CPU_HOURS = Measure("CPU hours", "sum", "cpu_seconds")
+WASTED_HOURS = Measure("Wasted core hours", "sum", "wasted_core_seconds")
+USAGE = [
+    CORE_HOURS,
+    CPU_HOURS,
+    Measure("GPU hours", "sum", "gpu_seconds"),
+    Measure("HS23 hours", "sum", "hs23_seconds"),
+    Measure("Cost", "sum", "cost"),
+    RUN_COUNT,
+]
+OWNER, GROUP, HOST = Top("Owner", "owner"), Top("Group", "group"), Top("Host", "host")
+SCHEDULER = Top("Scheduler", "scheduler", size=100)
+FAILURE_CLASS = Top("Class", "failure_class")
+
+_WHOLE_RUNS = (
+    "A run counts wholly at its end, and has no hours before then. `jobledger report` splits runs at the edges of a "
+    "period and counts running ones, so use that for bills."
+)
+_COUNTED_ONCE = "DAGMan jobs and the sources of routed jobs are left out."
+
+OVERVIEW = Dashboard(
+    "Pool overview",
+    f"Heartbeats, and the panels that say *now*, ignore the time range. {_WHOLE_RUNS} {_COUNTED_ONCE}",
+    [
+        [
+            Chart("Jobs now", NUMBERS, QUEUE, [JOB_COUNT], [Top("State", "state", missing=None)]),
+            Chart("Totals of the period", NUMBERS, RUNS, [CORE_HOURS, WASTED_HOURS, RUN_COUNT]),
+        ],
+        [
+            Chart(
+                "Last heartbeats, the oldest first",
+                TABLE,
+                Records(View.SCHEDULERS),
+                [Measure("Last heartbeat", "max", "@timestamp")],
+                [SCHEDULER._replace(order="asc"), Top("Source", "source")],
+            ),
+            Chart("Queues now", TABLE, QUEUE, [JOB_COUNT], [SCHEDULER, Top("State", "state")]),
+        ],
+        [
+            Chart("Finished jobs by outcome", COLUMNS, FINISHED, [JOB_COUNT], [OverTime(), Top("Outcome", "outcome")]),
+            Chart("Core hours by scheduler", COLUMNS, RUNS, [CORE_HOURS], [OverTime(), SCHEDULER._replace(size=10)]),
+        ],
+        [
+            Chart(
+                "Wait until the first start",
+                TABLE,
+                JOBS.where("queue_wait_seconds:*"),
+                [
+                    JOB_COUNT,
+                    Measure("Mean", "avg", "queue_wait_seconds"),
+                    Measure("Longest", "max", "queue_wait_seconds"),
+                ],
+                [GROUP],
+            ),
+            Chart("Flagged jobs", TABLE, JOBS.where("flags:*"), [JOB_COUNT], [Top("Flag", "flags")]),
+        ],
+        [Listing("Gaps in the record", Records(View.GAPS, "cause:*"), "scheduler cause start_time missed_events")],
+    ],
+    since="now-7d",
+)
+
+USAGE_BY_GROUP = Dashboard(
+    "Usage by group",
+    f"{_WHOLE_RUNS} Kibana shows 0 for HS23 hours and cost where there is no score or price. {_COUNTED_ONCE}",
+    [
+        [Chart("Usage in all", NUMBERS, RUNS, USAGE)],
+        [Chart("Core hours by group", COLUMNS, RUNS, [CORE_HOURS], [OverTime(), GROUP._replace(size=10)])],
+        [Chart("Groups", TABLE, RUNS, USAGE, [GROUP]), Chart("Owners", TABLE, RUNS, USAGE, [OWNER])],
+        [
+            Chart("Projects", TABLE, RUNS, USAGE, [Top("Project", "project")]),
+            Chart("VOs", TABLE, RUNS, USAGE, [Top("VO", "vo")]),
+        ],
+    ],
+)
+
+WASTE = Dashboard(
+    "Waste and efficiency",
+    "A group's CPU efficiency is its CPU hours over its core hours, never the mean of its jobs' efficiencies; "
+    "`jobledger report efficiency` prints that ratio. Memory is of runs that have ended. "
+    f"{_WHOLE_RUNS} {_COUNTED_ONCE}",
+    [
+        [
+            Chart("Waste in all", NUMBERS, RUNS, [WASTED_HOURS, CORE_HOURS]),
+            Chart("Runs with a known CPU time", NUMBERS, MEASURED, [CPU_HOURS, CORE_HOURS]),
+        ],
+        [
+            Chart("Waste by cause", COLUMNS, WASTED, [WASTED_HOURS], [OverTime(), Top("Cause", "waste")]),
+            Chart("Waste by owner", TABLE, WASTED, [WASTED_HOURS, RUN_COUNT], [OWNER, Top("Cause", "waste")]),
+        ],
+        [
+            Chart(
+                "Core hours by CPU efficiency", COLUMNS, RUNS, [CORE_HOURS], [Quarters("CPU used", "cpu_efficiency")]
+            ),
+            Chart("CPU hours against core hours", TABLE, MEASURED, [CORE_HOURS, CPU_HOURS], [OWNER]),
+        ],
+        [
+            Chart(
+                "Core hours by memory efficiency",
+                COLUMNS,
+                ENDED,
+                [CORE_HOURS],
+                [Quarters("Requested memory used", "memory_efficiency")],
+            ),
+            Chart(
+                "Runs that used under a quarter of their memory",
+                TABLE,
+                ENDED.where("memory_efficiency:<0.25"),
+                [
+                    CORE_HOURS,
+                    Measure("Mean request", "avg", "memory_requested_bytes"),
+                    Measure("Highest peak", "max", "memory_peak_bytes"),
+                    Measure("Enough for these", "max", "memory_suggested_bytes"),
+                ],
+                [OWNER],
+            ),
+        ],
+        [
+            Listing(
+                "Most wasteful jobs",
+                JOBS.where("wasted_core_seconds:>0"),
+                "id owner outcome run_count wasted_core_seconds core_seconds",
+                sort=("wasted_core_seconds", "desc"),
+            )
+        ],
+    ],
+)
+
+FAILURES = Dashboard(
+    "Failures and holds",
+    "A job counts at its end, or at its latest change until then. One that was held for two reasons counts under both. "
+    + _COUNTED_ONCE,
+    [
+        [Chart("Failures over time", COLUMNS, UNSUCCESSFUL, [JOB_COUNT], [OverTime(), FAILURE_CLASS])],
+        [
+            Chart("Failures by owner", TABLE, UNSUCCESSFUL, [JOB_COUNT, WASTED_HOURS], [OWNER, FAILURE_CLASS]),
+            Chart(
+                "Exit codes",
+                TABLE,
+                UNSUCCESSFUL.where("exit_code:*"),
+                [JOB_COUNT],
+                [Top("Exit code", "exit_code", missing=None)],
+            ),
+        ],
+        [
+            Chart(
+                "Hosts where runs failed in under 5 minutes",
+                TABLE,
+                WASTED.where("(waste:failed OR ended:(lost OR not_started)) AND wall_seconds:<300 AND host:*"),
+                [Measure("Runs"), Measure("Owners hit", "cardinality", "owner")],
+                [HOST],
+            ),
+            Chart(
+                "Jobs that were held", TABLE, JOBS.where("hold_count:>0"), [JOB_COUNT], [Top("Class", "hold_classes")]
+            ),
+        ],
+        [Listing("Jobs held now", QUEUE.where("state:held"), "id owner hold_class hold_code hold_reason")],
+        [
+            Listing(
+                "Jobs that did not succeed",
+                UNSUCCESSFUL,
+                "id owner outcome failure_class exit_code exit_signal end_reason",
+            )
+        ],
+    ],
+)
+
+
+def about_job(job_id: str) -> str:
+    return f'id:"{job_id}" OR job:"{job_id}"'
+
+
+def about_dag(job_id: str) -> str:
+    return f'id:"{job_id}" OR dag.root:"{job_id}"'
+
+
+def _sampled(title: str, *measures: Measure) -> Chart:
+    return Chart(title, LINES, SAMPLES, measures, [OverTime("1m")])
+
+
+ONE_JOB = Dashboard(
+    "One job",
+    "Follow a job's id from any list, or put it twice in the search bar. Samples need the agent on the worker nodes.",
+    [
+        [
+            Listing(
+                "All jobs",
+                Records(View.JOBS),
+                "id owner name state outcome core_seconds cpu_efficiency memory_efficiency queue_wait_seconds flags",
+            )
+        ],
+        [
+            Listing(
+                "All runs",
+                Records(View.RUNS),
+                "job number host start_time ended exit_code wall_seconds cpu_seconds memory_peak_bytes waste",
+            )
+        ],
+        [
+            _sampled("CPU", Measure("Cores in use", "avg", "values.cpu_cores")),
+            _sampled("Memory", Measure("In use", "max", "values.memory_bytes")),
+        ],
+        [
+            _sampled(
+                "Input and output of the run so far",
+                Measure("Read", "max", "values.read_bytes"),
+                Measure("Written", "max", "values.written_bytes"),
+            ),
+            _sampled("GPU", Measure("GPUs busy", "avg", "values.gpus_busy")),
+        ],
+    ],
+    since="now-10y",
+    query=about_job("the job's id"),
+)
+
+ALL_DAGS = Dashboard(
+    "DAGs",
+    "Follow a link in the table of usage to see one DAG with its sub-DAGs. A node counts wholly at its end, and "
+    "only within the time range: widen that to hold a long DAG. A DAGMan job itself is never usage.",
+    [
+        [
+            Chart(
+                "DAGs and sub-DAGs by result",
+                NUMBERS,
+                DAGS,
+                [Measure("DAGs")],
+                [Top("Result", "dag.result", missing="unfinished")],
+            ),
+            Chart(
+                "Node jobs by outcome", NUMBERS, NODES, [JOB_COUNT], [Top("Outcome", "outcome", missing="unfinished")]
+            ),
+        ],
+        [
+            Listing(
+                "DAGMan jobs",
+                DAGS,
+                "id owner dag.file state dag.result dag.nodes_total dag.nodes_done dag.nodes_failed",
+            )
+        ],
+        [
+            Chart(
+                "Usage by DAG", TABLE, NODES, [CORE_HOURS, CPU_HOURS, WASTED_HOURS, JOB_COUNT], [Top("DAG", "dag.root")]
+            )
+        ],
+        [Listing("Node jobs", NODES, "dag.root dag.node id state outcome failure_class run_count core_seconds")],
+    ],
+)
+
+DASHBOARDS = (OVERVIEW, USAGE_BY_GROUP, WASTE, FAILURES, ONE_JOB, ALL_DAGS)
+# These are on no dashboard.
+FURTHER_LISTINGS = (
+    Listing("Running jobs", JOBS.where("state:running"), "id owner group cores gpus start_time run_count flags"),
+    Listing(
+        "Idle jobs, the oldest first",
+        JOBS.where("state:idle"),
+        "id owner group cores gpus memory_requested_bytes submit_time",
+        sort=("submit_time", "asc"),
+    ),
+)

@@ -1,0 +1,115 @@
+"""Sending the saved objects to Kibana or OpenSearch Dashboards."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from http.client import responses
+from typing import Any, TypeVar
+
+import msgspec
+import urllib3
+from msgspec import Struct, field
+
+from jobledger_consumers.kibana.saved_objects import SavedObject, as_ndjson
+from jobledger_consumers.kibana.settings import KibanaSettings
+from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
+from jobledger_runtime.errors import JobledgerError, SettingsError, UnavailableError
+from jobledger_runtime.http_client import Answer, HttpClient, RequestError, TlsError
+from jobledger_runtime.secret_files import read_secret
+from jobledger_runtime.tls import tls_context
+from jobledger_runtime.urls import bare_url, secrets_in, without_secrets
+
+_TIMEOUT_SECONDS = 120
+_CHECK_URL = "Check [kibana] url: it is the address up to /app/, with any base path."
+_REMEDIES = {
+    401: "Check [kibana] username and password, or api_key; without them, those of [elasticsearch] are used.",
+    403: "Let this user manage saved objects and data views there, or give [kibana] another.",
+    404: "Check [kibana] url, which is the address up to /app/, and that the space exists.",
+    503: "It may still be starting; try again.",
+}
+
+Shape = TypeVar("Shape")
+
+
+class _Refused(Struct):
+    id: str = ""
+    error: dict[str, Any] = field(default_factory=dict)
+
+
+class _Imported(Struct, rename="camel"):
+    success: bool
+    success_count: int = 0
+    errors: list[_Refused] = field(default_factory=list)
+
+
+def address_of(kibana: KibanaSettings) -> str:
+    return kibana.url.rstrip("/") + ("" if kibana.space in (None, "default") else f"/s/{kibana.space}")
+
+
+def import_objects(objects: Sequence[SavedObject], kibana: KibanaSettings, search: ElasticsearchSettings) -> None:
+    """It replaces earlier copies, and raises unless every object was taken."""
+    form = urllib3.encode_multipart_formdata({"file": ("jobledger.ndjson", as_ndjson(objects), "application/ndjson")})
+    imported = post(kibana, search, "/api/saved_objects/_import?overwrite=true", form, _Imported, _TIMEOUT_SECONDS)
+    if not imported.success or imported.success_count != len(objects):
+        first = "".join(
+            f"; {each.id}: {str(each.error.get('message') or each.error.get('type'))[:300]}"
+            for each in imported.errors[:1]
+        )
+        raise JobledgerError(
+            f"Kibana at {address_of(kibana)} took {imported.success_count} of {len(objects)} saved objects{first}",
+            "Its log may say more; docs/kibana.md names the versions that they are meant for.",
+        )
+
+
+def post(
+    kibana: KibanaSettings,
+    search: ElasticsearchSettings,
+    path: str,
+    content: tuple[bytes, str],
+    shape: type[Shape],
+    seconds: float,
+) -> Shape:
+    """Send a body with its media type, and return the answer in that shape. Raises UnavailableError for any other."""
+    login = _authorization_of(kibana if kibana.has_credentials() else search)
+    headers = {"kbn-xsrf": "true", "osd-xsrf": "true", "content-type": content[1]} | login
+    if kibana.tenant:
+        headers["securitytenant"] = kibana.tenant
+    try:
+        with closing(HttpClient(address_of(kibana), tls_context(kibana.ca_file))) as client:
+            answer = client.request("POST", path, headers, content[0], seconds=seconds)
+    except RequestError as error:
+        remedy = (
+            "Check [kibana] ca_file, and whether the url should begin with https."
+            if isinstance(error, TlsError)
+            else "Check that it is running, and [kibana] url."
+        )
+        raise UnavailableError(f"Cannot reach Kibana at {kibana.url}: {error}", remedy) from error
+    if answer.status != 200:
+        reason = without_secrets(_reason_in(answer), secrets_in("", login.values()))[:300]
+        raise UnavailableError(
+            f"Kibana at {address_of(kibana)} answered {answer.status}: {reason}",
+            _REMEDIES.get(answer.status, _CHECK_URL),
+        )
+    try:
+        return msgspec.json.decode(answer.body, type=shape)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise UnavailableError(f"The server at {kibana.url} does not answer as Kibana does", _CHECK_URL) from error
+
+
+def _reason_in(answer: Answer) -> str:
+    if elsewhere := answer.headers.get("location"):
+        return f"a redirect to {bare_url(elsewhere)}"
+    try:
+        return str(msgspec.json.decode(answer.body)["message"])
+    except (msgspec.DecodeError, UnicodeError, RecursionError, KeyError, TypeError):
+        return responses.get(answer.status, "no reason given")
+
+
+def _authorization_of(given: KibanaSettings | ElasticsearchSettings) -> dict[str, str]:
+    secret_file = given.password_file or given.api_key_file
+    key = "api_key" if given.username is None else "password"
+    secret = read_secret(f"{key}_file", secret_file) if secret_file else given.password or given.api_key or ""
+    if given.username is not None:
+        return urllib3.make_headers(basic_auth=f"{given.username}:{secret}", basic_auth_encoding="utf-8")
+    if not (secret.isascii() and secret.isprintable()):
+        raise SettingsError("The api_key for Kibana is not one line of ASCII", "Give the key's `encoded` form.")
+    return {"authorization": f"ApiKey {secret}"} if secret else {}

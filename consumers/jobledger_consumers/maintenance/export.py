@@ -1,0 +1,54 @@
+"""Records as text, always in UTF-8. Users' words stay words, in a terminal and in a spreadsheet."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable
+from itertools import chain
+from typing import Any, BinaryIO
+
+import msgspec
+from msgspec import Struct
+
+from jobledger_consumers.stores.fields import fields_of, flat_values
+from jobledger_runtime.service.logs import printable
+
+# JSON allows these bare, but terminals obey some, and others end a line for some readers.
+_UNSAFE_IN_JSON = re.compile("[\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+def write_jsonl(records: Iterable[Any], output: BinaryIO) -> None:
+    for record in records:
+        output.write(_json(record).encode() + b"\n")
+
+
+def write_csv(records: Iterable[Struct], record_class: type[Struct], output: BinaryIO) -> None:
+    write_csv_rows(
+        [field.name for field in fields_of(record_class)],
+        (msgspec.to_builtins(flat_values(record)) for record in records),
+        output,
+    )
+
+
+def write_csv_rows(headings: list[str], rows: Iterable[list[Any]], output: BinaryIO) -> None:
+    line = io.StringIO()
+    writer = csv.writer(line)
+    for cells in chain([headings], (list(map(_cell, row)) for row in rows)):
+        writer.writerow(cells)
+        output.write(line.getvalue().encode())
+        line.seek(0)
+        line.truncate()
+
+
+def _json(value: Any) -> str:
+    return _UNSAFE_IN_JSON.sub(lambda found: f"\\u{ord(found[0]):04x}", msgspec.json.encode(value).decode())
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, bool | dict | list | tuple):
+        return _json(value)
+    if not isinstance(value, str):
+        return value
+    text = printable(value)
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text

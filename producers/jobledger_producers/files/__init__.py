@@ -1,0 +1,1 @@
+"""Opening input files, saved or still growing."""

@@ -1,0 +1,1 @@
+"""ClassAds: parsing, evaluating and redacting their attributes."""

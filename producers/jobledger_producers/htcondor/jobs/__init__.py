@@ -1,0 +1,1 @@
+"""The billing rules: what a job's ad says about the job and its runs."""

@@ -1,0 +1,1 @@
+"""Measuring a job's processes and cgroup."""

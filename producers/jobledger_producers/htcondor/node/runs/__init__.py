@@ -1,0 +1,1 @@
+"""Following one run, from its first sample to its summary."""

@@ -1,0 +1,1 @@
+"""Parsing the server's accounting log."""

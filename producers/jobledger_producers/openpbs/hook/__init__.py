@@ -1,0 +1,1 @@
+"""The jobobit hook: its program, its installation, and the spool that it writes."""

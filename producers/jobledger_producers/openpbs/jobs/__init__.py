@@ -1,0 +1,1 @@
+"""The billing rules: what a record says about a job and its runs."""

@@ -1,0 +1,1 @@
+"""Moving events from a source to a sink."""

@@ -1,0 +1,1 @@
+"""The findings of `doctor`, and its checks of files and ports."""

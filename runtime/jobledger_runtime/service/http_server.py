@@ -1,0 +1,63 @@
+"""A service's port: `/healthz`, `/readyz`, and its metrics at any other path."""
+
+import logging
+import socket
+import sys
+import threading
+from collections.abc import Callable, Iterable
+from socketserver import ThreadingMixIn
+from typing import Any
+from wsgiref.simple_server import WSGIRequestHandler, WSGIServer
+from wsgiref.types import StartResponse, WSGIEnvironment
+
+from prometheus_client import CollectorRegistry, make_wsgi_app
+
+from jobledger_runtime.service.logs import printable
+
+# Each gives a line for everything that is wrong.
+Checks = dict[str, Callable[[], list[str]]]
+
+
+class _Handler(WSGIRequestHandler):
+    # A caller that says nothing must not keep its thread for ever.
+    timeout = 30
+
+    def log_message(self, format: str, *args: Any) -> None:
+        pass
+
+
+class _Server(ThreadingMixIn, WSGIServer):
+    daemon_threads = True
+
+    def __init__(self, host: str, port: int) -> None:
+        self.address_family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        super().__init__((str(address[0]), port), _Handler)
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        if not isinstance(sys.exception(), OSError):
+            logging.getLogger(__name__).exception("Cannot answer %s", client_address[0])
+
+
+def serve(host: str, port: int, registry: CollectorRegistry, checks: Checks) -> int:
+    """From a background thread. Returns the port."""
+    metrics = make_wsgi_app(registry)
+
+    def answer(request: WSGIEnvironment, begin: StartResponse) -> Iterable[bytes]:
+        if (check := checks.get(request["PATH_INFO"].rstrip("/"))) is None:
+            return metrics(request, begin)  # type: ignore[no-any-return]
+        faults = check()
+        body = "".join(f"{printable(line)}\n" for line in faults or ["ok"]).encode()
+        headers = {
+            "Content-Type": "text/plain; charset=utf-8",
+            "Content-Length": str(len(body)),
+            "X-Content-Type-Options": "nosniff",
+            "Cache-Control": "no-store",
+        }
+        begin("503 Service Unavailable" if faults else "200 OK", list(headers.items()))
+        return [] if request["REQUEST_METHOD"] == "HEAD" else [body]
+
+    server = _Server(host, port)
+    server.set_app(answer)
+    # Nothing shuts it down, so it need not wake to look.
+    threading.Thread(target=server.serve_forever, args=(3600,), name="metrics", daemon=True).start()
+    return server.server_port

@@ -1,0 +1,81 @@
+"""The `[metrics]` section, and what every service serves."""
+
+import logging
+import re
+import time
+from functools import partial
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from jobledger_runtime.errors import JobledgerError
+from jobledger_runtime.service.health import HEALTH
+
+if TYPE_CHECKING:
+    from prometheus_client import CollectorRegistry
+
+OFF = "off"
+_ADDRESS = re.compile(
+    r"(?:\[(?P<ipv6>[0-9a-fA-F:.]+)\]|(?P<host>[A-Za-z0-9_-]{1,63}(?:\.[A-Za-z0-9_-]{1,63})*)):(?P<port>[0-9]{1,5})"
+)
+
+
+class MetricsSettings(Struct, frozen=True):
+    listen: str | None = None
+    stuck_seconds: float = 300
+
+    def __post_init__(self) -> None:
+        if not self.stuck_seconds > 0:
+            raise ValueError("stuck_seconds must be more than 0")
+        if self.listen is not None and self.listen != OFF:
+            host_and_port(self.listen)
+
+
+class LastRise:
+    """When a count was last seen to grow, or 0.
+
+    For a rare event: Prometheus sees no increase in a counter that is 1 at its first scrape, or again after a restart.
+    """
+
+    def __init__(self) -> None:
+        self._count = 0
+        self._time = 0.0
+
+    def of(self, count: int) -> float:
+        if count > self._count:
+            self._time, self._count = time.time(), count
+        return self._time
+
+
+def host_and_port(listen: str) -> tuple[str, int]:
+    found = _ADDRESS.fullmatch(listen)
+    if not found or int(found["port"]) > 65535:
+        raise ValueError(f'listen must be HOST:PORT, such as "127.0.0.1:9711", or "{OFF}"')
+    return found["ipv6"] or found["host"], int(found["port"])
+
+
+def serve_metrics(settings: MetricsSettings, default_listen: str) -> "CollectorRegistry":
+    """A new registry with the process's own metrics, served from a background thread unless that is turned off."""
+    import prometheus_client
+
+    from jobledger_runtime.service.http_server import serve
+
+    prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
+    registry = prometheus_client.CollectorRegistry()
+    prometheus_client.ProcessCollector(registry=registry)
+    stuck, obstacles = partial(HEALTH.stuck, settings.stuck_seconds), partial(HEALTH.obstacles, settings.stuck_seconds)
+    gauge = partial(prometheus_client.Gauge, registry=registry)
+    gauge("jobledger_service_healthy", "1 while /healthz says ok").set_function(lambda: not stuck())
+    gauge("jobledger_service_ready", "1 while /readyz says ok").set_function(lambda: not obstacles())
+    listen = settings.listen or default_listen
+    if listen != OFF:
+        host, port = host_and_port(listen)
+        try:
+            port = serve(host, port, registry, {"/healthz": stuck, "/readyz": obstacles})
+        except OSError as error:
+            raise JobledgerError(
+                f"Cannot serve metrics on {listen}: {error.strerror}",
+                "Give this service an address of its own with [metrics] listen or JOBLEDGER_METRICS_LISTEN.",
+            ) from error
+        logging.getLogger(__name__).info("Metrics are at http://%s:%d/metrics", listen.rpartition(":")[0], port)
+    return registry
