@@ -30,7 +30,7 @@ from benchmarks.rig import Rig, confirm, elasticsearch, family
 from benchmarks.site_schedds import Producers, Recordings
 from tests.servers.kafka import Kafka
 
-PROBES_A_SECOND, PROBE_SECONDS, MOST_IN_A_PROBE = 15, 0.1, 500
+PROBES_A_SECOND, PROBE_SECONDS, MAX_IN_A_PROBE = 15, 0.1, 500
 # The longest waits for the store to catch up: after the warm-up, and after the load.
 RECOVERY_SECONDS, DRAIN_SECONDS = 90, 45
 STILL_SECONDS = 5
@@ -147,7 +147,7 @@ class Probes:
             self.awaited[job] = time.monotonic()
 
     def look(self, searcher):
-        if jobs := list(self.awaited)[:MOST_IN_A_PROBE]:
+        if jobs := list(self.awaited)[:MAX_IN_A_PROBE]:
             found = set(searcher.finished_among(jobs))
             self.delays += [time.monotonic() - self.awaited.pop(job) for job in found]
 

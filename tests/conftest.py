@@ -30,13 +30,13 @@ _FIRST = (
     "deploy/test_roles",
     "end_to_end/test_everything_fails",
     "end_to_end/test_services",
-    "monitoring/test_prometheus",
+    "deploy/test_prometheus",
     "end_to_end/",
     "deploy/",
-    "producers/test_real_dags",
+    "dagman/test_real_dags",
     "doctor/test_schedd",
     *_RARE_SERVERS,
-    "security/",
+    "kafka/",
 )
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from jobledger.settings.loading import _keys
 from jobledger.settings.sections import Settings
 from jobledger_consumers.indexer.metrics import StoreMetrics
-from jobledger_consumers.indexer.store_probe import Lookout
+from jobledger_consumers.indexer.store_probe import StoreProbe
 from jobledger_consumers.ledger.policy import Price, Rule, Score
 from jobledger_consumers.notify.metrics import NotifyMetrics
 from jobledger_consumers.notify.settings import WebhookSettings
@@ -51,7 +51,7 @@ def test_every_setting_and_event_is_described():
 def test_the_metrics_described_are_those_served():
     registry = serve_metrics(MetricsSettings(), OFF)
     NotifyMetrics(registry, []), StoreMetrics(registry), TopicMetrics(registry)
-    for collector in (ProducerMetrics({}), NodeMetrics(), Lookout(None)):
+    for collector in (ProducerMetrics({}), NodeMetrics(), StoreProbe(None)):
         registry.register(collector)
     served = {family.name + "_total" * (family.type == "counter") for family in registry.collect()}
     reference = (DOCS / "monitoring.md").read_text().partition("\n## Metrics\n")[2]

@@ -14,7 +14,7 @@ from jobledger_consumers.ledger.state import decode_state, new_state
 from jobledger_consumers.maintenance.backup import restore
 from jobledger_consumers.notify.outbox import Outbox
 from jobledger_consumers.stores.sqlite.store import SqliteStore
-from jobledger_producers.pipeline.follow import Feed
+from jobledger_producers.pipeline.follow import CheckpointedSource
 from jobledger_runtime.kafka.positions import Positions
 from jobledger_runtime.kafka.subscriber import Expiry
 from jobledger_runtime.storage.state_files import StateFile
@@ -86,7 +86,7 @@ def test_an_event_logs_checkpoint(sample):
 
 @samples("feed-checkpoint.*")
 def test_what_a_feed_keeps_around_its_sources_checkpoint(sample, tmp_path):
-    feed = Feed(source_of(LOG), StateFile(Path(shutil.copy(sample, tmp_path))), heartbeat_seconds=0)
+    feed = CheckpointedSource(source_of(LOG), StateFile(Path(shutil.copy(sample, tmp_path))), heartbeat_seconds=0)
     assert min(event.position.offset for event in read_all(feed.source)) > released.CUT
 
 

@@ -11,7 +11,7 @@ from jobledger.settings.sections import Settings
 from jobledger.wiring.pipes import as_plain_file
 from jobledger.wiring.sources import configured_history
 from jobledger.wiring.stores import open_store
-from jobledger_consumers.indexer.duplicate_sources import SecondFeedGuard
+from jobledger_consumers.indexer.duplicate_sources import DuplicateSourceGuard
 from jobledger_consumers.indexer.fold import index_jobs
 from jobledger_consumers.maintenance.audit import differences
 from jobledger_producers.catalog import find_inputs
@@ -34,9 +34,9 @@ def audit_history(
             _history_files(paths, settings, cleanup), settings.schedd.name, settings.labels, settings.attributes
         )
         store = cleanup.enter_context(closing(open_store(settings, db, writable=repair)))
-        guard = SecondFeedGuard(store)
+        guard = DuplicateSourceGuard(store)
         for events in iter(history.read, None):
-            guard.require_one_feed(event.job for event in events)
+            guard.require_one_source(event.job for event in events)
             ends = [each for each in events if isinstance(each, Finished) and each.position.source == "history"]
             oldest = min([oldest, *(each.end.time or inf for each in ends)])
             ends = [each for each in ends if (start or -inf) <= (each.end.time or start or 0) < (end or inf)]
@@ -58,7 +58,7 @@ def audit_history(
             "has no job" if oldest == inf else f"begins at {datetime.fromtimestamp(oldest, UTC):%Y-%m-%dT%H:%M:%SZ}"
         )
         _log.warning("This history %s, so it proves nothing of any earlier time", begins)
-    return not left and history.tally.is_whole and bool(checked or not falls_short)
+    return not left and history.stats.is_whole and bool(checked or not falls_short)
 
 
 def _history_files(paths: Sequence[Path], settings: Settings, cleanup: ExitStack) -> list[Path]:

@@ -33,8 +33,8 @@ from jobledger_producers.htcondor.history.survey import KnownJob
 from jobledger_producers.htcondor.jobs.rescues import Rescues
 from jobledger_producers.htcondor.schedd.source import ScheddSource
 from jobledger_producers.openpbs.source import OpenPbsSource
-from jobledger_producers.pipeline.read_once import drain
-from jobledger_producers.source import Sink, Source, Tally
+from jobledger_producers.pipeline.read_once import read_once
+from jobledger_producers.source import Sink, Source, SourceStats
 from jobledger_runtime.errors import InputError, SettingsError
 from jobledger_runtime.service.logs import printable
 
@@ -99,33 +99,33 @@ def _set_aside_unsubmitted_dags(inputs: Inputs) -> None:
 
 def _send(inputs: Inputs, settings: Settings, sink: Sink, store: "SqliteStore | ElasticsearchStore | None") -> bool:
     common = settings.schedd.name, settings.labels, settings.attributes
-    tallies: dict[str, list[Tally]] = {"queue log": [], "history": [], "DAG log": [], "event log": []}
+    source_stats: dict[str, list[SourceStats]] = {"queue log": [], "history": [], "DAG log": [], "event log": []}
     known: list[KnownJob] = []
     rescues = Rescues()
     for log in inputs.queue_logs:
         # Over a gap, only history that was given is read.
         beside = history_files(log.current.with_name("history"))
         source = ScheddSource(log, *common, beside.copy if set(beside) <= set(inputs.ad_files) else tuple)
-        tallies["queue log"].append(_read(source, sink))
+        source_stats["queue log"].append(_read(source, sink))
         if source.ends_in_transaction:
             _log.warning("%s ends inside a transaction, which counts once the schedd has finished it", source)
         known += source.known_jobs() if inputs.ad_files else ()
         rescues.add(source.rescues)
     if inputs.ad_files:
-        tallies["history"].append(_read(HistorySource(inputs.ad_files, *common, known, rescues), sink))
+        source_stats["history"].append(_read(HistorySource(inputs.ad_files, *common, known, rescues), sink))
     if logs := inputs.pbs_accounting:
-        tallies["accounting"] = [_read(OpenPbsSource(logs, None, pbs_describer(settings)), sink)]
+        source_stats["accounting"] = [_read(OpenPbsSource(logs, None, pbs_describer(settings)), sink)]
     if spools := inputs.pbs_spool:
-        tallies["hook spool"] = [_read(OpenPbsSource(None, spools, pbs_describer(settings)), sink)]
+        source_stats["hook spool"] = [_read(OpenPbsSource(None, spools, pbs_describer(settings)), sink)]
     # Last, and after a refresh, so that they are refused if the others were of the same schedd.
     if (inputs.event_logs or inputs.dags) and store:
         store.refresh()
-    tallies["DAG log"] += (_read(DagSource(path, *common, READING_ONCE), sink) for path in inputs.dags)
-    tallies["event log"] += (_read(EventLogSource(path, *common), sink) for path in inputs.event_logs)
-    print_what_was_read(tallies, sink)
+    source_stats["DAG log"] += (_read(DagSource(path, *common, READING_ONCE), sink) for path in inputs.dags)
+    source_stats["event log"] += (_read(EventLogSource(path, *common), sink) for path in inputs.event_logs)
+    print_what_was_read(source_stats, sink)
     if isinstance(store, SqliteStore):
         print_what_is_stored(store)
-    return all(tally.is_whole for of_a_kind in tallies.values() for tally in of_a_kind)
+    return all(stats.is_whole for of_a_kind in source_stats.values() for stats in of_a_kind)
 
 
 def _is_backup(path: Path) -> bool:
@@ -170,14 +170,14 @@ def _open_destination(
     return cleanup.enter_context(closing(OverlappingSink(store))), store
 
 
-def _read(source: Source, sink: Sink) -> Tally:
+def _read(source: Source, sink: Sink) -> SourceStats:
     try:
         with closing(source), _progress(source) as show_progress:
-            drain(source, sink, show_progress)
+            read_once(source, sink, show_progress)
     except InputError as error:
-        source.tally.failed_files += 1
+        source.stats.failed_files += 1
         _log.error("%s", error)
-    return source.tally
+    return source.stats
 
 
 @contextmanager
@@ -198,4 +198,4 @@ def _progress(source: Source) -> Iterator[Callable[[], None]]:
     )
     with progress.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
         task = bar.add_task(printable(Path(with_pipe_names(str(source))).name), total=source.bytes_unread(), jobs=0)
-        yield lambda: bar.update(task, completed=source.bytes_read(), jobs=source.tally.jobs)
+        yield lambda: bar.update(task, completed=source.bytes_read(), jobs=source.stats.jobs)

@@ -90,7 +90,7 @@ def main() -> NoReturn:
 
 
 def _fail(message: str, status: int) -> NoReturn:
-    from jobledger_runtime.service.logs import say_last_words
+    from jobledger_runtime.service.logs import log_fatal
 
-    say_last_words(message)
+    log_fatal(message)
     sys.exit(status)

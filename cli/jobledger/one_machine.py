@@ -15,7 +15,7 @@ from jobledger.wiring.stores import explaining_damage, outbox_path, own_database
 from jobledger_consumers.indexer.metrics import StoreMetrics
 from jobledger_consumers.indexer.store_sink import StoreSink
 from jobledger_consumers.stores.sqlite.store import SqliteStore
-from jobledger_producers.pipeline.follow import Feed, follow
+from jobledger_producers.pipeline.follow import CheckpointedSource, follow
 from jobledger_producers.source import LiveSource
 from jobledger_runtime.errors import InputError, SettingsError
 from jobledger_runtime.service.metrics import OFF, serve_metrics
@@ -40,7 +40,10 @@ def run_one_machine(paths: tuple[Path, ...], settings: Settings, db: Path | None
 
             sources.append(agent := cleanup.enter_context(closing(node_source(settings))))
             registry.register(agent.metrics)
-        feeds = [Feed(source, store.checkpoint_of(str(source)), settings.heartbeat_seconds) for source in sources]
+        feeds = [
+            CheckpointedSource(source, store.checkpoint_of(str(source)), settings.heartbeat_seconds)
+            for source in sources
+        ]
         metrics = StoreMetrics(registry)
         dispatcher = _dispatcher(settings, db, registry) if settings.webhooks else None
         intake = dispatcher.open_intake(cleanup) if dispatcher else None

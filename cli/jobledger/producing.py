@@ -6,7 +6,7 @@ from pathlib import Path
 
 from jobledger.settings.sections import Settings
 from jobledger.wiring.service import start_service
-from jobledger_producers.pipeline.follow import Feed, follow
+from jobledger_producers.pipeline.follow import CheckpointedSource, follow
 from jobledger_producers.pipeline.kafka_sink import KafkaSink
 from jobledger_producers.source import LiveSource
 from jobledger_runtime.service.metrics import serve_metrics
@@ -22,7 +22,9 @@ def produce_from(
     sources = open_sources(settings)
     sink = KafkaSink(kafka)
     feeds = [
-        Feed(source, StateFile(settings.state_folder() / f"{name}.checkpoint"), settings.heartbeat_seconds)
+        CheckpointedSource(
+            source, StateFile(settings.state_folder() / f"{name}.checkpoint"), settings.heartbeat_seconds
+        )
         for name, source in sources.items()
     ]
     registry = serve_metrics(settings.metrics, default_listen)

@@ -17,16 +17,16 @@ from jobledger_consumers.kibana.settings import KibanaSettings
 from jobledger_consumers.kibana.site import Site
 from jobledger_consumers.notify.outbox import Outbox
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
-from jobledger_consumers.stores.sqlite.database import OlderFormatError
 from jobledger_consumers.stores.sqlite.store import SqliteStore
 from jobledger_producers.htcondor.classads.names import indexed_types
 from jobledger_runtime.errors import JobledgerError, SettingsError
 from jobledger_runtime.service.logs import printable
+from jobledger_runtime.storage.sqlite import OlderFormatError
 
 if TYPE_CHECKING:
     from jobledger_consumers.stores.elasticsearch.templates import IndexChange
 
-_MOST_FIELDS_NAMED = 10
+_MAX_FIELDS_NAMED = 10
 
 
 class _Part(NamedTuple):
@@ -228,7 +228,7 @@ def _open_outbox(path: Path, writable: bool) -> Outbox:
 
 def _news_of(change: "IndexChange") -> str:
     fields = change.new_fields or []
-    named = ", ".join(fields[:_MOST_FIELDS_NAMED]) + (", ..." if len(fields) > _MOST_FIELDS_NAMED else "")
+    named = ", ".join(fields[:_MAX_FIELDS_NAMED]) + (", ..." if len(fields) > _MAX_FIELDS_NAMED else "")
     news = [
         *(["the new format"] if change.is_older else []),
         *([f"{counted(len(fields), 'new field')} ({named})"] if fields else []),

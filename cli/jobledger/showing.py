@@ -11,7 +11,7 @@ from jobledger_consumers.ledger.state import JobState
 from jobledger_consumers.maintenance.export import write_jsonl
 from jobledger_consumers.show.dag_tree import standing_of
 from jobledger_consumers.show.job_text import headline, story_lines
-from jobledger_consumers.show.lookup import MOST_LISTED, AmbiguousError, find_job, is_job_name
+from jobledger_consumers.show.lookup import MAX_LISTED, AmbiguousError, find_job, is_job_name
 from jobledger_consumers.show.story import as_document, has_succeeded, story_of
 from jobledger_consumers.stores.protocols import Store
 from jobledger_runtime.errors import JobledgerError, SettingsError, UnavailableError
@@ -93,12 +93,12 @@ def _find(store: Store, name: str, *, as_json: bool) -> JobState | None:
     try:
         return find_job(store, name)
     except AmbiguousError as error:
-        listed = error.jobs[:MOST_LISTED]
+        listed = error.jobs[:MAX_LISTED]
         if as_json:
             write_jsonl([{"matches": [job._asdict() for job in listed]}], sys.stdout.buffer)
         else:
             _print(f"{job.id}  {job.owner or '(unknown)'}  {standing_of(job)}" for job in listed)
-        count = f"more than {MOST_LISTED}" if len(error.jobs) > MOST_LISTED else len(listed)
+        count = f"more than {MAX_LISTED}" if len(error.jobs) > MAX_LISTED else len(listed)
         raise SettingsError(f"{name} fits {count} jobs", "To pick one, give its id.") from None
 
 

@@ -9,27 +9,27 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from jobledger_consumers.stores.sqlite.store import OwnerTotals, SqliteStore
-from jobledger_producers.source import Sink, Tally
+from jobledger_producers.source import Sink, SourceStats
 from jobledger_runtime.service.logs import printable
 
 _OWNERS_SHOWN = 10
 _HEADINGS = ("jobs", "succeeded", "failed", "removed", "queued", "runs", "core hours", "CPU hours")
 
 
-def print_what_was_read(by_kind: Mapping[str, Sequence[Tally]], sink: Sink) -> None:
+def print_what_was_read(by_kind: Mapping[str, Sequence[SourceStats]], sink: Sink) -> None:
     for kind, of_a_kind in by_kind.items():
-        jobs, runs, files = (sum(getattr(tally, name) for tally in of_a_kind) for name in ("jobs", "runs", "files"))
+        jobs, runs, files = (sum(getattr(stats, name) for stats in of_a_kind) for name in ("jobs", "runs", "files"))
         if of_a_kind:
             single_runs = f" and {_count(runs, 'run')}" if runs else ""
             _say(f"Read {_count(jobs, 'job')}{single_runs} from {_count(files, f'{kind} file')}.")
     _say(f"Sent {_count(sink.acknowledged, 'event')} to {sink}.")
-    tallies = [tally for of_a_kind in by_kind.values() for tally in of_a_kind]
+    source_stats = [stats for of_a_kind in by_kind.values() for stats in of_a_kind]
     troubles = (
-        (sum(tally.gaps for tally in tallies), "gap", "in the log, where jobs may be missing"),
-        (sum(tally.damaged_lines for tally in tallies), "damaged line", "skipped"),
-        (sum(tally.failed_jobs for tally in tallies), "job", "could not be followed"),
-        (sum(tally.unknown_records for tally in tallies), "record", "of an unknown type skipped"),
-        (sum(tally.unmatched_deletes for tally in tallies), "delete", "skipped, of jobs from before these files"),
+        (sum(stats.gaps for stats in source_stats), "gap", "in the log, where jobs may be missing"),
+        (sum(stats.damaged_lines for stats in source_stats), "damaged line", "skipped"),
+        (sum(stats.failed_jobs for stats in source_stats), "job", "could not be followed"),
+        (sum(stats.unknown_records for stats in source_stats), "record", "of an unknown type skipped"),
+        (sum(stats.unmatched_deletes for stats in source_stats), "delete", "skipped, of jobs from before these files"),
     )
     for count, noun, rest in troubles:
         if count:

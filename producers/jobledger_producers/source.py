@@ -11,7 +11,7 @@ from jobledger_schemas.events import Event, Heartbeat
 
 
 @dataclass
-class Tally:
+class SourceStats:
     """What a source has met since it started."""
 
     files: int = 0
@@ -55,7 +55,7 @@ class Tally:
 class Source(Protocol):
     """`str()` names it for a person."""
 
-    tally: Tally
+    stats: SourceStats
 
     def read(self) -> Sequence[Event] | None:
         """Do a bounded amount of work, which may give no event. None if there is nothing more to read for now."""
@@ -83,10 +83,10 @@ class LiveSource(Source, Protocol):
 
 
 @runtime_checkable
-class TidySource(Protocol):
+class SelfCleaningSource(Protocol):
     """A live source that removes input once it is no longer needed."""
 
-    def tidy(self) -> None:
+    def remove_read_input(self) -> None:
         """The checkpoint that was taken last is saved."""
 
 

@@ -29,7 +29,7 @@ _POLL_SECONDS = 0.5
 _CLOSED = (ConnectionError, ssl.SSLEOFError, ssl.SSLZeroReturnError)
 
 
-class Answer(NamedTuple):
+class Response(NamedTuple):
     status: int
     body: bytes
     headers: Mapping[str, str]
@@ -39,7 +39,7 @@ class RequestError(Exception):
     """No whole answer came. The text says why, and has nothing of the URL or of what the server sent."""
 
     # The status and headers, if they came.
-    begun: Answer | None = None
+    begun: Response | None = None
 
 
 class TlsError(RequestError):
@@ -54,7 +54,7 @@ class ClosedError(RequestError):
     """The server took the connection, and closed it without an answer."""
 
 
-class AnswerTooLongError(RequestError):
+class ResponseTooLongError(RequestError):
     """The answer was longer than the client takes."""
 
 
@@ -79,8 +79,8 @@ class _Exchange(threading.Thread):
         self._connection, self._request, self._most_bytes = connection, request, most_bytes
         self._socket: socket.socket | None = None
         self._is_abandoned = False
-        self.begun: Answer | None = None
-        self.outcome: Answer | RequestError | None = None
+        self.begun: Response | None = None
+        self.outcome: Response | RequestError | None = None
 
     def run(self) -> None:
         try:
@@ -90,7 +90,7 @@ class _Exchange(threading.Thread):
         except (OSError, ValueError, http.client.HTTPException, urllib3.exceptions.HTTPError) as error:
             self.outcome = self._explained(error)
         # After an error a server may have left the request unread.
-        if self._is_abandoned or not isinstance(self.outcome, Answer) or self.outcome.status >= 400:
+        if self._is_abandoned or not isinstance(self.outcome, Response) or self.outcome.status >= 400:
             self._connection.close()
 
     def abandon(self) -> None:
@@ -102,7 +102,7 @@ class _Exchange(threading.Thread):
                 # Not the TLS socket's own method, which would let the other thread go on unencrypted.
                 socket.socket.shutdown(self._socket, socket.SHUT_RDWR)
 
-    def _answer(self) -> Answer | None:
+    def _answer(self) -> Response | None:
         connection = self._connection
         if not connection.is_connected:
             connection.close()
@@ -114,12 +114,12 @@ class _Exchange(threading.Thread):
         with suppress(*_CLOSED):
             connection.request(*self._request, preload_content=False)
         with connection.getresponse() as response:
-            self.begun = Answer(response.status, b"", response.headers)
+            self.begun = Response(response.status, b"", response.headers)
             chunks, size = [], 0
             while chunk := response.read(_CHUNK_BYTES):
                 chunks.append(chunk)
                 if (size := size + len(chunk)) > self._most_bytes:
-                    raise AnswerTooLongError(f"its answer is longer than {self._most_bytes // 2**20} MiB")
+                    raise ResponseTooLongError(f"its answer is longer than {self._most_bytes // 2**20} MiB")
         return self.begun._replace(body=b"".join(chunks))
 
     def _explained(self, error: BaseException) -> RequestError:
@@ -157,7 +157,7 @@ class HttpClient:
 
     def request(
         self, method: str, path: str, headers: Mapping[str, str], body: bytes | None = None, *, seconds: float
-    ) -> Answer:
+    ) -> Response:
         """The answer from that path below the URL, or from the URL itself if it is empty. Raises RequestError."""
         target = (self._url.path or "").rstrip("/") + path if path else self._url.request_uri
         deadline, connection = time.monotonic() + seconds, self._connection()
@@ -172,7 +172,7 @@ class HttpClient:
             outcome, begun = None if exchange.is_alive() else exchange.outcome, exchange.begun
             if outcome is None:
                 exchange.abandon()
-        if isinstance(outcome, Answer):
+        if isinstance(outcome, Response):
             self._idle.append(connection)
             return outcome
         when = "before the service stopped" if self._stop_deadline < deadline else f"in {seconds:g} s"

@@ -9,8 +9,8 @@ from jobledger_schemas._reading import LastJob, Reader, reader_for
 from jobledger_schemas._writing import Writer, writer_for
 from jobledger_schemas.events import (
     LABEL_NAME,
-    MOST_LABELS,
-    MOST_SERIES,
+    MAX_LABELS,
+    MAX_SERIES,
     SERIES_NAME,
     Aliased,
     Event,
@@ -101,7 +101,7 @@ def _refuse_unstorable(event: Event) -> None:
                 _require_job_id(other_id)
         runs = event.runs if type(event) is Finished else (event.run,) if isinstance(event, _WITH_A_RUN) else ()
         for labels in (event.job.labels, *(run.attribution.labels for run in runs if run.attribution)):
-            if labels and (len(labels) > MOST_LABELS or not all(map(LABEL_NAME.fullmatch, labels))):
+            if labels and (len(labels) > MAX_LABELS or not all(map(LABEL_NAME.fullmatch, labels))):
                 raise ValueError("its labels are too many, or not plain names")
     elif isinstance(event, Sample):
         _refuse_unstorable_sample(event)
@@ -115,7 +115,7 @@ def _refuse_unstorable_sample(sample: Sample) -> None:
     _require_job_id(sample.id)
     summary = sample.summary or Summary(0, 0)
     for named in (sample.values, sample.script_values, summary.series, summary.scripts, summary.script_problems):
-        if len(named) > MOST_SERIES or not all(map(SERIES_NAME.fullmatch, named)):
+        if len(named) > MAX_SERIES or not all(map(SERIES_NAME.fullmatch, named)):
             raise ValueError("its series are too many, or not plain names")
     if max(map(len, (sample.host, sample.slot, sample.owner, *summary.script_problems.values()))) > _LONGEST_WORDS:
         raise ValueError("a text in it is too long")

@@ -14,9 +14,9 @@ from jobledger_schemas.terms import DagResult, FailureClass, Outcome, RunEnding,
 
 # Each label becomes a field of its own in an index.
 LABEL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,99}")
-MOST_LABELS = 32
+MAX_LABELS = 32
 SERIES_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")
-MOST_SERIES = 64
+MAX_SERIES = 64
 # At a first start, what happened no longer ago than this is still news.
 NEWS_SECONDS = 900
 

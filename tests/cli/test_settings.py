@@ -5,6 +5,7 @@ import pytest
 from jobledger.settings.loading import read_settings
 from jobledger.settings.sections import Settings
 from jobledger_runtime.errors import SettingsError
+from tests.support.captures import PROJECT
 
 CONTRACT = """
 state_dir = "/var/lib/jobledger"
@@ -53,7 +54,7 @@ def test_the_contracts_settings_load_however_they_were_saved(load, encoding, new
 
 
 def test_the_example_loads():
-    assert read_settings(Settings, Path(__file__).parents[2] / "examples/jobledger.toml", {}).attributes.drop
+    assert read_settings(Settings, PROJECT / "examples/jobledger.toml", {}).attributes.drop
 
 
 def test_the_environment_overrides_keys_of_every_type(load):

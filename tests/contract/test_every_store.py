@@ -9,7 +9,7 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from jobledger_consumers.indexer.duplicate_sources import SecondFeedGuard
+from jobledger_consumers.indexer.duplicate_sources import DuplicateSourceGuard
 from jobledger_consumers.indexer.fold import index_events
 from jobledger_consumers.ledger.policy import Policy, PolicySettings, Price
 from jobledger_consumers.maintenance.audit import differences
@@ -305,10 +305,10 @@ def test_a_second_feed_is_refused_though_only_one_late_job_is_in_common(ledger, 
         stored, offered = offered, stored
     ledger.index([stored[451]])
     ledger.records()
-    guard = SecondFeedGuard(ledger.store)
-    guard.require_one_feed(event.job for event in offered[:250])
+    guard = DuplicateSourceGuard(ledger.store)
+    guard.require_one_source(event.job for event in offered[:250])
     with pytest.raises(JobledgerError, match="count twice"):
-        guard.require_one_feed(event.job for event in offered[250:])
+        guard.require_one_source(event.job for event in offered[250:])
 
 
 def test_a_late_summary_does_not_price_a_finished_job_anew(ledger, log):

@@ -12,8 +12,8 @@ from jobledger_consumers.indexer.overlapping_sink import OverlappingSink
 from jobledger_consumers.indexer.shares import index_in_shares
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
 from jobledger_consumers.stores.elasticsearch.store import ElasticsearchStore
-from jobledger_producers.pipeline.read_once import drain
-from jobledger_producers.source import Tally
+from jobledger_producers.pipeline.read_once import read_once
+from jobledger_producers.source import SourceStats
 from jobledger_runtime.errors import InputError, UnavailableError
 from jobledger_schemas.records import JobRecord, RunRecord
 from tests.support import captures
@@ -39,7 +39,7 @@ def test_batches_that_share_jobs_all_arrive_despite_a_refusal_and_damage_after_t
 
     with closing(StumblingStore(ElasticsearchSettings(elasticsearch8.url, prefix), {})) as store:
         with closing(OverlappingSink(store)) as sink, pytest.raises(InputError, match="cut"):
-            drain(SimpleNamespace(read=batches().__next__, tally=Tally()), sink, lambda: None)
+            read_once(SimpleNamespace(read=batches().__next__, stats=SourceStats()), sink, lambda: None)
         assert (sink.acknowledged, sink.problem) == (sink.sent, None)
         store.refresh()
         assert (as_json(store.records(JobRecord)), as_json(store.records(RunRecord))) == records_of(events)

@@ -12,7 +12,7 @@ from jobledger.pruning import prune_store
 from jobledger_consumers.indexer.fold import index_events
 from jobledger_consumers.maintenance.backup import backup_lines, restore
 from jobledger_consumers.stores.elasticsearch import client
-from jobledger_consumers.stores.queries import Question
+from jobledger_consumers.stores.queries import AggregateQuery
 from jobledger_runtime.errors import UnavailableError
 from jobledger_schemas.events import RunStarted
 from jobledger_schemas.records import JobRecord
@@ -60,7 +60,7 @@ def test_every_request_that_grows_is_divided(ledger, gateway, log, tmp_path, cap
     assert ledger.store.fetch([*strangers, *ids]).keys() == set(ids)
     assert list(ledger.store.jobs_submitted_by(strangers)) == []
     assert ledger.store.has_any_submission([*((each, T0) for each in strangers), ("7.0", T0)], from_event_logs=False)
-    days = Question("runs", (), (), range(T0, T0 + 2000 * 86_400, 86_400), sums=("core_seconds",))
+    days = AggregateQuery("runs", (), (), range(T0, T0 + 2000 * 86_400, 86_400), sums=("core_seconds",))
     assert [step.sums for step in ledger.store.totals(days)] == [{"core_seconds": 6000}]
     assert set(gateway.refused) == {"_bulk", "_mget", "_search"}
 
@@ -167,7 +167,7 @@ def test_a_wrong_answer_to_any_other_request_is_an_error(ledger, gateway, log):
     log.run_through(1)
     ledger.ingest(log)
     ledger.store.refresh()
-    question = Question("runs", (), (), [T0, T0 + 86_400], sums=("core_seconds",))
+    question = AggregateQuery("runs", (), (), [T0, T0 + 86_400], sums=("core_seconds",))
 
     def with_totals(totals):
         return lambda answer: json.dumps(json.loads(answer) | {"aggregations": totals}).encode()

@@ -177,7 +177,7 @@ def test_a_job_of_long_ago_leaves_reports_by_day_working(ledger, report):
 
 @pytest.mark.parametrize("end", ["2026-03-09T00:00", None])
 def test_a_report_with_too_many_rows_is_refused(ledger, report, monkeypatch, end):
-    monkeypatch.setattr(building, "_MOST_ROWS", 21)
+    monkeypatch.setattr(building, "_MAX_ROWS", 21)
     ledger.index([*(job(run("10:00", end), owner=owner) for owner in "abc"), vouching("2026-03-09T00:00")])
     assert len(report(by=["owner"], every="day").rows) == 21
     ledger.index([job(run("10:00", "11:00"), owner="d")])
@@ -187,7 +187,7 @@ def test_a_report_with_too_many_rows_is_refused(ledger, report, monkeypatch, end
 
 @pytest.mark.parametrize("now", ["2026-05-10T12:00", NOW], ids=["followed", "retired"])
 def test_any_runs_give_what_a_plain_count_gives_with_no_group_cut(ledger, report, monkeypatch, now):
-    monkeypatch.setattr(totals, "_MOST_GROUPS", 7)
+    monkeypatch.setattr(totals, "_MAX_GROUPS", 7)
     dice, first, until = random.Random(7), at("2026-02-20T00:00"), at("2026-05-10T12:00")
     events, wanted = [vouching("2026-05-10T12:00")], Counter()
     for _ in range(400):

@@ -3,7 +3,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.servers import machine
+from tests.servers import machine, prometheus
 from tests.servers.host import Host
 
 
@@ -24,3 +24,8 @@ def needed():
 def host(needed):
     with closing(needed(Host)) as started:
         yield started
+
+
+@pytest.fixture
+def promtool(needed):
+    return needed(prometheus.promtool)

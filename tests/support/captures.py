@@ -3,7 +3,8 @@
 import json
 from pathlib import Path
 
-DATA = Path(__file__).parent.parent / "data"
+PROJECT = Path(__file__).parents[2]
+DATA = PROJECT / "tests/data"
 CAPTURES = DATA / "captures"
 NAMES = ("basic", "compaction", "crash", "dags", "factory", "reruns")
 CANARIES = (b"CANARYSECRET", b"CANARYTOKEN")

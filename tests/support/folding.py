@@ -27,7 +27,7 @@ def source_of(path, checkpoint=None, *, name=None, labels=(), history=None, **at
 
 def read_all(source):
     events = [event for batch in iter(source.read, None) for event in batch]
-    assert source.tally.failed_jobs == 0
+    assert source.stats.failed_jobs == 0
     return events
 
 
@@ -42,7 +42,7 @@ def events_of(path, **settings):
 def history_events(*paths):
     source = HistorySource(paths, None, (), AttributeSettings())
     events = read_all(source)
-    assert source.tally.is_whole
+    assert source.stats.is_whole
     return events
 
 

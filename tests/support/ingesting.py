@@ -35,7 +35,7 @@ def read_events(*paths):
     for source in _sources(inputs):
         with closing(source):
             events += (event for batch in iter(source.read, None) for event in batch)
-        is_whole &= source.tally.is_whole
+        is_whole &= source.stats.is_whole
     return events, is_whole and not inputs.errors
 
 

@@ -78,7 +78,7 @@ class Node:
             return self.samples and condition(self.samples)
 
         wait_for(read, lambda: f"other samples than {self.samples}")
-        assert not self.source.tally.failed_jobs
+        assert not self.source.stats.failed_jobs
         return self.samples
 
     def wait_for_final(self):

@@ -27,7 +27,7 @@ from jobledger_producers.htcondor.eventlog import checkpoint as event_log_checkp
 from jobledger_producers.htcondor.eventlog.source import EventLogSource
 from jobledger_producers.htcondor.schedd.checkpoint import CHECKPOINT_VERSION
 from jobledger_producers.htcondor.settings import AttributeSettings
-from jobledger_producers.pipeline.follow import FEED_VERSION, Feed
+from jobledger_producers.pipeline.follow import FEED_VERSION, CheckpointedSource
 from jobledger_runtime.kafka.positions import POSITION_VERSION, Positions
 from jobledger_runtime.kafka.subscriber import Expiry
 from jobledger_runtime.storage.state_files import StateFile
@@ -126,7 +126,7 @@ def _outbox_of(events, path):
 
 def _feed_checkpoint(log, scratch):
     saved, sink = StateFile(Path(scratch, "state/checkpoint")), SimpleNamespace(sent=0, acknowledged=0)
-    feed = Feed(source_of(log), saved, heartbeat_seconds=0)
+    feed = CheckpointedSource(source_of(log), saved, heartbeat_seconds=0)
     read_all(feed.source)
     feed.take_checkpoint(sink, now=True)
     feed.save_if_acknowledged(sink)

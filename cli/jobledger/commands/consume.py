@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 
 from jobledger.commands.options import PATH, config_option
-from jobledger.doctor.roles import Part, default_listen
+from jobledger.doctor.roles import Role, default_listen
 
 
 @click.command()
@@ -21,7 +21,7 @@ def consume(db: Path | None, config: Path | None) -> None:
     from jobledger.wiring.stores import Use, choose_store, explaining_damage, open_store
     from jobledger_consumers.indexer.consumer import Consumer
     from jobledger_consumers.indexer.metrics import StoreMetrics
-    from jobledger_consumers.indexer.store_probe import Lookout
+    from jobledger_consumers.indexer.store_probe import StoreProbe
     from jobledger_runtime.kafka.reader import TopicMetrics
     from jobledger_runtime.service.metrics import serve_metrics
     from jobledger_runtime.service.shutdown import run_together
@@ -30,12 +30,12 @@ def consume(db: Path | None, config: Path | None) -> None:
     kafka = settings.required_kafka()
     file = choose_store(settings, db, Use.SITE)
     with closing(open_store(settings, file, writable=True)) as store, explaining_damage(file):
-        registry = serve_metrics(settings.metrics, default_listen(Part.CONSUME))
+        registry = serve_metrics(settings.metrics, default_listen(Role.CONSUME))
         metrics = StoreMetrics(registry), TopicMetrics(registry)
         events = Consumer(kafka, kafka.events_topic, store, metrics, stop)
         # Opened for writing, a file would be locked for a moment; opened for reading, a server would warn.
-        lookout = Lookout(lambda: closing(open_store(settings, file, writable=file is None)))
-        registry.register(lookout)
+        probe = StoreProbe(lambda: closing(open_store(settings, file, writable=file is None)))
+        registry.register(probe)
 
         def consume_samples() -> None:
             # Apart from the events, so that no trouble with samples holds up a job's record.
@@ -43,6 +43,6 @@ def consume(db: Path | None, config: Path | None) -> None:
                 Consumer(kafka, kafka.samples_topic, own_store, metrics, stop).run()
 
         logging.getLogger(__name__).info("Folding %s and %s into %s", kafka.events_topic, kafka.samples_topic, store)
-        lookout.start(stop)
+        probe.start(stop)
         stop.note_started()
         run_together([events.run, consume_samples], stop)

@@ -3,11 +3,11 @@ from pathlib import Path
 import click
 
 from jobledger.commands.options import PATH, config_option
-from jobledger.doctor.roles import Part
+from jobledger.doctor.roles import Role
 
 
 @click.command()
-@click.argument("parts", metavar="[PART]...", nargs=-1, type=click.Choice([str(part) for part in Part]))
+@click.argument("parts", metavar="[PART]...", nargs=-1, type=click.Choice([str(part) for part in Role]))
 @click.option("--db", type=PATH, metavar="FILE", help="The SQLite file that `run` or `consume` is given.")
 @click.option(
     "--timeout",
@@ -29,4 +29,4 @@ def doctor(parts: tuple[str, ...], db: Path | None, timeout: int, config: Path |
     from jobledger_runtime.service.logs import start_logging
 
     start_logging(service=False)
-    return 0 if check_up(config, [Part(name) for name in parts], db, timeout) else 1
+    return 0 if check_up(config, [Role(name) for name in parts], db, timeout) else 1

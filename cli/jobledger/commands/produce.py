@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 
 from jobledger.commands.options import PATH, config_option
-from jobledger.doctor.roles import Part, default_listen
+from jobledger.doctor.roles import Role, default_listen
 
 
 @click.group()
@@ -21,7 +21,7 @@ def schedd(config: Path | None) -> None:
     from jobledger.producing import produce_from
     from jobledger.wiring.sources import configured_schedd
 
-    produce_from(config, default_listen(Part.SCHEDD), lambda settings: {"schedd": configured_schedd(settings)})
+    produce_from(config, default_listen(Role.SCHEDD), lambda settings: {"schedd": configured_schedd(settings)})
 
 
 @produce.command()
@@ -51,7 +51,7 @@ def eventlog(paths: tuple[Path, ...], config: Path | None) -> None:
             )
         return {f"eventlog-{sha256(str(log).encode()).hexdigest()[:16]}": log for log in logs}
 
-    produce_from(config, default_listen(Part.EVENTLOG), open_logs)
+    produce_from(config, default_listen(Role.EVENTLOG), open_logs)
 
 
 @produce.command()
@@ -64,7 +64,7 @@ def node(config: Path | None) -> None:
     """
     from jobledger.wiring.node_agent import produce_samples
 
-    produce_samples(config, default_listen(Part.NODE))
+    produce_samples(config, default_listen(Role.NODE))
 
 
 @produce.command()
@@ -77,4 +77,4 @@ def openpbs(config: Path | None) -> None:
     from jobledger.producing import produce_from
     from jobledger.wiring.sources import configured_openpbs
 
-    produce_from(config, default_listen(Part.OPENPBS), lambda settings: {"openpbs": configured_openpbs(settings)})
+    produce_from(config, default_listen(Role.OPENPBS), lambda settings: {"openpbs": configured_openpbs(settings)})

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from jobledger.doctor.host_roles import STATE_FILES
-from jobledger.doctor.roles import METRICS_PORTS, SOURCES, Part, default_listen
+from jobledger.doctor.roles import METRICS_PORTS, SOURCES, Role, default_listen
 from jobledger.settings.sections import Settings
 from jobledger.wiring.sources import configured_history
 from jobledger.wiring.stores import Use, choose_store, outbox_path, own_database
@@ -34,29 +34,29 @@ from jobledger_schemas.confluent import subjects
 Checks = Iterator[tuple[str, Check]]
 
 
-class PartChecks:
-    def __init__(self, settings: Settings, db: Path | None, parts: set[Part], seconds: float = 45) -> None:
+class RoleChecks:
+    def __init__(self, settings: Settings, db: Path | None, parts: set[Role], seconds: float = 45) -> None:
         self._settings = settings
         self._db = db
         self._parts = parts
         # So that the search of a large file for damage ends before `doctor` gives up on it.
         self._search_seconds = seconds * 0.8
 
-    def of(self, part: Part) -> Checks:
+    def of(self, part: Role) -> Checks:
         """Raises SettingsError where the settings lack what the part needs."""
-        own: dict[Part, Callable[[], Checks]] = {
-            Part.SCHEDD: self._schedd,
-            Part.EVENTLOG: self._eventlog,
-            Part.NODE: self._node,
-            Part.OPENPBS: self._openpbs,
-            Part.CONSUME: self._consume,
-            Part.NOTIFY: self._notify,
-            Part.RUN: self._run,
-            Part.ELASTICSEARCH: partial(self._search_server, writes=False),
-            Part.KIBANA: self._kibana,
+        own: dict[Role, Callable[[], Checks]] = {
+            Role.SCHEDD: self._schedd,
+            Role.EVENTLOG: self._eventlog,
+            Role.NODE: self._node,
+            Role.OPENPBS: self._openpbs,
+            Role.CONSUME: self._consume,
+            Role.NOTIFY: self._notify,
+            Role.RUN: self._run,
+            Role.ELASTICSEARCH: partial(self._search_server, writes=False),
+            Role.KIBANA: self._kibana,
         }
         yield from own[part]()
-        if part in SOURCES and Part.RUN not in self._parts:
+        if part in SOURCES and Role.RUN not in self._parts:
             yield from self._producer(part)
 
     def of_this_folder(self) -> Checks:
@@ -65,7 +65,7 @@ class PartChecks:
         if choose_store(self._settings, self._db, Use.SITE) is None and os.access(file, os.F_OK):
             cause = f"In this folder, show, wait, report and export do not read the servers, as it has a {file}"
             yield "the settings", lambda: [warning(cause, "For the site's records, move it or use another folder.")]
-            if Part.RUN not in self._parts:
+            if Role.RUN not in self._parts:
                 yield str(file), partial(sqlite_checks.check_file, file, LEDGER, self._search_seconds)
 
     def _schedd(self) -> Checks:
@@ -98,14 +98,14 @@ class PartChecks:
         yield "the accounting log", partial(pbs_checks.check_accounting, accounting)
         yield "the spool", partial(pbs_checks.check_spool, spool, pbs.spool_megabytes)
 
-    def _producer(self, part: Part) -> Checks:
+    def _producer(self, part: Role) -> Checks:
         if (kafka := self._settings.kafka) is None:
             cause = f"The settings have no [kafka], which `jobledger produce {part}` needs"
             yield "the settings", lambda: [warning(cause, "Set it, or use `jobledger run` on one machine.")]
             return
         yield from self._state_folder(STATE_FILES[part])
-        topic = kafka.samples_topic if part is Part.NODE else kafka.events_topic
-        yield from self._kafka(Needs(writes=[topic], is_worker_node=part is Part.NODE))
+        topic = kafka.samples_topic if part is Role.NODE else kafka.events_topic
+        yield from self._kafka(Needs(writes=[topic], is_worker_node=part is Role.NODE))
         yield from self._metrics(part)
 
     def _consume(self) -> Checks:
@@ -121,17 +121,17 @@ class PartChecks:
         topics = [kafka.events_topic, kafka.samples_topic]
         groups = [kafka.group("consume", topic, store or "new") for topic in topics]
         yield from self._kafka(Needs(writes=[kafka.dead_topic], reads=topics, groups=groups))
-        yield from self._metrics(Part.CONSUME)
+        yield from self._metrics(Role.CONSUME)
 
     def _notify(self) -> Checks:
         kafka, endpoints = self._settings.required_kafka(), self._settings.required_webhooks()
         outbox = outbox_path(self._settings, None)
-        yield from self._state_folder(STATE_FILES[Part.NOTIFY], f"{outbox.name}*")
+        yield from self._state_folder(STATE_FILES[Role.NOTIFY], f"{outbox.name}*")
         yield from self._webhooks(outbox, own_producers=False)
         topics = [kafka.events_topic, *([kafka.samples_topic] if any(each.metrics for each in endpoints) else [])]
         groups = [kafka.group("notify", topic, sqlite_checks.identity_of(outbox) or "new") for topic in topics]
         yield from self._kafka(Needs(reads=topics, groups=groups))
-        yield from self._metrics(Part.NOTIFY)
+        yield from self._metrics(Role.NOTIFY)
 
     def _run(self) -> Checks:
         db = own_database(self._settings, self._db)
@@ -141,7 +141,7 @@ class PartChecks:
             files = sqlite_checks.files_of(outbox)
             yield str(outbox), partial(check_writing, f"the outbox {outbox}", outbox.absolute().parent, files)
             yield from self._webhooks(outbox, own_producers=True)
-        yield from self._metrics(Part.RUN)
+        yield from self._metrics(Role.RUN)
 
     def _kibana(self) -> Checks:
         from jobledger_consumers.kibana.checks import check_kibana
@@ -180,12 +180,12 @@ class PartChecks:
         folder = self._settings.state_folder()
         yield str(folder), partial(check_state_folder, folder, patterns)
 
-    def _metrics(self, part: Part) -> Checks:
-        listen = self._settings.metrics.listen or (OFF if part is Part.RUN else default_listen(part))
+    def _metrics(self, part: Role) -> Checks:
+        listen = self._settings.metrics.listen or (OFF if part is Role.RUN else default_listen(part))
         if listen == OFF or listen.endswith(":0"):
             return
         yield listen, partial(check_address, listen, f"produce {part}" if part in SOURCES else str(part))
-        if self._settings.metrics.listen and part is not Part.RUN:
+        if self._settings.metrics.listen and part is not Role.RUN:
             others = sorted(self._parts & METRICS_PORTS.keys() - {part})
             cause = f"[metrics] listen gives {listen} to {', '.join(others)} as well, and only one service can have it"
             remedy = "Leave it unset, or give each its own with JOBLEDGER_METRICS_LISTEN."

@@ -3,7 +3,7 @@
 from enum import StrEnum
 
 
-class Part(StrEnum):
+class Role(StrEnum):
     SCHEDD = "schedd"
     EVENTLOG = "eventlog"
     NODE = "node"
@@ -16,17 +16,17 @@ class Part(StrEnum):
     KIBANA = "kibana"
 
 
-SOURCES = frozenset({Part.SCHEDD, Part.EVENTLOG, Part.NODE, Part.OPENPBS})
+SOURCES = frozenset({Role.SCHEDD, Role.EVENTLOG, Role.NODE, Role.OPENPBS})
 METRICS_PORTS = {
-    Part.SCHEDD: 9711,
-    Part.CONSUME: 9712,
-    Part.EVENTLOG: 9713,
-    Part.NODE: 9714,
-    Part.NOTIFY: 9715,
-    Part.OPENPBS: 9716,
+    Role.SCHEDD: 9711,
+    Role.CONSUME: 9712,
+    Role.EVENTLOG: 9713,
+    Role.NODE: 9714,
+    Role.NOTIFY: 9715,
+    Role.OPENPBS: 9716,
 }
 
 
-def default_listen(service: Part) -> str:
+def default_listen(service: Role) -> str:
     """Where it serves its metrics, unless the settings say."""
     return f"127.0.0.1:{METRICS_PORTS[service]}"

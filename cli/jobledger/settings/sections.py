@@ -19,7 +19,7 @@ from jobledger_runtime.kafka.settings import KafkaSettings
 from jobledger_runtime.service.logs import LogSettings
 from jobledger_runtime.service.metrics import MetricsSettings
 from jobledger_runtime.timezones import zone_named
-from jobledger_schemas.events import LABEL_NAME, MOST_LABELS
+from jobledger_schemas.events import LABEL_NAME, MAX_LABELS
 
 _SYSTEM_SETTINGS = Path("/etc/jobledger/jobledger.toml")
 
@@ -47,8 +47,8 @@ class Settings(Struct, frozen=True):
         if not self.heartbeat_seconds >= 0:
             raise ValueError("heartbeat_seconds must be 0 or more")
         zone_named(self.timezone)
-        if len(self.labels) > MOST_LABELS:
-            raise ValueError(f"labels may list at most {MOST_LABELS} attributes")
+        if len(self.labels) > MAX_LABELS:
+            raise ValueError(f"labels may list at most {MAX_LABELS} attributes")
         for name in self.labels:
             if not LABEL_NAME.fullmatch(name):
                 raise ValueError(f"{name!r} in labels is not an attribute's name, such as PortalId")

@@ -11,8 +11,8 @@ from jobledger.wiring.service import start_service
 from jobledger_producers.htcondor.node.settings import NodeSettings
 from jobledger_producers.htcondor.node.source import NodeSource
 from jobledger_producers.htcondor.node.startd import Startd
-from jobledger_producers.pipeline.buffered_sink import QueuedSink
-from jobledger_producers.pipeline.follow import Feed, follow
+from jobledger_producers.pipeline.buffered_sink import BufferedSink
+from jobledger_producers.pipeline.follow import CheckpointedSource, follow
 from jobledger_runtime.errors import SettingsError
 from jobledger_runtime.kafka.publisher import Publisher
 from jobledger_runtime.service.health import HEALTH
@@ -32,7 +32,7 @@ def node_source(settings: Settings) -> NodeSource:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
     source = NodeSource(node, Startd(node.startd_address_file).busy_slots)
-    HEALTH.watch("sampling jobs", source.metrics.pulse)
+    HEALTH.watch("sampling jobs", source.metrics.loop_health)
     return source
 
 
@@ -44,11 +44,11 @@ def produce_samples(config: Path | None, default_listen: str) -> None:
     name = f"the topic {kafka.samples_topic} at {kafka.bootstrap_servers}"
     publisher = Publisher(kafka, kafka.samples_topic)
     with closing(node_source(settings)) as source:
-        feed = Feed(source, saved, heartbeat_seconds=0)
+        feed = CheckpointedSource(source, saved, heartbeat_seconds=0)
         registry = serve_metrics(settings.metrics, default_listen)
         registry.register(source.metrics)
         logging.getLogger(__name__).info("Following %s, whose hooks call %s, into %s", source, node.socket_path, name)
-        sink = QueuedSink(name, publisher, queue, source.metrics.backlog)
+        sink = BufferedSink(name, publisher, queue, source.metrics.backlog)
         follow([feed], sink, registry, stop)
     # Whatever was sampled while the loop was stopping.
     sink.send(source.read() or [])

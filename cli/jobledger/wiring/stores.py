@@ -12,13 +12,13 @@ from msgspec import DecodeError
 
 from jobledger.settings.sections import Settings
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
-from jobledger_consumers.stores.sqlite.database import Database, damaged
 from jobledger_consumers.stores.sqlite.layout import LEDGER
 from jobledger_consumers.stores.sqlite.store import SqliteStore
 from jobledger_producers.htcondor.classads.names import indexed_types
 from jobledger_runtime.checks.files import account_name
 from jobledger_runtime.errors import SettingsError
 from jobledger_runtime.service.logs import printable
+from jobledger_runtime.storage.sqlite import Database, damaged
 
 if TYPE_CHECKING:
     from jobledger_consumers.stores.elasticsearch.store import ElasticsearchStore

@@ -12,7 +12,7 @@ from confluent_kafka import Message
 from jobledger_consumers.indexer.damaged_ads import without_its_ad
 from jobledger_consumers.indexer.dead_letters import set_aside
 from jobledger_consumers.indexer.decoding import TopicDecoder
-from jobledger_consumers.indexer.duplicate_sources import SecondFeedGuard
+from jobledger_consumers.indexer.duplicate_sources import DuplicateSourceGuard
 from jobledger_consumers.indexer.framings import AwaitedFramings
 from jobledger_consumers.indexer.metrics import StoreMetrics
 from jobledger_consumers.indexer.sample_months import SampleMonthGuard
@@ -53,7 +53,7 @@ class Consumer:
         self._store = store
         self._store_metrics, topic_metrics = metrics
         self._dead_letter_outage = OutageLog("the dead-letter topic")
-        self._guard = SampleMonthGuard(store) if topic == settings.samples_topic else SecondFeedGuard(store)
+        self._guard = SampleMonthGuard(store) if topic == settings.samples_topic else DuplicateSourceGuard(store)
         self._dead_letters: Publisher | None = None
         self._framings = AwaitedFramings(settings, topic, topic_metrics)
         self._decoder = TopicDecoder(settings, topic, self._framings)

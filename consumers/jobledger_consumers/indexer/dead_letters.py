@@ -18,7 +18,7 @@ from jobledger_schemas.events import Event, Sample, key_of
 
 _LARGEST = 990_000
 _PATIENCE_SECONDS = 30
-_MOST_WAITING_BYTES = 8 * 1024 * 1024
+_MAX_WAITING_BYTES = 8 * 1024 * 1024
 
 
 class DeadLetter(NamedTuple):
@@ -65,7 +65,7 @@ def replay(settings: KafkaSettings) -> tuple[int, int]:
             left += 1
         else:
             publisher.publish(key_of(letter.event).encode(), letter.value)
-        if publisher.waiting_bytes > _MOST_WAITING_BYTES:
+        if publisher.waiting_bytes > _MAX_WAITING_BYTES:
             _flush(publisher)
     _flush(events)
     _flush(samples)

@@ -22,7 +22,7 @@ class _Feed(Struct, frozen=True, order=True):
     from_event_logs: bool
 
 
-class SecondFeedGuard:
+class DuplicateSourceGuard:
     """Its methods may ask the store, and raise UnavailableError."""
 
     def __init__(self, store: WritableStore) -> None:
@@ -40,7 +40,7 @@ class SecondFeedGuard:
         self._look_into(filter(None, jobs))
         return [self._refusal(_feed(job)) if job and _feed(job) in self._refused else None for job in jobs]
 
-    def require_one_feed(self, jobs: Iterable[Job]) -> None:
+    def require_one_source(self, jobs: Iterable[Job]) -> None:
         """For a command, which can simply be given another store. Whichever source comes second is refused."""
         jobs = list(jobs)
         self._look_into(jobs)

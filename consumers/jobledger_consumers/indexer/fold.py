@@ -21,7 +21,7 @@ from jobledger_schemas.events import Aliased, Event, JobEvent, Sample, key_of
 from jobledger_schemas.records import RunRecord
 from jobledger_schemas.terms import State
 
-_MOST_ROUNDS = 50
+_MAX_ROUNDS = 50
 _NO_RECORDS: tuple[None, list[RunRecord]] = None, []
 
 Fact = JobEvent | Sample | JobState
@@ -68,7 +68,7 @@ def _fold_into(store: WritableStore, facts: Iterable[Fact]) -> Iterable[JobState
     for fact in facts:
         waiting[fact.id if isinstance(fact, JobState) else key_of(fact)].append(fact)
     states: dict[str, JobState] = {}
-    for _ in range(_MOST_ROUNDS):
+    for _ in range(_MAX_ROUNDS):
         if not waiting:
             return states.values()
         stored = store.fetch(waiting)

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 
-from jobledger_consumers.indexer.duplicate_sources import SecondFeedGuard
+from jobledger_consumers.indexer.duplicate_sources import DuplicateSourceGuard
 from jobledger_consumers.indexer.fold import index_events
 from jobledger_consumers.stores.protocols import WritableStore
 from jobledger_runtime.errors import UnavailableError
@@ -20,7 +20,7 @@ _RETRY_SECONDS = 1
 class OverlappingSink:
     def __init__(self, store: WritableStore) -> None:
         self._store = store
-        self._guard = SecondFeedGuard(store)
+        self._guard = DuplicateSourceGuard(store)
         self._workers = ThreadPoolExecutor(store.writers_at_once)
         self._waiting: list[Event] = []
         self._under_way: deque[tuple[list[Event], Future[None]]] = deque()
@@ -49,7 +49,7 @@ class OverlappingSink:
         try:
             self._collect(seconds)
             if self._waiting and len(self._under_way) < self._store.writers_at_once:
-                self._guard.require_one_feed(event.job for event in self._waiting if isinstance(event, JobEvent))
+                self._guard.require_one_source(event.job for event in self._waiting if isinstance(event, JobEvent))
                 self._under_way.append(self._started(self._waiting))
                 self._waiting = []
         except UnavailableError as error:

@@ -15,18 +15,18 @@ from prometheus_client.registry import Collector
 
 from jobledger_consumers.stores.protocols import Store
 from jobledger_runtime.errors import JobledgerError
-from jobledger_runtime.service.health import HEALTH, Pulse
+from jobledger_runtime.service.health import HEALTH, LoopHealth
 from jobledger_runtime.service.logs import OutageLog, printable
 from jobledger_runtime.service.shutdown import StopRequest
 from jobledger_schemas.records import SchedulerRecord
 
 _EVERY_SECONDS = 10
 _RETRY_SECONDS = 2
-_MOST_SCHEDULERS = 1000
+_MAX_SCHEDULERS = 1000
 _NO_SUCH_JOB = "-#0.0#0"
 
 
-class Lookout(Collector):
+class StoreProbe(Collector):
     def __init__(self, open_store: Callable[[], AbstractContextManager[Store]]) -> None:
         self._open_store = open_store
         self._outage = OutageLog("an answer from the store")
@@ -35,9 +35,9 @@ class Lookout(Collector):
         self._answers = self._has_warned = False
 
     def start(self, stop: StopRequest) -> None:
-        pulse = HEALTH.watch("asking the store")
+        loop_health = HEALTH.watch("asking the store")
         # A daemon: a store that hangs must not keep us from stopping.
-        threading.Thread(target=self._run, args=(pulse, stop), name="lookout", daemon=True).start()
+        threading.Thread(target=self._run, args=(loop_health, stop), name="lookout", daemon=True).start()
 
     def collect(self) -> Iterator[Metric]:
         yield GaugeMetricFamily("jobledger_store_up", "1 if the store answered when it was last asked", self._answers)
@@ -52,7 +52,7 @@ class Lookout(Collector):
             heard.add_metric([scheduler], moment)
         yield heard
 
-    def _run(self, pulse: Pulse, stop: StopRequest) -> None:
+    def _run(self, loop_health: LoopHealth, stop: StopRequest) -> None:
         while not stop:
             try:
                 with self._open_store() as store:
@@ -60,15 +60,15 @@ class Lookout(Collector):
                     store.fetch([_NO_SUCH_JOB])
                     self._answers = True
                     self._outage.clear()
-                    pulse.beat()
+                    loop_health.beat()
                     self._read_heartbeats(store)
             except JobledgerError as error:
                 self._answers = False
                 self._outage.report(error)
-                pulse.beat(error)
+                loop_health.beat(error)
             for _ in range(_EVERY_SECONDS if self._answers else _RETRY_SECONDS):
                 time.sleep(1)
-                pulse.beat(pulse.obstacle)
+                loop_health.beat(loop_health.not_ready_reason)
 
     def _read_heartbeats(self, store: Store) -> None:
         began = time.time()
@@ -80,7 +80,5 @@ class Lookout(Collector):
             self._has_warned = True
         else:
             # Of a scheduler's several sources, the one that was heard last counts.
-            self._heard = {
-                printable(each.scheduler): each.timestamp.timestamp() for each in records[-_MOST_SCHEDULERS:]
-            }
+            self._heard = {printable(each.scheduler): each.timestamp.timestamp() for each in records[-_MAX_SCHEDULERS:]}
             self._read_time, self._has_warned = began, False

@@ -3,14 +3,14 @@
 import time
 from collections.abc import Callable, Sequence
 
-from jobledger_consumers.indexer.duplicate_sources import SecondFeedGuard
+from jobledger_consumers.indexer.duplicate_sources import DuplicateSourceGuard
 from jobledger_consumers.indexer.fold import index_events
 from jobledger_consumers.stores.protocols import WritableStore
 from jobledger_runtime.errors import UnavailableError
 from jobledger_schemas.events import Event, JobEvent
 
 _RETRY_SECONDS = 1
-_MOST_WAITING = 2000
+_MAX_WAITING = 2000
 
 
 class StoreSink:
@@ -22,7 +22,7 @@ class StoreSink:
     ) -> None:
         """If `on_stored` raises UnavailableError, the events are not acknowledged, and it is given them again."""
         self._store = store
-        self._guard = SecondFeedGuard(store)
+        self._guard = DuplicateSourceGuard(store)
         self._on_stored = on_stored
         self._on_refusal = on_refusal
         self._waiting: list[Event] = []
@@ -39,7 +39,7 @@ class StoreSink:
 
     @property
     def is_full(self) -> bool:
-        return len(self._waiting) >= _MOST_WAITING
+        return len(self._waiting) >= _MAX_WAITING
 
     def send(self, events: Sequence[Event]) -> None:
         self._waiting += events
@@ -49,7 +49,7 @@ class StoreSink:
             time.sleep(seconds)
             return
         try:
-            self._guard.require_one_feed(event.job for event in self._waiting if isinstance(event, JobEvent))
+            self._guard.require_one_source(event.job for event in self._waiting if isinstance(event, JobEvent))
             index_events(self._store, self._waiting)
             self._on_stored(self._waiting)
         except UnavailableError as error:

@@ -13,7 +13,7 @@ from jobledger_consumers.kibana.saved_objects import SavedObject, as_ndjson
 from jobledger_consumers.kibana.settings import KibanaSettings
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
 from jobledger_runtime.errors import JobledgerError, SettingsError, UnavailableError
-from jobledger_runtime.http_client import Answer, HttpClient, RequestError, TlsError
+from jobledger_runtime.http_client import HttpClient, RequestError, Response, TlsError
 from jobledger_runtime.secret_files import read_secret
 from jobledger_runtime.tls import tls_context
 from jobledger_runtime.urls import bare_url, secrets_in, without_secrets
@@ -95,7 +95,7 @@ def post(
         raise UnavailableError(f"The server at {kibana.url} does not answer as Kibana does", _CHECK_URL) from error
 
 
-def _reason_in(answer: Answer) -> str:
+def _reason_in(answer: Response) -> str:
     if elsewhere := answer.headers.get("location"):
         return f"a redirect to {bare_url(elsewhere)}"
     try:

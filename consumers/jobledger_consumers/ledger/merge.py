@@ -56,7 +56,7 @@ OfRun = TypeVar("OfRun", RunAttribution, RunAttributes, GuessedRuns)
 _HOLD_TIMES_KEPT = 20_000
 _REMOTE_JOBS_KEPT = 100
 _WATCHES_KEPT = 256
-_MOST_BYTES_BEFORE_THE_JOB = 512 * 1024
+_MAX_BYTES_BEFORE_THE_JOB = 512 * 1024
 # More than an agent ever sends. With the other limits, it keeps a job's document small enough to be written.
 _LARGEST_WATCH_BYTES = 32 * 1024
 _NO_RUNS = EarlierRuns(0)
@@ -186,7 +186,7 @@ def merge_watch(known_watches: list[Watch], watch: Watch, owner: str | None = No
 def _within_room(watches: list[Watch]) -> list[Watch]:
     """The name that takes the most room gives up its oldest."""
     sizes = [len(msgspec.json.encode(watch)) for watch in watches]
-    while sum(sizes) > _MOST_BYTES_BEFORE_THE_JOB:
+    while sum(sizes) > _MAX_BYTES_BEFORE_THE_JOB:
         of_owner: Counter[str] = Counter()
         for watch, size in zip(watches, sizes, strict=True):
             of_owner[watch.owner] += size

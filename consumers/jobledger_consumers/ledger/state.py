@@ -12,7 +12,7 @@ from jobledger_schemas.events import Ad, Attribution, EarlierRuns, End, Forwardi
 STATE_VERSION = 2
 # The first member of a `RunAttribution`'s rank: when the job was looked at, as seen from that run.
 LATER, AT_THE_END, WHILE_RUNNING, AT_THE_START = range(4)
-MOST_TRUST = 2**31
+MAX_TRUST = 2**31
 
 
 class Progress(Struct, frozen=True, array_like=True, order=True, gc=False):
@@ -223,7 +223,7 @@ def _migrate_from_format_1(state: JobState) -> None:
     state.version = STATE_VERSION
     # Its runs keep what they have been charged to, unless a log that shows their start is read again.
     starts = sorted({run.start_time for run in state.sightings})
-    state.attributions = [RunAttribution(start, (AT_THE_END, MOST_TRUST), None) for start in starts]
+    state.attributions = [RunAttribution(start, (AT_THE_END, MAX_TRUST), None) for start in starts]
     state.doubted_starts = [run.start_time for run in state.sightings if not (run.observed or run.trust) and run.ended]
     state.followed_start = max(starts, default=None)
     # Its count may be history's, which must not overrule the holds that were watched.

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
-from jobledger_consumers.indexer.duplicate_sources import SecondFeedGuard
+from jobledger_consumers.indexer.duplicate_sources import DuplicateSourceGuard
 from jobledger_consumers.indexer.fold import index_jobs
 from jobledger_consumers.ledger.derive import derive
 from jobledger_consumers.ledger.notes import Note
@@ -27,7 +27,7 @@ _BATCH_BYTES = 32 * 1024 * 1024
 # A job's line has all its runs, at about 1 kB each.
 LONGEST_LINE = 64 * 1024 * 1024
 _LARGEST_AD = 4 * 1024 * 1024
-_MOST_UNSOUND_LINES = 100_000
+_MAX_UNSOUND_LINES = 100_000
 
 
 class _Job(Struct):
@@ -99,9 +99,9 @@ class _Reading:
         """Each with its job's state, and its length."""
         last_sound = 0
         for number, text in enumerate(lines, 1):
-            if number - last_sound > _MOST_UNSOUND_LINES:
+            if number - last_sound > _MAX_UNSOUND_LINES:
                 raise InputError(
-                    f"The backup {self._name} has over {_MOST_UNSOUND_LINES:,} blank or damaged lines after line "
+                    f"The backup {self._name} has over {_MAX_UNSOUND_LINES:,} blank or damaged lines after line "
                     f"{last_sound}, so the rest is not restored",
                     "Use a whole copy.",
                 )
@@ -131,7 +131,7 @@ class _Batch:
     def __init__(self, store: Store) -> None:
         self._store = store
         # A backup is restored whole into an empty store, whatever mix of sources it has.
-        self._guard = SecondFeedGuard(store) if next(store.states(), None) else None
+        self._guard = DuplicateSourceGuard(store) if next(store.states(), None) else None
         self._states: list[JobState] = []
         self._samples: list[SampleRecord] = []
         self._notes: list[Note] = []
@@ -147,7 +147,7 @@ class _Batch:
 
     def take_in(self) -> None:
         if self._guard:
-            self._guard.require_one_feed(state.description.job for state in self._states if state.description)
+            self._guard.require_one_source(state.description.job for state in self._states if state.description)
         index_jobs(self._store, self._states)
         if self._samples:
             self._store.add_samples(self._samples)

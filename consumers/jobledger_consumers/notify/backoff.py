@@ -21,7 +21,7 @@ def after_failure(entry: Entry, failure: Failure, now: float, retry_days: float)
     return entry._replace(due=due, attempts=entry.attempts + 1, failing_since=failing_since, problem=failure.problem)
 
 
-class Pace:
+class Backoff:
     """Only an endpoint's own word holds back new notices. Its retries are slowed while it is away."""
 
     def __init__(self, most_at_once: int) -> None:

@@ -13,7 +13,7 @@ from jobledger_consumers.notify.settings import WebhookSettings
 from jobledger_runtime.errors import SettingsError
 
 
-class CommandCourier:
+class CommandSender:
     def __init__(self, endpoint: WebhookSettings) -> None:
         if shutil.which(endpoint.command[0]) is None:
             raise SettingsError(

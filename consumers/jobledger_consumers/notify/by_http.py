@@ -12,7 +12,7 @@ from standardwebhooks import Webhook
 from jobledger_consumers.notify.sender import Failure, quoting
 from jobledger_consumers.notify.settings import WebhookSettings
 from jobledger_runtime.errors import SettingsError
-from jobledger_runtime.http_client import Answer, HttpClient, RequestError, UntrustedError
+from jobledger_runtime.http_client import HttpClient, RequestError, Response, UntrustedError
 from jobledger_runtime.secret_files import read_secret
 from jobledger_runtime.tls import tls_context
 from jobledger_runtime.urls import secrets_in
@@ -23,7 +23,7 @@ _LONGEST_ANSWER = 4 * 1024 * 1024
 _MAKE_A_SECRET = "Make one with: echo whsec_$(openssl rand -base64 32)"
 
 
-class HttpCourier:
+class HttpSender:
     def __init__(self, endpoint: WebhookSettings, url: str) -> None:
         self._name = endpoint.name
         self._seconds = endpoint.timeout_seconds
@@ -68,7 +68,7 @@ class HttpCourier:
         self._client.close()
 
 
-def _retry_after(answer: Answer) -> float | None:
+def _retry_after(answer: Response) -> float | None:
     try:
         return urllib3.Retry().parse_retry_after(answer.headers["retry-after"])
     except (KeyError, urllib3.exceptions.InvalidHeader, ValueError, OverflowError):

@@ -13,7 +13,7 @@ from pathlib import Path
 from prometheus_client import CollectorRegistry
 
 from jobledger_consumers.ledger.policy import Policy
-from jobledger_consumers.notify.endpoint_worker import Attempt, Lane
+from jobledger_consumers.notify.endpoint_worker import Attempt, EndpointWorker
 from jobledger_consumers.notify.intake import Intake
 from jobledger_consumers.notify.metrics import NotifyMetrics
 from jobledger_consumers.notify.outbox import Backlog, Entry, Outbox
@@ -40,7 +40,9 @@ class Dispatcher:
         self._metrics = NotifyMetrics(registry, (endpoint.name for endpoint in endpoints))
         self._woken = threading.Event()
         self._attempts: deque[Attempt] = deque()
-        self._lanes = {endpoint.name: Lane(endpoint, self._metrics, self._note_attempt) for endpoint in endpoints}
+        self._lanes = {
+            endpoint.name: EndpointWorker(endpoint, self._metrics, self._note_attempt) for endpoint in endpoints
+        }
         # Attempts whose result the outbox has yet to learn.
         self._delivered: list[Entry] = []
         self._failed: list[Entry] = []
@@ -65,7 +67,7 @@ class Dispatcher:
         return self._checkpoints[source]
 
     def run(self, stop: StopRequest) -> None:
-        outage, pulse = OutageLog("the outbox"), HEALTH.watch("delivering notices")
+        outage, loop_health = OutageLog("the outbox"), HEALTH.watch("delivering notices")
         with ExitStack() as cleanup:
             outbox = cleanup.enter_context(closing(Outbox(self._path, create=True)))
             locks = os.open(f"{self._path}.lock", os.O_CREAT | os.O_RDWR, 0o600)
@@ -81,10 +83,10 @@ class Dispatcher:
                             lane.start_what_is_due(outbox, time.time())
                     self._count_backlogs(outbox)
                     outage.clear()
-                    pulse.beat()
+                    loop_health.beat()
                 except UnavailableError as error:
                     outage.report(error)
-                    pulse.beat(error)
+                    loop_health.beat(error)
                     stop.sleep(1)
                 self._woken.wait(_IDLE_SECONDS)
             self._finish(outbox)

@@ -7,13 +7,13 @@ from collections.abc import Callable
 from queue import SimpleQueue
 from typing import NamedTuple
 
-from jobledger_consumers.notify.backoff import Pace, after_failure
-from jobledger_consumers.notify.by_command import CommandCourier
-from jobledger_consumers.notify.by_http import HttpCourier
+from jobledger_consumers.notify.backoff import Backoff, after_failure
+from jobledger_consumers.notify.by_command import CommandSender
+from jobledger_consumers.notify.by_http import HttpSender
 from jobledger_consumers.notify.metrics import NotifyMetrics
 from jobledger_consumers.notify.notices import webhook_id, with_metrics
 from jobledger_consumers.notify.outbox import Entry, Outbox
-from jobledger_consumers.notify.sender import Courier, Failure
+from jobledger_consumers.notify.sender import Failure, Sender
 from jobledger_consumers.notify.settings import WebhookSettings
 
 _log = logging.getLogger(__name__)
@@ -27,11 +27,11 @@ class Attempt(NamedTuple):
     end_time: float
 
 
-def courier_of(endpoint: WebhookSettings) -> Courier:
-    return CommandCourier(endpoint) if endpoint.url is None else HttpCourier(endpoint, endpoint.url)
+def courier_of(endpoint: WebhookSettings) -> Sender:
+    return CommandSender(endpoint) if endpoint.url is None else HttpSender(endpoint, endpoint.url)
 
 
-class Lane:
+class EndpointWorker:
     """Only `report` is called from other threads."""
 
     def __init__(self, endpoint: WebhookSettings, metrics: NotifyMetrics, report: Callable[[Attempt], None]) -> None:
@@ -39,7 +39,7 @@ class Lane:
         self._courier = courier_of(endpoint)
         self._metrics = metrics
         self._report = report
-        self._pace = Pace(endpoint.most_at_once)
+        self._pace = Backoff(endpoint.most_at_once)
         # By number, until the outbox knows how each went; true for a retry.
         self.under_way: dict[int, bool] = {}
         self._turns: SimpleQueue[Entry] = SimpleQueue()

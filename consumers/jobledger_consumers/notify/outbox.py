@@ -10,8 +10,8 @@ import msgspec
 
 from jobledger_consumers.ledger.merge import merge_watch
 from jobledger_consumers.ledger.state import Watch
-from jobledger_consumers.stores.sqlite.database import Database, Layout
 from jobledger_runtime.errors import JobledgerError
+from jobledger_runtime.storage.sqlite import Database, Layout
 from jobledger_schemas.events import NEWS_SECONDS
 
 OUTBOX_VERSION = 1

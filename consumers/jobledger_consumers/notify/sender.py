@@ -25,7 +25,7 @@ def quoting(problem: str, said: bytes, secrets: Iterable[str] = ()) -> str:
     return f"{problem}: {words}" if words else problem
 
 
-class Courier(Protocol):
+class Sender(Protocol):
     def deliver(self, webhook_id: str, notice_type: str, body: bytes) -> Failure | None:
         """One attempt. Many threads call it at once."""
 

@@ -13,7 +13,7 @@ _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 _OUR_HEADERS = re.compile(r"webhook-.*|content-(?:length|type)|transfer-encoding|connection", re.IGNORECASE)
 _OUTCOMES = sorted({*map(str, Outcome), *map(str, DagResult)})
-_MOST_AT_ONCE = 256
+_MAX_AT_ONCE = 256
 _LONGEST_WAIT_SECONDS = 86_400
 
 
@@ -62,8 +62,8 @@ class WebhookSettings(Struct, frozen=True, forbid_unknown_fields=True):
             raise ValueError(f"metrics_wait_seconds must be from 0 to {_LONGEST_WAIT_SECONDS}")
         if not self.retry_days >= 0:
             raise ValueError("retry_days must be 0 or more")
-        if not 1 <= self.most_at_once <= _MOST_AT_ONCE:
-            raise ValueError(f"concurrency must be from 1 to {_MOST_AT_ONCE}")
+        if not 1 <= self.most_at_once <= _MAX_AT_ONCE:
+            raise ValueError(f"concurrency must be from 1 to {_MAX_AT_ONCE}")
 
     @property
     def most_at_once(self) -> int:

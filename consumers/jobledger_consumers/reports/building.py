@@ -13,13 +13,13 @@ from jobledger_consumers.reports.kinds import KINDS, Kind, Row
 from jobledger_consumers.reports.periods import Steps, steps_of
 from jobledger_consumers.reports.report import Cell, Column, Report, Unit
 from jobledger_consumers.reports.running import IS_RUNNING, RunningRuns
-from jobledger_consumers.reports.selection import DECIMALS, MOST_STEPS_AT_ONCE, Selection
+from jobledger_consumers.reports.selection import DECIMALS, MAX_STEPS_AT_ONCE, Selection
 from jobledger_consumers.stores.protocols import Store
-from jobledger_consumers.stores.queries import Among, Below, Key, Step
+from jobledger_consumers.stores.queries import Bucket, In, Key, LessThan
 from jobledger_runtime.errors import SettingsError
 from jobledger_runtime.timezones import END_OF_TIME
 
-_MOST_ROWS = 200_000
+_MAX_ROWS = 200_000
 _LONG_PERIOD_SECONDS = 400 * 86_400
 _WHOLE_UNITS = (Unit.COUNT, Unit.BYTES)
 _FINE_UNITS, _FINE_DECIMALS = (Unit.SHARE, Unit.MONEY), 4
@@ -42,7 +42,7 @@ class Request(NamedTuple):
 
 def build_report(store: Store, request: Request, now: int) -> Report:
     kind, steps = KINDS[request.kind], _steps(store, request, now)
-    filters = [Among(*each) for each in request.filters.items()]
+    filters = [In(*each) for each in request.filters.items()]
     selection = Selection(store, request.by, filters, steps.edges, RunningRuns(store, now))
     gathered = _gathered(kind, selection)
     names = [*request.by, *kind.more_keys]
@@ -75,13 +75,13 @@ def build_report(store: Store, request: Request, now: int) -> Report:
     return Report(title, scope, keys, figures, kind.charted, rows, _rounded(total, figures), warnings, request.currency)
 
 
-def _gathered(kind: Kind, selection: Selection) -> dict[tuple[int, Key], list[Step]]:
-    gathered: dict[tuple[int, Key], list[Step]] = defaultdict(list)
+def _gathered(kind: Kind, selection: Selection) -> dict[tuple[int, Key], list[Bucket]]:
+    gathered: dict[tuple[int, Key], list[Bucket]] = defaultdict(list)
     for step in kind.gather(selection._replace(steps_at_once=_steps_at_once(selection))):
         gathered[step.number, step.key].append(step)
-        if len(gathered) > _MOST_ROWS:
+        if len(gathered) > _MAX_ROWS:
             raise SettingsError(
-                f"That report has more than {_MOST_ROWS:,} rows",
+                f"That report has more than {_MAX_ROWS:,} rows",
                 "Narrow it with --from, --to or a filter, or group it by less. `jobledger export runs` has no limit.",
             )
     return gathered
@@ -90,12 +90,12 @@ def _gathered(kind: Kind, selection: Selection) -> dict[tuple[int, Key], list[St
 def _steps_at_once(selection: Selection) -> int:
     """Few enough that a report which is too large shows it before the store has worked all of it out."""
     if len(selection.edges) <= 2 or not selection.by:
-        return MOST_STEPS_AT_ONCE
+        return MAX_STEPS_AT_ONCE
     start, end = selection.edges[0], selection.edges[-1]
     earlier, later = (selection._replace(edges=edges) for edges in ((0, start), (start, END_OF_TIME)))
-    found = chain(earlier.totals("runs", IS_RUNNING), later.totals("runs", Below("start_time", end)))
+    found = chain(earlier.totals("runs", IS_RUNNING), later.totals("runs", LessThan("start_time", end)))
     groups = len({step.key for step in found})
-    return min(max(_MOST_ROWS // (2 * groups + 1), 1), MOST_STEPS_AT_ONCE)
+    return min(max(_MAX_ROWS // (2 * groups + 1), 1), MAX_STEPS_AT_ONCE)
 
 
 def _steps(store: Store, request: Request, now: int) -> Steps:
@@ -109,7 +109,7 @@ def _steps(store: Store, request: Request, now: int) -> Steps:
     return steps_of(start, end, request.every, request.zone)
 
 
-def _figures(kind: Kind, steps: Iterable[Step]) -> Row:
+def _figures(kind: Kind, steps: Iterable[Bucket]) -> Row:
     terms: dict[str, list[float]] = defaultdict(list, {name: [] for name in kind.counts})
     added: dict[str, float] = {}
     for step in steps:

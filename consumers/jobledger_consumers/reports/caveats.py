@@ -11,13 +11,13 @@ from jobledger_consumers.reports.kinds import Kind
 from jobledger_consumers.reports.running import IS_RUNNING
 from jobledger_consumers.reports.selection import Selection
 from jobledger_consumers.stores.protocols import ReadableStore
-from jobledger_consumers.stores.queries import Below, Condition, Has, Key
+from jobledger_consumers.stores.queries import Condition, Exists, Key, LessThan
 from jobledger_runtime.timezones import END_OF_TIME
 from jobledger_schemas.records import GapRecord, SchedulerRecord
 from jobledger_schemas.terms import Flag
 
 _SILENT_SECONDS = 600
-_MOST_GAPS_TOLD = 10
+_MAX_GAPS_TOLD = 10
 _PRUNED = {"jobs": "failures and holds are missing", "runs": "usage is missing"}
 _MEANINGS: dict[str, str] = {
     Flag.WALL_MISSING: "whose wall time is unknown, and not counted",
@@ -52,12 +52,12 @@ def about_feeds(
         and gap.end_time.timestamp() >= start
         and (not gap.start_time or gap.start_time.timestamp() < end)
     ]
-    for gap in gaps[:_MOST_GAPS_TOLD]:
+    for gap in gaps[:_MAX_GAPS_TOLD]:
         since = in_zone(gap.start_time.timestamp(), zone) if gap.start_time else "an unknown time"
         until = in_zone(gap.end_time.timestamp(), zone)
         yield f"Jobs of {gap.scheduler or 'any scheduler'} may be missing: there is a gap from {since} to {until}."
-    if len(gaps) > _MOST_GAPS_TOLD:
-        yield f"The period has {counted(len(gaps) - _MOST_GAPS_TOLD, 'more gap')}; `jobledger export gaps` lists them."
+    if len(gaps) > _MAX_GAPS_TOLD:
+        yield f"The period has {counted(len(gaps) - _MAX_GAPS_TOLD, 'more gap')}; `jobledger export gaps` lists them."
     heard: dict[str, float] = {}
     for each in store.records(SchedulerRecord):
         heard[each.scheduler] = max(heard.get(each.scheduler, 0), each.timestamp.timestamp())
@@ -68,7 +68,7 @@ def about_feeds(
 
 def about_runs(selection: Selection, kind: Kind) -> Iterator[str]:
     start, end = selection.edges[0], selection.edges[-1]
-    begun = Below("start_time", end)
+    begun = LessThan("start_time", end)
     # A running run has the time of its start, which may be long before.
     earlier, later = (selection._replace(by=(), edges=edges) for edges in ((0, start), (start, END_OF_TIME)))
     parts: list[tuple[Selection, Condition]] = [(later, begun)]
@@ -88,7 +88,7 @@ def about_runs(selection: Selection, kind: Kind) -> Iterator[str]:
         yield f"Not ended: {counted(unended, 'run')}, counted up to when last known to be running, with no CPU time."
     if kind.left_out and (left_out := runs(*kind.left_out[0]).total()):
         yield f"Left out: {counted(left_out, 'run')} {kind.left_out[1]}."
-    for flag, count in sorted((str(flag), count) for (flag,), count in runs(Has("flags"), by=["flags"]).items()):
+    for flag, count in sorted((str(flag), count) for (flag,), count in runs(Exists("flags"), by=["flags"]).items()):
         if flag not in SAMPLE_FLAGS:
             yield f"Flagged {flag}: {counted(count, 'run')}{f' {_MEANINGS[flag]}' if flag in _MEANINGS else ''}."
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from jobledger_consumers.ledger.figures import share
 from jobledger_consumers.reports.report import Column, Unit
 from jobledger_consumers.reports.selection import Selection
-from jobledger_consumers.stores.queries import Among, Below, Condition, Has, Step
+from jobledger_consumers.stores.queries import Bucket, Condition, Exists, In, LessThan
 from jobledger_schemas.terms import RunEnding, Waste
 
 _FAST_SECONDS = 300
@@ -24,7 +24,7 @@ class Kind(NamedTuple):
     figures: list[Column]
     charted: list[str]
     # Its steps have the selection's key, then one member for each of `more_keys`.
-    gather: Callable[[Selection], Iterator[Step]]
+    gather: Callable[[Selection], Iterator[Bucket]]
     # The figures that are more than sums.
     work_out: Callable[[Added], Row] = lambda _added: {}
     # Rows go by this, the greatest first. It need not be a column.
@@ -38,23 +38,23 @@ class Kind(NamedTuple):
     left_out: tuple[tuple[Condition, ...], str] | None = None
 
 
-def _usage(selection: Selection) -> Iterator[Step]:
+def _usage(selection: Selection) -> Iterator[Bucket]:
     usage = ("core_seconds", "cpu_seconds", "wall_seconds", "gpu_seconds", "hs23_seconds", "cost")
     return selection.shares((*usage, "run_count", "first"))
 
 
-def _waste(selection: Selection) -> Iterator[Step]:
+def _waste(selection: Selection) -> Iterator[Bucket]:
     for step in selection.shares(["core_seconds", "saved_core_seconds"], also_by=["waste"]):
         used, saved = step.sums["core_seconds"], step.sums.get("saved_core_seconds", 0.0)
         names = ("wasted_core_seconds", f"{step.key[-1]}_core_seconds") if step.key[-1] else ()
         yield step._replace(key=step.key[:-1], sums={"core_seconds": used} | dict.fromkeys(names, used - saved))
 
 
-def _efficiency(selection: Selection) -> Iterator[Step]:
-    for step in selection.totals("runs", Has("cpu_efficiency"), sums=["cpu_seconds", "core_seconds"]):
+def _efficiency(selection: Selection) -> Iterator[Bucket]:
+    for step in selection.totals("runs", Exists("cpu_efficiency"), sums=["cpu_seconds", "core_seconds"]):
         yield step._replace(sums=step.sums | {"run_count": step.records})
     memory = ["memory_requested_bytes", "memory_peak_bytes"]
-    measured = Has("memory_efficiency"), Has("ended")
+    measured = Exists("memory_efficiency"), Exists("ended")
     for step in selection.totals("runs", *measured, also_by=["memory_suggested_bytes"], sums=memory, peaks=memory[1:]):
         requested, used = (step.sums[name] for name in memory)
         sums = {"requested": requested, "used": used, "unused": requested - used, f"fits={step.key[-1]}": step.records}
@@ -78,29 +78,31 @@ def _efficiency_row(added: Added) -> Row:
     }
 
 
-def _waits(selection: Selection) -> Iterator[Step]:
+def _waits(selection: Selection) -> Iterator[Bucket]:
     wait = "queue_wait_seconds"
-    for step in selection.totals("runs", Has(wait), sums=[wait], peaks=[wait], time_field="start_time"):
+    for step in selection.totals("runs", Exists(wait), sums=[wait], peaks=[wait], time_field="start_time"):
         sums = step.sums | {"job_count": step.records}
         yield step._replace(sums=sums, peaks={"longest_queue_wait_seconds": step.peaks[wait]})
 
 
-def _failures(selection: Selection) -> Iterator[Step]:
-    for step in selection.totals("jobs", Has("failure_class"), also_by=["failure_class"], sums=["wasted_core_seconds"]):
+def _failures(selection: Selection) -> Iterator[Bucket]:
+    for step in selection.totals(
+        "jobs", Exists("failure_class"), also_by=["failure_class"], sums=["wasted_core_seconds"]
+    ):
         yield step._replace(sums=step.sums | {"job_count": step.records, "troubled": step.records})
-    for step in selection.totals("jobs", Has("hold_classes"), also_by=["hold_classes"]):
+    for step in selection.totals("jobs", Exists("hold_classes"), also_by=["hold_classes"]):
         yield step._replace(sums={"held_job_count": step.records, "troubled": step.records})
 
 
-def _hosts(selection: Selection) -> Iterator[Step]:
+def _hosts(selection: Selection) -> Iterator[Bucket]:
     def has_failed(waste: object, ended: object) -> bool:
         return waste == Waste.FAILED or ended in _NODE_FAILURES
 
-    on_a_host = Has("host"), Has("ended")
+    on_a_host = Exists("host"), Exists("ended")
     for step in selection.totals("runs", *on_a_host, also_by=["waste", "ended"]):
         failed = step.records if has_failed(*step.key[-2:]) else 0
         yield step._replace(key=step.key[:-2], sums={"run_count": step.records, "failed_run_count": failed})
-    fast = Has("waste"), Has("wall_seconds"), Below("wall_seconds", _FAST_SECONDS)
+    fast = Exists("waste"), Exists("wall_seconds"), LessThan("wall_seconds", _FAST_SECONDS)
     for step in selection.totals("runs", *on_a_host, *fast, also_by=["owner", "waste", "ended"]):
         if has_failed(*step.key[-2:]):
             yield step._replace(
@@ -173,7 +175,7 @@ KINDS = {
         ranked_by="mean_queue_wait_seconds",
         counts=("job_count",),
         left_out=(
-            (Among("first", (True,)), Has("queue_wait_seconds", is_present=False)),
+            (In("first", (True,)), Exists("queue_wait_seconds", is_present=False)),
             "whose job's wait is unknown",
         ),
     ),

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from jobledger_runtime.errors import SettingsError
 
-_MOST_STEPS = 50_000
+_MAX_STEPS = 50_000
 
 
 class Steps(NamedTuple):
@@ -20,10 +20,8 @@ def steps_of(start: int, end: int, every: str | None, zone: tzinfo) -> Steps:
         return Steps([start, end], [""])
     steps, day = Steps([start], []), datetime.fromtimestamp(start, zone).date()
     while steps.edges[-1] < end:
-        if len(steps.names) >= _MOST_STEPS:
-            raise SettingsError(
-                f"That period has more than {_MOST_STEPS:,} {every}s", "Narrow it with --from and --to."
-            )
+        if len(steps.names) >= _MAX_STEPS:
+            raise SettingsError(f"That period has more than {_MAX_STEPS:,} {every}s", "Narrow it with --from and --to.")
         following = day + timedelta(1) if every == "day" else (day.replace(day=28) + timedelta(4)).replace(day=1)
         # A zone can skip a whole day.
         if (edge := min(_midnight(following, zone), end)) > steps.edges[-1]:

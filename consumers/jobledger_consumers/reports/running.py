@@ -4,11 +4,11 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from jobledger_consumers.stores.protocols import Store
-from jobledger_consumers.stores.queries import Among, Below, Condition, Has, Present, Question
+from jobledger_consumers.stores.queries import AggregateQuery, Condition, Exists, In, LessThan, Present
 from jobledger_runtime.timezones import END_OF_TIME
 from jobledger_schemas.records import RunRecord, SchedulerRecord
 
-IS_RUNNING = Has("ended", is_present=False)
+IS_RUNNING = Exists("ended", is_present=False)
 # A heartbeat this fresh speaks for the present.
 _FRESH_SECONDS = 120
 
@@ -43,11 +43,11 @@ class RunningRuns:
         oldest_starts = [each.oldest_start for each in self._vouched.get(scheduler, ()) if each.time == now]
         if not oldest_starts:
             return False
-        unvouched = Below("start_time", min(oldest_starts)), Among("followed", (False,))
-        return not any(self._schedulers_with(Among("scheduler", (scheduler,)), each) for each in unvouched)
+        unvouched = LessThan("start_time", min(oldest_starts)), In("followed", (False,))
+        return not any(self._schedulers_with(In("scheduler", (scheduler,)), each) for each in unvouched)
 
     def _schedulers_with(self, *where: Condition) -> set[str]:
-        question = Question(
-            "runs", ("scheduler",), (IS_RUNNING, Among("chargeable", (True,)), *where), (0, END_OF_TIME)
+        question = AggregateQuery(
+            "runs", ("scheduler",), (IS_RUNNING, In("chargeable", (True,)), *where), (0, END_OF_TIME)
         )
         return {str(step.key[0]) for step in self._store.totals(question)}

@@ -10,7 +10,7 @@ from itertools import pairwise
 from math import fsum
 from typing import Any, NamedTuple
 
-from jobledger_consumers.stores.queries import Figures, Key, Question, Step, rate_of
+from jobledger_consumers.stores.queries import AggregateQuery, Bucket, Figures, Key, rate_of
 from jobledger_schemas.records import RunRecord, ShareRecord
 
 # A share has these of its own. It has any other figure in proportion to its cores.
@@ -54,7 +54,7 @@ def keys_of(part: Part, by: Sequence[str]) -> list[Key]:
     return keys
 
 
-def split_by_time(parts: Iterable[Part], by: Sequence[str], edges: Sequence[int]) -> Iterator[Step]:
+def split_by_time(parts: Iterable[Part], by: Sequence[str], edges: Sequence[int]) -> Iterator[Bucket]:
     """Each part's figures, shared among the steps that it lies in."""
     spreads: dict[Key, dict[str, _Spread]] = defaultdict(lambda: defaultdict(lambda: _Spread(edges)))
     for part in parts:
@@ -66,18 +66,18 @@ def split_by_time(parts: Iterable[Part], by: Sequence[str], edges: Sequence[int]
         for name, spread in of_key.items():
             for number, amount in spread.by_step().items():
                 steps[number][name] = amount
-        yield from (Step(key, number, 0, figures, {}) for number, figures in steps.items())
+        yield from (Bucket(key, number, 0, figures, {}) for number, figures in steps.items())
 
 
-def whole_in_a_step(run: RunRecord, question: Question) -> Iterator[tuple[Part, Step]]:
+def whole_in_a_step(run: RunRecord, question: AggregateQuery) -> Iterator[tuple[Part, Bucket]]:
     """The run in the step of its time, with no key. Each host has its share of usage, and the first all else."""
     moment = getattr(run, question.time_field.removeprefix("@"))
     number = bisect_right(question.edges, moment.timestamp()) - 1 if moment else -1
     if not 0 <= number < len(question.edges) - 1:
         return
     first, *shares = parts_of(run, question.sums)
-    yield first, Step((), number, 1, first.figures, _known({name: getattr(run, name) for name in question.peaks}))
-    yield from ((part, Step((), number, 0, part.figures, {})) for part in shares if part.figures)
+    yield first, Bucket((), number, 1, first.figures, _known({name: getattr(run, name) for name in question.peaks}))
+    yield from ((part, Bucket((), number, 0, part.figures, {})) for part in shares if part.figures)
 
 
 class _Spread:

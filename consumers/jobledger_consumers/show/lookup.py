@@ -9,7 +9,7 @@ from jobledger_consumers.ledger.state import JobState
 from jobledger_consumers.stores.protocols import JobOutline, Store
 from jobledger_schemas.ids import EVENT_LOG_PREFIX, parse_job_id
 
-MOST_LISTED = 50
+MAX_LISTED = 50
 _SHORT_NAME = re.compile(r"(?:(?P<scheduler>[^#]+)#)?(?P<number>[0-9][^#\s]{0,200})")
 
 
@@ -28,7 +28,7 @@ def find_job(store: Store, name: str) -> JobState | None:
     """By id, or as `12.0`, `12` or `<scheduler>#12.0`. Raises AmbiguousError."""
     if short := None if _is_id(name) else _SHORT_NAME.fullmatch(name):
         scheduler = short["scheduler"] and short["scheduler"].removeprefix(EVENT_LOG_PREFIX)
-        found = list(islice(store.jobs_numbered(short["number"].rstrip("."), scheduler), MOST_LISTED + 1))
+        found = list(islice(store.jobs_numbered(short["number"].rstrip("."), scheduler), MAX_LISTED + 1))
         if len(found) > 1:
             raise AmbiguousError(found)
         return _by_id(store, found[0].id) if found else None

@@ -9,7 +9,7 @@ from msgspec import Raw, Struct
 from jobledger_consumers.ledger.notes import Note
 from jobledger_consumers.ledger.policy import Policy
 from jobledger_consumers.ledger.state import JobState, NewerStateError, decode_state
-from jobledger_consumers.stores.queries import Condition, Present, Question, Split, Step
+from jobledger_consumers.stores.queries import AggregateQuery, Bucket, Condition, Present, Split
 from jobledger_runtime.errors import JobledgerError
 from jobledger_schemas.records import GapRecord, JobRecord, RunRecord, SampleRecord, SchedulerRecord
 
@@ -133,10 +133,10 @@ class ReadableStore(Protocol):
 class ReportingStore(Protocol):
     """It raises rather than leave any record out."""
 
-    def totals(self, question: Question) -> list[Step]:
+    def totals(self, question: AggregateQuery) -> list[Bucket]:
         """For each group, the steps in which it has records. One may come in several parts, which add up."""
 
-    def split_totals(self, question: Question, present: Present) -> Split:
+    def split_totals(self, question: AggregateQuery, present: Present) -> Split:
         """For runs, with what it takes to share those that cross an edge among the steps."""
 
     def runs_where(self, where: Sequence[Condition], since: int) -> Iterator[RunRecord]:

@@ -10,29 +10,29 @@ Key = tuple[str | int | None, ...]
 Figures = dict[str, float]
 
 
-class Among(NamedTuple):
+class In(NamedTuple):
     field: str
     values: Sequence[str | bool]
 
 
-class Below(NamedTuple):
+class LessThan(NamedTuple):
     """Or without a value."""
 
     field: str
     limit: float
 
 
-class Has(NamedTuple):
+class Exists(NamedTuple):
     """A list must have a member."""
 
     field: str
     is_present: bool = True
 
 
-Condition = Among | Below | Has
+Condition = In | LessThan | Exists
 
 
-class Question(NamedTuple):
+class AggregateQuery(NamedTuple):
     kind: str
     # A record is in one group for each member of a list.
     by: Sequence[str]
@@ -45,7 +45,7 @@ class Question(NamedTuple):
     time_field: str = "@timestamp"
 
 
-class Step(NamedTuple):
+class Bucket(NamedTuple):
     key: Key
     number: int
     records: int
@@ -73,7 +73,7 @@ class Present(NamedTuple):
 class Split(NamedTuple):
     """Both as of one moment. Running runs are in no step; those of the present are under way at the edges up to now."""
 
-    steps: list[Step]
+    steps: list[Bucket]
     under_way: list[UnderWay]
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 _log = logging.getLogger(__name__)
 
-_MOST_NAMED = 20
+_MAX_NAMED = 20
 
 
 class PassedOver:
@@ -27,13 +27,13 @@ class PassedOver:
 
 
 def _listed(paths: list[Path]) -> str:
-    if len(paths) <= _MOST_NAMED:
+    if len(paths) <= _MAX_NAMED:
         return ", ".join(map(str, paths))
     # Names that differ only in their numbers are one entry, so that thousands of outputs do not hide the odd file.
     series: dict[str, list[Path]] = defaultdict(list)
     for path in paths:
         series[re.sub(r"[0-9]+", "0", str(path))].append(path)
-    named = sorted(series.values(), key=len)[:_MOST_NAMED]
+    named = sorted(series.values(), key=len)[:_MAX_NAMED]
     entries = [f"{first} and {len(rest):,} like it" if rest else str(first) for first, *rest in named]
     others = len(paths) - sum(map(len, named))
     return ", ".join(entries) + (f", and {others:,} more" if others else "")

@@ -7,9 +7,9 @@ from msgspec import Struct, field
 
 ATTRIBUTE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,99}")
 SCHEDULER_NAME = re.compile(r"[^#\x00-\x1f\x7f]{1,255}")
-_MOST_TYPED = 500
+_MAX_TYPED = 500
 _VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]{0,99}")
-_MOST_VARIABLES = 32
+_MAX_VARIABLES = 32
 
 _TYPES = ("keyword", "long", "double", "boolean", "date")
 
@@ -38,13 +38,13 @@ class AttributeSettings(Struct, frozen=True):
     environment: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        if len(self.environment) > _MOST_VARIABLES:
-            raise ValueError(f"environment may list at most {_MOST_VARIABLES} variables")
+        if len(self.environment) > _MAX_VARIABLES:
+            raise ValueError(f"environment may list at most {_MAX_VARIABLES} variables")
         for name in self.environment:
             if not _VARIABLE_NAME.fullmatch(name):
                 raise ValueError(f"{name!r} in environment is not the exact name of a variable, such as RUN_ID")
-        if len(self.types) > _MOST_TYPED:
-            raise ValueError(f"types may list at most {_MOST_TYPED} attributes")
+        if len(self.types) > _MAX_TYPED:
+            raise ValueError(f"types may list at most {_MAX_TYPED} attributes")
         for name, kind in self.types.items():
             if kind not in _TYPES:
                 raise ValueError(f"the type of {name} must be {', '.join(_TYPES[:-1])} or {_TYPES[-1]}")

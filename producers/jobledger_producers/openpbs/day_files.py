@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from jobledger_producers.files.lines import LONGEST_LINE, name_of, unreadable
 from jobledger_producers.files.saved import SavedFile
-from jobledger_producers.source import Tally
+from jobledger_producers.source import SourceStats
 from jobledger_runtime.errors import InputError
 
 Piece = TypeVar("Piece")
@@ -30,9 +30,9 @@ _HEAD_BYTES = 200
 _PATIENCE_SECONDS = 10
 _DAYS_READ_AGAIN = 7
 _MEGABYTE = 1024 * 1024
-_MOST_TIMES_PACKED = 200
+_MAX_TIMES_PACKED = 200
 _ALWAYS_UNPACKED = 64 * _MEGABYTE
-_MOST_SKIPPED = 1200 * _MEGABYTE
+_MAX_SKIPPED = 1200 * _MEGABYTE
 
 
 class Splitter(Protocol[Piece]):
@@ -87,7 +87,7 @@ class Listed:
 
 class DayFiles(Generic[Piece]):
     def __init__(
-        self, series: Folder | Listed, split: Splitter[Piece], tally: Tally, *, days_go_back: bool = False
+        self, series: Folder | Listed, split: Splitter[Piece], stats: SourceStats, *, days_go_back: bool = False
     ) -> None:
         """After a clock that was ahead, the server goes back to the true day's file; the hook never does."""
         self.place = Place()
@@ -96,7 +96,7 @@ class DayFiles(Generic[Piece]):
         self.missed: str | None = None
         self.series = series
         self._split = split
-        self._tally = tally
+        self._tally = stats
         self._once = isinstance(series, Listed)
         self._days_go_back = days_go_back and not self._once
         self._file: SavedFile | None = None
@@ -199,10 +199,10 @@ class DayFiles(Generic[Piece]):
     def _refuse_bomb(self, file: SavedFile, length: int) -> None:
         """A plain file never meets these limits, so no user's text can end the reading of a live log."""
         self._unpacked += 0 if self._is_in_long_line else length
-        if self._unpacked > max(_ALWAYS_UNPACKED, _MOST_TIMES_PACKED * file.offset):
-            excess = f"{_MOST_TIMES_PACKED} times its size"
-        elif self._skipped > max(_MOST_SKIPPED, file.offset):
-            excess = f"{_MOST_SKIPPED // _MEGABYTE:,} MB of overlong or repeated lines"
+        if self._unpacked > max(_ALWAYS_UNPACKED, _MAX_TIMES_PACKED * file.offset):
+            excess = f"{_MAX_TIMES_PACKED} times its size"
+        elif self._skipped > max(_MAX_SKIPPED, file.offset):
+            excess = f"{_MAX_SKIPPED // _MEGABYTE:,} MB of overlong or repeated lines"
         else:
             return
         raise InputError(

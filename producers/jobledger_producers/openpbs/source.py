@@ -32,7 +32,7 @@ from jobledger_producers.openpbs.jobs.pairing import Pairing, Waiting
 from jobledger_producers.openpbs.jobs.reports import Report, Step, Trust
 from jobledger_producers.openpbs.jobs.spellings import Spellings
 from jobledger_producers.openpbs.jobs.values import Value, number
-from jobledger_producers.source import Tally
+from jobledger_producers.source import SourceStats
 from jobledger_runtime.errors import InputError
 from jobledger_runtime.service.logs import OutageLog
 from jobledger_schemas.events import NEWS_SECONDS, Event, Gap, Heartbeat, Position, Run
@@ -42,7 +42,7 @@ _log = logging.getLogger(__name__)
 CHECKPOINT_VERSION = 2
 _LOG, _HOOK = "accounting_log", "jobobit_hook"
 _DAYS_RECALLED = 31
-_MOST_PUT_OFF = 50_000
+_MAX_PUT_OFF = 50_000
 _BATCH = 2000
 _FORESEEN_BYTES = 64 * 1024
 _ENDS_OF_RUNS = (Step.REQUEUED, Step.ENDED)
@@ -78,11 +78,11 @@ class OpenPbsSource:
         cleans_spool: bool = False,
     ) -> None:
         """A path is followed, and need not exist yet. A list of files is read once."""
-        self.tally = Tally()
+        self.stats = SourceStats()
         self._describer = describer
         self._once = not isinstance(accounting or spool, Path)
         self._inputs: list[_Input[Any]] = []
-        self._log_tracker, self._spool_tracker = LogTracker(self.tally), SpoolTracker(self.tally)
+        self._log_tracker, self._spool_tracker = LogTracker(self.stats), SpoolTracker(self.stats)
         if accounting:
             series: Folder | Listed
             if isinstance(accounting, Path):
@@ -92,11 +92,11 @@ class OpenPbsSource:
                 self._log_tracker.restore(_memory_before(ordered[0]))
                 _foresee_ids(ordered, self._log_tracker.spellings)
             tracker = self._log_tracker
-            files = DayFiles(series, tracker.split, self.tally, days_go_back=True)
+            files = DayFiles(series, tracker.split, self.stats, days_go_back=True)
             self._inputs.append(_Input(_LOG, files, tracker.observe))
         if spool:
             series = Folder(spool, SPOOL_FILE) if isinstance(spool, Path) else Listed(sorted(spool))
-            self._inputs.append(_Input(_HOOK, DayFiles(series, split_lines, self.tally), self._spool_tracker.observe))
+            self._inputs.append(_Input(_HOOK, DayFiles(series, split_lines, self.stats), self._spool_tracker.observe))
         self._pairing = Pairing(wait_seconds)
         self._pairs = len(self._inputs) == 2
         self._cleaned = self._inputs[-1].files if spool and cleans_spool else None
@@ -141,7 +141,7 @@ class OpenPbsSource:
             each.files.place, each.latest = saved.places.get(str(each.files), (Place(), 0))
             if each.name == _LOG and each.files.place.day:
                 self._log_tracker.restore(saved.log)
-                self.tally.note_time(each.latest, time.time())
+                self.stats.note_time(each.latest, time.time())
         self._spool_tracker.requeued, self._pairing.waiting = saved.requeued, saved.waiting
         for waiting in saved.waiting.values():
             waiting.bytes_before = 0
@@ -154,7 +154,7 @@ class OpenPbsSource:
         remembered = self._log_tracker.memory, self._spool_tracker.requeued, self._pairing.waiting
         return msgspec.json.encode(_Checkpoint(CHECKPOINT_VERSION, self._describer.scheduler, places, *remembered))
 
-    def tidy(self) -> None:
+    def remove_read_input(self) -> None:
         if self._cleaned is None:
             return
         try:
@@ -195,9 +195,9 @@ class OpenPbsSource:
             except InputError:
                 raise
             except Exception as error:
-                self.tally.note_failed_job(f"in {source.files}", error)
+                self.stats.note_failed_job(f"in {source.files}", error)
         source.latest = reports[-1].time if reports else source.latest
-        self.tally.note_time(self._log_tracker.latest_time, time.time())
+        self.stats.note_time(self._log_tracker.latest_time, time.time())
         return reports
 
     def _without_passing_states(self, ready: list[Waiting], now: float) -> list[Waiting]:
@@ -214,7 +214,7 @@ class OpenPbsSource:
                 put_off.setdefault(key, []).append(each)
         # What is left at the end is still queued or running.
         is_read = all(each.is_read for each in self._inputs)
-        for key in list(islice(self._put_off, _BATCH if is_read or len(self._put_off) > _MOST_PUT_OFF else 0)):
+        for key in list(islice(self._put_off, _BATCH if is_read or len(self._put_off) > _MAX_PUT_OFF else 0)):
             kept += self._put_off.pop(key)
         return kept
 
@@ -232,17 +232,17 @@ class OpenPbsSource:
         for each in ready:
             report = each.report
             if self._once:
-                self.tally.jobs += self._counted.is_new(report)
+                self.stats.jobs += self._counted.is_new(report)
             is_past = self._once and report.time < now - NEWS_SECONDS
             try:
                 events += self._describer.events(report, each.source, now, only_the_end=is_past)
             except Exception as error:
-                self.tally.note_failed_job(report.id, error)
+                self.stats.note_failed_job(report.id, error)
         return events
 
     def _gap(self, source: _Input[Any], since: int, now: float) -> Gap:
         day, source.files.missed = source.files.missed, None
-        self.tally.gaps += 1
+        self.stats.gaps += 1
         _log.warning("The file of %s in %s went before it was read to its end; jobs may be missing", day, source.files)
         scheduler = self._describer.scheduler
         return Gap(f"{scheduler}#{source.name}#{day}#{since}", "log_rotated", int(now), since or None, scheduler)
@@ -265,9 +265,9 @@ def _foresee_ids(paths: Sequence[Path], spellings: Spellings) -> None:
 
 def _memory_before(first: Path) -> LogMemory:
     """Someone who loads one day at a time still expects the jobs of earlier days to be closed."""
-    tracker = LogTracker(Tally())
+    tracker = LogTracker(SourceStats())
     if earlier := days_before(first, _DAYS_RECALLED):
-        files = DayFiles(Listed(earlier), tracker.split, Tally())
+        files = DayFiles(Listed(earlier), tracker.split, SourceStats())
         for records in iter(files.read, None):
             for record in records:
                 tracker.observe(record)

@@ -5,7 +5,7 @@ import time
 from jobledger_producers.source import Sink
 
 
-class Silence:
+class AckTimer:
     def __init__(self, sink: Sink) -> None:
         self._sink = sink
         self._acknowledged = sink.acknowledged

@@ -11,18 +11,18 @@ from jobledger_schemas.events import NEWS_SECONDS, Event, JobEvent, time_of
 LATE_SECONDS = 86_400
 
 
-class Horizon(Struct):
+class AnnounceWindow(Struct):
     """The times from which events are news: those that were seen happening, and those worked out afterwards."""
 
     observed: float
     reconstructed: float
 
     @classmethod
-    def of_first_start(cls, now: float) -> "Horizon":
+    def of_first_start(cls, now: float) -> "AnnounceWindow":
         return cls(now - NEWS_SECONDS, now - NEWS_SECONDS)
 
     @classmethod
-    def of_one_reading(cls, now: float) -> "Horizon":
+    def of_one_reading(cls, now: float) -> "AnnounceWindow":
         """Files that are read once may tell only part of a job's story, as epoch history does."""
         return cls(now - NEWS_SECONDS, float("inf"))
 

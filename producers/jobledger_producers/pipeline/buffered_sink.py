@@ -13,7 +13,7 @@ from jobledger_runtime.storage.disk_queue import DiskQueue, Queued
 from jobledger_schemas.codec import encode
 from jobledger_schemas.events import Event, Sample, key_of
 
-_MOST_IN_FLIGHT = 1000
+_MAX_IN_FLIGHT = 1000
 _LAST_WAIT_SECONDS = 3
 _RETRY_SECONDS = 5
 
@@ -25,7 +25,7 @@ class Backlog:
     dropped: int = 0
 
 
-class QueuedSink:
+class BufferedSink:
     """An event counts as acknowledged once it is in the queue, or has been dropped and counted."""
 
     is_full = False
@@ -84,12 +84,12 @@ class QueuedSink:
     def close(self) -> None:
         """What Kafka does not take in a moment waits for the next start."""
         deadline = time.monotonic() + _LAST_WAIT_SECONDS
-        while (self._queue.messages or self._room() < _MOST_IN_FLIGHT) and time.monotonic() < deadline:
+        while (self._queue.messages or self._room() < _MAX_IN_FLIGHT) and time.monotonic() < deadline:
             self.poll(0.05)
         self._queue.close()
 
     def _room(self) -> int:
-        return _MOST_IN_FLIGHT - (self._publisher.published - self._publisher.acknowledged)
+        return _MAX_IN_FLIGHT - (self._publisher.published - self._publisher.acknowledged)
 
     def _forward(self) -> None:
         if self._queue.messages > len(self._in_flight) and (room := self._room()):

@@ -12,12 +12,12 @@ from msgspec import Raw, Struct
 from prometheus_client import CollectorRegistry
 
 from jobledger_producers.checkpoints import decode_checkpoint
-from jobledger_producers.pipeline.ack_timer import Silence
-from jobledger_producers.pipeline.announce_window import LATE_SECONDS, Horizon
+from jobledger_producers.pipeline.ack_timer import AckTimer
+from jobledger_producers.pipeline.announce_window import LATE_SECONDS, AnnounceWindow
 from jobledger_producers.pipeline.lag import Lag
 from jobledger_producers.pipeline.metrics import ProducerMetrics, SourceReading
 from jobledger_producers.pipeline.open_runs import joined, vouching
-from jobledger_producers.source import CheckpointError, DamagedCheckpointError, LiveSource, Sink, TidySource
+from jobledger_producers.source import CheckpointError, DamagedCheckpointError, LiveSource, SelfCleaningSource, Sink
 from jobledger_runtime.errors import JobledgerError, UnavailableError
 from jobledger_runtime.service.health import HEALTH, SLOW_SECONDS
 from jobledger_runtime.service.logs import OutageLog
@@ -38,12 +38,12 @@ _NOTHING_READ = Raw(b"null")
 
 class _FeedCheckpoint(Struct):
     version: int
-    horizon: Horizon
+    horizon: AnnounceWindow
     source: Raw
     latest_time: int | None = None
 
 
-class Feed:
+class CheckpointedSource:
     """A source, with the place where its checkpoint is kept."""
 
     def __init__(self, source: LiveSource, saved: SavedState, heartbeat_seconds: float) -> None:
@@ -55,7 +55,7 @@ class Feed:
         self._due = self._retry_at = self._heartbeat_due = 0.0
         # A checkpoint, and the number of events that must be acknowledged before it may be saved.
         self._unsaved: tuple[bytes, int] | None = None
-        self._horizon = Horizon.of_first_start(time.time())
+        self._horizon = AnnounceWindow.of_first_start(time.time())
         self._bytes_read, self._grown_at = 0, time.time()
         self._has_caught_up = False
         self.last_heartbeat: Heartbeat | None = None
@@ -76,11 +76,11 @@ class Feed:
         self.lag.note_read(self.source.bytes_read(), sink.sent)
         return True
 
-    def send_heartbeat(self, sink: Sink, feeds: "Sequence[Feed]") -> None:
+    def send_heartbeat(self, sink: Sink, feeds: "Sequence[CheckpointedSource]") -> None:
         is_due = self._heartbeat_seconds and time.monotonic() >= self._heartbeat_due and not sink.is_full
         if is_due and (heartbeat := self.source.heartbeat(time.time())):
             grown_at = self._grown_at if self._has_caught_up else None
-            self.last_heartbeat = vouching(heartbeat, self.source.tally.latest_time, grown_at)
+            self.last_heartbeat = vouching(heartbeat, self.source.stats.latest_time, grown_at)
             sink.send([joined(self.last_heartbeat, filter(None, (feed.last_heartbeat for feed in feeds)))])
             self._heartbeat_due = time.monotonic() + self._heartbeat_seconds
 
@@ -102,11 +102,11 @@ class Feed:
             else:
                 self._outage.clear()
                 self._unsaved = None
-                if isinstance(self.source, TidySource):
-                    self.source.tidy()
+                if isinstance(self.source, SelfCleaningSource):
+                    self.source.remove_read_input()
 
     def _with_horizon(self, source: Raw) -> bytes:
-        return msgspec.json.encode(_FeedCheckpoint(FEED_VERSION, self._horizon, source, self.source.tally.latest_time))
+        return msgspec.json.encode(_FeedCheckpoint(FEED_VERSION, self._horizon, source, self.source.stats.latest_time))
 
     def _restore(self) -> None:
         if (encoded := self._saved.load()) is None:
@@ -134,17 +134,17 @@ class Feed:
             saved = decode_checkpoint(encoded, _FeedCheckpoint, FEED_VERSION)
         except DamagedCheckpointError:
             # The source must learn of the damage too. How long we were away is unknown.
-            self._horizon = Horizon.of_first_start(time.time() - LATE_SECONDS)
+            self._horizon = AnnounceWindow.of_first_start(time.time() - LATE_SECONDS)
             return Raw(encoded)
-        self._horizon, self.source.tally.latest_time = saved.horizon, saved.latest_time
+        self._horizon, self.source.stats.latest_time = saved.horizon, saved.latest_time
         return saved.source
 
 
-def follow(feeds: Sequence[Feed], sink: Sink, registry: CollectorRegistry, stop: StopRequest) -> None:
+def follow(feeds: Sequence[CheckpointedSource], sink: Sink, registry: CollectorRegistry, stop: StopRequest) -> None:
     """Until told to stop. Whatever ails the sink, this waits."""
-    metrics = ProducerMetrics({str(feed.source): SourceReading(0, None, feed.source.tally) for feed in feeds})
+    metrics = ProducerMetrics({str(feed.source): SourceReading(0, None, feed.source.stats) for feed in feeds})
     registry.register(metrics)
-    outage, pulse, silence = OutageLog(str(sink)), HEALTH.watch("sending"), Silence(sink)
+    outage, loop_health, silence = OutageLog(str(sink)), HEALTH.watch("sending"), AckTimer(sink)
     stop.note_started()
     while not stop:
         busy = False
@@ -156,7 +156,7 @@ def follow(feeds: Sequence[Feed], sink: Sink, registry: CollectorRegistry, stop:
         sink.poll(0 if busy else _IDLE_SECONDS)
         for feed in feeds:
             feed.save_if_acknowledged(sink)
-        pulse.beat(sink.problem or _complaint(sink, silence.seconds()))
+        loop_health.beat(sink.problem or _complaint(sink, silence.seconds()))
         if sink.problem:
             outage.report(sink.problem)
         else:
@@ -170,17 +170,17 @@ def _complaint(sink: Sink, silent_seconds: float) -> str | None:
     return None
 
 
-def _measure(feeds: Sequence[Feed], sink: Sink, metrics: ProducerMetrics) -> None:
+def _measure(feeds: Sequence[CheckpointedSource], sink: Sink, metrics: ProducerMetrics) -> None:
     if sink.acknowledged > metrics.acknowledged:
         metrics.last_acknowledged = time.time()
     metrics.sent, metrics.acknowledged, metrics.waiting = sink.sent, sink.acknowledged, sink.problem is not None
     for feed in feeds:
         feed.lag.note_available(feed.source.bytes_read() + feed.source.bytes_unread(), time.monotonic())
         feed.lag.note_acknowledged(sink.acknowledged)
-        metrics.sources[str(feed.source)] = SourceReading(feed.lag.bytes, feed.lag.since, feed.source.tally)
+        metrics.sources[str(feed.source)] = SourceReading(feed.lag.bytes, feed.lag.since, feed.source.stats)
 
 
-def _finish(feeds: Sequence[Feed], sink: Sink) -> None:
+def _finish(feeds: Sequence[CheckpointedSource], sink: Sink) -> None:
     deadline = time.monotonic() + _STOP_SECONDS
     while sink.acknowledged < sink.sent and time.monotonic() < deadline:
         sink.poll(_IDLE_SECONDS)

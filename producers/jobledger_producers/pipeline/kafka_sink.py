@@ -10,7 +10,7 @@ from jobledger_schemas.codec import encode
 from jobledger_schemas.events import Event, key_of
 
 # While Kafka is away the log is our buffer, not the schedd's memory.
-_MOST_WAITING_BYTES = 8 * 1024 * 1024
+_MAX_WAITING_BYTES = 8 * 1024 * 1024
 
 
 class KafkaSink:
@@ -31,7 +31,7 @@ class KafkaSink:
 
     @property
     def is_full(self) -> bool:
-        return self._publisher.waiting_bytes > _MOST_WAITING_BYTES
+        return self._publisher.waiting_bytes > _MAX_WAITING_BYTES
 
     @property
     def problem(self) -> UnavailableError | None:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from jobledger_producers.source import Tally
+from jobledger_producers.source import SourceStats
 from jobledger_runtime.service.logs import printable
 from jobledger_runtime.service.metrics import LastRise
 
@@ -18,7 +18,7 @@ class SourceReading(NamedTuple):
     lag_bytes: int
     # On the monotonic clock, so that the lag keeps growing even if the loop is stuck.
     behind_since: float | None
-    tally: Tally
+    stats: SourceStats
 
 
 @dataclass(eq=False)
@@ -59,20 +59,20 @@ class ProducerMetrics(Collector):
                 f"{prefix}_last_skip_timestamp_seconds", "When it last skipped a line or a change", labels=label
             ),
         )
-        for name, (lag_bytes, behind_since, tally) in self.sources.items():
+        for name, (lag_bytes, behind_since, stats) in self.sources.items():
             lag_seconds = 0.0 if behind_since is None else time.monotonic() - behind_since
             values = (
                 lag_bytes,
                 lag_seconds,
-                tally.gaps,
-                tally.damaged_lines,
-                tally.failed_jobs,
-                tally.repairs,
-                tally.failed_queries,
-                tally.unknown_records,
-                tally.unmatched_deletes,
-                self._gaps[name].of(tally.gaps),
-                self._skips[name].of(tally.damaged_lines + tally.failed_jobs),
+                stats.gaps,
+                stats.damaged_lines,
+                stats.failed_jobs,
+                stats.repairs,
+                stats.failed_queries,
+                stats.unknown_records,
+                stats.unmatched_deletes,
+                self._gaps[name].of(stats.gaps),
+                self._skips[name].of(stats.damaged_lines + stats.failed_jobs),
             )
             for family, value in zip(families, values, strict=True):
                 family.add_metric([printable(name)], value)

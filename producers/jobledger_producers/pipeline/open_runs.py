@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from jobledger_producers.source import Tally
+from jobledger_producers.source import SourceStats
 from jobledger_schemas.events import Event, Finished, Heartbeat, JobEvent, RunEnded, RunStarted
 
 # A schedd with running jobs writes at least once an hour.
@@ -40,9 +40,9 @@ class OpenRuns:
             elif (started := self._started.get(event.job.id)) and _ends(event, started):
                 del self._started[event.job.id]
 
-    def as_last_seen(self, tally: Tally) -> Iterator[RunStarted]:
+    def as_last_seen(self, stats: SourceStats) -> Iterator[RunStarted]:
         """Each start again, with the latest time that its scheduler's log has shown."""
-        of_the_log = tally.latest_time if len(self._latest_times) == 1 else None
+        of_the_log = stats.latest_time if len(self._latest_times) == 1 else None
         for event in self._started.values():
             yield _seen_at(replace(event, ad=None), max(self._latest_times[event.job.scheduler], of_the_log or 0))
 

@@ -3,8 +3,8 @@
 import time
 from collections.abc import Callable
 
-from jobledger_producers.pipeline.ack_timer import Silence
-from jobledger_producers.pipeline.announce_window import Horizon
+from jobledger_producers.pipeline.ack_timer import AckTimer
+from jobledger_producers.pipeline.announce_window import AnnounceWindow
 from jobledger_producers.pipeline.open_runs import OpenRuns
 from jobledger_producers.source import Sink, Source
 from jobledger_runtime.errors import InputError, UnavailableError
@@ -13,9 +13,9 @@ _IDLE_SECONDS = 0.1
 _PATIENCE_SECONDS = 30
 
 
-def drain(source: Source, sink: Sink, on_progress: Callable[[], None]) -> None:
+def read_once(source: Source, sink: Sink, on_progress: Callable[[], None]) -> None:
     """Returns when all of it is durable. Gives up on a sink that stays stuck."""
-    exhausted, damage, horizon, silence = False, None, Horizon.of_one_reading(time.time()), Silence(sink)
+    exhausted, damage, horizon, silence = False, None, AnnounceWindow.of_one_reading(time.time()), AckTimer(sink)
     open_runs = OpenRuns()
     while not exhausted or sink.acknowledged < sink.sent:
         events = None
@@ -29,7 +29,7 @@ def drain(source: Source, sink: Sink, on_progress: Callable[[], None]) -> None:
             # The time that a slow read took is not the sink's.
             silence.seconds()
             if events is None:
-                sink.send(list(open_runs.as_last_seen(source.tally)))
+                sink.send(list(open_runs.as_last_seen(source.stats)))
             else:
                 sink.send(horizon.marked(open_runs.marked(events)))
             on_progress()

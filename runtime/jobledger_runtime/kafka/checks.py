@@ -19,7 +19,7 @@ _REQUEST_SECONDS = 10
 _DAY_MS = 86_400_000
 _LEAST_EVENT_DAYS, _LEAST_SAMPLE_DAYS = 7, 1
 _LARGEST_MESSAGE = 1_000_000
-_MOST_SKEW_SECONDS = 5
+_MAX_SKEW_SECONDS = 5
 _UNUSED_SCHEMA_ID = 2**31 - 1
 _OFFSETS_TOPIC = "__consumer_offsets"
 
@@ -257,7 +257,7 @@ def _check_clock(cluster: _Cluster, topic: Any) -> Iterator[Finding]:
         return
     if stamp <= 0:
         yield skipped(question, f"{topic.name} has none yet")
-    elif (ahead := stamp - time.time()) > _MOST_SKEW_SECONDS:
+    elif (ahead := stamp - time.time()) > _MAX_SKEW_SECONDS:
         yield warning(
             f"A message in {topic.name} is {ahead:,.0f} s in the future: this clock is behind, or its writer's ahead",
             "Keep every host's clock with NTP: timedatectl set-ntp true",

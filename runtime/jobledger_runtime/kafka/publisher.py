@@ -16,7 +16,7 @@ from jobledger_runtime.kafka.settings import KafkaSettings
 
 _RETRY_SECONDS = 1.0
 _PROBE_SECONDS = 0.2
-_MOST_LAST_POLLS = 10
+_MAX_LAST_POLLS = 10
 # What each message is told after a fatal error, which is itself reported with its cause.
 _AFTERMATH = (KafkaError._FATAL, KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT)
 _PROPERTIES = {
@@ -111,7 +111,7 @@ class Publisher:
     def _abandon(self) -> None:
         """A client frees a message only when its report is served, and a lasting refusal breaks one after another."""
         self._producer.purge()
-        for _ in range(_MOST_LAST_POLLS):
+        for _ in range(_MAX_LAST_POLLS):
             with suppress(KafkaException):
                 if not self._producer.flush(0):
                     break

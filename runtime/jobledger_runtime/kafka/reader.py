@@ -77,7 +77,7 @@ class TopicReader:
         self._store_outage = OutageLog("the store")
         self._lag_due = 0.0
         self._progress = Progress()
-        self._pulse = HEALTH.watch(f"reading {topic}")
+        self._loop_health = HEALTH.watch(f"reading {topic}")
         self._knows_lag = False
         self._fetched_at = time.monotonic()
         # Whether nothing was left to read when Kafka last told the lag.
@@ -178,7 +178,7 @@ class TopicReader:
                 self._metrics.partitions.labels(self._label).set(len(lag))
                 self._metrics.measured.labels(self._label).set_to_current_time()
             self._lag_due = time.monotonic() + _LAG_EVERY_SECONDS
-        self._pulse.beat(awaited or self._obstacle())
+        self._loop_health.beat(awaited or self._obstacle())
         self._waiting_on_kafka.set(self._subscriber.problem is not None)
         if problem := self._subscriber.problem:
             self._kafka_outage.report(problem)

@@ -6,40 +6,44 @@ import time
 SLOW_SECONDS = 30
 
 
-class Pulse:
+class LoopHealth:
     """Of one loop, which beats at each turn: also while it only waits for a server."""
 
     def __init__(self) -> None:
         self.time = time.monotonic()
-        self.obstacle: object = "it is starting"
+        self.not_ready_reason: object = "it is starting"
 
-    def beat(self, obstacle: object = None) -> None:
+    def beat(self, not_ready_reason: object = None) -> None:
         """The obstacle says, through `str()`, what keeps the loop from its work."""
-        self.time, self.obstacle = time.monotonic(), obstacle
+        self.time, self.not_ready_reason = time.monotonic(), not_ready_reason
 
 
 class Health:
     """It is judged only when somebody asks."""
 
     def __init__(self) -> None:
-        self._pulses: dict[str, Pulse] = {}
+        self._loops: dict[str, LoopHealth] = {}
         self.is_stopping = False
 
-    def watch(self, loop: str, pulse: Pulse | None = None) -> Pulse:
+    def watch(self, loop: str, loop_health: LoopHealth | None = None) -> LoopHealth:
         """The loop is named by what it does, such as "reading events"."""
-        self._pulses[loop] = pulse = pulse or Pulse()
-        return pulse
+        self._loops[loop] = loop_health = loop_health or LoopHealth()
+        return loop_health
 
     def stuck(self, seconds: float) -> list[str]:
         """A line for each loop that has not turned for that long."""
-        ages = {loop: time.monotonic() - pulse.time for loop, pulse in self._pulses.copy().items()}
+        ages = {loop: time.monotonic() - loop_health.time for loop, loop_health in self._loops.copy().items()}
         return [f"{loop}: it has stood still for {age:.0f} s" for loop, age in ages.items() if age > seconds]
 
-    def obstacles(self, stuck_seconds: float) -> list[str]:
+    def not_ready_reasons(self, stuck_seconds: float) -> list[str]:
         """A line for each reason why the service is not ready."""
-        if self.is_stopping or not self._pulses:
+        if self.is_stopping or not self._loops:
             return [f"the service is {'stopping' if self.is_stopping else 'starting'}"]
-        named = [f"{loop}: {obstacle}" for loop, pulse in self._pulses.copy().items() if (obstacle := pulse.obstacle)]
+        named = [
+            f"{loop}: {not_ready_reason}"
+            for loop, loop_health in self._loops.copy().items()
+            if (not_ready_reason := loop_health.not_ready_reason)
+        ]
         return named + self.stuck(min(stuck_seconds, SLOW_SECONDS))
 
 

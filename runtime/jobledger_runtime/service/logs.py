@@ -64,7 +64,7 @@ def start_logging(*, service: bool, as_json: bool = False) -> None:
     logging.getLogger("urllib3").setLevel(logging.CRITICAL)
 
 
-def say_last_words(message: str) -> None:
+def log_fatal(message: str) -> None:
     """Why the process ends, in the form of its log."""
     if any(isinstance(handler, _JsonHandler) for handler in logging.getLogger().handlers):
         logging.getLogger("jobledger").critical("%s", message)

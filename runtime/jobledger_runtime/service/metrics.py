@@ -63,15 +63,18 @@ def serve_metrics(settings: MetricsSettings, default_listen: str) -> "CollectorR
     prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
     registry = prometheus_client.CollectorRegistry()
     prometheus_client.ProcessCollector(registry=registry)
-    stuck, obstacles = partial(HEALTH.stuck, settings.stuck_seconds), partial(HEALTH.obstacles, settings.stuck_seconds)
+    stuck, not_ready_reasons = (
+        partial(HEALTH.stuck, settings.stuck_seconds),
+        partial(HEALTH.not_ready_reasons, settings.stuck_seconds),
+    )
     gauge = partial(prometheus_client.Gauge, registry=registry)
     gauge("jobledger_service_healthy", "1 while /healthz says ok").set_function(lambda: not stuck())
-    gauge("jobledger_service_ready", "1 while /readyz says ok").set_function(lambda: not obstacles())
+    gauge("jobledger_service_ready", "1 while /readyz says ok").set_function(lambda: not not_ready_reasons())
     listen = settings.listen or default_listen
     if listen != OFF:
         host, port = host_and_port(listen)
         try:
-            port = serve(host, port, registry, {"/healthz": stuck, "/readyz": obstacles})
+            port = serve(host, port, registry, {"/healthz": stuck, "/readyz": not_ready_reasons})
         except OSError as error:
             raise JobledgerError(
                 f"Cannot serve metrics on {listen}: {error.strerror}",

@@ -5,7 +5,7 @@ from math import inf
 from msgspec import Struct, structs
 
 _DAY = 86_400
-_MOST_DAYS = 36_500
+_MAX_DAYS = 36_500
 
 
 class RetentionSettings(Struct, frozen=True):
@@ -17,8 +17,8 @@ class RetentionSettings(Struct, frozen=True):
 
     def __post_init__(self) -> None:
         for name, days in structs.asdict(self).items():
-            if days is not None and not 1 <= days <= _MOST_DAYS:
-                raise ValueError(f"{name} must be from 1 to {_MOST_DAYS}; leave it out to keep them for ever")
+            if days is not None and not 1 <= days <= _MAX_DAYS:
+                raise ValueError(f"{name} must be from 1 to {_MAX_DAYS}; leave it out to keep them for ever")
         if (self.gaps_days or inf) < max(self.jobs_days or inf, self.runs_days or inf):
             raise ValueError("gaps_days needs a jobs_days and a runs_days no greater, or reports would hide the gaps")
 

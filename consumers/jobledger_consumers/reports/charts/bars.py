@@ -8,7 +8,7 @@ from jobledger_consumers.reports.cells import in_words
 from jobledger_consumers.reports.charts.subject import COLOURS, REST, Row, Series, Subject, number
 from jobledger_consumers.reports.report import Unit
 
-_MOST_BARS = 12
+_MAX_BARS = 12
 
 
 class Segment(NamedTuple):
@@ -40,7 +40,7 @@ def bar_chart(subject: Subject) -> BarChart | None:
         return None
     groups = list(subject.groups)
     # One group is not worth hiding as "the rest".
-    shown = groups if len(groups) <= _MOST_BARS + 1 else groups[:_MOST_BARS]
+    shown = groups if len(groups) <= _MAX_BARS + 1 else groups[:_MAX_BARS]
     hidden = groups[len(shown) :]
     longest = max(sum(subject.amounts(subject.groups[group])) for group in shown)
     full = max(longest, 1) if subject.unit is Unit.SHARE else longest or 1

@@ -10,8 +10,8 @@ from jobledger_consumers.reports.cells import in_words
 from jobledger_consumers.reports.charts.axes import calendar, value_ticks
 from jobledger_consumers.reports.charts.subject import COLOURS, REST, Row, Series, Subject
 
-_MOST_LINES = 5
-_MOST_DATES = 8
+_MAX_LINES = 5
+_MAX_DATES = 8
 # A lone month gets a column, not a wall.
 _WIDEST_COLUMN = 12.0
 
@@ -63,7 +63,7 @@ def timeline(subject: Subject) -> Timeline | None:
         title=subject.title([subject.period]),
         legend=list(series) if subject.keys or len(series) > 1 else [],
         values=[Tick(plot.y(value), words) for value, words in ticks.items()],
-        dates=[Tick(plot.x[period], period) for period in periods[:: ceil(len(periods) / _MOST_DATES)]],
+        dates=[Tick(plot.x[period], period) for period in periods[:: ceil(len(periods) / _MAX_DATES)]],
         blocks=plot.blocks(series) if subject.adds_up else [],
         lines=[] if subject.adds_up else plot.lines(series),
         note=f"The largest {len(series)} of {len(subject.groups):,}; the table has them all." if left_out else "",
@@ -82,7 +82,7 @@ def _series(subject: Subject, period: str) -> dict[Series, _Amounts]:
     if len(subject.parts) > 1 or not subject.keys:
         rows = list(chain.from_iterable(subject.groups.values()))
         return {part: by_period(rows, number) for number, part in enumerate(subject.parts)}
-    shown = COLOURS if subject.adds_up else _MOST_LINES
+    shown = COLOURS if subject.adds_up else _MAX_LINES
     series = {
         Series(" / ".join(subject.name(group)), str(rank)): by_period(rows)
         for rank, (group, rows) in enumerate(groups[:shown])

@@ -17,7 +17,7 @@ from jobledger_consumers.ledger.limits import possible_time
 LONGEST_TERM = 8191
 _SCALARS = frozenset({str, int, float, bool})
 _AS_IT_IS = {"keyword": str, "boolean": bool}
-_MOST_NAMES = 2000
+_MAX_NAMES = 2000
 _BOOLEANS = ("false", "true")
 
 
@@ -106,7 +106,7 @@ class TypedAttributes:
         return values
 
     def _with_names_of(self, ad: dict[str, Any], known: _Spellings) -> _Spellings:
-        if len(known.seen) > _MOST_NAMES:
+        if len(known.seen) > _MAX_NAMES:
             known = _Spellings()
         new = ((name, *listed) for name in ad.keys() - known.seen if (listed := self._listed.get(name.lower())))
         return _Spellings(known.seen.union(ad), tuple(sorted((*known.listed, *new), key=itemgetter(0))))

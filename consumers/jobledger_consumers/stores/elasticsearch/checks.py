@@ -14,7 +14,7 @@ from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSetti
 from jobledger_consumers.stores.protocols import KINDS
 from jobledger_runtime.checks.findings import Finding, fine, problem, skipped, warning
 
-_MOST_SKEW_SECONDS = 5
+_MAX_SKEW_SECONDS = 5
 _HARMFUL_SKEW_SECONDS = 60
 
 
@@ -76,7 +76,7 @@ def _check_clock(client: SearchClient, prefix: str) -> Finding:
         return skipped("This host's clock against the server's", "the server does not tell its time")
     second = datetime.strptime(told[1].decode(), "%Y.%m.%d.%H.%M.%S").replace(tzinfo=UTC).timestamp()
     ahead, behind = before - (second + 1), second - after
-    if (skew := max(ahead, behind)) <= _MOST_SKEW_SECONDS:
+    if (skew := max(ahead, behind)) <= _MAX_SKEW_SECONDS:
         return fine("This host's clock agrees with the server's")
     cause = f"This host's clock is {skew:,.0f} s {'ahead of' if ahead > 0 else 'behind'} the search server's"
     remedy = "Keep every host's clock with NTP: timedatectl set-ntp true"

@@ -20,7 +20,14 @@ from elasticsearch import Elasticsearch
 
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
 from jobledger_runtime.errors import SettingsError, UnavailableError
-from jobledger_runtime.http_client import Answer, AnswerTooLongError, ClosedError, HttpClient, RequestError, TlsError
+from jobledger_runtime.http_client import (
+    ClosedError,
+    HttpClient,
+    RequestError,
+    Response,
+    ResponseTooLongError,
+    TlsError,
+)
 from jobledger_runtime.secret_files import read_secret
 from jobledger_runtime.tls import tls_context
 from jobledger_runtime.urls import secrets_in, without_secrets
@@ -104,7 +111,7 @@ class _Node(BaseNode):
         started = time.monotonic()
         try:
             answer = self._http.request(method, target, dict(headers or {}), body, seconds=request_timeout)
-        except AnswerTooLongError:
+        except ResponseTooLongError:
             raise
         except RequestError as error:
             # By this class the transport knows that the node has failed.
@@ -132,7 +139,7 @@ class SearchClient:
     def close(self) -> None:
         self._transport.close()
 
-    def ask(self, method: str, target: str, body: Any = None, media_type: str = JSON) -> Answer:
+    def ask(self, method: str, target: str, body: Any = None, media_type: str = JSON) -> Response:
         """The server's answer, whatever its status. Raises TooLargeError, or UnavailableError if there is none."""
         seconds = _AGGREGATION_SECONDS if isinstance(body, dict) and "aggs" in body else _TIMEOUT_SECONDS
         headers = self._headers
@@ -148,7 +155,7 @@ class SearchClient:
                 if isinstance(error, TlsError)
                 else "Check that it is running, and [elasticsearch] url."
             )
-            kind = AnswerLimitError if isinstance(error, AnswerTooLongError) else UnavailableError
+            kind = AnswerLimitError if isinstance(error, ResponseTooLongError) else UnavailableError
             raise kind(f"Cannot reach Elasticsearch at {self._url}: {error}", remedy) from error
         if answer.status == TOO_LARGE:
             cause = f"Elasticsearch at {self._url}, or a proxy, refuses a request of {len(body or b''):,} bytes"
@@ -159,7 +166,7 @@ class SearchClient:
             return answer._replace(body=said.encode())
         return answer
 
-    def ask_once_started(self, target: str) -> Answer:
+    def ask_once_started(self, target: str) -> Response:
         """A GET that needs a shard, which an index lacks for a moment after a consumer has made it."""
         deadline = time.monotonic() + _STARTING_SECONDS
         while True:
@@ -169,7 +176,7 @@ class SearchClient:
                 return answer
             time.sleep(0.2)
 
-    def read(self, answer: Answer, shape: Any = dict[str, Any]) -> Any:
+    def read(self, answer: Response, shape: Any = dict[str, Any]) -> Any:
         """A successful answer's body in that shape. Raises UnavailableError for any other answer."""
         if answer.status >= 300:
             raise self.refusal(answer.status, error_in(answer))
@@ -196,7 +203,9 @@ class SearchClient:
             remedy = "If an earlier release's `jobledger prune` was killed and left this block, run `prune` again."
         return UnavailableError(f"Elasticsearch at {self._url} answered {status}: {describe(error)}", remedy)
 
-    def _request(self, method: str, target: str, headers: dict[str, str], body: bytes | None, seconds: float) -> Answer:
+    def _request(
+        self, method: str, target: str, headers: dict[str, str], body: bytes | None, seconds: float
+    ) -> Response:
         """Some proxies refuse a large request by closing the connection, which is given here as the status 413.
 
         A server that stops closes it too. So it must happen several times, while small requests are answered.
@@ -207,9 +216,9 @@ class SearchClient:
             with suppress(ClosedError):
                 return self._send(method, target, headers, body, seconds)
             self.read(self.ask("GET", self._small_target))
-        return Answer(TOO_LARGE, b"", {})
+        return Response(TOO_LARGE, b"", {})
 
-    def _send(self, method: str, target: str, headers: dict[str, str], body: bytes | None, seconds: float) -> Answer:
+    def _send(self, method: str, target: str, headers: dict[str, str], body: bytes | None, seconds: float) -> Response:
         """One request. Raises RequestError."""
         try:
             # No retries here: each would have a deadline of its own, and only the caller knows what may be repeated.
@@ -218,7 +227,7 @@ class SearchClient:
             )
         except elastic_transport.ConnectionError as error:
             raise error.__cause__ or error from None
-        return Answer(meta.status, answer, {})
+        return Response(meta.status, answer, {})
 
 
 def compressed(body: Any) -> bytes:
@@ -250,7 +259,7 @@ def retried(ask: Callable[[], Found]) -> Found:
     return ask()
 
 
-def error_in(answer: Answer) -> dict[str, Any]:
+def error_in(answer: Response) -> dict[str, Any]:
     try:
         error = msgspec.json.decode(answer.body)["error"]
     except (msgspec.DecodeError, UnicodeError, KeyError, TypeError, RecursionError):

@@ -20,7 +20,7 @@ from jobledger_consumers.stores.elasticsearch.client import (
     retried,
 )
 from jobledger_consumers.stores.elasticsearch.indices import Indices
-from jobledger_runtime.http_client import Answer
+from jobledger_runtime.http_client import Response
 
 _BULK_BYTES = 5 * 1024 * 1024
 _PAGE = 500
@@ -227,7 +227,7 @@ class Documents:
 
         return retried(write)
 
-    def _post(self, target: str, body: Any, media_type: str, *, may_compress: bool) -> Answer:
+    def _post(self, target: str, body: Any, media_type: str, *, may_compress: bool) -> Response:
         try:
             return self._client.ask("POST", target, body, media_type)
         except TooLargeError as error:

@@ -8,7 +8,7 @@ from msgspec import Struct, structs
 from jobledger_runtime.urls import bare_url, check_url
 from jobledger_schemas.events import SERIES_NAME
 
-_MOST_SCRIPT_SERIES = 50
+_MAX_SCRIPT_SERIES = 50
 
 
 class ElasticsearchSettings(Struct, frozen=True):
@@ -37,5 +37,5 @@ class ElasticsearchSettings(Struct, frozen=True):
             raise ValueError("username and password go together")
         if self.shards < 1:
             raise ValueError("shards must be at least 1")
-        if len(self.script_series) > _MOST_SCRIPT_SERIES or not all(map(SERIES_NAME.fullmatch, self.script_series)):
-            raise ValueError(f"script_series may list up to {_MOST_SCRIPT_SERIES} names, such as events_done")
+        if len(self.script_series) > _MAX_SCRIPT_SERIES or not all(map(SERIES_NAME.fullmatch, self.script_series)):
+            raise ValueError(f"script_series may list up to {_MAX_SCRIPT_SERIES} names, such as events_done")

@@ -37,7 +37,7 @@ from jobledger_consumers.stores.protocols import (
     StoredJob,
     read_state,
 )
-from jobledger_consumers.stores.queries import Condition, Present, Question, Split, Step
+from jobledger_consumers.stores.queries import AggregateQuery, Bucket, Condition, Present, Split
 from jobledger_runtime.errors import UnavailableError
 from jobledger_runtime.storage.state_files import SavedState
 from jobledger_schemas.ids import EVENT_LOG_PREFIX
@@ -51,7 +51,7 @@ _encode = msgspec.json.encode
 _NO_SUCH_ID = "-"
 _LARGEST_PAGE = 10_000
 # Each takes up to three of the 1,024 clauses that a server may allow a query.
-_MOST_SUBMISSIONS = 300
+_MAX_SUBMISSIONS = 300
 _NO_NUMBER = -(2**62)
 _OUTLINE_SORT = [
     name if kinds_in(JobRecord)[name] is Kind.TEXT else {name: {"missing": _NO_NUMBER}}
@@ -166,11 +166,11 @@ class ElasticsearchStore:
         def ask(some: Sequence[tuple[str, int]]) -> list[bool]:
             return [self._has_job(list(starmap(_submitted, some)), from_event_logs)]
 
-        return any(in_parts(submissions, ask, _MOST_SUBMISSIONS))
+        return any(in_parts(submissions, ask, _MAX_SUBMISSIONS))
 
     def jobs_submitted_as(self, submissions: Sequence[tuple[str, int]]) -> Iterator[JobOutline]:
-        for start in range(0, len(submissions), _MOST_SUBMISSIONS):
-            numbers, times = zip(*submissions[start : start + _MOST_SUBMISSIONS], strict=True)
+        for start in range(0, len(submissions), _MAX_SUBMISSIONS):
+            numbers, times = zip(*submissions[start : start + _MAX_SUBMISSIONS], strict=True)
             numbered = [{"terms": {"job_id": numbers}}, *({"prefix": {"job_id": f"{each}."}} for each in numbers)]
             span = {"range": {"submit_time": {"gte": min(times), "lte": max(times), "format": "epoch_second"}}}
             query = {"bool": {"should": numbered, "minimum_should_match": 1, "filter": span}}
@@ -215,11 +215,11 @@ class ElasticsearchStore:
         request = {"size": _LARGEST_PAGE, "query": {"term": {"job": job_id}}, "sort": "id"}
         return (self._source_of(hit, SampleRecord) for hit in self._documents.all_found("samples", request))
 
-    def totals(self, question: Question) -> list[Step]:
+    def totals(self, question: AggregateQuery) -> list[Bucket]:
         with self._client.checking_shape():
             return totals.totals(self._documents, question)
 
-    def split_totals(self, question: Question, present: Present) -> Split:
+    def split_totals(self, question: AggregateQuery, present: Present) -> Split:
         with self._client.checking_shape():
             return totals.split_totals(self._documents, question, present)
 

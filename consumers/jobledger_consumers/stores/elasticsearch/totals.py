@@ -8,15 +8,15 @@ from jobledger_consumers.stores.elasticsearch.documents import Document, Documen
 from jobledger_consumers.stores.fields import Kind, kinds_in
 from jobledger_consumers.stores.protocols import CLASSES
 from jobledger_consumers.stores.queries import (
-    Among,
-    Below,
+    AggregateQuery,
+    Bucket,
     Condition,
     Figures,
+    In,
     Key,
+    LessThan,
     Present,
-    Question,
     Split,
-    Step,
     UnderWay,
     rate_of,
 )
@@ -24,20 +24,20 @@ from jobledger_consumers.stores.queries import (
 Json = dict[str, Any]
 
 # Under the servers' limit of 65,535 in one answer.
-_MOST_BUCKETS = 50_000
-_MOST_GROUPS = 10_000
+_MAX_BUCKETS = 50_000
+_MAX_GROUPS = 10_000
 _RUNS_IN_A_PAGE = 1000
 _ENDED: Json = {"exists": {"field": "ended"}}
 _RUNNING: Json = {"bool": {"must_not": _ENDED}}
 
 
-def totals(documents: Documents, question: Question) -> list[Step]:
+def totals(documents: Documents, question: AggregateQuery) -> list[Bucket]:
     period = _span(question.time_field, gte=question.edges[0], lt=question.edges[-1])
     groups = _groups(documents, question, period, {"steps": _by_step(question)})
     return [step for key, group in groups for step in _steps_in(key, group["steps"], question)]
 
 
-def split_totals(documents: Documents, question: Question, present: Present) -> Split:
+def split_totals(documents: Documents, question: AggregateQuery, present: Present) -> Split:
     edges, now = question.edges, present.time
     going = _all(_RUNNING, {"terms": {"scheduler": list(present.schedulers)}})
     moments = [_under_way_at(edge, going if edge <= now else None) for edge in edges]
@@ -77,7 +77,7 @@ def first_time(documents: Documents) -> int | None:
     return min((int(time // 1000) for time in times if time is not None), default=None)
 
 
-def _groups(documents: Documents, question: Question, period: Json, parts: Json) -> Iterator[tuple[Key, Json]]:
+def _groups(documents: Documents, question: AggregateQuery, period: Json, parts: Json) -> Iterator[tuple[Key, Json]]:
     query = _all(period, *(_condition(question.kind, condition) for condition in question.where))
     if not question.by:
         if whole := documents.aggregated(question.kind, {"query": query, "aggs": parts}):
@@ -86,7 +86,7 @@ def _groups(documents: Documents, question: Question, period: Json, parts: Json)
     sources = [
         {f"key{index}": {"terms": {"field": name, "missing_bucket": True}}} for index, name in enumerate(question.by)
     ]
-    size = min(_MOST_BUCKETS // (len(parts) * (len(question.edges) + 2)), _MOST_GROUPS)
+    size = min(_MAX_BUCKETS // (len(parts) * (len(question.edges) + 2)), _MAX_GROUPS)
     page: Json = {"sources": sources, "size": size}
     while True:
         request = {"query": query, "aggs": {"groups": {"composite": page, "aggs": parts}}}
@@ -98,21 +98,21 @@ def _groups(documents: Documents, question: Question, period: Json, parts: Json)
         page = page | {"after": found["after_key"]}
 
 
-def _by_step(question: Question) -> Json:
+def _by_step(question: AggregateQuery) -> Json:
     ranges = [{"from": 1000 * start, "to": 1000 * end} for start, end in pairwise(question.edges)]
     # Not `sum`, which says 0 where there is no value.
     figures = {name: {"stats": {"field": name}} for name in (*question.sums, *question.peaks)}
     return {"range": {"field": question.time_field, "ranges": ranges}, "aggs": figures}
 
 
-def _steps_in(key: Key, steps: Json, question: Question) -> Iterator[Step]:
+def _steps_in(key: Key, steps: Json, question: AggregateQuery) -> Iterator[Bucket]:
     for number, bucket in enumerate(steps["buckets"]):
         if bucket["doc_count"]:
             sums, peaks = (
                 {name: bucket[name][statistic] for name in names if bucket[name]["count"]}
                 for names, statistic in ((question.sums, "sum"), (question.peaks, "max"))
             )
-            yield Step(key, number, bucket["doc_count"], sums, peaks)
+            yield Bucket(key, number, bucket["doc_count"], sums, peaks)
 
 
 def _so_far(names: Sequence[str]) -> Json:
@@ -140,9 +140,9 @@ def _under_way_at(edge: int, going: Json | None) -> Json:
 
 def _condition(kind: str, condition: Condition) -> Json:
     match condition:
-        case Among(name, values):
+        case In(name, values):
             return {"terms": {name: values}}
-        case Below(name, limit):
+        case LessThan(name, limit):
             is_time = kinds_in(CLASSES[kind])[name] is Kind.TIME
             return _none(_span(name, gte=int(limit)) if is_time else {"range": {name: {"gte": limit}}})
         case _:

@@ -10,7 +10,10 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
-from jobledger_consumers.stores.sqlite.database import (
+from jobledger_runtime.checks.files import check_writing
+from jobledger_runtime.checks.findings import Finding, fine, problem, skipped, warning
+from jobledger_runtime.errors import JobledgerError
+from jobledger_runtime.storage.sqlite import (
     Layout,
     damage_behind,
     damage_found_by,
@@ -19,9 +22,6 @@ from jobledger_consumers.stores.sqlite.database import (
     missing_table,
     require_readable,
 )
-from jobledger_runtime.checks.files import check_writing
-from jobledger_runtime.checks.findings import Finding, fine, problem, skipped, warning
-from jobledger_runtime.errors import JobledgerError
 
 _HEADER_BYTES = 20
 _WAL_MARK = b"\2\2"

@@ -1,7 +1,7 @@
 """What a new database of records is made of, and how an older one becomes that."""
 
-from jobledger_consumers.stores.sqlite.database import Layout
 from jobledger_consumers.stores.sqlite.tables import TABLES
+from jobledger_runtime.storage.sqlite import Layout
 
 # With all that the usual reports read, so that they need not fetch the rows, which takes twice as long.
 _RUNS_BY_TIME = """CREATE INDEX runs_by_time ON runs (

@@ -7,7 +7,7 @@ from itertools import chain
 
 from jobledger_consumers.ledger.notes import Note
 from jobledger_consumers.stores.protocols import Expired, ExpiredJob, Revision
-from jobledger_consumers.stores.sqlite.database import Database
+from jobledger_runtime.storage.sqlite import Database
 
 _SECONDS = """strftime('%s', "timestamp") + 0"""
 _IS_RECENT = f"coalesce({_SECONDS} >= :cutoff, 0)"

@@ -17,12 +17,12 @@ from jobledger_consumers.stores.protocols import (
     StoredJob,
     read_state,
 )
-from jobledger_consumers.stores.queries import Condition, Present, Question, Split, Step
+from jobledger_consumers.stores.queries import AggregateQuery, Bucket, Condition, Present, Split
 from jobledger_consumers.stores.sqlite import totals
-from jobledger_consumers.stores.sqlite.database import Database
 from jobledger_consumers.stores.sqlite.layout import LEDGER
 from jobledger_consumers.stores.sqlite.pruning import PrunableTables
-from jobledger_consumers.stores.sqlite.tables import MOST_VARIABLES, TABLES
+from jobledger_consumers.stores.sqlite.tables import MAX_VARIABLES, TABLES
+from jobledger_runtime.storage.sqlite import Database
 from jobledger_runtime.storage.state_files import SavedState
 from jobledger_schemas.ids import EVENT_LOG_PREFIX
 from jobledger_schemas.records import JobRecord, RunRecord, SampleRecord
@@ -106,8 +106,8 @@ class SqliteStore:
 
     def fetch(self, job_ids: Collection[str]) -> dict[str, StoredJob]:
         ids, stored = list(job_ids), {}
-        for start in range(0, len(ids), MOST_VARIABLES):
-            some = ids[start : start + MOST_VARIABLES]
+        for start in range(0, len(ids), MAX_VARIABLES):
+            some = ids[start : start + MAX_VARIABLES]
             for row in self._database.rows(f"{_STATES} WHERE id IN ({','.join('?' * len(some))})", some):
                 stored[row[0]] = _stored_job(*row)
         return stored
@@ -191,10 +191,10 @@ class SqliteStore:
     def samples_of(self, job_id: str) -> Iterator[SampleRecord]:
         return map(_SAMPLES.record, self._database.rows(_SAMPLES_OF, {"job": job_id}))
 
-    def totals(self, question: Question) -> list[Step]:
+    def totals(self, question: AggregateQuery) -> list[Bucket]:
         return totals.totals(self._database, question)
 
-    def split_totals(self, question: Question, present: Present) -> Split:
+    def split_totals(self, question: AggregateQuery, present: Present) -> Split:
         return totals.split_totals(self._database, question, present)
 
     def runs_where(self, where: Sequence[Condition], since: int) -> Iterator[RunRecord]:

@@ -11,7 +11,7 @@ from jobledger_consumers.stores.fields import STRUCTURED, Kind, columns_of, fiel
 from jobledger_consumers.stores.protocols import KINDS
 
 # In one statement, as any build of SQLite allows.
-MOST_VARIABLES = 999
+MAX_VARIABLES = 999
 _COLUMN_TYPES = {Kind.INTEGER: "INTEGER", Kind.BOOLEAN: "INTEGER", Kind.REAL: "REAL"}
 # SQLite stores this as NULL. For None, Python's module first searches for an adapter, which doubles a row's cost.
 _NULL = float("nan")
@@ -54,7 +54,7 @@ class Table:
                 connection.executemany(statement, (values[at : at + step] for at in range(0, len(values), step)))
 
         # Many rows in a statement, because each one opens all the indices anew.
-        many = MOST_VARIABLES // width
+        many = MAX_VARIABLES // width
         remainder_at = len(by_row) - len(by_row) % (many * width)
         write(by_row[:remainder_at], many)
         write(by_row[remainder_at:], 1)

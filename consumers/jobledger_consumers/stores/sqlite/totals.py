@@ -12,20 +12,20 @@ from typing import Any
 from jobledger_consumers.stores.fields import Kind, kinds_in
 from jobledger_consumers.stores.protocols import CLASSES
 from jobledger_consumers.stores.queries import (
-    Among,
-    Below,
+    AggregateQuery,
+    Bucket,
     Condition,
+    Exists,
     Figures,
-    Has,
+    In,
+    LessThan,
     Present,
-    Question,
     Split,
-    Step,
     UnderWay,
     rate_of,
 )
-from jobledger_consumers.stores.sqlite.database import Database
 from jobledger_consumers.stores.sqlite.tables import TABLES
+from jobledger_runtime.storage.sqlite import Database
 from jobledger_schemas.events import LABEL_NAME
 from jobledger_schemas.records import RunRecord
 
@@ -41,21 +41,21 @@ _RUNNING_NOW = """runs INDEXED BY runs_under_way CROSS JOIN (SELECT NULL AS numb
 _TIMES_OF_RUNS = """SELECT strftime('%s', (SELECT min("timestamp") FROM runs)),
     strftime('%s', (SELECT max("timestamp") FROM runs))"""
 _PARTIAL_INDICES = {
-    Has("ended", is_present=False): "runs_under_way",
-    Has("share_count"): "runs_with_shares",
-    Has("flags"): "runs_with_flags",
+    Exists("ended", is_present=False): "runs_under_way",
+    Exists("share_count"): "runs_with_shares",
+    Exists("flags"): "runs_with_flags",
 }
-_MOST_THREADS = 4
+_MAX_THREADS = 4
 _PIECES = 24
 # Later than any time, as text.
 _NEVER = "~"
 
 
-def totals(database: Database, question: Question) -> list[Step]:
+def totals(database: Database, question: AggregateQuery) -> list[Bucket]:
     return _in_parts(database, question, lambda asking: Split(list(asking.steps()), [])).steps
 
 
-def split_totals(database: Database, question: Question, present: Present) -> Split:
+def split_totals(database: Database, question: AggregateQuery, present: Present) -> Split:
     def ask(asking: _Asking) -> Split:
         return Split(list(asking.steps("ended IS NOT NULL")), list(asking.under_way(present)))
 
@@ -64,12 +64,12 @@ def split_totals(database: Database, question: Question, present: Present) -> Sp
 
 def runs_where(database: Database, where: Sequence[Condition], since: int) -> Iterator[RunRecord]:
     with database.explained():
-        yield from _Asking(database.connection, Question("runs", (), where, ()), 0, 1).runs(since)
+        yield from _Asking(database.connection, AggregateQuery("runs", (), where, ()), 0, 1).runs(since)
 
 
-def _in_parts(database: Database, question: Question, ask: Callable[["_Asking"], Split]) -> Split:
+def _in_parts(database: Database, question: AggregateQuery, ask: Callable[["_Asking"], Split]) -> Split:
     with (
-        database.readers(min(os.cpu_count() or 1, _MOST_THREADS)) as readers,
+        database.readers(min(os.cpu_count() or 1, _MAX_THREADS)) as readers,
         ThreadPoolExecutor(len(readers)) as threads,
     ):
         parts = list(
@@ -81,7 +81,7 @@ def _in_parts(database: Database, question: Question, ask: Callable[["_Asking"],
 class _Asking:
     """One of several equal parts of a question."""
 
-    def __init__(self, connection: sqlite3.Connection, question: Question, part: int, parts: int) -> None:
+    def __init__(self, connection: sqlite3.Connection, question: AggregateQuery, part: int, parts: int) -> None:
         self._connection = connection
         self._question = question
         self._part, self._parts = part, parts
@@ -91,7 +91,7 @@ class _Asking:
         self._keys = ["member.value" if self._is_list(name) else self._field(name) for name in question.by]
         self._where = " AND ".join(["1", *map(self._condition, question.where)])
 
-    def steps(self, condition: str = "1") -> Iterator[Step]:
+    def steps(self, condition: str = "1") -> Iterator[Bucket]:
         question, width = self._question, len(self._keys)
         time = self._field(question.time_field)
         # As reals, which cannot overflow.
@@ -104,7 +104,9 @@ class _Asking:
             for row in self._connection.execute(query, self._values | {"start": start, "end": end}):
                 if records := row[width]:
                     sums, peaks = row[width + 1 :], row[width + 1 + len(question.sums) :]
-                    yield Step(row[:width], number, records, _named(question.sums, sums), _named(question.peaks, peaks))
+                    yield Bucket(
+                        row[:width], number, records, _named(question.sums, sums), _named(question.peaks, peaks)
+                    )
 
     def runs(self, since: int) -> Iterator[RunRecord]:
         table = TABLES[RunRecord]
@@ -114,7 +116,7 @@ class _Asking:
 
     def under_way(self, present: Present) -> Iterator[UnderWay]:
         question, width, now = self._question, len(self._keys) + 1, present.time
-        is_going = self._condition(Among("scheduler", list(present.schedulers)))
+        is_going = self._condition(In("scheduler", list(present.schedulers)))
         self._list_edges()
         keys = [f"key{index}" for index in range(width)]
         columns = [f"{key} AS {name}" for key, name in zip(["edge.number", *self._keys], keys, strict=True)]
@@ -153,13 +155,13 @@ class _Asking:
     def _condition(self, condition: Condition) -> str:
         field = self._field(condition.field)
         match condition:
-            case Among(_, values):
+            case In(_, values):
                 return f"{field} IN ({', '.join(map(self._bound, values))})"
-            case Below(name, limit):
+            case LessThan(name, limit):
                 is_time = self._kinds[name] is Kind.TIME
                 return f"coalesce({field} < {self._bound(_time_text(limit) if is_time else limit)}, 1)"
             # Written as the partial indexes have them.
-            case Has(name, is_present) if self._is_list(name):
+            case Exists(name, is_present) if self._is_list(name):
                 return f"{field} {'!=' if is_present else '='} '[]'"
             case _:
                 return f"{field} IS {'NOT NULL' if condition.is_present else 'NULL'}"

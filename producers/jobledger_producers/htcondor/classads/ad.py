@@ -23,9 +23,9 @@ LARGEST_AD_BYTES = 400_000
 _LARGEST_NUMBER = 2**53
 _YEAR_10000 = 253_402_300_800
 _NOT_DESCRIPTIVE = BOOKKEEPING | IDENTIFIERS
-_MOST_KEYS_REMEMBERED = 500
+_MAX_KEYS_REMEMBERED = 500
 # An owner can make up any number of requests, and each may take as many steps as an expression is allowed.
-_MOST_EVALUATED_AMOUNTS = 12
+_MAX_EVALUATED_AMOUNTS = 12
 _USUAL_AMOUNTS = expressions.REQUEST_KEYS | {"memoryusage"}
 # What a record is made from, beside its labels and amounts.
 _READ_KEYS = expressions.PLAIN_KEYS | keys(
@@ -177,7 +177,7 @@ _remembered_layout = lru_cache(512)(_lay_out)
 def sendable_ad(ad: JobAd, *, finished: bool, labels: Sequence[str] = ()) -> tuple[Ad, int]:
     """The ad for an event, and a checksum of it. Counters would go stale, so they join only when the job ends."""
     merged = ad.merged()
-    layout = (_remembered_layout if len(merged) <= _MOST_KEYS_REMEMBERED else _lay_out)(tuple(merged), finished)
+    layout = (_remembered_layout if len(merged) <= _MAX_KEYS_REMEMBERED else _lay_out)(tuple(merged), finished)
     every = tuple(merged.values())
     descriptive, counters = layout.attributes(every), layout.bookkeeping(every)
     attributes, bookkeeping = _values(descriptive), _values(counters)
@@ -201,8 +201,8 @@ def sendable_ad(ad: JobAd, *, finished: bool, labels: Sequence[str] = ()) -> tup
 def _evaluated(amounts: Sequence[Attribute], merged: Attributes) -> tuple[list[tuple[Attribute, float]], bool]:
     """The numbers to send for those that are expressions, and whether any was refused."""
     unevaluated = [amount for amount in amounts if amount.expression is not None]
-    numbers, refused = [], len(unevaluated) > _MOST_EVALUATED_AMOUNTS
-    for amount in unevaluated[:_MOST_EVALUATED_AMOUNTS]:
+    numbers, refused = [], len(unevaluated) > _MAX_EVALUATED_AMOUNTS
+    for amount in unevaluated[:_MAX_EVALUATED_AMOUNTS]:
         try:
             value: Any = expressions.evaluate_or_refuse(amount, merged.get)
         except RefusedError:

@@ -29,9 +29,9 @@ _EXCERPTED = frozenset(ARGUMENT_KEYS + ENVIRONMENT_KEYS)
 # The first value that a transaction gives it is the schedd's own, so the log's parser must see each one.
 GLOBAL_ID = "globaljobid"
 # So many always fit in 64 bits.
-_MOST_DIGITS = 18
+_MAX_DIGITS = 18
 # Longer whole numbers are times and sizes, which seldom come again.
-_MOST_REMEMBERED_DIGITS = 3
+_MAX_REMEMBERED_DIGITS = 3
 _LONGEST_REMEMBERED_REAL = 4
 _QUOTE, _BACKSLASH, _POINT, _SPACE, _NINE = b'"\\. 9'
 _decode_literal = msgspec.json.Decoder(str | int | float).decode
@@ -74,9 +74,9 @@ class AttributeReader:
         """None for an attribute that we do not keep. Raises ValueError if there is no name and value."""
         spelling, _, raw = assignment.partition(self._separator)
         name = self._ordinary.get(spelling)
-        if name is not None and raw.isdigit() and len(raw) <= _MOST_DIGITS:
+        if name is not None and raw.isdigit() and len(raw) <= _MAX_DIGITS:
             attribute = Attribute(name.key, name.name, int(raw))
-            if len(raw) > _MOST_REMEMBERED_DIGITS:
+            if len(raw) > _MAX_REMEMBERED_DIGITS:
                 return attribute
         elif name is not None and raw and raw[0] > _SPACE:
             attribute = self._attribute(name, raw)

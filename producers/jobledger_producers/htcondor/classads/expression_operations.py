@@ -17,7 +17,7 @@ Operation = Callable[..., Any]
 
 _NUMBERS = (int, float, bool)
 _LARGEST_EXACT = 2**53
-_MOST_SEPARATORS = 16
+_MAX_SEPARATORS = 16
 _NUMERIC_TEXT = re.compile(rb"\s*+[-+]?(?:(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:e[-+]?[0-9]++)?|inf|nan)", re.IGNORECASE)
 
 
@@ -187,7 +187,7 @@ def _order(left: bytes, right: bytes) -> int:
 
 
 def _pieces(text: bytes, separators: bytes) -> list[bytes]:
-    _require(0 < len(separators) <= _MOST_SEPARATORS)
+    _require(0 < len(separators) <= _MAX_SEPARATORS)
     return text.translate(bytes.maketrans(separators, separators[:1] * len(separators))).split(separators[:1])
 
 

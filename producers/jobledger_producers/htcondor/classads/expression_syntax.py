@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from jobledger_producers.htcondor.classads.literals import NOT_A_LITERAL, parse_scalar
 
 LONGEST_EXPRESSION = 8000
-MOST_TOKENS = 500
+MAX_TOKENS = 500
 # Far within Python's own limit, so that a result does not depend on who asks.
 DEEPEST_TREE = 100
 
@@ -64,7 +64,7 @@ def parse(text: str) -> Parsed:
 def _parse(text: str) -> Parsed | None:
     tokens = _TOKEN.findall(text)
     try:
-        return Parsed(_Parser(tokens).whole(), len(tokens)) if len(tokens) <= MOST_TOKENS else None
+        return Parsed(_Parser(tokens).whole(), len(tokens)) if len(tokens) <= MAX_TOKENS else None
     except RefusedError:
         return None
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from jobledger_producers.htcondor.classads.attributes import Attribute
 from jobledger_producers.htcondor.classads.expression_operations import ERROR, OPERATIONS, UNDEFINED, truth
-from jobledger_producers.htcondor.classads.expression_syntax import DEEPEST_TREE, MOST_TOKENS, RefusedError, Tree, parse
+from jobledger_producers.htcondor.classads.expression_syntax import DEEPEST_TREE, MAX_TOKENS, RefusedError, Tree, parse
 from jobledger_producers.htcondor.classads.literals import is_marked_expression
 from jobledger_producers.htcondor.classads.names import BOOKKEEPING, IDENTIFIERS, keys
 
@@ -26,8 +26,8 @@ PLAIN_KEYS = (BOOKKEEPING | IDENTIFIERS) - {"memoryusage"} | keys("""
 """)
 # Sites write long expressions for these.
 REQUEST_KEYS = keys("RequestCpus RequestGpus RequestMemory RequestDisk")
-_MOST_STEPS = dict.fromkeys(PLAIN_KEYS, 30) | dict.fromkeys(REQUEST_KEYS, MOST_TOKENS)
-_MOST_STEPS_OTHERWISE = 200
+_MAX_STEPS = dict.fromkeys(PLAIN_KEYS, 30) | dict.fromkeys(REQUEST_KEYS, MAX_TOKENS)
+_MAX_STEPS_OTHERWISE = 200
 # The shadow gives this to every job.
 _MEMORY_USAGE = "((ResidentSetSize + 1023) / 1024)"
 
@@ -51,7 +51,7 @@ def evaluate_or_refuse(attribute: Attribute, lookup: Lookup) -> Scalar | None:
         return (resident.value + 1023) // 1024
     if isinstance(attribute.value, list | dict):
         return None
-    evaluation = _Evaluation(lookup, _MOST_STEPS.get(attribute.key, _MOST_STEPS_OTHERWISE))
+    evaluation = _Evaluation(lookup, _MAX_STEPS.get(attribute.key, _MAX_STEPS_OTHERWISE))
     try:
         value = evaluation.of_attribute(attribute, 0)
     except _UnknowableError:

@@ -9,7 +9,7 @@ import msgspec
 
 from jobledger_producers.htcondor.classads.attributes import Attribute
 
-_MOST_NOTED = 2
+_MAX_NOTED = 2
 
 _encode = msgspec.msgpack.Encoder().encode
 # An ad is read several times in a row.
@@ -51,7 +51,7 @@ class PackedAttributes(Mapping[str, Attribute]):
     def note(self, writes: dict[str, Attribute]) -> bool:
         """Take in a small change, such as a renewed lease. False if it is better to unpack."""
         others = [each for each in self._apart if each.key not in writes]
-        if len(writes) > 1 or sum(each.expression is None for each in others) >= _MOST_NOTED:
+        if len(writes) > 1 or sum(each.expression is None for each in others) >= _MAX_NOTED:
             return False
         self._apart = (*others, *writes.values())
         return True

@@ -28,7 +28,7 @@ _WORD = re.compile(r'"([^"]*)"|(\S+)')
 _FIRST_FILE_PREFIX = "0."
 _DEEPEST_INCLUDE = 20
 # A file's lines count each time that it is spliced.
-_MOST_LINES = 200_000
+_MAX_LINES = 200_000
 _LONGEST_LINE = 64 * 1024
 
 
@@ -86,9 +86,9 @@ class SubDags:
 
     def _expanded(self) -> Iterator[tuple[str, str]]:
         """Each sub-DAG's node and file, level by level, so that a limit costs only the deepest."""
-        lines_of = cache(lambda file: list(islice(_lines_naming_dags(Path(file)), _MOST_LINES + 1)))
+        lines_of = cache(lambda file: list(islice(_lines_naming_dags(Path(file)), _MAX_LINES + 1)))
         find = cache(lambda written: str(self._find(written) or ""))
-        waiting, room = deque([_Scope((str(self._dag),))]), _MOST_LINES
+        waiting, room = deque([_Scope((str(self._dag),))]), _MAX_LINES
         others = enumerate(map(find, _submitted_with(self._dag)), 1)
         waiting += (_Scope((file,), f"{number}.") for number, file in others if file)
         while waiting:
@@ -107,7 +107,7 @@ class SubDags:
     def _note_too_large(self) -> None:
         self._is_too_large = True
         cause = (
-            f"{self._dag} is over the limit of {_MOST_LINES:,} SPLICE, INCLUDE and SUBDAG lines or {_DEEPEST_INCLUDE} "
+            f"{self._dag} is over the limit of {_MAX_LINES:,} SPLICE, INCLUDE and SUBDAG lines or {_DEEPEST_INCLUDE} "
             "levels, so its deepest sub-DAGs are recorded as plain nodes"
         )
         self._on_too_large(InputError(cause, "Give their DAG files too."))

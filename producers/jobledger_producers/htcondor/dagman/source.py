@@ -16,7 +16,7 @@ from jobledger_producers.htcondor.eventlog.cursor import Cursor
 from jobledger_producers.htcondor.eventlog.details import Details
 from jobledger_producers.htcondor.eventlog.tracker import Tracker
 from jobledger_producers.htcondor.settings import AttributeSettings
-from jobledger_producers.source import DamagedCheckpointError, Tally
+from jobledger_producers.source import DamagedCheckpointError, SourceStats
 from jobledger_schemas.events import Event, Heartbeat, Position
 
 FOLLOWING, READING_ONCE = Patience(), Patience(0, 0)
@@ -35,15 +35,15 @@ class DagSource:
         patience: Patience = FOLLOWING,
     ) -> None:
         """The DAG need not have been submitted yet. `name` stands in for the submit host's."""
-        self.tally = Tally()
+        self.stats = SourceStats()
         self._path = path
         self._name = name
         details = Details(attributes)
         self._around = Surroundings(
-            self.tally,
+            self.stats,
             patience,
             Redactor(attributes).withholds_dag_files,
-            lambda known: Tracker(name, labels, details, self.tally, known),
+            lambda known: Tracker(name, labels, details, self.stats, known),
             self._follow,
         )
         self._workflows: list[Workflow] = []

@@ -10,14 +10,14 @@ from jobledger_producers.files.saved import plain_or_archive
 from jobledger_producers.htcondor.eventlog.cursor import Cursor, Place
 from jobledger_producers.htcondor.eventlog.parsing import LogEvent
 from jobledger_producers.htcondor.eventlog.reader import Missed, read_batch
-from jobledger_producers.source import Tally
+from jobledger_producers.source import SourceStats
 
 
 class WaitingLog:
     """Its place is past the events that wait, so no checkpoint may be taken while there are any."""
 
-    def __init__(self, path: Path, place: Place, tally: Tally, *, stays_open: bool) -> None:
-        self.cursor = Cursor(path, tally, rotates=False)
+    def __init__(self, path: Path, place: Place, stats: SourceStats, *, stays_open: bool) -> None:
+        self.cursor = Cursor(path, stats, rotates=False)
         self.cursor.place = place
         self.waiting: deque[LogEvent] = deque()
         self.missed: Missed | None = None

@@ -27,7 +27,7 @@ from jobledger_producers.htcondor.eventlog.life import TrackedJob
 from jobledger_producers.htcondor.eventlog.parsing import Kind, LogEvent
 from jobledger_producers.htcondor.eventlog.tracker import Known, Tracker
 from jobledger_producers.htcondor.jobs import dags
-from jobledger_producers.source import Tally
+from jobledger_producers.source import SourceStats
 from jobledger_runtime.errors import InputError
 from jobledger_schemas.events import Dag, Event, JobEvent
 
@@ -47,7 +47,7 @@ class Patience(NamedTuple):
 class Surroundings(NamedTuple):
     """What all the DAGs below one share."""
 
-    tally: Tally
+    stats: SourceStats
     patience: Patience
     withholds_files: bool
     new_tracker: Callable[[Known], Tracker]
@@ -65,8 +65,8 @@ class Workflow:
         self._debug_log, self._usual_nodes_log = beside(path, DEBUG_LOG), beside(path, NODES_LOG)
         # There may be more sub-DAGs than a process can have open files.
         at_top = parent is None
-        self.manager_log = WaitingLog(beside(path, MANAGER_LOG), state.managers.place, around.tally, stays_open=at_top)
-        self.nodes_log = WaitingLog(self._usual_nodes_log, state.nodes.place, around.tally, stays_open=at_top)
+        self.manager_log = WaitingLog(beside(path, MANAGER_LOG), state.managers.place, around.stats, stays_open=at_top)
+        self.nodes_log = WaitingLog(self._usual_nodes_log, state.nodes.place, around.stats, stays_open=at_top)
         self.managers = Managers(around.new_tracker(state.managers.known), state.reports, beside(path, METRICS))
         self._nodes = around.new_tracker(state.nodes.known)
         self._is_new = self._is_behind = True
@@ -127,7 +127,7 @@ class Workflow:
             return False
 
     def _note_failed_file(self, error: InputError) -> None:
-        self._around.tally.failed_files += 1
+        self._around.stats.failed_files += 1
         _log.error("%s", error)
 
     def _fill(self) -> bool:

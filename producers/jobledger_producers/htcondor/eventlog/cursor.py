@@ -14,7 +14,7 @@ from msgspec import Struct, field
 from jobledger_producers.htcondor.eventlog import clock
 from jobledger_producers.htcondor.eventlog.blocks import HEADING, Block, GlobalHeader
 from jobledger_producers.htcondor.eventlog.files import LONGEST_EVENT, LogFile, files_of
-from jobledger_producers.source import Tally
+from jobledger_producers.source import SourceStats
 from jobledger_runtime.errors import InputError
 
 _log = logging.getLogger(__name__)
@@ -72,14 +72,14 @@ class _Found(NamedTuple):
 
 
 class Cursor:
-    def __init__(self, path: Path, tally: Tally, *, rotates: bool = True) -> None:
+    def __init__(self, path: Path, stats: SourceStats, *, rotates: bool = True) -> None:
         self.place = Place()
         self.bytes_read = self.gaps = 0
         # Set while the log is known to have been read to its end, and its writer to begin it anew.
         self.may_begin_again = False
         self._rotates = rotates
         self.path = self._being_read = path
-        self._tally = tally
+        self._tally = stats
         self._file: LogFile | None = None
         # The files of `place.earlier`. None until they have been looked for.
         self._earlier: dict[str, LogFile] | None = None

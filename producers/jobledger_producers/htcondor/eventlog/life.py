@@ -39,7 +39,7 @@ from jobledger_schemas.terms import Flag, Outcome, RunEnding, State
 _RUNS_KEPT = 20
 # An eviction and the hold or removal that caused it are logged as two events, this close together.
 _SAME_CAUSE_SECONDS = 5
-_MOST_DETAIL = 2**16
+_MAX_DETAIL = 2**16
 _BY_ITSELF = (RunEnding.EXITED, RunEnding.SIGNALLED)
 # Only a shadow that is in touch with its job writes these.
 _SIGNS_OF_LIFE = frozenset({
@@ -102,10 +102,10 @@ class TrackedJob(Struct, omit_defaults=True):
         # Nothing here depends on the file, so two logs of one job compare. At a tie, the one that knows more wins.
         dag = self.job.dag
         of_its_dag = dag.manager + bool(dag.parent) + bool(dag.root) + self.reports if dag else 0
-        detail = min(2 * (self.updates + of_its_dag) + (self.job.owner is not None), _MOST_DETAIL // 2 - 1)
+        detail = min(2 * (self.updates + of_its_dag) + (self.job.owner is not None), _MAX_DETAIL // 2 - 1)
         # Only some logs can tell that a copy is charged in its place.
-        detail += _MOST_DETAIL // 2 if self.only_stands_for_copy else 0
-        position = Position("event_log", 0, self.time, self.changes * _MOST_DETAIL + detail)
+        detail += _MAX_DETAIL // 2 if self.only_stands_for_copy else 0
+        position = Position("event_log", 0, self.time, self.changes * _MAX_DETAIL + detail)
         return self.job, Status(self.state, self.time, self.attempt, self.holds), position, True, now
 
 

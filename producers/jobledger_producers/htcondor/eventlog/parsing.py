@@ -26,7 +26,7 @@ from jobledger_schemas.events import Resources
 MEBIBYTE = 1024 * 1024
 _LARGEST_NUMBER = 2**53
 _LARGEST_AMOUNT = 2**40
-_MOST_EXPRESSIONS = 16
+_MAX_EXPRESSIONS = 16
 _ALIAS = re.compile(r"[?&]alias=([^&>]+)")
 _ADDRESS = re.compile(r"<(?:\[([^\]]+)\]|([^:?>]+))")
 _DAG_NODE = re.compile(r"DAG Node: (.+)")
@@ -166,9 +166,7 @@ class LogEvent:
         )
         texts = [text for text in amounts if text and parse_scalar(text) is NOT_A_LITERAL]
         attributes = (Attribute("", "", marked_expression(text), text) for text in texts)
-        return len(texts) > _MOST_EXPRESSIONS or any(
-            expressions.is_refused(each, lambda _: None) for each in attributes
-        )
+        return len(texts) > _MAX_EXPRESSIONS or any(expressions.is_refused(each, lambda _: None) for each in attributes)
 
     def _resources(self, prefix: str) -> Resources | None:
         cores, gpus, mebibytes = (self.amount(prefix + name) for name in ("cpus", "gpus", "memory"))

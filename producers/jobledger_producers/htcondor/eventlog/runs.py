@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from jobledger_producers.htcondor.eventlog.parsing import MEBIBYTE, LogEvent
 from jobledger_producers.htcondor.jobs.outcomes import Exit
-from jobledger_producers.htcondor.jobs.resources import MOST_HOSTS
+from jobledger_producers.htcondor.jobs.resources import MAX_HOSTS
 from jobledger_producers.htcondor.jobs.runs import transfers
 from jobledger_schemas.events import EarlierRuns, Resources, Run, Share
 from jobledger_schemas.terms import Flag, RunEnding
@@ -28,7 +28,7 @@ class Node(Struct, omit_defaults=True):
 
 
 def started(time: int, attempt: int, nodes: Sequence[Node]) -> Run:
-    hosts = tuple(dict.fromkeys(node.host for node in nodes if node.host))[:MOST_HOSTS]
+    hosts = tuple(dict.fromkeys(node.host for node in nodes if node.host))[:MAX_HOSTS]
     return _allocated(Run(time, attempt, hosts=hosts), nodes)
 
 
@@ -138,7 +138,7 @@ def _allocated(run: Run, nodes: Sequence[Node]) -> Run:
 def _shares(nodes: Sequence[Node]) -> tuple[Share, ...]:
     by_host: dict[str | None, list[Node]] = {}
     for node in nodes:
-        by_host.setdefault(node.host if node.host in by_host or len(by_host) < MOST_HOSTS else None, []).append(node)
+        by_host.setdefault(node.host if node.host in by_host or len(by_host) < MAX_HOSTS else None, []).append(node)
     parts = {host: _together(its_nodes) for host, its_nodes in by_host.items()}
     if len(set(parts.values())) == 1 and None not in parts:
         return ()

@@ -14,18 +14,18 @@ from jobledger_producers.htcondor.eventlog.details import Details
 from jobledger_producers.htcondor.eventlog.reader import read_batch
 from jobledger_producers.htcondor.eventlog.tracker import Tracker
 from jobledger_producers.htcondor.settings import AttributeSettings
-from jobledger_producers.source import Tally
+from jobledger_producers.source import SourceStats
 from jobledger_schemas.events import Event, Heartbeat, Position
 
 
 class EventLogSource:
     def __init__(self, path: Path, name: str | None, labels: Sequence[str], attributes: AttributeSettings) -> None:
         """`path` need not exist yet. `name` stands in for the submit host's."""
-        self.tally = Tally()
+        self.stats = SourceStats()
         self._path = path
         self._name = name
-        self._cursor = Cursor(path, self.tally)
-        self._tracker = Tracker(name, labels, Details(attributes), self.tally)
+        self._cursor = Cursor(path, self.stats)
+        self._tracker = Tracker(name, labels, Details(attributes), self.stats)
         self._saved_at = 0
 
     def __str__(self) -> str:
@@ -39,7 +39,7 @@ class EventLogSource:
     def restore(self, checkpoint: bytes) -> None:
         saved = decode_checkpoint(checkpoint, Checkpoint, CHECKPOINT_VERSION)
         self._cursor.place, self._tracker.known = saved.place, saved.known
-        self.tally.note_time(saved.place.newest_time, time.time())
+        self.stats.note_time(saved.place.newest_time, time.time())
 
     def read(self) -> Sequence[Event] | None:
         if (batch := read_batch(self._cursor)) is None:

@@ -11,7 +11,7 @@ from jobledger_producers.htcondor.eventlog import copies
 from jobledger_producers.htcondor.eventlog.details import Details
 from jobledger_producers.htcondor.eventlog.life import Step, TrackedJob
 from jobledger_producers.htcondor.eventlog.parsing import Kind, LogEvent
-from jobledger_producers.source import Tally
+from jobledger_producers.source import SourceStats
 from jobledger_schemas.events import Dag, Job, JobEvent, Updated
 from jobledger_schemas.ids import EVENT_LOG_PREFIX, JobId
 
@@ -40,13 +40,13 @@ class Known(Struct):
 
 class Tracker:
     def __init__(
-        self, name: str | None, labels: Sequence[str], details: Details, tally: Tally, known: Known | None = None
+        self, name: str | None, labels: Sequence[str], details: Details, stats: SourceStats, known: Known | None = None
     ) -> None:
         self.known = known or Known()
         self._name = name
         self._labels = labels
         self._details = details
-        self._tally = tally
+        self._tally = stats
 
     def find(self, job_id: str) -> TrackedJob | None:
         return self.known.queued.get(job_id) or self.known.ended.get(job_id)

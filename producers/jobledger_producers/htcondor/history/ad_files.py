@@ -16,13 +16,13 @@ from jobledger_producers.htcondor.classads.literals import DEEPEST_NESTING
 from jobledger_producers.htcondor.history import cuts
 from jobledger_runtime.errors import InputError
 
-_MOST_AD_BYTES, _MOST_AD_LINES, _MOST_JSON_VALUES = 32 * 1024 * 1024, 100_000, 1_000_000
-_MOST_WITHOUT_A_JOB = 1000
-_MOST_STRAY_LINES = 1000
+_MAX_AD_BYTES, _MAX_AD_LINES, _MAX_JSON_VALUES = 32 * 1024 * 1024, 100_000, 1_000_000
+_MAX_WITHOUT_A_JOB = 1000
+_MAX_STRAY_LINES = 1000
 # In newlines.
 _BLANK_LINE = 2
-_TOO_LARGE = f"an ad is over the limit of {_MOST_AD_BYTES >> 20} MiB or {_MOST_AD_LINES:,} lines"
-_TOO_LARGE_IN_JSON = f"an ad is over the limit of {_MOST_AD_BYTES >> 20} MiB or {_MOST_JSON_VALUES:,} values"
+_TOO_LARGE = f"an ad is over the limit of {_MAX_AD_BYTES >> 20} MiB or {_MAX_AD_LINES:,} lines"
+_TOO_LARGE_IN_JSON = f"an ad is over the limit of {_MAX_AD_BYTES >> 20} MiB or {_MAX_JSON_VALUES:,} values"
 _decode_json = json.JSONDecoder(strict=False).raw_decode
 _BETWEEN_JSON_ADS = re.compile(r"[\s\[\],]*")
 # Nested ads are indented further, and a user's must not pass for a job's.
@@ -79,7 +79,7 @@ class _Block(Struct):
 
     @property
     def is_too_large(self) -> bool:
-        return self.lines > _MOST_AD_LINES or self.size > _MOST_AD_BYTES
+        return self.lines > _MAX_AD_LINES or self.size > _MAX_AD_BYTES
 
     def add(self, stretch: bytes, lines: int) -> None:
         self.lines, self.size = self.lines + lines, self.size + len(stretch)
@@ -117,9 +117,9 @@ def read_ads(file: SavedFile) -> Iterator[RawAd | Skipped]:
     for each in _json_ads(file) if is_json else _text_ads(file, head):
         is_a_job = isinstance(each, RawAd) and each.text.count(b"\n") > 2 and _mentions_cluster_id(each.text)
         without_a_job = 0 if is_a_job else without_a_job + 1
-        if without_a_job > _MOST_WITHOUT_A_JOB:
+        if without_a_job > _MAX_WITHOUT_A_JOB:
             raise InputError(
-                f"{file.path} has over {_MOST_WITHOUT_A_JOB:,} ads in a row that name no job, so the rest is not read",
+                f"{file.path} has over {_MAX_WITHOUT_A_JOB:,} ads in a row that name no job, so the rest is not read",
                 "Each ad needs ClusterId, ProcId, JobStatus, and GlobalJobId or QDate.",
             )
         yield each
@@ -163,9 +163,9 @@ def _text_ads(file: SavedFile, head: bytes) -> Iterator[RawAd | Skipped]:
 
 def _after_stray_lines(passages: Iterator[bytes], banner: bytes) -> tuple[list[bytes], Iterator[bytes]]:
     """The lines before the first attribute, and the passages from there on. `banner` is any of the file's."""
-    lines = next(passages).split(b"\n", _MOST_STRAY_LINES)
+    lines = next(passages).split(b"\n", _MAX_STRAY_LINES)
     stray = [banner] if banner and cuts.ends_a_banner(lines[0], banner) else []
-    stray += takewhile(lambda line: not _ATTRIBUTE.match(line), lines[len(stray) : _MOST_STRAY_LINES])
+    stray += takewhile(lambda line: not _ATTRIBUTE.match(line), lines[len(stray) : _MAX_STRAY_LINES])
     return stray, chain([b"\n".join(lines[len(stray) :])], passages)
 
 
@@ -192,7 +192,7 @@ def _without_floods(passages: Iterator[bytes]) -> Iterator[bytes | None]:
             # The ad may have begun in the passage before.
             yield from (passage,) if held is None else (held, passage)
             lines, held = 0, None
-        elif (lines := lines + passage.count(b"\n")) <= _MOST_AD_LINES:
+        elif (lines := lines + passage.count(b"\n")) <= _MAX_AD_LINES:
             yield passage
         else:
             if held is not None:
@@ -230,7 +230,7 @@ def _blocks(passages: Iterator[bytes | None], spacing: int) -> Iterator[_Block]:
     block = _Block()
     for blanks, stretch in _stretches(passages):
         if stretch is None:
-            block.add(b"", _MOST_AD_LINES + 1)
+            block.add(b"", _MAX_AD_LINES + 1)
         elif _BANNER.match(stretch):
             block.banner = stretch
             yield block
@@ -327,7 +327,7 @@ def _json_ad(text: str, start: int, *, may_go_on: bool) -> tuple[RawAd | Skipped
         is_at_end = error.msg.startswith("Unterminated") or len(text) - error.pos < len("\\uD800\\uD800")
         if not (may_go_on and is_at_end):
             return Skipped(1, f"it is not valid JSON: {error.msg}"), start
-        is_too_large = len(text) - start > _MOST_AD_BYTES or text.count(",", start) > _MOST_JSON_VALUES
+        is_too_large = len(text) - start > _MAX_AD_BYTES or text.count(",", start) > _MAX_JSON_VALUES
         return (Skipped(1, _TOO_LARGE_IN_JSON), start) if is_too_large else None
     except (ValueError, RecursionError):
         return Skipped(1, "a value is too long or too deep"), start

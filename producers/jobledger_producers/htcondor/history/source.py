@@ -19,7 +19,7 @@ from jobledger_producers.htcondor.history.survey import FileNames, KnownJob, Sur
 from jobledger_producers.htcondor.jobs.rescues import Rescues
 from jobledger_producers.htcondor.location import advertised_name
 from jobledger_producers.htcondor.settings import AttributeSettings
-from jobledger_producers.source import Tally
+from jobledger_producers.source import SourceStats
 from jobledger_runtime.errors import InputError
 from jobledger_schemas.events import JobEvent
 
@@ -28,8 +28,8 @@ _log = logging.getLogger(__name__)
 _BATCH_ADS = 500
 _DAMAGE_REPORTS = 5
 _PASSES = 2
-_MOST_HELD = 200
-_MOST_RECALLED_BYTES = 256 * 1024 * 1024
+_MAX_HELD = 200
+_MAX_RECALLED_BYTES = 256 * 1024 * 1024
 
 
 class HistorySource:
@@ -48,7 +48,7 @@ class HistorySource:
 
         `rescues` is what it has shown of failed DAGs; those in these files are added to it.
         """
-        self.tally = Tally()
+        self.stats = SourceStats()
         # When the first job of the first file left the queue.
         self.begins: int | None = None
         self._paths = paths
@@ -61,7 +61,7 @@ class HistorySource:
         self._work_done = self._reports = 0
         # Held from the start, so that a rotation meanwhile hides nothing. A great many are no live spool.
         self._held: dict[Path, SavedFile] = {}
-        for path in paths if len(paths) <= _MOST_HELD else ():
+        for path in paths if len(paths) <= _MAX_HELD else ():
             with suppress(OSError):
                 self._held[path] = SavedFile(path)
         self._batches = self._read_all()
@@ -102,7 +102,7 @@ class HistorySource:
                 number = 0
                 for raw in self._ads_in(path):
                     if isinstance(raw, Skipped):
-                        self.tally.damaged_lines += raw.lines
+                        self.stats.damaged_lines += raw.lines
                         place = f"after ad {number}" if number else "at the start"
                         self._report(f"Skipped text {place} of {path}: {raw.reason}")
                         continue
@@ -111,9 +111,9 @@ class HistorySource:
                     if len(batch) >= _BATCH_ADS:
                         yield batch
                         batch = []
-                self.tally.files += 1
+                self.stats.files += 1
             except (OSError, InputError) as error:
-                self.tally.failed_files += 1
+                self.stats.failed_files += 1
                 _log.error("%s", unreadable(path, error) if isinstance(error, OSError) else error)
         self.close()
         yield batch
@@ -134,25 +134,25 @@ class HistorySource:
         if is_side_record(shown, has_banner=raw.closing is not Closing.NOTHING):
             return []
         if ad is None:
-            self.tally.damaged_lines += max(len(raw.lines()), 1)
+            self.stats.damaged_lines += max(len(raw.lines()), 1)
             self._report(f"Skipped {place}: it lacks {', '.join(lacking_in(shown)) or 'its start'}")
             return []
         if damaged:
-            self.tally.damaged_lines += damaged
+            self.stats.damaged_lines += damaged
             self._report(f"Skipped {damaged} lines of {place}: they are not `Name = value`, or an ad without its end")
         try:
             shown_id = self._survey.id_of(ad, names)
             job = self._survey.identify(ad, shown_id)
             # `condor_history -epochs` prints no banners.
             if raw.closing is Closing.EPOCH_BANNER or (raw.closing is Closing.NOTHING and ad.get("epochwritedate")):
-                self.tally.runs += 1
+                self.stats.runs += 1
                 return self._epochs.events_of_run(ad, job, raw.banner, time.time())
-            self.tally.jobs += 1
+            self.stats.jobs += 1
             self.begins = self.begins or last_change(ad) or None
             in_history = raw.closing is Closing.HISTORY_BANNER
             return events_of_job(ad, job, shown_id, self._labels, time.time(), in_history=in_history)
         except Exception as error:
-            self.tally.note_failed_job(f"{ad.job_id}, {place}", error)
+            self.stats.note_failed_job(f"{ad.job_id}, {place}", error)
             return []
 
     def _report(self, problem: str) -> None:
@@ -173,7 +173,7 @@ def history_files(current: Path) -> list[Path]:
 def latest_with_dags(paths: Sequence[Path]) -> list[Path]:
     """Of files listed oldest first, as many of the newest as are quickly read, less those without a DAGMan job."""
     found: list[Path] = []
-    room = _MOST_RECALLED_BYTES
+    room = _MAX_RECALLED_BYTES
     for path in reversed(paths):
         if (room := room - _size(path)) < 0:
             break

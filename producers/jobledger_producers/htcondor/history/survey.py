@@ -25,7 +25,7 @@ from jobledger_schemas.ids import JobId, parse_job_id
 
 _NAME = re.compile(rb'\nglobaljobid\s*=\s*"([^#\n]{1,255})#')
 _OWNER = re.compile(rb"\nowner\s*=\s*(.*)")
-_MOST_NAMES = 10_000
+_MAX_NAMES = 10_000
 # Of a DAGMan job, only this much is kept until the second pass.
 _KEPT_KEYS = rescues.READ_KEYS | keys("GlobalJobId Owner User JobUniverse Cmd DAGManJobId DAGNodeName")
 
@@ -44,7 +44,7 @@ class FileNames:
         self._of_one_schedd |= raw.closing is not Closing.NOTHING
         found, owner = _NAME.search(lowered), _OWNER.search(lowered)
         name = text[found.start(1) : found.end(1)] if found else None
-        if name and (name in self._jobs or len(self._jobs) < _MOST_NAMES):
+        if name and (name in self._jobs or len(self._jobs) < _MAX_NAMES):
             self._jobs[name] += 1
             if owner and self._first_owner.setdefault(name, owner[1].rstrip()) != owner[1].rstrip():
                 self._shared.add(name)

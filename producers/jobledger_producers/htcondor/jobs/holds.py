@@ -13,7 +13,7 @@ from jobledger_producers.htcondor.jobs import failures
 from jobledger_schemas.events import Hold
 from jobledger_schemas.terms import FailureClass
 
-MOST_HOLDS = 20
+MAX_HOLDS = 20
 _SPOOLING = 16
 _CLAIM_DEACTIVATED = 1009
 
@@ -21,7 +21,7 @@ _CLAIM_DEACTIVATED = 1009
 _BY_A_SHADOW = keys("""
     JobPolicy JobPolicyUndefined SystemPolicy SystemPolicyUndefined JobDurationExceeded JobExecuteExceeded
 """)
-_MOST_TIMES_COUNTED = 3
+_MAX_TIMES_COUNTED = 3
 _VERSION = re.compile(r"\$CondorVersion: (\d{1,4})\.")
 _LAST_SERIES_THAT_COUNTS_ONCE = 23
 
@@ -47,7 +47,7 @@ def counted_in(ad: JobAd) -> Counted:
     may_repeat = bool(repeatable) or (shown > 1 and not by_reason)
     repeats = 0
     for name in repeatable:
-        own = min(vacates["claimdeactivated"] - repeats, by_reason[name] - ceil(by_reason[name] / _MOST_TIMES_COUNTED))
+        own = min(vacates["claimdeactivated"] - repeats, by_reason[name] - ceil(by_reason[name] / _MAX_TIMES_COUNTED))
         by_reason[name] -= own
         repeats += own
     # Without the vacates' counts, nothing says whether there were repeats.
@@ -74,7 +74,7 @@ def _may_count_twice(ad: JobAd) -> bool:
 
 
 def with_hold(holds: Holds, hold: Hold) -> Holds:
-    return (*(each for each in holds if each.number != hold.number), hold)[-MOST_HOLDS:]
+    return (*(each for each in holds if each.number != hold.number), hold)[-MAX_HOLDS:]
 
 
 def with_release(holds: Holds, number: int, time: int | None) -> Holds:
@@ -108,7 +108,7 @@ def with_unseen(holds: Holds, ad: JobAd, seen: int, over: int) -> Holds:
     known = [*holds, *last, *([current(ad, over + 1)] if ad.status == HELD else [])]
     classes = _other_classes(ad, known, len(numbers))
     between = [Hold(number, failure_class=kind) for number, kind in zip(reversed(numbers), classes, strict=False)]
-    return (*holds, *first, *reversed(between), *last)[-MOST_HOLDS:]
+    return (*holds, *first, *reversed(between), *last)[-MAX_HOLDS:]
 
 
 def _described(ad: JobAd, prefix: str, number: int, time: int | None) -> Hold:
@@ -127,4 +127,4 @@ def _other_classes(ad: JobAd, known: list[Hold], count: int) -> list[FailureClas
     left -= Counter(failures.of_hold(hold.code, None, None) for hold in known if hold.code != _SPOOLING)
     if left.total() != count:
         return []
-    return [kind for turn in range(MOST_HOLDS) for kind in sorted(left) if left[kind] > turn][:MOST_HOLDS]
+    return [kind for turn in range(MAX_HOLDS) for kind in sorted(left) if left[kind] > turn][:MAX_HOLDS]

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from jobledger_producers.htcondor.classads.ad import JobAd
 from jobledger_producers.htcondor.classads.names import GRID_UNIVERSE, ON_THE_ACCESS_POINT, keys
 
-_MOST_NUMBERS = 8
+_MAX_NUMBERS = 8
 _LONGEST_KEY = 120
 _PREFIX = "machineattr"
 _LEFT_OUT = keys("MachineAttr0 MachineAttrCpus0 MachineAttrSlotWeight0")
@@ -25,6 +25,6 @@ def numbers_of(ad: JobAd, candidates: Iterable[str]) -> dict[str, float]:
         attribute = ad.own.get(key)
         if attribute is None or attribute.dropped or attribute.expression or len(key) > _LONGEST_KEY:
             continue
-        if (number := ad.number(key)) is not None and len(numbers) < _MOST_NUMBERS:
+        if (number := ad.number(key)) is not None and len(numbers) < _MAX_NUMBERS:
             numbers[attribute.name[len(_PREFIX) : -1]] = number
     return numbers

@@ -6,7 +6,7 @@ from jobledger_producers.htcondor.classads.ad import JobAd
 from jobledger_producers.htcondor.classads.names import PARALLEL_UNIVERSE
 from jobledger_schemas.events import Resources, Share
 
-MOST_HOSTS = 1000
+MAX_HOSTS = 1000
 _MIB = 1024 * 1024
 _LARGEST = 2**62
 
@@ -49,7 +49,7 @@ def allocated(ad: JobAd, fresh: frozenset[str] | set[str] | None = None) -> Reso
 
 def hosts_of(ad: JobAd) -> tuple[str, ...]:
     """Machines, not slots."""
-    return tuple(dict.fromkeys(filter(None, map(_machine, _slots(ad)))))[:MOST_HOSTS]
+    return tuple(dict.fromkeys(filter(None, map(_machine, _slots(ad)))))[:MAX_HOSTS]
 
 
 def shares_of(ad: JobAd, given: Resources) -> tuple[Share, ...]:

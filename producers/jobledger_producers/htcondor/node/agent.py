@@ -11,8 +11,8 @@ from pathlib import Path
 
 from jobledger_producers.htcondor.node import protocol
 from jobledger_producers.htcondor.node.hook.auth import Refusal, claim_in, vouch
-from jobledger_producers.htcondor.node.hook.server import Call, Door
-from jobledger_producers.htcondor.node.hook.startd_lookup import Vouching
+from jobledger_producers.htcondor.node.hook.server import Call, HookServer
+from jobledger_producers.htcondor.node.hook.startd_lookup import StartdLookup
 from jobledger_producers.htcondor.node.measure.exits import Exits
 from jobledger_producers.htcondor.node.measure.oom import OomKills
 from jobledger_producers.htcondor.node.measure.procfs import Process, ProcessTable, is_running, stat_of
@@ -24,7 +24,7 @@ from jobledger_producers.htcondor.node.runs.monitor import Watch
 from jobledger_producers.htcondor.node.runs.stalls import Quiet
 from jobledger_producers.htcondor.node.settings import USER_SCRIPT, NodeSettings
 from jobledger_producers.htcondor.node.startd import Slot
-from jobledger_producers.source import Tally
+from jobledger_producers.source import SourceStats
 from jobledger_schemas.events import Sample
 
 _log = logging.getLogger(__name__)
@@ -45,7 +45,7 @@ class Agent:
         emit: Callable[[Sample], None],
     ) -> None:
         self._settings, self._cgroup_root, self._emit = settings, cgroup_root, emit
-        self.lock, self.metrics, self.tally = threading.Lock(), NodeMetrics(), Tally()
+        self.lock, self.metrics, self.stats = threading.Lock(), NodeMetrics(), SourceStats()
         # By starter. One that has ended stays as long as its starter, which may begin the job again.
         self.watches: dict[Process, Watch] = {}
         self._disbelieved: dict[Process, float] = {}
@@ -53,11 +53,11 @@ class Agent:
         self._table_at = self._tick_due = 0.0
         self._round_due = time.monotonic() + settings.interval_seconds
         self._selector = selectors.DefaultSelector()
-        self._door = Door(settings.socket_path, self._selector, self._answer, self._count_refusal)
+        self._door = HookServer(settings.socket_path, self._selector, self._answer, self._count_refusal)
         self._exits = Exits(self._selector)
         self._bell, self._bell_pull = os.pipe()
         self._selector.register(self._bell, selectors.EVENT_READ, self._on_bell)
-        self._vouching = Vouching(busy_slots, self._ring, self.metrics)
+        self._vouching = StartdLookup(busy_slots, self._ring, self.metrics)
         self._stopping = self._has_warned_of_scripts = False
         self._thread = threading.Thread(target=self._work, name="node agent", daemon=True)
         self._thread.start()
@@ -108,7 +108,7 @@ class Agent:
                     try:
                         handle(time.monotonic())
                     except Exception as error:
-                        self.tally.note_failed_job("on this node", error)
+                        self.stats.note_failed_job("on this node", error)
 
     def _keep_time(self, now: float) -> None:
         self._door.reopen_if_due(now)
@@ -118,7 +118,7 @@ class Agent:
             self._sample_all(now)
         if now >= self._tick_due:
             self._tick_due = now + _TICK_SECONDS
-            self._door.tidy(now)
+            self._door.remove_read_input(now)
             self._exits.poll(now)
             self._oom_kills.look(now)
             self._take_stock(now)
@@ -154,7 +154,7 @@ class Agent:
         try:
             sample = take()
         except Exception as error:
-            self.tally.note_failed_job(f"in {watch.starter.slot}", error)
+            self.stats.note_failed_job(f"in {watch.starter.slot}", error)
         else:
             self.metrics.samples += 1
             self._emit(sample)
@@ -176,7 +176,7 @@ class Agent:
             return
         watch.identity = vouch(watch.claim, watch.starter.slot, slots, self._settings.schedd_names)
         if watch.identity:
-            self.tally.jobs += 1
+            self.stats.jobs += 1
             self._sample(watch, now)
         elif is_running(watch.job):
             _log.warning("Not sampling %s: the startd does not vouch for its job's id", watch.starter.slot)

@@ -8,7 +8,7 @@ from prometheus_client.registry import Collector
 
 from jobledger_producers.htcondor.node.hook.auth import Refusal
 from jobledger_producers.pipeline.buffered_sink import Backlog
-from jobledger_runtime.service.health import Pulse
+from jobledger_runtime.service.health import LoopHealth
 from jobledger_runtime.service.metrics import LastRise
 
 
@@ -26,7 +26,7 @@ class NodeMetrics(Collector):
     startd_failures: int = 0
     refusals: dict[Refusal, int] = field(default_factory=lambda: dict.fromkeys(Refusal, 0))
     backlog: Backlog = field(default_factory=Backlog)
-    pulse: Pulse = field(default_factory=Pulse)
+    loop_health: LoopHealth = field(default_factory=LoopHealth)
     _jobs: int = 0
     _drops: LastRise = field(default_factory=LastRise)
 
@@ -38,7 +38,7 @@ class NodeMetrics(Collector):
     def jobs(self, count: int) -> None:
         """The agent counts its jobs every second, which shows that its thread is alive."""
         self._jobs = count
-        self.pulse.beat()
+        self.loop_health.beat()
 
     def collect(self) -> Iterator[Metric]:
         prefix, dropped = "jobledger_node", self.dropped + self.backlog.dropped

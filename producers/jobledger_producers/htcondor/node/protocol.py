@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Meta, Struct, field
 
 from jobledger_producers.htcondor.classads.literals import parse_scalar
-from jobledger_producers.htcondor.node.settings import MOST_SITE_SCRIPTS
+from jobledger_producers.htcondor.node.settings import MAX_SITE_SCRIPTS
 
 VERSION = 1
 GREETING = b"jobledger "
@@ -74,7 +74,7 @@ class Report(_Message, frozen=True, tag="report"):
     watched: WatchedFile | None = None
     # The inodes of the job's sockets, if they were asked for. None if they could not all be listed.
     sockets: frozenset[_Count] | None = frozenset()
-    scripts: Annotated[dict[_ScriptName, ScriptResult], Meta(max_length=MOST_SITE_SCRIPTS + 1)] = field(
+    scripts: Annotated[dict[_ScriptName, ScriptResult], Meta(max_length=MAX_SITE_SCRIPTS + 1)] = field(
         default_factory=dict
     )
 

@@ -7,7 +7,7 @@ from msgspec import Struct, field
 
 from jobledger_producers.htcondor.settings import is_scheduler_name
 
-MOST_SITE_SCRIPTS = 8
+MAX_SITE_SCRIPTS = 8
 USER_SCRIPT = "MetricsScript"
 _LONGEST_SOCKET_PATH = 107
 _RANGES = {
@@ -44,8 +44,8 @@ class NodeSettings(Struct, frozen=True):
             raise ValueError(f"the path of socket may have at most {_LONGEST_SOCKET_PATH} bytes")
         if not all(map(is_scheduler_name, self.schedd_names.values())):
             raise ValueError("each name in schedd_names must have 1 to 255 bytes, and no #")
-        if len(self.scripts) > MOST_SITE_SCRIPTS:
-            raise ValueError(f"scripts may list at most {MOST_SITE_SCRIPTS} programs")
+        if len(self.scripts) > MAX_SITE_SCRIPTS:
+            raise ValueError(f"scripts may list at most {MAX_SITE_SCRIPTS} programs")
         if len(self.named_scripts.keys() - {USER_SCRIPT}) < len(self.scripts):
             raise ValueError(f"each of scripts needs a file name of its own, other than {USER_SCRIPT}")
 

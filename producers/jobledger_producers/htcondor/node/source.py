@@ -19,7 +19,7 @@ from jobledger_producers.source import DamagedCheckpointError
 from jobledger_schemas.events import Sample
 
 CHECKPOINT_VERSION = 1
-_MOST_UNREAD = 5000
+_MAX_UNREAD = 5000
 
 
 class _Checkpoint(Struct):
@@ -38,7 +38,7 @@ class NodeSource:
         self._unread: deque[Sample] = deque()
         self._is_saved = True
         self._agent = Agent(settings, busy_slots, cgroup_root, self._keep)
-        self.tally, self.metrics = self._agent.tally, self._agent.metrics
+        self.stats, self.metrics = self._agent.stats, self._agent.metrics
 
     def __str__(self) -> str:
         return "the jobs on this node"
@@ -86,7 +86,7 @@ class NodeSource:
     def _keep(self, sample: Sample) -> None:
         self._is_saved = False
         self._unread.append(sample)
-        if len(self._unread) > _MOST_UNREAD:
+        if len(self._unread) > _MAX_UNREAD:
             # A summary stands for all the samples before it, so it goes last.
             plain = (place for place, unread in enumerate(self._unread) if unread.summary is None)
             del self._unread[next(plain, 0)]

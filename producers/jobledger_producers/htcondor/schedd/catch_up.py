@@ -12,7 +12,7 @@ from jobledger_producers.htcondor.history.source import HistorySource, latest_wi
 from jobledger_producers.htcondor.history.survey import KnownJob
 from jobledger_producers.htcondor.jobs.rescues import Rescues
 from jobledger_producers.htcondor.settings import AttributeSettings
-from jobledger_producers.source import Tally
+from jobledger_producers.source import SourceStats
 from jobledger_schemas.events import Event, Finished, Gap
 from jobledger_schemas.terms import Outcome
 
@@ -26,12 +26,12 @@ class CatchUp:
         name: str | None,
         labels: Sequence[str],
         attributes: AttributeSettings,
-        tally: Tally,
+        stats: SourceStats,
     ) -> None:
         """`history_files` lists them oldest first."""
         self._history_files = history_files
         self._settings = name, labels, attributes
-        self._tally = tally
+        self._tally = stats
         # A gap that history seemed to cover, and the jobs known before it that history had no word of.
         self._unconfirmed: Gap | None = None
         self._not_in_history: set[str] = set()
@@ -58,13 +58,13 @@ class CatchUp:
             self._ended |= {event.job.id: event.status.attempt for event in batch if event.job.id in known_ids}
             yield batch
         rescues.forget_oldest()
-        self._tally.damaged_lines += history.tally.damaged_lines
-        self._tally.failed_jobs += history.tally.failed_jobs
+        self._tally.damaged_lines += history.stats.damaged_lines
+        self._tally.failed_jobs += history.stats.failed_jobs
         if paths:
-            _log.info("Read %d jobs from %d history files", history.tally.jobs, history.tally.files)
+            _log.info("Read %d jobs from %d history files", history.stats.jobs, history.stats.files)
         if gap is None:
             return
-        if not (paths and history.tally.is_whole):
+        if not (paths and history.stats.is_whole):
             yield [self._report(gap)]
         elif (begins := history.begins or gap.end_time) <= (gap.start_time or 0) or (
             none_left_before and len(paths) == 1

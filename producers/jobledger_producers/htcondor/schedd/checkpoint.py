@@ -15,7 +15,7 @@ from jobledger_producers.htcondor.schedd.generations import Generation
 from jobledger_producers.source import DamagedCheckpointError
 
 CHECKPOINT_VERSION = 3
-MOST_PLAIN_JOBS = 5000
+MAX_PLAIN_JOBS = 5000
 _JOBS_IN_A_PACK = 1000
 
 
@@ -41,7 +41,7 @@ class Checkpoint(Struct, omit_defaults=True):
     packed_jobs: tuple[bytes, ...] = ()
 
     def encoded(self) -> bytes:
-        if len(self.jobs) <= MOST_PLAIN_JOBS:
+        if len(self.jobs) <= MAX_PLAIN_JOBS:
             return msgspec.json.encode(self)
         jobs, packs = iter(self.jobs.items()), []
         while piece := dict(islice(jobs, _JOBS_IN_A_PACK)):

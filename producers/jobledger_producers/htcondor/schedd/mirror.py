@@ -17,9 +17,9 @@ from jobledger_producers.htcondor.schedd.queue_log import DELETE, NEW, SET, Reco
 _JOB_OR_CLUSTER = re.compile(rb"0*([1-9][0-9]{0,17})\.(-1|[0-9]{1,18})")
 _CLUSTER_PROC = -1
 # Of jobs and clusters. Beyond so many, those that were unpacked first are packed.
-MOST_UNPACKED = 4000
+MAX_UNPACKED = 4000
 # A larger cluster's ad is small beside its jobs'.
-_MOST_PROCS_TO_PACK = 20
+_MAX_PROCS_TO_PACK = 20
 
 
 class Change(Struct, gc=False):
@@ -133,9 +133,9 @@ class Mirror:
     def _note_unpacked(self, ad: JobAd | _Cluster) -> None:
         self._unpacked[ad] = None
         self._unpacked.move_to_end(ad)
-        if len(self._unpacked) > MOST_UNPACKED:
+        if len(self._unpacked) > MAX_UNPACKED:
             oldest, _ = self._unpacked.popitem(last=False)
-            if isinstance(oldest.own, dict) and (isinstance(oldest, JobAd) or len(oldest.procs) <= _MOST_PROCS_TO_PACK):
+            if isinstance(oldest.own, dict) and (isinstance(oldest, JobAd) or len(oldest.procs) <= _MAX_PROCS_TO_PACK):
                 _replace_attributes(oldest, PackedAttributes(oldest.own))
 
     def _create(self, key: bytes) -> JobAd | None:

@@ -13,12 +13,12 @@ _FEWEST_PARTS = {NEW: 2, DESTROY: 2, DELETE: 3, _BEGIN: 1, _COMMIT: 1, _HEADER: 
 # More than a line is split into.
 _UNKNOWN = 4
 # A transaction is kept in memory until it ends. A real one is large only by having many jobs.
-_MOST_ADS = 1_000_000
-_MOST_LINES, _LINES_PER_AD = 1_000_000, 100
-_MOST_BYTES, _BYTES_PER_AD = 256 * 1024 * 1024, 64 * 1024
+_MAX_ADS = 1_000_000
+_MAX_LINES, _LINES_PER_AD = 1_000_000, 100
+_MAX_BYTES, _BYTES_PER_AD = 256 * 1024 * 1024, 64 * 1024
 _LIMITS = "a transaction: a million jobs, or a million lines and 256 MiB with 100 lines and 64 KiB more for each job"
 # Behind the snapshot, each line outside a transaction may make an event.
-_MOST_BARE_LINES = 10_000
+_MAX_BARE_LINES = 10_000
 _ANY_RECORD, _EDGE_OF_TRANSACTION = re.compile(rb"\n[ \t]*10[1-7]\b"), re.compile(rb"\n10[56]\b")
 _SETS_AN_AD = re.compile(rb"103 \S+ ")
 _LONG_STRETCH_LINES = 1000
@@ -86,22 +86,18 @@ class QueueLogParser:
             self._lines_of_one_ad = 0
             return False
         before, self._lines_of_one_ad = self._lines_of_one_ad, self._lines_of_one_ad + len(lines)
-        most = _MOST_LINES if self._in_snapshot else _MOST_BARE_LINES
+        most = _MAX_LINES if self._in_snapshot else _MAX_BARE_LINES
         if before <= most < self._lines_of_one_ad:
             self._on_oversized(offset, f"{most:,} lines in a row for one ad")
         return self._lines_of_one_ad > most
 
     def _keep_within_limits(self, more_lines: int, size: int) -> None:
         self._lines += more_lines
-        if self._lines <= _MOST_LINES and size <= _MOST_BYTES:
+        if self._lines <= _MAX_LINES and size <= _MAX_BYTES:
             return
         self._ads.update(key for _, key, _ in self._records[self._records_counted :])
         self._records_counted, ads = len(self._records), len(self._ads)
-        if (
-            ads > _MOST_ADS
-            or self._lines > _MOST_LINES + ads * _LINES_PER_AD
-            or size > _MOST_BYTES + ads * _BYTES_PER_AD
-        ):
+        if ads > _MAX_ADS or self._lines > _MAX_LINES + ads * _LINES_PER_AD or size > _MAX_BYTES + ads * _BYTES_PER_AD:
             self._on_oversized(self._begun_at, _LIMITS)
             self._records, self._awaited = [], _EDGE_OF_TRANSACTION
             self._note_edge(_COMMIT, 0)

@@ -17,14 +17,14 @@ from jobledger_producers.htcondor.classads.attributes import AdLineReader
 from jobledger_producers.htcondor.history.parsing import parse_attributes
 from jobledger_producers.htcondor.jobs.sharing import shared
 from jobledger_producers.htcondor.schedd import query
-from jobledger_producers.source import Tally
+from jobledger_producers.source import SourceStats
 
 _log = logging.getLogger(__name__)
 
 # Three times the schedd's default delay in flushing its log.
 _SETTLING_SECONDS = 15
 _QUERY_SECONDS = 120
-_MOST_REPAIRS = 200
+_MAX_REPAIRS = 200
 
 # The schedd's whole ad of each job that is wrong in the mirror; None for one that it no longer has.
 Repairs = dict[str, JobAd | None]
@@ -42,14 +42,14 @@ class Resync:
         seconds: float,
         mirrored: Callable[[], list[JobAd]],
         reader: AdLineReader,
-        tally: Tally,
+        stats: SourceStats,
     ) -> None:
         # Only the file beside the log is sure to be of the same schedd.
         self._address_file = queue_log.with_name(".schedd_address")
         self._seconds = seconds
         self._mirrored = mirrored
         self._reader = reader
-        self._tally = tally
+        self._tally = stats
         self._rounds = self._resync_forever()
 
     def poll(self) -> Repairs | None:
@@ -73,7 +73,7 @@ class Resync:
             return {}
         yield from _pause(_SETTLING_SECONDS)
         ours_later = _standings(self._mirrored())
-        suspects = sorted(job_id for job_id in suspects if ours_later.get(job_id) == ours.get(job_id))[:_MOST_REPAIRS]
+        suspects = sorted(job_id for job_id in suspects if ours_later.get(job_id) == ours.get(job_id))[:_MAX_REPAIRS]
         if not suspects:
             return {}
         ads = {ad.job_id: ad for ad in (yield from self._ask(suspects))}

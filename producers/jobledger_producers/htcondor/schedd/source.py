@@ -23,7 +23,7 @@ from jobledger_producers.htcondor.schedd.resync import Repairs, Resync
 from jobledger_producers.htcondor.schedd.skimming import SkimmedAds
 from jobledger_producers.htcondor.schedd.tracker import Tracker
 from jobledger_producers.htcondor.settings import AttributeSettings
-from jobledger_producers.source import CheckpointError, DamagedCheckpointError, Tally
+from jobledger_producers.source import CheckpointError, DamagedCheckpointError, SourceStats
 from jobledger_runtime.errors import InputError
 from jobledger_schemas.events import Event, Gap, Heartbeat, Position
 
@@ -70,13 +70,13 @@ class ScheddSource:
         resync_seconds: float = 0,
     ) -> None:
         """History is read over a gap in the log."""
-        self.tally = Tally()
+        self.stats = SourceStats()
         self._files = files
-        self._catch_up = CatchUp(history_files, name, labels, attributes, self.tally)
+        self._catch_up = CatchUp(history_files, name, labels, attributes, self.stats)
         self._attributes = AttributeReader(Redactor(attributes))
-        self._tracker = Tracker(name, labels, self.tally)
+        self._tracker = Tracker(name, labels, self.stats)
         self._resync = (
-            Resync(files.current, resync_seconds, self._mirrored, AdLineReader(Redactor(attributes)), self.tally)
+            Resync(files.current, resync_seconds, self._mirrored, AdLineReader(Redactor(attributes)), self.stats)
             if resync_seconds
             else None
         )
@@ -194,7 +194,7 @@ class ScheddSource:
             reading = yield from self._begin_after(opened)
 
     def _begin(self, opened: OpenGeneration, *, after_gap: bool) -> _Reading:
-        self.tally.files += 1
+        self.stats.files += 1
         self._accounted_offset = 0
         if damage := opened.file.damage():
             self._note_failed_file(damage)
@@ -239,7 +239,7 @@ class ScheddSource:
 
     def _repair(self, reading: _Reading, repairs: Repairs) -> Iterator[Sequence[Event]]:
         _log.warning("The schedd says other than its log of %d jobs, such as %s", len(repairs), next(iter(repairs)))
-        self.tally.repairs += len(repairs)
+        self.stats.repairs += len(repairs)
         if None in repairs.values():
             yield from self._catch_up.events(self.known_jobs(), self.rescues, None)
         yield from self._catch_up.checking(
@@ -355,7 +355,7 @@ class ScheddSource:
             for change in reading.mirror.apply(records):
                 if events := self._tracker.observe(change, position, now):
                     yield events
-        yield self._tracker.say_ends()
+        yield self._tracker.flush_finished()
         if not reading.in_snapshot:
             self._place = Place(reading.generation, reading.offset)
 
@@ -395,17 +395,17 @@ class ScheddSource:
         return QueueLogParser(self._attributes, self._note_damage, self._note_oversized)
 
     def _note_failed_file(self, error: InputError) -> None:
-        self.tally.failed_files += 1
+        self.stats.failed_files += 1
         _log.error("%s", error)
 
     def _note_oversized(self, offset: int, limit: str) -> None:
-        self.tally.damaged_lines += 1
+        self.stats.damaged_lines += 1
         path = self._reading.file.path if self._reading else self
         _log.error("Skipped lines from byte %d of %s, which are over the limit of %s", offset, path, limit)
 
     def _note_damage(self, offset: int) -> None:
-        self.tally.damaged_lines += 1
-        if self.tally.damaged_lines <= _DAMAGE_REPORTS and self._reading:
+        self.stats.damaged_lines += 1
+        if self.stats.damaged_lines <= _DAMAGE_REPORTS and self._reading:
             # Not the line itself: it may hold a secret.
             _log.warning("Skipped a line that is no record, at byte %d of %s", offset, self._reading.file.path)
 

@@ -17,20 +17,20 @@ from jobledger_producers.htcondor.jobs.runs.history import last_sign_of_life
 from jobledger_producers.htcondor.jobs.sharing import shared
 from jobledger_producers.htcondor.jobs.state import TrackedJob
 from jobledger_producers.htcondor.schedd.mirror import Change, Mirror
-from jobledger_producers.source import Tally
+from jobledger_producers.source import SourceStats
 from jobledger_schemas.events import Job, JobEvent, Position, Status
 from jobledger_schemas.ids import JobId
 from jobledger_schemas.terms import State
 
-_MOST_WAITING_ENDS = 500
+_MAX_WAITING_ENDS = 500
 _SIGNS_OF_LIFE = keys("LastJobLeaseRenewal WallClockCheckpoint LastRemoteStatusUpdate")
 
 
 class Tracker:
-    def __init__(self, name: str | None, labels: Sequence[str], tally: Tally) -> None:
+    def __init__(self, name: str | None, labels: Sequence[str], stats: SourceStats) -> None:
         self._configured_name = name
         self._labels = labels
-        self._tally = tally
+        self._tally = stats
         # These five are saved in the checkpoint. The time is the latest that the log has shown.
         self.latest_time: int | None = None
         self.none_has_left = False
@@ -68,7 +68,7 @@ class Tracker:
             self.none_has_left = False
         return events
 
-    def say_ends(self) -> list[JobEvent]:
+    def flush_finished(self) -> list[JobEvent]:
         """Call it after each read."""
         waiting, self._waiting_ends = self._waiting_ends, {}
         events = (transitions.final_event(tracked, step, self._labels) for tracked, step in waiting.values())
@@ -91,7 +91,7 @@ class Tracker:
             written = mirror.written_behind_snapshot.get(ad, set())
             first = tracked is None
             yield self._advance(tracked, Step(ad, written, position, read_time, False, first, after_gap or first), None)
-        yield self.say_ends()
+        yield self.flush_finished()
 
     def correct(self, job_id: str, ad: JobAd | None, position: Position, read_time: float) -> list[JobEvent]:
         """For a job of which the schedd says other than its log did: this ad, or that it is gone."""
@@ -103,7 +103,7 @@ class Tracker:
                 for event in events
             ]
         step = Step(ad, set(), position, read_time, observed=False, first=tracked is None, after_gap=True)
-        return self._advance(tracked, step, None) + self.say_ends()
+        return self._advance(tracked, step, None) + self.flush_finished()
 
     def close_vanished(self, job_ids: Sequence[str], position: Position, read_time: float) -> Iterator[list[JobEvent]]:
         for job_id in job_ids:
@@ -115,9 +115,9 @@ class Tracker:
         events: list[JobEvent] = []
         try:
             tracked = tracked or self._take_up(step, first_global_id)
-            if len(self._waiting_ends) >= _MOST_WAITING_ENDS or (tracked.end and "shadowbday" in step.written):
+            if len(self._waiting_ends) >= _MAX_WAITING_ENDS or (tracked.end and "shadowbday" in step.written):
                 # A job that is about to run again still had its end.
-                events += self.say_ends()
+                events += self.flush_finished()
             if tracked.job.dag and tracked.job.dag.manager and tracked.end is None:
                 events += self._advance_manager(tracked, step)
             else:

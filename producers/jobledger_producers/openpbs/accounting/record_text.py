@@ -26,7 +26,7 @@ _USUAL_OPENING = re.compile(
 # Torque writes its newer form of a request as it was typed, spaces and all.
 _TASKS = re.compile(r"(?<= Resource_Request_2\.0)=(-L tasks=[^ ]*+(?: ++-L tasks=[^ ]*+)*+)")
 _LONGEST_USUAL = 2000
-_MOST_WORDS = 20_000
+_MAX_WORDS = 20_000
 _RESOURCES = ("Resource_List.", "resource_assigned.")
 # Some servers end an S record with it.
 _AMONG_RESOURCES = (*_RESOURCES, "eligible_time")
@@ -115,9 +115,9 @@ def read_changes(text: str) -> Fields:
 
 
 def _read_pairs(text: str) -> Text:
-    if len(text) > _MOST_WORDS and text.count(" ") > _MOST_WORDS:
+    if len(text) > _MAX_WORDS and text.count(" ") > _MAX_WORDS:
         # The owner comes first and the usage last.
-        ends = text.split(" ", _MOST_WORDS // 4)[:-1] + text.rsplit(" ", _MOST_WORDS // 4)[1:]
+        ends = text.split(" ", _MAX_WORDS // 4)[:-1] + text.rsplit(" ", _MAX_WORDS // 4)[1:]
         return Text(_read_pairs(" ".join(ends)).fields, ambiguous=True)
     imitated = False
     if "=-L tasks=" in text:

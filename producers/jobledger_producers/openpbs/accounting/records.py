@@ -37,14 +37,14 @@ _WITH_FIELDS = frozenset((*OWN_TIME, *OF_PHASES))
 ZONE_STEP_SECONDS = 900
 _SLACK_SECONDS = 2
 # A busy server stamps a record later than the time in it, but not by this much.
-_MOST_DELAY_SECONDS = 600
+_MAX_DELAY_SECONDS = 600
 # How far back a line can belong to a record.
 _REACH_BYTES = 32 * 1024
 _REACH_RECORDS = 100
 # How far an account that plainly has not ended can go on, in however many lines.
 _LONGEST_ACCOUNT = 256 * 1024
-_MOST_LONG_ACCOUNTS = 200
-_MOST_REMEMBERED_BYTES = 4 * 1024 * 1024
+_MAX_LONG_ACCOUNTS = 200
+_MAX_REMEMBERED_BYTES = 4 * 1024 * 1024
 
 
 class Record(Struct, gc=False):
@@ -213,7 +213,7 @@ class _Reading:
             known = self._long_accounts
             if len(account) <= _LONGEST_ACCOUNT:
                 known[first_line] = others
-            while len(known) > _MOST_LONG_ACCOUNTS or sum(map(len, (*known, *known.values()))) > _MOST_REMEMBERED_BYTES:
+            while len(known) > _MAX_LONG_ACCOUNTS or sum(map(len, (*known, *known.values()))) > _MAX_REMEMBERED_BYTES:
                 del known[next(iter(known))]
 
 
@@ -282,7 +282,7 @@ def _has_false_end(record: Record, later_stamp: int, later: Fields) -> bool:
     is_same_run = all(own.get(name) == later.get(name) for name in ("ctime", "stime", "exec_host"))
     # Two true records keep one clock, even if their times are a whole number of zones apart.
     drift = (record.stamp - (number(own, "end") or 0)) - (later_stamp - (number(later, "end") or 0))
-    return is_same_run or (min(off_by, abs(drift)) > _MOST_DELAY_SECONDS and not record.is_sound)
+    return is_same_run or (min(off_by, abs(drift)) > _MAX_DELAY_SECONDS and not record.is_sound)
 
 
 @lru_cache(maxsize=256)

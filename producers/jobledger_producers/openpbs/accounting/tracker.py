@@ -23,19 +23,19 @@ from jobledger_producers.openpbs.jobs.phases import Phases
 from jobledger_producers.openpbs.jobs.reports import JobName, Report, Step, Trust, job_name, verdict_of_end
 from jobledger_producers.openpbs.jobs.spellings import Spellings
 from jobledger_producers.openpbs.jobs.values import Fields, number, words
-from jobledger_producers.source import Tally
+from jobledger_producers.source import SourceStats
 from jobledger_schemas.events import Run
 
-MOST_REMEMBERED = 200_000
-_MOST_SUBJOBS = 100_000
+MAX_REMEMBERED = 200_000
+_MAX_SUBJOBS = 100_000
 _HOUR = 3600
-_MOST_CLOCK_STEP = 120
+_MAX_CLOCK_STEP = 120
 _HALF_STEP = ZONE_STEP_SECONDS // 2
 _STEP_OF_KIND = {"Q": Step.QUEUED, "S": Step.STARTED, "R": Step.REQUEUED, "E": Step.ENDED}
 _AT_THE_START = Trust.START
 _FURTHEST_ZONE = 14 * _HOUR
 # A running job that is deleted has its E record within this time, unless it was purged.
-_MOST_SECONDS_TO_END = 600
+_MAX_SECONDS_TO_END = 600
 _NODE_DOWN = re.compile(r"Job deleted, execution node .* down")
 _INDICES = re.compile(r"([0-9]{1,10})(?:-([0-9]{1,10})(?::([1-9][0-9]{0,9}))?)?")
 _OF_ONE_RUN = ("stime", "end", "exec_", "session_id", "Exit_status", "resources_used.", "resource_assigned.", "run_c")
@@ -82,13 +82,13 @@ class LogMemory(Struct):
 
 
 class LogTracker:
-    def __init__(self, tally: Tally) -> None:
+    def __init__(self, stats: SourceStats) -> None:
         self.memory = LogMemory()
         self.spellings = Spellings()
         # The latest time that the log has shown, in any record.
         self.latest_time: int | None = None
         self._is_zone_known = False
-        self._tally = tally
+        self._tally = stats
 
     def restore(self, memory: LogMemory) -> None:
         self.memory, self._is_zone_known = memory, bool(memory.latest or memory.zone_seconds)
@@ -111,7 +111,7 @@ class LogTracker:
             if (self.latest_time or 0) < time <= clock.time():
                 self.latest_time = time
             if self.memory.deletes:
-                reports += self._without_end_record(time - _MOST_SECONDS_TO_END)
+                reports += self._without_end_record(time - _MAX_SECONDS_TO_END)
         return reports
 
     def _reports(self, record: Record) -> list[Report]:
@@ -191,7 +191,7 @@ class LogTracker:
     def _time_of(self, record: Record) -> int:
         time = record.stamp - self.memory.zone_seconds
         # Stamps go back when daylight saving ends.
-        return time + _HOUR if _MOST_CLOCK_STEP < self.memory.latest - time <= _HOUR else time
+        return time + _HOUR if _MAX_CLOCK_STEP < self.memory.latest - time <= _HOUR else time
 
     def _described(self, record: Record, name: JobName) -> list[Report]:
         kind, fields, ambiguous, memory = record.kind, record.fields, record.ambiguous, self.memory
@@ -299,7 +299,7 @@ class LogTracker:
         """The server writes nothing for the subjobs that were waiting when their array was deleted."""
         ranges = _INDICES.findall((words(array.fields, "array_indices") or "").partition("%")[0])
         indices = (range(int(first), int(last or first) + 1, int(step or 1)) for first, last, step in ranges)
-        for index in islice(chain.from_iterable(indices), _MOST_SUBJOBS):
+        for index in islice(chain.from_iterable(indices), _MAX_SUBJOBS):
             subjob_id, subjob_name = name.with_subscript(index), JobName(name.number, str(index), name.server)
             if (subjob := self._find(subjob_id, subjob_name)) and not subjob.running:
                 yield self._left_while_queued(subjob_id, subjob_name, subjob, verdict, time)
@@ -326,8 +326,8 @@ class LogTracker:
     def _remember(self, job_id: str, job: Queued) -> Queued:
         jobs = self.memory.jobs
         jobs[job_id] = job
-        if len(jobs) > MOST_REMEMBERED:
-            for oldest in list(islice(jobs, MOST_REMEMBERED // 100)):
+        if len(jobs) > MAX_REMEMBERED:
+            for oldest in list(islice(jobs, MAX_REMEMBERED // 100)):
                 del jobs[oldest]
         return job
 

@@ -12,13 +12,13 @@ import time
 import pbs
 
 SPOOL: str = ""
-MOST_BYTES: int = 0
+MAX_BYTES: int = 0
 
 # The spool may share its disk with the server.
 LEAST_FREE_BYTES: int = 64 * 1024 * 1024
 LONGEST_VALUE: int = 200000
 LONGEST_LIST_OF_HOSTS: int = 4000000
-MOST_RESOURCES: int = 100
+MAX_RESOURCES: int = 100
 # Listed, so that no environment and no argument can slip in.
 TEXTS: "tuple[str, ...]" = (
     *("euser", "egroup", "Job_Owner", "Account_Name", "project", "Job_Name", "queue"),
@@ -54,7 +54,7 @@ def fields_of(job: object) -> "dict[str, str]":
             resources = getattr(job, group)
             # keys() is empty until an item has been looked up.
             resources["ncpus"]
-            names = list(resources.keys())[:MOST_RESOURCES]
+            names = list(resources.keys())[:MAX_RESOURCES]
         except Exception:
             continue
         for name in names:
@@ -79,7 +79,7 @@ def file_with_room(folder: int, length: int) -> str:
     disk = os.fstatvfs(folder)
     if disk.f_blocks and disk.f_bavail * disk.f_frsize < LEAST_FREE_BYTES:
         raise SpoolError("its disk is nearly full; free some space")
-    if used + length > MOST_BYTES:
+    if used + length > MAX_BYTES:
         # The reader removes a file only once there is a later one.
         os.close(open_for_appending(folder, newest))
         raise SpoolError("it is full; check that jobledger is reading it")

@@ -9,7 +9,7 @@ from msgspec import Struct
 from jobledger_producers.openpbs.jobs import outcomes
 from jobledger_producers.openpbs.jobs.reports import Report, Step, Trust, job_name, verdict_of_end
 from jobledger_producers.openpbs.jobs.values import Fields, number, typing_of, words
-from jobledger_producers.source import Tally
+from jobledger_producers.source import SourceStats
 from jobledger_runtime.errors import InputError
 from jobledger_schemas.events import Run
 
@@ -20,7 +20,7 @@ _VERSION = re.compile(re.escape(SPOOL_MARK) + rb"([0-9]{1,9}),")
 _RERUN_SUBSTATES = range(60, 64)
 _EXPIRED_STATE = 6
 _TERMINATED = re.compile(r" and terminated by (\S+)")
-_MOST_REQUEUED = 20_000
+_MAX_REQUEUED = 20_000
 
 
 class _Call(Struct):
@@ -38,8 +38,8 @@ def split_lines(data: bytes, *, at_end: bool, complete: bool) -> tuple[list[byte
 
 
 class SpoolTracker:
-    def __init__(self, tally: Tally) -> None:
-        self._tally = tally
+    def __init__(self, stats: SourceStats) -> None:
+        self._tally = stats
         # The runs so far of each job that was requeued.
         self.requeued: dict[str, tuple[Run, ...]] = {}
 
@@ -67,7 +67,7 @@ class SpoolTracker:
         if step is Step.REQUEUED:
             self.requeued[key] = report.runs()
             # The hook never learns that a requeued job was deleted.
-            for oldest in list(islice(self.requeued, max(len(self.requeued) - _MOST_REQUEUED, 0))):
+            for oldest in list(islice(self.requeued, max(len(self.requeued) - _MAX_REQUEUED, 0))):
                 del self.requeued[oldest]
         return [report]
 

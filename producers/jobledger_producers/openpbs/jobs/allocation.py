@@ -12,7 +12,7 @@ from msgspec import Struct
 from jobledger_producers.openpbs.jobs.values import Fields, number, size_in_bytes, words
 from jobledger_schemas.events import Resources, Share
 
-MOST_HOSTS = 5000
+MAX_HOSTS = 5000
 ASSIGNED = ("resource_assigned.ncpus", "resource_assigned.ngpus", "resource_assigned.mem")
 _AMOUNT = re.compile(r":(ncpus|ngpus|mem)=([0-9]{1,18}[A-Za-z]{0,2})(?=[:+)]|\Z)")
 _SLOTS = re.compile(r"([0-9]{1,6})(?:-([0-9]{1,6}))?(?:\*([0-9]{1,6}))?")
@@ -60,11 +60,11 @@ def requested(fields: Fields) -> Resources:
 def allocated(fields: Fields, request: Resources) -> Allocation:
     by_host, total = placed(fields)[0], _total(fields, request)
     shares: tuple[Share, ...] = ()
-    if len(by_host) > MOST_HOSTS or len(set(by_host.values())) > 1:
+    if len(by_host) > MAX_HOSTS or len(set(by_host.values())) > 1:
         held = _spread(total, by_host, {})
-        if len(held) > MOST_HOSTS or len(set(held.values())) > 1:
-            shares = listed([Share(host, *amounts) for host, amounts in held.items()], list(held)[:MOST_HOSTS])
-    return Allocation(tuple(islice(by_host, MOST_HOSTS)), total, shares, is_understated(fields))
+        if len(held) > MAX_HOSTS or len(set(held.values())) > 1:
+            shares = listed([Share(host, *amounts) for host, amounts in held.items()], list(held)[:MAX_HOSTS])
+    return Allocation(tuple(islice(by_host, MAX_HOSTS)), total, shares, is_understated(fields))
 
 
 def held_by_host(fields: Fields, at_least: ByHost) -> dict[str, Amounts]:

@@ -17,9 +17,9 @@ from jobledger_schemas.terms import Flag, Outcome, State
 
 SYSTEM = "openpbs"
 _LONGEST_TEXT = 4096
-_MOST_ATTRIBUTES = 300
-_MOST_AD_CHARACTERS = 100_000
-_MOST_LEAD = 1000
+_MAX_ATTRIBUTES = 300
+_MAX_AD_CHARACTERS = 100_000
+_MAX_LEAD = 1000
 _IDENTIFYING = ("euser", "Job_Owner", "egroup", "project", "Account_Name", "queue", "Job_Name")
 _CHARGED_TO = ("egroup", "project", "Account_Name", "queue")
 _BOOKKEEPING = re.compile(
@@ -41,7 +41,7 @@ class Describer:
         self.scheduler, self._lead = name, 0
 
     def remember_scheduler(self, name: str | None) -> None:
-        self.scheduler, self._lead = self.scheduler or name, _MOST_LEAD if name else 0
+        self.scheduler, self._lead = self.scheduler or name, _MAX_LEAD if name else 0
 
     def events(self, report: Report, source: str, now: float, *, only_the_end: bool = False) -> list[e.JobEvent]:
         fields, step, verdict = report.fields, report.step, report.verdict
@@ -108,7 +108,7 @@ class Describer:
         """A job that was moved here keeps the name of the server that it came from."""
         if name != self.scheduler and self._lead:
             self._lead -= 1
-        elif self._lead < _MOST_LEAD:
+        elif self._lead < _MAX_LEAD:
             self.scheduler, self._lead = name, self._lead + 1
 
     def _labels_of(self, fields: Fields) -> dict[str, str]:
@@ -119,7 +119,7 @@ class Describer:
     def _ad(self, fields: Fields) -> e.Ad:
         kept = fields
         # As JSON it is longer than its texts together, and quicker to measure.
-        if len(fields) > _MOST_ATTRIBUTES or len(msgspec.json.encode(fields)) > _MOST_AD_CHARACTERS:
+        if len(fields) > _MAX_ATTRIBUTES or len(msgspec.json.encode(fields)) > _MAX_AD_CHARACTERS:
             kept = _what_fits(fields)
         is_attribute, is_bookkept = self._selectors(tuple(kept))
         pairs = kept.items()
@@ -149,8 +149,8 @@ def _end(report: Report, verdict: Verdict) -> e.End:
 
 
 def _what_fits(fields: Fields) -> Fields:
-    kept, room = {}, _MOST_AD_CHARACTERS
-    for name, value in islice(fields.items(), _MOST_ATTRIBUTES):
+    kept, room = {}, _MAX_AD_CHARACTERS
+    for name, value in islice(fields.items(), _MAX_ATTRIBUTES):
         if (length := len(value) if isinstance(value, str) else 0) <= room:
             kept[name], room = value, room - length
     return kept

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from jobledger_producers.openpbs.jobs.reports import Report, Step, Trust
 
-_MOST_WAITING = 5000
+_MAX_WAITING = 5000
 _ONLY_ONE_SOURCE_TELLS = (Trust.LEFT_WHILE_QUEUED, Trust.REPEAT, Trust.PRESUMED)
 
 
@@ -50,7 +50,7 @@ class Pairing:
                 is_due = abs(now - each.since) >= self._seconds
             else:
                 is_due = other > each.report.time + max(self._seconds, 60)
-            if is_due or index < len(self.waiting) - _MOST_WAITING:
+            if is_due or index < len(self.waiting) - _MAX_WAITING:
                 due.append(key)
         return [self.waiting.pop(key) for key in due]
 

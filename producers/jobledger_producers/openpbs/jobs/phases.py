@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from jobledger_producers.openpbs.jobs.allocation import (
     ASSIGNED,
-    MOST_HOSTS,
+    MAX_HOSTS,
     NOTHING,
     Allocation,
     Amounts,
@@ -74,7 +74,7 @@ class Phases(Struct, omit_defaults=True):
         shares = self._shares(self.present)
         cores, gpus, memory = sum_of(shares)
         hosts = dict.fromkeys((*given.hosts, *(share.host for share in shares if share.host)))
-        named = tuple(hosts)[:MOST_HOSTS]
+        named = tuple(hosts)[:MAX_HOSTS]
         return replace(given, hosts=named, total=Resources(cores, gpus, memory or None), shares=listed(shares, named))
 
     def latest_release(self, first: Fields) -> Allocation:

@@ -6,7 +6,7 @@ from itertools import islice
 from jobledger_producers.openpbs.accounting.records import Record
 from jobledger_producers.openpbs.jobs.values import Fields, Value
 
-_MOST_REMEMBERED = 50_000
+_MAX_REMEMBERED = 50_000
 
 # When a job was submitted, and by whom.
 _Submission = tuple[Value | None, Value | None]
@@ -20,7 +20,7 @@ class Spellings:
         self._longest: dict[tuple[str, _Submission], str] = {}
 
     def foresee(self, records: Sequence[Record]) -> None:
-        if len(self._longest) > _MOST_REMEMBERED:
+        if len(self._longest) > _MAX_REMEMBERED:
             self._longest.clear()
         for record in records:
             if record.is_whole:
@@ -38,8 +38,8 @@ class Spellings:
         longest = self._longest.get((number, submission), "")
         chosen = longest if longest.startswith(f"{written}.") else written
         self._used[number] = chosen, submission
-        if len(self._used) > _MOST_REMEMBERED:
-            for oldest in list(islice(self._used, _MOST_REMEMBERED // 100)):
+        if len(self._used) > _MAX_REMEMBERED:
+            for oldest in list(islice(self._used, _MAX_REMEMBERED // 100)):
                 del self._used[oldest]
         return chosen
 

@@ -7,9 +7,9 @@ from jobledger_schemas.terms import Flag, RunEnding
 # A node reports a job's usage at least this often.
 SAMPLING_SECONDS = 120
 # The server notes a start a little after the node does.
-_MOST_EXCESS_SECONDS = 60
+_MAX_EXCESS_SECONDS = 60
 # For a prologue, an epilogue and the copying of files, which the node's figure leaves out.
-_MOST_SHORTFALL_SECONDS = 600
+_MAX_SHORTFALL_SECONDS = 600
 _LONGEST_ESTIMATE_SECONDS = 366 * 86_400
 _FORCED_DELETE = (None, 265)
 _MEASURED_TO_THE_END = (RunEnding.EXITED, RunEnding.SIGNALLED, RunEnding.KILLED, RunEnding.REMOVED)
@@ -23,7 +23,7 @@ def charged_wall(
     if not start:
         return stated, None
     passed = end_time - start
-    if stated is not None and stated > passed + _MOST_EXCESS_SECONDS:
+    if stated is not None and stated > passed + _MAX_EXCESS_SECONDS:
         # An end before the start shows only that the server's clock was wrong.
         return (stated if passed < 0 else max(passed - (suspended_seconds or 0), 0)), Flag.WALL_INCONSISTENT
     if ended is RunEnding.NOT_STARTED:
@@ -41,7 +41,7 @@ def charged_wall(
         return max(stated, estimate or 0), Flag.WALL_INCONSISTENT
     # Torque writes no record of a suspension.
     can_tell = suspended_seconds is not None or is_torque(fields)
-    return stated, Flag.WALL_INCONSISTENT if can_tell and held - stated > _MOST_SHORTFALL_SECONDS else None
+    return stated, Flag.WALL_INCONSISTENT if can_tell and held - stated > _MAX_SHORTFALL_SECONDS else None
 
 
 def _estimate(fields: Fields, held: int) -> int | None:

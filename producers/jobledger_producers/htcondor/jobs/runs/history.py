@@ -122,7 +122,7 @@ class RunHistory(Struct, omit_defaults=True, gc=False):
         """The open run has ended thus; or, with none open, the last one has new figures."""
         others = self.recent if self.open else self.recent[:-1]
         kept = (*others[1 - _RECENT_RUNS :], run)
-        while len(kept) > 1 and sum(len(each.hosts) for each in kept) > resources.MOST_HOSTS:
+        while len(kept) > 1 and sum(len(each.hosts) for each in kept) > resources.MAX_HOSTS:
             kept = kept[1:]
         self.open, self.recent = None, kept
         return RunNews(run, self.earlier)

@@ -25,8 +25,8 @@ _TURN_SECONDS = 0.1
 # For each starter, whose hook calls once in five minutes unless the site hurries it.
 _BURST_CALLS = 10
 _CALLS_PER_SECOND = 1
-_MOST_OPEN_CALLS = 3
-_MOST_READS = 64
+_MAX_OPEN_CALLS = 3
+_MAX_READS = 64
 _HELLO_SECONDS = 10
 _REPORT_SECONDS = 150
 
@@ -49,7 +49,7 @@ class _Allowance:
     open_calls: set[Call] = field(default_factory=set)
 
 
-class Door:
+class HookServer:
     """`answer` gives the reply to a message; `refused` is told of each caller that is turned away."""
 
     def __init__(
@@ -81,7 +81,7 @@ class Door:
             self.reopens_at = None
             self._selector.register(self._listener, selectors.EVENT_READ, self._accept)
 
-    def tidy(self, now: float) -> None:
+    def remove_read_input(self, now: float) -> None:
         for starter, allowance in list(self._allowances.items()):
             for call in [call for call in allowance.open_calls if now > call.deadline]:
                 self._hang_up(call)
@@ -111,7 +111,7 @@ class Door:
             min(allowance.calls + (now - allowance.at) * _CALLS_PER_SECOND, _BURST_CALLS),
             now,
         )
-        if allowance.calls < 1 or len(allowance.open_calls) >= _MOST_OPEN_CALLS:
+        if allowance.calls < 1 or len(allowance.open_calls) >= _MAX_OPEN_CALLS:
             self._turn_away(connection, Refusal.TOO_OFTEN)
             return
         allowance.calls -= 1
@@ -130,7 +130,7 @@ class Door:
         call.reads += 1
         if not more:
             self._hang_up(call)
-        elif len(call.received) > longest or call.reads > _MOST_READS:
+        elif len(call.received) > longest or call.reads > _MAX_READS:
             self._hang_up(call, Refusal.UNREADABLE)
         elif more.endswith(b"\n"):
             message = protocol.read_message(bytes(call.received))

@@ -13,7 +13,7 @@ _PAUSE_SECONDS = 2
 _LONGEST_PAUSE_SECONDS = 60
 
 
-class Vouching:
+class StartdLookup:
     def __init__(self, ask: Callable[[], list[Slot]], wake: Callable[[], None], metrics: NodeMetrics) -> None:
         self._ask, self._wake, self._metrics = ask, wake, metrics
         self._outage = OutageLog("the startd")

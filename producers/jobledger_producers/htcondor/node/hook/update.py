@@ -27,9 +27,9 @@ FORWARDED = (
 USER_SCRIPT = "MetricsScript"
 WAIT_SECONDS = 5
 OWN_SECONDS = 20
-MOST_DESCRIPTORS = 200
-MOST_OUTPUT_BYTES = 8192
-MOST_SCRIPT_MEMORY_BYTES = 1 << 30
+MAX_DESCRIPTORS = 200
+MAX_OUTPUT_BYTES = 8192
+MAX_SCRIPT_MEMORY_BYTES = 1 << 30
 
 
 def main() -> None:
@@ -208,7 +208,7 @@ def list_sockets(pids: list[int]) -> list[int] | None:
         for pid in pids:
             folder = posix.open(f"/proc/{pid}/fd", posix.O_RDONLY)
             descriptors = posix.listdir(folder)
-            if len(targets) + len(descriptors) > MOST_DESCRIPTORS:
+            if len(targets) + len(descriptors) > MAX_DESCRIPTORS:
                 return None
             targets += [posix.readlink(descriptor, dir_fd=folder) for descriptor in descriptors]
             posix.close(folder)
@@ -249,10 +249,10 @@ class Script:
         # It stays unreaped, so that its pid can name no other group when `finish` kills by it.
         exited = posix.waitid(posix.P_PID, self.pid, posix.WEXITED | posix.WNOHANG | posix.WNOWAIT)
         try:
-            self.output += posix.read(self.pipe, MOST_OUTPUT_BYTES + 1)
+            self.output += posix.read(self.pipe, MAX_OUTPUT_BYTES + 1)
         except BlockingIOError:
             return exited is not None
-        return exited is not None or len(self.output) > MOST_OUTPUT_BYTES
+        return exited is not None or len(self.output) > MAX_OUTPUT_BYTES
 
     def finish(self) -> dict[str, object]:
         over = self.is_over()
@@ -263,7 +263,7 @@ class Script:
                 kill(self.pid, _signal.SIGKILL)
             except OSError:
                 continue
-        if len(self.output) > MOST_OUTPUT_BYTES:
+        if len(self.output) > MAX_OUTPUT_BYTES:
             return {"ending": "flooded"}
         if not over or exited is None:
             return {"ending": "late"}
@@ -284,7 +284,7 @@ def confine(seconds: int) -> None:
     _signal.alarm(seconds + 2)
     for kind, most in (
         (resource.RLIMIT_CPU, seconds + 2),
-        (resource.RLIMIT_DATA, MOST_SCRIPT_MEMORY_BYTES),
+        (resource.RLIMIT_DATA, MAX_SCRIPT_MEMORY_BYTES),
         (resource.RLIMIT_CORE, 0),
     ):
         _, hard = resource.getrlimit(kind)

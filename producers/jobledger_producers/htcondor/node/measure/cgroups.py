@@ -22,7 +22,7 @@ _WAITED = re.compile(rb"^some .*total=([0-9]+)", re.MULTILINE)
 _TRANSFERRED = re.compile(rb"(\S+) rbytes=([0-9]+) wbytes=([0-9]+)")
 _MICROSECONDS = 1_000_000
 # A job may make cgroups of its own, without end.
-_MOST_FOLDERS = 256
+_MAX_FOLDERS = 256
 
 
 class Reading(NamedTuple):
@@ -69,7 +69,7 @@ class Cgroup(Struct, frozen=True):
             yield from map(int, read_kernel_file(f"{folder}/cgroup.procs").split())
             try:
                 with os.scandir(folder) as entries:
-                    folders += islice((each.path for each in entries if each.is_dir()), _MOST_FOLDERS - len(folders))
+                    folders += islice((each.path for each in entries if each.is_dir()), _MAX_FOLDERS - len(folders))
             except OSError:
                 continue
 

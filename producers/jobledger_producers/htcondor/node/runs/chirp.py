@@ -7,7 +7,7 @@ STALLED = "ChirpJobledgerStalled"
 # A chirped value stays in the ad when the job runs again, so the rules compare this with JobCurrentStartDate.
 STALLED_RUN = "ChirpJobledgerStalledRun"
 # A run may chirp 100 names, and the job may want some.
-_MOST_SCRIPT_VALUES = 16
+_MAX_SCRIPT_VALUES = 16
 
 
 def stall_attributes(watch: Watch, *, ad_says_stalled: bool) -> dict[str, str]:
@@ -26,5 +26,5 @@ def summary_attributes(watch: Watch) -> dict[str, str]:
         if totals := series.get(name):
             figures[word] = totals.last
     latest = {name: totals.last for name, totals in watch.totals.scripts.items()} | watch.script_values
-    figures |= {f"Script_{name}": value for name, value in list(latest.items())[:_MOST_SCRIPT_VALUES]}
+    figures |= {f"Script_{name}": value for name, value in list(latest.items())[:_MAX_SCRIPT_VALUES]}
     return {f"ChirpJobledger{word}": f"{value:.12g}" for word, value in figures.items()}

@@ -28,7 +28,7 @@ _SHORTEST_RATE_SECONDS = 0.5
 _SCRIPT_SLACK = 0.9
 _VM_UNIVERSE = 13
 # The hook reads files for each, and has a budget.
-_MOST_HOOK_PIDS = 128
+_MAX_HOOK_PIDS = 128
 
 
 class Watch(Struct):
@@ -89,9 +89,9 @@ class Watch(Struct):
     def pids_for_hook(self) -> list[int]:
         """All or none. A zombie is left out: its files are closed even to its owner."""
         if self.cgroup:
-            pids = sorted(islice(self.cgroup.pids(), _MOST_HOOK_PIDS + 1))
-            return pids if len(pids) <= _MOST_HOOK_PIDS else []
-        return sorted(each.pid for each in self.family if len(self.family) <= _MOST_HOOK_PIDS and is_running(each))
+            pids = sorted(islice(self.cgroup.pids(), _MAX_HOOK_PIDS + 1))
+            return pids if len(pids) <= _MAX_HOOK_PIDS else []
+        return sorted(each.pid for each in self.family if len(self.family) <= _MAX_HOOK_PIDS and is_running(each))
 
     def take_script_turn(self, now: float, settings: NodeSettings) -> bool:
         is_due = self.scripts_at is None or now - self.scripts_at >= settings.script_interval_seconds * _SCRIPT_SLACK

@@ -8,10 +8,10 @@ from msgspec import Struct, field
 
 from jobledger_producers.htcondor.node.protocol import ScriptResult
 from jobledger_producers.htcondor.node.settings import USER_SCRIPT
-from jobledger_schemas.events import MOST_SERIES, SERIES_NAME
+from jobledger_schemas.events import MAX_SERIES, SERIES_NAME
 
 # So that a job's own script cannot crowd out the site's.
-_MOST_USER_SERIES = MOST_SERIES // 2
+_MAX_USER_SERIES = MAX_SERIES // 2
 _LARGEST_VALUE = 1e100
 _LINE = re.compile(rf"({SERIES_NAME.pattern})\s+([-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)")
 _ENDINGS = {
@@ -45,7 +45,7 @@ class ScriptSeries(Struct):
                 else:
                     values[name] = value
             failures += problem is not None and results[script].ending != "forbidden"
-            if problem and (script in self.problems or len(self.problems) < MOST_SERIES):
+            if problem and (script in self.problems or len(self.problems) < MAX_SERIES):
                 self.problems[script] = problem
         return values, user_names_before - self.user_names, failures
 
@@ -53,10 +53,10 @@ class ScriptSeries(Struct):
         if not is_site and name in self.site_names:
             return f"the name {name} belongs to a script of the site"
         if name not in self.site_names and name not in self.user_names:
-            if not is_site and len(self.user_names) >= _MOST_USER_SERIES:
-                return f"it printed more than {_MOST_USER_SERIES} names"
-            if len(self.site_names) + len(self.user_names) >= MOST_SERIES:
-                return f"the run's scripts printed more than {MOST_SERIES} names"
+            if not is_site and len(self.user_names) >= _MAX_USER_SERIES:
+                return f"it printed more than {_MAX_USER_SERIES} names"
+            if len(self.site_names) + len(self.user_names) >= MAX_SERIES:
+                return f"the run's scripts printed more than {MAX_SERIES} names"
         self.user_names.discard(name)
         (self.site_names if is_site else self.user_names).add(name)
         return None
