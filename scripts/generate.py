@@ -10,7 +10,7 @@ from jobledger_producers.htcondor.classads.names import indexed_types
 from jobledger_schemas._avro import add_changed_schemas
 from jobledger_schemas.records import GapRecord, JobRecord, RunRecord, SampleRecord, SchedulerRecord
 
-RECORDS_PAGE = Path(__file__).parent.parent / "docs/records.md"
+RECORDS_PAGE = Path(__file__).parent.parent / "docs/reference/records.md"
 DASHBOARDS_FILE = Path(__file__).parent.parent / "deploy/kibana/jobledger.ndjson"
 _TYPE_WORDS = {
     Kind.TEXT: "text",

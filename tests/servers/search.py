@@ -20,7 +20,7 @@ import yaml
 
 from tests.servers import machine
 
-PRIVILEGES_PAGE = Path(__file__).parents[2] / "docs/search-privileges.md"
+PRIVILEGES_PAGE = Path(__file__).parents[2] / "docs/reference/search-privileges.md"
 
 
 def documented_roles():

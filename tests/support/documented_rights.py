@@ -1,4 +1,4 @@
-"""The ACLs of docs/security.md, so that the tests grant what an admin would."""
+"""The ACLs of docs/operations/security.md, so that the tests grant what an admin would."""
 
 import argparse
 import re
@@ -7,7 +7,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
-PAGE = (Path(__file__).parents[2] / "docs/security.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/operations/security.md").read_text()
 
 
 class Right(NamedTuple):

@@ -26,7 +26,10 @@ def prune(dry_run: bool, db: Path | None, config: Path | None) -> None:
     start_logging(service=False)
     settings = load_settings(config)
     if not (cutoffs := settings.retention.cutoffs(time.time())):
-        click.echo("Nothing to prune: the settings have no [retention], so everything is kept. See docs/upkeep.md.")
+        click.echo(
+            "Nothing to prune: the settings have no [retention], so everything is kept. "
+            "See docs/operations/retention.md."
+        )
         return
     # So that it takes its markers away, for which writers would wait.
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -19,7 +19,7 @@ from jobledger_runtime.kafka.settings import names_a_file
 Loaded = TypeVar("Loaded", bound=Struct)
 
 _PREFIX = "JOBLEDGER_"
-_SEE_THE_DOCS = "See docs/settings.md."
+_SEE_THE_DOCS = "See docs/reference/settings.md."
 _WORDS = {
     "`str`": "text in quotes",
     "`int`": "a whole number",

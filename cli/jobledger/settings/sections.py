@@ -69,7 +69,7 @@ class Settings(Struct, frozen=True):
 
     def required_webhooks(self) -> tuple[WebhookSettings, ...]:
         if not self.webhooks:
-            raise SettingsError("The settings have no [[webhooks]]", "Add one; docs/webhooks.md shows how.")
+            raise SettingsError("The settings have no [[webhooks]]", "Add one; docs/guides/webhooks.md shows how.")
         return self.webhooks
 
     def state_folder(self) -> Path:

@@ -56,7 +56,7 @@ def import_objects(objects: Sequence[SavedObject], kibana: KibanaSettings, searc
         )
         raise JobledgerError(
             f"Kibana at {address_of(kibana)} took {imported.success_count} of {len(objects)} saved objects{first}",
-            "Its log may say more; docs/kibana.md names the versions that they are meant for.",
+            "Its log may say more; docs/guides/kibana.md names the versions that they are meant for.",
         )
 
 

@@ -1,4 +1,4 @@
-"""What follows from a run's usage: efficiency, waste, benchmark time and cost. docs/figures.md defines each."""
+"""What follows from a run's usage: efficiency, waste, benchmark time and cost."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime

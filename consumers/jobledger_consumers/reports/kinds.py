@@ -1,4 +1,4 @@
-"""What each report asks of the store, and what it makes of the answers. docs/reports.md defines the columns."""
+"""What each report asks of the store, and what it makes of the answers."""
 
 from collections.abc import Callable, Iterator, Mapping
 from itertools import accumulate

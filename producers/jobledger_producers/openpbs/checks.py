@@ -13,7 +13,7 @@ from jobledger_runtime.checks.files import allowed
 from jobledger_runtime.checks.findings import Finding, fine, problem, warning
 
 _NEARLY_FULL = 0.8
-ACCESS_REMEDY = "docs/openpbs.md has the commands that let an account read it."
+ACCESS_REMEDY = "docs/guides/openpbs.md has the commands that let an account read it."
 
 
 def check_accounting(path: Path | None) -> Iterator[Finding]:

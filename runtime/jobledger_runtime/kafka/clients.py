@@ -35,7 +35,9 @@ _REMEDIES = {
         "Raise the topic's max.message.bytes to at least 1048588."
     ),
     (KafkaError.INVALID_REPLICATION_FACTOR,): "Lower [kafka] replication_factor to the number of brokers.",
-    (KafkaError.POLICY_VIOLATION,): "Ask Kafka's admin to create the topics as docs/security.md describes them.",
+    (
+        KafkaError.POLICY_VIOLATION,
+    ): "Ask Kafka's admin to create the topics as docs/operations/security.md describes them.",
     (KafkaError.INVALID_RECORD,): "Check that the topic's cleanup.policy is delete.",
 }
 # librdkafka has one code for many of these, so its words decide.
@@ -117,10 +119,10 @@ def _ask_for(
         groups = f"the group {group}" if group else "its groups"
         return f"{ask} Read on {groups}, or set [kafka] group_prefix to one that it may use."
     if right == "Create":
-        return f"{ask} Create on the topic {topic}, or to create it as docs/security.md describes."
+        return f"{ask} Create on the topic {topic}, or to create it as docs/operations/security.md describes."
     if right:
         return f"{ask} {right} on the topic {topic}."
-    return f"{ask} the rights{f' on the topic {topic}' if topic else ''} that docs/security.md lists."
+    return f"{ask} the rights{f' on the topic {topic}' if topic else ''} that docs/operations/security.md lists."
 
 
 def _remedy_in(cause: str) -> str | None:

@@ -30,7 +30,7 @@ _LASTING_TROUBLE = {
     sqlite3.SQLITE_CANTOPEN: "Check that its folder exists, and that this account may use the file.",
     sqlite3.SQLITE_READONLY: "Let this account write the file and its folder.",
 }
-_IF_DAMAGED = "Restore it from a backup, or move it away and start a new one; see docs/operating.md."
+_IF_DAMAGED = "Restore it from a backup, or move it away and start a new one; see docs/guides/one-machine.md."
 
 
 class Layout(NamedTuple):
@@ -234,7 +234,7 @@ def require_readable(path: Path, layout: Layout) -> None:
             owner = account_name(file.stat().st_uid)
             raise JobledgerError(
                 f"The account {account_name(os.geteuid())} may not read the {layout.noun} {file}",
-                f"Run jobledger as {owner}, who owns it, or ask them to share it as docs/operating.md shows.",
+                f"Run jobledger as {owner}, who owns it, or ask them to share it as docs/guides/one-machine.md shows.",
             )
 
 

@@ -105,7 +105,7 @@ def test_two_services_cannot_share_one_address(tmp_path):
 
 
 def test_the_usual_ports_are_the_documented_ones():
-    page = (PROJECT / "docs/settings.md").read_text()
+    page = (PROJECT / "docs/reference/settings.md").read_text()
     assert {name: int(port) for port, name in re.findall(r"(97\d\d) for `(?:produce )?(\w+)`", page)} == METRICS_PORTS
 
 

@@ -1,4 +1,4 @@
-"""Each figure of docs/figures.md and docs/policy.md, against a case worked out on paper."""
+"""Each figure of docs/reference/figures.md and docs/policy.md, against a case worked out on paper."""
 
 from zoneinfo import ZoneInfo
 

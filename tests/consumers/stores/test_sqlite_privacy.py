@@ -103,7 +103,7 @@ def test_the_documented_recipe_shares_a_database_with_a_group():
                 run.communicate()
 
         assert f"nobody may not read the database {db}. Run jobledger as daemon" in follow_until(1)
-        page = (PROJECT / "docs/operating.md").read_text()
+        page = (PROJECT / "docs/guides/one-machine.md").read_text()
         recipe = re.search(r"(?s)## Sharing a database.*?```sh\n(.*?)```", page)[1]
         for theirs, ours in (("/srv/ledger", f"{name}/ledger"), ("condor", "daemon"), ("accounting", "users")):
             recipe = recipe.replace(theirs, ours)

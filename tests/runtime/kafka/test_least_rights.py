@@ -1,4 +1,4 @@
-"""Each command with the ACLs that docs/security.md gives it, and what happens with one less."""
+"""Each command with the ACLs that docs/operations/security.md gives it, and what happens with one less."""
 
 import json
 from contextlib import closing

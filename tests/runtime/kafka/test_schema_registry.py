@@ -57,7 +57,7 @@ def test_confluents_own_deserializer_reads_every_message_and_so_does_the_documen
     topic = f"{site.prefix}.events"
     messages, registry = messages_in(site.kafka, topic), SchemaRegistryClient({"url": schema_registry.url})
     documented = {"messages": messages, "registry": registry, "events": []}
-    page = (PROJECT / "docs/events.md").read_text()
+    page = (PROJECT / "docs/reference/events.md").read_text()
     exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[1], documented)
     events, expected = documented["events"], events_of(captures.queue_log("basic"))
     assert sorted((type(each).__name__, key_of(each)) for each in events) == sorted(

@@ -48,7 +48,7 @@ SHARD_NOT_READY = ("no_shard_available_action_exception", "illegal_index_shard_s
 _STARTING_SECONDS = 30
 _REMEDIES = {
     401: "Check [elasticsearch] username and password, or api_key.",
-    403: "Check that this user has the rights in docs/search-privileges.md on the indices that begin with "
+    403: "Check that this user has the rights in docs/reference/search-privileges.md on the indices that begin with "
     "[elasticsearch] prefix, and that they are not read-only.",
     TOO_LARGE: "Raise the limit on a request's size in the proxy, such as nginx's client_max_body_size.",
     429: "The server is overloaded or out of disk.",

@@ -5,7 +5,7 @@ jobledger_schedd_settings:
 jobledger_schedd_secrets:
   kafka-password: "{{ vault_kafka_producer }}"
 
-# See "HTCondor" in docs/doctor.md.
+# See "HTCondor" in docs/operations/doctor.md.
 jobledger_schedd_htcondor:
   MAX_JOB_QUEUE_LOG_ROTATIONS: 5
   SCHEDD_JOB_QUEUE_LOG_FLUSH_DELAY: 1

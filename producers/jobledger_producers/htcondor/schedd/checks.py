@@ -69,7 +69,9 @@ def check_configuration(queue_log: Path, scores: Sequence[str] = (), *, resyncs:
     configured = bindings.schedd_setting("JOB_QUEUE_LOG")
     if configured is None or os.path.realpath(configured) != os.path.realpath(queue_log):
         found = f"the one here is of {configured}" if configured else "none can be read here"
-        yield skipped("This schedd's HTCondor configuration", f"{found}; set CONDOR_CONFIG, or see docs/doctor.md")
+        yield skipped(
+            "This schedd's HTCondor configuration", f"{found}; set CONDOR_CONFIG, or see docs/operations/doctor.md"
+        )
         return
     yield _check_rotations()
     yield _check_flush_delay()

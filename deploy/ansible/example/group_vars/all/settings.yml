@@ -1,5 +1,5 @@
 ---
-# As in jobledger.toml: see docs/settings.md. Credentials belong to each service, in the other files.
+# As in jobledger.toml: see docs/reference/settings.md. Credentials belong to each service, in the other files.
 jobledger_settings:
   log: {format: json}
   kafka:
