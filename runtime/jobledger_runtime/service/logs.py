@@ -4,15 +4,23 @@ import logging
 import re
 import sys
 import time
-from typing import Literal, TextIO
+from typing import Annotated, Literal, TextIO
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 _CONTROL_CHARACTERS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 class LogSettings(Struct, frozen=True):
-    format: Literal["text", "json"] = "text"
+    """How a service writes its log to standard error."""
+
+    format: Annotated[
+        Literal["text", "json"],
+        Meta(
+            description="With `text`, each line has the time in UTC, the level and the message. With `json`, each line "
+            "is an object with `time`, `level`, `logger`, `message` and, after a crash, `exception`."
+        ),
+    ] = "text"
 
 
 def printable(text: str) -> str:

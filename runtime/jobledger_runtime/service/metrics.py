@@ -4,9 +4,9 @@ import logging
 import re
 import time
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from jobledger_runtime.errors import JobledgerError
 from jobledger_runtime.service.health import HEALTH
@@ -21,8 +21,26 @@ _ADDRESS = re.compile(
 
 
 class MetricsSettings(Struct, frozen=True):
-    listen: str | None = None
-    stuck_seconds: float = 300
+    """Where a service serves its metrics and its health checks."""
+
+    listen: Annotated[
+        str | None,
+        Meta(
+            description="The `HOST:PORT` at which the service serves `/metrics`, `/healthz` and `/readyz`, or `off`. "
+            "By default it listens on `127.0.0.1`, on port 9711 for `produce schedd`, 9712 for `consume`, 9713 for "
+            "`produce eventlog`, 9714 for `produce node`, 9715 for `notify` and 9716 for `produce openpbs`; `run` does "
+            "not listen. Services that share a host and a settings file must leave this unset, or each override it "
+            "with `JOBLEDGER_METRICS_LISTEN`."
+        ),
+    ] = None
+    stuck_seconds: Annotated[
+        float,
+        Meta(
+            description="`/healthz` fails once one of the service's loops has been stuck for this many seconds. "
+            "A loop that is waiting for Kafka or the store is not stuck. Keep it well above 60, which is how long a "
+            "consumer waits for one request to the search server."
+        ),
+    ] = 300
 
     def __post_init__(self) -> None:
         if not self.stuck_seconds > 0:
