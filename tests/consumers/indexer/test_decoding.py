@@ -1,5 +1,6 @@
-"""What the consumer leaves unread must be only what the fold would drop."""
+"""What the consumer and the notifier make of a message, whole or damaged."""
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
@@ -8,39 +9,52 @@ from jobledger_consumers.indexer.decoding import TopicDecoder
 from jobledger_consumers.indexer.framings import Framings
 from jobledger_runtime.kafka.settings import KafkaSettings
 from jobledger_schemas import DecodeError, encode
-from jobledger_schemas.events import Finished, RunEnded, Submitted
+from jobledger_schemas.events import Ad, Finished, Held, RunEnded, RunStarted, Submitted, Updated
+from tests.support import released
 from tests.support.arbitrary import arbitrary_event
-from tests.support.folding import events_of, states_of
 
 KAFKA = KafkaSettings(bootstrap_servers="127.0.0.1:1")
+EVENTS = TopicDecoder(KAFKA, KAFKA.events_topic, Framings(KAFKA))
+SAMPLES = TopicDecoder(KAFKA, KAFKA.samples_topic, Framings(KAFKA))
 
 
-def for_the_fold(values):
-    return TopicDecoder(KAFKA, KAFKA.events_topic, Framings(KAFKA)).for_the_fold(values)
-
-
-def whole_life(log):
-    log.start(job := log.submit(1), 5)
-    log.complete(job, 9)
-    return events_of(log.path)
+def with_damaged_ad(event):
+    return encode(replace(event, ad=Ad({"damage": 1}, {}))).replace(b'{"damage":1}', b'{"damage":1,')
 
 
 @settings(max_examples=300)
-@given(st.randoms(use_true_random=True), st.integers(1, 8))
-def test_the_state_is_that_of_the_whole_events(random, count):
-    events = [arbitrary_event(random) for _ in range(count)]
-    # Messages without a key come together, whichever jobs they are of.
-    events = [replace(each, job=replace(each.job, id=random.choice("aab") + "#1.0#1")) for each in events]
-    assert states_of(for_the_fold(list(map(encode, events)))) == states_of(events)
+@given(st.randoms(use_true_random=True))
+def test_the_store_is_given_whole_events(random):
+    event = arbitrary_event(random)
+    assert EVENTS.decode_for_store(encode(event)) == event
 
 
-def test_only_the_ads_of_ends_are_read(log):
-    events = for_the_fold(list(map(encode, whole_life(log))))
-    assert [type(event) for event in events if event.ad] == [RunEnded, Finished]
+@pytest.mark.parametrize("event_class", [RunStarted, RunEnded, Held])
+def test_a_damaged_ad_that_no_record_keeps_is_dropped(event_class):
+    event = released.filled(event_class)
+    assert EVENTS.decode_for_store(with_damaged_ad(event)) == replace(event, ad=None)
+    with pytest.raises(DecodeError):
+        EVENTS.decode(with_damaged_ad(event))
 
 
-def test_a_damaged_end_does_not_cost_the_job_its_earlier_ad(log):
-    *earlier, end = map(encode, whole_life(log))
-    *events, error = for_the_fold([*earlier, end[:-5]])
-    assert isinstance(error, DecodeError)
-    assert [type(event) for event in events if event.ad] == [Submitted, RunEnded]
+@pytest.mark.parametrize("event_class", [Submitted, Updated, Finished])
+def test_a_damaged_ad_that_a_record_keeps_is_refused_and_the_rest_is_salvaged(event_class):
+    event = released.filled(event_class)
+    with pytest.raises(DecodeError):
+        EVENTS.decode_for_store(with_damaged_ad(event))
+    salvaged = EVENTS.salvage(with_damaged_ad(event))
+    assert "ad_truncated" in salvaged.job.flags
+    assert replace(salvaged, job=event.job) == replace(event, ad=None)
+
+
+def test_a_cut_message_cannot_be_salvaged():
+    assert EVENTS.salvage(encode(released.filled(Finished))[:-5]) is None
+
+
+@pytest.mark.parametrize("event_class", [RunEnded, Finished])
+def test_no_job_event_is_taken_from_the_samples_topic(event_class):
+    event = released.filled(event_class)
+    for message in (encode(event), with_damaged_ad(event)):
+        with pytest.raises(DecodeError):
+            SAMPLES.decode_for_store(message)
+        assert SAMPLES.salvage(message) is None
