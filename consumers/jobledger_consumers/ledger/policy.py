@@ -1,4 +1,4 @@
-"""The `[policy]` section: what a site adds to the scheduler's facts."""
+"""A site's policy: the `[policy]` settings, and how they give a run its score, price, group, project and VO."""
 
 import re
 import zlib
@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, date, datetime, time, tzinfo
 from fnmatch import fnmatchcase
 from math import inf, isfinite
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import msgspec
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
 
 from jobledger_schemas.events import Job
 
@@ -19,13 +19,40 @@ _LONGEST_VALUE = 1024
 
 
 class _Dated(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
-    since: date | None = None
+    """An entry that is in force from a date on."""
+
+    since: Annotated[
+        date | None,
+        Meta(
+            description="The entry is in force from midnight on this date, in the setting `timezone`. "
+            "Without a date it has always been in force. What was in force when a run started holds for all of "
+            "that run. To make a change that touches no earlier run, add an entry and leave the old one."
+        ),
+    ] = None
 
 
 class Score(_Dated, frozen=True):
-    per_core: float | None = None
-    attribute: str | None = None
-    hosts: tuple[str, ...] = ()
+    """One `[[policy.scores]]` table gives the HS23 benchmark score of a core, on some hosts or on all."""
+
+    per_core: Annotated[
+        float | None,
+        Meta(description="The score of one core, above 0 and at most 10,000. Give either this or `attribute`."),
+    ] = None
+    attribute: Annotated[
+        str | None,
+        Meta(
+            description="A machine attribute that holds the score of one core. The schedd must copy it to jobs, "
+            "as with `SYSTEM_JOB_MACHINE_ATTRS = $(SYSTEM_JOB_MACHINE_ATTRS) HS23PerCore`, which `doctor` checks."
+        ),
+    ] = None
+    hosts: Annotated[
+        tuple[str, ...],
+        Meta(
+            description="The hosts that the entry applies to, as patterns with `*` and `?`, in any case. "
+            "By default it applies to every host. A reconstructed run has no host, "
+            "so only a `per_core` without `hosts` fits it."
+        ),
+    ] = ()
 
     def __post_init__(self) -> None:
         if (self.per_core is None) == (self.attribute is None):
@@ -45,9 +72,17 @@ class Score(_Dated, frozen=True):
 
 
 class Price(_Dated, frozen=True):
-    core_hour: float = 0
-    gpu_hour: float = 0
-    memory_gib_hour: float = 0
+    """One `[[policy.prices]]` table gives the prices of an hour of hardware. A price that it leaves out is 0."""
+
+    core_hour: Annotated[float, Meta(description="The price of one core for an hour.")] = 0
+    gpu_hour: Annotated[float, Meta(description="The price of one GPU for an hour.")] = 0
+    memory_gib_hour: Annotated[
+        float,
+        Meta(
+            description="The price for an hour of each GiB of memory that the run was given. "
+            "Where that is unknown, the job's last run pays for the request."
+        ),
+    ] = 0
 
     def __post_init__(self) -> None:
         if not all(
@@ -57,11 +92,29 @@ class Price(_Dated, frozen=True):
 
 
 class Rule(Struct, frozen=True, forbid_unknown_fields=True):
-    """If `field` has a value that `matches` whole, the result is `value`, in which \\1 is the first bracket's text."""
+    """One `[[policy.groups]]` or `[[policy.projects]]` table makes a group or a project from a field of the job."""
 
-    field: str
-    matches: str = ".+"
-    value: str = r"\g<0>"
+    field: Annotated[
+        str,
+        Meta(
+            description="The field that the rule reads: `owner`, `user`, `accounting_user`, `group`, `project`, "
+            "`account`, `queue`, `scheduler`, `name`, `vo`, `labels.NAME` or `ad.NAME`. "
+            "For a run, the rule sees the value that the run started under. For `ad.NAME` it sees the value at the "
+            "run's end if the rule existed by then, and otherwise the job's last value. It sees only the labels "
+            "and attributes that producers send, and users can set those as they like."
+        ),
+    ]
+    matches: Annotated[
+        str,
+        Meta(description="A Python regular expression that must match the whole value. The default matches any text."),
+    ] = ".+"
+    value: Annotated[
+        str,
+        Meta(
+            description="The group or project, in which `\\1` is the text that the first brackets matched. "
+            "The default is the field's whole value. An empty result means that the job has none."
+        ),
+    ] = r"\g<0>"
 
     def __post_init__(self) -> None:
         if self.field not in _FIELDS and not re.fullmatch(r"(?:labels|ad)\.\w+", self.field):
@@ -80,12 +133,46 @@ class Rule(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class PolicySettings(Struct, frozen=True, omit_defaults=True):
-    scores: tuple[Score, ...] = ()
-    prices: tuple[Price, ...] = ()
-    currency: str | None = None
-    groups: tuple[Rule, ...] = ()
-    projects: tuple[Rule, ...] = ()
-    vo_of_issuer: dict[str, str] = field(default_factory=dict)
+    """The `[policy]` section adds what the scheduler does not know: scores, prices, and who belongs to what.
+
+    Whatever writes records or notifications applies it, so give the same to `consume`, `notify`, `run`, and to an
+    `ingest` or `audit` that uses the store. After a change, `reprocess` applies it to the stored records.
+    """
+
+    scores: Annotated[
+        tuple[Score, ...],
+        Meta(
+            description="Benchmark scores. A run's `hs23_seconds` is its core seconds times its score. Among the "
+            "entries that are in force and give a number for the run, the one with the latest `since` wins, then "
+            "the first listed. Each host of a parallel run has its own score. If no entry fits one of them, "
+            "the run has no `hs23_seconds` and gets the flag `score_missing`."
+        ),
+    ] = ()
+    prices: Annotated[
+        tuple[Price, ...],
+        Meta(
+            description="Prices, each entry with a different `since`. A run's `cost` is its wall hours times the "
+            "price of all that it held, by the latest entry in force. A run that started before the first entry "
+            "has no cost and gets the flag `cost_incomplete`. Wasted runs cost the same as others."
+        ),
+    ] = ()
+    currency: Annotated[
+        str | None, Meta(description="The word that reports print beside costs, such as `EUR`. Nothing is converted.")
+    ] = None
+    groups: Annotated[
+        tuple[Rule, ...],
+        Meta(
+            description="Rules for a record's `group`. The first rule that matches gives it; if none does, the "
+            "scheduler's own group stays. Rules have no dates, so `reprocess` moves old usage too."
+        ),
+    ] = ()
+    projects: Annotated[
+        tuple[Rule, ...], Meta(description="Rules for a record's `project`, which work as those in `groups` do.")
+    ] = ()
+    vo_of_issuer: Annotated[
+        dict[str, str],
+        Meta(description="The VO for each issuer of tokens. It is used for a job that has no proxy that names a VO."),
+    ] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if len({price.since for price in self.prices}) < len(self.prices):
