@@ -1,56 +1,67 @@
 """The entry point, and the one place where errors become a line and an exit status."""
 
+import ast
 import gc
 import io
 import os
 import sys
+from importlib import import_module, resources
 from pathlib import Path
 from typing import NoReturn
 
 import click
 
-from jobledger.commands.audit import audit
-from jobledger.commands.consume import consume
-from jobledger.commands.dead_letters import dead_letters
-from jobledger.commands.doctor import doctor
-from jobledger.commands.export import export
-from jobledger.commands.hook import hook
-from jobledger.commands.ingest import ingest
-from jobledger.commands.notify import notify
-from jobledger.commands.produce import produce
-from jobledger.commands.prune import prune
-from jobledger.commands.report import report
-from jobledger.commands.reprocess import reprocess
-from jobledger.commands.run import run
-from jobledger.commands.setup import setup
-from jobledger.commands.show import show
-from jobledger.commands.wait import wait
-from jobledger.commands.webhooks import webhooks
 from jobledger_runtime.errors import JobledgerError
+from jobledger_runtime.service.logs import log_fatal
 
-
-@click.group(
-    commands=[
-        ingest,
-        run,
-        produce,
-        consume,
-        notify,
-        setup,
-        doctor,
-        hook,
-        report,
-        show,
-        wait,
-        export,
-        audit,
-        reprocess,
-        prune,
-        dead_letters,
-        webhooks,
-    ],
-    context_settings={"help_option_names": ["-h", "--help"]},
+# Each is the function of that name, in the module of that name in `jobledger.commands`.
+_COMMANDS = (
+    "audit",
+    "consume",
+    "dead-letters",
+    "doctor",
+    "export",
+    "hook",
+    "ingest",
+    "notify",
+    "produce",
+    "prune",
+    "report",
+    "reprocess",
+    "run",
+    "setup",
+    "show",
+    "wait",
+    "webhooks",
 )
+
+
+class _LazyGroup(click.Group):
+    """A group that imports only the command that is run, so that a producer never loads the consumer's libraries."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        name = cmd_name.replace("-", "_")
+        command: click.Command = getattr(import_module(f"jobledger.commands.{name}"), name)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        stubs = [click.Command(name, help=_docstring_of(name.replace("-", "_"))) for name in _COMMANDS]
+        click.Group(commands=stubs).format_commands(ctx, formatter)
+
+
+def _docstring_of(command: str) -> str | None:
+    """Reads a command's help from its source, since importing every command would make `--help` slow."""
+    module = ast.parse(resources.files("jobledger.commands").joinpath(f"{command}.py").read_bytes())
+    (function,) = (node for node in module.body if isinstance(node, ast.FunctionDef) and node.name == command)
+    return ast.get_docstring(function)
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="jobledger")
 def jobledger() -> None:
     """One exact record of every HTCondor or OpenPBS job and of each of its runs.
@@ -90,7 +101,5 @@ def main() -> NoReturn:
 
 
 def _fail(message: str, status: int) -> NoReturn:
-    from jobledger_runtime.service.logs import log_fatal
-
     log_fatal(message)
     sys.exit(status)

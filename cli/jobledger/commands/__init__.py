@@ -1,1 +1,1 @@
-"""One file for each command. They import what they need when they run, so that the others start fast and small."""
+"""One module for each command, which `main` imports only to run it. `options` has what several of them share."""

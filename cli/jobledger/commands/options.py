@@ -8,6 +8,8 @@ from typing import Any
 
 import click
 
+from jobledger_runtime.timezones import parse_time
+
 
 class _NamedPath(click.Path):
     """Without click's own checks: ours say more, such as which account can read a file."""
@@ -44,7 +46,6 @@ lookup_db_option = click.option(
 
 def period_of(start: str | None, end: str | None, zone: tzinfo) -> tuple[int | None, int | None]:
     """--from and --to, in seconds."""
-    from jobledger_runtime.timezones import parse_time
 
     def seconds(option: str, text: str | None) -> int | None:
         try:

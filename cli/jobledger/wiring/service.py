@@ -1,4 +1,4 @@
-"""How every service begins."""
+"""How every command begins: it starts the log, and loads the settings."""
 
 import os
 from contextlib import suppress
@@ -10,8 +10,24 @@ from jobledger_runtime.errors import SettingsError
 from jobledger_runtime.service.logs import start_logging
 from jobledger_runtime.service.shutdown import StopRequest, stop_on_signals
 
+# The default metrics ports of `consume` and `notify`. Each producer has its own in its `SourceKind`.
+CONSUME_PORT = 9712
+NOTIFY_PORT = 9715
+
+
+def default_listen(port: int) -> str:
+    """The address at which a service serves its metrics, unless `[metrics] listen` gives another."""
+    return f"127.0.0.1:{port}"
+
+
+def start_command(config: Path | None) -> Settings:
+    """Begins a command that ends by itself, and logs only warnings and errors."""
+    start_logging(service=False)
+    return load_settings(config)
+
 
 def start_service(config: Path | None) -> tuple[Settings, StopRequest]:
+    """Begins a command that runs until a signal stops it, and logs its progress."""
     as_json = _asks_for_json(config)
     start_logging(service=True, as_json=as_json)
     stop = stop_on_signals()
