@@ -13,7 +13,7 @@ HOOK_NAME = "jobledger"
 def hook_text(settings: OpenPbsSettings) -> str:
     text = (files(__package__) / "jobobit.py").read_text()
     text = text.replace('\nSPOOL: str = ""\n', f"\nSPOOL: str = {str(_spool(settings))!a}\n")
-    return text.replace("\nMOST_BYTES: int = 0\n", f"\nMOST_BYTES: int = {settings.spool_megabytes * 1024**2}\n")
+    return text.replace("\nMAX_BYTES: int = 0\n", f"\nMAX_BYTES: int = {settings.spool_megabytes * 1024**2}\n")
 
 
 def install(folder: Path, settings: OpenPbsSettings, reader: str) -> str:
