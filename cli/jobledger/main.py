@@ -39,9 +39,6 @@ _COMMANDS = (
 class _LazyGroup(click.Group):
     """A group that imports only the command that is run, so that a producer never loads the consumer's libraries."""
 
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_COMMANDS)
-
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
@@ -61,7 +58,12 @@ def _docstring_of(command: str) -> str | None:
     return ast.get_docstring(function)
 
 
-@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+# From these placeholders click lists the commands, and suggests one for a misspelt name.
+@click.group(
+    cls=_LazyGroup,
+    commands=[click.Command(name) for name in _COMMANDS],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.version_option(package_name="jobledger")
 def jobledger() -> None:
     """One exact record of every HTCondor or OpenPBS job and of each of its runs.

@@ -8,7 +8,7 @@ import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeVar, get_args, get_origin
+from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
 import msgspec
 from msgspec import Struct
@@ -85,11 +85,17 @@ def _is_struct(annotation: Any) -> bool:
 
 def _keys(shape: type[Struct]) -> Iterator[tuple[tuple[str, ...], Any]]:
     """The path and type of every key."""
-    for field in msgspec.structs.fields(shape):
-        if section := _section_shape(field.type):
-            yield from (((field.name, *path), annotation) for path, annotation in _keys(section))
+    for name, annotation in _field_types(shape).items():
+        if section := _section_shape(annotation):
+            yield from (((name, *path), inner) for path, inner in _keys(section))
         else:
-            yield (field.name,), field.type
+            yield (name,), annotation
+
+
+def _field_types(shape: type[Struct]) -> dict[str, Any]:
+    """The type of each field, without the `Annotated` that holds its description."""
+    hints = get_type_hints(shape)
+    return {name: hints[name] for name in shape.__struct_fields__}
 
 
 def _spelt(key_path: tuple[str, ...]) -> str:
@@ -97,7 +103,7 @@ def _spelt(key_path: tuple[str, ...]) -> str:
 
 
 def _refuse_unknown(root: type[Struct], values: dict[str, Any], section: tuple[str, ...], place: str) -> None:
-    fields = {field.name: field.type for field in msgspec.structs.fields(root)}
+    fields = _field_types(root)
     if section:
         fields = {key_path[1]: kind for key_path, kind in _keys(root) if key_path[:-1] == section}
     for key, value in values.items():
