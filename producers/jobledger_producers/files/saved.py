@@ -11,7 +11,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-from jobledger_runtime.errors import InputError
+from jobledger_producers.files.archives import ArchiveError as ArchiveError
+from jobledger_producers.files.archives import CorruptArchiveError
 
 ARCHIVE_SUFFIXES = (".gz", ".bz2", ".xz")
 _CHUNK_BYTES = 1024 * 1024
@@ -21,14 +22,6 @@ _LONGEST_LINE = 64 * 1024 * 1024
 _UNPACKED_BYTES, _UNPACKED_PER_BYTE = 512 * 1024 * 1024, 500
 _UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _UNPACKERS: dict[bytes, Callable[[IO[bytes]], Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
-
-
-class ArchiveError(InputError):
-    """An archive that cannot be unpacked to its end. What came out before is sound."""
-
-
-class CorruptArchiveError(ArchiveError):
-    """An archive whose bytes were changed. That shows only some way behind the place, so none of it is sound."""
 
 
 class Extent(NamedTuple):

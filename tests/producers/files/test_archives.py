@@ -1,6 +1,7 @@
 """Compressed logs give what the plain ones give, and a spoilt archive costs no other file."""
 
 import bz2
+import codecs
 import gzip
 import lzma
 import shutil
@@ -9,9 +10,9 @@ from contextlib import closing
 import pytest
 
 from jobledger_producers.catalog import find_inputs
-from jobledger_producers.files import offsets as offset_files
-from jobledger_producers.files import saved as saved_files
-from jobledger_producers.files.offsets import OffsetFile
+from jobledger_producers.files import archives
+from jobledger_producers.files.line_reader import LineReader
+from jobledger_producers.files.opening import open_file
 from jobledger_producers.htcondor.eventlog.source import EventLogSource
 from jobledger_producers.htcondor.schedd.source import ScheddSource
 from jobledger_producers.htcondor.settings import AttributeSettings
@@ -68,21 +69,31 @@ def test_the_gzipped_log_in_a_folder():
     assert ingested(folder).jobs == plain | packed
 
 
-@pytest.mark.parametrize("make", [rotated_event_log, spool])
-def test_a_log_saved_as_utf16(tmp_path, make):
+@pytest.mark.parametrize("suffix", ["", ".gz"])
+@pytest.mark.parametrize("make", [rotated_event_log, spool, history])
+def test_a_log_saved_with_a_byte_order_mark(tmp_path, make, suffix):
     main = make(tmp_path)
-    main.write_text(main.read_text(errors="replace"))
     plain = ingested(main)
-    main.write_text(main.read_text(), encoding="utf-16")
-    assert ingested(main) == plain
+    main.write_bytes(codecs.BOM_UTF8 + main.read_bytes())
+    assert ingested(pack(main) if suffix else main) == plain
+
+
+@pytest.mark.parametrize("suffix", ["", ".gz"])
+def test_offsets_count_a_byte_order_mark_and_the_text_leaves_it_out(tmp_path, suffix):
+    (path := tmp_path / "log").write_bytes(codecs.BOM_UTF8 + b"one\r\ntwo\n")
+    with open_file(pack(path) if suffix else path) as file:
+        assert (file.head(3), list(file.lines())) == (b"one", [b"one", b"two", b""])
+        assert (file.size(), file.read_at(8, 3)) == (12, b"two")
+        assert LineReader(file).read_lines() == (3, [b"one\r", b"two"])
 
 
 def test_an_archive_can_be_read_in_any_order(tmp_path, monkeypatch):
-    monkeypatch.setattr(saved_files, "_CHUNK_BYTES", 1000)
-    monkeypatch.setattr(offset_files, "_KEPT_BEHIND_BYTES", 2000)
+    monkeypatch.setattr(archives, "CHUNK_BYTES", 1000)
+    monkeypatch.setattr(archives, "_HEAD_BYTES", 100)
+    monkeypatch.setattr(archives, "_KEPT_BEHIND_BYTES", 2000)
     (tmp_path / "log").write_bytes(EVENTS)
-    with closing(OffsetFile(pack(tmp_path / "log"))) as file:
-        assert file.peek(1500) == EVENTS[:1500]
+    with open_file(pack(tmp_path / "log")) as file:
+        assert file.head(1500) == EVENTS[:1500]
         for offset in (1400, 30_000, 29_000, 0, 5000, len(EVENTS) - 10, len(EVENTS) + 10):
             assert file.read_at(offset, 2500) == EVENTS[offset : offset + 2500]
 
@@ -168,8 +179,8 @@ def test_an_archive_with_changed_text_gives_nothing(tmp_path, make, caplog):
 
 
 def test_a_bomb_is_left_at_the_limit(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(saved_files, "_UNPACKED_BYTES", 2**20)
-    monkeypatch.setattr(saved_files, "_UNPACKED_PER_BYTE", 10)
+    monkeypatch.setattr(archives, "_UNPACKED_BYTES", 2**20)
+    monkeypatch.setattr(archives, "_UNPACKED_PER_BYTE", 10)
     plain = ingested(main := history(tmp_path))
     archive = pack(main, ".bz2")
     archive.write_bytes(archive.read_bytes() + bz2.compress(b"\n" * 2**20) * 10_000)

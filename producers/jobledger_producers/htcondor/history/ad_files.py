@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct, field
 
-from jobledger_producers.files.lines import LONGEST_LINE
-from jobledger_producers.files.saved import SavedFile
+from jobledger_producers.files.line_reader import LONGEST_LINE
+from jobledger_producers.files.opening import InputFile
 from jobledger_producers.htcondor.classads.literals import DEEPEST_NESTING
 from jobledger_producers.htcondor.history import cuts
 from jobledger_runtime.errors import InputError
@@ -108,9 +108,9 @@ def holds_ads(head: bytes) -> bool:
     return 2 * of_ads > len(lines) and bool(_REAL_BANNER.search(head) or _NAMES_A_JOB.findall(head.lower())[1:])
 
 
-def read_ads(file: SavedFile) -> Iterator[RawAd | Skipped]:
+def read_ads(file: InputFile) -> Iterator[RawAd | Skipped]:
     """Raises InputError if the rest of the file cannot be read."""
-    head = file.head(4096)
+    head = next(file.unchecked_chunks(), b"")
     job = _first_job_in(head)
     is_json = job["json"] if job else head.lstrip().startswith((b"[", b"{"))
     without_a_job = 0
@@ -142,7 +142,7 @@ def _spacing_of(head: bytes) -> int:
     return min((after - before - 1 for before, after in pairwise(places)), default=0)
 
 
-def _text_ads(file: SavedFile, head: bytes) -> Iterator[RawAd | Skipped]:
+def _text_ads(file: InputFile, head: bytes) -> Iterator[RawAd | Skipped]:
     banner = _REAL_BANNER.search(head)
     stray, passages = _after_stray_lines(file.passages(LONGEST_LINE), banner[1] if banner else b"")
     ads = _joined(_blocks(_without_floods(passages), _spacing_of(head)))
@@ -296,7 +296,7 @@ def _last_ad(ad: _Block, names: list[bytes], previous: bytes, *, has_banners: bo
     return RawAd(text, Closing.NOTHING)
 
 
-def _json_ads(file: SavedFile) -> Iterator[RawAd | Skipped]:
+def _json_ads(file: InputFile) -> Iterator[RawAd | Skipped]:
     """An array, several arrays, or an ad on each line. After damage, reading goes on at a line that begins an ad."""
     to_text = codecs.getincrementaldecoder("utf-8")(errors="replace").decode
     text, is_lost = "", False

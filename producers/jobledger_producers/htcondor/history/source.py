@@ -3,11 +3,11 @@
 import logging
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, nullcontext, suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
-from jobledger_producers.files.lines import unreadable
-from jobledger_producers.files.saved import SavedFile, plain_or_archive
+from jobledger_producers.files.opening import InputFile, open_file
+from jobledger_producers.files.paths import plain_or_archive, unreadable
 from jobledger_producers.htcondor.classads.ad import JobAd
 from jobledger_producers.htcondor.classads.attributes import AdLineReader
 from jobledger_producers.htcondor.classads.redact import Redactor
@@ -60,10 +60,10 @@ class HistorySource:
         self._work = _PASSES * sum(map(_size, paths))
         self._work_done = self._reports = 0
         # Held from the start, so that a rotation meanwhile hides nothing. A great many are no live spool.
-        self._held: dict[Path, SavedFile] = {}
+        self._held: dict[Path, InputFile] = {}
         for path in paths if len(paths) <= _MAX_HELD else ():
-            with suppress(OSError):
-                self._held[path] = SavedFile(path)
+            with suppress(OSError, InputError):
+                self._held[path] = open_file(path)
         self._batches = self._read_all()
 
     def __str__(self) -> str:
@@ -120,9 +120,9 @@ class HistorySource:
 
     def _ads_in(self, path: Path) -> Iterator[RawAd | Skipped]:
         before = self._work_done
-        with nullcontext(self._held[path]) if path in self._held else closing(SavedFile(path)) as file:
+        with nullcontext(self._held[path]) if path in self._held else open_file(path) as file:
             for raw in read_ads(file):
-                self._work_done = before + file.offset
+                self._work_done = before + file.disk_offset
                 yield raw
 
     def _events_of(self, raw: RawAd, names: FileNames, place: str) -> list[JobEvent]:
@@ -177,7 +177,7 @@ def latest_with_dags(paths: Sequence[Path]) -> list[Path]:
     for path in reversed(paths):
         if (room := room - _size(path)) < 0:
             break
-        with suppress(OSError, InputError), closing(SavedFile(path)) as file:
+        with suppress(OSError, InputError), open_file(path) as file:
             if any(b"condor_dagman" in chunk for chunk in file.unchecked_chunks()):
                 found.insert(0, path)
     return found
