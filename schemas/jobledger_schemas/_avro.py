@@ -1,7 +1,7 @@
 """Derives Avro schemas from the event classes, and keeps every version of them in `avro/`.
 
 After changing an event, run `make generated`. It adds a file and never rewrites one, because a message
-can only be read with the exact schema that wrote it.
+can only be read with the exact schema that wrote it. A change of wording alone adds none.
 """
 
 import inspect
@@ -29,8 +29,11 @@ EVENT_CLASSES: tuple[type[events.Event], ...] = (
     events.Gap,
 )
 
-# The fields whose string holds a JSON object.
+# The fields of an ad whose Avro string holds a JSON object.
 JSON_FIELDS = ("attributes", "bookkeeping")
+# A single-object message begins with these two bytes, and then the fingerprint of its schema.
+MAGIC = b"\xc3\x01"
+HEADER_BYTES = 10
 
 _FOLDER = Path(__file__).with_name("avro")
 _PRIMITIVES = {str: "string", int: "long", float: "double", bool: "boolean"}
@@ -39,9 +42,30 @@ Schema = dict[str, Any]
 
 
 def shipped_schemas(event_class: type[Struct]) -> list[Schema]:
-    """Every version of an event's schema, oldest first."""
+    """Read every version of an event's schema, oldest first."""
     paths = sorted(_FOLDER.glob(f"{event_class.__name__}.v*.avsc"), key=lambda path: int(path.suffixes[0][2:]))
     return [json.loads(path.read_bytes()) for path in paths]
+
+
+def header_of(schema: Schema) -> bytes:
+    """Return the bytes with which a single-object message of this schema begins."""
+    # Imported late: every command loads this module, and many never meet a message.
+    from fastavro.schema import fingerprint, to_parsing_canonical_form
+
+    return MAGIC + bytes.fromhex(fingerprint(to_parsing_canonical_form(schema), "CRC-64-AVRO"))
+
+
+def with_json_as_bytes(schema: Schema) -> Any:
+    """Retype the JSON fields as bytes, which Avro encodes like strings. An ad that is not UTF-8 can then be skipped."""
+
+    def retyped(part: Schema) -> Schema:
+        return part | {"type": "bytes"} if part.get("name") in JSON_FIELDS else part
+
+    return json.loads(json.dumps(schema), object_hook=retyped)
+
+
+def without_docs(schema: Schema) -> Any:
+    return json.loads(json.dumps(schema), object_hook=lambda part: {key: part[key] for key in part.keys() - {"doc"}})
 
 
 def derive_schema(event_class: type[Struct]) -> Schema:
@@ -62,7 +86,9 @@ def _record(cls: type[Struct], defined: set[type]) -> Schema:
 
 
 def _avro_type(annotation: Any, defined: set[type]) -> Any:
-    origin, arguments = get_origin(annotation), get_args(annotation)
+    """`defined` collects the records and enums met so far: Avro spells each out once, and then uses its name."""
+    origin = get_origin(annotation)
+    arguments = get_args(annotation)
     if origin is UnionType:
         return ["null", *(_avro_type(member, defined) for member in arguments if member is not NoneType)]
     if origin is tuple:
@@ -89,8 +115,10 @@ def _avro_type(annotation: Any, defined: set[type]) -> Any:
 
 
 def add_changed_schemas() -> None:
+    """Write a new version of each schema that no longer matches its class."""
     for event_class in EVENT_CLASSES:
-        shipped, derived = shipped_schemas(event_class), derive_schema(event_class)
-        if shipped[-1:] != [derived]:
+        shipped = shipped_schemas(event_class)
+        derived = derive_schema(event_class)
+        if not shipped or without_docs(shipped[-1]) != without_docs(derived):
             path = _FOLDER / f"{event_class.__name__}.v{len(shipped) + 1}.avsc"
             path.write_text(json.dumps(derived, indent=1) + "\n")

@@ -1,37 +1,21 @@
-"""Events to bytes and back, in Avro's single-object encoding: C3 01, the schema's fingerprint, the body."""
+"""Turns events into messages and back.
 
-import struct
-from functools import cache, lru_cache
-from typing import NamedTuple
+A message is in Avro's single-object encoding: the bytes C3 01, the 8-byte fingerprint of its schema, then the body.
+"""
+
+from collections.abc import Callable
+from functools import cache, partial
+from io import BytesIO
+from math import isfinite
+from typing import Any, NamedTuple
+
+import msgspec
 
 from jobledger_schemas import _avro
-from jobledger_schemas._reading import LastJob, Reader, reader_for
-from jobledger_schemas._writing import Writer, writer_for
-from jobledger_schemas.events import (
-    LABEL_NAME,
-    MAX_LABELS,
-    MAX_SERIES,
-    SERIES_NAME,
-    Aliased,
-    Event,
-    Finished,
-    Heartbeat,
-    JobEvent,
-    RunEnded,
-    RunStarted,
-    Sample,
-    Summary,
-    key_of,
-)
-from jobledger_schemas.ids import MAX_ID_BYTES, parse_job_id
+from jobledger_schemas._limits import require_storable
+from jobledger_schemas.events import Event
 
-_MAGIC = b"\xc3\x01"
-_HEADER_BYTES = 10
-_LONGEST_WORDS = 255
-_LARGEST_FIGURE = 1e200
-_WITH_A_RUN = (RunStarted, RunEnded)
-# A job's events tend to come close together.
-_require_job_id = lru_cache(maxsize=4096)(parse_job_id)
+_MAX_AD_DEPTH = 100
 
 
 class DecodeError(ValueError):
@@ -39,118 +23,121 @@ class DecodeError(ValueError):
 
 
 class _Format(NamedTuple):
+    """One version of one event's schema, with fastavro's reader and writer for it."""
+
     event_class: type[Event]
-    schema: _avro.Schema
+    header: bytes
+    read: Callable[..., Any]
+    write: Callable[..., None]
 
 
 def encode(event: Event) -> bytes:
-    """The message for an event, written with the newest schema."""
-    header, write = _newest(type(event))
-    return header + write(event)
+    """Return the message for an event, in the newest schema. Raises ValueError if a value does not fit the schema."""
+    newest = _formats_of(type(event))[-1]
+    fields = msgspec.to_builtins(event)
+    if ad := fields.get("ad"):
+        ad.update({name: msgspec.json.encode(ad[name]) for name in _avro.JSON_FIELDS})
+    body = BytesIO()
+    try:
+        newest.write(body, record=fields)
+    except (ValueError, OverflowError):
+        # fastavro's own message quotes the values, which may be a whole ad.
+        raise ValueError(f"a {type(event).__name__} has a value of the wrong type, or beyond 64 bits") from None
+    return newest.header + body.getvalue()
 
 
 def decode(message: bytes, *, with_ad: bool = True) -> Event:
-    """The event in a message written by this or any earlier release. Raises DecodeError for anything else.
+    """Return the event in a message of this or any earlier release. Raises DecodeError for anything else.
 
-    Without its ad, an event has None there, and takes about half the time.
+    With `with_ad=False`, the event's `ad` is None, and damage inside the ad's JSON goes unnoticed.
     """
-    return Decoder().decode(message, with_ad=with_ad)
+    known = _format_of(message)
+    try:
+        fields = _read_body(message[_avro.HEADER_BYTES :], known)
+        ad = fields.pop("ad", None)
+        _require_finite(fields)
+        if ad and with_ad:
+            fields["ad"] = ad | {name: _parse_attributes(ad[name]) for name in _avro.JSON_FIELDS}
+        # Fields that an older schema lacks take the class's defaults.
+        event: Event = msgspec.convert(fields, known.event_class)
+        require_storable(event)
+    except (ValueError, RecursionError) as error:
+        raise DecodeError(f"damaged {known.event_class.__name__}: {error}") from error
+    return event
 
 
 class Decoder:
-    """For many messages in one thread. Where a job's events come in a row it is faster, and they may share a `job`."""
+    """The function `decode` as a method. The class is part of the public API, and holds no state."""
 
-    def __init__(self) -> None:
-        self._last_job = LastJob()
-
-    def decode(self, message: bytes, *, with_ad: bool = True) -> Event:
-        """As the function of that name."""
-        known = _formats_by_header().get(header := message[:_HEADER_BYTES])
-        if known is None:
-            if len(message) < _HEADER_BYTES or not message.startswith(_MAGIC):
-                raise DecodeError("not in Avro's single-object encoding")
-            raise DecodeError(f"unknown schema {message[2:_HEADER_BYTES].hex()}; upgrade consumers before producers")
-        try:
-            event, end = _reader(header, with_ad)(message, _HEADER_BYTES, self._last_job)
-            if end != len(message):
-                raise ValueError("bytes are left over" if end < len(message) else "it is cut")
-            _refuse_unstorable(event)
-        except (IndexError, OverflowError, struct.error) as error:
-            raise DecodeError(f"damaged {known.event_class.__name__}: it is cut") from error
-        except KeyError as error:
-            raise DecodeError(f"damaged {known.event_class.__name__}: an enum has no such symbol") from error
-        except (ValueError, RecursionError) as error:
-            raise DecodeError(f"damaged {known.event_class.__name__}: {error}") from error
-        return event
+    decode = staticmethod(decode)
 
 
 def event_class_of(message: bytes) -> type[Event] | None:
-    """What `decode` would give, at almost no cost. None if the schema is unknown."""
-    known = _formats_by_header().get(message[:_HEADER_BYTES])
+    """Return the class of a message's event without decoding it, or None if its schema is unknown."""
+    known = _formats_by_header().get(message[: _avro.HEADER_BYTES])
     return known.event_class if known else None
 
 
-def _refuse_unstorable(event: Event) -> None:
-    """What Avro can say but no store can keep. Our producers never send it; another program might."""
-    if isinstance(event, JobEvent):
-        _require_job_id(event.job.id)
-        if type(event) is Aliased:
-            _require_job_id(event.alias)
-        for other_id in (event.job.forwarding and event.job.forwarding.known_as, event.job.forwarded_from):
-            if other_id is not None:
-                _require_job_id(other_id)
-        runs = event.runs if type(event) is Finished else (event.run,) if isinstance(event, _WITH_A_RUN) else ()
-        for labels in (event.job.labels, *(run.attribution.labels for run in runs if run.attribution)):
-            if labels and (len(labels) > MAX_LABELS or not all(map(LABEL_NAME.fullmatch, labels))):
-                raise ValueError("its labels are too many, or not plain names")
-    elif isinstance(event, Sample):
-        _refuse_unstorable_sample(event)
-    elif len(key_of(event).encode()) > MAX_ID_BYTES or (
-        isinstance(event, Heartbeat) and len(event.position.source) > 16
-    ):
-        raise ValueError("its id is too long")
+def _format_of(message: bytes) -> _Format:
+    header = message[: _avro.HEADER_BYTES]
+    if known := _formats_by_header().get(header):
+        return known
+    if len(header) < _avro.HEADER_BYTES or not header.startswith(_avro.MAGIC):
+        raise DecodeError("not in Avro's single-object encoding")
+    raise DecodeError(f"unknown schema {header.removeprefix(_avro.MAGIC).hex()}; upgrade consumers before producers")
 
 
-def _refuse_unstorable_sample(sample: Sample) -> None:
-    _require_job_id(sample.id)
-    summary = sample.summary or Summary(0, 0)
-    for named in (sample.values, sample.script_values, summary.series, summary.scripts, summary.script_problems):
-        if len(named) > MAX_SERIES or not all(map(SERIES_NAME.fullmatch, named)):
-            raise ValueError("its series are too many, or not plain names")
-    if max(map(len, (sample.host, sample.slot, sample.owner, *summary.script_problems.values()))) > _LONGEST_WORDS:
-        raise ValueError("a text in it is too long")
-    counts, figures = [summary.samples], [sample.time, summary.first_time]
-    figures += (*sample.values.values(), *sample.script_values.values())
-    for totals in (*summary.series.values(), *summary.scripts.values()):
-        counts.append(totals.count)
-        figures += (totals.total, totals.peak, totals.last)
-    # So that their sums fit too.
-    if not (all(abs(figure) < _LARGEST_FIGURE for figure in figures) and 0 <= min(counts) <= max(counts) < 2**40):
-        raise ValueError("a figure is not a finite number, or a count cannot be true")
+def _read_body(body: bytes, known: _Format) -> Any:
+    # A huge declared length or count costs nothing: in our schemas every item takes a byte, so the body runs out.
+    stream = BytesIO(body)
+    try:
+        fields = known.read(stream)
+    except (EOFError, IndexError, OverflowError) as error:
+        raise ValueError("it is cut, or a union or an enum has no such member") from error
+    if stream.tell() < len(body):
+        raise ValueError("bytes are left over")
+    return fields
 
 
-def _header(schema: _avro.Schema) -> bytes:
-    # Every command imports this module, but many never meet a message.
-    from fastavro.schema import fingerprint, to_parsing_canonical_form
+def _require_finite(container: dict[str, Any] | list[Any]) -> None:
+    for value in container.values() if isinstance(container, dict) else container:
+        if type(value) is float and not isfinite(value):
+            raise ValueError("a figure is not a finite number")
+        if type(value) in (dict, list):
+            _require_finite(value)
 
-    return _MAGIC + bytes.fromhex(fingerprint(to_parsing_canonical_form(schema), "CRC-64-AVRO"))
+
+def _parse_attributes(text: bytes) -> dict[str, Any]:
+    attributes = msgspec.json.decode(text)
+    if not isinstance(attributes, dict):
+        raise ValueError("its ad is no JSON object")
+    # Few ads have enough brackets to be too deep.
+    if text.count(b"{") + text.count(b"[") > _MAX_AD_DEPTH and _depth_of(attributes) > _MAX_AD_DEPTH:
+        raise ValueError("its ad is nested too deeply")
+    return attributes
 
 
-@cache
-def _newest(event_class: type[Event]) -> tuple[bytes, Writer]:
-    schema = _avro.shipped_schemas(event_class)[-1]
-    return _header(schema), writer_for(schema)
+def _depth_of(value: Any) -> int:
+    if not isinstance(value, dict | list):
+        return 0
+    members = value.values() if isinstance(value, dict) else value
+    return 1 + max(map(_depth_of, members), default=0)
 
 
 @cache
-def _reader(header: bytes, with_ad: bool) -> Reader:
-    return reader_for(_formats_by_header()[header].schema, with_ad=with_ad)
+def _formats_of(event_class: type[Event]) -> list[_Format]:
+    # Imported late: every command loads this module, and many never meet a message.
+    import fastavro
+
+    formats = []
+    for schema in _avro.shipped_schemas(event_class):
+        parsed = fastavro.parse_schema(_avro.with_json_as_bytes(schema))
+        read = partial(fastavro.schemaless_reader, writer_schema=parsed)
+        write = partial(fastavro.schemaless_writer, schema=parsed)
+        formats.append(_Format(event_class, _avro.header_of(schema), read, write))
+    return formats
 
 
 @cache
 def _formats_by_header() -> dict[bytes, _Format]:
-    return {
-        _header(schema): _Format(event_class, schema)
-        for event_class in _avro.EVENT_CLASSES
-        for schema in _avro.shipped_schemas(event_class)
-    }
+    return {known.header: known for event_class in _avro.EVENT_CLASSES for known in _formats_of(event_class)}

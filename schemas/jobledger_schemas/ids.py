@@ -1,4 +1,4 @@
-"""Job ids: `<scheduler>#<the scheduler's own id>#<epoch>`."""
+"""Builds and splits job ids, which have the form `<scheduler>#<the scheduler's own id>#<epoch>`."""
 
 from typing import NamedTuple
 

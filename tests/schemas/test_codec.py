@@ -1,8 +1,10 @@
 import json
+import tracemalloc
 from io import BytesIO
 from pathlib import Path
 from types import UnionType
 from typing import Any, get_args, get_origin, get_type_hints
+from unittest.mock import patch
 
 import fastavro
 import msgspec
@@ -14,8 +16,7 @@ from msgspec.structs import replace
 
 import jobledger_schemas
 from jobledger_schemas import DecodeError, decode, encode
-from jobledger_schemas._avro import EVENT_CLASSES, JSON_FIELDS, derive_schema, shipped_schemas
-from jobledger_schemas._reading import LastJob, reader_for
+from jobledger_schemas._avro import EVENT_CLASSES, JSON_FIELDS, derive_schema, header_of, shipped_schemas, without_docs
 from jobledger_schemas.codec import Decoder
 from jobledger_schemas.events import Ad, Finished
 from jobledger_schemas.ids import JobId, parse_job_id
@@ -42,7 +43,7 @@ def assert_contains(now, then):
 @pytest.mark.parametrize("event_class", EVENT_CLASSES)
 def test_the_newest_schema_is_that_of_the_class_and_has_a_sample(event_class):
     versions = shipped_schemas(event_class)
-    assert versions[-1] == derive_schema(event_class), "run `make generated`"
+    assert without_docs(versions[-1]) == without_docs(derive_schema(event_class)), "run `make generated`"
     assert len([path for path in MESSAGES if path.name.startswith(f"{event_class.__name__}.")]) == len(versions)
 
 
@@ -154,20 +155,19 @@ def written_by_fastavro(event, schema):
 @pytest.mark.parametrize("event_class", EVENT_CLASSES)
 @settings(max_examples=15)
 @given(st.data())
-def test_our_bytes_are_those_of_an_avro_library(event_class, data):
+def test_our_bytes_are_those_of_the_shipped_schema(event_class, data):
     event, schema = data.draw(values_of(event_class)), shipped_schemas(event_class)[-1]
     body = written_by_fastavro(event, schema)
     assert encode(event)[10:] == body
-    assert reader_for(schema, with_ad=True)(body, 0, LastJob()) == (event, len(body))
+    with patch("jobledger_schemas.codec.require_storable"):
+        assert decode(encode(event)) == event
 
 
 def test_a_schema_that_lacks_a_later_field_gives_its_default():
-    older = shipped_schemas(Finished)[-1]
-    older["fields"] = [field for field in older["fields"] if field["name"] != "runs_guessed"]
-    event = replace(FINISHED, news=True)
-    assert event.runs_guessed
-    read, _ = reader_for(older, with_ad=True)(written_by_fastavro(event, older), 0, LastJob())
-    assert read == replace(event, runs_guessed=False)
+    older = shipped_schemas(Finished)[0]
+    assert FINISHED.job.forwarding
+    assert "forwarding" not in json.dumps(older)
+    assert decode(header_of(older) + written_by_fastavro(FINISHED, older)).job.forwarding is None
 
 
 def test_a_list_may_come_in_blocks_that_state_their_size():
@@ -177,9 +177,32 @@ def test_a_list_may_come_in_blocks_that_state_their_size():
     assert decode(in_blocks) == event
 
 
-def test_a_number_that_avro_cannot_hold_is_not_written():
+@pytest.mark.parametrize("number", [2**63, -(2**63) - 1, 2**64])
+def test_a_number_that_avro_cannot_hold_is_not_written(number):
     with pytest.raises(ValueError, match="64 bits"):
-        encode(replace(FINISHED, job=replace(FINISHED.job, submit_time=2**63)))
+        encode(replace(FINISHED, job=replace(FINISHED.job, submit_time=number)))
+    with pytest.raises(ValueError, match="64 bits"):
+        encode(replace(FINISHED, status=replace(FINISHED.status, attempt=number)))
+
+
+@pytest.mark.parametrize("damage", [b'{"damage":1,', b'{"dam\xff\xfee":1}', b'["damage",1]'])
+def test_damage_in_the_ad_spares_the_rest(damage):
+    message = encode(replace(FINISHED, ad=Ad({"damage": 1}, {}))).replace(b'{"damage":1}', damage)
+    with pytest.raises(DecodeError):
+        decode(message)
+    assert decode(message, with_ad=False) == replace(FINISHED, ad=None)
+
+
+@pytest.mark.parametrize("depth", [99, 100, 900, 100_000])
+def test_an_ad_may_be_nested_a_hundred_deep(depth):
+    nested = b"[" * depth + b"]" * depth
+    filler = "x" * (len(nested) - len('""'))
+    message = encode(replace(FINISHED, ad=Ad({"a": filler}, {}))).replace(f'"{filler}"'.encode(), nested)
+    if depth < 100:
+        assert decode(message).ad
+    else:
+        with pytest.raises(DecodeError):
+            decode(message)
 
 
 def test_the_ad_can_be_left_unread():
@@ -194,15 +217,6 @@ def test_numbers_of_every_length(bits):
         assert decode(encode(event)) == event
 
 
-def test_a_decoder_shares_a_job_only_between_events_that_spell_it_alike():
-    other = replace(FINISHED, job=replace(FINISHED.job, routed_from="another"))
-    decoder, events = Decoder(), [FINISHED, FINISHED, other, FINISHED]
-    decoded = [decoder.decode(encode(event)) for event in events]
-    assert decoded == events
-    assert decoded[0].job is decoded[1].job
-    assert decode(encode(FINISHED)).job is not decode(encode(FINISHED)).job
-
-
 def test_a_cut_message_does_not_spoil_the_next():
     whole = encode(FINISHED)
     for length in range(len(whole)):
@@ -213,12 +227,32 @@ def test_a_cut_message_does_not_spoil_the_next():
 
 
 @pytest.mark.parametrize("event_class", EVENT_CLASSES)
-def test_the_greatest_number_at_any_place_is_read_or_refused(event_class):
-    whole, greatest = encode(released.filled(event_class)), b"\xfe" + b"\xff" * 8 + b"\x01"
+@pytest.mark.parametrize("huge", ["feffffffffffffffff01", "ffffffffffffffffff01", "8080808004", "ff" * 20 + "01"])
+def test_a_huge_number_at_any_place_is_read_or_refused_in_little_memory(event_class, huge):
+    whole = encode(released.filled(event_class))
+    decode(whole)
     refused = 0
-    for at in range(10, len(whole)):
-        try:
-            decode(whole[:at] + greatest + whole[at + 1 :])
-        except DecodeError:
-            refused += 1
+    tracemalloc.start()
+    try:
+        for at in range(10, len(whole)):
+            try:
+                decode(whole[:at] + bytes.fromhex(huge) + whole[at + 1 :])
+            except DecodeError:
+                refused += 1
+        _, peak_bytes = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
     assert refused
+    assert peak_bytes < 2**20
+
+
+@pytest.mark.parametrize("event_class", EVENT_CLASSES)
+def test_no_array_has_items_of_no_bytes(event_class):
+    """With such items, a huge count in a small message would fill the memory."""
+
+    def check(part):
+        assert part.get("items") != "null"
+        assert part.get("fields") != []
+        return part
+
+    json.loads(json.dumps(shipped_schemas(event_class)), object_hook=check)

@@ -1,0 +1,86 @@
+"""Refuses events that Avro can express but no store can keep. Our producers never send one; another program might."""
+
+from jobledger_schemas.events import (
+    LABEL_NAME,
+    MAX_LABELS,
+    MAX_SERIES,
+    SERIES_NAME,
+    Aliased,
+    Event,
+    Finished,
+    Heartbeat,
+    JobEvent,
+    Run,
+    RunEnded,
+    RunStarted,
+    Sample,
+    Summary,
+    key_of,
+)
+from jobledger_schemas.ids import MAX_ID_BYTES, parse_job_id
+
+_MAX_SOURCE_LENGTH = 16
+_MAX_TEXT_LENGTH = 255
+# Low enough that sums of them fit too.
+_MAX_FIGURE = 1e200
+_MAX_COUNT = 2**40
+
+
+def require_storable(event: Event) -> None:
+    """Raise ValueError, with the reason, if a store could not keep the event."""
+    if isinstance(event, JobEvent):
+        _require_job_ids(event)
+        _require_plain_labels(event)
+    elif isinstance(event, Sample):
+        parse_job_id(event.id)
+        summary = event.summary or Summary(0, 0)
+        _require_plain_names(event, summary)
+        _require_summable(event, summary)
+    else:
+        # The id of a scheduler's record is the heartbeat's key and its source.
+        has_long_source = isinstance(event, Heartbeat) and len(event.position.source) > _MAX_SOURCE_LENGTH
+        if has_long_source or len(key_of(event).encode()) > MAX_ID_BYTES:
+            raise ValueError("its id is too long")
+
+
+def _require_job_ids(event: JobEvent) -> None:
+    job = event.job
+    parse_job_id(job.id)
+    if isinstance(event, Aliased):
+        parse_job_id(event.alias)
+    if job.forwarding:
+        parse_job_id(job.forwarding.known_as)
+    if job.forwarded_from is not None:
+        parse_job_id(job.forwarded_from)
+
+
+def _require_plain_labels(event: JobEvent) -> None:
+    of_runs = [run.attribution.labels for run in _runs_in(event) if run.attribution]
+    for labels in (event.job.labels, *of_runs):
+        if len(labels) > MAX_LABELS or not all(map(LABEL_NAME.fullmatch, labels)):
+            raise ValueError("its labels are too many, or not plain names")
+
+
+def _runs_in(event: JobEvent) -> tuple[Run, ...]:
+    if isinstance(event, RunStarted | RunEnded):
+        return (event.run,)
+    return event.runs if isinstance(event, Finished) else ()
+
+
+def _require_plain_names(sample: Sample, summary: Summary) -> None:
+    for named in (sample.values, sample.script_values, summary.series, summary.scripts, summary.script_problems):
+        if len(named) > MAX_SERIES or not all(map(SERIES_NAME.fullmatch, named)):
+            raise ValueError("its series are too many, or not plain names")
+    texts = (sample.host, sample.slot, sample.owner, *summary.script_problems.values())
+    if max(map(len, texts)) > _MAX_TEXT_LENGTH:
+        raise ValueError("a text in it is too long")
+
+
+def _require_summable(sample: Sample, summary: Summary) -> None:
+    counts = [summary.samples]
+    figures = [sample.time, summary.first_time, *sample.values.values(), *sample.script_values.values()]
+    for totals in (*summary.series.values(), *summary.scripts.values()):
+        counts.append(totals.count)
+        figures += (totals.total, totals.peak, totals.last)
+    if max(map(abs, figures)) >= _MAX_FIGURE or not all(0 <= count < _MAX_COUNT for count in counts):
+        raise ValueError("a figure is not a finite number, or a count cannot be true")
