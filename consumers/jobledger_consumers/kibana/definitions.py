@@ -1,24 +1,24 @@
-"""The dashboards and saved searches. Run `make generated` after a change."""
+"""This module defines the dashboards and saved searches. Run `make generated` after a change."""
 
-from jobledger_consumers.kibana.parts import (
+from jobledger_consumers.kibana.panels import (
     Chart,
+    ChartType,
     Dashboard,
-    Listing,
+    DataView,
     Measure,
     OverTime,
     Quarters,
-    Records,
-    Shape,
+    Query,
+    SavedSearch,
     Top,
-    View,
 )
 
-NUMBERS, TABLE, COLUMNS, LINES = Shape.NUMBERS, Shape.TABLE, Shape.COLUMNS, Shape.LINES
+NUMBERS, TABLE, COLUMNS, LINES = ChartType.NUMBERS, ChartType.TABLE, ChartType.COLUMNS, ChartType.LINES
 
 # DAGMan jobs and the sources of routed jobs only stand for others, so they are neither counted nor charged.
-JOBS = Records(View.JOBS, "chargeable:true")
-RUNS = Records(View.RUNS, "chargeable:true")
-QUEUE = JOBS._replace(of_any_time=True).where("NOT state:finished")
+JOBS = Query(DataView.JOBS, "chargeable:true")
+RUNS = Query(DataView.RUNS, "chargeable:true")
+QUEUE = JOBS._replace(ignores_time_range=True).where("NOT state:finished")
 FINISHED = JOBS.where("state:finished")
 UNSUCCESSFUL = FINISHED.where("NOT outcome:succeeded")
 WASTED = RUNS.where("waste:*")
@@ -26,8 +26,8 @@ WASTED = RUNS.where("waste:*")
 MEASURED = RUNS.where("cpu_efficiency:*")
 # A run that was cut short may not have reached its peak of memory.
 ENDED = RUNS.where("ended:*")
-SAMPLES = Records(View.SAMPLES)
-DAGS = Records(View.JOBS, "dag.cluster_id:*")
+SAMPLES = Query(DataView.SAMPLES)
+DAGS = Query(DataView.JOBS, "dag.cluster_id:*")
 NODES = JOBS.where("dag.root:*")
 
 JOB_COUNT = Measure("Jobs")
@@ -65,7 +65,7 @@ OVERVIEW = Dashboard(
             Chart(
                 "Last heartbeats, the oldest first",
                 TABLE,
-                Records(View.SCHEDULERS),
+                Query(DataView.SCHEDULERS),
                 [Measure("Last heartbeat", "max", "@timestamp")],
                 [SCHEDULER._replace(order="asc"), Top("Source", "source")],
             ),
@@ -89,7 +89,11 @@ OVERVIEW = Dashboard(
             ),
             Chart("Flagged jobs", TABLE, JOBS.where("flags:*"), [JOB_COUNT], [Top("Flag", "flags")]),
         ],
-        [Listing("Gaps in the record", Records(View.GAPS, "cause:*"), "scheduler cause start_time missed_events")],
+        [
+            SavedSearch(
+                "Gaps in the record", Query(DataView.GAPS, "cause:*"), "scheduler cause start_time missed_events"
+            )
+        ],
     ],
     since="now-7d",
 )
@@ -150,7 +154,7 @@ WASTE = Dashboard(
             ),
         ],
         [
-            Listing(
+            SavedSearch(
                 "Most wasteful jobs",
                 JOBS.where("wasted_core_seconds:>0"),
                 "id owner outcome run_count wasted_core_seconds core_seconds",
@@ -188,9 +192,9 @@ FAILURES = Dashboard(
                 "Jobs that were held", TABLE, JOBS.where("hold_count:>0"), [JOB_COUNT], [Top("Class", "hold_classes")]
             ),
         ],
-        [Listing("Jobs held now", QUEUE.where("state:held"), "id owner hold_class hold_code hold_reason")],
+        [SavedSearch("Jobs held now", QUEUE.where("state:held"), "id owner hold_class hold_code hold_reason")],
         [
-            Listing(
+            SavedSearch(
                 "Jobs that did not succeed",
                 UNSUCCESSFUL,
                 "id owner outcome failure_class exit_code exit_signal end_reason",
@@ -217,16 +221,16 @@ ONE_JOB = Dashboard(
     "Follow a job's id from any list, or put it twice in the search bar. Samples need the agent on the worker nodes.",
     [
         [
-            Listing(
+            SavedSearch(
                 "All jobs",
-                Records(View.JOBS),
+                Query(DataView.JOBS),
                 "id owner name state outcome core_seconds cpu_efficiency memory_efficiency queue_wait_seconds flags",
             )
         ],
         [
-            Listing(
+            SavedSearch(
                 "All runs",
-                Records(View.RUNS),
+                Query(DataView.RUNS),
                 "job number host start_time ended exit_code wall_seconds cpu_seconds memory_peak_bytes waste",
             )
         ],
@@ -265,7 +269,7 @@ ALL_DAGS = Dashboard(
             ),
         ],
         [
-            Listing(
+            SavedSearch(
                 "DAGMan jobs",
                 DAGS,
                 "id owner dag.file state dag.result dag.nodes_total dag.nodes_done dag.nodes_failed",
@@ -276,15 +280,14 @@ ALL_DAGS = Dashboard(
                 "Usage by DAG", TABLE, NODES, [CORE_HOURS, CPU_HOURS, WASTED_HOURS, JOB_COUNT], [Top("DAG", "dag.root")]
             )
         ],
-        [Listing("Node jobs", NODES, "dag.root dag.node id state outcome failure_class run_count core_seconds")],
+        [SavedSearch("Node jobs", NODES, "dag.root dag.node id state outcome failure_class run_count core_seconds")],
     ],
 )
 
 DASHBOARDS = (OVERVIEW, USAGE_BY_GROUP, WASTE, FAILURES, ONE_JOB, ALL_DAGS)
-# These are on no dashboard.
-FURTHER_LISTINGS = (
-    Listing("Running jobs", JOBS.where("state:running"), "id owner group cores gpus start_time run_count flags"),
-    Listing(
+STANDALONE_SEARCHES = (
+    SavedSearch("Running jobs", JOBS.where("state:running"), "id owner group cores gpus start_time run_count flags"),
+    SavedSearch(
         "Idle jobs, the oldest first",
         JOBS.where("state:idle"),
         "id owner group cores gpus memory_requested_bytes submit_time",

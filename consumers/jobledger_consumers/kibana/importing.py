@@ -1,4 +1,4 @@
-"""Sending the saved objects to Kibana or OpenSearch Dashboards."""
+"""This module sends requests, such as the import of saved objects, to Kibana or OpenSearch Dashboards."""
 
 from collections.abc import Sequence
 from contextlib import closing
@@ -27,18 +27,22 @@ _REMEDIES = {
     503: "It may still be starting; try again.",
 }
 
-Shape = TypeVar("Shape")
+Decoded = TypeVar("Decoded")
 
 
-class _Refused(Struct):
+class _ImportFailure(Struct):
+    """A saved object that Kibana did not import."""
+
     id: str = ""
     error: dict[str, Any] = field(default_factory=dict)
 
 
-class _Imported(Struct, rename="camel"):
+class _ImportResponse(Struct, rename="camel"):
+    """Kibana's response to an import."""
+
     success: bool
     success_count: int = 0
-    errors: list[_Refused] = field(default_factory=list)
+    errors: list[_ImportFailure] = field(default_factory=list)
 
 
 def address_of(kibana: KibanaSettings) -> str:
@@ -46,9 +50,11 @@ def address_of(kibana: KibanaSettings) -> str:
 
 
 def import_objects(objects: Sequence[SavedObject], kibana: KibanaSettings, search: ElasticsearchSettings) -> None:
-    """It replaces earlier copies, and raises unless every object was taken."""
+    """Imports the objects over any earlier copies, and raises unless Kibana accepted them all."""
     form = urllib3.encode_multipart_formdata({"file": ("jobledger.ndjson", as_ndjson(objects), "application/ndjson")})
-    imported = post(kibana, search, "/api/saved_objects/_import?overwrite=true", form, _Imported, _TIMEOUT_SECONDS)
+    imported = post(
+        kibana, search, "/api/saved_objects/_import?overwrite=true", form, _ImportResponse, _TIMEOUT_SECONDS
+    )
     if not imported.success or imported.success_count != len(objects):
         first = "".join(
             f"; {each.id}: {str(each.error.get('message') or each.error.get('type'))[:300]}"
@@ -65,17 +71,17 @@ def post(
     search: ElasticsearchSettings,
     path: str,
     content: tuple[bytes, str],
-    shape: type[Shape],
+    response_type: type[Decoded],
     seconds: float,
-) -> Shape:
-    """Send a body with its media type, and return the answer in that shape. Raises UnavailableError for any other."""
+) -> Decoded:
+    """Sends a body with its media type, and decodes the response. Raises UnavailableError if that fails."""
     login = _authorization_of(kibana if kibana.has_credentials() else search)
     headers = {"kbn-xsrf": "true", "osd-xsrf": "true", "content-type": content[1]} | login
     if kibana.tenant:
         headers["securitytenant"] = kibana.tenant
     try:
         with closing(HttpClient(address_of(kibana), tls_context(kibana.ca_file))) as client:
-            answer = client.request("POST", path, headers, content[0], seconds=seconds)
+            response = client.request("POST", path, headers, content[0], seconds=seconds)
     except RequestError as error:
         remedy = (
             "Check [kibana] ca_file, and whether the url should begin with https."
@@ -83,25 +89,25 @@ def post(
             else "Check that it is running, and [kibana] url."
         )
         raise UnavailableError(f"Cannot reach Kibana at {kibana.url}: {error}", remedy) from error
-    if answer.status != 200:
-        reason = without_secrets(_reason_in(answer), secrets_in("", login.values()))[:300]
+    if response.status != 200:
+        reason = without_secrets(_error_message(response), secrets_in("", login.values()))[:300]
         raise UnavailableError(
-            f"Kibana at {address_of(kibana)} answered {answer.status}: {reason}",
-            _REMEDIES.get(answer.status, _CHECK_URL),
+            f"Kibana at {address_of(kibana)} answered {response.status}: {reason}",
+            _REMEDIES.get(response.status, _CHECK_URL),
         )
     try:
-        return msgspec.json.decode(answer.body, type=shape)
+        return msgspec.json.decode(response.body, type=response_type)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise UnavailableError(f"The server at {kibana.url} does not answer as Kibana does", _CHECK_URL) from error
 
 
-def _reason_in(answer: Response) -> str:
-    if elsewhere := answer.headers.get("location"):
+def _error_message(response: Response) -> str:
+    if elsewhere := response.headers.get("location"):
         return f"a redirect to {bare_url(elsewhere)}"
     try:
-        return str(msgspec.json.decode(answer.body)["message"])
+        return str(msgspec.json.decode(response.body)["message"])
     except (msgspec.DecodeError, UnicodeError, RecursionError, KeyError, TypeError):
-        return responses.get(answer.status, "no reason given")
+        return responses.get(response.status, "no reason given")
 
 
 def _authorization_of(given: KibanaSettings | ElasticsearchSettings) -> dict[str, str]:

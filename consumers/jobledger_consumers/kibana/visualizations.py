@@ -1,16 +1,16 @@
-"""A chart as the `visState` of an aggregation-based visualization, the kind that both products draw."""
+"""This module turns a chart into the `visState` of an aggregation-based visualization, which both products draw."""
 
 from typing import Any
 
-from jobledger_consumers.kibana.parts import Chart, Measure, OverTime, Quarters, Shape, Split, Top
+from jobledger_consumers.kibana.panels import Chart, ChartType, Measure, OverTime, Quarters, Split, Top
 
 _QUARTERS = [{"from": 0, "to": 0.25}, {"from": 0.25, "to": 0.5}, {"from": 0.5, "to": 0.75}, {"from": 0.75}]
-# The role of the first split and of the second.
-_ROLES = {
-    Shape.NUMBERS: ("group",),
-    Shape.TABLE: ("bucket", "bucket"),
-    Shape.COLUMNS: ("segment", "group"),
-    Shape.LINES: ("segment", "group"),
+# Kibana's `schema` for the first split and for the second.
+_SCHEMAS = {
+    ChartType.NUMBERS: ("group",),
+    ChartType.TABLE: ("bucket", "bucket"),
+    ChartType.COLUMNS: ("segment", "group"),
+    ChartType.LINES: ("segment", "group"),
 }
 _TABLE = {
     "perPage": 10,
@@ -39,14 +39,14 @@ _NUMBERS = {
 
 
 def chart_state(chart: Chart) -> dict[str, Any]:
-    steps = [("metric", *_measure(measure)) for measure in chart.measures]
-    steps += [(_ROLES[chart.shape][place], *_split(split)) for place, split in enumerate(chart.splits)]
+    aggregations = [("metric", *_measure(measure)) for measure in chart.measures]
+    aggregations += [(_SCHEMAS[chart.type][index], *_split(split)) for index, split in enumerate(chart.splits)]
     return {
-        "type": chart.shape,
-        "params": {Shape.TABLE: _TABLE, Shape.NUMBERS: _NUMBERS}.get(chart.shape) or _plot(chart),
+        "type": chart.type,
+        "params": {ChartType.TABLE: _TABLE, ChartType.NUMBERS: _NUMBERS}.get(chart.type) or _plot(chart),
         "aggs": [
-            {"id": str(number), "enabled": True, "type": kind, "schema": role, "params": params}
-            for number, (role, kind, params) in enumerate(steps, 1)
+            {"id": str(number), "enabled": True, "type": kind, "schema": schema, "params": params}
+            for number, (schema, kind, params) in enumerate(aggregations, 1)
         ],
     }
 
@@ -92,8 +92,14 @@ def _split(split: Split) -> tuple[str, dict[str, Any]]:
 
 def _plot(chart: Chart) -> dict[str, Any]:
     axis = {"show": True, "style": {}, "labels": {"show": True, "filter": True, "rotate": 0, "truncate": 100}}
-    foot = {"id": "CategoryAxis-1", "type": "category", "position": "bottom", "scale": {"type": "linear"}, "title": {}}
-    side = {
+    x_axis = {
+        "id": "CategoryAxis-1",
+        "type": "category",
+        "position": "bottom",
+        "scale": {"type": "linear"},
+        "title": {},
+    }
+    y_axis = {
         "id": "ValueAxis-1",
         "name": "LeftAxis-1",
         "type": "value",
@@ -103,23 +109,23 @@ def _plot(chart: Chart) -> dict[str, Any]:
     }
     series = {
         "show": True,
-        "type": chart.shape,
-        "mode": "stacked" if chart.shape is Shape.COLUMNS else "normal",
-        "valueAxis": side["id"],
+        "type": chart.type,
+        "mode": "stacked" if chart.type is ChartType.COLUMNS else "normal",
+        "valueAxis": y_axis["id"],
         "drawLinesBetweenPoints": True,
         "interpolate": "linear",
         "lineWidth": 2,
         "showCircles": True,
     }
     return {
-        "type": chart.shape,
-        "categoryAxes": [axis | foot],
-        "valueAxes": [axis | side],
+        "type": chart.type,
+        "categoryAxes": [axis | x_axis],
+        "valueAxes": [axis | y_axis],
         "seriesParams": [
             series | {"data": {"id": str(number), "label": measure.label}}
             for number, measure in enumerate(chart.measures, 1)
         ],
-        "grid": {"categoryLines": False, "valueAxis": side["id"]},
+        "grid": {"categoryLines": False, "valueAxis": y_axis["id"]},
         "addLegend": len(chart.splits) > 1 or len(chart.measures) > 1,
         "legendPosition": "right",
         "addTooltip": True,

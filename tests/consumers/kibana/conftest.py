@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import pytest
 
 from jobledger_consumers.indexer.fold import index_events
+from jobledger_consumers.kibana.deployment import Deployment
 from jobledger_consumers.kibana.saved_objects import as_ndjson, saved_objects
-from jobledger_consumers.kibana.site import Site
 from jobledger_consumers.ledger.policy import Policy, PolicySettings, Price, Rule, Score
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
 from jobledger_consumers.stores.elasticsearch.store import ElasticsearchStore
@@ -72,7 +72,7 @@ def site(elasticsearch8, tmp_path_factory):
     with closing(ElasticsearchStore(settings, types, Policy(_POLICY, zone_named("UTC")))) as store:
         index_events(store, events)
         store.refresh()
-    objects = SavedObjects(as_ndjson(saved_objects(Site(prefix, types, ["PortalId"], settings.script_series))))
+    objects = SavedObjects(as_ndjson(saved_objects(Deployment(prefix, types, ["PortalId"], settings.script_series))))
     panels = objects.panels()
 
     def shown(title, search_bar="", since=_START):

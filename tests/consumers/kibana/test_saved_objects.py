@@ -5,8 +5,8 @@ import re
 from itertools import combinations
 from urllib.parse import unquote
 
+from jobledger_consumers.kibana.deployment import Deployment
 from jobledger_consumers.kibana.saved_objects import saved_objects
-from jobledger_consumers.kibana.site import Site
 from scripts.generate import DASHBOARDS_FILE, default_dashboards
 from tests.support.kibana import SavedObjects, source_of
 
@@ -31,8 +31,13 @@ def test_each_object_is_in_the_shared_format_and_no_id_is_used_twice():
         version, attributes = _FORMAT[each["type"]]
         assert each["migrationVersion"] == {each["type"]: version}
         assert each["attributes"].keys() <= set(attributes.split())
-    sites = [Site("a", {}), Site("a-all", {}), Site("a_all", {}), Site("a", {}, space="physics")]
-    ids = [each["id"] for site in sites for each in saved_objects(site)]
+    deployments = [
+        Deployment("a", {}),
+        Deployment("a-all", {}),
+        Deployment("a_all", {}),
+        Deployment("a", {}, space="physics"),
+    ]
+    ids = [each["id"] for deployment in deployments for each in saved_objects(deployment)]
     assert len(set(ids)) == len(ids)
 
 

@@ -1,11 +1,11 @@
-"""The words in which dashboards are defined. Queries are in Lucene's syntax, which the search server reads itself."""
+"""These types describe a dashboard and its panels."""
 
 from collections.abc import Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
 
-class View(StrEnum):
+class DataView(StrEnum):
     """A data view, named as the indices that it reads."""
 
     JOBS = "jobs"
@@ -15,25 +15,28 @@ class View(StrEnum):
     GAPS = "gaps"
 
 
-class Records(NamedTuple):
-    view: View
-    query: str = ""
-    # For what is true now: a job that has been idle for weeks has an old @timestamp.
-    of_any_time: bool = False
+class Query(NamedTuple):
+    """The records that a panel shows. The text is in Lucene's syntax, which the search server reads itself."""
 
-    def where(self, query: str) -> "Records":
-        return self._replace(query=f"{self.query} AND {query}" if self.query else query)
+    view: DataView
+    text: str = ""
+    # For what is true now: a job that has been idle for weeks has an old @timestamp.
+    ignores_time_range: bool = False
+
+    def where(self, condition: str) -> "Query":
+        return self._replace(text=f"{self.text} AND {condition}" if self.text else condition)
 
 
 class Measure(NamedTuple):
+    """A number that a chart shows. `aggregation` is Kibana's name for how it is computed."""
+
     label: str
-    # Kibana's name for it.
     aggregation: str = "count"
     field: str | None = None
 
 
 class Top(NamedTuple):
-    """The values of a field that lead in the first measure, then all the others as one."""
+    """A split into the values of a field that lead in the first measure, and all the others as one."""
 
     label: str
     field: str
@@ -44,11 +47,13 @@ class Top(NamedTuple):
 
 
 class OverTime(NamedTuple):
+    """A split into intervals of time."""
+
     interval: str = "auto"
 
 
 class Quarters(NamedTuple):
-    """Of a share; the last has no upper end."""
+    """A split of a fraction into four ranges. The last has no upper end."""
 
     label: str
     field: str
@@ -57,7 +62,9 @@ class Quarters(NamedTuple):
 Split = Top | OverTime | Quarters
 
 
-class Shape(StrEnum):
+class ChartType(StrEnum):
+    """The types of visualization, with Kibana's names for them."""
+
     NUMBERS = "metric"
     TABLE = "table"
     COLUMNS = "histogram"
@@ -65,29 +72,33 @@ class Shape(StrEnum):
 
 
 class Chart(NamedTuple):
+    """A panel that aggregates records, which Kibana calls a visualization."""
+
     title: str
-    shape: Shape
-    records: Records
+    type: ChartType
+    query: Query
     measures: Sequence[Measure]
-    # Of columns and lines, the first lies along the foot and the second gives the colours.
+    # Of columns and lines, the first is the x axis and the second gives the colours.
     splits: Sequence[Split] = ()
 
 
-class Listing(NamedTuple):
-    """A saved search."""
+class SavedSearch(NamedTuple):
+    """A panel that lists records."""
 
     title: str
-    records: Records
+    query: Query
     # Field names, with spaces between them.
     columns: str
     sort: tuple[str, str] = ("@timestamp", "desc")
 
 
 class Dashboard(NamedTuple):
+    """A page of panels, in rows, under a note."""
+
     title: str
     # Markdown, shown at the top.
     note: str
-    rows: Sequence[Sequence[Chart | Listing]]
+    rows: Sequence[Sequence[Chart | SavedSearch]]
     since: str = "now-30d"
     # What the search bar holds at first. It must mean the same in KQL as in Lucene's syntax.
     query: str = ""
