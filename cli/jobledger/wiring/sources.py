@@ -19,7 +19,7 @@ from jobledger_producers.htcondor import bindings
 from jobledger_producers.htcondor.dagman.names import whole_path
 from jobledger_producers.htcondor.dagman.source import DagSource
 from jobledger_producers.htcondor.eventlog.source import EventLogSource
-from jobledger_producers.htcondor.history.source import history_files
+from jobledger_producers.htcondor.history.source import HistorySource, history_files
 from jobledger_producers.htcondor.location import history_of, queue_log_of
 from jobledger_producers.htcondor.schedd.generations import QueueLogFiles
 from jobledger_producers.htcondor.schedd.source import ScheddSource
@@ -49,6 +49,19 @@ def configured_schedd(settings: Settings) -> ScheddSource:
 
 def configured_history(settings: Settings, queue_log: Path) -> Path:
     return history_of(settings.schedd, queue_log, ask_htcondor=settings.schedd.queue_log is None)
+
+
+def open_history(paths: Sequence[Path], settings: Settings) -> HistorySource:
+    """Opens the history in those files and folders, or this host's if none is given."""
+    if not paths:
+        current = settings.schedd.history or configured_history(settings, queue_log_of(settings.schedd))
+        paths = history_files(current) or [current]
+    inputs = find_inputs(paths)
+    if inputs.errors:
+        raise inputs.errors[0]
+    if not inputs.ad_files:
+        raise InputError(f"There is no history in {paths[0]}", "Give the schedd's history files, or their folder.")
+    return HistorySource(inputs.ad_files, settings.schedd.name, settings.labels, settings.attributes)
 
 
 def event_logs(paths: Sequence[Path], settings: Settings) -> list[EventLogSource | DagSource]:
