@@ -164,6 +164,16 @@ def merge_state(state: JobState, other: JobState) -> None:
     _drop_strangers_watches(state)
 
 
+def is_news(state: JobState, event: JobEvent | Sample) -> bool:
+    """Whether it is certain that the event has not been merged into the state before."""
+    if isinstance(event, Aliased):
+        return False
+    if isinstance(event, Sample):
+        # A later summary may have replaced it since; but that one is then given again too.
+        return watch_of(event) not in state.watches
+    return state.description is None or progress_of(event) > state.description.stamp.progress
+
+
 def watch_of(sample: Sample) -> Watch | None:
     if sample.summary is None:
         return None

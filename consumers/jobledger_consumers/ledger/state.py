@@ -176,6 +176,23 @@ class JobState(Struct, omit_defaults=True):
     policy_checksum: int = 0
     ad: dict[str, Any] = field(default_factory=dict)
 
+    @property
+    def has_runs(self) -> bool:
+        return bool(self.sightings or self.guessed_runs)
+
+    def split_ad(self) -> Ad | None:
+        """The ad in its two halves."""
+        if (source := self.ad_source) is None:
+            return None
+        pairs = iter(self.ad.items())
+        return Ad(dict(islice(pairs, source.descriptive)), dict(pairs), source.truncated, {}, source.expression_refused)
+
+    def replace_ad(self, ad: Ad) -> None:
+        """Puts a fuller or a shorter ad in place of the one that the state has."""
+        assert self.ad_source is not None
+        self.ad_source = AdSource(self.ad_source.stamp, len(ad.attributes), ad.truncated, ad.expression_refused)
+        self.ad = ad.attributes | ad.bookkeeping
+
 
 class NewerStateError(ValueError):
     """A later release wrote this state. Folding into it here would drop what that release added."""

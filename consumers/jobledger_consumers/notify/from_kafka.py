@@ -6,7 +6,6 @@ from functools import partial
 
 from confluent_kafka import Message
 
-from jobledger_consumers.indexer.damaged_ads import without_its_ad
 from jobledger_consumers.indexer.decoding import TopicDecoder
 from jobledger_consumers.indexer.framings import AwaitedFramings
 from jobledger_consumers.notify.dispatcher import Dispatcher
@@ -63,10 +62,9 @@ class Listener:
             try:
                 value = self._framings.single_object(message.value() or b"")
                 if (event_class := event_class_of(value)) is None or event_class in wanted:
-                    events.append(self._decoder.whole(value))
+                    events.append(self._decoder.decode(value))
             except DecodeError as error:
-                is_events = self._topic == self._settings.events_topic
-                if is_events and (rest := without_its_ad(message.value() or b"", self._framings)):
+                if rest := self._decoder.salvage(message.value() or b""):
                     events.append(rest)
                     continue
                 # The consumer sets it aside, for a replay.
