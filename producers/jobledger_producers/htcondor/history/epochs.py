@@ -10,19 +10,12 @@ from msgspec.structs import replace
 from jobledger_producers.htcondor.classads.ad import JobAd, sendable_ad
 from jobledger_producers.htcondor.jobs import holds, outcomes, resources
 from jobledger_producers.htcondor.jobs.describe import describe, with_flag
+from jobledger_producers.htcondor.jobs.observation import EventHeader
 from jobledger_producers.htcondor.jobs.outcomes import Exit
-from jobledger_producers.htcondor.jobs.runs import mirrored, transfers
-from jobledger_producers.htcondor.jobs.runs.history import (
-    RunHistory,
-    cpu_of_last_run,
-    ended_run,
-    found_open,
-    new_run,
-    with_checkpoints,
-    with_transfers,
-)
-from jobledger_producers.htcondor.jobs.runs.transfers import Counters
-from jobledger_producers.htcondor.jobs.runs.unobserved import earlier_runs
+from jobledger_producers.htcondor.jobs.runs import figures, routed, transfers
+from jobledger_producers.htcondor.jobs.runs.earlier import earlier_runs
+from jobledger_producers.htcondor.jobs.runs.state import TrackedRuns
+from jobledger_producers.htcondor.jobs.runs.unobserved import found_open
 from jobledger_schemas.events import EarlierRuns, End, Finished, Job, JobEvent, Position, Run, RunEnded, Status
 from jobledger_schemas.terms import Flag, Outcome, RunEnding, State
 
@@ -30,85 +23,104 @@ _BANNER_TIME = re.compile(rb"CurrentTime\s*=\s*([0-9]{1,11})\b", re.IGNORECASE)
 _JOBS_REMEMBERED = 50_000
 
 
-class _LastRun(NamedTuple):
+class _Epoch(NamedTuple):
+    """One run as its ad shows it, and the job's counters at its end."""
+
     run: Run
     earlier: EarlierRuns | None
     shadow_birth: int
-    holds: int
-    transferred: Counters
+    hold_count: int
+    transferred: transfers.Counters
     committed_seconds: float
 
 
 class EpochReader:
-    """A run's ad is written a moment before its end. The job's next ad has the exact time, and mends it."""
+    """Turns ads of epoch history into events. Each is written just before its run ends; the next has the exact time."""
 
     def __init__(self, labels: Sequence[str]) -> None:
         self._labels = labels
-        self._last_runs: OrderedDict[str, _LastRun] = OrderedDict()
+        self._last_epochs: OrderedDict[str, _Epoch] = OrderedDict()
 
     def events_of_run(self, ad: JobAd, job: Job, banner: bytes, read_time: float) -> list[JobEvent]:
-        start, stamped = ad.time("jobcurrentstartdate"), _BANNER_TIME.search(banner)
-        written = ad.time("epochwritedate") or (int(stamped[1]) if stamped else None)
+        """A `Finished` with this run, after a `RunEnded` that corrects the run before it, if that one was read."""
+        start, written = ad.time("jobcurrentstartdate"), _time_written(ad, banner)
         if start is None:
             return []
-        count, counted = max(ad.integer("jobruncount") or 1, 1), holds.counted_in(ad)
-        hold_count, job = counted.total, with_flag(job, Flag.HOLD_COUNT_ESTIMATED) if counted.is_estimate else job
-        birth = ad.time("shadowbday") or start
-        earlier = earlier_runs(RunHistory(), mirrored.without_copys_runs(ad, in_a_run=True), start, count, birth)
-        attempt = max(count, 1 + (earlier.count if earlier else 0))
-        how = _how_it_ended(ad, start)
-        run = new_run(ad, job.scheduler, start, attempt, resources.allocated(ad), ad.own, observed=False)
-        run = ended_run(run, how, written, cpu_of_last_run(ad), resources.memory_peak_bytes(ad))
-        last = self._last_runs.pop(job.id, None)
-        run, earlier = _share_transfers(replace(run, flags=(Flag.WALL_ESTIMATED.value,)), earlier, last, ad)
-        if earlier is None or (last and ad.time("joblaststartdate") == last.run.start_time):
-            run = with_checkpoints(run, ad, last.committed_seconds if last and earlier else 0.0)
-
-        job = describe(job, ad, self._labels, resources.requested(ad))
-        position = Position("epoch_history", origin=0, generation=0, offset=written or 0)
-        events: list[JobEvent] = []
-        if last and birth == start and (mended := _mended(last, ad, attempt, hold_count)):
-            status = Status(State.IDLE, mended.end_time, mended.attempt, hold_count)
-            events.append(
-                RunEnded(job, status, replace(position, offset=0), False, read_time, mended, last.earlier, True)
-            )
-        if _completes_job(ad, how):
-            end = outcomes.completion(ad, run, written)
+        previous = self._last_epochs.pop(job.id, None)
+        if previous and ad.time("joblaststartdate") != previous.run.start_time:
+            previous = None
+        epoch = _epoch_of(ad, job.scheduler, start, written, previous)
+        if holds.counted_in(ad).is_estimate:
+            job = with_flag(job, Flag.HOLD_COUNT_ESTIMATED)
+        header = EventHeader(
+            job=describe(job, ad, self._labels, resources.requested(ad)),
+            status=Status(State.FINISHED, written, epoch.run.attempt, epoch.hold_count),
+            position=Position("epoch_history", offset=written or 0),
+            observed=False,
+            read_time=read_time,
+        )
+        if _completes_job(ad, _how_it_ended(ad, start)):
+            end = outcomes.completion(ad, epoch.run, written)
         else:
-            # Nothing here says what became of the job. Any other word of it replaces this.
+            # Nothing here says what became of the job. Any other source of it replaces this.
             end = End(Outcome.UNKNOWN, flags=(Flag.END_NOT_SEEN.value,))
-            committed = ad.number("committedtime") or 0.0
-            self._last_runs[job.id] = _LastRun(run, earlier, birth, hold_count, transfers.counters(ad), committed)
-            if len(self._last_runs) > _JOBS_REMEMBERED:
-                self._last_runs.popitem(last=False)
-        status = Status(State.FINISHED, written, attempt, hold_count)
+            self._remember(job.id, epoch)
         sent_ad, _ = sendable_ad(ad, finished=True, labels=self._labels)
-        return [*events, Finished(job, status, position, False, read_time, end, (run,), earlier, sent_ad)]
+        finished = Finished(**header, end=end, runs=(epoch.run,), earlier=epoch.earlier, ad=sent_ad)
+        correction = previous and _correction(previous, epoch, ad, header)
+        return [correction, finished] if correction else [finished]
+
+    def _remember(self, job_id: str, epoch: _Epoch) -> None:
+        self._last_epochs[job_id] = epoch
+        if len(self._last_epochs) > _JOBS_REMEMBERED:
+            self._last_epochs.popitem(last=False)
 
 
-def _share_transfers(
-    run: Run, earlier: EarlierRuns | None, last: _LastRun | None, ad: JobAd
-) -> tuple[Run, EarlierRuns | None]:
-    """The counters cover all runs so far, so a later run's own part needs the ad of the run before."""
+def _time_written(ad: JobAd, banner: bytes) -> int | None:
+    stamped = _BANNER_TIME.search(banner)
+    return ad.time("epochwritedate") or (int(stamped[1]) if stamped else None)
+
+
+def _epoch_of(ad: JobAd, scheduler: str, start: int, end: int | None, previous: _Epoch | None) -> _Epoch:
+    shadows, birth = max(ad.integer("jobruncount") or 1, 1), ad.time("shadowbday") or start
+    earlier = earlier_runs(TrackedRuns(), routed.without_copys_runs(ad, in_a_run=True), start, shadows, birth)
+    attempt = max(shadows, earlier.count + 1) if earlier else shadows
+    run = figures.new_run(ad, scheduler, start, attempt, resources.allocated(ad), ad.own, observed=False)
+    cpu, peak = figures.cpu_of_last_run(ad), resources.memory_peak_bytes(ad)
+    run = replace(figures.ended_run(run, _how_it_ended(ad, start), end, cpu, peak), flags=(Flag.WALL_ESTIMATED.value,))
+    # The counters cover all runs so far, so a later run's own part needs the ad of the run before.
     if earlier is None:
-        return with_transfers(found_open(run, ad, None, None), run, ad), None
-    if last is None or ad.time("joblaststartdate") != last.run.start_time or last.run.attempt >= run.attempt:
-        return run, earlier
-    run = transfers.of_run(run, ad, last.transferred, complete=True)
-    return run, replace(
+        run = figures.with_checkpoints(found_open(run, ad, None, None).with_transfers(run, ad), ad, 0.0)
+    elif previous:
+        run = figures.with_checkpoints(run, ad, previous.committed_seconds)
+        if previous.run.attempt < attempt:
+            run = transfers.of_run(run, ad, previous.transferred, complete=True)
+            earlier = _with_bytes_before(run, earlier, previous.transferred)
+    committed = ad.number("committedtime") or 0.0
+    return _Epoch(run, earlier, birth, holds.counted_in(ad).total, transfers.counters(ad), committed)
+
+
+def _with_bytes_before(run: Run, earlier: EarlierRuns, before: transfers.Counters) -> EarlierRuns:
+    return replace(
         earlier,
-        input_bytes=None if run.input_bytes is None else last.transferred.input,
-        output_bytes=None if run.output_bytes is None else last.transferred.output,
+        input_bytes=None if run.input_bytes is None else before.input,
+        output_bytes=None if run.output_bytes is None else before.output,
     )
 
 
-def _mended(last: _LastRun, ad: JobAd, attempt: int, hold_count: int) -> Run | None:
-    run, shadow_seconds = last.run, ad.number("lastremotewallclocktime")
-    if shadow_seconds is None or attempt != run.attempt + 1 or ad.time("joblaststartdate") != run.start_time:
+def _correction(previous: _Epoch, epoch: _Epoch, ad: JobAd, header: EventHeader) -> RunEnded | None:
+    """The run before with its exact end, which this ad has in LastRemoteWallClockTime if no shadow came between."""
+    run, shadow_seconds = previous.run, ad.number("lastremotewallclocktime")
+    if shadow_seconds is None or epoch.run.attempt != run.attempt + 1 or epoch.shadow_birth != epoch.run.start_time:
         return None
-    end = last.shadow_birth + round(shadow_seconds)
-    ended = RunEnding.HELD if run.ended is RunEnding.UNKNOWN and hold_count > last.holds else run.ended
-    return replace(run, ended=ended, end_time=end, wall_seconds=float(end - run.start_time), flags=())
+    end = previous.shadow_birth + round(shadow_seconds)
+    run = replace(run, end_time=end, wall_seconds=float(end - run.start_time), flags=())
+    if run.ended is RunEnding.UNKNOWN and epoch.hold_count > previous.hold_count:
+        run = replace(run, ended=RunEnding.HELD)
+    header = header.copy()
+    header["status"] = Status(State.IDLE, end, run.attempt, epoch.hold_count)
+    header["position"] = Position("epoch_history")
+    return RunEnded(**header, run=run, earlier=previous.earlier, requeued=True)
 
 
 def _how_it_ended(ad: JobAd, start: int) -> Exit:

@@ -8,13 +8,14 @@ from jobledger_schemas.ids import JobId, parse_job_id
 
 _DAY = 86_400
 # An id's epoch decides where it is stored, so an owner must not be able to name any at all.
-_LONGEST_WAIT_SECONDS = 366 * _DAY
+_MAX_WAIT_SECONDS = 366 * _DAY
 
 
 def forwarding_of(ad: JobAd, before: Forwarding | None) -> Forwarding | None:
-    """GridJobId is `condor <schedd> <collector> <C.P>`, and may be deleted at the end. GridResource lacks the C.P."""
+    """Where the job is forwarded to. What was known `before` stays, as GridJobId may be deleted at the end."""
     if ad.universe != GRID_UNIVERSE:
         return before
+    # GridJobId is `condor <schedd> <collector> <C.P>`, and GridResource lacks the C.P.
     made, asked = (_words(ad, key) for key in ("gridjobid", "gridresource"))
     known_as = _ledger_id(ad.value("globaljobid"))
     if not (known_as and (words := made or asked)):
@@ -24,10 +25,11 @@ def forwarding_of(ad: JobAd, before: Forwarding | None) -> Forwarding | None:
 
 
 def forwarded_from(ad: JobAd, own_id: str) -> str | None:
+    """The id of the grid job on another schedd that made this one."""
     if not (ad.get("submitterglobaljobid") and (source := _ledger_id(ad.value("submitterglobaljobid")))):
         return None
     epoch = parse_job_id(own_id).epoch
-    is_possible = not source.epoch or epoch - _LONGEST_WAIT_SECONDS <= source.epoch <= epoch + _DAY
+    is_possible = not source.epoch or epoch - _MAX_WAIT_SECONDS <= source.epoch <= epoch + _DAY
     return str(source) if is_possible else None
 
 

@@ -1,4 +1,4 @@
-"""DAGMan jobs and their nodes."""
+"""Reads from an ad a job's place in a DAG, and the progress and result of the DAG that a DAGMan job manages."""
 
 import posixpath
 from collections.abc import Callable
@@ -23,24 +23,29 @@ def is_manager(ad: JobAd) -> bool:
     return program == "condor_dagman" and ad.universe == SCHEDULER_UNIVERSE
 
 
+def manages_dag(job: Job) -> bool:
+    return job.dag is not None and job.dag.manager
+
+
 def parent_job_id(ad: JobAd) -> str | None:
     cluster = ad.integer("dagmanjobid")
     return None if cluster is None else f"{cluster}.0"
 
 
 def options_of(ad: JobAd) -> dict[str, str]:
+    """The few of DAGMan's command-line options that are kept."""
     excerpt = ad.excerpt(ARGUMENT_KEYS)
     return excerpt.values if excerpt else {}
 
 
 def path_of(ad: JobAd) -> str | None:
-    """Of its first DAG file, after which DAGMan names all that it writes. Not for sending: see `_sendable_path`."""
+    """The path of the first DAG file, after which DAGMan names its own. Not for sending: see `_sendable_path`."""
     file = options_of(ad).get("-dag")
     return posixpath.normpath(posixpath.join(ad.text(_folder_key(ad)) or "", file)) if file else None
 
 
 def place_in_dag(ad: JobAd, owner: str | None, job_in_queue: Callable[[str], Job | None]) -> Dag | None:
-    """Worked out once, while the DAGMan job is in the queue: later its number may be gone, or another's."""
+    """The job's links, worked out while its DAGMan job is in the queue: later that number may be another job's."""
     manager = is_manager(ad)
     parent_id = parent_job_id(ad)
     if parent_id is None:
@@ -54,7 +59,7 @@ def place_in_dag(ad: JobAd, owner: str | None, job_in_queue: Callable[[str], Job
 
 
 def root_below(parent: Job) -> str | None:
-    """A sub-DAG whose own parent is unknown must not pass for the top."""
+    """The top DAG of that job's nodes. A sub-DAG whose own parent is unknown must not pass for the top."""
     return parent.dag.root if parent.dag and (parent.dag.node or parent.dag.parent) else parent.id
 
 
@@ -76,7 +81,7 @@ def shows_abort(ad: JobAd) -> bool:
 
 
 def result_of(outcome: Outcome, status: int | None, final_counts: Dag | None, *, aborted_before: bool) -> DagResult:
-    """By DAGMan's own exit, since a FINAL node can overrule the nodes."""
+    """How a DAG ended. It goes by DAGMan's own exit, since a FINAL node can overrule the nodes."""
     if outcome is Outcome.REMOVED:
         # An abort with an exit code above 2 requeues DAGMan without end, so removal is how that one stops.
         return DagResult.ABORTED if aborted_before else DagResult.REMOVED
@@ -91,13 +96,14 @@ def result_of(outcome: Outcome, status: int | None, final_counts: Dag | None, *,
 
 
 def result_in(ad: JobAd, dag: Dag, end: End, *, aborted_before: bool) -> DagResult:
+    """How a DAG ended, by its DAGMan job's ad."""
     # DAGMan's last update may not have reached a busy schedd.
     are_final = (ad.time("dag_adupdatetime") or inf) >= (end.time or 0) - _LAST_UPDATE_SECONDS
     return result_of(end.outcome, ad.integer("dag_status"), dag if are_final else None, aborted_before=aborted_before)
 
 
 def with_result(end: End, result: DagResult) -> End:
-    """An abort is by a rule of the DAG's own."""
+    """The end with the DAG's result. An abort is by a rule of the DAG's own, so its class is policy."""
     by_rule = result is DagResult.ABORTED and end.outcome is not Outcome.SUCCEEDED
     return replace(end, dag_result=result, failure_class=FailureClass.POLICY if by_rule else end.failure_class)
 

@@ -1,4 +1,4 @@
-"""From an ad to the fields that identify a job in a report."""
+"""Reads from an ad the fields that identify a job in a report, and that say who is charged for it."""
 
 from collections.abc import Callable, Sequence
 
@@ -6,12 +6,11 @@ from msgspec.structs import replace
 
 from jobledger_producers.htcondor.classads.ad import JobAd
 from jobledger_producers.htcondor.jobs import condor_c, dags, routing
-from jobledger_producers.htcondor.jobs.sharing import NO_LABELS, shared
 from jobledger_schemas.events import Job, Resources
 from jobledger_schemas.ids import JobId
 from jobledger_schemas.terms import Flag
 
-_LONGEST_ACCOUNT = 255
+_MAX_ACCOUNT_LENGTH = 255
 # A client may stamp QDate by its own clock, and a large submit takes time.
 _CLOCK_SLACK_SECONDS = 3600
 _SUBMIT_SLACK_SECONDS = 86_400
@@ -19,15 +18,10 @@ _SUBMIT_SLACK_SECONDS = 86_400
 
 def identify(ad: JobAd, job_id: JobId, job_in_queue: Callable[[str], Job | None]) -> Job:
     """The fields that are fixed when a job is first seen, whatever its owner edits later."""
-    user = (ad.text("user") or "")[:_LONGEST_ACCOUNT]
-    owner = (ad.text("owner") or user.partition("@")[0])[:_LONGEST_ACCOUNT] or None
+    user = (ad.text("user") or "")[:_MAX_ACCOUNT_LENGTH]
+    owner = (ad.text("owner") or user.partition("@")[0])[:_MAX_ACCOUNT_LENGTH] or None
     dag = dags.place_in_dag(ad, owner, job_in_queue)
-    queued = ad.time("qdate")
-    doubted = queued is not None and job_id.epoch > 0 and not _could_be_submit_time(ad, queued, job_id.epoch)
-    # Where the job was doing things before its supposed birth, it is the epoch that was edited.
-    last_change = ad.time("enteredcurrentstatus") or job_id.epoch
-    epoch_is_false = job_id.epoch > last_change + _CLOCK_SLACK_SECONDS
-    born = queued if epoch_is_false and queued and queued < job_id.epoch else job_id.epoch or None
+    submit_time, flags = _submit_time(ad, job_id.epoch)
     routed_from = routing.source_of(ad)
     vo, token_issuer = _inherited_credentials(ad, owner, job_in_queue(routed_from)) if routed_from else (None, None)
     return Job(
@@ -35,12 +29,12 @@ def identify(ad: JobAd, job_id: JobId, job_in_queue: Callable[[str], Job | None]
         system="htcondor",
         scheduler=job_id.scheduler,
         job_id=job_id.job_id,
-        owner=shared(owner),
-        user=shared(user or None),
-        submit_time=born if doubted else queued or born,
+        owner=owner,
+        user=user or None,
+        submit_time=submit_time,
         chargeable=not (dag and dag.manager),
         dag=dag,
-        flags=(Flag.TIME_IMPOSSIBLE.value,) if doubted else (),
+        flags=flags,
         vo=vo,
         token_issuer=token_issuer,
         routed_from=routed_from,
@@ -52,12 +46,12 @@ def describe(job: Job, ad: JobAd, labels: Sequence[str], request: Resources | No
     group, accounting_user = _accounting(ad, job.owner)
     return replace(
         job,
-        group=shared(group),
-        accounting_user=shared(accounting_user),
-        project=shared(ad.sendable_text("projectname")),
-        name=shared(ad.sendable_text("jobbatchname")),
-        labels={name: text for name in labels if (text := ad.sendable_text(name.lower())) is not None} or NO_LABELS,
-        request=shared(request),
+        group=group,
+        accounting_user=accounting_user,
+        project=ad.sendable_text("projectname"),
+        name=ad.sendable_text("jobbatchname"),
+        labels={name: text for name in labels if (text := ad.sendable_text(name.lower())) is not None},
+        request=request,
         dag=dags.with_progress(job.dag, ad),
         # Only the schedd can write these two. The token that a copy was submitted with is the router's own.
         vo=ad.sendable_text("x509userproxyvoname") or job.vo,
@@ -78,6 +72,17 @@ def _inherited_credentials(ad: JobAd, owner: str | None, source: Job | None) -> 
     return ad.sendable_text("orig_x509userproxyvoname"), ad.sendable_text("orig_authtokenissuer")
 
 
+def _submit_time(ad: JobAd, epoch: int) -> tuple[int | None, tuple[str, ...]]:
+    """QDate, which an owner can set. If it is far from the epoch of the id: the likelier of the two, with a flag."""
+    queued = ad.time("qdate")
+    if queued is None or epoch <= 0 or _could_be_submit_time(ad, queued, epoch):
+        return queued or epoch or None, ()
+    # Where the job was doing things before its supposed birth, it is the epoch that was edited.
+    last_change = ad.time("enteredcurrentstatus") or epoch
+    epoch_is_false = epoch > last_change + _CLOCK_SLACK_SECONDS
+    return min(queued, epoch) if epoch_is_false else epoch, (Flag.TIME_IMPOSSIBLE.value,)
+
+
 def _could_be_submit_time(ad: JobAd, queued: int, born: int) -> bool:
     # A factory makes its jobs any time after the submit.
     from_factory = any(map(ad.get, ("jobmaterializedigestfile", "jobmaterializenextprocid")))
@@ -85,15 +90,19 @@ def _could_be_submit_time(ad: JobAd, queued: int, born: int) -> bool:
 
 
 def _accounting(ad: JobAd, owner: str | None) -> tuple[str | None, str | None]:
-    """AccountingGroup is what the negotiator charges; the other two only say where to split it."""
+    """The group and its user. AccountingGroup is what the negotiator charges; the others say where to split it."""
     group, user, whole = map(ad.sendable_text, ("acctgroup", "acctgroupuser", "accountinggroup"))
     if whole is None or whole == ".".join(filter(None, (group, user))):
         return group, user
     if group and f"{whole}.".startswith(f"{group}."):
         return group, whole[len(group) + 1 :] or user
-    # A user's name can have dots, and so can a domain behind it.
+    return _split_at_user(whole, [name for name in (user, owner) if name])
+
+
+def _split_at_user(whole: str, known_users: list[str]) -> tuple[str | None, str | None]:
+    """The last dot parts group and user, but a user's name can have dots, and so can a domain behind it."""
     name, at, domain = whole.partition("@")
-    for known in filter(None, (user, owner)):
+    for known in known_users:
         if known in (name, whole) and "." in known:
             return None, whole
         if name.endswith(f".{known}"):

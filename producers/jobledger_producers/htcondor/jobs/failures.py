@@ -1,4 +1,4 @@
-"""Why a job was held or removed, in a word of ours. HTCondor's codes decide; its text does where they do not tell."""
+"""Why a job was held or removed, as a failure class. HTCondor's codes decide; its text does where they do not tell."""
 
 import errno
 import re
@@ -89,31 +89,27 @@ _WITH_ITS_DAG = re.compile(r"OtherJobRemoveRequirements")
 
 
 def of_hold(code: int | None, subcode: int | None, reason: str | None, program: str | None = None) -> FailureClass:
-    """`program` is the path of the job's executable."""
-    words = (reason or "")[:LONGEST_TEXT]
+    """The class of a hold. `program` is the path of the job's executable."""
+    text = (reason or "")[:LONGEST_TEXT]
     if not code:
-        return _by_words(words)
-    kind = _BY_CODE.get(code, FailureClass.OTHER)
+        return _by_text(text)
+    kind = _by_code(code, subcode, text)
     if code in _TRANSFER_CODES:
-        kind = _transfer(words) or kind
-        if kind is FailureClass.INPUT_TRANSFER and program and f"reading from file {program}: (errno 2)" in words:
+        kind = _transfer(text) or kind
+        if kind is FailureClass.INPUT_TRANSFER and program and f"reading from file {program}: (errno 2)" in text:
             return FailureClass.MISSING_PROGRAM
-    elif code == _CANNOT_EXECUTE and subcode in _NODE_IS_EXHAUSTED:
-        return FailureClass.NODE_FAULT
-    elif code == _OUT_OF_RESOURCES and (subcode == _DISK_SUBCODE or (not subcode and " disk " in words.lower())):
-        return FailureClass.OTHER
-    elif code == _STARTD_POLICY and subcode == _MEMORY_SUBCODE:
-        return FailureClass.OUT_OF_MEMORY
-    return _limit_in(words) or kind if kind is FailureClass.POLICY else kind
+    if kind is FailureClass.POLICY:
+        return _limit_in(text) or kind
+    return kind
 
 
 def of_hold_named(name: str) -> FailureClass:
-    """By its key in NumHoldsByReason, in small letters."""
+    """The class of a hold, by its key in NumHoldsByReason, in small letters."""
     return _BY_NAME.get(name, FailureClass.UNKNOWN if name == "unspecified" else FailureClass.OTHER)
 
 
 def of_removal(reason: str | None, held_for: FailureClass | None) -> FailureClass:
-    """A removal has no code. `held_for` is the class of the hold that the job was removed from."""
+    """The class of a removal, which has no code. `held_for` is the class of the hold that the job was removed from."""
     if held_for and held_for not in (FailureClass.USER_HOLD, FailureClass.UNKNOWN):
         return held_for
     if not reason:
@@ -127,33 +123,43 @@ def of_removal(reason: str | None, held_for: FailureClass | None) -> FailureClas
     return _limit_in(reason[:LONGEST_TEXT]) or FailureClass.POLICY
 
 
-def _transfer(words: str) -> FailureClass | None:
-    if _INPUT.search(words):
+def _by_code(code: int, subcode: int | None, text: str) -> FailureClass:
+    if code == _CANNOT_EXECUTE and subcode in _NODE_IS_EXHAUSTED:
+        return FailureClass.NODE_FAULT
+    if code == _OUT_OF_RESOURCES and (subcode == _DISK_SUBCODE or (not subcode and " disk " in text.lower())):
+        return FailureClass.OTHER
+    if code == _STARTD_POLICY and subcode == _MEMORY_SUBCODE:
+        return FailureClass.OUT_OF_MEMORY
+    return _BY_CODE.get(code, FailureClass.OTHER)
+
+
+def _transfer(text: str) -> FailureClass | None:
+    if _INPUT.search(text):
         return FailureClass.INPUT_TRANSFER
-    return FailureClass.OUTPUT_TRANSFER if _OUTPUT.search(words) else None
+    return FailureClass.OUTPUT_TRANSFER if _OUTPUT.search(text) else None
 
 
-def _limit_in(words: str) -> FailureClass | None:
+def _limit_in(text: str) -> FailureClass | None:
     """The limit that a policy enforced. Of an expression with alternatives, nothing says which one fired."""
-    memory, time = _MEMORY.search(words), _TIME.search(words)
-    if "evaluated to" not in words and not _NAMES_MORE.search(words):
-        memory, time = memory or _NAMES_MEMORY.search(words), time or _NAMES_TIME.search(words)
-    if "||" in words or bool(memory) == bool(time):
+    memory, time = _MEMORY.search(text), _TIME.search(text)
+    if "evaluated to" not in text and not _NAMES_MORE.search(text):
+        memory, time = memory or _NAMES_MEMORY.search(text), time or _NAMES_TIME.search(text)
+    if "||" in text or bool(memory) == bool(time):
         return None
     return FailureClass.OUT_OF_MEMORY if memory else FailureClass.TIME_LIMIT
 
 
-def _by_words(words: str) -> FailureClass:
-    if not words:
+def _by_text(text: str) -> FailureClass:
+    if not text:
         return FailureClass.UNKNOWN
-    if _BY_A_USER.search(words):
+    if _BY_A_USER.search(text):
         return FailureClass.USER_HOLD
-    if "node is out of memory" in words:
+    if "node is out of memory" in text:
         return FailureClass.NODE_FAULT
-    if "Failed to execute" in words:
+    if "Failed to execute" in text:
         return FailureClass.MISSING_PROGRAM
-    if found := _transfer(words) or _limit_in(words):
+    if found := _transfer(text) or _limit_in(text):
         return found
-    if "evaluated to" in words:
+    if "evaluated to" in text:
         return FailureClass.POLICY
-    return FailureClass.NODE_FAULT if _FROM_A_NODE.search(words) else FailureClass.OTHER
+    return FailureClass.NODE_FAULT if _FROM_A_NODE.search(text) else FailureClass.OTHER

@@ -1,4 +1,4 @@
-"""A job's latest holds, which `finished` carries."""
+"""Reads a job's holds from its ad, and keeps the list of the latest ones, which `Finished` carries."""
 
 import re
 from collections import Counter
@@ -29,7 +29,7 @@ _LAST_SERIES_THAT_COUNTS_ONCE = 23
 Holds = tuple[Hold, ...]
 
 
-class Counted(NamedTuple):
+class HoldCounts(NamedTuple):
     """The holds that an ad's counters stand for."""
 
     total: int
@@ -37,22 +37,23 @@ class Counted(NamedTuple):
     is_estimate: bool
 
 
-def counted_in(ad: JobAd) -> Counted:
-    """HTCondor 25 counts a shadow's hold up to three times, and with each repeat a vacate for ClaimDeactivated."""
+def counted_in(ad: JobAd) -> HoldCounts:
+    """NumHolds, less the repeats: HTCondor 25 counts a shadow's hold of its own job up to three times."""
     shown = max(ad.integer("numholds") or 0, 0)
     if not shown:
-        return Counted(0, Counter(), is_estimate=False)
+        return HoldCounts(0, Counter(), is_estimate=False)
     by_reason, vacates = _counts(ad, "numholdsbyreason"), _counts(ad, "numvacatesbyreason")
     repeatable = sorted(name for name in by_reason if name in _BY_A_SHADOW and by_reason[name] > 1)
-    may_repeat = bool(repeatable) or (shown > 1 and not by_reason)
     repeats = 0
     for name in repeatable:
+        # Each repeat comes with a vacate for ClaimDeactivated.
         own = min(vacates["claimdeactivated"] - repeats, by_reason[name] - ceil(by_reason[name] / _MAX_TIMES_COUNTED))
         by_reason[name] -= own
         repeats += own
-    # Without the vacates' counts, nothing says whether there were repeats.
-    cannot_tell = may_repeat and not (vacates and by_reason) and _may_count_twice(ad)
-    return Counted(max(shown - repeats, 1), by_reason, is_estimate=repeats > 0 or cannot_tell)
+    # Without both sets of counts, nothing says whether there were repeats.
+    cannot_tell = (bool(repeatable) and not vacates) if by_reason else shown > 1
+    is_estimate = repeats > 0 or (cannot_tell and _may_count_twice(ad))
+    return HoldCounts(max(shown - repeats, 1), by_reason, is_estimate=is_estimate)
 
 
 def was_stopped_by_a_hold(ad: JobAd) -> bool:
@@ -87,7 +88,7 @@ def class_of(holds: Holds, number: int) -> FailureClass | None:
 
 
 def was_spooled(ad: JobAd) -> bool:
-    """NumHolds leaves out the hold that such a job is born in."""
+    """Whether the job was submitted with `-spool`. NumHolds leaves out the hold that such a job is born in."""
     return ad.get("stageinstart") is not None or _SPOOLING in map(ad.integer, ("holdreasoncode", "lastholdreasoncode"))
 
 
@@ -96,7 +97,7 @@ def current(ad: JobAd, number: int) -> Hold:
 
 
 def with_unseen(holds: Holds, ad: JobAd, seen: int, over: int) -> Holds:
-    """Add those after number `seen`, up to `over`, which began and ended unseen. The ad has no time for any."""
+    """Adds the holds after number `seen`, up to `over`, which began and ended unseen. The ad has no time for any."""
     if over <= seen:
         return holds
     has_last = ad.get("lastholdreason") or ad.get("lastholdreasoncode")
@@ -118,7 +119,7 @@ def _described(ad: JobAd, prefix: str, number: int, time: int | None) -> Hold:
 
 
 def _other_classes(ad: JobAd, known: list[Hold], count: int) -> list[FailureClass]:
-    """Of the `count` holds that NumHoldsByReason has beside those; it keeps no order. Each class comes early."""
+    """The classes of the `count` other holds in NumHoldsByReason. It keeps no order, so each class comes early."""
     if not count:
         return []
     left: Counter[FailureClass] = Counter()

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from functools import lru_cache
 from typing import NamedTuple
 
 from jobledger_producers.htcondor.classads.ad import JobAd
@@ -12,19 +11,17 @@ UNKNOWN_SCHEDULER = "unknown"
 
 
 class GlobalId(NamedTuple):
+    """The parts of a GlobalJobId, each None if it is missing or malformed."""
+
     scheduler: str | None = None
     job_id: str | None = None
     epoch: int | None = None
 
 
 def parse_global_id(text: object) -> GlobalId:
-    """`<schedd>#<C.P>#<epoch>`, where a site may have turned the epoch off."""
-    return _parsed(text) if isinstance(text, str) else GlobalId()
-
-
-# A job's is asked for several times in a row.
-@lru_cache(4)
-def _parsed(text: str) -> GlobalId:
+    """Splits `<schedd>#<C.P>#<epoch>`, where a site may have turned the epoch off."""
+    if not isinstance(text, str):
+        return GlobalId()
     scheduler, job_id, epoch, *_ = [*text.split("#", 3), "", ""]
     return GlobalId(
         scheduler if job_id and is_scheduler_name(scheduler) else None,
@@ -34,7 +31,7 @@ def _parsed(text: str) -> GlobalId:
 
 
 def epoch_of(ad: JobAd, global_id: GlobalId | None = None) -> int:
-    """By default the one that the ad shows now, which is what history will show."""
+    """The time in the job's id: by default the one that the ad shows now, which is what history will show."""
     epoch = (global_id or parse_global_id(ad.value("globaljobid"))).epoch
     return (ad.time("qdate") or 0) if epoch is None else epoch
 

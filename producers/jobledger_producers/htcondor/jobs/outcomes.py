@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from jobledger_producers.htcondor.classads.ad import JobAd
-from jobledger_producers.htcondor.classads.names import HELD, PARALLEL_UNIVERSE, REMOVED
+from jobledger_producers.htcondor.classads.names import COMPLETED, HELD, PARALLEL_UNIVERSE, REMOVED
 from jobledger_producers.htcondor.jobs import failures
 from jobledger_schemas.events import End, Run
 from jobledger_schemas.terms import FailureClass, Flag, Outcome, RunEnding
@@ -26,6 +26,8 @@ _LATE_SLACK_SECONDS = 3600
 
 
 class Exit(Struct, frozen=True, gc=False):
+    """How a run ended, with the program's exit code or signal if it ended by itself."""
+
     ended: RunEnding
     code: int | None = None
     signal: int | None = None
@@ -38,6 +40,7 @@ def own_exit(ad: JobAd) -> Exit:
 
 
 def vacated(code: int | None) -> Exit:
+    """How a run ended that was vacated with this VacateReasonCode."""
     if code in _NEVER_STARTED:
         return Exit(RunEnding.NOT_STARTED)
     if code == _JOB_REMOVED:
@@ -46,7 +49,7 @@ def vacated(code: int | None) -> Exit:
 
 
 def stopped_with(code: int | None, subcode: int | None, *, retries_for_memory: bool = True) -> Exit:
-    """By VacateReasonCode and its subcode alone. 0 is a hold or a removal."""
+    """How a run was stopped, by VacateReasonCode and its subcode alone. 0 is a hold or a removal."""
     if not code:
         return Exit(RunEnding.UNKNOWN)
     requeues = (subcode or 0) <= _HIGHEST_REQUEUE_SUBCODE or (
@@ -56,15 +59,25 @@ def stopped_with(code: int | None, subcode: int | None, *, retries_for_memory: b
 
 
 def stopped_in(ad: JobAd, *, was_held: bool) -> Exit:
-    """Of the last run that was vacated. `was_held` is whether a hold is known to have come with that."""
+    """How the last vacated run was stopped. `was_held` is whether a hold is known to have come with that."""
     code, subcode = ad.integer("vacatereasoncode"), ad.integer("vacatereasonsubcode")
     # `retry_request_memory` writes this attribute.
     how = stopped_with(code, subcode, retries_for_memory=ad.get("transformonevict") is not None)
     return Exit(RunEnding.HELD) if was_held and how.ended is RunEnding.EVICTED else how
 
 
+def has_completed(ad: JobAd) -> bool:
+    """Whether the job ran to its end. `condor_rm` after that turns its status to 3, but leaves its CompletionDate."""
+    completed = ad.time("completiondate")
+    last_began = ad.time("jobcurrentstartdate") or ad.time("qdate") or 0
+    removed_at = ad.time("enteredcurrentstatus") or 0
+    dated = completed is not None and last_began <= completed <= removed_at
+    # A router does not keep the time of its source's status up to date.
+    return ad.status == COMPLETED or (ad.status == REMOVED and (dated or ad.integer("lastjobstatus") == COMPLETED))
+
+
 def completion(ad: JobAd, last_run: Run | None, completed_at: int | None) -> End:
-    """For a job that reached JobStatus 4, as it did at `completed_at`."""
+    """The end of a job that reached JobStatus 4, as it did at `completed_at`."""
     if last_run and last_run.ended in (RunEnding.EXITED, RunEnding.SIGNALLED):
         exit_ = judged = Exit(last_run.ended, last_run.exit_code, last_run.exit_signal)
     elif ad.universe == PARALLEL_UNIVERSE and ad.proc_id:
@@ -89,6 +102,7 @@ def completion_time(ad: JobAd, last_run: Run | None, completed_at: int | None) -
 
 
 def removal(ad: JobAd, last_run: Run | None, held_for: FailureClass | None) -> End:
+    """The end of a job that was removed. `held_for` is the class of the hold that it was removed from."""
     # A running program is given time to stop, and its job ends no sooner.
     times = (ad.time("enteredcurrentstatus"), last_run.end_time if last_run else None)
     return End(

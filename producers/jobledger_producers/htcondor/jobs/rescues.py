@@ -26,6 +26,9 @@ _RUNS_KEPT_OF_ONE_DAG = 100
 
 
 class RescueFile(Struct, frozen=True, array_like=True):
+    """A rescue file that a run of a DAG left."""
+
+    # The id of that run's DAGMan job.
     writer: str
     # None if runs before the known ones may have left files too.
     number: int | None
@@ -37,6 +40,8 @@ class RescueFile(Struct, frozen=True, array_like=True):
 
 
 class PastRun(Struct, frozen=True, array_like=True):
+    """One run of a DAG that has ended."""
+
     # Its start and its cluster.
     order: tuple[int, int]
     # The newest rescue file after it.
@@ -52,13 +57,14 @@ class Rescues(Struct):
     runs: dict[str, list[PastRun]] = field(default_factory=dict)
 
     def linked(self, job: Job, ad: JobAd) -> Job:
-        """The job with its link. Only for an ad that `can_tell`."""
+        """The job, with the id of the run that it continues. Only for an ad that `can_tell`."""
         file = self._offered(job, ad)
         if file is None or job.dag is None or not _counts_agree(ad, file):
             return job
         return replace(job, dag=replace(job.dag, rescue_of=file.writer))
 
     def note_end(self, job: Job, ad: JobAd, nodes_begun_with: int = 0) -> None:
+        """Remembers which rescue file is the newest after a DAGMan job's end."""
         key, order = _key(job, ad), order_of(ad)
         if key is None or job.dag is None or not (can_tell(ad) or "-force" in dags.options_of(ad)):
             return
@@ -66,11 +72,7 @@ class Rescues(Struct):
         index = bisect_left(runs, order, key=_by_order)
         if index < len(runs) and runs[index].order == order:
             return
-        used = self._offered(job, ad) if job.dag.rescue_of else None
-        if _wrote_rescue_file(ad):
-            left: RescueFile | None = _file_of(job, ad, used, nodes_begun_with)
-        else:
-            left = used and replace(used, spent=used.spent or ad.status == COMPLETED)
+        left = self._file_after(job, ad, nodes_begun_with)
         if left != (runs[index - 1].left if index else None):
             runs.insert(index, PastRun(order, left))
             self.runs[key] = runs
@@ -88,6 +90,12 @@ class Rescues(Struct):
                 room -= len(kept[key])
         self.runs = kept
 
+    def _file_after(self, job: Job, ad: JobAd, nodes_begun_with: int) -> RescueFile | None:
+        used = self._offered(job, ad) if job.dag and job.dag.rescue_of else None
+        if _wrote_rescue_file(ad):
+            return _file_of(job, ad, used, nodes_begun_with)
+        return used and replace(used, spent=used.spent or ad.status == COMPLETED)
+
     def _offered(self, job: Job, ad: JobAd) -> RescueFile | None:
         """The file that its options make DAGMan read, if nobody has deleted it."""
         options, runs = dags.options_of(ad), self.runs.get(_key(job, ad) or "", [])
@@ -101,7 +109,7 @@ class Rescues(Struct):
 
 
 def can_tell(ad: JobAd) -> bool:
-    """DAGMan writes counts once it has read its files. One that fails to parse them continues nothing."""
+    """Whether DAGMan has read its files, and so has written counts. One that fails to parse them continues nothing."""
     return ad.integer("dag_nodesdone") is not None
 
 
@@ -115,7 +123,7 @@ def order_of(ad: JobAd) -> tuple[int, int]:
 
 
 def _key(job: Job, ad: JobAd) -> str | None:
-    """A digest, since the site may withhold the path."""
+    """Names a DAG by a digest, since the site may withhold the path."""
     file = dags.path_of(ad)
     return file and blake2b(repr((job.scheduler, job.owner, file)).encode(), digest_size=10).hexdigest()
 
@@ -143,7 +151,7 @@ def _ignores_rescue_files(ad: JobAd) -> bool:
 
 
 def _wrote_rescue_file(ad: JobAd) -> bool:
-    """One that is removed while it is held, or that crashes, has no chance to."""
+    """A DAGMan job that fails writes one, unless it crashes or is removed while it is held."""
     status = ad.integer("dag_status")
     exited = (ad.status == COMPLETED or ad.time("completiondate")) and not ad.is_true("exitbysignal")
     return bool(status) if exited else status in (dags.STATUS_ABORTED, dags.STATUS_REMOVED)

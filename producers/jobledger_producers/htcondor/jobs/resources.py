@@ -12,7 +12,7 @@ _LARGEST = 2**62
 
 
 def requested(ad: JobAd) -> Resources:
-    """Over all nodes. The first proc of a parallel job runs the nodes of all its procs, and is charged for them."""
+    """What a job asks for over all nodes. A parallel job's first proc runs those of all its procs, and pays."""
     if ad.universe != PARALLEL_UNIVERSE:
         return _per_node(ad)
     procs = [ad, *(proc for proc in ad.procs.values() if ad.proc_id == 0 and proc.proc_id != 0)]
@@ -26,18 +26,15 @@ def requested(ad: JobAd) -> Resources:
 
 def allocated(ad: JobAd, fresh: frozenset[str] | set[str] | None = None) -> Resources:
     """What the slot has, else the request. Only attributes in `fresh` are known to be of this run; None is all."""
+    if ad.universe == PARALLEL_UNIVERSE and len(ad.procs) <= 1 and len(_slots(ad)) > _nodes(ad):
+        # It has other procs, which the schedd leaves out of history, so their nodes' sizes are unknown.
+        return Resources()
 
     def from_slot(least: int, *candidates: str) -> int | None:
         counts = (ad.integer(key) for key in candidates if fresh is None or key in fresh)
         return next((count for count in counts if count is not None and count >= least), None)
 
-    nodes: int | None = 1
-    if ad.universe == PARALLEL_UNIVERSE:
-        if len(ad.procs) <= 1 and len(_slots(ad)) > _nodes(ad):
-            # It has other procs, which the schedd leaves out of history, so their nodes' sizes are unknown.
-            return Resources()
-        # The ad describes one slot, which stands for the rest only if all nodes ask alike.
-        nodes = None if len(ad.procs) > 1 else len(_slots(ad)) or _nodes(ad)
+    nodes = _like_nodes(ad)
     cores = _total([(from_slot(1, "cpusprovisioned", "machineattrcpus0", "match_exp_job_glidein_cpus"), nodes)])
     gpus = _total([(from_slot(0, "gpusprovisioned"), nodes)])
     memory = _total([(_bytes(from_slot(1, "memoryprovisioned"), _MIB), nodes)])
@@ -48,14 +45,21 @@ def allocated(ad: JobAd, fresh: frozenset[str] | set[str] | None = None) -> Reso
 
 
 def hosts_of(ad: JobAd) -> tuple[str, ...]:
-    """Machines, not slots."""
+    """The machines that the job runs on, or last ran on."""
     return tuple(dict.fromkeys(filter(None, map(_machine, _slots(ad)))))[:MAX_HOSTS]
 
 
 def shares_of(ad: JobAd, given: Resources) -> tuple[Share, ...]:
-    """Of a parallel run whose hosts have unlike numbers of nodes, or nodes of unlike sizes."""
+    """What each host gave to a parallel run. Empty if all gave alike."""
     if ad.universe != PARALLEL_UNIVERSE or not given.cores:
         return ()
+    shares = _shares_by_host(ad, given)
+    sizes = {(share.cores, share.gpus, share.memory_bytes) for share in shares}
+    are_alike = len(sizes) == 1 and all(share.host is not None for share in shares)
+    return () if are_alike or sum(share.cores for share in shares) != given.cores else tuple(shares)
+
+
+def _shares_by_host(ad: JobAd, given: Resources) -> list[Share]:
     machines, listed = list(map(_machine, _slots(ad))), set(hosts_of(ad))
     nodes = _sizes_of_nodes(ad, given, len(machines))
     cores, gpus, memory = Counter[str | None](), Counter[str | None](), Counter[str | None]()
@@ -64,13 +68,18 @@ def shares_of(ad: JobAd, given: Resources) -> tuple[Share, ...]:
         cores[host] += node.cores or 0
         gpus[host] += node.gpus or 0
         memory[host] += node.memory_bytes or 0
-    shares = tuple(Share(host, cores[host], gpus[host], min(memory[host], _LARGEST) or None) for host in cores)
-    are_alike = None not in cores and len({(each.cores, each.gpus, each.memory_bytes) for each in shares}) == 1
-    return () if are_alike or cores.total() != given.cores else shares
+    return [Share(host, cores[host], gpus[host], min(memory[host], _LARGEST) or None) for host in cores]
+
+
+def _like_nodes(ad: JobAd) -> int | None:
+    """How many slots the one that the ad describes stands for. None if the nodes may differ in size."""
+    if ad.universe != PARALLEL_UNIVERSE:
+        return 1
+    return None if len(ad.procs) > 1 else len(_slots(ad)) or _nodes(ad)
 
 
 def _sizes_of_nodes(ad: JobAd, given: Resources, count: int) -> list[Resources]:
-    """In the order of AllRemoteHosts, which is that of the procs."""
+    """Each node's size, in the order of AllRemoteHosts, which is that of the procs."""
     if len(ad.procs) <= 1:
         each = (
             None if total is None else total // (count or 1) for total in (given.cores, given.gpus, given.memory_bytes)

@@ -1,5 +1,6 @@
-"""A job router claims a source job, submits a copy that does the work, and mirrors the copy onto the source.
+"""Recognises the two jobs of a routed pair.
 
+A job router claims a source job, submits a copy that does the work, and mirrors the copy onto the source.
 An owner can write every attribute that a router writes. So those only ever explain figures that come with no sign of a
 run on this schedd, and a job that shows such a sign is followed and charged like any other.
 """
@@ -20,18 +21,18 @@ _JOB_ID = re.compile(r"[0-9]{1,18}\.[0-9]{1,18}")
 
 
 def source_of(ad: JobAd) -> str | None:
-    """For a copy: the id that its source has, on this schedd or another."""
+    """If the job is a copy: the id that its source has, on this schedd or another."""
     source = ad.text("routedfromjobid")
     return source if source and _JOB_ID.fullmatch(source) and ad.text("routedby") else None
 
 
 def predates_copy(ad: JobAd, time: int | None) -> bool:
-    """A job that is routed again hands the new copy the old one's dates and counters, all but its wall time."""
+    """Whether a copy's date is older than itself. A second copy inherits the first's dates, but not its wall time."""
     return time is not None and time < (ad.time("qdate") or 0) and source_of(ad) is not None
 
 
 def was_claimed(ad: JobAd) -> bool:
-    """Now or earlier: a router that lets go leaves ManagedManager empty."""
+    """Whether a router has the job, or had it: one that lets go leaves ManagedManager empty."""
     manager = ad.get("managedmanager")
     return manager is not None and manager.value != _EXPORTER and ad.universe not in _NEVER_ROUTED
 
@@ -45,6 +46,6 @@ def has_slot_here(ad: JobAd) -> bool:
 
 
 def shows_run_here(ad: JobAd, written: set[str] | None = None) -> bool:
-    """In those keys, or anywhere. That they exist is enough, since an owner can edit a value away."""
+    """Whether those keys, or any, show a run on this schedd. To exist is enough, as an owner can edit a value."""
     signs = WATCHED_KEYS if written is None else WATCHED_KEYS & written
     return any(ad.number(key) if key == _SLOT_TIME else ad.get(key) for key in signs)

@@ -18,7 +18,7 @@ _ROTATED_SUFFIX = re.compile(r"\.[0-9]+")
 
 
 class Generation(NamedTuple):
-    """Later ones compare greater."""
+    """The name of one file of a queue log, from its 107 line. Later ones compare greater."""
 
     # The birth of the queue: one that is deleted starts again at number 1.
     origin: int
@@ -29,11 +29,15 @@ class Generation(NamedTuple):
 
 
 class OpenGeneration(NamedTuple):
+    """A generation whose file is open."""
+
     generation: Generation
     file: LineFile
 
 
-class _Found(NamedTuple):
+class _GenerationFile(NamedTuple):
+    """A file that holds a generation."""
+
     generation: Generation
     path: Path
     bytes_on_disk: int
@@ -56,6 +60,8 @@ def current_log_of(path: Path) -> Path:
 
 
 class QueueLogFiles:
+    """Finds and opens the generations of one queue log, while the schedd may be renaming them."""
+
     def __init__(self, current: Path, only: Sequence[Path] | None = None, refused: Collection[Path] = ()) -> None:
         """`only` names the generations to read, in place of the current log and all that are kept beside it.
 
@@ -73,7 +79,7 @@ class QueueLogFiles:
     def open_from(self, wanted: Generation | None, *, inclusive: bool = False) -> OpenGeneration | None:
         """The first generation after `wanted`, or that one itself; None if the schedd has not written it yet."""
         while True:
-            found = self._survey()
+            found = self._find_all()
             later = [each for each in found if wanted is None or each > wanted or (inclusive and each == wanted)]
             # A queue restored from a backup goes back in time, and is the truth all the same.
             restored = [each for each, file in found.items() if file.path == self.current and each != wanted]
@@ -87,19 +93,23 @@ class QueueLogFiles:
             if opened:
                 opened.file.close()
 
+    def has_queue(self, origin: int) -> bool:
+        """Whether the log has a generation of the queue that was born at that time."""
+        return any(generation.origin == origin for generation in self._find_all())
+
     def bytes_after(self, generation: Generation | None) -> int:
-        found = self._survey().items()
+        found = self._find_all().items()
         return sum(file.bytes_on_disk for each, file in found if generation is None or each > generation)
 
     def take_errors(self) -> list[InputError]:
-        """Of the archives that have been passed over since the last call."""
+        """Why archives have been passed over since the last call."""
         errors, self._errors = self._errors, []
         return errors
 
-    def _survey(self) -> dict[Generation, _Found]:
+    def _find_all(self) -> dict[Generation, _GenerationFile]:
         # The current log first: what a compaction takes from under that name is then among the rotated ones.
         newest = None if self._only else _describe(self.current)
-        found: dict[Generation, _Found] = {}
+        found: dict[Generation, _GenerationFile] = {}
         for file in filter(None, map(self._describe_rotated, self._only or self._rotated())):
             # Those beyond the current log are left from an earlier queue. Of two copies, the longer has more.
             if newest is None or file.generation < newest.generation:
@@ -112,7 +122,7 @@ class QueueLogFiles:
         beside = (path for path in self.current.parent.iterdir() if path not in (self.current, *self._refused))
         return [path for path in beside if current_log_of(path) == live]
 
-    def _describe_rotated(self, path: Path) -> _Found | None:
+    def _describe_rotated(self, path: Path) -> _GenerationFile | None:
         try:
             return _describe(path)
         except InputError as error:
@@ -125,14 +135,14 @@ class QueueLogFiles:
             return None
 
 
-def _describe(path: Path) -> _Found | None:
+def _describe(path: Path) -> _GenerationFile | None:
     if (opened := _open(path)) is None:
         return None
     with closing(opened.file) as file:
-        return _Found(opened.generation, path, file.status().st_size)
+        return _GenerationFile(opened.generation, path, file.status().st_size)
 
 
-def _length(found: _Found) -> tuple[int, bool]:
+def _length(found: _GenerationFile) -> tuple[int, bool]:
     """At a tie, the plain file wins."""
     try:
         with closing(LineFile(found.path)) as file:

@@ -2,7 +2,7 @@
 
 import re
 from collections import OrderedDict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
 from msgspec import Struct
@@ -11,7 +11,15 @@ from jobledger_producers.htcondor.classads.ad import Attributes, JobAd
 from jobledger_producers.htcondor.classads.attributes import GLOBAL_ID, Attribute
 from jobledger_producers.htcondor.classads.names import BOOKKEEPING
 from jobledger_producers.htcondor.classads.packed import PackedAttributes
-from jobledger_producers.htcondor.schedd.queue_log import DELETE, NEW, SET, Record
+from jobledger_producers.htcondor.schedd.queue_log import (
+    DeleteAttribute,
+    DestroyAd,
+    NewAd,
+    Record,
+    SetAttributes,
+    SnapshotPart,
+    Transaction,
+)
 
 # Other keys are the header, users, projects, job sets and private cluster ads.
 _JOB_OR_CLUSTER = re.compile(rb"0*([1-9][0-9]{0,17})\.(-1|[0-9]{1,18})")
@@ -22,7 +30,7 @@ MAX_UNPACKED = 4000
 _MAX_PROCS_TO_PACK = 20
 
 
-class Change(Struct, gc=False):
+class JobChange(Struct, gc=False):
     """What one transaction did to one job."""
 
     ad: JobAd
@@ -36,12 +44,47 @@ class Change(Struct, gc=False):
 
 @dataclass(slots=True, eq=False)
 class _Cluster:
+    """A cluster's ad, and its jobs by their proc numbers."""
+
     number: int
     own: Attributes | PackedAttributes = field(default_factory=dict)
     procs: dict[int, JobAd] = field(default_factory=dict)
 
 
+class _Changes:
+    """Collects what one transaction does to each job."""
+
+    def __init__(self) -> None:
+        self._jobs: dict[JobAd, JobChange] = {}
+        self._clusters: dict[_Cluster, set[str]] = {}
+
+    def of_job(self, ad: JobAd) -> JobChange:
+        return self._jobs.get(ad) or self._jobs.setdefault(ad, JobChange(ad, set()))
+
+    def written_in(self, ad: JobAd | _Cluster) -> set[str]:
+        return self.of_job(ad).written if isinstance(ad, JobAd) else self._clusters.setdefault(ad, set())
+
+    def note_set(self, ad: JobAd | _Cluster, attributes: Attributes) -> None:
+        written = self.written_in(ad)
+        if GLOBAL_ID in attributes and GLOBAL_ID not in written and isinstance(ad, JobAd) and self.of_job(ad).created:
+            self.of_job(ad).first_global_id = attributes[GLOBAL_ID].value
+        written.update(attributes)
+
+    def of_all_jobs(self) -> Collection[JobChange]:
+        """An edit of a cluster counts for each of its jobs that has no value of its own."""
+        for cluster, keys in self._clusters.items():
+            # A factory updates its counters for each job that it makes; those must not cost a visit to every other.
+            edited = keys - BOOKKEEPING
+            for ad in cluster.procs.values() if edited else ():
+                is_new = ad in self._jobs and self._jobs[ad].created
+                if not is_new and (inherited := {key for key in edited if key not in ad.own}):
+                    self.of_job(ad).written |= inherited
+        return self._jobs.values()
+
+
 class Mirror:
+    """The ads that are in the queue. Those to which nothing has happened for a while are packed, to save memory."""
+
     def __init__(self) -> None:
         self._ads: dict[bytes, JobAd | _Cluster] = {}
         self._clusters: dict[int, _Cluster] = {}
@@ -51,7 +94,7 @@ class Mirror:
         self.written_behind_snapshot: dict[JobAd, set[str]] = {}
 
     def jobs(self) -> list[JobAd]:
-        """In order of number, so that a DAGMan job comes before its nodes."""
+        """All jobs in order of number, so that a DAGMan job comes before its nodes."""
         jobs = (ad for ad in self._ads.values() if isinstance(ad, JobAd))
         return sorted(jobs, key=lambda ad: (ad.cluster_id, ad.proc_id))
 
@@ -63,52 +106,46 @@ class Mirror:
             held.clear()
 
     def load(self, records: list[Record]) -> None:
-        """Take in a piece of the snapshot."""
-        for operation, key, writes in records:
-            if operation == NEW:
-                self._create(key)
-                self._last_created = key
-            elif (ad := self._ads.get(key)) is not None:
-                if key != self._last_created and isinstance(ad, JobAd):
-                    self.written_behind_snapshot.setdefault(ad, set()).update(writes)
-                self._writable(ad).update(writes)
+        """Takes in a piece of the snapshot."""
+        for record in records:
+            if isinstance(record, NewAd):
+                self._create(record.key)
+                self._last_created = record.key
+            elif isinstance(record, SetAttributes) and (ad := self._ads.get(record.key)):
+                if record.key != self._last_created and isinstance(ad, JobAd):
+                    self.written_behind_snapshot.setdefault(ad, set()).update(record.attributes)
+                self._writable(ad).update(record.attributes)
 
-    def apply(self, records: list[Record]) -> Collection[Change]:
-        """A job that is destroyed keeps its final ad, even if its cluster goes with it."""
-        changes: dict[JobAd, Change] = {}
-        cluster_writes: dict[_Cluster, set[str]] = {}
-        for operation, key, operand in records:
-            if operation != SET and operation != DELETE:
-                touched = self._create(key) if operation == NEW else self._destroy(key)
-                if touched is not None:
-                    change = changes.setdefault(touched, Change(touched, set()))
-                    change.created |= operation == NEW
-                    change.destroyed = operation != NEW
+    def apply(self, records: list[Record]) -> Collection[JobChange]:
+        """Applies a transaction. A job that is destroyed keeps its final ad, even if its cluster goes with it."""
+        changes = _Changes()
+        for record in records:
+            if isinstance(record, NewAd):
+                if job := self._create(record.key):
+                    changes.of_job(job).created = True
+            elif isinstance(record, DestroyAd):
+                if job := self._destroy(record.key):
+                    changes.of_job(job).destroyed = True
+            elif (ad := self._ads.get(record.key)) is None:
                 continue
-            if (ad := self._ads.get(key)) is None:
-                continue
-            if isinstance(ad, JobAd):
-                change = changes.get(ad) or changes.setdefault(ad, Change(ad, set()))
-                written = change.written
-                if change.created and operation == SET and GLOBAL_ID in operand and GLOBAL_ID not in written:
-                    change.first_global_id = operand[GLOBAL_ID].value
+            elif isinstance(record, SetAttributes):
+                changes.note_set(ad, record.attributes)
+                self._set(ad, record.attributes)
             else:
-                written = cluster_writes.setdefault(ad, set())
-            if operation == SET:
-                if isinstance(own := ad.own, dict):
-                    own.update(operand)
-                elif not own.note(operand):
-                    self._writable(ad).update(operand)
-                written.update(operand)
-            elif operand in ad.own or (isinstance(ad, JobAd) and operand in ad.shared):
-                _delete(ad, self._writable(ad), operand)
-                written.add(operand)
-        for cluster, keys in cluster_writes.items():
-            _pass_to_procs(cluster, keys, changes)
-        return changes.values()
+                changes.written_in(ad).update(self._delete(ad, record))
+        return changes.of_all_jobs()
+
+    def replay(self, parts: Iterable[SnapshotPart | Transaction]) -> None:
+        """Takes in records whose events have been sent already."""
+        for part in parts:
+            if isinstance(part, SnapshotPart):
+                self.load(part.records)
+            else:
+                self.apply(part.records)
+        self.written_behind_snapshot.clear()
 
     def correct(self, job_id: str, truth: JobAd | None) -> JobAd | None:
-        """Put the schedd's own word in place of what the log gave, and return the job's ad if it has one."""
+        """Puts the schedd's own ad in place of what the log gave, and returns the job's ad if it still has one."""
         key = job_id.encode()
         if truth is None:
             self._destroy(key)
@@ -119,6 +156,22 @@ class Mirror:
         ad.own = truth.own.copy()
         self._note_unpacked(ad)
         return ad
+
+    def _set(self, ad: JobAd | _Cluster, attributes: Attributes) -> None:
+        if isinstance(ad.own, dict) or not ad.own.note(attributes):
+            self._writable(ad).update(attributes)
+
+    def _delete(self, ad: JobAd | _Cluster, record: DeleteAttribute) -> set[str]:
+        """Gives the key, if the ad had that attribute."""
+        key = record.attribute_key
+        if isinstance(ad, JobAd) and (shared := ad.shared.get(key)):
+            # The cluster's value does not show through again.
+            self._writable(ad)[key] = Attribute(key, shared.name, None, dropped=shared.dropped)
+        elif key in ad.own:
+            del self._writable(ad)[key]
+        else:
+            return set()
+        return {key}
 
     def _writable(self, ad: JobAd | _Cluster) -> Attributes:
         if isinstance(own := ad.own, dict):
@@ -170,20 +223,3 @@ def _replace_attributes(ad: JobAd | _Cluster, attributes: Attributes | PackedAtt
     if isinstance(ad, _Cluster):
         for job in ad.procs.values():
             job.shared = attributes
-
-
-def _delete(ad: JobAd | _Cluster, attributes: Attributes, key: str) -> None:
-    if isinstance(ad, JobAd) and (shared := ad.shared.get(key)):
-        # The cluster's value does not show through again.
-        attributes[key] = Attribute(key, shared.name, None, dropped=shared.dropped)
-    else:
-        del attributes[key]
-
-
-def _pass_to_procs(cluster: _Cluster, keys: set[str], changes: dict[JobAd, Change]) -> None:
-    # A factory updates its counters for each job that it makes; those must not cost a visit to every other.
-    if edited := keys - BOOKKEEPING:
-        for ad in cluster.procs.values():
-            change = changes.get(ad)
-            if not (change and change.created) and (inherited := {key for key in edited if key not in ad.own}):
-                (change or changes.setdefault(ad, Change(ad, set()))).written |= inherited

@@ -12,7 +12,7 @@ from jobledger_producers.htcondor import bindings
 
 COMPARED = ["ClusterId", "ProcId", "JobStatus", "JobRunCount"]
 # Longer than the producer waits. It matters only if the producer is killed while the query hangs.
-_LONGEST_LIFE_SECONDS = 150
+_MAX_LIFE_SECONDS = 150
 
 
 def main(address_file: str, *job_ids: str) -> None:
@@ -24,5 +24,5 @@ def main(address_file: str, *job_ids: str) -> None:
 
 
 if __name__ == "__main__":
-    signal.alarm(_LONGEST_LIFE_SECONDS)
+    signal.alarm(_MAX_LIFE_SECONDS)
     main(*sys.argv[1:])

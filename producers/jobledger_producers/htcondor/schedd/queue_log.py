@@ -1,17 +1,19 @@
-"""The records of job_queue.log, grouped into the units that take effect together."""
+"""Parses job_queue.log into records, and groups them into the units that take effect together."""
 
 import codecs
 import re
 from collections.abc import Callable, Iterator
-from typing import Any
+
+from msgspec import Struct
 
 from jobledger_producers.htcondor.classads.attributes import GLOBAL_ID, Attribute, AttributeReader
 
-NEW, DESTROY, SET, DELETE = b"101", b"102", b"103", b"104"
-_BEGIN, _COMMIT, _HEADER = b"105", b"106", b"107"
-_FEWEST_PARTS = {NEW: 2, DESTROY: 2, DELETE: 3, _BEGIN: 1, _COMMIT: 1, _HEADER: 1}
-# More than a line is split into.
-_UNKNOWN = 4
+# The number that each line begins with.
+_NEW, _DESTROY, _SET, _DELETE, _BEGIN, _COMMIT, _HEADER = b"101", b"102", b"103", b"104", b"105", b"106", b"107"
+_FEWEST_FIELDS = {_NEW: 2, _DESTROY: 2, _SET: 3, _DELETE: 3, _BEGIN: 1, _COMMIT: 1, _HEADER: 1}
+# The snapshot has no end marker, but holds none of these.
+_NOT_IN_A_SNAPSHOT = (_BEGIN, _DESTROY, _DELETE)
+
 # A transaction is kept in memory until it ends. A real one is large only by having many jobs.
 _MAX_ADS = 1_000_000
 _MAX_LINES, _LINES_PER_AD = 1_000_000, 100
@@ -19,17 +21,54 @@ _MAX_BYTES, _BYTES_PER_AD = 256 * 1024 * 1024, 64 * 1024
 _LIMITS = "a transaction: a million jobs, or a million lines and 256 MiB with 100 lines and 64 KiB more for each job"
 # Behind the snapshot, each line outside a transaction may make an event.
 _MAX_BARE_LINES = 10_000
-_ANY_RECORD, _EDGE_OF_TRANSACTION = re.compile(rb"\n[ \t]*10[1-7]\b"), re.compile(rb"\n10[56]\b")
-_SETS_AN_AD = re.compile(rb"103 \S+ ")
 _LONG_STRETCH_LINES = 1000
+_ANY_RECORD = re.compile(rb"\n[ \t]*10[1-7]\b")
+_EDGE_OF_TRANSACTION = re.compile(rb"\n10[56]\b")
+_SETS_AN_AD = re.compile(rb"103 \S+ ")
 
-# The operation, the ad's key, and the attributes that a run of lines sets or the key of one to delete.
-Record = tuple[bytes, bytes, Any]
+
+class NewAd(Struct, gc=False):
+    """Record 101 creates an ad. The key is `12.0` for a job, and `012.-1` for its cluster."""
+
+    key: bytes
 
 
-# Its records, the byte after it, and whether it is part of the snapshot. A generation opens with the whole queue as
-# bare records. They are no changes, and come here in large pieces.
-Transaction = tuple[list[Record], int, bool]
+class DestroyAd(Struct, gc=False):
+    """Record 102 destroys an ad."""
+
+    key: bytes
+
+
+class SetAttributes(Struct, gc=False):
+    """Records 103, one or several in a row, set attributes of one ad."""
+
+    key: bytes
+    attributes: dict[str, Attribute]
+
+
+class DeleteAttribute(Struct, gc=False):
+    """Record 104 deletes an attribute of an ad."""
+
+    key: bytes
+    attribute_key: str
+
+
+Record = NewAd | DestroyAd | SetAttributes | DeleteAttribute
+
+
+class SnapshotPart(Struct, gc=False):
+    """A piece of the whole queue, with which a generation opens. Its records are no changes."""
+
+    records: list[Record]
+    # The byte after it.
+    end: int
+
+
+class Transaction(Struct, gc=False):
+    """Records that take effect together: those between a 105 and a 106, or one that stands alone."""
+
+    records: list[Record]
+    end: int
 
 
 class SecondHeaderError(ValueError):
@@ -55,27 +94,30 @@ class QueueLogParser:
         self._ads: set[bytes] = set()
         self._last_record_end = self._lines_of_one_ad = 0
         # While it is set, all lines before the one that it finds are skipped.
-        self._awaited: re.Pattern[bytes] | None = None
+        self._skip_until: re.Pattern[bytes] | None = None
 
     @property
     def in_transaction(self) -> bool:
         return self._in_transaction
 
-    def parse(self, offset: int, lines: list[bytes]) -> Iterator[Transaction]:
-        """What these lines complete. An unfinished transaction is kept for the next call.
+    def parse(self, offset: int, lines: list[bytes]) -> Iterator[SnapshotPart | Transaction]:
+        """Gives what these lines complete. An unfinished transaction is kept for the next call.
 
-        The end of the snapshot is always marked by a transaction that is not part of it, if only an empty one.
+        The end of the snapshot is always marked by a transaction, if only an empty one.
         """
-        if self._awaited:
+        if self._skip_until:
             text = b"\n" + b"\n".join(lines) if any(lines) else b""
-            if (found := self._awaited.search(text)) is None:
+            if (found := self._skip_until.search(text)) is None:
                 return
-            offset, lines, self._awaited = offset + found.start(), text[found.start() + 1 :].split(b"\n"), None
+            offset += found.start()
+            lines = text[found.start() + 1 :].split(b"\n")
+            self._skip_until = None
         if self._is_past_limit_of_ad(offset, lines):
             return
-        yield from self._transactions(offset, lines)
+        yield from self._parse_lines(offset, lines)
         if len(lines) > _LONG_STRETCH_LINES and self._last_record_end <= offset:
-            self._awaited = _ANY_RECORD
+            # A long stretch of other text is searched, and not parsed line by line.
+            self._skip_until = _ANY_RECORD
         if self._in_transaction and self._begun_at < offset:
             self._keep_within_limits(len(lines), offset - self._begun_at)
 
@@ -86,20 +128,20 @@ class QueueLogParser:
             self._lines_of_one_ad = 0
             return False
         before, self._lines_of_one_ad = self._lines_of_one_ad, self._lines_of_one_ad + len(lines)
-        most = _MAX_LINES if self._in_snapshot else _MAX_BARE_LINES
-        if before <= most < self._lines_of_one_ad:
-            self._on_oversized(offset, f"{most:,} lines in a row for one ad")
-        return self._lines_of_one_ad > most
+        limit = _MAX_LINES if self._in_snapshot else _MAX_BARE_LINES
+        if before <= limit < self._lines_of_one_ad:
+            self._on_oversized(offset, f"{limit:,} lines in a row for one ad")
+        return self._lines_of_one_ad > limit
 
     def _keep_within_limits(self, more_lines: int, size: int) -> None:
         self._lines += more_lines
         if self._lines <= _MAX_LINES and size <= _MAX_BYTES:
             return
-        self._ads.update(key for _, key, _ in self._records[self._records_counted :])
+        self._ads.update(record.key for record in self._records[self._records_counted :])
         self._records_counted, ads = len(self._records), len(self._ads)
         if ads > _MAX_ADS or self._lines > _MAX_LINES + ads * _LINES_PER_AD or size > _MAX_BYTES + ads * _BYTES_PER_AD:
             self._on_oversized(self._begun_at, _LIMITS)
-            self._records, self._awaited = [], _EDGE_OF_TRANSACTION
+            self._records, self._skip_until = [], _EDGE_OF_TRANSACTION
             self._note_edge(_COMMIT, 0)
 
     def _note_edge(self, operation: bytes, start: int) -> None:
@@ -110,63 +152,80 @@ class QueueLogParser:
             self._begun_at = start
         self._in_transaction = operation == _BEGIN
 
-    def _transactions(self, offset: int, lines: list[bytes]) -> Iterator[Transaction]:
-        remembered, read, records = self._attributes.remembered, self._attributes.read, self._records
-        at_once = not (self._in_snapshot or self._in_transaction)
-        # Most lines go on setting attributes of the same ad, so begin as the last one did.
-        prefix = b""
-        writes: dict[str, Attribute] = {}
-        for line in lines:
-            offset += len(line) + 1
-            assignment = line.removeprefix(prefix)
-            if assignment != line:
-                if (attribute := remembered.get(assignment)) is None:
-                    try:
-                        if (attribute := read(assignment)) is None:
-                            continue
-                    except ValueError:
-                        self._on_damage(offset - len(line) - 1)
-                        continue
-                    if attribute.key == GLOBAL_ID:
-                        prefix = b""
-                writes[attribute.key] = attribute
+    def _parse_lines(self, offset: int, lines: list[bytes]) -> Iterator[SnapshotPart | Transaction]:
+        following = iter(lines)
+        line = next(following, None)
+        while line is not None:
+            start, offset = offset, offset + len(line) + 1
+            fields = self._fields_of(line, start)
+            if fields and self._in_snapshot and fields[0] in _NOT_IN_A_SNAPSHOT:
+                self._in_snapshot = False
+                yield SnapshotPart(self._take_records(), start)
+                yield Transaction([], start)
+            record = self._add_record(fields, start, offset) if fields else None
+            if not (self._in_snapshot or self._in_transaction):
+                if self._records:
+                    yield Transaction(self._take_records(), offset)
+            elif isinstance(record, SetAttributes) and GLOBAL_ID not in record.attributes:
+                line, offset = self._extend_record(record, following, offset)
                 continue
-            prefix = b""
-            parts = (line if self._header_seen else line.removeprefix(codecs.BOM_UTF8)).split(None, 2)
-            operation = parts[0] if parts else b""
-            if operation == SET and len(parts) == 3:
-                self._last_record_end = offset
-                if attribute := remembered.get(parts[2]) or self._read(parts[2], offset - len(line) - 1):
-                    writes = {attribute.key: attribute}
-                    records.append((SET, parts[1], writes))
-                    if not at_once and attribute.key != GLOBAL_ID:
-                        prefix = b"103 " + parts[1] + b" "
-            elif len(parts) >= _FEWEST_PARTS.get(operation, _UNKNOWN):
-                if self._in_snapshot and operation in (_BEGIN, DESTROY, DELETE):
-                    # The snapshot has no end marker, but holds none of these.
-                    self._in_snapshot = False
-                    yield records, offset - len(line) - 1, True
-                    yield [], offset - len(line) - 1, False
-                    records = self._records = []
-                if operation == DELETE:
-                    records.append((DELETE, parts[1], parts[2].strip().decode("utf-8", "replace").lower()))
-                elif operation in (_BEGIN, _COMMIT):
-                    self._note_edge(operation, offset - len(line) - 1)
-                elif operation == _HEADER:
-                    self._note_header(offset - len(line) - 1)
-                else:
-                    records.append((operation, parts[1], None))
-                at_once, self._last_record_end = not (self._in_snapshot or self._in_transaction), offset
-            elif parts:
-                self._on_damage(offset - len(line) - 1)
-            if at_once and records:
-                yield records, offset, False
-                records = self._records = []
+            line = next(following, None)
         if self._in_snapshot and lines:
-            yield records, offset, True
-            self._records = []
+            yield SnapshotPart(self._take_records(), offset)
 
-    def _read(self, assignment: bytes, start: int) -> Attribute | None:
+    def _extend_record(self, record: SetAttributes, lines: Iterator[bytes], offset: int) -> tuple[bytes | None, int]:
+        """Takes in the lines that go on setting the same ad, and gives the first other line with its offset.
+
+        This is the fast path: most lines are of this kind, and most of their attributes have been met before.
+        """
+        prefix, attributes, remembered = b"103 " + record.key + b" ", record.attributes, self._attributes.remembered
+        for line in lines:
+            assignment = line.removeprefix(prefix)
+            if assignment == line:
+                return line, offset
+            attribute = remembered.get(assignment) or self._read_attribute(assignment, offset)
+            offset += len(line) + 1
+            if attribute:
+                attributes[attribute.key] = attribute
+                if attribute.key == GLOBAL_ID:
+                    # The first value is the schedd's own, so a second must not replace it in the same record.
+                    return next(lines, None), offset
+        return None, offset
+
+    def _fields_of(self, line: bytes, start: int) -> list[bytes]:
+        """The operation, the ad's key and the rest, as far as the line has them. Nothing if it is no record."""
+        fields = (line if self._header_seen else line.removeprefix(codecs.BOM_UTF8)).split(None, 2)
+        if fields and (fields[0] not in _FEWEST_FIELDS or len(fields) < _FEWEST_FIELDS[fields[0]]):
+            self._on_damage(start)
+            return []
+        return fields
+
+    def _add_record(self, fields: list[bytes], start: int, end: int) -> Record | None:
+        operation = fields[0]
+        self._last_record_end = end
+        record: Record | None = None
+        if operation == _SET:
+            if attribute := self._attributes.remembered.get(fields[2]) or self._read_attribute(fields[2], start):
+                record = SetAttributes(fields[1], {attribute.key: attribute})
+        elif operation == _DELETE:
+            record = DeleteAttribute(fields[1], fields[2].strip().decode("utf-8", "replace").lower())
+        elif operation == _NEW:
+            record = NewAd(fields[1])
+        elif operation == _DESTROY:
+            record = DestroyAd(fields[1])
+        elif operation == _HEADER:
+            self._note_header(start)
+        else:
+            self._note_edge(operation, start)
+        if record:
+            self._records.append(record)
+        return record
+
+    def _take_records(self) -> list[Record]:
+        records, self._records = self._records, []
+        return records
+
+    def _read_attribute(self, assignment: bytes, start: int) -> Attribute | None:
         try:
             return self._attributes.read(assignment)
         except ValueError:

@@ -1,4 +1,4 @@
-"""All jobs of one queue: which are new, which have gone, and when the last word on each is said."""
+"""Follows all jobs of one queue: which are new, which have gone, and when the end of each is sent."""
 
 from collections.abc import Iterator, Sequence
 
@@ -6,17 +6,18 @@ from msgspec.structs import replace
 
 from jobledger_producers.htcondor.classads.ad import JobAd
 from jobledger_producers.htcondor.classads.names import keys
+from jobledger_producers.htcondor.history.survey import KnownJob
 from jobledger_producers.htcondor.jobs import dags, rescues
-from jobledger_producers.htcondor.jobs import lifecycle as transitions
 from jobledger_producers.htcondor.jobs.describe import identify
 from jobledger_producers.htcondor.jobs.identity import UNKNOWN_SCHEDULER, commonest_scheduler, epoch_of, parse_global_id
-from jobledger_producers.htcondor.jobs.lifecycle import Step
-from jobledger_producers.htcondor.jobs.rescues import Rescues
-from jobledger_producers.htcondor.jobs.runs import shadowed
-from jobledger_producers.htcondor.jobs.runs.history import last_sign_of_life
-from jobledger_producers.htcondor.jobs.sharing import shared
-from jobledger_producers.htcondor.jobs.state import TrackedJob
-from jobledger_producers.htcondor.schedd.mirror import Change, Mirror
+from jobledger_producers.htcondor.jobs.lifecycle import ending
+from jobledger_producers.htcondor.jobs.lifecycle.advance import advance, is_uneventful
+from jobledger_producers.htcondor.jobs.lifecycle.state import TrackedJob
+from jobledger_producers.htcondor.jobs.observation import Observation, ObservationKind
+from jobledger_producers.htcondor.jobs.runs import figures, shadow
+from jobledger_producers.htcondor.schedd.checkpoint import CHECKPOINT_VERSION, ScheddCheckpoint
+from jobledger_producers.htcondor.schedd.mirror import JobChange, Mirror
+from jobledger_producers.htcondor.schedd.reader import QueueLogPosition
 from jobledger_producers.source import SourceStats
 from jobledger_schemas.events import Job, JobEvent, Position, Status
 from jobledger_schemas.ids import JobId
@@ -26,171 +27,202 @@ _MAX_WAITING_ENDS = 500
 _SIGNS_OF_LIFE = keys("LastJobLeaseRenewal WallClockCheckpoint LastRemoteStatusUpdate")
 
 
-class Tracker:
+class QueueTracker:
+    """Keeps the state of each job in the queue, and passes each observation of one to the job lifecycle."""
+
     def __init__(self, name: str | None, labels: Sequence[str], stats: SourceStats) -> None:
         self._configured_name = name
         self._labels = labels
-        self._tally = stats
-        # These five are saved in the checkpoint. The time is the latest that the log has shown.
-        self.latest_time: int | None = None
-        self.none_has_left = False
+        self._stats = stats
         self.jobs: dict[str, TrackedJob] = {}
         self.schedd_name: str | None = None
-        self.rescues = Rescues()
-        # An end is written in several steps. Waiting for the end of the read makes them one event.
-        self._waiting_ends: dict[str, tuple[TrackedJob, Step]] = {}
+        self.rescues = rescues.Rescues()
+        # The latest time that the log has shown.
+        self.latest_time: int | None = None
+        # Whether every job since the birth of the queue is still in it.
+        self.none_has_left = False
+        # An end is written in several transactions. Waiting for the end of the read makes them one event.
+        self._waiting_ends: dict[str, tuple[TrackedJob, Observation]] = {}
 
     @property
     def scheduler(self) -> str | None:
         return self._configured_name or self.schedd_name
 
-    def copy(self) -> "Tracker":
-        twin = Tracker(self._configured_name, self._labels, self._tally)
-        twin.jobs, twin.schedd_name = {key: each.copy() for key, each in self.jobs.items()}, self.schedd_name
+    def checkpoint(self, queue_log: str, position: QueueLogPosition) -> ScheddCheckpoint:
+        return ScheddCheckpoint(
+            version=CHECKPOINT_VERSION,
+            queue_log=queue_log,
+            position=position,
+            schedd_name=self.schedd_name,
+            latest_time=self.latest_time,
+            none_has_left=self.none_has_left,
+            jobs=self.jobs,
+            rescues=self.rescues,
+        )
+
+    def restore(self, saved: ScheddCheckpoint) -> None:
+        self.schedd_name = saved.schedd_name
+        self.latest_time = saved.latest_time
+        self.none_has_left = saved.none_has_left
+        self.jobs = saved.jobs
+        self.rescues = saved.rescues
+
+    def copy(self) -> "QueueTracker":
+        """A tracker with the same jobs, which can be advanced without changing this one."""
+        twin = QueueTracker(self._configured_name, self._labels, self._stats)
+        twin.jobs = {key: each.copy() for key, each in self.jobs.items()}
+        twin.schedd_name = self.schedd_name
         twin.rescues.add(self.rescues)
         return twin
 
-    def observe(self, change: Change, position: Position, read_time: float) -> list[JobEvent]:
-        ad = change.ad
-        tracked = None if change.created else self.jobs.get(ad.job_id)
+    def known_jobs(self) -> list[KnownJob]:
+        return [KnownJob(tracked.job, tracked.shown_epoch) for tracked in self.jobs.values()]
+
+    def oldest_start_time(self) -> int | None:
+        """The earliest start of a run that is still open."""
+        return min((run.run.start_time for each in self.jobs.values() if (run := each.runs.open)), default=None)
+
+    def observe(self, change: JobChange, position: Position, read_time: float) -> list[JobEvent]:
+        """The events of what one transaction did to one job."""
+        ad, written = change.ad, change.written
         if change.created and change.destroyed:
             return []
-        if tracked and not change.written.isdisjoint(_SIGNS_OF_LIFE):
-            self._note_life(tracked, ad, read_time)
-        if tracked and not change.destroyed and transitions.is_uneventful(tracked, change.written):
-            return []
-        # A job that is neither new nor known was too incomplete to take up from the snapshot.
-        unseen = tracked is None and not change.created
-        step = Step(ad, change.written, position, read_time, not unseen, tracked is None, unseen, change.destroyed)
-        events = self._advance(tracked, step, change.first_global_id if change.created else None)
+        if change.created:
+            kind = ObservationKind.SUBMITTED
+        elif tracked := self.jobs.get(ad.job_id):
+            kind = ObservationKind.CHANGED
+            if not written.isdisjoint(_SIGNS_OF_LIFE):
+                self._note_life(tracked, ad, read_time)
+            if not change.destroyed and is_uneventful(tracked, written):
+                return []
+        else:
+            # It was too incomplete to take up from the snapshot.
+            kind = ObservationKind.FOUND
+        seen = Observation(kind, ad, written, position, read_time, is_leaving=change.destroyed)
+        events = self._advance(seen, change.first_global_id)
         if change.destroyed:
             self.jobs.pop(ad.job_id, None)
             self.none_has_left = False
         return events
 
     def flush_finished(self) -> list[JobEvent]:
-        """Call it after each read."""
+        """The final events of the jobs that have ended, or changed after their end. Call it after each read."""
         waiting, self._waiting_ends = self._waiting_ends, {}
-        events = (transitions.final_event(tracked, step, self._labels) for tracked, step in waiting.values())
-        return list(filter(None, events))
+        events = (ending.final_event(tracked, seen, self._labels) for tracked, seen in waiting.values())
+        return [event for event in events if event]
 
     def reconcile(
-        self, mirror: Mirror, position: Position, read_time: float, *, after_gap: bool, complete: bool
+        self, mirror: Mirror, position: Position, read_time: float, *, follows_gap: bool, complete: bool
     ) -> Iterator[list[JobEvent]]:
-        """The real differences between what we know and a snapshot, a job at a time."""
+        """The events of the real differences between what we know and a snapshot, a job at a time."""
         ads = {ad.job_id: ad for ad in mirror.jobs()}
         self.schedd_name = self.schedd_name or commonest_scheduler(ads.values())
-        if complete or after_gap:
-            gone = [key for key, tracked in self.jobs.items() if not _is_same_job(tracked, ads.get(key), after_gap)]
+        if complete or follows_gap:
+            gone = [key for key in self.jobs if key not in ads or (follows_gap and self._is_other_job(ads[key]))]
             yield from self.close_vanished(gone, position, read_time)
+        kind_if_known = ObservationKind.AFTER_GAP if follows_gap else ObservationKind.RECHECKED
         for ad in _managers_first(ads):
-            tracked = self.jobs.get(ad.job_id)
-            # The file may be a copy that stops short in this ad; an id made up from half of it would be for ever.
-            if tracked is None and not complete and not all(map(ad.get, ("globaljobid", "jobstatus", "owner"))):
+            if ad.job_id in self.jobs:
+                kind = kind_if_known
+            elif complete or all(map(ad.get, ("globaljobid", "jobstatus", "owner"))):
+                kind = ObservationKind.FOUND
+            else:
+                # The file may be a copy that stops short in this ad; an id made up from half of it would be for ever.
                 continue
             written = mirror.written_behind_snapshot.get(ad, set())
-            first = tracked is None
-            yield self._advance(tracked, Step(ad, written, position, read_time, False, first, after_gap or first), None)
+            yield self._advance(Observation(kind, ad, written, position, read_time))
         yield self.flush_finished()
 
-    def correct(self, job_id: str, ad: JobAd | None, position: Position, read_time: float) -> list[JobEvent]:
-        """For a job of which the schedd says other than its log did: this ad, or that it is gone."""
-        tracked = self.jobs.get(job_id)
-        if ad is None:
-            return [
-                event
-                for events in self.close_vanished([job_id] if tracked else [], position, read_time)
-                for event in events
-            ]
-        step = Step(ad, set(), position, read_time, observed=False, first=tracked is None, after_gap=True)
-        return self._advance(tracked, step, None) + self.flush_finished()
+    def correct(self, ad: JobAd, position: Position, read_time: float) -> list[JobEvent]:
+        """The events of a job whose ad, as the schedd gives it, differs from what its log has shown."""
+        kind = ObservationKind.AFTER_GAP if ad.job_id in self.jobs else ObservationKind.FOUND
+        return self._advance(Observation(kind, ad, set(), position, read_time)) + self.flush_finished()
 
     def close_vanished(self, job_ids: Sequence[str], position: Position, read_time: float) -> Iterator[list[JobEvent]]:
+        """Forgets jobs that are no longer in the queue, and gives an unknown end to each that had none."""
         for job_id in job_ids:
-            tracked = self.jobs.pop(job_id)
-            if tracked.end is None:
-                yield [transitions.vanished_event(tracked, position, read_time)]
-
-    def _advance(self, tracked: TrackedJob | None, step: Step, first_global_id: object) -> list[JobEvent]:
-        events: list[JobEvent] = []
-        try:
-            tracked = tracked or self._take_up(step, first_global_id)
-            if len(self._waiting_ends) >= _MAX_WAITING_ENDS or (tracked.end and "shadowbday" in step.written):
-                # A job that is about to run again still had its end.
-                events += self.flush_finished()
-            if tracked.job.dag and tracked.job.dag.manager and tracked.end is None:
-                events += self._advance_manager(tracked, step)
-            else:
-                events += transitions.advance(tracked, step, self._labels)
-            self.latest_time = max(self.latest_time or 0, min(tracked.status.since or 0, int(step.read_time))) or None
-            self._tally.note_time(tracked.status.since, step.read_time)
-            if not step.observed:
-                self._note_life(tracked, step.ad, step.read_time)
-            if tracked.end:
-                self._waiting_ends[tracked.job.id] = tracked, replace(step, ad=step.ad.frozen())
-        except Exception as error:
-            self._tally.note_failed_job(f"{step.ad.job_id}, at byte {step.position.offset}", error)
-        return events
-
-    def _note_life(self, tracked: TrackedJob, ad: JobAd, read_time: float) -> None:
-        if tracked.runs.open:
-            alive_at = last_sign_of_life(ad, read_time)
-            shadowed.note_lease(tracked.runs, alive_at)
-            self._tally.note_time(alive_at, read_time)
+            tracked = self.jobs.pop(job_id, None)
+            if tracked and tracked.end is None:
+                yield [ending.vanished_event(tracked, position, read_time)]
 
     def note_signs_of_life(self, mirror: Mirror, read_time: float) -> None:
-        """After a restart: how far the log had come."""
-        self._tally.note_time(self.latest_time, read_time)
+        """Notes after a restart how far the log had come, and when each open run was last known to be going."""
+        self._stats.note_time(self.latest_time, read_time)
         for ad in mirror.jobs():
             if tracked := self.jobs.get(ad.job_id):
                 self._note_life(tracked, ad, read_time)
 
-    def oldest_start_time(self) -> int | None:
-        """Of the runs that are open."""
-        return min((run.run.start_time for each in self.jobs.values() if (run := each.runs.open)), default=None)
+    def _advance(self, seen: Observation, first_global_id: object = None) -> list[JobEvent]:
+        events: list[JobEvent] = []
+        try:
+            tracked = self._take_up(seen.ad, first_global_id) if seen.is_first else self.jobs[seen.ad.job_id]
+            if len(self._waiting_ends) >= _MAX_WAITING_ENDS or (tracked.end and "shadowbday" in seen.written):
+                # A job that is about to run again still had its end.
+                events += self.flush_finished()
+            if dags.manages_dag(tracked.job) and tracked.end is None:
+                events += self._advance_manager(tracked, seen)
+            else:
+                events += advance(tracked, seen, self._labels)
+            self._note_times(tracked, seen)
+            if tracked.end:
+                self._waiting_ends[tracked.job.id] = tracked, replace(seen, ad=seen.ad.frozen())
+        except Exception as error:
+            self._stats.note_failed_job(f"{seen.ad.job_id}, at byte {seen.position.offset}", error)
+        return events
 
-    def _advance_manager(self, tracked: TrackedJob, step: Step) -> list[JobEvent]:
-        if tracked.nodes_begun_with is None and rescues.can_tell(step.ad):
-            tracked.nodes_begun_with = rescues.begun_with(step.ad)
-            tracked.job = self.rescues.linked(tracked.job, step.ad)
-        events = transitions.advance(tracked, step, self._labels)
+    def _advance_manager(self, tracked: TrackedJob, seen: Observation) -> list[JobEvent]:
+        """A DAGMan job may continue an earlier one, and may leave a rescue file for a later one."""
+        if tracked.nodes_begun_with is None and rescues.can_tell(seen.ad):
+            tracked.nodes_begun_with = rescues.begun_with(seen.ad)
+            tracked.job = self.rescues.linked(tracked.job, seen.ad)
+        events = advance(tracked, seen, self._labels)
         if tracked.end:
-            self.rescues.note_end(tracked.job, step.ad, tracked.nodes_begun_with or 0)
+            self.rescues.note_end(tracked.job, seen.ad, tracked.nodes_begun_with or 0)
             self.rescues.forget_oldest()
         return events
 
-    def _take_up(self, step: Step, first_global_id: object) -> TrackedJob:
-        ad = step.ad
+    def _take_up(self, ad: JobAd, first_global_id: object) -> TrackedJob:
         written_by_schedd = parse_global_id(first_global_id) if first_global_id else None
         if written_by_schedd and written_by_schedd.scheduler:
             self.schedd_name = written_by_schedd.scheduler
         scheduler = self.scheduler or commonest_scheduler([ad]) or UNKNOWN_SCHEDULER
         epoch = epoch_of(ad, written_by_schedd)
         job = identify(ad, JobId(scheduler, ad.job_id, epoch), self._job_in_queue)
-        tracked = self.jobs[ad.job_id] = TrackedJob(job, Status(State.IDLE), shown_epoch=shared(epoch))
-        self._tally.jobs += 1
+        tracked = self.jobs[ad.job_id] = TrackedJob(job, Status(State.IDLE), shown_epoch=epoch)
+        self._stats.jobs += 1
         return tracked
 
     def _job_in_queue(self, job_id: str) -> Job | None:
         tracked = self.jobs.get(job_id)
         return tracked.job if tracked else None
 
+    def _note_times(self, tracked: TrackedJob, seen: Observation) -> None:
+        since = tracked.status.since
+        self.latest_time = max(self.latest_time or 0, min(since or 0, int(seen.read_time))) or None
+        self._stats.note_time(since, seen.read_time)
+        if not seen.is_live:
+            self._note_life(tracked, seen.ad, seen.read_time)
 
-def _is_same_job(tracked: TrackedJob, ad: JobAd | None, after_gap: bool) -> bool:
-    """Over a gap, cluster numbers may have come round again."""
-    if ad is None:
-        return False
-    epoch = epoch_of(ad)
-    if not after_gap or epoch == tracked.shown_epoch:
-        return True
-    # Short of a whole new submission, a changed epoch is the owner's edit.
-    submitted_later = min(epoch, ad.time("qdate") or 0) > max(tracked.status.since or 0, tracked.job.submit_time or 0)
-    born_together = parse_global_id(ad.value("globaljobid")).job_id == ad.job_id
-    return ad.text("owner") == tracked.job.owner and not (submitted_later and born_together)
+    def _note_life(self, tracked: TrackedJob, ad: JobAd, read_time: float) -> None:
+        if tracked.runs.open:
+            alive_at = figures.last_sign_of_life(ad, read_time)
+            shadow.note_lease(tracked.runs, alive_at)
+            self._stats.note_time(alive_at, read_time)
+
+    def _is_other_job(self, ad: JobAd) -> bool:
+        """Whether the ad is of a new job with a known job's number. Over a gap, numbers may have come round again."""
+        tracked, epoch = self.jobs[ad.job_id], epoch_of(ad)
+        if epoch == tracked.shown_epoch:
+            return False
+        # Short of a whole new submission, a changed epoch is the owner's edit.
+        last_known_time = max(tracked.status.since or 0, tracked.job.submit_time or 0)
+        submitted_later = min(epoch, ad.time("qdate") or 0) > last_known_time
+        born_together = parse_global_id(ad.value("globaljobid")).job_id == ad.job_id
+        return ad.text("owner") != tracked.job.owner or (submitted_later and born_together)
 
 
 def _managers_first(ads: dict[str, JobAd]) -> list[JobAd]:
-    """Order of number is not enough once numbers have wrapped."""
+    """Puts each DAGMan job before its nodes. Order of number is not enough once numbers have wrapped."""
 
     def depth(ad: JobAd | None) -> int:
         for levels in range(dags.DEEPEST_DAG):

@@ -9,6 +9,8 @@ from jobledger_schemas.events import EarlierRuns, Run
 
 
 class Counters(NamedTuple):
+    """The bytes moved for a job so far."""
+
     input: int = 0
     output: int = 0
 
@@ -20,8 +22,12 @@ def counters(ad: JobAd) -> Counters:
     return Counters(ad.integer("bytesrecvd") or 0, ad.integer("bytessent") or 0)
 
 
+def totals_of(runs: EarlierRuns) -> Counters:
+    return Counters(runs.input_bytes or 0, runs.output_bytes or 0)
+
+
 def of_run(run: Run, ad: JobAd, before: Counters, *, complete: bool) -> Run:
-    """`complete` is whether the counters cover the whole run. If not, one that has stood still tells nothing."""
+    """The run with its bytes. Unless the counters are `complete` for it, one that has stood still tells nothing."""
 
     def moved(key: str, start: int) -> int | None:
         now = ad.integer(key)
@@ -31,11 +37,12 @@ def of_run(run: Run, ad: JobAd, before: Counters, *, complete: bool) -> Run:
 
 
 def cover(known: EarlierRuns, earlier: EarlierRuns) -> bool:
+    """Whether the runs that were seen, with their bytes, are all of the earlier runs."""
     return known.count == earlier.count and known.input_bytes is not None
 
 
 def of_earlier(earlier: EarlierRuns, ad: JobAd, known: EarlierRuns | None) -> EarlierRuns:
-    """`known` are the totals of the runs that were seen.
+    """The earlier runs with their bytes. `known` are the totals of the runs that were seen.
 
     Unless those are all, nothing tells the last run's part from the rest. It goes with them, to keep the total right.
     """
@@ -47,4 +54,5 @@ def of_earlier(earlier: EarlierRuns, ad: JobAd, known: EarlierRuns | None) -> Ea
 
 
 def add(first: int | None, second: int | None) -> int | None:
+    """The sum, within 64 bits. It is unknown only if both are."""
     return None if first is None and second is None else min((first or 0) + (second or 0), 2**62)

@@ -1,0 +1,215 @@
+"""Follows a queue log through its generations, and says what it meets. It knows files and records, but no jobs."""
+
+import logging
+from collections.abc import Iterable, Iterator
+
+from msgspec import Struct
+
+from jobledger_producers.files.lines import LineFile
+from jobledger_producers.htcondor.classads.attributes import AttributeReader
+from jobledger_producers.htcondor.schedd.generations import Generation, OpenGeneration, QueueLogFiles, generation_of
+from jobledger_producers.htcondor.schedd.queue_log import QueueLogParser, SnapshotPart, Transaction
+from jobledger_producers.source import SourceStats
+from jobledger_runtime.errors import InputError
+
+_log = logging.getLogger(__name__)
+
+_MAX_DAMAGE_REPORTS = 5
+
+
+class QueueLogPosition(Struct, frozen=True):
+    """A place in a queue log, between two transactions."""
+
+    generation: Generation
+    offset: int
+    # Whether the generation was read to its end, and the schedd has moved on.
+    complete: bool = False
+
+
+class GenerationStarted(Struct):
+    """A generation is read from its first byte. It need not be the one that follows the last."""
+
+    generation: Generation
+    # When its file was last written.
+    modified_time: float
+
+
+class GenerationResumed(Struct):
+    """The generation of the checkpoint is still there. It is replayed up to the checkpoint, and read on from there."""
+
+    position: QueueLogPosition
+
+
+class Replayed(Struct):
+    """Records from before the checkpoint, whose events have been sent."""
+
+    parts: Iterable[SnapshotPart | Transaction]
+
+
+class ReplayEnded(Struct):
+    """The replay has reached the checkpoint."""
+
+
+class NewRecords(Struct):
+    """Records that have not been read before. They are parsed as they are taken."""
+
+    parts: Iterable[SnapshotPart | Transaction]
+
+
+class CaughtUp(Struct, kw_only=True):
+    """There is nothing more to read for now."""
+
+    # Whether the file is an archive that breaks off.
+    is_cut: bool = False
+
+
+class GenerationEnded(Struct, kw_only=True):
+    """The schedd has moved on to a later generation, and this one has been read to its end."""
+
+    is_cut: bool
+    # Whether another generation was copied over the file while it was read.
+    was_overwritten: bool
+
+
+LogItem = GenerationStarted | GenerationResumed | Replayed | ReplayEnded | NewRecords | CaughtUp | GenerationEnded
+
+
+class QueueLogReader:
+    """Reads the generations in order. A file is held open until its successor exists, so a compaction loses nothing."""
+
+    def __init__(self, files: QueueLogFiles, attributes: AttributeReader, stats: SourceStats) -> None:
+        self._files = files
+        self._attributes = attributes
+        self._stats = stats
+        self._opened: OpenGeneration | None = None
+        self._parser = self._new_parser()
+        # The bytes whose events have been given: in all, and in the open file.
+        self.bytes_read = 0
+        self._counted_offset = 0
+
+    @property
+    def in_transaction(self) -> bool:
+        return self._parser.in_transaction
+
+    @property
+    def file_name(self) -> str:
+        """The name of the file that is being read, or else of the log."""
+        return str(self._opened.file.path if self._opened else self._files)
+
+    def items(self, position: QueueLogPosition | None) -> Iterator[LogItem]:
+        """Goes on for ever, from that position or from the oldest generation that is kept."""
+        wanted = position.generation if position else None
+        inclusive = position is not None and not position.complete
+        while (opened := self._files.open_from(wanted, inclusive=inclusive)) is None:
+            yield CaughtUp()
+        if position and opened.generation == position.generation and opened.file.size() >= position.offset:
+            yield from self._resume(opened, position)
+        else:
+            yield self._start(opened)
+        while True:
+            yield from self._new_records(opened)
+            successor = self._successor(opened)
+            if successor is None:
+                yield CaughtUp(is_cut=_is_cut(opened.file))
+                continue
+            if successor.generation != opened.generation:
+                # The schedd may have written more before it moved on, but writes nothing after.
+                yield from self._new_records(opened)
+                yield GenerationEnded(is_cut=_is_cut(opened.file), was_overwritten=_was_overwritten(opened))
+                yield self._start(successor)
+            elif successor.file.size() >= opened.file.offset:
+                # A copy has taken the file's place.
+                successor.file.carry_on_from(opened.file)
+                self._replace_file(successor)
+            else:
+                yield self._start(successor)
+            opened = successor
+
+    def count_as_read(self) -> None:
+        """Call it once all events of the last `NewRecords` are given."""
+        if self._opened:
+            self.bytes_read += self._opened.file.offset - self._counted_offset
+            self._counted_offset = self._opened.file.offset
+
+    def bytes_unread(self, position: QueueLogPosition | None) -> int:
+        """The bytes still to be read; before the first item, those of the generations after that position."""
+        if self._opened is None:
+            return self._files.bytes_after(position.generation if position else None)
+        generation, file = self._opened
+        later = 0 if file.is_at(self._files.current) else self._files.bytes_after(generation)
+        return max(file.size() - self._counted_offset, 0) + later
+
+    def report_failed_files(self) -> None:
+        """Logs and counts the archives that have been passed over since the last call."""
+        for error in self._files.take_errors():
+            self._report_failed_file(error)
+
+    def close(self) -> None:
+        if self._opened:
+            self._opened.file.close()
+
+    def _start(self, opened: OpenGeneration) -> GenerationStarted:
+        self._replace_file(opened)
+        self._parser = self._new_parser()
+        self._counted_offset = 0
+        self._stats.files += 1
+        if damage := opened.file.damage():
+            self._report_failed_file(damage)
+        return GenerationStarted(opened.generation, opened.file.modified())
+
+    def _replace_file(self, opened: OpenGeneration) -> None:
+        self.close()
+        self._opened = opened
+
+    def _resume(self, opened: OpenGeneration, position: QueueLogPosition) -> Iterator[LogItem]:
+        self._start(opened)
+        self._counted_offset = position.offset
+        yield GenerationResumed(position)
+        while chunk := opened.file.read_lines(position.offset):
+            yield Replayed(self._parser.parse(*chunk))
+        yield ReplayEnded()
+
+    def _new_records(self, opened: OpenGeneration) -> Iterator[NewRecords]:
+        while not _was_overwritten(opened) and (chunk := opened.file.read_lines()):
+            yield NewRecords(self._parser.parse(*chunk))
+
+    def _successor(self, opened: OpenGeneration) -> OpenGeneration | None:
+        """A later generation; or this one again, if its file was replaced by a copy or cut short."""
+        generation, file = opened
+        if file.size() < file.offset or _was_overwritten(opened):
+            return self._files.open_from(generation, inclusive=True)
+        if file.is_at(self._files.current):
+            return None
+        if later := self._files.open_from(generation):
+            return later
+        again = self._files.open_from(generation, inclusive=True)
+        if again and file.is_at(again.file.path):
+            again.file.close()
+            return None
+        return again
+
+    def _new_parser(self) -> QueueLogParser:
+        return QueueLogParser(self._attributes, self._report_damaged_line, self._report_oversized)
+
+    def _report_failed_file(self, error: InputError) -> None:
+        self._stats.failed_files += 1
+        _log.error("%s", error)
+
+    def _report_oversized(self, offset: int, limit: str) -> None:
+        self._stats.damaged_lines += 1
+        _log.error("Skipped lines from byte %d of %s, which are over the limit of %s", offset, self.file_name, limit)
+
+    def _report_damaged_line(self, offset: int) -> None:
+        self._stats.damaged_lines += 1
+        if self._stats.damaged_lines <= _MAX_DAMAGE_REPORTS:
+            # Not the line itself: it may hold a secret.
+            _log.warning("Skipped a line that is no record, at byte %d of %s", offset, self.file_name)
+
+
+def _is_cut(file: LineFile) -> bool:
+    return file.damage() is not None
+
+
+def _was_overwritten(opened: OpenGeneration) -> bool:
+    """A tool that copies over the file in place would have us read on in the middle of another generation."""
+    return generation_of(opened.file) != opened.generation
