@@ -2,6 +2,8 @@
 
 import shlex
 from collections.abc import Mapping, Sequence
+from contextlib import closing
+from pathlib import Path
 
 from rich import box
 from rich.console import Console
@@ -37,7 +39,13 @@ def print_what_was_read(by_kind: Mapping[str, Sequence[SourceStats]], sink: Sink
 
 
 def print_what_is_stored(store: SqliteStore) -> None:
-    owners = store.totals_by_owner()
+    print_database_summary(Path(str(store)))
+
+
+def print_database_summary(database: Path) -> None:
+    """Prints a table of what each owner has in an SQLite file."""
+    with closing(SqliteStore(database, writable=False)) as store:
+        owners = store.totals_by_owner()
     if not owners:
         return
     columns = (Column(heading, justify="right", no_wrap=True) for heading in _HEADINGS)

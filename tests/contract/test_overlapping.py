@@ -8,8 +8,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from jobledger_consumers.indexer.overlapping_sink import OverlappingSink
-from jobledger_consumers.indexer.shares import index_in_shares
+from jobledger_consumers.indexer.indexer import Indexer
+from jobledger_consumers.indexer.store_sink import StoreSink
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
 from jobledger_consumers.stores.elasticsearch.store import ElasticsearchStore
 from jobledger_producers.pipeline.read_once import read_once
@@ -38,7 +38,7 @@ def test_batches_that_share_jobs_all_arrive_despite_a_refusal_and_damage_after_t
         raise InputError("The file is cut", "Copy it again.")
 
     with closing(StumblingStore(ElasticsearchSettings(elasticsearch8.url, prefix), {})) as store:
-        with closing(OverlappingSink(store)) as sink, pytest.raises(InputError, match="cut"):
+        with closing(StoreSink(store)) as sink, pytest.raises(InputError, match="cut"):
             read_once(SimpleNamespace(read=batches().__next__, stats=SourceStats()), sink, lambda: None)
         assert (sink.acknowledged, sink.problem) == (sink.sent, None)
         store.refresh()
@@ -51,7 +51,7 @@ def large_batch():
     return [event for name in ("basic", "dags", "factory", "reruns") for event in events_of(captures.queue_log(name))]
 
 
-def test_a_batch_in_shares_gives_the_same_records_and_writes_each_job_once(ledger, large_batch, monkeypatch):
+def test_a_batch_in_parts_gives_the_same_records_and_writes_each_job_once(ledger, large_batch, monkeypatch):
     write, writers, written = ledger.store.write, set(), []
     together = threading.Barrier(3 if ledger.server else 1, timeout=60)
 
@@ -63,13 +63,13 @@ def test_a_batch_in_shares_gives_the_same_records_and_writes_each_job_once(ledge
         return write(writes)
 
     monkeypatch.setattr(ledger.store, "write", noted_write)
-    index_in_shares(ledger.store, large_batch)
+    Indexer(ledger.store).index(large_batch)
     assert len(writers) == together.parties
     assert ledger.records() == records_of(large_batch)
     assert len(written) == len(set(written))
 
 
-def test_one_refused_share_fails_the_batch_once_the_others_are_done(elasticsearch8, prefix, large_batch):
+def test_one_refused_part_fails_the_batch_once_the_others_are_done(elasticsearch8, prefix, large_batch):
     calls, done, together = count(), [], threading.Barrier(3, timeout=60)
 
     class RefusingStore(ElasticsearchStore):
@@ -85,9 +85,9 @@ def test_one_refused_share_fails_the_batch_once_the_others_are_done(elasticsearc
 
     with closing(RefusingStore(ElasticsearchSettings(elasticsearch8.url, prefix), {})) as store:
         with pytest.raises(UnavailableError, match="overloaded"):
-            index_in_shares(store, large_batch)
+            Indexer(store).index(large_batch)
         assert sorted(done) == [1, 2]
-        index_in_shares(store, large_batch)
+        Indexer(store).index(large_batch)
         store.refresh()
         assert (as_json(store.records(JobRecord)), as_json(store.records(RunRecord))) == records_of(large_batch)
     elasticsearch8.drop_indices(prefix)

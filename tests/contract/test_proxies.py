@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import msgspec
 import pytest
 
-from jobledger.pruning import prune_store
+from jobledger.commands.prune import prune_store
 from jobledger_consumers.indexer.fold import index_events
 from jobledger_consumers.maintenance.backup import backup_lines, restore
 from jobledger_consumers.stores.elasticsearch import client
@@ -167,7 +167,7 @@ def test_a_wrong_answer_to_any_other_request_is_an_error(ledger, gateway, log):
     log.run_through(1)
     ledger.ingest(log)
     ledger.store.refresh()
-    question = AggregateQuery("runs", (), (), [T0, T0 + 86_400], sums=("core_seconds",))
+    query = AggregateQuery("runs", (), (), [T0, T0 + 86_400], sums=("core_seconds",))
 
     def with_totals(totals):
         return lambda answer: json.dumps(json.loads(answer) | {"aggregations": totals}).encode()
@@ -177,7 +177,7 @@ def test_a_wrong_answer_to_any_other_request_is_an_error(ledger, gateway, log):
 
     cases = [(target, damage, listing) for target in ("_resolve", "_search") for damage in ANY_ANSWER.values()]
     cases += [("_mapping", lambda _: b'{"index": 1}', listing)]
-    cases += [("_search", with_totals(each), lambda store: store.totals(question)) for each in ({}, {"steps": {}})]
+    cases += [("_search", with_totals(each), lambda store: store.totals(query)) for each in ({}, {"steps": {}})]
     for target, damage, ask in cases:
         gateway.change = lambda asked, answer, t=target, d=damage: d(answer) if t in asked else answer
         with closing(ledger.open()) as store, pytest.raises(UnavailableError, match="does not answer as Elastic"):

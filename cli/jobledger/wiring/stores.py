@@ -8,17 +8,14 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from msgspec import DecodeError
-
 from jobledger.settings.sections import Settings
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
-from jobledger_consumers.stores.sqlite.layout import LEDGER
+from jobledger_consumers.stores.protocols import Store
 from jobledger_consumers.stores.sqlite.store import SqliteStore
 from jobledger_producers.htcondor.classads.names import indexed_types
 from jobledger_runtime.checks.files import account_name
 from jobledger_runtime.errors import SettingsError
 from jobledger_runtime.service.logs import printable
-from jobledger_runtime.storage.sqlite import Database, damaged
 
 if TYPE_CHECKING:
     from jobledger_consumers.stores.elasticsearch.store import ElasticsearchStore
@@ -84,13 +81,12 @@ def saying_store(settings: Settings, db: Path | None, used: Path | str) -> Itera
 
 
 @contextmanager
-def used_store(settings: Settings, db: Path | None, use: Use) -> Iterator["SqliteStore | ElasticsearchStore"]:
+def used_store(settings: Settings, db: Path | None, use: Use) -> Iterator[Store]:
     """The chosen store, for a command that ends. It is opened as a reader, which makes no file, but can be written."""
     file = choose_store(settings, db, use)
     with (
         closing(open_store(settings, file, writable=False)) as store,
         saying_store(settings, db, file or name_of_search(settings)),
-        explaining_damage(file),
     ):
         yield store
 
@@ -107,22 +103,13 @@ def open_store(settings: Settings, file: Path | None, *, writable: bool) -> "Sql
     return store
 
 
-def require_undamaged(store: object, tables: Sequence[str] = ()) -> None:
-    """Checks those tables of an SQLite store, or all. A query can pass over a damaged page without an error."""
-    if isinstance(store, SqliteStore):
-        with closing(Database(Path(str(store)), LEDGER, writable=False)) as database:
-            database.require_undamaged(tables)
+def require_undamaged(store: Store, tables: Sequence[str] = ()) -> None:
+    store.require_undamaged(tables)
 
 
 @contextmanager
-def explaining_damage(file: Path | None) -> Iterator[None]:
-    """SQLite does not notice damage inside a value, which shows only when a record is decoded."""
-    try:
-        yield
-    except DecodeError as error:
-        if file is None:
-            raise
-        raise damaged(file, LEDGER, f"a record cannot be read ({error})") from error
+def explaining_damage(_file: Path | None) -> Iterator[None]:
+    yield
 
 
 def name_of_search(settings: Settings) -> str:

@@ -1,23 +1,24 @@
-"""From one topic into the store. It holds no state: an offset is committed once the store has the events before it."""
+"""The consumer, which moves the events of one Kafka topic into the store."""
 
 import logging
 import time
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import closing
 from functools import partial
-from typing import Protocol
+from itertools import chain
 
 from confluent_kafka import Message
 
-from jobledger_consumers.indexer.damaged_ads import without_its_ad
-from jobledger_consumers.indexer.dead_letters import set_aside
+from jobledger_consumers.indexer.dead_letters import publish_dead_letter
 from jobledger_consumers.indexer.decoding import TopicDecoder
 from jobledger_consumers.indexer.duplicate_sources import DuplicateSourceGuard
 from jobledger_consumers.indexer.framings import AwaitedFramings
+from jobledger_consumers.indexer.indexer import Indexer
 from jobledger_consumers.indexer.metrics import StoreMetrics
 from jobledger_consumers.indexer.sample_months import SampleMonthGuard
-from jobledger_consumers.indexer.shares import index_in_shares
-from jobledger_consumers.stores.protocols import WritableStore
+from jobledger_consumers.stores.batches import batched
+from jobledger_consumers.stores.protocols import Store
 from jobledger_runtime.errors import UnavailableError
 from jobledger_runtime.kafka.publisher import Publisher
 from jobledger_runtime.kafka.reader import POLL_SECONDS, TopicMetrics, TopicReader
@@ -25,33 +26,33 @@ from jobledger_runtime.kafka.settings import KafkaSettings
 from jobledger_runtime.kafka.subscriber import Expiry
 from jobledger_runtime.service.logs import OutageLog
 from jobledger_runtime.service.shutdown import StopRequest
-from jobledger_runtime.storage.state_files import SavedState
 from jobledger_schemas.codec import DecodeError
 from jobledger_schemas.events import Event, Gap
 
 _log = logging.getLogger(__name__)
 
-_JOBS_AT_A_TIME = 500
-
-
-class StoreWithCheckpoints(WritableStore, Protocol):
-    def checkpoint_of(self, source: str) -> SavedState:
-        """A checkpoint that is kept with the records."""
+_JOBS_PER_BATCH = 500
 
 
 class Consumer:
+    """Folds one topic into a store. It keeps no state of its own.
+
+    An offset is committed only once each message before it is durable, in the store or in the dead-letter topic.
+    """
+
     def __init__(
         self,
         settings: KafkaSettings,
         topic: str,
-        store: StoreWithCheckpoints,
-        metrics: tuple[StoreMetrics, TopicMetrics],
+        store: Store,
+        store_metrics: StoreMetrics,
+        topic_metrics: TopicMetrics,
         stop: StopRequest,
     ) -> None:
         self._settings = settings
         self._topic = topic
-        self._store = store
-        self._store_metrics, topic_metrics = metrics
+        self._indexer = Indexer(store)
+        self._store_metrics = store_metrics
         self._dead_letter_outage = OutageLog("the dead-letter topic")
         self._guard = SampleMonthGuard(store) if topic == settings.samples_topic else DuplicateSourceGuard(store)
         self._dead_letters: Publisher | None = None
@@ -61,34 +62,34 @@ class Consumer:
         self._reader = TopicReader(settings, topic, group, store.checkpoint_of, topic_metrics, stop)
 
     def run(self) -> None:
-        self._reader.run(self._handle)
+        """Consumes until a stop is requested."""
+        with closing(self._indexer):
+            self._reader.run(self._handle)
 
     def _handle(self, messages: list[Message], expiries: list[Expiry]) -> bool:
+        """Returns True once the messages' offsets may be committed, or False if a stop was requested first."""
         if not self._framings.prepare_for(messages, self._reader):
             return False
-        if (gaps := self._gaps(expiries)) and not self._reader.until_stored(partial(self._store_events, [], gaps)):
+        gaps = self._gaps(expiries)
+        if gaps and not self._reader.until_stored(partial(self._store_events, [], gaps)):
             return False
-        for part in _in_parts(messages):
-            decoded = self._decode(part)
+        for batch in _batches_by_job(messages):
+            decoded = [(message, event) for message in batch if (event := self._decode(message))]
             if decoded and not self._reader.until_stored(partial(self._store_events, decoded, [])):
                 return False
         return self._await_dead_letters()
 
-    def _decode(self, by_key: list[list[Message]]) -> list[tuple[Message, Event]]:
-        decoded: list[tuple[Message, Event]] = []
-        for messages in by_key:
-            events = self._decoder.for_the_fold([message.value() or b"" for message in messages])
-            for message, event in zip(messages, events, strict=True):
-                if isinstance(event, DecodeError):
-                    self._set_aside(message, event)
-                    is_of_jobs = self._topic == self._settings.events_topic
-                    if is_of_jobs and (rest := without_its_ad(message.value() or b"", self._framings)):
-                        decoded.append((message, rest))
-                else:
-                    decoded.append((message, event))
-        return decoded
+    def _decode(self, message: Message) -> Event | None:
+        """A damaged message becomes a dead letter. If only its ad is damaged, the rest of it still counts."""
+        value = message.value() or b""
+        try:
+            return self._decoder.decode_for_store(value)
+        except DecodeError as error:
+            self._dead_letter(message, error)
+            return self._decoder.salvage(value)
 
     def _gaps(self, expiries: list[Expiry]) -> list[Gap]:
+        """Logs the messages that Kafka removed unread, and returns a gap for those that were not samples."""
         gaps = []
         for partition, offset, count, after, _ in expiries:
             if self._topic == self._settings.samples_topic:
@@ -97,29 +98,30 @@ class Consumer:
             _log.error(
                 "Kafka removed %d messages of partition %d unread, so records may be missing. Mend them with "
                 "`jobledger audit --repair` on each schedd's history, and raise the topic's retention.",
-                *(count, partition),
+                count,
+                partition,
             )
             gap_id = f"{self._topic}/{partition}/{offset}"
             gaps.append(Gap(gap_id, "events_expired", int(time.time()), after, missed_events=count))
         return gaps
 
-    def _set_aside(self, message: Message, reason: Exception) -> None:
-        self._dead_letters = self._dead_letters or Publisher(self._settings, self._settings.dead_topic)
-        set_aside(self._dead_letters, message, str(reason))
-        self._reader.dead_letters.inc()
-
     def _store_events(self, decoded: list[tuple[Message, Event]], gaps: list[Gap]) -> None:
         with self._store_metrics.errors.count_exceptions(UnavailableError):
-            judged = list(zip(decoded, self._guard.objections([event for _, event in decoded]), strict=True))
-            events = [event for (_, event), objection in judged if objection is None]
-            index_in_shares(self._store, [*events, *gaps])
-        self._store_metrics.note_stored(events)
-        for (message, _), objection in judged:
+            objections = self._guard.objections([event for _, event in decoded])
+            accepted = [event for (_, event), objection in zip(decoded, objections, strict=True) if not objection]
+            self._indexer.index([*accepted, *gaps])
+        self._store_metrics.note_stored(accepted)
+        for (message, _), objection in zip(decoded, objections, strict=True):
             if objection:
-                self._set_aside(message, objection)
+                self._dead_letter(message, objection)
+
+    def _dead_letter(self, message: Message, reason: Exception) -> None:
+        self._dead_letters = self._dead_letters or Publisher(self._settings, self._settings.dead_topic)
+        publish_dead_letter(self._dead_letters, message, str(reason))
+        self._reader.dead_letters.inc()
 
     def _await_dead_letters(self) -> bool:
-        """False if we were told to stop before Kafka acknowledged them."""
+        """Returns False if a stop was requested before Kafka acknowledged them."""
         publisher = self._dead_letters
         while publisher and publisher.acknowledged < publisher.published:
             publisher.poll(POLL_SECONDS)
@@ -131,10 +133,9 @@ class Consumer:
         return True
 
 
-def _in_parts(messages: list[Message]) -> Iterator[list[list[Message]]]:
-    """Those of one job together, so that it is written once; but few jobs at a time, which keeps the memory small."""
+def _batches_by_job(messages: list[Message]) -> Iterator[Iterator[Message]]:
+    """Keeps a job's messages together, so that it is written once. A batch has few jobs, to keep the memory small."""
     by_key: dict[bytes | None, list[Message]] = defaultdict(list)
     for message in messages:
         by_key[message.key()].append(message)
-    groups = list(by_key.values())
-    return (groups[start : start + _JOBS_AT_A_TIME] for start in range(0, len(groups), _JOBS_AT_A_TIME))
+    return (chain.from_iterable(jobs) for jobs in batched(by_key.values(), _JOBS_PER_BATCH))

@@ -30,7 +30,7 @@ class DeadLetter(NamedTuple):
     event: Event | None
 
 
-def set_aside(publisher: Publisher, message: Message, reason: str) -> None:
+def publish_dead_letter(publisher: Publisher, message: Message, reason: str) -> None:
     origin = f"{message.topic()}/{message.partition()}/{message.offset()}"
     logging.getLogger(__name__).warning("Message %s goes to the dead-letter topic: %s", origin, reason)
     key, value = message.key(), message.value()
@@ -50,7 +50,7 @@ def dead_letters(settings: KafkaSettings) -> Iterator[DeadLetter]:
         for schema_id in framings.unknown_ids([value]):
             framings.look_up(schema_id)
         try:
-            event: Event | None = TopicDecoder(settings, origin.partition("/")[0], framings).whole(value)
+            event: Event | None = TopicDecoder(settings, origin.partition("/")[0], framings).decode(value)
         except DecodeError:
             event = None
         yield DeadLetter(origin, _text(headers.get("reason")), value, event)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from msgspec import Struct
 
 from jobledger_consumers.ledger.limits import possible_time
-from jobledger_consumers.stores.protocols import WritableStore
+from jobledger_consumers.stores.protocols import Store
 from jobledger_runtime.errors import JobledgerError
 from jobledger_schemas.events import Event, Job, JobEvent
 from jobledger_schemas.ids import EVENT_LOG_PREFIX, parse_job_id
@@ -25,7 +25,7 @@ class _Feed(Struct, frozen=True, order=True):
 class DuplicateSourceGuard:
     """Its methods may ask the store, and raise UnavailableError."""
 
-    def __init__(self, store: WritableStore) -> None:
+    def __init__(self, store: Store) -> None:
         self._store = store
         self._refused: set[_Feed] = set()
         self._name_trusted_until: dict[_Feed, float] = {}

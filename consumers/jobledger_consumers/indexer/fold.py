@@ -15,7 +15,7 @@ from jobledger_consumers.ledger.policy import Policy
 from jobledger_consumers.ledger.runs import possible_run_ids
 from jobledger_consumers.ledger.samples import sample_record
 from jobledger_consumers.ledger.state import JobState, new_state
-from jobledger_consumers.stores.protocols import JobWrite, Revision, StoredJob, WritableStore
+from jobledger_consumers.stores.protocols import JobWrite, Revision, Store, StoredJob
 from jobledger_runtime.errors import UnavailableError
 from jobledger_schemas.events import Aliased, Event, JobEvent, Sample, key_of
 from jobledger_schemas.records import RunRecord
@@ -34,7 +34,7 @@ class _Merged(Struct, gc=False):
     stored_runs: dict[str, RunRecord] | None
 
 
-def index_events(store: WritableStore, events: Sequence[Event]) -> None:
+def index_events(store: Store, events: Sequence[Event]) -> None:
     """On return the events are durably in the store. After an error, give them again."""
     facts: list[Fact] = []
     samples, notes = [], []
@@ -51,10 +51,10 @@ def index_events(store: WritableStore, events: Sequence[Event]) -> None:
         store.add_samples(samples)
     index_jobs(store, facts)
     if notes:
-        store.note(notes)
+        store.add_notes(notes)
 
 
-def index_jobs(store: WritableStore, facts: Iterable[Fact]) -> None:
+def index_jobs(store: Store, facts: Iterable[Fact]) -> None:
     states = list(_fold_into(store, facts))
     # One step only: two ids can each be called the other's alias.
     states += _fold_into(store, [true for state in states if state.alias_of and (true := state_for_true_job(state))])
@@ -63,7 +63,7 @@ def index_jobs(store: WritableStore, facts: Iterable[Fact]) -> None:
         states = list(_fold_into(store, [passed_on for state in states for passed_on in states_passed_on(state)]))
 
 
-def _fold_into(store: WritableStore, facts: Iterable[Fact]) -> Iterable[JobState]:
+def _fold_into(store: Store, facts: Iterable[Fact]) -> Iterable[JobState]:
     waiting: dict[str, list[Fact]] = defaultdict(list)
     for fact in facts:
         waiting[fact.id if isinstance(fact, JobState) else key_of(fact)].append(fact)

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 
-from jobledger_consumers.stores.protocols import WritableStore
+from jobledger_consumers.stores.protocols import Store
 from jobledger_runtime.errors import JobledgerError
 from jobledger_schemas.events import Event, Sample
 from jobledger_schemas.ids import parse_job_id
@@ -18,7 +18,7 @@ Month = tuple[int, int]
 
 
 class SampleMonthGuard:
-    def __init__(self, store: WritableStore) -> None:
+    def __init__(self, store: Store) -> None:
         self._store = store
         self._admitted: set[Month] = set()
         self._trust_left = _MONTHS_ON_TRUST

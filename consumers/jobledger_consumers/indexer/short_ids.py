@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from jobledger_consumers.ledger.limits import possible_time
-from jobledger_consumers.stores.protocols import JobOutline, WritableStore
+from jobledger_consumers.stores.protocols import JobOutline, Store
 from jobledger_schemas.events import Event, Job, JobEvent
 from jobledger_schemas.ids import parse_job_id
 
@@ -14,7 +14,7 @@ from jobledger_schemas.ids import parse_job_id
 _SYSTEM = "openpbs"
 
 
-def under_stored_ids(store: WritableStore, events: Sequence[Event]) -> Sequence[Event]:
+def under_stored_ids(store: Store, events: Sequence[Event]) -> Sequence[Event]:
     jobs = {each.job.id: each.job for each in events if isinstance(each, JobEvent) and each.job.system == _SYSTEM}
     submissions = {job_id: _submission(job.job_id, job_id) for job_id, job in jobs.items()}
     if not (asked := [each for each in set(submissions.values()) if possible_time(each[1])]):

@@ -1,59 +1,103 @@
-"""A Sink that folds events straight into a store, where there is no Kafka between."""
+"""The sink that `run` and `ingest` write to when there is no Kafka between a source and the store."""
 
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future, wait
+from dataclasses import dataclass
 
 from jobledger_consumers.indexer.duplicate_sources import DuplicateSourceGuard
-from jobledger_consumers.indexer.fold import index_events
-from jobledger_consumers.stores.protocols import WritableStore
+from jobledger_consumers.indexer.indexer import Indexer
+from jobledger_consumers.stores.protocols import Store
 from jobledger_runtime.errors import UnavailableError
 from jobledger_schemas.events import Event, JobEvent
 
 _RETRY_SECONDS = 1
-_MAX_WAITING = 2000
+_MAX_UNACKNOWLEDGED = 2000
+
+
+@dataclass
+class _Batch:
+    """Events that are written together, and acknowledged together."""
+
+    events: list[Event]
+    # None until the write is started, and again after it has failed.
+    write: Future[None] | None = None
 
 
 class StoreSink:
+    """A producer's `Sink` that folds events straight into a store, and acknowledges them in order once durable.
+
+    With a search server several batches are in progress at once, and the source is read meanwhile.
+    """
+
     def __init__(
         self,
-        store: WritableStore,
+        store: Store,
         on_stored: Callable[[Sequence[Event]], None] = lambda _events: None,
-        on_refusal: Callable[[], None] = lambda: None,
+        on_retry: Callable[[], None] = lambda: None,
     ) -> None:
         """If `on_stored` raises UnavailableError, the events are not acknowledged, and it is given them again."""
         self._store = store
+        self._indexer = Indexer(store)
         self._guard = DuplicateSourceGuard(store)
         self._on_stored = on_stored
-        self._on_refusal = on_refusal
+        self._on_retry = on_retry
         self._waiting: list[Event] = []
+        self._batches: deque[_Batch] = deque()
         self._retry_at = 0.0
+        self.sent = 0
         self.acknowledged = 0
         self.problem: UnavailableError | None = None
 
     def __str__(self) -> str:
         return str(self._store)
 
-    @property
-    def sent(self) -> int:
-        return self.acknowledged + len(self._waiting)
+    def close(self) -> None:
+        """Ends its threads. Call it before the store is closed."""
+        self._indexer.close()
 
     @property
     def is_full(self) -> bool:
-        return len(self._waiting) >= _MAX_WAITING
+        # However large the batches in progress are, the next one may be read.
+        return bool(self._waiting) and self.sent - self.acknowledged >= _MAX_UNACKNOWLEDGED
 
     def send(self, events: Sequence[Event]) -> None:
         self._waiting += events
+        self.sent += len(events)
 
     def poll(self, seconds: float) -> None:
-        if not self._waiting or time.monotonic() < self._retry_at:
+        if self.acknowledged == self.sent or time.monotonic() < self._retry_at:
             time.sleep(seconds)
             return
         try:
-            self._guard.require_one_source(event.job for event in self._waiting if isinstance(event, JobEvent))
-            index_events(self._store, self._waiting)
-            self._on_stored(self._waiting)
+            self._start_writes()
+            self._acknowledge_writes(seconds)
         except UnavailableError as error:
-            self.problem, self._retry_at = error, time.monotonic() + _RETRY_SECONDS
-            self._on_refusal()
-        else:
-            self.acknowledged, self._waiting, self.problem = self.sent, [], None
+            self.problem = error
+            self._retry_at = time.monotonic() + _RETRY_SECONDS
+            self._on_retry()
+
+    def _start_writes(self) -> None:
+        if self._waiting and len(self._batches) < self._store.max_writers:
+            self._batches.append(_Batch(self._waiting))
+            self._waiting = []
+        for batch in self._batches:
+            if batch.write is None:
+                self._guard.require_one_source(event.job for event in batch.events if isinstance(event, JobEvent))
+                batch.write = self._indexer.submit(batch.events)
+
+    def _acknowledge_writes(self, seconds: float) -> None:
+        """Acknowledges the finished batches at the front, waiting at most that long for the first."""
+        while self._batches:
+            batch = self._batches[0]
+            write = batch.write
+            if write is None or not wait([write], seconds).done:
+                return
+            batch.write = None
+            write.result()
+            self._on_stored(batch.events)
+            self._batches.popleft()
+            self.acknowledged += len(batch.events)
+            self.problem = None
+            seconds = 0

@@ -152,5 +152,5 @@ class _Batch:
         if self._samples:
             self._store.add_samples(self._samples)
         if self._notes:
-            self._store.note(self._notes)
+            self._store.add_notes(self._notes)
         self._states, self._samples, self._notes, self._size = [], [], [], 0

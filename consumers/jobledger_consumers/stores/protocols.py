@@ -1,4 +1,4 @@
-"""What every store does. Any call may raise UnavailableError; repeating it later is then always safe."""
+"""The interface that every store of records has, and the values that pass through it."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -11,10 +11,11 @@ from jobledger_consumers.ledger.policy import Policy
 from jobledger_consumers.ledger.state import JobState, NewerStateError, decode_state
 from jobledger_consumers.stores.queries import AggregateQuery, Bucket, Condition, Present, Split
 from jobledger_runtime.errors import JobledgerError
+from jobledger_runtime.storage.state_files import SavedState
 from jobledger_schemas.records import GapRecord, JobRecord, RunRecord, SampleRecord, SchedulerRecord
 
 Record = TypeVar("Record", JobRecord, RunRecord, SampleRecord, GapRecord, SchedulerRecord)
-# The name of each kind's table, indices and export.
+# The name of each kind of record, which is also that of its table, its indices and its export.
 KINDS: dict[type[Struct], str] = {
     JobRecord: "jobs",
     RunRecord: "runs",
@@ -22,21 +23,25 @@ KINDS: dict[type[Struct], str] = {
     GapRecord: "gaps",
     SchedulerRecord: "schedulers",
 }
-
 CLASSES = {kind: record_class for record_class, kind in KINDS.items()}
 
-# A submit event is written a moment after the job is made.
+# An event log's submit event is written a moment after the job is made.
 SAME_SUBMISSION_SECONDS = 2
 
+# It changes with each write of a job. Only the store that gave it knows what the numbers mean.
 Revision = tuple[int, ...]
 
 
 class StoredJob(NamedTuple):
+    """A job's state as it was fetched, with the revision that a write of it must name."""
+
     state: JobState
     revision: Revision
 
 
 class JobWrite(NamedTuple):
+    """A job's new state and records, to be stored only if nobody has written the job since it was fetched."""
+
     state: JobState
     # The revision that was fetched, or None if the job is new.
     revision: Revision | None
@@ -47,7 +52,7 @@ class JobWrite(NamedTuple):
 
 
 class JobOutline(NamedTuple):
-    """The little of a job that a list of very many needs. Each name is that of a column."""
+    """The few fields of a job that a very long list needs. Each has the name of its SQLite column."""
 
     id: str
     job_id: str
@@ -68,143 +73,177 @@ class JobOutline(NamedTuple):
     dag_result: str | None
 
 
-class WritableStore(Protocol):
-    # That under which this process writes records.
+class Store(Protocol):
+    """A place where job states and records are kept. `str()` names it for a person.
+
+    Any call may raise UnavailableError, and repeating it later is then always safe. A write is durable on return. A
+    listing or a total raises rather than leave a record out.
+    """
+
+    # The policy under which this process derives records.
     policy: Policy
-    # How many threads may fetch and write together, and gain by it.
-    writers_at_once: int
+    # How many threads may fetch and write at once. If it is 1, only one thread may use the store at all.
+    max_writers: int
 
     def identity(self) -> str:
-        """A lasting name. Consumers share out the events only if their stores have the same one."""
+        """Returns a lasting name. Consumers share out the events only if their stores have the same one."""
+
+    def require_reachable(self) -> None:
+        """Raises UnavailableError unless the store answers and accepts our credentials."""
+
+    def require_undamaged(self, kinds: Sequence[str] = ()) -> None:
+        """Raises if the storage of those kinds of record, or of all, has damage that a query could pass over."""
+
+    def refresh(self) -> None:
+        """Makes what was written visible to listings and totals now. `fetch` and `look_up` never need it."""
+
+    def close(self) -> None: ...
+
+    # Writing.
 
     def fetch(self, job_ids: Collection[str]) -> dict[str, StoredJob]:
-        """The jobs that exist. One that is left out is certain not to."""
+        """Returns the jobs that exist. One that is left out is certain not to exist."""
 
     def write(self, writes: Sequence[JobWrite]) -> list[str]:
-        """Store each job that is still at its revision, and return the ids of those that are not.
+        """Stores each job that is still at its revision, and returns the ids of those that are not.
 
-        What was stored is durable on return. After an error a job may be stored without its runs.
+        After an error, a job may be stored without its runs.
         """
 
-    def note(self, notes: Sequence[Note]) -> None:
-        """Store each, unless there is a later one with its id."""
+    def add_notes(self, notes: Sequence[Note]) -> None:
+        """Stores each gap or heartbeat, unless the store has a later one with its id."""
 
     def add_samples(self, samples: Sequence[SampleRecord]) -> None:
-        """Store each; one with a known id is the same sample again."""
+        """Stores each sample. One with a known id is the same sample again."""
+
+    def checkpoint_of(self, source: str) -> SavedState:
+        """Returns a checkpoint that is kept with the records, so that it is never ahead of a restored store."""
+
+    def pruner(self) -> "Pruner": ...
+
+    # Finding a job that would otherwise be stored under two ids.
+
+    def has_event_logs(self) -> bool:
+        """Returns whether any job came from an event log."""
 
     def has_jobs_of(self, scheduler: str, *, from_event_logs: bool) -> bool:
-        """Whether it has a job, from event logs or else from other sources, that seems to be of that scheduler.
+        """Returns whether a job, from event logs or else from other sources, seems to be of that scheduler.
 
         That is one under its name, or one where either name is `<something>@<the other>`.
         """
 
     def has_any_submission(self, submissions: Sequence[tuple[str, int]], *, from_event_logs: bool) -> bool:
-        """Whether it has a job, from such sources, with one of these numbers and about that submit time."""
+        """Returns whether a job from such sources has one of these job numbers, and about that submit time."""
 
     def jobs_submitted_as(self, submissions: Sequence[tuple[str, int]]) -> Iterator[JobOutline]:
-        """At least those with one of these submit times, and its number as their `job_id` or before its first dot."""
+        """Lists at least the jobs with one of these submit times, and its number as `job_id` or before its dot."""
 
-    def has_event_logs(self) -> bool: ...
+    # Reading.
 
-
-class ReadableStore(Protocol):
     def records(self, record_class: type[Record]) -> Iterator[Record]:
-        """Every record of a kind, in order of id. It raises rather than leave any out."""
+        """Lists every record of a kind, in order of id."""
 
     def states(self) -> Iterator[JobState]:
-        """Every job's state, those of aliases included, likewise."""
+        """Lists every job's state, including those of aliases."""
 
     def look_up(self, record_class: type[Record], job_of: Mapping[str, str]) -> dict[str, Record]:
-        """The jobs or runs that exist among these ids, each of which is mapped to its job's."""
+        """Returns the jobs or runs that exist among the keys of `job_of`, which maps each to its job's id."""
 
     def job_ids(self, since: int | None) -> Iterator[str]:
-        """Of all jobs, or of those that had not finished before then. The caller may write meanwhile."""
+        """Lists all jobs, or those that had not finished before that time. The caller may write meanwhile."""
 
     def jobs_numbered(self, number: str, scheduler: str | None) -> Iterator[JobOutline]:
-        """Those whose `job_id` or `array_id` is that, or begins with that and a dot; in order of id."""
+        """Lists the jobs whose `job_id` or `array_id` is that number, or begins with it and a dot, in order of id."""
 
     def jobs_submitted_by(self, dag_ids: Collection[str]) -> Iterator[JobOutline]:
-        """Those whose `dag.parent` is one of these."""
+        """Lists the jobs whose `dag.parent` is one of these."""
 
     def samples_of(self, job_id: str) -> Iterator[SampleRecord]:
-        """In order of id."""
+        """Lists a job's samples in order of id."""
 
+    # Adding up, for reports.
 
-class ReportingStore(Protocol):
-    """It raises rather than leave any record out."""
+    def totals(self, query: AggregateQuery) -> list[Bucket]:
+        """Returns a bucket for each group and step that has records. One may come in several parts, which add up."""
 
-    def totals(self, question: AggregateQuery) -> list[Bucket]:
-        """For each group, the steps in which it has records. One may come in several parts, which add up."""
-
-    def split_totals(self, question: AggregateQuery, present: Present) -> Split:
-        """For runs, with what it takes to share those that cross an edge among the steps."""
+    def split_totals(self, query: AggregateQuery, present: Present) -> Split:
+        """Returns the totals of ended runs, and what it takes to share a run that crosses an edge among the steps."""
 
     def runs_where(self, where: Sequence[Condition], since: int) -> Iterator[RunRecord]:
-        """Those that are running, or whose latest time is not before then."""
+        """Lists the matching runs that are running, or whose latest time is not before `since`."""
 
     def first_time(self) -> int | None:
-        """No run started earlier, and no job failed or was held earlier."""
+        """Returns a time before which no run started, and no job failed or was held."""
 
 
-class Store(WritableStore, ReadableStore, ReportingStore, Protocol):
-    pass
+ReadableStore = Store
+ReportingStore = Store
 
 
 class Expired(NamedTuple):
-    """A job's id, and what that verdict rests on."""
+    """A job whose old runs or samples may go, unless the state on which that was decided has changed."""
 
     id: str
-    # The job whose state was judged, which for an alias is another. Without a state it has no revision.
-    judged: str
+    # The job whose state decided it, which for an alias is another job. If that has no state, it has no revision.
+    deciding_id: str
     revision: Revision | None
 
 
-class ExpiredJob(NamedTuple):
+class ExpiredJob(Struct, kw_only=True):
+    """A job whose record may go, unless the job has been written since it was fetched."""
+
     stored: StoredJob
     # Whether its runs go too, and with them its state. Otherwise only its record goes.
-    wholly: bool
+    drops_state: bool
     has_record: bool
     last_time: int
 
 
-class Prunable(Protocol):
-    """What `prune` needs of a store. A record is old if it is from before `cutoff`, and no run that is under way."""
+class Pruner(Protocol):
+    """Finds and drops a store's old records. A record is old if it is from before `cutoff` and is not still open.
 
-    def require_whole(self, kinds: Collection[str]) -> None:
+    The caller may drop records while it goes through a listing.
+    """
+
+    def lift_leftover_blocks(self) -> None:
+        """Unblocks any index that the first release's `prune` had blocked when it was killed."""
+
+    def require_visible(self, kinds: Collection[str]) -> None:
         """Raises unless every record of these kinds can be seen."""
 
     def dags_in_use(self, cutoff: int) -> Iterator[str | None]:
-        """The DAGs that are, or have, a job or run that is open or not old."""
+        """Lists the DAGs that are, or have, a job or run that is not old."""
 
     def sub_dags(self) -> Iterator[tuple[str, str]]:
-        """The id of each, with its parent's."""
+        """Lists the id of each sub-DAG, with its parent's."""
 
-    def old_parts(self, kind: str, cutoff: int) -> Iterator[tuple[str, int]]:
-        """The jobs that have old runs or samples, and how many. The caller may drop meanwhile."""
+    def old_details(self, kind: str, cutoff: int) -> Iterator[tuple[str, int]]:
+        """Lists the jobs that have old runs or samples, as `kind` says, each with their number."""
 
     def old_jobs(self, cutoff: int) -> Iterator[str]:
-        """Those whose record is old and finished. The caller may drop meanwhile."""
+        """Lists the jobs whose record is old."""
 
-    def bare_states(self, cutoff: int) -> Iterator[str]:
-        """Those with no record, except any that are known not to be old. The caller may drop meanwhile."""
+    def states_without_record(self, cutoff: int) -> Iterator[str]:
+        """Lists the jobs that have only a state, except any that are known not to be old."""
 
-    def drop_parts(self, kind: str, jobs: Sequence[Expired], cutoff: int) -> int:
-        """Drop their old runs or samples, except where the job has been written since. Returns how many."""
+    def drop_details(self, kind: str, jobs: Sequence[Expired], cutoff: int) -> int:
+        """Drops the old runs or samples of the jobs that are unchanged, and returns how many."""
 
     def drop_jobs(self, jobs: Sequence[ExpiredJob], runs_cutoff: int) -> Counter[str]:
-        """Likewise. Returns how many records of each kind."""
+        """Drops the jobs that are unchanged, and returns how many records of each kind went."""
 
     def drop_notes(self, kind: str, notes: Sequence[Note]) -> int:
-        """Unless there is a later one with its id. Returns how many."""
+        """Drops each gap or heartbeat, unless the store has a later one with its id, and returns how many."""
 
-    def place_of(self, kind: str, job_id: str) -> str:
-        """The table or index."""
+    def empty_indices(self, kind: str, cutoff: int, planned: Mapping[str, int]) -> list[str]:
+        """Returns the past indices that are empty, or would be once each job has lost its `planned` records."""
 
-    def empty_places(self, kind: str, cutoff: int, going: Mapping[str, int]) -> list[str]:
-        """The indices that are of no more use once that many documents have gone from each place."""
+    def delete_indices(self, indices: Sequence[str]) -> list[str] | None:
+        """Deletes those that are still empty, and returns them. Returns None if this user may not."""
 
 
 def read_state(job_id: str, encoded: bytes | str | Raw, ad: dict[str, Any]) -> JobState:
+    """Decodes a stored state, or raises an error for the user if a newer release wrote it."""
     try:
         return decode_state(encoded, ad)
     except NewerStateError as error:

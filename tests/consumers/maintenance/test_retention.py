@@ -13,14 +13,14 @@ from pathlib import Path
 
 import pytest
 
-from jobledger.pruning import prune_store
+from jobledger.commands.prune import prune_store
 from jobledger_consumers.indexer.fold import index_events
 from jobledger_consumers.maintenance.retention import pruning
 from jobledger_consumers.maintenance.retention.settings import RetentionSettings
 from jobledger_consumers.stores.elasticsearch import formats, markers, removal
 from jobledger_consumers.stores.elasticsearch import pruning as search_pruning
 from jobledger_consumers.stores.elasticsearch.client import SearchClient
-from jobledger_consumers.stores.sqlite.pruning import PrunableTables
+from jobledger_consumers.stores.sqlite.pruning import SqlitePruner
 from jobledger_runtime.errors import JobledgerError, UnavailableError
 from jobledger_schemas.events import Gap, Heartbeat, Position
 from jobledger_schemas.records import GapRecord, JobRecord, RunRecord, SampleRecord, SchedulerRecord
@@ -38,7 +38,7 @@ EVERYTHING = {"jobs": 100, "runs": 100, "samples": 100}
 @pytest.fixture(autouse=True)
 def small_steps(monkeypatch):
     monkeypatch.setattr(removal, "GRACE_SECONDS", 0)
-    monkeypatch.setattr(pruning, "_BATCH", 3)
+    monkeypatch.setattr(pruning, "_BATCH_SIZE", 3)
     monkeypatch.setattr(search_pruning, "_PAGE", 3)
 
 
@@ -237,8 +237,8 @@ def test_a_job_that_reopens_between_the_check_and_the_deletion_loses_nothing(
 
         happened = before_first(monkeypatch, SearchClient, "ask", is_deletion, reopen)
     else:
-        method = "drop_jobs" if "jobs" in days else "drop_parts"
-        happened = before_first(monkeypatch, PrunableTables, method, lambda *_: True, reopen)
+        method = "drop_jobs" if "jobs" in days else "drop_details"
+        happened = before_first(monkeypatch, SqlitePruner, method, lambda *_: True, reopen)
     said = prune(ledger, **days)
     assert happened
     assert all(line.startswith("Dropped 0 ") for line in said)
@@ -272,7 +272,7 @@ def test_a_job_that_reopens_under_a_prune_that_is_killed_keeps_its_runs(
         raise KeyboardInterrupt
 
     happened = before_first(monkeypatch, SearchClient, "ask", is_about_its_runs, reopen)
-    monkeypatch.setattr(search_pruning.PrunableIndices, "_put_back", kill)
+    monkeypatch.setattr(search_pruning.ElasticsearchPruner, "_put_back", kill)
     with pytest.raises(KeyboardInterrupt):
         prune(ledger, **days)
     assert happened

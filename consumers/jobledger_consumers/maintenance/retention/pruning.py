@@ -1,148 +1,174 @@
-"""Finding what is past its retention, and having the store drop it. Writers may go on meanwhile."""
+"""Finds the records that are past their retention, and has the store drop them. Writers may go on meanwhile."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import suppress
-from itertools import chain, islice
-from typing import TypeVar
 
 from jobledger_consumers.ledger.aliases import id_with_the_record
 from jobledger_consumers.ledger.notes import Note
+from jobledger_consumers.maintenance.retention.expiry import Cutoff, age_of
 from jobledger_consumers.maintenance.retention.marks import MARKED_KINDS, PRUNED, mark_of
-from jobledger_consumers.maintenance.retention.verdicts import Horizon, standing_of
-from jobledger_consumers.stores.protocols import Expired, ExpiredJob, Prunable, Store, StoredJob
+from jobledger_consumers.stores.batches import batched
+from jobledger_consumers.stores.protocols import Expired, ExpiredJob, Store, StoredJob
 from jobledger_schemas.ids import parse_job_id
 from jobledger_schemas.records import GapRecord, SchedulerRecord
 
-_BATCH = 500
-_MONTHLY = ("jobs", "runs", "samples")
-
-_Member = TypeVar("_Member")
+_BATCH_SIZE = 500
+# The kinds of record that belong to a job. A search server keeps them in monthly indices.
+_JOB_KINDS = ("jobs", "runs", "samples")
 
 
 class Pruning:
-    def __init__(self, store: Store, prunable: Prunable, cutoffs: Mapping[str, int], *, dry_run: bool) -> None:
+    """One pass of `prune` over a store. `cutoff_times` has, for each kind of record, the time before which it goes."""
+
+    def __init__(self, store: Store, cutoff_times: Mapping[str, int], *, dry_run: bool) -> None:
         self._store = store
-        self._prunable = prunable
-        self._cutoffs = cutoffs
+        self._pruner = store.pruner()
+        self._times = cutoff_times
         self._dry_run = dry_run
-        self._horizons: dict[int, Horizon] = {}
-        self._marked: set[str] = set()
-        self._going: Counter[str] = Counter()
+        self._cutoffs: dict[int, Cutoff] = {}
+        self._marked_kinds: set[str] = set()
+        # In a dry run, by kind and then by job: how many documents would be deleted.
+        self._planned: dict[str, Counter[str]] = defaultdict(Counter)
         # By kind: the records that are dropped, or would be; and the old ones that their job or DAG keeps.
         self.dropped: Counter[str] = Counter()
         self.kept: Counter[str] = Counter()
 
     def drop_records(self) -> None:
-        if self._cutoffs.keys() & _MONTHLY:
-            self._prunable.require_whole({"jobs", "runs", *self._cutoffs})
-        # Samples first, while their jobs can still tell when they ended.
-        if "samples" in self._cutoffs:
-            self._drop_parts("samples")
-        if "jobs" in self._cutoffs:
+        """Drops what is due, or in a dry run only counts it."""
+        if not self._dry_run:
+            self._pruner.lift_leftover_blocks()
+        if self._times.keys() & _JOB_KINDS:
+            self._pruner.require_visible({"jobs", "runs", *self._times})
+        # Samples first, while their jobs can still show when they ended.
+        if "samples" in self._times:
+            self._drop_details("samples")
+        if "jobs" in self._times:
             self._drop_jobs()
-        if "runs" in self._cutoffs:
-            self._drop_parts("runs")
-        if "gaps" in self._cutoffs:
+        if "runs" in self._times:
+            self._drop_details("runs")
+        if "gaps" in self._times:
             self._drop_notes("gaps", [gap for gap in self._store.records(GapRecord) if gap.cause != PRUNED])
-        if "schedulers" in self._cutoffs:
+        if "schedulers" in self._times:
             self._drop_notes("schedulers", self._store.records(SchedulerRecord))
+        self._store.refresh()
 
-    def empty_places(self) -> list[str]:
-        """After `drop_records`: the indices that are left with nothing, or would be."""
-        kinds = [kind for kind in _MONTHLY if kind in self._cutoffs]
-        return [
-            place for kind in kinds for place in self._prunable.empty_places(kind, self._cutoffs[kind], self._going)
+    def delete_empty_indices(self) -> dict[str, str]:
+        """Deletes the indices that `drop_records` left empty, and returns for each what became of it, in words."""
+        empty = [
+            index
+            for kind in _JOB_KINDS
+            if kind in self._times
+            for index in self._pruner.empty_indices(kind, self._times[kind], self._planned[kind])
         ]
+        if self._dry_run:
+            return dict.fromkeys(empty, "would be deleted")
+        deleted = self._pruner.delete_indices(empty)
+        if deleted is None:
+            return dict.fromkeys(empty, "empty, but this user may not delete it")
+        return dict.fromkeys(deleted, "deleted")
 
-    def _drop_parts(self, kind: str) -> None:
-        horizon = self._horizon(self._cutoffs[kind])
-        for batch in _batches(self._prunable.old_parts(kind, horizon.cutoff)):
+    def _drop_details(self, kind: str) -> None:
+        """Drops the old runs or samples of the jobs that are due."""
+        cutoff = self._cutoff(self._times[kind])
+        for batch in batched(self._pruner.old_details(kind, cutoff.time), _BATCH_SIZE):
             counts = {job_id: count for job_id, count in batch if _is_job_id(job_id)}
-            judged = self._true_jobs(counts, self._store.fetch(counts))
             expired = [
-                Expired(job_id, true_id, stored.revision if stored else None)
-                for job_id, (true_id, stored) in judged.items()
+                Expired(job_id, true_id, true_job.revision if true_job else None)
+                for job_id, true_id, true_job in self._true_jobs(counts, self._store.fetch(counts))
                 # Without a job, they go by their own age.
-                if stored is None or horizon.has_passed(standing_of(stored.state))
+                if true_job is None or cutoff.is_due(age_of(true_job.state))
             ]
-            self.kept[kind] += sum(counts.values()) - sum(counts[job.id] for job in expired)
+            due = Counter({job.id: counts[job.id] for job in expired})
+            self.kept[kind] += sum(counts.values()) - due.total()
             if self._dry_run:
-                for job in expired:
-                    self.dropped[kind] += counts[job.id]
-                    self._going[self._prunable.place_of(kind, job.id)] += counts[job.id]
+                self.dropped[kind] += due.total()
+                self._planned[kind].update(due)
             elif expired:
-                self._mark(kind)
-                self.dropped[kind] += self._prunable.drop_parts(kind, expired, horizon.cutoff)
+                self._mark_as_pruned(kind)
+                self.dropped[kind] += self._pruner.drop_details(kind, expired, cutoff.time)
 
     def _drop_jobs(self) -> None:
-        of_records = self._horizon(self._cutoffs["jobs"])
+        record_cutoff = self._cutoff(self._times["jobs"])
+        state_cutoff = None
         # A job's state stays as long as its runs. Without it, reading the job again could count those twice.
-        of_states = self._horizon(min(of_records.cutoff, self._cutoffs["runs"])) if "runs" in self._cutoffs else None
-        # The bare ones first, so that those that this pass makes are not read again.
-        candidates = chain(
-            ((job_id, False) for job_id in (self._prunable.bare_states(of_states.cutoff) if of_states else ())),
-            ((job_id, True) for job_id in self._prunable.old_jobs(of_records.cutoff)),
-        )
-        for batch in _batches(candidates):
-            has_record = {job_id: flag for job_id, flag in batch if _is_job_id(job_id)}
-            states = self._store.fetch(has_record)
-            expired = []
-            for job_id, (true_id, true_job) in self._true_jobs(states, states).items():
-                own = standing_of(states[job_id].state)
-                # An alias must outlast its job, or a later event under it would make a second record.
-                standings = [own, *([standing_of(true_job.state)] if true_job and true_id != job_id else [])]
-                wholly = of_states is not None and all(map(of_states.has_passed, standings))
-                if wholly or (has_record[job_id] and own.has_record and of_records.has_passed(own)):
-                    expired.append(ExpiredJob(states[job_id], wholly, has_record[job_id], own.last_time))
-                else:
-                    self.kept["jobs"] += has_record[job_id]
-            if self._dry_run:
-                self.dropped["jobs"] += sum(job.has_record for job in expired)
-                self._going.update(
-                    self._prunable.place_of("jobs", job.stored.state.id) for job in expired if job.wholly
+        if "runs" in self._times:
+            state_cutoff = self._cutoff(min(record_cutoff.time, self._times["runs"]))
+            # These first, so that the states that this pass leaves without a record are not read again.
+            for batch in batched(self._pruner.states_without_record(state_cutoff.time), _BATCH_SIZE):
+                self._drop_expired(self._expired_jobs(batch, None, state_cutoff))
+        for batch in batched(self._pruner.old_jobs(record_cutoff.time), _BATCH_SIZE):
+            self._drop_expired(self._expired_jobs(batch, record_cutoff, state_cutoff))
+
+    def _expired_jobs(
+        self, job_ids: list[str], record_cutoff: Cutoff | None, state_cutoff: Cutoff | None
+    ) -> list[ExpiredJob]:
+        """Returns the jobs that are due, and counts the others. Jobs with no stored record have no `record_cutoff`."""
+        has_record = record_cutoff is not None
+        jobs = self._store.fetch(list(filter(_is_job_id, job_ids)))
+        expired = []
+        for job_id, true_id, true_job in self._true_jobs(jobs, jobs):
+            age = age_of(jobs[job_id].state)
+            # An alias must outlast its job, or a later event under it would make a second record.
+            ages = [age, age_of(true_job.state)] if true_job and true_id != job_id else [age]
+            drops_state = state_cutoff is not None and all(map(state_cutoff.is_due, ages))
+            drops_record = record_cutoff is not None and age.has_record and record_cutoff.is_due(age)
+            if drops_state or drops_record:
+                expired.append(
+                    ExpiredJob(
+                        stored=jobs[job_id], drops_state=drops_state, has_record=has_record, last_time=age.last_time
+                    )
                 )
-            elif expired:
-                self._mark("jobs", *(["runs"] if any(job.wholly for job in expired) else []))
-                self.dropped += self._prunable.drop_jobs(expired, self._cutoffs.get("runs", 0))
+            elif has_record:
+                self.kept["jobs"] += 1
+        return expired
+
+    def _drop_expired(self, jobs: list[ExpiredJob]) -> None:
+        losing_state = [job.stored.state.id for job in jobs if job.drops_state]
+        if self._dry_run:
+            self.dropped["jobs"] += sum(job.has_record for job in jobs)
+            self._planned["jobs"].update(losing_state)
+        elif jobs:
+            self._mark_as_pruned("jobs")
+            if losing_state:
+                self._mark_as_pruned("runs")
+            self.dropped += self._pruner.drop_jobs(jobs, self._times.get("runs", 0))
 
     def _drop_notes(self, kind: str, notes: Iterable[Note]) -> None:
-        old = [note for note in notes if note.timestamp.timestamp() < self._cutoffs[kind]]
+        old = [note for note in notes if note.timestamp.timestamp() < self._times[kind]]
         if self._dry_run:
             self.dropped[kind] += len(old)
         elif old:
-            self._mark(*(MARKED_KINDS if kind == "gaps" else ()))
-            self.dropped[kind] += self._prunable.drop_notes(kind, old)
+            if kind == "gaps":
+                # Without its gaps, the period would pass for complete.
+                self._mark_as_pruned(*MARKED_KINDS)
+            self.dropped[kind] += self._pruner.drop_notes(kind, old)
 
     def _true_jobs(
-        self, job_ids: Collection[str], states: Mapping[str, StoredJob]
-    ) -> dict[str, tuple[str, StoredJob | None]]:
-        """For each id, the job that decides for it: its own, or that of which it is an alias."""
-        true_ids = {each: id_with_the_record(states[each].state) if each in states else each for each in job_ids}
+        self, job_ids: Collection[str], jobs: Mapping[str, StoredJob]
+    ) -> Iterator[tuple[str, str, StoredJob | None]]:
+        """Gives each id with the id and state of the job that decides for it: itself, or the job it is an alias of."""
+        true_ids = {each: id_with_the_record(jobs[each].state) if each in jobs else each for each in job_ids}
         others = {true_id for each, true_id in true_ids.items() if true_id != each and _is_job_id(true_id)}
-        known = {**states, **self._store.fetch(others)}
-        return {each: (true_id, known.get(true_id)) for each, true_id in true_ids.items()}
+        known = {**jobs, **self._store.fetch(others)}
+        return ((each, true_id, known.get(true_id)) for each, true_id in true_ids.items())
 
-    def _horizon(self, cutoff: int) -> Horizon:
-        if cutoff not in self._horizons:
-            self._horizons[cutoff] = Horizon(cutoff, self._prunable.dags_in_use(cutoff), self._prunable.sub_dags())
-        return self._horizons[cutoff]
+    def _cutoff(self, time: int) -> Cutoff:
+        """Returns one cutoff for each time, so that all kinds of record keep the same DAGs."""
+        if time not in self._cutoffs:
+            self._cutoffs[time] = Cutoff(time, self._pruner.dags_in_use(time), self._pruner.sub_dags())
+        return self._cutoffs[time]
 
-    def _mark(self, *kinds: str) -> None:
-        """Before anything goes, so that a prune that is cut short does not pass unnoticed."""
-        if unmarked := [kind for kind in kinds if kind in MARKED_KINDS and kind not in self._marked]:
-            self._store.note([mark_of(kind, self._cutoffs[kind]) for kind in unmarked])
-            self._marked.update(unmarked)
+    def _mark_as_pruned(self, *kinds: str) -> None:
+        """Records the cutoff before anything goes, so that a prune that is cut short does not pass unnoticed."""
+        if unmarked := [kind for kind in kinds if kind in MARKED_KINDS and kind not in self._marked_kinds]:
+            self._store.add_notes([mark_of(kind, self._times[kind]) for kind in unmarked])
+            self._marked_kinds.update(unmarked)
 
 
 def _is_job_id(text: str) -> bool:
-    """Somebody else may have put a record there."""
-    with suppress(ValueError):
-        return bool(parse_job_id(text))
-    return False
-
-
-def _batches(members: Iterable[_Member]) -> Iterator[list[_Member]]:
-    rest = iter(members)
-    while batch := list(islice(rest, _BATCH)):
-        yield batch
+    """Another program may have put a record there, with any id."""
+    try:
+        parse_job_id(text)
+    except ValueError:
+        return False
+    return True

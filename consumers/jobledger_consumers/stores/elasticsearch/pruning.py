@@ -19,9 +19,10 @@ from msgspec import Raw, Struct
 from jobledger_consumers.ledger.notes import Note
 from jobledger_consumers.ledger.state import encode_state
 from jobledger_consumers.stores.elasticsearch.client import SearchClient, in_parts
-from jobledger_consumers.stores.elasticsearch.documents import Document, Documents
+from jobledger_consumers.stores.elasticsearch.documents import Document
 from jobledger_consumers.stores.elasticsearch.indices import Indices
-from jobledger_consumers.stores.elasticsearch.markers import NOT_A_MARKER
+from jobledger_consumers.stores.elasticsearch.markers import NOT_A_MARKER, GuardedDocuments
+from jobledger_consumers.stores.elasticsearch.removal import Removal
 from jobledger_consumers.stores.protocols import Expired, ExpiredJob
 from jobledger_runtime.errors import UnavailableError
 
@@ -42,13 +43,14 @@ class _Part(Struct):
     job: str
 
 
-class PrunableIndices:
-    def __init__(self, client: SearchClient, indices: Indices, documents: Documents) -> None:
+class ElasticsearchPruner:
+    def __init__(self, client: SearchClient, indices: Indices, documents: GuardedDocuments) -> None:
         self._client = client
         self._indices = indices
         self._documents = documents
+        self._removal = Removal(client, indices, documents.markers)
 
-    def require_whole(self, kinds: Collection[str]) -> None:
+    def require_visible(self, kinds: Collection[str]) -> None:
         for kind in sorted(kinds):
             self._refresh(self._indices.whole(kind))
 
@@ -66,25 +68,27 @@ class PrunableIndices:
         groups = self._groups(self._indices.whole("jobs"), query, ("id", "dag.parent"))
         return ((dag, parent) for (dag, parent), _ in groups)
 
-    def old_parts(self, kind: str, cutoff: int) -> Iterator[tuple[str, int]]:
+    def old_details(self, kind: str, cutoff: int) -> Iterator[tuple[str, int]]:
         for index in self._indices.own(kind):
             yield from ((job, count) for (job,), count in self._groups(index, _old(kind, cutoff), ("job",)) if job)
 
     def old_jobs(self, cutoff: int) -> Iterator[str]:
         return self._job_ids(_old("jobs", cutoff), "id")
 
-    def bare_states(self, cutoff: int) -> Iterator[str]:
+    def states_without_record(self, cutoff: int) -> Iterator[str]:
         query = {"bool": {"filter": {"exists": {"field": "alias"}}, "must_not": _since("end_time", cutoff)}}
         return self._job_ids(query, "alias")
 
-    def drop_parts(self, kind: str, jobs: Sequence[Expired], cutoff: int) -> int:
+    def drop_details(self, kind: str, jobs: Sequence[Expired], cutoff: int) -> int:
         dropped = 0
         for gone, concerned in self._delete_parts(kind, jobs, cutoff):
             dropped += len(gone) - self._put_back(gone, self._changed(concerned))
         return dropped
 
     def drop_jobs(self, jobs: Sequence[ExpiredJob], runs_cutoff: int) -> Counter[str]:
-        whole = [Expired(job.stored.state.id, job.stored.state.id, job.stored.revision) for job in jobs if job.wholly]
+        whole = [
+            Expired(job.stored.state.id, job.stored.state.id, job.stored.revision) for job in jobs if job.drops_state
+        ]
         # Before their jobs, so that a prune that is cut short leaves no run without the state that knows of it.
         runs = [run for gone, _ in self._delete_parts("runs", whole, runs_cutoff) for run in gone]
         items = self._documents.write([self._job_action(job) for job in jobs])
@@ -99,15 +103,21 @@ class PrunableIndices:
         index = self._indices.only(kind)
         return len(self._delete([Document(index, note.id, version=int(note.timestamp.timestamp())) for note in notes]))
 
-    def place_of(self, kind: str, job_id: str) -> str:
-        return self._indices.name(kind, job_id)
-
-    def empty_places(self, kind: str, cutoff: int, going: Mapping[str, int]) -> list[str]:
+    def empty_indices(self, kind: str, cutoff: int, planned: Mapping[str, int]) -> list[str]:
         # Not the month of the cutoff, nor a later one or `undated`: a consumer may have just made it.
         first_in_use = self._indices.pattern(kind).replace("*", f"{datetime.fromtimestamp(cutoff, UTC):%Y.%m}")
         past = [index for index in self._indices.own(kind) if index < first_in_use]
         self._refresh(*past)
-        return [index for index in past if self._count(index) <= going.get(index, 0)]
+        planned_by_index: Counter[str] = Counter()
+        for job_id, count in planned.items():
+            planned_by_index[self._indices.name(kind, job_id)] += count
+        return [index for index in past if self._count(index) <= planned_by_index[index]]
+
+    def delete_indices(self, indices: Sequence[str]) -> list[str] | None:
+        return self._removal.remove(indices)
+
+    def lift_leftover_blocks(self) -> None:
+        self._removal.lift_leftover_blocks()
 
     def _count(self, index: str) -> int:
         request = {"size": 0, "aggs": {"all": {"filter": NOT_A_MARKER}}}
@@ -136,8 +146,8 @@ class PrunableIndices:
             yield from self._documents.pages(index, {"size": _PAGE, "query": query, "sort": "id", "version": True})
 
     def _changed(self, jobs: Sequence[Expired]) -> set[str]:
-        revisions = self._revisions({job.judged for job in jobs})
-        return {job.id for job in jobs if revisions.get(job.judged) != (job.revision and job.revision[:2])}
+        revisions = self._revisions({job.deciding_id for job in jobs})
+        return {job.id for job in jobs if revisions.get(job.deciding_id) != (job.revision and job.revision[:2])}
 
     def _revisions(self, job_ids: Iterable[str]) -> dict[str, tuple[int, int]]:
         places = ((self._indices.name("jobs", job_id), job_id) for job_id in job_ids)
@@ -165,9 +175,9 @@ class PrunableIndices:
 
     def _job_action(self, job: ExpiredJob) -> bytes:
         state, (seq_no, term, revision, _) = job.stored
-        target = {"_index": self.place_of("jobs", state.id), "_id": state.id}
+        target = {"_index": self._indices.name("jobs", state.id), "_id": state.id}
         unchanged = target | {"if_seq_no": seq_no, "if_primary_term": term}
-        if job.wholly:
+        if job.drops_state:
             return _encode({"delete": unchanged}) + b"\n"
         # As an alias is stored, which no search for jobs finds; and with the time by which a later prune finds it.
         ended = datetime.fromtimestamp(job.last_time, UTC)

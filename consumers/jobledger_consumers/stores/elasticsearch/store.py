@@ -22,8 +22,7 @@ from jobledger_consumers.stores.elasticsearch.client import SearchClient, descri
 from jobledger_consumers.stores.elasticsearch.documents import Document, Written
 from jobledger_consumers.stores.elasticsearch.indices import Indices
 from jobledger_consumers.stores.elasticsearch.markers import GuardedDocuments
-from jobledger_consumers.stores.elasticsearch.pruning import PrunableIndices
-from jobledger_consumers.stores.elasticsearch.removal import Removal
+from jobledger_consumers.stores.elasticsearch.pruning import ElasticsearchPruner
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
 from jobledger_consumers.stores.elasticsearch.shrinking import with_few_watches, with_small_ad
 from jobledger_consumers.stores.elasticsearch.templates import Templates
@@ -68,7 +67,7 @@ class _Folded(Struct):
 
 
 class ElasticsearchStore:
-    writers_at_once = 3
+    max_writers = 3
 
     def __init__(
         self, settings: ElasticsearchSettings, attribute_types: Mapping[str, str], policy: Policy = NO_POLICY
@@ -97,18 +96,19 @@ class ElasticsearchStore:
     def templates(self) -> Templates:
         return Templates(self._client, self._indices)
 
-    def removal(self) -> Removal:
-        return Removal(self._client, self._indices, self._documents.markers)
-
-    def prunable(self) -> PrunableIndices:
-        return PrunableIndices(self._client, self._indices, self._documents)
+    def pruner(self) -> ElasticsearchPruner:
+        return ElasticsearchPruner(self._client, self._indices, self._documents)
 
     def checkpoint_of(self, source: str) -> SavedState:
         return Checkpoint(self._client, self._indices, self._documents, source)
 
-    def require_server(self) -> None:
-        """Raises UnavailableError unless the server answers, and knows us."""
+    def require_reachable(self) -> None:
         self._indices.existing("jobs")
+
+    require_server = require_reachable
+
+    def require_undamaged(self, kinds: Sequence[str] = ()) -> None:
+        """The server checks its own files, and a search that misses a shard raises."""
 
     def refresh(self) -> None:
         """Make what was written searchable now, if we may; otherwise it is within a second."""
@@ -137,7 +137,7 @@ class ElasticsearchStore:
         self._documents.write_unless_there(run_actions)
         return conflicts
 
-    def note(self, notes: Sequence[Note]) -> None:
+    def add_notes(self, notes: Sequence[Note]) -> None:
         indices = {kind: self._indices.only(kind) for kind in {KINDS[type(note)] for note in notes}}
         self._ensure({index: kind for kind, index in indices.items()})
         self._documents.write_unless_there(
@@ -215,13 +215,13 @@ class ElasticsearchStore:
         request = {"size": _LARGEST_PAGE, "query": {"term": {"job": job_id}}, "sort": "id"}
         return (self._source_of(hit, SampleRecord) for hit in self._documents.all_found("samples", request))
 
-    def totals(self, question: AggregateQuery) -> list[Bucket]:
+    def totals(self, query: AggregateQuery) -> list[Bucket]:
         with self._client.checking_shape():
-            return totals.totals(self._documents, question)
+            return totals.totals(self._documents, query)
 
-    def split_totals(self, question: AggregateQuery, present: Present) -> Split:
+    def split_totals(self, query: AggregateQuery, present: Present) -> Split:
         with self._client.checking_shape():
-            return totals.split_totals(self._documents, question, present)
+            return totals.split_totals(self._documents, query, present)
 
     def runs_where(self, where: Sequence[Condition], since: int) -> Iterator[RunRecord]:
         return (self._source_of(hit, RunRecord) for hit in totals.runs_where(self._documents, where, since))

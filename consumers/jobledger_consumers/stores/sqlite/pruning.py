@@ -1,4 +1,4 @@
-"""Dropping rows. Each batch is one transaction, in which its jobs are checked to be unchanged."""
+"""Prunes an SQLite file. Each batch is one transaction, in which its jobs are checked to be unchanged."""
 
 import sqlite3
 from collections import Counter
@@ -24,18 +24,23 @@ _DAGS_IN_USE = f"""
     UNION SELECT id, NULL FROM jobs WHERE dag_cluster_id IS NOT NULL AND NOT ({_IS_OLD["jobs"]})
 """
 _SUB_DAGS = "SELECT id, dag_parent FROM jobs WHERE dag_cluster_id IS NOT NULL AND dag_parent IS NOT NULL"
-_BARE_STATES = f"""
+_STATES_WITHOUT_RECORD = f"""
     SELECT id FROM fold_states WHERE id NOT IN (SELECT id FROM jobs)
     AND NOT EXISTS (SELECT 1 FROM runs WHERE job = fold_states.id AND {_IS_RECENT})
 """
 
 
-class PrunableTables:
+class SqlitePruner:
+    """The `Pruner` of an SQLite file. It has no search indices, so the methods for those do nothing."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def require_whole(self, kinds: Collection[str]) -> None:
-        """A file has no part that can be away."""
+    def lift_leftover_blocks(self) -> None:
+        pass
+
+    def require_visible(self, kinds: Collection[str]) -> None:
+        pass
 
     def dags_in_use(self, cutoff: int) -> Iterator[str | None]:
         return chain.from_iterable(self._database.rows(_DAGS_IN_USE, {"cutoff": cutoff}))
@@ -43,7 +48,7 @@ class PrunableTables:
     def sub_dags(self) -> Iterator[tuple[str, str]]:
         return self._database.rows(_SUB_DAGS)
 
-    def old_parts(self, kind: str, cutoff: int) -> Iterator[tuple[str, int]]:
+    def old_details(self, kind: str, cutoff: int) -> Iterator[tuple[str, int]]:
         query = f"SELECT job, count(*) FROM {kind} WHERE {_IS_OLD[kind]} GROUP BY job"
         # All at once, here and below: a query left open would keep us from writing after any other writer.
         return iter(list(self._database.rows(query, {"cutoff": cutoff})))
@@ -51,23 +56,24 @@ class PrunableTables:
     def old_jobs(self, cutoff: int) -> Iterator[str]:
         return self._ids(f"SELECT id FROM jobs WHERE {_IS_OLD['jobs']}", cutoff)
 
-    def bare_states(self, cutoff: int) -> Iterator[str]:
-        return self._ids(_BARE_STATES, cutoff)
+    def states_without_record(self, cutoff: int) -> Iterator[str]:
+        return self._ids(_STATES_WITHOUT_RECORD, cutoff)
 
-    def drop_parts(self, kind: str, jobs: Sequence[Expired], cutoff: int) -> int:
+    def drop_details(self, kind: str, jobs: Sequence[Expired], cutoff: int) -> int:
         with self._database.transaction() as connection:
-            unchanged = [job for job in jobs if _revision(connection, job.judged) == job.revision]
-            return sum(_drop_parts(connection, kind, job.id, cutoff) for job in unchanged)
+            unchanged = [job for job in jobs if _revision(connection, job.deciding_id) == job.revision]
+            return sum(_drop_details(connection, kind, job.id, cutoff) for job in unchanged)
 
     def drop_jobs(self, jobs: Sequence[ExpiredJob], runs_cutoff: int) -> Counter[str]:
         dropped: Counter[str] = Counter()
         with self._database.transaction() as connection:
-            for (state, revision), wholly, _, _ in jobs:
+            for job in jobs:
+                state, revision = job.stored
                 if _revision(connection, state.id) != revision:
                     continue
                 dropped["jobs"] += connection.execute("DELETE FROM jobs WHERE id = ?", (state.id,)).rowcount
-                if wholly:
-                    dropped["runs"] += _drop_parts(connection, "runs", state.id, runs_cutoff)
+                if job.drops_state:
+                    dropped["runs"] += _drop_details(connection, "runs", state.id, runs_cutoff)
                     connection.execute("DELETE FROM fold_states WHERE id = ?", (state.id,))
         return dropped
 
@@ -76,11 +82,10 @@ class PrunableTables:
         with self._database.transaction() as connection:
             return connection.executemany(f"DELETE FROM {kind} WHERE id = ? AND {_SECONDS} <= ?", values).rowcount
 
-    def place_of(self, kind: str, job_id: str) -> str:
-        return kind
+    def empty_indices(self, kind: str, cutoff: int, planned: Mapping[str, int]) -> list[str]:
+        return []
 
-    def empty_places(self, kind: str, cutoff: int, going: Mapping[str, int]) -> list[str]:
-        """Tables stay."""
+    def delete_indices(self, indices: Sequence[str]) -> list[str] | None:
         return []
 
     def _ids(self, query: str, cutoff: int) -> Iterator[str]:
@@ -92,6 +97,6 @@ def _revision(connection: sqlite3.Connection, job_id: str) -> Revision | None:
     return row
 
 
-def _drop_parts(connection: sqlite3.Connection, kind: str, job_id: str, cutoff: int) -> int:
+def _drop_details(connection: sqlite3.Connection, kind: str, job_id: str, cutoff: int) -> int:
     statement = f"DELETE FROM {kind} WHERE {_IS_OF_JOB[kind]} AND {_IS_OLD[kind]}"
     return connection.execute(statement, {"job": job_id, "cutoff": cutoff}).rowcount

@@ -1,14 +1,15 @@
 """Records in one SQLite file."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
 from jobledger_consumers.ledger.notes import Note
 from jobledger_consumers.ledger.policy import NO_POLICY, Policy
 from jobledger_consumers.ledger.state import JobState, encode_state
+from jobledger_consumers.stores.batches import batched
 from jobledger_consumers.stores.protocols import (
     SAME_SUBMISSION_SECONDS,
     JobOutline,
@@ -20,9 +21,9 @@ from jobledger_consumers.stores.protocols import (
 from jobledger_consumers.stores.queries import AggregateQuery, Bucket, Condition, Present, Split
 from jobledger_consumers.stores.sqlite import totals
 from jobledger_consumers.stores.sqlite.layout import LEDGER
-from jobledger_consumers.stores.sqlite.pruning import PrunableTables
+from jobledger_consumers.stores.sqlite.pruning import SqlitePruner
 from jobledger_consumers.stores.sqlite.tables import MAX_VARIABLES, TABLES
-from jobledger_runtime.storage.sqlite import Database
+from jobledger_runtime.storage.sqlite import Database, damaged
 from jobledger_runtime.storage.state_files import SavedState
 from jobledger_schemas.ids import EVENT_LOG_PREFIX
 from jobledger_schemas.records import JobRecord, RunRecord, SampleRecord
@@ -71,6 +72,8 @@ _TOTALS = """
     FROM jobs GROUP BY owner ORDER BY total(core_seconds) DESC, owner
 """
 
+_Decoded = TypeVar("_Decoded")
+
 
 class OwnerTotals(NamedTuple):
     owner: str | None
@@ -86,7 +89,7 @@ class OwnerTotals(NamedTuple):
 
 
 class SqliteStore:
-    writers_at_once = 1
+    max_writers = 1
 
     def __init__(self, path: Path, policy: Policy = NO_POLICY, *, writable: bool) -> None:
         self.policy = policy
@@ -98,6 +101,12 @@ class SqliteStore:
     def close(self) -> None:
         self._database.close()
 
+    def require_reachable(self) -> None:
+        """A file that is open is reachable."""
+
+    def require_undamaged(self, kinds: Sequence[str] = ()) -> None:
+        self._database.require_undamaged(kinds)
+
     def refresh(self) -> None:
         """What is written can be read at once."""
 
@@ -105,11 +114,10 @@ class SqliteStore:
         return self._database.identity()
 
     def fetch(self, job_ids: Collection[str]) -> dict[str, StoredJob]:
-        ids, stored = list(job_ids), {}
-        for start in range(0, len(ids), MAX_VARIABLES):
-            some = ids[start : start + MAX_VARIABLES]
-            for row in self._database.rows(f"{_STATES} WHERE id IN ({','.join('?' * len(some))})", some):
-                stored[row[0]] = _stored_job(*row)
+        stored: dict[str, StoredJob] = {}
+        for ids in batched(job_ids, MAX_VARIABLES):
+            rows = self._database.rows(f"{_STATES} WHERE id IN ({','.join('?' * len(ids))})", ids)
+            stored.update(self._decoded(_id_and_job, rows))
         return stored
 
     def write(self, writes: Sequence[JobWrite]) -> list[str]:
@@ -133,7 +141,7 @@ class SqliteStore:
             connection.executemany("DELETE FROM runs WHERE id = ?", zip(dropped))
         return conflicts
 
-    def note(self, notes: Sequence[Note]) -> None:
+    def add_notes(self, notes: Sequence[Note]) -> None:
         with self._database.transaction() as connection:
             for note in notes:
                 TABLES[type(note)].upsert(connection, [note], only_if='excluded."timestamp" >= "timestamp"')
@@ -163,17 +171,15 @@ class SqliteStore:
 
     def records(self, record_class: type[Record]) -> Iterator[Record]:
         table = TABLES[record_class]
-        return map(table.record, self._database.rows(f"{table.select} ORDER BY id"))
+        return self._decoded(table.record, self._database.rows(f"{table.select} ORDER BY id"))
 
     def states(self) -> Iterator[JobState]:
-        return (_stored_job(*row).state for row in self._database.rows(f"{_STATES} ORDER BY id"))
+        return (job.state for _, job in self._decoded(_id_and_job, self._database.rows(f"{_STATES} ORDER BY id")))
 
     def look_up(self, record_class: type[Record], job_of: Mapping[str, str]) -> dict[str, Record]:
-        table, query = TABLES[record_class], self._database.connection.execute
-        with self._database.explained():
-            return {
-                each: table.record(row) for each in job_of for row in query(f"{table.select} WHERE id = ?", (each,))
-            }
+        table = TABLES[record_class]
+        rows = (row for each in job_of for row in self._database.rows(f"{table.select} WHERE id = ?", (each,)))
+        return {record.id: record for record in self._decoded(table.record, rows)}
 
     def job_ids(self, since: int | None) -> Iterator[str]:
         # By the page: a query left open would keep us from writing after any other writer.
@@ -189,16 +195,16 @@ class SqliteStore:
         return (JobOutline._make(row) for dag_id in dag_ids for row in self._database.rows(query, {"dag": dag_id}))
 
     def samples_of(self, job_id: str) -> Iterator[SampleRecord]:
-        return map(_SAMPLES.record, self._database.rows(_SAMPLES_OF, {"job": job_id}))
+        return self._decoded(_SAMPLES.record, self._database.rows(_SAMPLES_OF, {"job": job_id}))
 
-    def totals(self, question: AggregateQuery) -> list[Bucket]:
-        return totals.totals(self._database, question)
+    def totals(self, query: AggregateQuery) -> list[Bucket]:
+        return totals.totals(self._database, query)
 
-    def split_totals(self, question: AggregateQuery, present: Present) -> Split:
-        return totals.split_totals(self._database, question, present)
+    def split_totals(self, query: AggregateQuery, present: Present) -> Split:
+        return totals.split_totals(self._database, query, present)
 
     def runs_where(self, where: Sequence[Condition], since: int) -> Iterator[RunRecord]:
-        return totals.runs_where(self._database, where, since)
+        return self._decoded(_RUNS.record, totals.run_rows(self._database, where, since))
 
     def first_time(self) -> int | None:
         ((seconds,),) = self._database.rows(_FIRST_TIME)
@@ -209,16 +215,23 @@ class SqliteStore:
         with self._database.explained():
             return [OwnerTotals(*row) for row in self._database.connection.execute(_TOTALS)]
 
-    def prunable(self) -> PrunableTables:
-        return PrunableTables(self._database)
+    def pruner(self) -> SqlitePruner:
+        return SqlitePruner(self._database)
 
     def checkpoint_of(self, source: str) -> SavedState:
-        """A checkpoint kept with the records, so that it is never ahead of a database that was replaced or restored."""
         return _Checkpoint(self._database, source)
 
+    def _decoded(self, decode: Callable[[Sequence[Any]], _Decoded], rows: Iterable[Any]) -> Iterator[_Decoded]:
+        """SQLite does not notice damage inside a value. That shows only here, when a row is decoded."""
+        try:
+            yield from map(decode, rows)
+        except msgspec.DecodeError as error:
+            raise damaged(self._database.path, LEDGER, f"a record cannot be read ({error})") from error
 
-def _stored_job(job_id: str, revision: int, state: str, ad: str | None) -> StoredJob:
-    return StoredJob(read_state(job_id, state, msgspec.json.decode(ad or "{}")), (revision,))
+
+def _id_and_job(row: Sequence[Any]) -> tuple[str, StoredJob]:
+    job_id, revision, state, ad = row
+    return job_id, StoredJob(read_state(job_id, state, msgspec.json.decode(ad or "{}")), (revision,))
 
 
 class _Checkpoint:

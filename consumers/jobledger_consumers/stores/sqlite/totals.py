@@ -62,7 +62,7 @@ def split_totals(database: Database, question: AggregateQuery, present: Present)
     return _in_parts(database, question, ask)
 
 
-def runs_where(database: Database, where: Sequence[Condition], since: int) -> Iterator[RunRecord]:
+def run_rows(database: Database, where: Sequence[Condition], since: int) -> Iterator[Any]:
     with database.explained():
         yield from _Asking(database.connection, AggregateQuery("runs", (), where, ()), 0, 1).runs(since)
 
@@ -108,11 +108,11 @@ class _Asking:
                         row[:width], number, records, _named(question.sums, sums), _named(question.peaks, peaks)
                     )
 
-    def runs(self, since: int) -> Iterator[RunRecord]:
+    def runs(self, since: int) -> Iterator[Any]:
         table = TABLES[RunRecord]
         query = f"""{table.select.removesuffix("runs")}{self._source()}
             WHERE {self._where} AND (ended IS NULL OR "timestamp" >= :since)"""
-        return map(table.record, self._connection.execute(query, self._values | {"since": _time_text(since)}))
+        return self._connection.execute(query, self._values | {"since": _time_text(since)})
 
     def under_way(self, present: Present) -> Iterator[UnderWay]:
         question, width, now = self._question, len(self._keys) + 1, present.time
