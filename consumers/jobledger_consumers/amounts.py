@@ -1,22 +1,21 @@
-"""Figures as people say them."""
+"""These functions format counts, durations, sizes and times for people to read."""
 
-from datetime import datetime
-from functools import lru_cache
+from datetime import datetime, tzinfo
 from itertools import pairwise
 
-_SPANS = (("d", 86_400), ("h", 3600), ("min", 60), ("s", 1))
-_SIZES = ("B", "KiB", "MiB", "GiB", "TiB", "PiB")
+_TIME_UNITS = (("d", 86_400), ("h", 3600), ("min", 60), ("s", 1))
+_SIZE_UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB")
 
 
 def counted(number: int, noun: str) -> str:
+    """Returns text such as `1 run` or `1,200 runs`."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-@lru_cache(maxsize=4096)
 def duration(seconds: float) -> str:
-    """In its two largest units."""
+    """Returns the duration in its two largest units, such as `1 h 10 min`."""
     whole = round(seconds)
-    for (unit, length), (smaller, smaller_length) in pairwise(_SPANS):
+    for (unit, length), (smaller, smaller_length) in pairwise(_TIME_UNITS):
         if whole >= length:
             rest = whole % length // smaller_length
             return f"{whole // length:,} {unit}" + (f" {rest} {smaller}" if rest else "")
@@ -24,9 +23,11 @@ def duration(seconds: float) -> str:
 
 
 def size(amount: float) -> str:
-    power = next((power for power in range(len(_SIZES)) if amount < 1024 ** (power + 1)), len(_SIZES) - 1)
-    return f"{amount / 1024**power:.1f}".removesuffix(".0") + f" {_SIZES[power]}"
+    """Returns a number of bytes as text such as `1.5 GiB`."""
+    power = sum(amount >= 1024**each for each in range(1, len(_SIZE_UNITS)))
+    return f"{amount / 1024**power:.1f}".removesuffix(".0") + f" {_SIZE_UNITS[power]}"
 
 
-def moment(time: datetime) -> str:
-    return f"{time:%Y-%m-%d %H:%M:%S}"
+def local_time(seconds: float, zone: tzinfo) -> str:
+    """Returns the time in that zone, without seconds if they are 0, and only the date at midnight."""
+    return f"{datetime.fromtimestamp(seconds, zone):%Y-%m-%d %H:%M:%S}".removesuffix(":00").removesuffix(" 00:00")

@@ -13,8 +13,8 @@ from jobledger_consumers.ledger.derive import derive
 from jobledger_consumers.ledger.samples import sample_record
 from jobledger_consumers.show.chart import charts
 from jobledger_consumers.show.dag_tree import dag_tree
-from jobledger_consumers.show.job_text import story_lines
-from jobledger_consumers.show.story import Story, story_of
+from jobledger_consumers.show.details import JobDetails, load_details
+from jobledger_consumers.show.job_text import job_lines
 from jobledger_consumers.stores.elasticsearch import store as search_store
 from jobledger_consumers.stores.sqlite.store import SqliteStore
 from jobledger_schemas.events import Dag
@@ -66,7 +66,7 @@ def nested_dag(log):
 
 
 @two_stores
-def test_a_job_is_told_as_a_story(index, jobledger, log):
+def test_a_job_is_shown_with_its_history_and_usage(index, jobledger, log):
     job = log.submit(12, RequestCpus=2, RequestMemory=2048, JobBatchName=text("red\x1b[31m"))
     log.start(job, 60)
     log.use_cpu(job, 100)
@@ -103,9 +103,9 @@ def test_a_job_is_told_as_a_story(index, jobledger, log):
         "  Wasted     2.333 core hours",
         "  Charged    2.333 core hours",
     ]
-    story = json.loads(jobledger("show", job_id(job), "--json").stdout)
-    assert fields(story, "job", "runs") == (*jobledger.export("jobs"), jobledger.export("runs"))
-    assert [fields(hold, "code", "release_time") for hold in story["holds"]] == [(34, "2026-03-02T11:00:00Z")]
+    details = json.loads(jobledger("show", job_id(job), "--json").stdout)
+    assert fields(details, "job", "runs") == (*jobledger.export("jobs"), jobledger.export("runs"))
+    assert [fields(hold, "code", "release_time") for hold in details["holds"]] == [(34, "2026-03-02T11:00:00Z")]
 
 
 @two_stores
@@ -228,13 +228,13 @@ def test_cpu_and_memory_are_drawn_over_time(index, jobledger, log):
     assert "           0 |" + "#" * 60 in jobledger("show", "1.0", PYTHONIOENCODING="ascii").stdout
 
 
-def test_every_captured_job_can_be_told_and_every_dag_has_a_row(tmp_path):
+def test_every_captured_job_can_be_shown_and_every_dag_has_a_row(tmp_path):
     expected = captures.expected_jobs()
     with closing(SqliteStore(tmp_path / "past.db", writable=True)) as store:
         index_events(store, history_events(*(path for name in captures.NAMES for path in captures.history(name))))
-        stories = ["\n".join(story_lines(story_of(store, state), blocks=True)) for state in list(store.states())]
-    assert len(stories) == len(expected)
-    assert not [story for story in stories if "None" in story]
+        texts = ["\n".join(job_lines(load_details(store, state), blocks=True)) for state in list(store.states())]
+    assert len(texts) == len(expected)
+    assert not [shown for shown in texts if "None" in shown]
     with closing(sqlite3.connect(tmp_path / "past.db")) as connection:
         rows = connection.execute("SELECT id, cluster_id || '.0', nodes_failed FROM dags WHERE file LIKE '/%.dag'")
         assert sorted(rows) == sorted(
@@ -248,8 +248,8 @@ def test_a_last_sample_without_memory_does_not_draw_it_as_zero(log):
     log.run_through(1)
     *alive, gone = watch("1.0", 10, [5.0] * 3)
     samples = [sample_record(sample) for sample in (*alive, replace(gone, values={}))]
-    story = Story(*derive(*states_of(events_of(log.path)).values()), [], samples, None)
-    assert "         5 B |" + "#" * 60 in charts(story, blocks=False)
+    details = JobDetails(*derive(*states_of(events_of(log.path)).values()), [], samples, None)
+    assert "         5 B |" + "#" * 60 in charts(details, blocks=False)
 
 
 def test_a_routed_node_is_one_attempt_with_the_usage_of_its_copy(ledger):

@@ -1,16 +1,18 @@
-"""A story as lines of text. Users' words are still raw in them."""
+"""This module turns a job's details into lines of text."""
 
 from collections.abc import Iterator
 from datetime import datetime
+from itertools import chain
+from typing import NamedTuple
 
-from jobledger_consumers.amounts import counted, duration, moment, size
+from jobledger_consumers.amounts import counted, duration, size
 from jobledger_consumers.show.chart import charts
-from jobledger_consumers.show.dag_text import dag_lines, exit_in_words
-from jobledger_consumers.show.story import HoldSpan, Story, is_dag
+from jobledger_consumers.show.dag_text import dag_lines, describe_exit, describe_hours
+from jobledger_consumers.show.details import HoldSpan, JobDetails, is_dag
 from jobledger_schemas.records import JobRecord, Metrics, RunRecord
 from jobledger_schemas.terms import Outcome, RunEnding, Series, State
 
-_RUNS_TOLD = 50
+_MAX_RUNS = 50
 _ENDINGS = {
     RunEnding.UNKNOWN: "ended unseen",
     RunEnding.EXITED: "exited",
@@ -20,37 +22,48 @@ _ENDINGS = {
     RunEnding.NOT_STARTED: "never started its program",
 }
 
-# A line's time, its place among those of the same second, and its words.
-_Happening = tuple[datetime | None, int, str]
+# The order of lines that have the same second.
+_FIRST, _RUN_END, _HOLD, _RUN_START = range(4)
 
 
-def story_lines(story: Story, *, blocks: bool) -> Iterator[str]:
-    """`blocks` says whether the terminal can show block characters."""
-    job = story.job
+class _HistoryLine(NamedTuple):
+    """One line under "What happened"."""
+
+    time: datetime | None
+    text: str
+    order: int = _FIRST
+
+
+def job_lines(details: JobDetails, *, blocks: bool) -> Iterator[str]:
+    """Yields all that `show` prints. `blocks` says whether the terminal can show block characters."""
+    job = details.job
     yield headline(job)
     yield from _table(_facts(job))
     yield from ("", "What happened (UTC)")
-    yield from (f"  {moment(time) if time else 'time unknown':<19}  {words}" for time, _, words in _happenings(story))
-    if story.dag:
-        yield from dag_lines(job, story.dag)
+    for line in _history(details):
+        time = f"{line.time:%Y-%m-%d %H:%M:%S}" if line.time else "time unknown"
+        yield f"  {time:<19}  {line.text}"
+    if details.dag:
+        yield from dag_lines(job, details.dag)
     else:
         yield from ("", "Usage", *_table(_usage(job)))
-    yield from charts(story, blocks=blocks)
+    yield from charts(details, blocks=blocks)
 
 
 def headline(job: JobRecord) -> str:
-    return f"{'DAG' if is_dag(job) else 'Job'} {job.job_id} of {job.owner or 'an unknown owner'}: {_standing(job)}"
+    return f"{'DAG' if is_dag(job) else 'Job'} {job.job_id} of {job.owner or 'an unknown owner'}: {_status(job)}"
 
 
-def _standing(job: JobRecord) -> str:
+def _status(job: JobRecord) -> str:
     if job.state is State.HELD:
-        return f"held{f': {job.hold_reason}' if job.hold_reason else ''}"
+        return f"held: {job.hold_reason}" if job.hold_reason else "held"
     if job.state is not State.FINISHED:
         return job.state
     if job.outcome is Outcome.UNKNOWN:
         return "gone from the queue; how it ended is unknown"
-    why = job.end_reason or exit_in_words(job.exit_code, job.exit_signal)
-    return f"{(job.dag and job.dag.result) or job.outcome}{f' ({why})' if why else ''}"
+    why = job.end_reason or describe_exit(job.exit_code, job.exit_signal)
+    result = (job.dag and job.dag.result) or job.outcome
+    return f"{result} ({why})" if why else str(result)
 
 
 def _table(rows: dict[str, object]) -> Iterator[str]:
@@ -76,50 +89,48 @@ def _facts(job: JobRecord) -> dict[str, object]:
     }
 
 
-def _happenings(story: Story) -> list[_Happening]:
-    job, runs = story.job, story.runs[-_RUNS_TOLD:]
-    middle = [each for run in runs for each in _of_run(run)] + [each for hold in story.holds for each in _of_hold(hold)]
-    left_out = [
-        (None, 0, f"{counted(count, f'earlier {noun}')} not shown")
-        for noun, count in (("run", len(story.runs) - len(runs)), ("hold", job.hold_count - len(story.holds)))
-        if count > 0
-    ]
-    # The sort is stable, so a run that ends in the second of its start is still told in order.
-    middle.sort(key=lambda each: (each[0].timestamp() if each[0] else 0, each[1]))
-    end = [(job.end_time, 0, _standing(job))] if job.state is State.FINISHED else []
-    return [(job.submit_time, 0, "submitted"), *left_out, *middle, *end]
+def _history(details: JobDetails) -> Iterator[_HistoryLine]:
+    job = details.job
+    runs = details.runs[-_MAX_RUNS:]
+    yield _HistoryLine(job.submit_time, "submitted")
+    for noun, count in (("run", len(details.runs) - len(runs)), ("hold", job.hold_count - len(details.holds))):
+        if count > 0:
+            yield _HistoryLine(None, f"{counted(count, f'earlier {noun}')} not shown")
+    lines = chain(*map(_run_lines, runs), *map(_hold_lines, details.holds))
+    yield from sorted(lines, key=lambda line: (line.time.timestamp() if line.time else 0, line.order))
+    if job.state is State.FINISHED:
+        yield _HistoryLine(job.end_time, _status(job))
 
 
-def _of_run(run: RunRecord) -> Iterator[_Happening]:
+def _run_lines(run: RunRecord) -> Iterator[_HistoryLine]:
     spent = {"after {}": run.wall_seconds, "with {} of CPU": run.cpu_seconds}
-    usage = " ".join(words.format(duration(seconds)) for words, seconds in spent.items() if seconds is not None)
+    usage = " ".join(text.format(duration(seconds)) for text, seconds in spent.items() if seconds is not None)
     if run.reconstructed:
-        yield run.start_time, 0, f"{counted(run.run_count, 'run')} that nobody observed, ending {usage or 'unseen'}"
+        runs = counted(run.run_count, "run")
+        yield _HistoryLine(run.start_time, f"{runs} that nobody observed, ending {usage or 'unseen'}")
         return
     more = f" and {counted(len(run.hosts) - 1, 'more host')}" if len(run.hosts) > 1 else ""
-    yield run.start_time, 3, f"run {run.number} started" + (f" on {run.host}{more}" if run.host else "")
+    where = f" on {run.host}{more}" if run.host else ""
+    yield _HistoryLine(run.start_time, f"run {run.number} started{where}", _RUN_START)
     if run.ended:
-        how = ", ".join(
-            filter(None, (_ENDINGS.get(run.ended, run.ended), exit_in_words(run.exit_code, run.exit_signal)))
-        )
-        is_instant = (run.end_time or run.start_time) == run.start_time
-        yield (
-            run.end_time or run.start_time,
-            3 if is_instant else 1,
-            f"run {run.number} {how}{', ' if usage else ''}{usage}",
-        )
+        end = run.end_time or run.start_time
+        how = filter(None, (_ENDINGS.get(run.ended, run.ended), describe_exit(run.exit_code, run.exit_signal), usage))
+        # The sort is stable, so a run that ends in the second of its start stays in order.
+        yield _HistoryLine(end, f"run {run.number} {', '.join(how)}", _RUN_START if end == run.start_time else _RUN_END)
 
 
-def _of_hold(hold: HoldSpan) -> Iterator[_Happening]:
-    code = "" if hold.code is None else f" (code {hold.code}{f'.{hold.subcode}' if hold.subcode else ''})"
-    yield hold.start_time, 2, f"held{code}{f': {hold.reason}' if hold.reason else ''}"
+def _hold_lines(hold: HoldSpan) -> Iterator[_HistoryLine]:
+    subcode = f".{hold.subcode}" if hold.subcode else ""
+    code = "" if hold.code is None else f" (code {hold.code}{subcode})"
+    reason = f": {hold.reason}" if hold.reason else ""
+    yield _HistoryLine(hold.start_time, f"held{code}{reason}", _HOLD)
     if hold.release_time:
-        yield hold.release_time, 2, "released"
+        yield _HistoryLine(hold.release_time, "released", _HOLD)
 
 
 def _usage(job: JobRecord) -> dict[str, object]:
     devices = [counted(count, noun) for count, noun in ((job.cores, "core"), (job.gpus, "GPU")) if count]
-    rows: dict[str, object] = {"Asked for" if not job.run_count else "Given": " and ".join(devices)}
+    rows: dict[str, object] = {"Given" if job.run_count else "Asked for": " and ".join(devices)}
     if job.wall_seconds is not None and job.run_count:
         rows["Wall time"] = f"{duration(job.wall_seconds)} in {counted(job.run_count, 'run')}"
     if job.cpu_seconds is not None and job.run_count:
@@ -127,21 +138,26 @@ def _usage(job: JobRecord) -> dict[str, object]:
         rows["CPU"] = duration(job.cpu_seconds) + share
     rows["Memory"] = _memory(job)
     rows["Waited"] = job.queue_wait_seconds and f"{duration(job.queue_wait_seconds)} for its first start"
-    rows["Wasted"] = job.wasted_core_seconds and f"{job.wasted_core_seconds / 3600:,.3f} core hours"
-    rows["Charged"] = job.core_seconds and f"{job.core_seconds / 3600:,.3f} core hours" + (
-        f", {job.gpu_seconds / 3600:,.3f} GPU hours" if job.gpu_seconds else ""
-    )
-    if not (job.chargeable or is_dag(job)):
-        rows["Charged"] = "nothing: a routed copy, or a job on another schedd, does its work"
+    rows["Wasted"] = job.wasted_core_seconds and describe_hours(job.wasted_core_seconds)
+    rows["Charged"] = _charged(job)
     return rows | (_sampled(job.metrics) if job.metrics else {})
+
+
+def _charged(job: JobRecord) -> str:
+    if not job.chargeable:
+        return "nothing: a routed copy, or a job on another schedd, does its work"
+    return describe_hours(job.core_seconds, job.gpu_seconds) if job.core_seconds else ""
 
 
 def _memory(job: JobRecord) -> str:
     sampled = job.metrics and job.metrics.series.get(Series.MEMORY_PEAK_BYTES)
-    peak, asked = job.memory_peak_bytes or (sampled.peak if sampled else None), job.memory_requested_bytes
+    peak = job.memory_peak_bytes or (sampled.peak if sampled else None)
+    asked = job.memory_requested_bytes
     if peak and asked:
         return f"{size(peak)} at its peak, {peak / asked:.0%} of the {size(asked)} requested"
-    return f"{size(peak)} at its peak" if peak else f"{size(asked)} requested" if asked else ""
+    if peak:
+        return f"{size(peak)} at its peak"
+    return f"{size(asked)} requested" if asked else ""
 
 
 def _sampled(metrics: Metrics) -> dict[str, object]:

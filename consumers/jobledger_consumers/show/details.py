@@ -1,23 +1,24 @@
-"""All that `show` knows of a job."""
+"""This module collects all that `show` prints about a job."""
 
 from datetime import UTC, datetime
-from typing import Any
 
-import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from jobledger_consumers.ledger.derive import derive
 from jobledger_consumers.ledger.holds import latest_holds
 from jobledger_consumers.ledger.limits import possible_time
 from jobledger_consumers.ledger.state import JobState
 from jobledger_consumers.show.dag_tree import DagTree, dag_tree
-from jobledger_consumers.stores.protocols import JobOutline, Store
+from jobledger_consumers.stores.protocols import Store
 from jobledger_schemas.events import Hold
 from jobledger_schemas.records import JobRecord, RunRecord, SampleRecord
 from jobledger_schemas.terms import DagResult, FailureClass, Outcome
 
 
 class HoldSpan(Struct):
+    """One hold of a job, from its start to its release."""
+
     number: int
     start_time: datetime | None
     release_time: datetime | None
@@ -27,22 +28,24 @@ class HoldSpan(Struct):
     failure_class: FailureClass | None
 
 
-class Story(Struct):
+class JobDetails(Struct):
+    """A job with its runs, its latest holds, its samples and, for a DAG, its tree. The fields are keys of the JSON."""
+
     job: JobRecord
     runs: list[RunRecord]
-    # The latest ones.
     holds: list[HoldSpan]
     samples: list[SampleRecord]
     dag: DagTree | None
 
 
-def story_of(store: Store, state: JobState) -> Story:
+def load_details(store: Store, state: JobState) -> JobDetails:
     records = derive(state, store.policy)
     assert records is not None
-    job, releases = records.job, dict(state.releases)
+    job = records.job
+    releases = dict(state.releases)
     holds = [_span(hold, releases.get(hold.number)) for hold in latest_holds(state)]
     samples = [sample for sample in store.samples_of(job.id) if sample.owner == job.owner]
-    return Story(job, records.runs, holds, samples, dag_tree(store, job.id) if is_dag(job) else None)
+    return JobDetails(job, records.runs, holds, samples, dag_tree(store, job.id) if is_dag(job) else None)
 
 
 def is_dag(job: JobRecord) -> bool:
@@ -50,25 +53,25 @@ def is_dag(job: JobRecord) -> bool:
 
 
 def has_succeeded(job: JobRecord) -> bool:
-    """A DAG that is aborted can still exit with 0."""
+    """Checks a DAG's result too, because a DAG that is aborted can still exit with 0."""
     return job.outcome is Outcome.SUCCEEDED and (job.dag is None or job.dag.result in (None, DagResult.SUCCEEDED))
 
 
-def as_document(story: Story) -> dict[str, Any]:
-    document = msgspec.structs.asdict(story)
-    if story.dag:
-        nodes = [
-            msgspec.structs.asdict(node) | {"attempts": [list(map(JobOutline._asdict, jobs)) for jobs in node.attempts]}
-            for node in story.dag.nodes
-        ]
-        document["dag"] = {"totals": story.dag.totals, "nodes": nodes}
-    return document
+def for_json(details: JobDetails) -> JobDetails:
+    """Returns a copy in which a DAG's jobs are dicts, because a JobOutline would be encoded as an array."""
+    if details.dag is None:
+        return details
+    nodes = [
+        replace(node, attempts=[[job._asdict() for job in jobs] for jobs in node.attempts])
+        for node in details.dag.nodes
+    ]
+    return replace(details, dag=replace(details.dag, nodes=nodes))
 
 
 def _span(hold: Hold, released: int | None) -> HoldSpan:
-    start, release = _instant(hold.time), _instant(released)
+    start, release = _datetime(hold.time), _datetime(released)
     return HoldSpan(hold.number, start, release, hold.code, hold.subcode, hold.reason, hold.failure_class)
 
 
-def _instant(seconds: int | None) -> datetime | None:
+def _datetime(seconds: int | None) -> datetime | None:
     return datetime.fromtimestamp(seconds, UTC) if seconds and possible_time(seconds) else None
