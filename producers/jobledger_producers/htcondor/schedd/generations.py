@@ -1,14 +1,12 @@
 """The files of a queue log. Each compaction starts a new generation, and keeps the last as `<log>.<its number>`."""
 
-import codecs
 import re
 from collections.abc import Collection, Sequence
-from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
-from jobledger_producers.files.lines import LineFile, name_of
-from jobledger_producers.files.saved import without_archive_suffix
+from jobledger_producers.files.opening import InputFile, open_file
+from jobledger_producers.files.paths import name_of, without_archive_suffix
 from jobledger_runtime.errors import InputError
 
 # Stray lines may come before it, but no record.
@@ -32,7 +30,7 @@ class OpenGeneration(NamedTuple):
     """A generation whose file is open."""
 
     generation: Generation
-    file: LineFile
+    file: InputFile
 
 
 class _GenerationFile(NamedTuple):
@@ -43,13 +41,9 @@ class _GenerationFile(NamedTuple):
     bytes_on_disk: int
 
 
-def _without_preamble(head: bytes) -> bytes:
-    return head.removeprefix(codecs.BOM_UTF8).lstrip()
-
-
 def may_be_queue_log(head: bytes) -> bool:
     """Whether a file that begins thus has a queue log's first line, or as much of one as has been written."""
-    head = _without_preamble(head[:_HEADER_BYTES])
+    head = head[:_HEADER_BYTES].lstrip()
     shape = re.sub(rb"(?<= )[0-9]+", b"0", head).rstrip(b"\r")
     return bool(_HEADER.match(head) or (head and b"107 0 CreationTimestamp 0".startswith(shape)))
 
@@ -138,33 +132,33 @@ class QueueLogFiles:
 def _describe(path: Path) -> _GenerationFile | None:
     if (opened := _open(path)) is None:
         return None
-    with closing(opened.file) as file:
+    with opened.file as file:
         return _GenerationFile(opened.generation, path, file.status().st_size)
 
 
 def _length(found: _GenerationFile) -> tuple[int, bool]:
     """At a tie, the plain file wins."""
     try:
-        with closing(LineFile(found.path)) as file:
+        with open_file(found.path) as file:
             return file.size(), not file.is_archive
     except FileNotFoundError:
         return 0, False
 
 
-def generation_of(file: LineFile) -> Generation | None:
-    header = _HEADER.match(_without_preamble(file.peek(_HEADER_BYTES)))
+def generation_of(file: InputFile) -> Generation | None:
+    header = _HEADER.match(file.head(_HEADER_BYTES).lstrip())
     return Generation(int(header[2]), int(header[1])) if header else None
 
 
 def _open(path: Path) -> OpenGeneration | None:
     try:
-        file = LineFile(path)
+        file = open_file(path)
     except FileNotFoundError:
         return None
     if generation := generation_of(file):
         return OpenGeneration(generation, file)
-    with closing(file):
-        head = file.peek(_HEADER_BYTES)
+    with file:
+        head = file.head(_HEADER_BYTES)
         if damage := file.damage():
             raise damage
     if head and not may_be_queue_log(head):

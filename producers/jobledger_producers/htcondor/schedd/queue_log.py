@@ -1,6 +1,5 @@
 """Parses job_queue.log into records, and groups them into the units that take effect together."""
 
-import codecs
 import re
 from collections.abc import Callable, Iterator
 
@@ -194,7 +193,7 @@ class QueueLogParser:
 
     def _fields_of(self, line: bytes, start: int) -> list[bytes]:
         """The operation, the ad's key and the rest, as far as the line has them. Nothing if it is no record."""
-        fields = (line if self._header_seen else line.removeprefix(codecs.BOM_UTF8)).split(None, 2)
+        fields = line.split(None, 2)
         if fields and (fields[0] not in _FEWEST_FIELDS or len(fields) < _FEWEST_FIELDS[fields[0]]):
             self._on_damage(start)
             return []

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 
-from jobledger_producers.files.lines import LineFile
+from jobledger_producers.files.line_reader import LineReader
 from jobledger_producers.htcondor.classads.attributes import AttributeReader
 from jobledger_producers.htcondor.schedd.generations import Generation, OpenGeneration, QueueLogFiles, generation_of
 from jobledger_producers.htcondor.schedd.queue_log import QueueLogParser, SnapshotPart, Transaction
@@ -35,25 +35,19 @@ class GenerationStarted(Struct):
 
 
 class GenerationResumed(Struct):
-    """The generation of the checkpoint is still there. It is replayed up to the checkpoint, and read on from there."""
+    """The generation of the checkpoint is still there. Its records up to the checkpoint are replayed."""
 
     position: QueueLogPosition
-
-
-class Replayed(Struct):
-    """Records from before the checkpoint, whose events have been sent."""
-
-    parts: Iterable[SnapshotPart | Transaction]
-
-
-class ReplayEnded(Struct):
-    """The replay has reached the checkpoint."""
+    # A piece of the file at a time. Their events have been sent.
+    replayed: Iterable[Iterable[SnapshotPart | Transaction]]
 
 
 class NewRecords(Struct):
     """Records that have not been read before. They are parsed as they are taken."""
 
     parts: Iterable[SnapshotPart | Transaction]
+    # The offset up to which the file has been read.
+    end: int
 
 
 class CaughtUp(Struct, kw_only=True):
@@ -71,7 +65,7 @@ class GenerationEnded(Struct, kw_only=True):
     was_overwritten: bool
 
 
-LogItem = GenerationStarted | GenerationResumed | Replayed | ReplayEnded | NewRecords | CaughtUp | GenerationEnded
+LogItem = GenerationStarted | GenerationResumed | NewRecords | CaughtUp | GenerationEnded
 
 
 class QueueLogReader:
@@ -102,34 +96,36 @@ class QueueLogReader:
         inclusive = position is not None and not position.complete
         while (opened := self._files.open_from(wanted, inclusive=inclusive)) is None:
             yield CaughtUp()
+        lines = self._start(opened)
         if position and opened.generation == position.generation and opened.file.size() >= position.offset:
-            yield from self._resume(opened, position)
+            self._counted_offset = position.offset
+            yield GenerationResumed(position, self._replay(lines, position.offset))
         else:
-            yield self._start(opened)
+            yield GenerationStarted(opened.generation, opened.file.status().st_mtime)
         while True:
-            yield from self._new_records(opened)
-            successor = self._successor(opened)
+            yield from self._new_records(opened, lines)
+            successor = self._successor(opened, lines.offset)
             if successor is None:
-                yield CaughtUp(is_cut=_is_cut(opened.file))
-                continue
-            if successor.generation != opened.generation:
-                # The schedd may have written more before it moved on, but writes nothing after.
-                yield from self._new_records(opened)
-                yield GenerationEnded(is_cut=_is_cut(opened.file), was_overwritten=_was_overwritten(opened))
-                yield self._start(successor)
-            elif successor.file.size() >= opened.file.offset:
+                yield CaughtUp(is_cut=opened.file.damage() is not None)
+            elif successor.generation == opened.generation and successor.file.size() >= lines.offset:
                 # A copy has taken the file's place.
-                successor.file.carry_on_from(opened.file)
-                self._replace_file(successor)
+                opened.file.close()
+                opened = self._opened = successor
+                lines.file = successor.file
             else:
-                yield self._start(successor)
-            opened = successor
+                if successor.generation != opened.generation:
+                    # The schedd may have written more before it moved on, but writes nothing after.
+                    yield from self._new_records(opened, lines)
+                    is_cut = opened.file.damage() is not None
+                    yield GenerationEnded(is_cut=is_cut, was_overwritten=_was_overwritten(opened))
+                opened = successor
+                lines = self._start(opened)
+                yield GenerationStarted(opened.generation, opened.file.status().st_mtime)
 
-    def count_as_read(self) -> None:
-        """Call it once all events of the last `NewRecords` are given."""
-        if self._opened:
-            self.bytes_read += self._opened.file.offset - self._counted_offset
-            self._counted_offset = self._opened.file.offset
+    def count_as_read(self, records: NewRecords) -> None:
+        """Call it once all events of those records are given."""
+        self.bytes_read += records.end - self._counted_offset
+        self._counted_offset = records.end
 
     def bytes_unread(self, position: QueueLogPosition | None) -> int:
         """The bytes still to be read; before the first item, those of the generations after that position."""
@@ -148,35 +144,30 @@ class QueueLogReader:
         if self._opened:
             self._opened.file.close()
 
-    def _start(self, opened: OpenGeneration) -> GenerationStarted:
-        self._replace_file(opened)
+    def _start(self, opened: OpenGeneration) -> LineReader:
+        self.close()
+        self._opened = opened
         self._parser = self._new_parser()
         self._counted_offset = 0
         self._stats.files += 1
         if damage := opened.file.damage():
             self._report_failed_file(damage)
-        return GenerationStarted(opened.generation, opened.file.modified())
+        return LineReader(opened.file)
 
-    def _replace_file(self, opened: OpenGeneration) -> None:
-        self.close()
-        self._opened = opened
+    def _replay(self, lines: LineReader, up_to: int) -> Iterator[Iterable[SnapshotPart | Transaction]]:
+        while chunk := lines.read_lines(up_to):
+            yield self._parser.parse(*chunk)
+        # If the file was cut short meanwhile, it must not pass for one that has been read to its end.
+        lines.offset = up_to
 
-    def _resume(self, opened: OpenGeneration, position: QueueLogPosition) -> Iterator[LogItem]:
-        self._start(opened)
-        self._counted_offset = position.offset
-        yield GenerationResumed(position)
-        while chunk := opened.file.read_lines(position.offset):
-            yield Replayed(self._parser.parse(*chunk))
-        yield ReplayEnded()
+    def _new_records(self, opened: OpenGeneration, lines: LineReader) -> Iterator[NewRecords]:
+        while not _was_overwritten(opened) and (chunk := lines.read_lines()):
+            yield NewRecords(self._parser.parse(*chunk), lines.offset)
 
-    def _new_records(self, opened: OpenGeneration) -> Iterator[NewRecords]:
-        while not _was_overwritten(opened) and (chunk := opened.file.read_lines()):
-            yield NewRecords(self._parser.parse(*chunk))
-
-    def _successor(self, opened: OpenGeneration) -> OpenGeneration | None:
+    def _successor(self, opened: OpenGeneration, offset: int) -> OpenGeneration | None:
         """A later generation; or this one again, if its file was replaced by a copy or cut short."""
         generation, file = opened
-        if file.size() < file.offset or _was_overwritten(opened):
+        if file.size() < offset or _was_overwritten(opened):
             return self._files.open_from(generation, inclusive=True)
         if file.is_at(self._files.current):
             return None
@@ -204,10 +195,6 @@ class QueueLogReader:
         if self._stats.damaged_lines <= _MAX_DAMAGE_REPORTS:
             # Not the line itself: it may hold a secret.
             _log.warning("Skipped a line that is no record, at byte %d of %s", offset, self.file_name)
-
-
-def _is_cut(file: LineFile) -> bool:
-    return file.damage() is not None
 
 
 def _was_overwritten(opened: OpenGeneration) -> bool:

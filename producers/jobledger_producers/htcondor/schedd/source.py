@@ -1,12 +1,12 @@
 """A schedd's queue log as a Source: it hands what the reader meets to the mirror, the tracker and the recovery."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from jobledger_producers.files.lines import unreadable
+from jobledger_producers.files.paths import unreadable
 from jobledger_producers.htcondor.classads.ad import JobAd
 from jobledger_producers.htcondor.classads.attributes import AdLineReader, AttributeReader
 from jobledger_producers.htcondor.classads.redact import Redactor
@@ -17,7 +17,7 @@ from jobledger_producers.htcondor.schedd import reader
 from jobledger_producers.htcondor.schedd.checkpoint import ScheddCheckpoint
 from jobledger_producers.htcondor.schedd.generations import Generation, QueueLogFiles
 from jobledger_producers.htcondor.schedd.mirror import Mirror
-from jobledger_producers.htcondor.schedd.queue_log import SecondHeaderError, SnapshotPart, Transaction
+from jobledger_producers.htcondor.schedd.queue_log import SecondHeaderError, SnapshotPart
 from jobledger_producers.htcondor.schedd.reader import QueueLogPosition, QueueLogReader
 from jobledger_producers.htcondor.schedd.recovery import Recovery
 from jobledger_producers.htcondor.schedd.resync import Resync
@@ -153,15 +153,10 @@ class ScheddSource:
         match item, self._queue:
             case reader.GenerationStarted(generation, modified_time), _:
                 yield from self._start_generation(generation, modified_time)
-            case reader.GenerationResumed(position), _:
-                self._queue = _Queue(generation=position.generation, follows_gap=False, offset=position.offset)
-            case reader.Replayed(parts), _Queue() as queue:
-                queue.mirror.replay(parts)
-            case reader.ReplayEnded(), _Queue() as queue:
-                queue.in_snapshot = False
-                self._tracker.note_signs_of_life(queue.mirror, time.time())
-            case reader.NewRecords(parts), _Queue() as queue:
-                yield from self._apply(queue, parts)
+            case reader.GenerationResumed() as resumed, _:
+                yield from self._resume_generation(resumed)
+            case reader.NewRecords() as records, _Queue() as queue:
+                yield from self._apply(queue, records)
             case reader.CaughtUp(is_cut=False), _Queue(in_snapshot=True) as queue:
                 yield from self._preview_snapshot(queue)
             case reader.CaughtUp(), _Queue(in_snapshot=False) as queue:
@@ -181,9 +176,18 @@ class ScheddSource:
         elif not goes_on:
             yield from self._recovery.over_gap(last, generation, modified_time, str(self))
 
-    def _apply(self, queue: _Queue, parts: Iterable[SnapshotPart | Transaction]) -> Iterator[Sequence[Event]]:
+    def _resume_generation(self, resumed: reader.GenerationResumed) -> Iterator[Sequence[Event]]:
+        """The checkpoint has no ads, so the mirror is built again. That gives no events."""
+        generation, offset = resumed.position.generation, resumed.position.offset
+        queue = self._queue = _Queue(generation=generation, follows_gap=False, offset=offset, in_snapshot=False)
+        for parts in resumed.replayed:
+            queue.mirror.replay(parts)
+            yield []
+        self._tracker.note_signs_of_life(queue.mirror, time.time())
+
+    def _apply(self, queue: _Queue, records: reader.NewRecords) -> Iterator[Sequence[Event]]:
         now = time.time()
-        for part in parts:
+        for part in records.parts:
             if isinstance(part, SnapshotPart):
                 queue.mirror.load(part.records)
                 queue.offset = part.end
@@ -196,7 +200,7 @@ class ScheddSource:
                 if events := self._tracker.observe(change, position, now):
                     yield events
         yield self._tracker.flush_finished()
-        self._reader.count_as_read()
+        self._reader.count_as_read(records)
         if not queue.in_snapshot:
             self._position = QueueLogPosition(queue.generation, queue.offset)
 

@@ -15,6 +15,12 @@ from tests.support.queue_logs import QueueLog, text
 CLUSTERS = 6
 
 
+@pytest.fixture(autouse=True)
+def _each_read_does_one_step(monkeypatch):
+    monkeypatch.setattr("jobledger_producers.htcondor.schedd.source._BATCH_SECONDS", -1)
+    monkeypatch.setattr("jobledger_producers.files.line_reader._CHUNK_BYTES", 2000)
+
+
 @pytest.fixture
 def log(tmp_path):
     """Just after a compaction."""
