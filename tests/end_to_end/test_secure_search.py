@@ -12,7 +12,7 @@ from functools import partial
 import pytest
 from confluent_kafka import Producer
 
-from jobledger.pruning import prune_store
+from jobledger.commands.prune import prune_store
 from jobledger_consumers.indexer.fold import index_events
 from jobledger_consumers.stores.elasticsearch import markers
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
