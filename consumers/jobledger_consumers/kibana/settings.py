@@ -1,24 +1,33 @@
-"""The `[kibana]` section."""
+"""The `[kibana]` section of the settings."""
 
 import re
 from pathlib import Path
+from typing import Annotated
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
 from jobledger_runtime.urls import check_url
 
 
 class KibanaSettings(Struct, frozen=True):
-    url: str
-    username: str | None = None
-    password: str | None = None
-    password_file: Path | None = None
-    api_key: str | None = None
-    api_key_file: Path | None = None
-    ca_file: Path | None = None
-    space: str | None = None
-    tenant: str | None = None
+    """The Kibana or OpenSearch Dashboards in which `setup` installs the dashboards.
+
+    Without credentials of its own it uses those of `[elasticsearch]`. Without `ca_file` it trusts the system's CAs.
+    """
+
+    url: Annotated[str, Meta(description="The address up to `/app/`. Redirects are not followed.")]
+    username: Annotated[str | None, Meta(description="A user who may manage saved objects and data views.")] = None
+    password: Annotated[str | None, Meta(description="That user's password.")] = None
+    password_file: Annotated[Path | None, Meta(description="A file that holds the password.")] = None
+    api_key: Annotated[str | None, Meta(description="An encoded API key, in place of a user.")] = None
+    api_key_file: Annotated[Path | None, Meta(description="A file that holds the API key.")] = None
+    ca_file: Annotated[Path | None, Meta(description="A PEM file of the CAs to trust.")] = None
+    space: Annotated[str | None, Meta(description="The id of an existing space in Kibana.")] = None
+    tenant: Annotated[
+        str | None,
+        Meta(description="A tenant of OpenSearch Dashboards, or `global`. The user's default one may be private."),
+    ] = None
 
     def __post_init__(self) -> None:
         check_url(self.url, example="https://kibana.example.org:5601", instead="use username and password")
@@ -45,5 +54,6 @@ class KibanaSettings(Struct, frozen=True):
 
 
 def check_space(space: str) -> None:
+    """Raises ValueError unless this can be the id of a Kibana space."""
     if not re.fullmatch(r"[a-z0-9_-]+", space):
         raise ValueError("space must be its id, as in /s/<id>/: small letters, digits, dashes and underscores")

@@ -1,10 +1,11 @@
-"""The `[kafka]` section."""
+"""The `[kafka]` section of the settings."""
 
 import os
 import re
 from pathlib import Path
+from typing import Annotated
 
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
 
 from jobledger_runtime.errors import SettingsError
 from jobledger_runtime.secret_files import read_secret
@@ -24,22 +25,43 @@ _FILE_PROPERTY = re.compile(r"ssl\.(ca|certificate|key|keystore|crl)\.location")
 
 
 def names_a_file(name: str, value: object) -> bool:
-    """Whether librdkafka opens what this property names."""
+    """Whether this property's value is a path that librdkafka opens."""
     return bool(_FILE_PROPERTY.fullmatch(name)) and value not in ("", "probe")
 
 
 class KafkaSettings(Struct, frozen=True):
-    bootstrap_servers: str
-    prefix: str = "jobledger"
-    group_prefix: str | None = None
-    properties: dict[str, str | int | float | bool] = field(default_factory=dict)
-    partitions: int = 12
-    replication_factor: int | None = None
-    schema_registry_url: str | None = None
-    schema_registry_username: str | None = None
-    schema_registry_password: str | None = None
-    schema_registry_password_file: Path | None = None
-    schema_registry_ca_file: Path | None = None
+    """The Kafka that carries events from producers to consumers and notifiers, and its optional schema registry."""
+
+    bootstrap_servers: Annotated[str, Meta(description="The brokers, separated by commas.")]
+    prefix: Annotated[str, Meta(description="The start of the names of the topics.")] = "jobledger"
+    group_prefix: Annotated[
+        str | None,
+        Meta(
+            description="The start of the consumer groups' names, by default `prefix`. The groups are "
+            "`.consume.<store>` and `.notify.<outbox>`, and likewise `.consume-samples` and `.notify-samples`. "
+            "`<store>` is the index prefix, so two search clusters with one prefix need different group prefixes."
+        ),
+    ] = None
+    properties: Annotated[
+        dict[str, str | int | float | bool],
+        Meta(description="Passed to librdkafka. Those for groups, acknowledgement and committing are fixed."),
+    ] = field(default_factory=dict)
+    partitions: Annotated[
+        int,
+        Meta(
+            description="The partitions of topics that `setup` creates. No more consumers than this can share the work."
+        ),
+    ] = 12
+    replication_factor: Annotated[
+        int | None, Meta(description="The replicas of topics that `setup` creates: by default the broker's.")
+    ] = None
+    schema_registry_url: Annotated[
+        str | None, Meta(description="A schema registry. With one, producers write Confluent's framing.")
+    ] = None
+    schema_registry_username: Annotated[str | None, Meta(description="The user in the registry.")] = None
+    schema_registry_password: Annotated[str | None, Meta(description="That user's password.")] = None
+    schema_registry_password_file: Annotated[Path | None, Meta(description="A file that holds it.")] = None
+    schema_registry_ca_file: Annotated[Path | None, Meta(description="A PEM file of the CAs to trust.")] = None
 
     def __post_init__(self) -> None:
         if not self.bootstrap_servers.strip():
@@ -88,12 +110,12 @@ class KafkaSettings(Struct, frozen=True):
         return f"{self.prefix}.dead"
 
     def group(self, service: str, topic: str, destination: str) -> str:
-        """Readers share out a topic only if they are the same service, and fill the same store or outbox."""
-        twin = "" if topic == self.events_topic else "-samples"
-        return f"{self.group_prefix or self.prefix}.{service}{twin}.{destination}"
+        """Names a consumer group. Readers share one only if they are one service and fill one store or outbox."""
+        suffix = "" if topic == self.events_topic else "-samples"
+        return f"{self.group_prefix or self.prefix}.{service}{suffix}.{destination}"
 
     def client_properties(self) -> dict[str, str | int | float | bool]:
-        """What the site gives to librdkafka, with secrets read from their files."""
+        """Returns the properties for librdkafka, with secrets read from their files."""
         properties: dict[str, str | int | float | bool] = {"bootstrap.servers": self.bootstrap_servers}
         for name, value in self.properties.items():
             if name.endswith("_file"):

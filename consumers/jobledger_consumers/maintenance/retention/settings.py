@@ -1,19 +1,31 @@
-"""The `[retention]` section."""
+"""The `[retention]` section of the settings."""
 
 from math import inf
+from typing import Annotated
 
-from msgspec import Struct, structs
+from msgspec import Meta, Struct, structs
 
 _DAY = 86_400
 _MAX_DAYS = 36_500
 
 
 class RetentionSettings(Struct, frozen=True):
-    jobs_days: int | None = None
-    runs_days: int | None = None
-    samples_days: int | None = None
-    gaps_days: int | None = None
-    schedulers_days: int | None = None
+    """How many days `prune` keeps each kind of record. A kind without a setting is kept for ever."""
+
+    jobs_days: Annotated[int | None, Meta(description="Days to keep a job after its end.")] = None
+    runs_days: Annotated[int | None, Meta(description="Days to keep runs after their job's end.")] = None
+    samples_days: Annotated[
+        int | None,
+        Meta(description="Days to keep samples after their job's end. Their summary stays in the job and its runs."),
+    ] = None
+    gaps_days: Annotated[
+        int | None,
+        Meta(description="Days to keep a gap after its end. It must be at least `jobs_days` and `runs_days`."),
+    ] = None
+    schedulers_days: Annotated[
+        int | None,
+        Meta(description="Days to keep a scheduler's last heartbeat. Reports warn of a retired one until then."),
+    ] = None
 
     def __post_init__(self) -> None:
         for name, days in structs.asdict(self).items():

@@ -1,9 +1,10 @@
-"""The `[elasticsearch]` section."""
+"""The `[elasticsearch]` section of the settings."""
 
 import re
 from pathlib import Path
+from typing import Annotated
 
-from msgspec import Struct, structs
+from msgspec import Meta, Struct, structs
 
 from jobledger_runtime.urls import bare_url, check_url
 from jobledger_schemas.events import SERIES_NAME
@@ -12,16 +13,21 @@ _MAX_SCRIPT_SERIES = 50
 
 
 class ElasticsearchSettings(Struct, frozen=True):
-    url: str
-    prefix: str = "jobledger"
-    username: str | None = None
-    password: str | None = None
-    password_file: Path | None = None
-    api_key: str | None = None
-    api_key_file: Path | None = None
-    ca_file: Path | None = None
-    shards: int = 1
-    script_series: tuple[str, ...] = ()
+    """The Elasticsearch 8 or 9, or OpenSearch, that stores the records."""
+
+    url: Annotated[str, Meta(description="One address, such as `https://es.example.org:9200`.")]
+    prefix: Annotated[str, Meta(description="The start of the names of indices and templates.")] = "jobledger"
+    username: Annotated[str | None, Meta(description="The user for basic authentication.")] = None
+    password: Annotated[str | None, Meta(description="That user's password.")] = None
+    password_file: Annotated[Path | None, Meta(description="A file that holds the password.")] = None
+    api_key: Annotated[str | None, Meta(description="An encoded API key, in place of a user.")] = None
+    api_key_file: Annotated[Path | None, Meta(description="A file that holds the API key.")] = None
+    ca_file: Annotated[Path | None, Meta(description="A PEM file of the CAs to trust.")] = None
+    shards: Annotated[int, Meta(description="The shards of each new index. On two nodes, each has a replica.")] = 1
+    script_series: Annotated[
+        tuple[str, ...],
+        Meta(description="Up to 50 names that scripts print, to index as numbers. Others are only stored."),
+    ] = ()
 
     def __post_init__(self) -> None:
         check_url(self.url, example="https://es.example.org:9200", instead="use username and password")
