@@ -137,7 +137,7 @@ def test_the_schedd_copies_the_policys_scores_and_doctor_is_content(site):
 
 
 def test_the_agent_can_see_connections_and_the_consumer_cannot(site):
-    ask = "from jobledger_producers.htcondor.node.traffic import _connections; list(_connections(2))"
+    ask = "from jobledger_producers.htcondor.node.measure.traffic import _connections; list(_connections(2))"
     probe = "/etc/systemd/system/jobledger-probe.service"
     for service in ("node", "consume"):
         unit = site.host.path(f"/etc/systemd/system/jobledger-{service}.service").read_text()

@@ -40,7 +40,7 @@ ARGUMENTS = {
 }
 CHECK = """
 import pathlib, sys
-from jobledger.settings import load_settings
+from jobledger.settings.sections import load_settings
 from jobledger_runtime.errors import JobledgerError
 try:
     load_settings(pathlib.Path(sys.argv[1]))
