@@ -1,4 +1,4 @@
-# The whole pipeline on one machine, with no passwords, so every port is bound to loopback. See docs/deployment.md.
+# The whole pipeline on one machine, with no passwords, so every port is bound to loopback. See docs/start/pipeline.md.
 #   docker compose up --detach                   # for producers on this machine
 #   docker compose --profile demo up --detach    # with a small HTCondor pool that fills the dashboards
 name: jobledger

@@ -1,4 +1,4 @@
-# Only a producer, on a host that has a schedd. Its settings are in /etc/jobledger. See docs/deployment.md.
+# Only a producer, on a host that has a schedd. Its settings are in /etc/jobledger. See docs/guides/deploy.md.
 name: jobledger-schedd
 
 services:

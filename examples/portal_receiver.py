@@ -12,20 +12,20 @@ from typing import Any
 
 from standardwebhooks import Webhook, WebhookVerificationError
 
-LARGEST_BODY = 1_000_000
+MAX_BODY_BYTES = 1_000_000
 TABLE = """CREATE TABLE IF NOT EXISTS tasks (
     id TEXT PRIMARY KEY, status TEXT NOT NULL DEFAULT 'submitted', job TEXT, ended TEXT, wall_seconds REAL,
     failed_nodes INTEGER
 )"""
-# Notices can come twice and out of order. Written this way, neither does any harm.
+# Notifications can come twice and out of order. Written this way, neither does any harm.
 UPDATE = """UPDATE tasks SET status = :status, job = :job, ended = :ended, wall_seconds = :wall, failed_nodes = :failed
     WHERE id = :id AND (ended IS NULL OR ended <= :ended)"""
 
 
-def update_row(database: str, notice: dict[str, Any]) -> None:
-    if notice["type"] not in ("job.finished", "dag.finished"):
+def update_row(database: str, notification: dict[str, Any]) -> None:
+    if notification["type"] not in ("job.finished", "dag.finished"):
         return
-    job = notice["data"]
+    job = notification["data"]
     dag = job["dag"] or {}
     row = {
         "id": job["labels"].get("PortalId"),
@@ -52,13 +52,13 @@ class Receiver(BaseHTTPRequestHandler):
 
     def do_POST(self) -> None:
         try:
-            body = self.rfile.read(min(max(int(self.headers["content-length"] or 0), 0), LARGEST_BODY))
-            notice = self.server.webhook.verify(body, dict(self.headers))
+            body = self.rfile.read(min(max(int(self.headers["content-length"] or 0), 0), MAX_BODY_BYTES))
+            notification = self.server.webhook.verify(body, dict(self.headers))
         except (WebhookVerificationError, ValueError):
             self.send_error(401)
             return
-        # Answer only once the row is saved: if this fails, the notice comes again.
-        update_row(self.server.database, notice)
+        # Answer only once the row is saved: if this fails, the notification comes again.
+        update_row(self.server.database, notification)
         self.send_response(204)
         self.end_headers()
 

@@ -1,4 +1,4 @@
-"""Remakes docs/report.png from a month of made-up jobs. Run `.venv/bin/python -m scripts.report_picture`."""
+"""Remakes docs/guides/report.png from a month of made-up jobs. Run `.venv/bin/python -m scripts.report_picture`."""
 
 import random
 import tempfile
@@ -8,7 +8,7 @@ from tests.servers.browser import chromium
 from tests.support.command import Jobledger
 from tests.support.queue_logs import QueueLog, text
 
-PICTURE = Path(__file__).parent.parent / "docs/report.png"
+PICTURE = Path(__file__).parent.parent / "docs/guides/report.png"
 _HOUR, _DAY = 3600, 86_400
 # A made-up log counts from 10:00 on 2 March 2026.
 _MONTH_START = -_DAY - 10 * _HOUR

@@ -1,4 +1,4 @@
-# Each alert has a runbook entry in docs/monitoring.md. After a change: promtool test rules alerts_test.yml
+# Each alert has a runbook entry in docs/operations/runbook.md. After a change: promtool test rules alerts_test.yml
 # Spans in seconds are written as MINUTES * 60.
 groups:
   - name: jobledger-producers
@@ -9,7 +9,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "The producer at {{ $labels.instance }} does not answer"
-          runbook: docs/monitoring.md#jobledgerproducerdown
+          runbook: docs/operations/runbook.md#jobledgerproducerdown
 
       - alert: JobledgerProducerBehind
         expr: jobledger_producer_lag_seconds > 5 * 60
@@ -17,7 +17,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The producer at {{ $labels.instance }} is {{ $value | humanizeDuration }} behind its log"
-          runbook: docs/monitoring.md#jobledgerproducerbehind
+          runbook: docs/operations/runbook.md#jobledgerproducerbehind
 
       # The second half is for a server that hangs without an error. An idle producer has nothing outstanding.
       - alert: JobledgerProducerNotAcknowledged
@@ -31,7 +31,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Nothing takes the events of the producer at {{ $labels.instance }}"
-          runbook: docs/monitoring.md#jobledgerproducernotacknowledged
+          runbook: docs/operations/runbook.md#jobledgerproducernotacknowledged
 
       # Gaps are found at a start, before the first scrape, so their counter shows no increase.
       - alert: JobledgerGapFound
@@ -39,7 +39,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Part of a log was gone before the producer at {{ $labels.instance }} read it"
-          runbook: docs/monitoring.md#jobledgergapfound
+          runbook: docs/operations/runbook.md#jobledgergapfound
 
       - alert: JobledgerInputSkipped
         expr: |
@@ -48,7 +48,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The producer at {{ $labels.instance }} skipped something that it could not read"
-          runbook: docs/monitoring.md#jobledgerinputskipped
+          runbook: docs/operations/runbook.md#jobledgerinputskipped
 
       # At the default of one query in 15 minutes, this takes two or three failures in a row.
       - alert: JobledgerScheddNotAnswering
@@ -57,7 +57,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The schedd does not answer its producer at {{ $labels.instance }}"
-          runbook: docs/monitoring.md#jobledgerscheddnotanswering
+          runbook: docs/operations/runbook.md#jobledgerscheddnotanswering
 
   - name: jobledger-central
     rules:
@@ -83,7 +83,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Nothing has come from {{ $labels.scheduler }} for {{ $value | humanizeDuration }}"
-          runbook: docs/monitoring.md#jobledgerschedulersilent
+          runbook: docs/operations/runbook.md#jobledgerschedulersilent
 
       # `jobledger run`, scraped as a producer, fills its store by itself.
       - alert: JobledgerNoConsumer
@@ -92,7 +92,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: No consumer answers, so no record is written
-          runbook: docs/monitoring.md#jobledgernoconsumer
+          runbook: docs/operations/runbook.md#jobledgernoconsumer
 
       - alert: JobledgerConsumerDown
         expr: up{job="jobledger-consume"} == 0 and on (job) up == 1
@@ -100,7 +100,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The consumer at {{ $labels.instance }} does not answer, though another does"
-          runbook: docs/monitoring.md#jobledgerconsumerdown
+          runbook: docs/operations/runbook.md#jobledgerconsumerdown
 
       # A site need not have a notifier, so only one that service discovery has lost is missed.
       - alert: JobledgerNotifierDown
@@ -111,7 +111,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: A notifier does not answer, so its webhooks are not sent
-          runbook: docs/monitoring.md#jobledgernotifierdown
+          runbook: docs/operations/runbook.md#jobledgernotifierdown
 
       - alert: JobledgerConsumerLag
         expr: max by (job, topic) (jobledger_consumer_lag_seconds) > 5 * 60
@@ -119,7 +119,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.job }} is {{ $value | humanizeDuration }} behind the {{ $labels.topic }}"
-          runbook: docs/monitoring.md#jobledgerconsumerlag
+          runbook: docs/operations/runbook.md#jobledgerconsumerlag
 
       # Its lag then looks like 0. One consumer without partitions is only a spare.
       - alert: JobledgerConsumerNotReading
@@ -130,7 +130,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.job }} cannot read the {{ $labels.topic }} from Kafka"
-          runbook: docs/monitoring.md#jobledgerconsumernotreading
+          runbook: docs/operations/runbook.md#jobledgerconsumernotreading
 
       - alert: JobledgerStoreRefusing
         expr: max by (job) (jobledger_consumer_waiting{on="store"} or 1 - jobledger_store_up) == 1
@@ -138,7 +138,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "The store of {{ $labels.job }} is away, or refuses"
-          runbook: docs/monitoring.md#jobledgerstorerefusing
+          runbook: docs/operations/runbook.md#jobledgerstorerefusing
 
       - alert: JobledgerRegistryRefusing
         expr: max by (job) (jobledger_consumer_waiting{on="registry"}) == 1
@@ -146,7 +146,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.job }} waits for the schema registry"
-          runbook: docs/monitoring.md#jobledgerregistryrefusing
+          runbook: docs/operations/runbook.md#jobledgerregistryrefusing
 
       - alert: JobledgerHeartbeatsUnreadable
         expr: |
@@ -156,7 +156,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: No consumer can read the heartbeats, so a silent scheduler would go unnoticed
-          runbook: docs/monitoring.md#jobledgerheartbeatsunreadable
+          runbook: docs/operations/runbook.md#jobledgerheartbeatsunreadable
 
       - alert: JobledgerEventsExpired
         expr: |
@@ -166,7 +166,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Kafka removed events before {{ $labels.job }} read them"
-          runbook: docs/monitoring.md#jobledgereventsexpired
+          runbook: docs/operations/runbook.md#jobledgereventsexpired
 
       # The notifier passes over the same messages.
       - alert: JobledgerDeadLetters
@@ -177,7 +177,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Messages among the {{ $labels.topic }} were set aside"
-          runbook: docs/monitoring.md#jobledgerdeadletters
+          runbook: docs/operations/runbook.md#jobledgerdeadletters
 
       - alert: JobledgerWebhookFailing
         expr: |
@@ -187,7 +187,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Most attempts at the webhook {{ $labels.endpoint }} fail"
-          runbook: docs/monitoring.md#jobledgerwebhookfailing
+          runbook: docs/operations/runbook.md#jobledgerwebhookfailing
 
       - alert: JobledgerWebhookBehind
         expr: jobledger_notify_waiting_notices > 1000
@@ -195,14 +195,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $value }} notices wait for the webhook {{ $labels.endpoint }}"
-          runbook: docs/monitoring.md#jobledgerwebhookbehind
+          runbook: docs/operations/runbook.md#jobledgerwebhookbehind
 
       - alert: JobledgerNoticesGivenUp
         expr: max_over_time(jobledger_notify_given_up_notices[5m]) > 0
         labels: {severity: warning}
         annotations:
           summary: "Notices for the webhook {{ $labels.endpoint }} are given up: {{ $value }}"
-          runbook: docs/monitoring.md#jobledgernoticesgivenup
+          runbook: docs/operations/runbook.md#jobledgernoticesgivenup
 
       - alert: JobledgerSamplesExpired
         expr: |
@@ -212,7 +212,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Kafka removed samples before {{ $labels.job }} read them"
-          runbook: docs/monitoring.md#jobledgersamplesexpired
+          runbook: docs/operations/runbook.md#jobledgersamplesexpired
 
   - name: jobledger-services
     rules:
@@ -222,7 +222,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "A loop of {{ $labels.job }} at {{ $labels.instance }} stands still"
-          runbook: docs/monitoring.md#jobledgerservicestuck
+          runbook: docs/operations/runbook.md#jobledgerservicestuck
 
       # Each restart sets the lag back to 0, and may begin the other alerts' waits afresh.
       - alert: JobledgerServiceRestarting
@@ -230,7 +230,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.job }} at {{ $labels.instance }} keeps restarting"
-          runbook: docs/monitoring.md#jobledgerservicerestarting
+          runbook: docs/operations/runbook.md#jobledgerservicerestarting
 
   # One alert for all nodes. Each node must have been in trouble for the whole span, which `for` would not demand.
   - name: jobledger-nodes
@@ -247,7 +247,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Agents that went away while their nodes had jobs: {{ $value }}"
-          runbook: docs/monitoring.md#jobledgernodeagentsdown
+          runbook: docs/operations/runbook.md#jobledgernodeagentsdown
 
       - alert: JobledgerNodeAgentsNotReady
         expr: |
@@ -259,11 +259,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Agents that have not been ready for half an hour: {{ $value }}"
-          runbook: docs/monitoring.md#jobledgernodeagentsnotready
+          runbook: docs/operations/runbook.md#jobledgernodeagentsnotready
 
       - alert: JobledgerSamplesDropped
         expr: count(time() - (max_over_time(jobledger_node_last_drop_timestamp_seconds[1h]) > 0) < 60 * 60)
         labels: {severity: warning}
         annotations:
           summary: "Nodes that dropped samples in the last hour: {{ $value }}"
-          runbook: docs/monitoring.md#jobledgersamplesdropped
+          runbook: docs/operations/runbook.md#jobledgersamplesdropped

@@ -22,11 +22,11 @@ tests:
           - exp_labels: {job: jobledger-schedd, instance: ap1, severity: critical}
             exp_annotations:
               summary: The producer at ap1 does not answer
-              runbook: docs/monitoring.md#jobledgerproducerdown
+              runbook: docs/operations/runbook.md#jobledgerproducerdown
           - exp_labels: {job: jobledger-openpbs, instance: pbs, severity: critical}
             exp_annotations:
               summary: The producer at pbs does not answer
-              runbook: docs/monitoring.md#jobledgerproducerdown
+              runbook: docs/operations/runbook.md#jobledgerproducerdown
       - {alertname: JobledgerProducerDown, eval_time: 14m, exp_alerts: []}
 
   - name: one producer falls behind, and another only meets a burst
@@ -44,7 +44,7 @@ tests:
           - exp_labels: {job: jobledger-schedd, instance: ap1, source: log, severity: warning}
             exp_annotations:
               summary: The producer at ap1 is 12m 0s behind its log
-              runbook: docs/monitoring.md#jobledgerproducerbehind
+              runbook: docs/operations/runbook.md#jobledgerproducerbehind
       - {alertname: JobledgerProducerBehind, eval_time: 17m, exp_alerts: []}
 
   - name: Kafka refuses one producer and hangs for another, beside an idle one, a busy one and a node
@@ -92,11 +92,11 @@ tests:
           - exp_labels: {job: jobledger-schedd, instance: ap1, severity: critical}
             exp_annotations:
               summary: Nothing takes the events of the producer at ap1
-              runbook: docs/monitoring.md#jobledgerproducernotacknowledged
+              runbook: docs/operations/runbook.md#jobledgerproducernotacknowledged
           - exp_labels: {job: jobledger-schedd, instance: ap2, severity: critical}
             exp_annotations:
               summary: Nothing takes the events of the producer at ap2
-              runbook: docs/monitoring.md#jobledgerproducernotacknowledged
+              runbook: docs/operations/runbook.md#jobledgerproducernotacknowledged
       - {alertname: JobledgerProducerNotAcknowledged, eval_time: 12m, exp_alerts: []}
 
   - name: a gap is there at the first scrape, outlasts a restart, and a later one is told again
@@ -114,14 +114,14 @@ tests:
           - exp_labels: {job: jobledger-schedd, instance: ap1, source: log, severity: critical}
             exp_annotations:
               summary: Part of a log was gone before the producer at ap1 read it
-              runbook: docs/monitoring.md#jobledgergapfound
+              runbook: docs/operations/runbook.md#jobledgergapfound
       - alertname: JobledgerGapFound
         eval_time: 50m
         exp_alerts:
           - exp_labels: {job: jobledger-schedd, instance: ap1, source: log, severity: critical}
             exp_annotations:
               summary: Part of a log was gone before the producer at ap1 read it
-              runbook: docs/monitoring.md#jobledgergapfound
+              runbook: docs/operations/runbook.md#jobledgergapfound
       - {alertname: JobledgerGapFound, eval_time: 70m, exp_alerts: []}
       - alertname: JobledgerGapFound
         eval_time: 80m
@@ -129,7 +129,7 @@ tests:
           - exp_labels: {job: jobledger-schedd, instance: ap1, source: log, severity: critical}
             exp_annotations:
               summary: Part of a log was gone before the producer at ap1 read it
-              runbook: docs/monitoring.md#jobledgergapfound
+              runbook: docs/operations/runbook.md#jobledgergapfound
 
   - name: a skipped line is told for an hour, unless it is a node's
     interval: 1m
@@ -146,7 +146,7 @@ tests:
           - exp_labels: {job: jobledger-schedd, instance: ap1, source: log, severity: warning}
             exp_annotations:
               summary: The producer at ap1 skipped something that it could not read
-              runbook: docs/monitoring.md#jobledgerinputskipped
+              runbook: docs/operations/runbook.md#jobledgerinputskipped
       - {alertname: JobledgerInputSkipped, eval_time: 70m, exp_alerts: []}
 
   - name: one schedd fails every query, and another fails once and has its producer restarted
@@ -164,7 +164,7 @@ tests:
           - exp_labels: {job: jobledger-schedd, instance: ap1, source: log, severity: warning}
             exp_annotations:
               summary: The schedd does not answer its producer at ap1
-              runbook: docs/monitoring.md#jobledgerscheddnotanswering
+              runbook: docs/operations/runbook.md#jobledgerscheddnotanswering
       - {alertname: JobledgerScheddNotAnswering, eval_time: 70m, exp_alerts: []}
 
   - name: a silent scheduler is one alert for all consumers, and an idle or a retired one is none
@@ -206,7 +206,7 @@ tests:
           - exp_labels: {scheduler: gone, severity: critical}
             exp_annotations:
               summary: Nothing has come from gone for 12m 0s
-              runbook: docs/monitoring.md#jobledgerschedulersilent
+              runbook: docs/operations/runbook.md#jobledgerschedulersilent
       - {alertname: JobledgerSchedulerSilent, eval_time: 22m, exp_alerts: []}
 
   - name: while the only consumer is away for 20 minutes and catches up, the silent stay silent and no other becomes so
@@ -229,28 +229,28 @@ tests:
           - exp_labels: {scheduler: gone, severity: critical}
             exp_annotations:
               summary: Nothing has come from gone for 15m 0s
-              runbook: docs/monitoring.md#jobledgerschedulersilent
+              runbook: docs/operations/runbook.md#jobledgerschedulersilent
       - alertname: JobledgerSchedulerSilent
         eval_time: 36m
         exp_alerts:
           - exp_labels: {scheduler: gone, severity: critical}
             exp_annotations:
               summary: Nothing has come from gone for 15m 0s
-              runbook: docs/monitoring.md#jobledgerschedulersilent
+              runbook: docs/operations/runbook.md#jobledgerschedulersilent
       - alertname: JobledgerSchedulerSilent
         eval_time: 45m
         exp_alerts:
           - exp_labels: {scheduler: gone, severity: critical}
             exp_annotations:
               summary: Nothing has come from gone for 15m 0s
-              runbook: docs/monitoring.md#jobledgerschedulersilent
+              runbook: docs/operations/runbook.md#jobledgerschedulersilent
       - alertname: JobledgerSchedulerSilent
         eval_time: 55m
         exp_alerts:
           - exp_labels: {scheduler: gone, severity: critical}
             exp_annotations:
               summary: Nothing has come from gone for 55m 0s
-              runbook: docs/monitoring.md#jobledgerschedulersilent
+              runbook: docs/operations/runbook.md#jobledgerschedulersilent
 
   - name: a scheduler is not silent because the consumer of its partition is behind
     interval: 1m
@@ -296,7 +296,7 @@ tests:
           - exp_labels: {job: jobledger-consume, severity: warning}
             exp_annotations:
               summary: No consumer can read the heartbeats, so a silent scheduler would go unnoticed
-              runbook: docs/monitoring.md#jobledgerheartbeatsunreadable
+              runbook: docs/operations/runbook.md#jobledgerheartbeatsunreadable
       - {alertname: JobledgerHeartbeatsUnreadable, eval_time: 35m, exp_alerts: []}
 
   - name: one consumer goes, then the other, then service discovery forgets both
@@ -314,7 +314,7 @@ tests:
           - exp_labels: {job: jobledger-consume, instance: c1, severity: warning}
             exp_annotations:
               summary: The consumer at c1 does not answer, though another does
-              runbook: docs/monitoring.md#jobledgerconsumerdown
+              runbook: docs/operations/runbook.md#jobledgerconsumerdown
       - {alertname: JobledgerNoConsumer, eval_time: 24m, exp_alerts: []}
       - alertname: JobledgerNoConsumer
         eval_time: 27m
@@ -322,7 +322,7 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations:
               summary: No consumer answers, so no record is written
-              runbook: docs/monitoring.md#jobledgernoconsumer
+              runbook: docs/operations/runbook.md#jobledgernoconsumer
       - {alertname: JobledgerConsumerDown, eval_time: 27m, exp_alerts: []}
       - alertname: JobledgerNoConsumer
         eval_time: 40m
@@ -330,7 +330,7 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations:
               summary: No consumer answers, so no record is written
-              runbook: docs/monitoring.md#jobledgernoconsumer
+              runbook: docs/operations/runbook.md#jobledgernoconsumer
 
   - name: one machine needs no consumer and no notifier
     interval: 1m
@@ -356,7 +356,7 @@ tests:
           - exp_labels: {job: jobledger-notify, instance: n, severity: critical}
             exp_annotations:
               summary: A notifier does not answer, so its webhooks are not sent
-              runbook: docs/monitoring.md#jobledgernotifierdown
+              runbook: docs/operations/runbook.md#jobledgernotifierdown
       - {alertname: JobledgerNotifierDown, eval_time: 14m, exp_alerts: []}
       - alertname: JobledgerNotifierDown
         eval_time: 25m
@@ -364,7 +364,7 @@ tests:
           - exp_labels: {job: jobledger-notify, severity: critical}
             exp_annotations:
               summary: A notifier does not answer, so its webhooks are not sent
-              runbook: docs/monitoring.md#jobledgernotifierdown
+              runbook: docs/operations/runbook.md#jobledgernotifierdown
 
   - name: consumers that share a topic have the lag of the slowest
     interval: 1m
@@ -387,7 +387,7 @@ tests:
           - exp_labels: {job: jobledger-consume, topic: events, severity: warning}
             exp_annotations:
               summary: jobledger-consume is 12m 0s behind the events
-              runbook: docs/monitoring.md#jobledgerconsumerlag
+              runbook: docs/operations/runbook.md#jobledgerconsumerlag
       - {alertname: JobledgerConsumerLag, eval_time: 17m, exp_alerts: []}
 
   - name: Kafka stops answering a consumer and gives the notifier no partition, while a spare consumer is fine
@@ -413,11 +413,11 @@ tests:
           - exp_labels: {job: jobledger-consume, topic: events, severity: critical}
             exp_annotations:
               summary: jobledger-consume cannot read the events from Kafka
-              runbook: docs/monitoring.md#jobledgerconsumernotreading
+              runbook: docs/operations/runbook.md#jobledgerconsumernotreading
           - exp_labels: {job: jobledger-notify, topic: events, severity: critical}
             exp_annotations:
               summary: jobledger-notify cannot read the events from Kafka
-              runbook: docs/monitoring.md#jobledgerconsumernotreading
+              runbook: docs/operations/runbook.md#jobledgerconsumernotreading
       - {alertname: JobledgerConsumerNotReading, eval_time: 22m, exp_alerts: []}
 
   - name: the store refuses writes, and later is away while there is nothing to write
@@ -439,7 +439,7 @@ tests:
           - exp_labels: {job: jobledger-consume, severity: critical}
             exp_annotations:
               summary: The store of jobledger-consume is away, or refuses
-              runbook: docs/monitoring.md#jobledgerstorerefusing
+              runbook: docs/operations/runbook.md#jobledgerstorerefusing
       - {alertname: JobledgerStoreRefusing, eval_time: 18m, exp_alerts: []}
       - alertname: JobledgerStoreRefusing
         eval_time: 27m
@@ -447,7 +447,7 @@ tests:
           - exp_labels: {job: jobledger-consume, severity: critical}
             exp_annotations:
               summary: The store of jobledger-consume is away, or refuses
-              runbook: docs/monitoring.md#jobledgerstorerefusing
+              runbook: docs/operations/runbook.md#jobledgerstorerefusing
       - {alertname: JobledgerStoreRefusing, eval_time: 32m, exp_alerts: []}
 
   - name: a reader waits for the schema registry, which is not blamed on the store
@@ -463,7 +463,7 @@ tests:
           - exp_labels: {job: jobledger-notify, severity: critical}
             exp_annotations:
               summary: jobledger-notify waits for the schema registry
-              runbook: docs/monitoring.md#jobledgerregistryrefusing
+              runbook: docs/operations/runbook.md#jobledgerregistryrefusing
       - {alertname: JobledgerStoreRefusing, eval_time: 7m, exp_alerts: []}
       - {alertname: JobledgerRegistryRefusing, eval_time: 12m, exp_alerts: []}
 
@@ -484,7 +484,7 @@ tests:
           - exp_labels: {job: jobledger-consume, severity: critical}
             exp_annotations:
               summary: Kafka removed events before jobledger-consume read them
-              runbook: docs/monitoring.md#jobledgereventsexpired
+              runbook: docs/operations/runbook.md#jobledgereventsexpired
       - {alertname: JobledgerSamplesExpired, eval_time: 30m, exp_alerts: []}
       - {alertname: JobledgerEventsExpired, eval_time: 72m, exp_alerts: []}
       - alertname: JobledgerSamplesExpired
@@ -493,7 +493,7 @@ tests:
           - exp_labels: {job: jobledger-consume, severity: warning}
             exp_annotations:
               summary: Kafka removed samples before jobledger-consume read them
-              runbook: docs/monitoring.md#jobledgersamplesexpired
+              runbook: docs/operations/runbook.md#jobledgersamplesexpired
       - {alertname: JobledgerSamplesExpired, eval_time: 135m, exp_alerts: []}
 
   - name: dead letters of two consumers are one alert, also from the first scrape, and the notifier adds none
@@ -513,7 +513,7 @@ tests:
           - exp_labels: {topic: events, severity: warning}
             exp_annotations:
               summary: Messages among the events were set aside
-              runbook: docs/monitoring.md#jobledgerdeadletters
+              runbook: docs/operations/runbook.md#jobledgerdeadletters
       - {alertname: JobledgerDeadLetters, eval_time: 70m, exp_alerts: []}
 
   - name: a webhook fails across a restart and at the longest backoff, beside one that fails now and then
@@ -539,14 +539,14 @@ tests:
           - exp_labels: {job: jobledger-notify, instance: n, endpoint: portal, severity: warning}
             exp_annotations:
               summary: Most attempts at the webhook portal fail
-              runbook: docs/monitoring.md#jobledgerwebhookfailing
+              runbook: docs/operations/runbook.md#jobledgerwebhookfailing
       - alertname: JobledgerWebhookFailing
         eval_time: 33m
         exp_alerts:
           - exp_labels: {job: jobledger-notify, instance: n, endpoint: portal, severity: warning}
             exp_annotations:
               summary: Most attempts at the webhook portal fail
-              runbook: docs/monitoring.md#jobledgerwebhookfailing
+              runbook: docs/operations/runbook.md#jobledgerwebhookfailing
       - {alertname: JobledgerWebhookFailing, eval_time: 42m, exp_alerts: []}
 
   - name: a slow webhook has a backlog that lasts, and another only a burst
@@ -564,7 +564,7 @@ tests:
           - exp_labels: {job: jobledger-notify, instance: n, endpoint: portal, severity: warning}
             exp_annotations:
               summary: 5000 notices wait for the webhook portal
-              runbook: docs/monitoring.md#jobledgerwebhookbehind
+              runbook: docs/operations/runbook.md#jobledgerwebhookbehind
       - {alertname: JobledgerWebhookBehind, eval_time: 42m, exp_alerts: []}
 
   - name: notices stay given up across a restart, until they are sent again
@@ -580,7 +580,7 @@ tests:
           - exp_labels: {job: jobledger-notify, instance: n, endpoint: portal, severity: warning}
             exp_annotations:
               summary: "Notices for the webhook portal are given up: 2"
-              runbook: docs/monitoring.md#jobledgernoticesgivenup
+              runbook: docs/operations/runbook.md#jobledgernoticesgivenup
       - {alertname: JobledgerNoticesGivenUp, eval_time: 24m, exp_alerts: []}
 
   - name: a loop stands still
@@ -600,7 +600,7 @@ tests:
           - exp_labels: {job: jobledger-consume, instance: c1, severity: critical}
             exp_annotations:
               summary: A loop of jobledger-consume at c1 stands still
-              runbook: docs/monitoring.md#jobledgerservicestuck
+              runbook: docs/operations/runbook.md#jobledgerservicestuck
       - {alertname: JobledgerServiceStuck, eval_time: 8m, exp_alerts: []}
 
   - name: one service keeps restarting, beside one that was upgraded, a node and a stranger
@@ -622,7 +622,7 @@ tests:
           - exp_labels: {job: jobledger-consume, instance: c1, severity: warning}
             exp_annotations:
               summary: jobledger-consume at c1 keeps restarting
-              runbook: docs/monitoring.md#jobledgerservicerestarting
+              runbook: docs/operations/runbook.md#jobledgerservicerestarting
       - {alertname: JobledgerServiceRestarting, eval_time: 45m, exp_alerts: []}
 
   - name: of nodes that were drained, removed, never on or rebooted, none is down; one whose agent died is
@@ -655,7 +655,7 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: "Agents that went away while their nodes had jobs: 1"
-              runbook: docs/monitoring.md#jobledgernodeagentsdown
+              runbook: docs/operations/runbook.md#jobledgernodeagentsdown
       - {alertname: JobledgerNodeAgentsDown, eval_time: 64m, exp_alerts: []}
 
   - name: one node in eleven is not worth an alert
@@ -707,7 +707,7 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: "Agents that have not been ready for half an hour: 1"
-              runbook: docs/monitoring.md#jobledgernodeagentsnotready
+              runbook: docs/operations/runbook.md#jobledgernodeagentsnotready
       - {alertname: JobledgerNodeAgentsNotReady, eval_time: 64m, exp_alerts: []}
 
   - name: nodes that drop samples are one alert, also if they came with drops or have gone since
@@ -727,5 +727,5 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: "Nodes that dropped samples in the last hour: 2"
-              runbook: docs/monitoring.md#jobledgersamplesdropped
+              runbook: docs/operations/runbook.md#jobledgersamplesdropped
       - {alertname: JobledgerSamplesDropped, eval_time: 70m, exp_alerts: []}

@@ -25,11 +25,11 @@ def test_each_alert_is_tested_firing_and_not_firing():
 
 
 def test_each_alert_has_its_runbook_entry():
-    page = (DEPLOY.parent / "docs/monitoring.md").read_text()
+    page = (DEPLOY.parent / "docs/operations/runbook.md").read_text()
     entries = dict(re.findall(r"^### (Jobledger\w+)\n(.*?)(?=^#|\Z)", page, re.MULTILINE | re.DOTALL))
     assert entries.keys() == ALERTS.keys()
     for name, rule in ALERTS.items():
-        assert rule["annotations"]["runbook"] == f"docs/monitoring.md#{name.lower()}"
+        assert rule["annotations"]["runbook"] == f"docs/operations/runbook.md#{name.lower()}"
         assert entries[name].lstrip().lower().startswith(rule["labels"]["severity"]), name
         assert re.findall(r"^- \*\*(\w+):", entries[name], re.MULTILINE) == ["Lost", "Do"], name
 
