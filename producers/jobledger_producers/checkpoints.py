@@ -1,4 +1,4 @@
-"""Reading any source's checkpoint: JSON with a `version`."""
+"""Decodes any source's checkpoint, which is a JSON object with a `version`."""
 
 from typing import TypeVar
 
@@ -6,19 +6,17 @@ import msgspec
 from msgspec import Struct
 
 from jobledger_producers.source import CheckpointError, DamagedCheckpointError
+from jobledger_runtime.versions import NewerFormatError, require_known_format, version_of_json
 
 Saved = TypeVar("Saved", bound=Struct)
 
 
-class _Version(Struct):
-    version: int
-
-
 def decode_checkpoint(encoded: bytes, shape: type[Saved], newest_version: int) -> Saved:
+    """Raise CheckpointError if a later release wrote it, and DamagedCheckpointError if it does not have that shape."""
     try:
-        version = msgspec.json.decode(encoded, type=_Version).version
-        if version > newest_version:
-            raise CheckpointError(f"it has format {version}, and this release reads up to {newest_version}")
+        require_known_format("it", version_of_json(encoded), newest_version)
         return msgspec.json.decode(encoded, type=shape)
+    except NewerFormatError as error:
+        raise CheckpointError(error.cause) from error
     except (msgspec.DecodeError, UnicodeError) as error:
         raise DamagedCheckpointError(str(error)) from error

@@ -8,6 +8,7 @@ class JobledgerError(Exception):
 
     def __init__(self, cause: str, remedy: str) -> None:
         super().__init__(f"{cause.rstrip('.')}. {remedy}")
+        self.cause = cause
 
 
 class SettingsError(JobledgerError):

@@ -1,10 +1,11 @@
-"""HTTP requests with one deadline each, from the lookup of the server's name to the last byte of its answer.
+"""Sends HTTP requests with one deadline each, from the lookup of the server's name to the last byte of its response.
 
 A socket's timeout starts again with every byte, and does not cover the lookup. So each request runs in a thread of its
 own, and the caller shuts its socket when the time is up. No redirect is followed, and no proxy is used.
 """
 
 import http.client
+import io
 import socket
 import ssl
 import struct
@@ -14,36 +15,47 @@ from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
 from math import inf
+from pathlib import Path
 from typing import NamedTuple
 
 import urllib3
 from urllib3.connection import HTTPConnection, HTTPSConnection
 
+from jobledger_runtime.errors import SettingsError
 from jobledger_runtime.service.health import HEALTH
 
-_LONGEST_ANSWER = 16 * 1024 * 1024
+_MAX_RESPONSE_BYTES = 16 * 1024 * 1024
 _CHUNK_BYTES = 1024 * 1024
 # How long requests may go on once the service has been told to stop.
 _STOP_SECONDS = 8
 _POLL_SECONDS = 0.5
-_CLOSED = (ConnectionError, ssl.SSLEOFError, ssl.SSLZeroReturnError)
+_CLOSED_ERRORS = (ConnectionError, ssl.SSLEOFError, ssl.SSLZeroReturnError)
 
 
 class Response(NamedTuple):
+    """What a server answered."""
+
     status: int
     body: bytes
     headers: Mapping[str, str]
 
 
 class RequestError(Exception):
-    """No whole answer came. The text says why, and has nothing of the URL or of what the server sent."""
+    """No whole response came. The text says why, and has nothing of the URL or of what the server sent."""
 
     # The status and headers, if they came.
     begun: Response | None = None
 
+    def remedy(self, section: str) -> str:
+        """Say what to check, given the settings section that has the server's `url` and `ca_file`."""
+        return f"Check that it is running, and [{section}] url."
+
 
 class TlsError(RequestError):
     """No secure connection could be made."""
+
+    def remedy(self, section: str) -> str:
+        return f"Check [{section}] ca_file, and whether the url should begin with https."
 
 
 class UntrustedError(TlsError):
@@ -51,15 +63,25 @@ class UntrustedError(TlsError):
 
 
 class ClosedError(RequestError):
-    """The server took the connection, and closed it without an answer."""
+    """The server took the connection, and closed it without a response."""
 
 
 class ResponseTooLongError(RequestError):
-    """The answer was longer than the client takes."""
+    """The response was longer than the client takes."""
+
+
+def tls_context(ca_file: Path | None, key: str = "ca_file") -> ssl.SSLContext:
+    """Trust the authorities in that file, or else the system's. `key` names the setting in an error."""
+    try:
+        return ssl.create_default_context(cafile=ca_file)
+    except OSError as error:
+        raise SettingsError(
+            f"Cannot load {key} {ca_file}: {error.strerror}", "Name a readable file of PEM certificates."
+        ) from error
 
 
 class _FinalResponse(http.client.HTTPResponse):
-    """The response behind any interim ones, of which `http.client` passes over only 100."""
+    """A response that skips all interim responses. `http.client` skips only those with the status 100."""
 
     def begin(self) -> None:
         super().begin()
@@ -69,14 +91,16 @@ class _FinalResponse(http.client.HTTPResponse):
 
 
 class _Exchange(threading.Thread):
-    """One request and its answer."""
+    """A thread that sends one request and reads its response."""
 
     def __init__(
-        self, connection: HTTPConnection, request: tuple[str, str, bytes | None, Mapping[str, str]], most_bytes: int
+        self, connection: HTTPConnection, request: tuple[str, str, bytes | None, Mapping[str, str]], max_bytes: int
     ) -> None:
         # A daemon, because nothing can interrupt the lookup of a name.
         super().__init__(daemon=True)
-        self._connection, self._request, self._most_bytes = connection, request, most_bytes
+        self._connection = connection
+        self._request = request
+        self._max_bytes = max_bytes
         self._socket: socket.socket | None = None
         self._is_abandoned = False
         self.begun: Response | None = None
@@ -84,16 +108,17 @@ class _Exchange(threading.Thread):
 
     def run(self) -> None:
         try:
-            self.outcome = self._answer()
+            self.outcome = self._send()
         except RequestError as error:
             self.outcome = error
         except (OSError, ValueError, http.client.HTTPException, urllib3.exceptions.HTTPError) as error:
-            self.outcome = self._explained(error)
+            self.outcome = self._as_request_error(error)
         # After an error a server may have left the request unread.
         if self._is_abandoned or not isinstance(self.outcome, Response) or self.outcome.status >= 400:
             self._connection.close()
 
     def abandon(self) -> None:
+        """Make the thread end, by shutting the socket that it is waiting on."""
         self._is_abandoned = True
         if self._socket:
             with suppress(OSError):
@@ -102,7 +127,7 @@ class _Exchange(threading.Thread):
                 # Not the TLS socket's own method, which would let the other thread go on unencrypted.
                 socket.socket.shutdown(self._socket, socket.SHUT_RDWR)
 
-    def _answer(self) -> Response | None:
+    def _send(self) -> Response | None:
         connection = self._connection
         if not connection.is_connected:
             connection.close()
@@ -111,19 +136,19 @@ class _Exchange(threading.Thread):
         if self._is_abandoned:
             return None
         # A server may refuse a request before it has read all of it.
-        with suppress(*_CLOSED):
+        with suppress(*_CLOSED_ERRORS):
             connection.request(*self._request, preload_content=False)
         with connection.getresponse() as response:
             self.begun = Response(response.status, b"", response.headers)
-            chunks, size = [], 0
+            body = io.BytesIO()
             while chunk := response.read(_CHUNK_BYTES):
-                chunks.append(chunk)
-                if (size := size + len(chunk)) > self._most_bytes:
-                    raise ResponseTooLongError(f"its answer is longer than {self._most_bytes // 2**20} MiB")
-        return self.begun._replace(body=b"".join(chunks))
+                body.write(chunk)
+                if body.tell() > self._max_bytes:
+                    raise ResponseTooLongError(f"its answer is longer than {self._max_bytes // 2**20} MiB")
+        return self.begun._replace(body=body.getvalue())
 
-    def _explained(self, error: BaseException) -> RequestError:
-        """In words of our own: a library's may quote the URL, or a server that repeats it."""
+    def _as_request_error(self, error: BaseException) -> RequestError:
+        """Describe the innermost error in our own words: a library's may quote the URL, or a server that repeats it."""
         while inner := error.__cause__ or next((each for each in error.args if isinstance(each, Exception)), None):
             error = inner
         if isinstance(error, ssl.SSLCertVerificationError):
@@ -132,7 +157,7 @@ class _Exchange(threading.Thread):
             return RequestError(f"no answer in {self._connection.timeout:g} s")
         if self.begun:
             return RequestError("its answer is cut short or damaged")
-        if self._socket and isinstance(error, _CLOSED):
+        if self._socket and isinstance(error, _CLOSED_ERRORS):
             return ClosedError("it closed the connection without an answer")
         if isinstance(error, ssl.SSLError):
             return TlsError(f"TLS failed ({error.reason})")
@@ -142,11 +167,11 @@ class _Exchange(threading.Thread):
 class HttpClient:
     """A client of one server. Many threads may use it at once, and its connections are used again."""
 
-    def __init__(self, url: str, tls: ssl.SSLContext | None, most_bytes: int = _LONGEST_ANSWER) -> None:
-        """`tls` is for an https URL. An answer longer than `most_bytes` is given up."""
+    def __init__(self, url: str, tls: ssl.SSLContext | None, max_bytes: int = _MAX_RESPONSE_BYTES) -> None:
+        """`tls` is for an https URL. A response longer than `max_bytes` is given up."""
         self._url = urllib3.util.parse_url(url)
         self._tls = tls
-        self._most_bytes = most_bytes
+        self._max_bytes = max_bytes
         self._idle: deque[HTTPConnection] = deque()
         self._stop_deadline = inf
 
@@ -158,18 +183,20 @@ class HttpClient:
     def request(
         self, method: str, path: str, headers: Mapping[str, str], body: bytes | None = None, *, seconds: float
     ) -> Response:
-        """The answer from that path below the URL, or from the URL itself if it is empty. Raises RequestError."""
+        """Send a request to that path below the URL, or to the URL itself if it is empty. Raises RequestError."""
         target = (self._url.path or "").rstrip("/") + path if path else self._url.request_uri
-        deadline, connection = time.monotonic() + seconds, self._connection()
+        deadline = time.monotonic() + seconds
+        connection = self._connection()
         connection.timeout = seconds
-        exchange = _Exchange(connection, (method, target, body, headers), self._most_bytes)
+        exchange = _Exchange(connection, (method, target, body, headers), self._max_bytes)
         try:
             exchange.start()
             while exchange.is_alive() and (left := self._seconds_until(deadline)) > 0:
                 exchange.join(min(left, _POLL_SECONDS))
         finally:
             # Taken first: once its socket is shut, headers or a body of no stated length look complete.
-            outcome, begun = None if exchange.is_alive() else exchange.outcome, exchange.begun
+            outcome = None if exchange.is_alive() else exchange.outcome
+            begun = exchange.begun
             if outcome is None:
                 exchange.abandon()
         if isinstance(outcome, Response):
@@ -189,7 +216,8 @@ class HttpClient:
     def _connection(self) -> HTTPConnection:
         with suppress(IndexError):
             return self._idle.pop()
-        host, is_secure = (self._url.host or "").strip("[]"), self._url.scheme == "https"
+        host = (self._url.host or "").strip("[]")
+        is_secure = self._url.scheme == "https"
         port = self._url.port or (http.client.HTTPS_PORT if is_secure else http.client.HTTP_PORT)
         connection = HTTPSConnection(host, port, ssl_context=self._tls) if is_secure else HTTPConnection(host, port)
         connection.response_class = _FinalResponse

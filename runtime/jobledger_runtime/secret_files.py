@@ -1,4 +1,4 @@
-"""Secrets that the settings give as `<key>_file`. They are read on use, so a host needs only the ones it uses."""
+"""Reads secrets that the settings give as `<key>_file`. Each is read on use, so a host needs only those it uses."""
 
 from pathlib import Path
 
@@ -6,6 +6,7 @@ from jobledger_runtime.errors import SettingsError
 
 
 def read_secret(key: str, path: Path) -> str:
+    """Return the text of the file that the setting `key` names. Raises SettingsError."""
     try:
         return path.read_text(encoding="utf-8-sig").strip("\r\n")
     except (OSError, UnicodeError) as error:

@@ -1,4 +1,4 @@
-"""Time zones, and times as people write them."""
+"""Parses time zones and times as people write them."""
 
 import re
 from datetime import UTC, datetime, tzinfo
@@ -9,7 +9,7 @@ END_OF_TIME = 253_350_000_000
 
 
 def zone_named(name: str) -> tzinfo:
-    """Raises ValueError."""
+    """Find a time zone by its name, in any case. Raises ValueError."""
     if name.upper() == "UTC":
         return UTC
     try:
@@ -21,7 +21,7 @@ def zone_named(name: str) -> tzinfo:
 
 
 def parse_time(text: str, zone: tzinfo) -> float:
-    """A year or a month stands for its start. Raises ValueError."""
+    """Parse an ISO 8601 time into seconds since 1970. A year or a month means its start. Raises ValueError."""
     # After a date, Python would take the sign of an offset for the T before a time.
     text = re.sub(r"^([0-9]{4}-[0-9]{2}-[0-9]{2})(?=[-+Z])", r"\1T00:00", text)
     whole = text + {len("2026"): "-01-01", len("2026-03"): "-01"}.get(len(text), "")

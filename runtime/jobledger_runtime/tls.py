@@ -1,15 +1,3 @@
-"""Whom a client trusts."""
+from jobledger_runtime.http_client import tls_context
 
-import ssl
-from pathlib import Path
-
-from jobledger_runtime.errors import SettingsError
-
-
-def tls_context(ca_file: Path | None, key: str = "ca_file") -> ssl.SSLContext:
-    try:
-        return ssl.create_default_context(cafile=ca_file)
-    except OSError as error:
-        raise SettingsError(
-            f"Cannot load {key} {ca_file}: {error.strerror}", "Name a readable file of PEM certificates."
-        ) from error
+__all__ = ["tls_context"]

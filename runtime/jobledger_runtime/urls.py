@@ -1,4 +1,4 @@
-"""Web addresses in the settings, and keeping their secrets out of what is printed."""
+"""Checks the URLs in the settings, and keeps their secrets out of what is printed."""
 
 import re
 from collections.abc import Iterable
@@ -9,7 +9,10 @@ _SHORTEST_TOKEN = 8
 
 
 def check_url(url: str, *, example: str, instead: str, is_printed: bool = True) -> None:
-    """Raises ValueError, which never quotes the URL. `instead` says where credentials belong."""
+    """Raise ValueError unless this is an HTTP URL without credentials. The error never quotes the URL.
+
+    `instead` says where credentials belong. A URL that is never printed may have an @ after its host.
+    """
     try:
         parts = urlsplit(url)
         usable = parts.scheme in ("http", "https") and _HOST.fullmatch(parts.hostname or "") and parts.port != 0
@@ -23,12 +26,12 @@ def check_url(url: str, *, example: str, instead: str, is_printed: bool = True) 
 
 
 def bare_url(url: str) -> str:
-    """The URL without its user name, password, query and fragment."""
+    """Return the URL without its user name, password, query and fragment."""
     return re.sub(r"(?<=//).*@", "", re.split("[?#]", url)[0])
 
 
 def secrets_in(url: str, header_values: Iterable[str]) -> list[str]:
-    """What a server's error page must not be quoted with: each part of the query, and any long word of a request."""
+    """List what to hide when quoting a server's error page: each part of the query, and any long word that was sent."""
     parts = urlsplit(url)
     words = re.split(r"[/?&=\s]", " ".join((parts.path, parts.query, *header_values)))
     sent = [*parts.query.split("&"), *(word for word in words if len(word) >= _SHORTEST_TOKEN)]

@@ -1,4 +1,4 @@
-"""What a check of `doctor` finds. Each part of the product owns its checks."""
+"""Defines what a check of `doctor` finds, and runs checks. The checks themselves live with what they check."""
 
 import threading
 import time
@@ -10,8 +10,10 @@ from jobledger_runtime.errors import JobledgerError
 
 
 class Level(StrEnum):
+    """How serious a finding is."""
+
     FINE = "ok"
-    # It cannot be told from here, or by this account.
+    # It cannot be checked from this host, or by this account.
     SKIPPED = "skipped"
     # It works, but not as well as it could.
     WARNING = "warning"
@@ -19,6 +21,8 @@ class Level(StrEnum):
 
 
 class Finding(NamedTuple):
+    """One line of `doctor`'s output."""
+
     level: Level
     text: str
     # To be copied into a configuration file.
@@ -41,12 +45,12 @@ def warning(cause: str, remedy: str, *lines: str) -> Finding:
 
 
 def problem(cause: str, remedy: str | None = None, *lines: str) -> Finding:
-    """Without a remedy, the cause is the whole line of an error."""
+    """Report a problem. Without a remedy, `cause` must be an error's whole text, which has its own."""
     return Finding(Level.PROBLEM, f"{cause}. {remedy}" if remedy else cause, lines)
 
 
 def findings_of(check: Check) -> Iterator[Finding]:
-    """A check may simply raise: that is its last finding."""
+    """Run a check. An error that it raises becomes its last finding."""
     try:
         yield from check()
     except JobledgerError as error:
@@ -56,7 +60,7 @@ def findings_of(check: Check) -> Iterator[Finding]:
 
 
 class RunningCheck:
-    """In a thread of its own, so that a server or a disk that hangs holds up neither other checks nor the exit."""
+    """A check that runs in its own thread, so that a hung server or disk holds up neither other checks nor the exit."""
 
     def __init__(self, subject: str, check: Check, seconds: float) -> None:
         self._subject = subject
@@ -68,7 +72,7 @@ class RunningCheck:
         self._thread.start()
 
     def findings(self) -> list[Finding]:
-        """Waits for them, until the time is up."""
+        """Wait for the check's findings, until its time is up."""
         self._thread.join(max(self._deadline - time.monotonic(), 0))
         if self._thread.is_alive():
             cause = f"No answer from {self._subject} in {self._seconds:g} s"

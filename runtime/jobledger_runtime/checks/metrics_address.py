@@ -1,4 +1,4 @@
-"""What `doctor` checks of the address at which a service serves its metrics."""
+"""Checks for `doctor` that a service can serve its metrics at its address."""
 
 import errno
 import socket
@@ -12,8 +12,8 @@ from jobledger_runtime.service.metrics import host_and_port
 _REMEDY = "Give this service another address with [metrics] listen or JOBLEDGER_METRICS_LISTEN."
 _TIMEOUT_SECONDS = 10
 _LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
-# The first whose families are all on a page serves it.
-_FAMILIES = {
+# The prefixes of the metrics that each service serves. A page is of the first service whose prefixes it all has.
+_METRIC_PREFIXES = {
     "run": ("producer", "store"),
     "produce node": ("node",),
     "produce": ("producer",),
@@ -23,7 +23,7 @@ _FAMILIES = {
 
 
 def check_address(listen: str, command: str) -> Iterator[Finding]:
-    """The command is the service's, such as `produce schedd`."""
+    """Check that the address is free, or is held by the service itself. `command` is such as `produce schedd`."""
     host, port = host_and_port(listen)
     try:
         family, kind, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
@@ -34,7 +34,7 @@ def check_address(listen: str, command: str) -> Iterator[Finding]:
     except OSError as error:
         if error.errno != errno.EADDRINUSE:
             yield problem(f"Metrics cannot be served on {listen}: {error.strerror}", _REMEDY)
-        elif (holder := _service_at(_LOOPBACK_OF.get(host, host), port)) == _kind_of(command):
+        elif (holder := _service_at(_LOOPBACK_OF.get(host, host), port)) == _service_of(command):
             yield fine(f"`jobledger {holder}` serves its metrics on {listen}")
         else:
             other = f"`jobledger {holder}`" if holder else f"another program, which `ss -ltnp sport = {port}` names"
@@ -45,8 +45,8 @@ def check_address(listen: str, command: str) -> Iterator[Finding]:
         yield fine(f"The metrics address {listen} is free: `jobledger {command}` does not run there now")
 
 
-def _kind_of(command: str) -> str:
-    return command if command in _FAMILIES else command.partition(" ")[0]
+def _service_of(command: str) -> str:
+    return command if command in _METRIC_PREFIXES else command.partition(" ")[0]
 
 
 def _service_at(host: str, port: int) -> str | None:
@@ -55,5 +55,7 @@ def _service_at(host: str, port: int) -> str | None:
             page = client.request("GET", "/metrics", {}, seconds=_TIMEOUT_SECONDS).body.decode(errors="replace")
     except RequestError:
         return None
-    serving = (name for name, parts in _FAMILIES.items() if all(f"# TYPE jobledger_{each}_" in page for each in parts))
+    serving = (
+        name for name, parts in _METRIC_PREFIXES.items() if all(f"# TYPE jobledger_{each}_" in page for each in parts)
+    )
     return next(serving, None)

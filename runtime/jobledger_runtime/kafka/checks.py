@@ -1,31 +1,32 @@
-"""What `doctor` checks of Kafka. It needs no right but those of the service, sends no message and joins no group."""
+"""Checks Kafka for `doctor`. The checks need only the service's own rights, send no message and join no group."""
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
-from confluent_kafka import KafkaError, KafkaException, Producer, TopicCollection, TopicPartition
+from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AclOperation, AdminClient, ConfigResource, OffsetSpec  # type: ignore[attr-defined]
 
 from jobledger_runtime.checks.findings import Finding, fine, problem, skipped, warning
 from jobledger_runtime.errors import SettingsError, UnavailableError
-from jobledger_runtime.kafka.clients import build_client, explain, is_summary
+from jobledger_runtime.kafka.clients import build_client, describe_topic, explain, is_summary
 from jobledger_runtime.kafka.registry import SchemaRegistry
 from jobledger_runtime.kafka.settings import KafkaSettings
 
 _CONNECT_SECONDS = 15
 _REQUEST_SECONDS = 10
 _DAY_MS = 86_400_000
-_LEAST_EVENT_DAYS, _LEAST_SAMPLE_DAYS = 7, 1
-_LARGEST_MESSAGE = 1_000_000
+_MIN_EVENT_DAYS = 7
+_MIN_SAMPLE_DAYS = 1
+_MAX_MESSAGE_BYTES = 1_000_000
 _MAX_SKEW_SECONDS = 5
 _UNUSED_SCHEMA_ID = 2**31 - 1
 _OFFSETS_TOPIC = "__consumer_offsets"
 
 
 class Needs(NamedTuple):
-    """What one service does in Kafka."""
+    """The topics and groups that one service uses."""
 
     writes: Sequence[str] = ()
     reads: Sequence[str] = ()
@@ -35,6 +36,7 @@ class Needs(NamedTuple):
 
 
 def check_kafka(settings: KafkaSettings, needs: Needs) -> Iterator[Finding]:
+    """Check the login, each topic's rights and retention, the groups, and this host's clock."""
     _require_mechanism(settings)
     cluster = _Cluster(settings)
     rights = dict.fromkeys(needs.reads, AclOperation.READ) | dict.fromkeys(needs.writes, AclOperation.WRITE)
@@ -51,7 +53,7 @@ def check_kafka(settings: KafkaSettings, needs: Needs) -> Iterator[Finding]:
             yield _without_right(right, f"the topic {topic}")
         else:
             yield fine(f"Kafka has the topic {topic}, and this account may {right.name.lower()} it")
-        yield from _check_keeping(cluster, settings, topic)
+        yield from _check_retention(cluster, settings, topic)
         usable.append(described)
     if needs.is_worker_node and cluster.may_write(settings.events_topic):
         yield warning(
@@ -64,7 +66,7 @@ def check_kafka(settings: KafkaSettings, needs: Needs) -> Iterator[Finding]:
 
 
 def check_registry(settings: KafkaSettings, written: Mapping[str, str]) -> Iterator[Finding]:
-    """With the schemas that the service writes, by subject. One that writes none only asks by id."""
+    """Check that the registry answers, and that it has the schemas that the service writes, given by subject."""
     registry = SchemaRegistry(settings)
     if not written:
         registry.schema(_UNUSED_SCHEMA_ID)
@@ -101,6 +103,8 @@ def _require_mechanism(settings: KafkaSettings) -> None:
 
 
 class _Cluster:
+    """The queries that the checks send to the brokers."""
+
     def __init__(self, settings: KafkaSettings) -> None:
         # Asking for a topic must not make it, whatever the site lets its services do.
         self._settings = msgspec.structs.replace(
@@ -124,7 +128,7 @@ class _Cluster:
                 if refusals or time.monotonic() > deadline:
                     raise explain(self._settings, (refusals or causes or error.args)[-1]) from error
 
-    def out_of_reach(self, topic: str, error: KafkaError) -> UnavailableError:
+    def unreachable(self, topic: str, error: KafkaError) -> UnavailableError:
         return UnavailableError(
             f"Kafka does not answer for all of {topic}: {error.str()}",
             f"Check that all brokers run, and that this host reaches them as they name themselves: "
@@ -132,11 +136,7 @@ class _Cluster:
         )
 
     def describe(self, topic: str) -> Any:
-        wanted = TopicCollection([topic])
-        answers = self.admin.describe_topics(
-            wanted, include_authorized_operations=True, request_timeout=_REQUEST_SECONDS
-        )
-        return answers[topic].result()
+        return describe_topic(self.admin, topic, _REQUEST_SECONDS).result()
 
     def may_write(self, topic: str) -> bool:
         try:
@@ -153,7 +153,7 @@ class _Cluster:
 
 
 def _lacks(described: Any, right: AclOperation) -> bool:
-    # An old broker does not tell.
+    # An old broker lists no rights.
     return described.authorized_operations is not None and right not in described.authorized_operations
 
 
@@ -169,24 +169,24 @@ def _without_topic(cluster: _Cluster, topic: str, right: AclOperation, error: Ka
         return _without_right(right, f"the topic {topic}")
     if error.code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
         return problem(f"Kafka has no topic {topic}", "Run `jobledger setup topics`, or ask Kafka's admin for it.")
-    raise cluster.out_of_reach(topic, error)
+    raise cluster.unreachable(topic, error)
 
 
-def _check_keeping(cluster: _Cluster, settings: KafkaSettings, topic: str) -> Iterator[Finding]:
+def _check_retention(cluster: _Cluster, settings: KafkaSettings, topic: str) -> Iterator[Finding]:
     try:
         wanted = [ConfigResource(ConfigResource.Type.TOPIC, topic)]
-        (answer,) = cluster.admin.describe_configs(wanted, request_timeout=_REQUEST_SECONDS).values()
-        config = {name: entry.value for name, entry in answer.result().items()}
+        (response,) = cluster.admin.describe_configs(wanted, request_timeout=_REQUEST_SECONDS).values()
+        config = {name: entry.value for name, entry in response.result().items()}
     except KafkaException as error:
         is_refused = error.args[0].code() == KafkaError.TOPIC_AUTHORIZATION_FAILED
         yield skipped(
             f"How long {topic} keeps messages", "this account may not ask" if is_refused else error.args[0].str()
         )
         return
-    yield from _judge_keeping(settings, topic, config)
+    yield from _judge_retention(settings, topic, config)
 
 
-def _judge_keeping(settings: KafkaSettings, topic: str, config: Mapping[str, str]) -> Iterator[Finding]:
+def _judge_retention(settings: KafkaSettings, topic: str, config: Mapping[str, str]) -> Iterator[Finding]:
     def change(setting: str) -> str:
         return f"Have Kafka's admin run kafka-configs.sh --alter --topic {topic} --add-config {setting}"
 
@@ -194,24 +194,24 @@ def _judge_keeping(settings: KafkaSettings, topic: str, config: Mapping[str, str
         yield problem(
             f"{topic} is compacted, which drops all but a job's last message", change("cleanup.policy=delete")
         )
-    if (largest := int(config.get("max.message.bytes") or _LARGEST_MESSAGE)) < _LARGEST_MESSAGE:
+    if (largest := int(config.get("max.message.bytes") or _MAX_MESSAGE_BYTES)) < _MAX_MESSAGE_BYTES:
         cause = f"{topic} takes at most {largest:,} bytes at once, and a larger batch would stop its writer"
         yield problem(cause, change("max.message.bytes=1048588"))
-    if (most_bytes := int(config.get("retention.bytes") or -1)) >= 0:
-        cause = f"{topic} drops messages, read or not, once a partition has {most_bytes:,} bytes"
+    if (max_bytes := int(config.get("retention.bytes") or -1)) >= 0:
+        cause = f"{topic} drops messages, read or not, once a partition has {max_bytes:,} bytes"
         yield warning(cause, change("retention.bytes=-1"))
     kept_ms = int(config.get("retention.ms") or -1)
-    fact = f"{topic} keeps messages for {'ever' if kept_ms < 0 else _in_words(kept_ms)}"
-    least_ms = _DAY_MS * (_LEAST_SAMPLE_DAYS if topic == settings.samples_topic else _LEAST_EVENT_DAYS)
+    fact = f"{topic} keeps messages for {'ever' if kept_ms < 0 else _duration_text(kept_ms)}"
+    min_ms = _DAY_MS * (_MIN_SAMPLE_DAYS if topic == settings.samples_topic else _MIN_EVENT_DAYS)
     if kept_ms >= 0 and topic == settings.dead_topic:
         yield warning(f"{fact}, though they are in no record yet", change("retention.ms=-1"))
-    elif 0 <= kept_ms < least_ms:
-        yield warning(f"{fact}, so a longer outage of the consumer loses some", change(f"retention.ms={least_ms}"))
+    elif 0 <= kept_ms < min_ms:
+        yield warning(f"{fact}, so a longer outage of the consumer loses some", change(f"retention.ms={min_ms}"))
     else:
         yield fine(fact)
 
 
-def _in_words(milliseconds: int) -> str:
+def _duration_text(milliseconds: int) -> str:
     hours = milliseconds / 3_600_000
     return f"{hours / 24:.4g} days" if hours >= 48 else f"{hours:.2g} h"
 
@@ -222,11 +222,11 @@ def _check_groups(cluster: _Cluster, groups: Sequence[str]) -> Iterator[Finding]
         yield skipped("Whether this account may join its groups", "this Kafka has never had a group")
         return
     for group in groups:
-        answers = cluster.admin.describe_consumer_groups(
+        responses = cluster.admin.describe_consumer_groups(
             [group], include_authorized_operations=True, request_timeout=_REQUEST_SECONDS
         )
         try:
-            described = answers[group].result()
+            described = responses[group].result()
             # Of a group that nobody has joined yet, a broker may list no right at all.
             is_refused = bool(described.authorized_operations) and _lacks(described, AclOperation.READ)
         except KafkaException as error:
@@ -244,15 +244,16 @@ def _check_groups(cluster: _Cluster, groups: Sequence[str]) -> Iterator[Finding]
 
 
 def _check_clock(cluster: _Cluster, topic: Any) -> Iterator[Finding]:
-    """A broker tells no time but those on messages. One from the past proves nothing; one from the future does."""
-    question, newest = "This host's clock against Kafka's messages", OffsetSpec.max_timestamp()  # type: ignore[no-untyped-call]
+    """Compare the clock with the newest message, the only time that a broker gives. Only a future one proves skew."""
+    question = "This host's clock against Kafka's messages"
+    newest = OffsetSpec.max_timestamp()  # type: ignore[no-untyped-call]
     wanted = {TopicPartition(topic.name, partition.id): newest for partition in topic.partitions}
     try:
-        answers = cluster.admin.list_offsets(wanted, request_timeout=_REQUEST_SECONDS)
-        stamp = max(answer.result().timestamp for answer in answers.values()) / 1000
+        responses = cluster.admin.list_offsets(wanted, request_timeout=_REQUEST_SECONDS)
+        stamp = max(response.result().timestamp for response in responses.values()) / 1000
     except KafkaException as error:
         if error.args[0].code() not in (KafkaError._UNSUPPORTED_FEATURE, KafkaError.UNSUPPORTED_VERSION):
-            raise cluster.out_of_reach(topic.name, error.args[0]) from error
+            raise cluster.unreachable(topic.name, error.args[0]) from error
         yield skipped(question, "this Kafka is too old to tell their times")
         return
     if stamp <= 0:

@@ -1,11 +1,13 @@
-"""What all Kafka clients share: how they are built, and how their errors are put into words."""
+"""Builds Kafka clients from the settings, and puts their errors into words."""
 
 import logging
 import re
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future
 from typing import Any, TypeVar
 
-from confluent_kafka import KafkaError, KafkaException
+from confluent_kafka import KafkaError, KafkaException, TopicCollection
+from confluent_kafka.admin import AdminClient
 
 from jobledger_runtime.errors import SettingsError, UnavailableError
 from jobledger_runtime.kafka.settings import KafkaSettings
@@ -16,11 +18,12 @@ Client = TypeVar("Client")
 _SILENT = logging.getLogger("librdkafka")
 _SILENT.disabled = True
 
+_QUERY_SECONDS = 10
 _SECRET_PROPERTY = re.compile(r"password|passphrase|secret|key\.pem|\.config$")
 _REFUSALS = (
     KafkaError.TOPIC_AUTHORIZATION_FAILED,
     KafkaError.GROUP_AUTHORIZATION_FAILED,
-    # What a producer hears that may write to no topic at all.
+    # A producer gets this if it may write to no topic at all.
     KafkaError.CLUSTER_AUTHORIZATION_FAILED,
 )
 _REMEDIES = {
@@ -35,13 +38,13 @@ _REMEDIES = {
         "Raise the topic's max.message.bytes to at least 1048588."
     ),
     (KafkaError.INVALID_REPLICATION_FACTOR,): "Lower [kafka] replication_factor to the number of brokers.",
-    (
-        KafkaError.POLICY_VIOLATION,
-    ): "Ask Kafka's admin to create the topics as docs/operations/security.md describes them.",
+    (KafkaError.POLICY_VIOLATION,): (
+        "Ask Kafka's admin to create the topics as docs/operations/security.md describes them."
+    ),
     (KafkaError.INVALID_RECORD,): "Check that the topic's cleanup.policy is delete.",
 }
-# librdkafka has one code for many of these, so its words decide.
-_REMEDIES_BY_WORDS = {
+# librdkafka has one code for many of these, so a pattern in its text decides.
+_REMEDIES_BY_TEXT = {
     # It does not say which of the two is wrong.
     "certificate verify failed": (
         "Set ssl.ca.location in [kafka] properties to the authority that signed the broker's certificate, and name the "
@@ -64,12 +67,42 @@ _REMEDIES_BY_WORDS = {
 _CHECK_THE_ADDRESS = "Check that it is running, [kafka] bootstrap_servers, and security.protocol in its properties."
 
 
+class TopicRight:
+    """Finds out when a missing ACL has been granted. A client is notified of a refusal, but never of its end."""
+
+    def __init__(self, admin: AdminClient, topic: str, operation: str) -> None:
+        self._admin = admin
+        self._topic = topic
+        self._operation = operation.upper()
+        self._query: Future[Any] | None = None
+
+    def is_granted(self) -> bool:
+        """Tell without waiting: one call sends the query, and a later one has the result."""
+        self._admin.poll(0)
+        query = self._query = self._query or describe_topic(self._admin, self._topic, _QUERY_SECONDS)
+        if not query.done():
+            return False
+        self._query = None
+        if query.exception():
+            return False
+        allowed = query.result().authorized_operations
+        # An old broker lists no rights, which must not leave the problem reported for ever.
+        return allowed is None or any(each.name in (self._operation, "ALL") for each in allowed)
+
+
+def describe_topic(admin: AdminClient, topic: str, seconds: float) -> Future[Any]:
+    """Request a topic's description, with what this account may do to it."""
+    wanted = TopicCollection([topic])
+    return admin.describe_topics(wanted, include_authorized_operations=True, request_timeout=seconds)[topic]
+
+
 def build_client(
     client_class: Callable[[dict[str, Any]], Client],
     settings: KafkaSettings,
     defaults: dict[str, Any],
     on_error: Callable[[KafkaError], None],
 ) -> Client:
+    """Create a client. The site's properties override `defaults`. Raises SettingsError."""
     shared = {"client.id": "jobledger", "allow.auto.create.topics": False, "reconnect.backoff.max.ms": 2000}
     properties = settings.client_properties()
     try:
@@ -90,10 +123,10 @@ def explain(
     right: str | None = None,
     group: str | None = None,
 ) -> UnavailableError:
-    """`right` is the operation on the topic that the caller needs, as an ACL names it."""
+    """Give a Kafka error its remedy. `right` is the operation that the caller needs, as an ACL names it."""
     subject = f"Kafka at {settings.bootstrap_servers}" + (f", topic {topic}" if topic else "")
     if is_refusal(error):
-        remedy = _ask_for(settings, error, topic, right, group)
+        remedy = _acl_remedy(settings, error, topic, right, group)
     else:
         by_code = (remedy for codes, remedy in _REMEDIES.items() if error.code() in codes)
         remedy = _remedy_in(error.str()) or next(by_code, _CHECK_THE_ADDRESS)
@@ -101,16 +134,16 @@ def explain(
 
 
 def is_refusal(error: KafkaError) -> bool:
-    """Whether an ACL is missing."""
+    """Tell whether an ACL is missing."""
     return error.code() in _REFUSALS
 
 
 def is_summary(error: KafkaError) -> bool:
-    """Whether this error only follows another that names the cause."""
+    """Tell whether this error only follows another that names the cause."""
     return bool(error.code() == KafkaError._ALL_BROKERS_DOWN)
 
 
-def _ask_for(
+def _acl_remedy(
     settings: KafkaSettings, error: KafkaError, topic: str | None, right: str | None, group: str | None
 ) -> str:
     account = settings.properties.get("sasl.username")
@@ -126,11 +159,11 @@ def _ask_for(
 
 
 def _remedy_in(cause: str) -> str | None:
-    return next((remedy for words, remedy in _REMEDIES_BY_WORDS.items() if re.search(words, cause)), None)
+    return next((remedy for pattern, remedy in _REMEDIES_BY_TEXT.items() if re.search(pattern, cause)), None)
 
 
 def _without_secrets(text: str, properties: Mapping[str, object]) -> str:
-    """librdkafka quotes a value that it refuses."""
+    """Hide secret properties, because librdkafka quotes a value that it refuses."""
     for name, value in properties.items():
         if _SECRET_PROPERTY.search(name):
             text = text.replace(f'"{value}"', '"..."')

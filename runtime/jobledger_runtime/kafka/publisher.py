@@ -1,4 +1,4 @@
-"""Sending messages, and knowing how many of them are safe."""
+"""Sends messages to a topic, and counts how many of them Kafka has acknowledged."""
 
 import time
 from collections import OrderedDict
@@ -10,15 +10,14 @@ from confluent_kafka import KafkaError, KafkaException, Message, Producer
 from confluent_kafka.admin import AdminClient
 
 from jobledger_runtime.errors import UnavailableError
-from jobledger_runtime.kafka.clients import build_client, explain, is_refusal, is_summary
-from jobledger_runtime.kafka.rights import TopicRight
+from jobledger_runtime.kafka.clients import TopicRight, build_client, explain, is_refusal, is_summary
 from jobledger_runtime.kafka.settings import KafkaSettings
 
 _RETRY_SECONDS = 1.0
 _PROBE_SECONDS = 0.2
 _MAX_LAST_POLLS = 10
-# What each message is told after a fatal error, which is itself reported with its cause.
-_AFTERMATH = (KafkaError._FATAL, KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT)
+# The errors that each message gets after a fatal error, which is itself reported with its cause.
+_FOLLOW_UP_ERRORS = (KafkaError._FATAL, KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT)
 _PROPERTIES = {
     "enable.idempotence": True,
     # Never give up on a message: later ones might succeed and leave a hole.
@@ -35,6 +34,8 @@ _PROPERTIES = {
 
 
 class _Outgoing(NamedTuple):
+    """A message that is not acknowledged yet."""
+
     key: bytes | None
     value: bytes | None
     headers: dict[str, str | bytes | None] | None
@@ -70,7 +71,7 @@ class Publisher:
     ) -> None:
         self._waiting[self.published] = _Outgoing(key, value, headers)
         self.waiting_bytes += len(value or b"")
-        self._hand_over(self.published)
+        self._produce(self.published)
         self.published += 1
 
     def poll(self, seconds: float) -> None:
@@ -83,8 +84,9 @@ class Publisher:
             return
         self._retry_at = time.monotonic() + _RETRY_SECONDS
         if self._broken:
-            self._abandon()
-            self._producer, self._broken = self._connect(), False
+            self._discard_producer()
+            self._producer = self._connect()
+            self._broken = False
             self._to_retry = list(self._waiting)
         if self.problem and not self._waiting:
             self._probe()
@@ -93,10 +95,10 @@ class Publisher:
         self._to_retry.sort()
         numbers, self._to_retry = self._to_retry[:count], self._to_retry[count:]
         for number in numbers:
-            self._hand_over(number)
+            self._produce(number)
 
     def _probe(self) -> None:
-        """With nothing to send, no acknowledgement would ever tell us that Kafka is back."""
+        """Ask whether a problem has ended. With nothing to send, no acknowledgement would ever show that."""
         if self._is_refused:
             if self._right is None:
                 admin = build_client(AdminClient, self.settings, {}, lambda _error: None)
@@ -108,8 +110,8 @@ class Publisher:
             if not self._producer.list_topics(self.topic, timeout=_PROBE_SECONDS).topics[self.topic].error:
                 self._note_success()
 
-    def _abandon(self) -> None:
-        """A client frees a message only when its report is served, and a lasting refusal breaks one after another."""
+    def _discard_producer(self) -> None:
+        """Free a broken client's messages by serving their reports. A lasting refusal breaks client after client."""
         self._producer.purge()
         for _ in range(_MAX_LAST_POLLS):
             with suppress(KafkaException):
@@ -119,7 +121,7 @@ class Publisher:
     def _connect(self) -> Producer:
         return build_client(Producer, self.settings, _PROPERTIES, self._note_error)
 
-    def _hand_over(self, number: int) -> None:
+    def _produce(self, number: int) -> None:
         key, value, headers = self._waiting[number]
         try:
             self._producer.produce(
@@ -141,11 +143,13 @@ class Publisher:
             self._note_error(error)
 
     def _note_success(self) -> None:
-        self.problem, self._is_refused, self._right = None, False, None
+        self.problem = None
+        self._is_refused = False
+        self._right = None
 
     def _note_error(self, error: KafkaError) -> None:
         if error.fatal() or error.code() == KafkaError._FATAL:
             self._broken = True
-        if error.code() not in _AFTERMATH and not (is_summary(error) and self.problem):
+        if error.code() not in _FOLLOW_UP_ERRORS and not (is_summary(error) and self.problem):
             self._is_refused = is_refusal(error)
             self.problem = explain(self.settings, error, self.topic, right="Write")

@@ -1,4 +1,4 @@
-"""The loop of a service that reads a topic. An offset is committed only behind the work for its message."""
+"""Runs the loop of a service that reads a topic. An offset is committed only after its message is handled."""
 
 import time
 from collections.abc import Callable
@@ -9,7 +9,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge
 
 from jobledger_runtime.errors import UnavailableError
 from jobledger_runtime.kafka.positions import Positions
-from jobledger_runtime.kafka.progress import Progress
+from jobledger_runtime.kafka.progress import ReaderProgress
 from jobledger_runtime.kafka.settings import KafkaSettings
 from jobledger_runtime.kafka.subscriber import Expiry, Subscriber
 from jobledger_runtime.service.health import HEALTH, SLOW_SECONDS
@@ -21,11 +21,11 @@ from jobledger_runtime.storage.state_files import SavedState
 _BATCH_MESSAGES = 10_000
 POLL_SECONDS = 0.2
 _LAG_EVERY_SECONDS = 2
-_LONGEST_BACKOFF_SECONDS = 5
+_MAX_BACKOFF_SECONDS = 5
 
 
 class TopicMetrics:
-    """Of every topic that a service reads."""
+    """The Prometheus metrics of the topics that a service reads. The label `topic` is `events` or `samples`."""
 
     def __init__(self, registry: CollectorRegistry, *, needs_the_past: bool = True) -> None:
         """Without `needs_the_past`, what had expired before a group's first reading is no loss."""
@@ -37,21 +37,28 @@ class TopicMetrics:
         def counter(name: str, meaning: str) -> Counter:
             return Counter(f"jobledger_consumer_{name}", meaning, ["topic"], registry=registry)
 
-        self.lag = gauge("lag_messages", "Messages in this consumer's partitions that are not stored yet")
-        self.lag_seconds = gauge("lag_seconds", "How long the oldest of them has waited")
-        self.caught_up = gauge("caught_up_timestamp_seconds", "All that its partitions had then is stored")
-        self.partitions = gauge("partitions", "Partitions that it reads")
-        self.measured = gauge("lag_measured_timestamp_seconds", "When Kafka last told the lag")
-        self.waiting = gauge("waiting", "1 while that is away, or refuses", "on")
-        self.expired = counter("expired_messages", "Messages that Kafka removed before they were read")
-        self.dead_letters = counter("dead_letters", "Messages that could not be used")
-        self.last_expiry = gauge("last_expiry_timestamp_seconds", "When it last found that it had lost such messages")
-        self.last_dead_letter = gauge("last_dead_letter_timestamp_seconds", "When a message last could not be used")
+        self.lag = gauge("lag_messages", "Messages in this reader's partitions that are not stored yet.")
+        self.lag_seconds = gauge("lag_seconds", "How long the oldest unstored message has waited since it was seen.")
+        self.caught_up = gauge("caught_up_timestamp_seconds", "Every message from before this time is stored.")
+        self.partitions = gauge("partitions", "The number of partitions that this reader has.")
+        self.measured = gauge("lag_measured_timestamp_seconds", "When Kafka last reported the lag.")
+        self.waiting = gauge("waiting", "1 while the kafka, registry or store in `on` is unreachable or refuses.", "on")
+        self.expired = counter(
+            "expired_messages",
+            "Messages that Kafka's retention removed before they were read. For notify, those that were removed "
+            "before its first start do not count.",
+        )
+        self.dead_letters = counter("dead_letters", "Unusable messages: consume dead-letters them, notify skips them.")
+        self.last_expiry = gauge("last_expiry_timestamp_seconds", "When the reader last found expired messages.")
+        self.last_dead_letter = gauge("last_dead_letter_timestamp_seconds", "When the last unusable message was read.")
 
 
-class _DeadLetters:
+class _DeadLetterCounter:
+    """Counts an unusable message, and records its time."""
+
     def __init__(self, metrics: TopicMetrics, topic: str) -> None:
-        self._count, self._last_time = metrics.dead_letters.labels(topic), metrics.last_dead_letter.labels(topic)
+        self._count = metrics.dead_letters.labels(topic)
+        self._last_time = metrics.last_dead_letter.labels(topic)
 
     def inc(self) -> None:
         self._count.inc()
@@ -59,6 +66,8 @@ class _DeadLetters:
 
 
 class TopicReader:
+    """Passes a topic's messages to a handler in batches, and reports lag, outages and lost messages."""
+
     def __init__(
         self,
         settings: KafkaSettings,
@@ -68,7 +77,7 @@ class TopicReader:
         metrics: TopicMetrics,
         stop: StopRequest,
     ) -> None:
-        """`checkpoint_of` gives a place by its name, beside what the messages are turned into."""
+        """`checkpoint_of` returns the checkpoint of a given name in the store or outbox that the messages go into."""
         self._positions = Positions(topic, checkpoint_of)
         self._label = topic.rpartition(".")[2]
         self._metrics = metrics
@@ -76,24 +85,24 @@ class TopicReader:
         self._kafka_outage = OutageLog("Kafka")
         self._store_outage = OutageLog("the store")
         self._lag_due = 0.0
-        self._progress = Progress()
+        self._progress = ReaderProgress()
         self._loop_health = HEALTH.watch(f"reading {topic}")
         self._knows_lag = False
         self._fetched_at = time.monotonic()
-        # Whether nothing was left to read when Kafka last told the lag.
+        # Whether nothing was left to read when Kafka last reported the lag.
         self.is_caught_up = False
         for gauge in (metrics.lag, metrics.caught_up, metrics.partitions, metrics.measured, metrics.last_expiry):
             gauge.labels(self._label)
         metrics.expired.labels(self._label)
         # Worked out when it is asked for, so that it keeps growing even if the loop is stuck.
         metrics.lag_seconds.labels(self._label).set_function(self._lag_seconds)
-        self.dead_letters = _DeadLetters(metrics, self._label)
+        self.dead_letters = _DeadLetterCounter(metrics, self._label)
         self._waiting_on_kafka = metrics.waiting.labels(self._label, "kafka")
         self._waiting_on_store = metrics.waiting.labels(self._label, "store")
         self._subscriber = Subscriber(settings, topic, group)
 
     def run(self, handle: Callable[[list[Message], list[Expiry]], bool]) -> None:
-        """Until told to stop. `handle` is also called when there is nothing new, and says whether it is done."""
+        """Read until a stop is requested. `handle` returns whether it finished, and is also given empty batches."""
         try:
             while not self._stop:
                 messages = self._subscriber.fetch(_BATCH_MESSAGES, POLL_SECONDS)
@@ -107,13 +116,13 @@ class TopicReader:
                     self._positions.note_handled(topic_id, expiries, messages)
                     self._progress.note_handled([message.partition() or 0 for message in messages])
                 self._positions.save(at_once=not messages)
-                self._watch_kafka()
+                self._update_status()
             self._positions.save(at_once=True)
         finally:
             self._subscriber.close()
 
     def until_stored(self, store: Callable[[], None]) -> bool:
-        """Call it again for as long as it raises UnavailableError. False if we were told to stop first."""
+        """Retry `store` for as long as it raises UnavailableError. Return False if a stop is requested first."""
         backoff = POLL_SECONDS
         while True:
             try:
@@ -123,21 +132,21 @@ class TopicReader:
                 self._waiting_on_store.set(1)
                 if not self.wait(backoff, error):
                     return False
-                backoff = min(2 * backoff, _LONGEST_BACKOFF_SECONDS)
+                backoff = min(2 * backoff, _MAX_BACKOFF_SECONDS)
             else:
                 self._store_outage.clear()
                 self._waiting_on_store.set(0)
                 return True
 
     def wait(self, seconds: float, problem: UnavailableError | None = None) -> bool:
-        """Sleeping instead would cost us our place in the group. False if we were told to stop.
+        """Wait while staying in the group, which sleeping would not. Return False if a stop is requested.
 
-        A problem that is the reason for waiting makes the service unready.
+        If a problem is the reason for waiting, the service is not ready meanwhile.
         """
         deadline = time.monotonic() + seconds
         while not self._stop:
             self._subscriber.wait(min(seconds, POLL_SECONDS))
-            self._watch_kafka(problem)
+            self._update_status(problem)
             if time.monotonic() >= deadline:
                 return True
         return False
@@ -146,7 +155,7 @@ class TopicReader:
         expiries[:] = [self._positions.unread(expiry, topic_id) for expiry in expiries]
 
     def _count_losses(self, expiries: list[Expiry]) -> list[Expiry]:
-        """Returns those that are a loss to this service."""
+        """Count and return the expiries that are a loss to this service."""
         needs_the_past = self._metrics.needs_the_past
         losses = [each for each in expiries if each.messages and (needs_the_past or not each.is_first_reading)]
         for loss in losses:
@@ -158,7 +167,7 @@ class TopicReader:
         since = self._progress.behind_since
         return 0.0 if since is None else max(time.time() - since, 0.0)
 
-    def _obstacle(self) -> object:
+    def _not_ready_reason(self) -> object:
         if problem := self._subscriber.problem:
             return problem
         if not self._knows_lag:
@@ -166,9 +175,10 @@ class TopicReader:
         held = time.monotonic() - self._fetched_at
         return f"one batch has been under way for {held:.0f} s" if held > SLOW_SECONDS else None
 
-    def _watch_kafka(self, awaited: UnavailableError | None = None) -> None:
+    def _update_status(self, waiting_for: UnavailableError | None = None) -> None:
         if time.monotonic() >= self._lag_due:
-            asked_at, lag = time.time(), self._subscriber.lag()
+            asked_at = time.time()
+            lag = self._subscriber.lag()
             self._knows_lag = lag is not None
             self.is_caught_up = bool(lag and not any(lag.values()))
             if lag is not None:
@@ -178,7 +188,7 @@ class TopicReader:
                 self._metrics.partitions.labels(self._label).set(len(lag))
                 self._metrics.measured.labels(self._label).set_to_current_time()
             self._lag_due = time.monotonic() + _LAG_EVERY_SECONDS
-        self._loop_health.beat(awaited or self._obstacle())
+        self._loop_health.beat(waiting_for or self._not_ready_reason())
         self._waiting_on_kafka.set(self._subscriber.problem is not None)
         if problem := self._subscriber.problem:
             self._kafka_outage.report(problem)

@@ -1,4 +1,4 @@
-"""Reading a topic in a group, committing only when told to."""
+"""Fetches a topic's messages in a consumer group, and commits offsets only on request."""
 
 import logging
 import time
@@ -9,8 +9,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Topic
 from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
 
 from jobledger_runtime.errors import UnavailableError
-from jobledger_runtime.kafka.clients import build_client, explain, is_refusal, is_summary
-from jobledger_runtime.kafka.rights import TopicRight
+from jobledger_runtime.kafka.clients import TopicRight, build_client, explain, is_refusal, is_summary
 from jobledger_runtime.kafka.settings import KafkaSettings
 
 _log = logging.getLogger(__name__)
@@ -25,7 +24,7 @@ _PROPERTIES = {
     # How long a killed consumer's partitions stay unread.
     "session.timeout.ms": 10_000,
     "heartbeat.interval.ms": 1000,
-    # This also bounds one answer. When catching up, that is then a long stretch of a single partition, which holds
+    # This also bounds one response. When catching up, that is then a long stretch of a single partition, which holds
     # more of each job's life than short stretches of all would.
     "queued.max.messages.kbytes": _FETCH_BYTES // 1024,
     "max.partition.fetch.bytes": _FETCH_BYTES,
@@ -33,6 +32,8 @@ _PROPERTIES = {
     "topic.metadata.refresh.interval.ms": 10_000,
 }
 _QUERY_SECONDS = 2
+_EARLIEST = OffsetSpec.earliest()  # type: ignore[no-untyped-call]
+_LATEST = OffsetSpec.latest()  # type: ignore[no-untyped-call]
 
 
 class Expiry(NamedTuple):
@@ -52,30 +53,35 @@ class Expiry(NamedTuple):
 
 
 def seconds_of(message: Message) -> int:
-    """When it was produced."""
+    """Return when a message was produced, in seconds since 1970."""
     return message.timestamp()[1] // 1000
 
 
 class Subscriber:
+    """A member of a consumer group. It also finds the messages that retention removed before they were read."""
+
     def __init__(self, settings: KafkaSettings, topic: str, group: str) -> None:
         self._settings = settings
         self._topic = topic
         self._group = group
         self._paused = False
-        self._early: list[Message] = []
+        # Messages that the client has delivered and that `fetch` has not returned yet.
+        self._held: list[Message] = []
         # For each partition that is ours: the next offset to handle, or None until we know it.
         self._handled: dict[int, int | None] = {}
+        # For each: the offset to commit, and when the message before it was produced.
         self._uncommitted: dict[int, tuple[int, int]] = {}
-        # For each that we know: the next offset to give out, and when the message before it was produced.
+        # For each that we know: the next offset to return, and when the message before it was produced.
         self._next: dict[int, tuple[int, int | None]] = {}
+        # The partitions for which the group has no committed offset.
         self._without_offset: set[int] = set()
         self._is_idle = False
-        # Known once a message or an expiry has been given out.
+        # Known once a message or an expiry has been returned.
         self.topic_id = ""
-        # The caller takes these away.
+        # The caller empties this list.
         self.expiries: list[Expiry] = []
         self._outage: UnavailableError | None = None
-        # Each is told only once, and the brokers answer other questions meanwhile, so they are kept apart.
+        # Each refusal is reported only once, while other requests succeed, so it is kept apart from an outage.
         self._group_refusal: UnavailableError | None = None
         self._topic_refusal: tuple[UnavailableError, TopicRight] | None = None
         self._consumer = build_client(Consumer, settings, _PROPERTIES | {"group.id": group}, self._note_error)
@@ -87,22 +93,23 @@ class Subscriber:
     def problem(self) -> UnavailableError | None:
         return self._outage or (self._topic_refusal[0] if self._topic_refusal else self._group_refusal)
 
-    def fetch(self, most: int, seconds: float) -> list[Message]:
-        """The messages that are ready, waiting at most that long for the first."""
+    def fetch(self, limit: int, seconds: float) -> list[Message]:
+        """Return the messages that are ready, waiting at most that long for the first."""
         if self._paused:
             self._paused = False
             self._consumer.resume(self._consumer.assignment())
-        messages, self._early = self._early, []
+        messages, self._held = self._held, []
         messages += self._poll(0 if messages else seconds)
         if messages:
             self._outage = self._group_refusal = None
             # `consume` waits out its whole timeout unless it fills, so it only takes what is already here.
-            messages += self._without_errors(self._consumer.consume(max(most - len(messages), 1), 0))
-        # Before a commit hides where the group had stopped.
+            messages += self._without_errors(self._consumer.consume(max(limit - len(messages), 1), 0))
+        # Learn where the group had stopped before a commit overwrites that.
         if messages and None in self._handled.values() and not self._find_starts():
-            self._early, messages = messages, []
-        self._is_idle = not (messages or self._early)
-        self._note_given_out(messages)
+            self._held = messages
+            messages = []
+        self._is_idle = not (messages or self._held)
+        self._note_fetched(messages)
         return messages
 
     def wait(self, seconds: float) -> None:
@@ -110,7 +117,7 @@ class Subscriber:
         if not self._paused:
             self._paused = True
             self._consumer.pause(self._consumer.assignment())
-        self._early += self._poll(seconds)
+        self._held += self._poll(seconds)
 
     def commit(self, messages: list[Message]) -> None:
         """Record that these messages, and all before them, are handled."""
@@ -132,7 +139,7 @@ class Subscriber:
                 _log.info("Offsets are not committed yet: %s", error.args[0].str())
 
     def lag(self) -> dict[int, int] | None:
-        """The messages not yet handled in each of our partitions, or None if the brokers do not say."""
+        """Count the unhandled messages in each of our partitions, or return None if the brokers do not answer."""
         self._admin.poll(0)
         if self._topic_refusal and self._topic_refusal[1].is_granted():
             self._topic_refusal = None
@@ -144,12 +151,13 @@ class Subscriber:
                 return None if self.problem else {}
             if not self._find_starts():
                 return None
-            first, end = self._offsets(OffsetSpec.earliest()), self._offsets(OffsetSpec.latest())  # type: ignore[no-untyped-call]
+            first = self._offsets(_EARLIEST)
+            end = self._offsets(_LATEST)
         except (KafkaException, TimeoutError):
             return None
         self._outage = None
-        # Otherwise the client may hold removed messages still, and the next that it gives out shows what is lost.
-        if self._is_idle and not self._early:
+        # Otherwise the client may hold removed messages still, and the next that it delivers shows what is lost.
+        if self._is_idle and not self._held:
             for number, oldest in first.items():
                 self._note_removed_before(number, oldest)
         return {number: max(end[number] - max(self._handled[number] or 0, first[number]), 0) for number in end}
@@ -158,7 +166,7 @@ class Subscriber:
         self._consumer.close()
 
     def _find_starts(self) -> bool:
-        """Learn where the group had stopped in the partitions that are new to us. False if the brokers do not say."""
+        """Learn where the group had stopped in our new partitions. Return False if the brokers do not answer."""
         if not (unknown := [number for number, offset in self._handled.items() if offset is None]):
             return True
         try:
@@ -172,15 +180,16 @@ class Subscriber:
         if any(start.error for start in starts):
             return False
         for start in starts:
-            number, seconds = start.partition, start.metadata or ""
+            number = start.partition
+            seconds = start.metadata or ""
             if start.offset < 0:
                 self._without_offset.add(number)
             self._handled[number] = offset = max(start.offset, 0)
             self._next[number] = offset, int(seconds) if seconds.isdecimal() else None
         return True
 
-    def _note_given_out(self, messages: list[Message]) -> None:
-        """The client passes over removed messages without a word, so a jump in the offsets is all that shows them."""
+    def _note_fetched(self, messages: list[Message]) -> None:
+        """Look for jumps in the offsets, which are the only sign that the client has skipped removed messages."""
         first: dict[int, int] | None = None
         for message in messages:
             number, offset = message.partition() or 0, message.offset() or 0
@@ -190,23 +199,24 @@ class Subscriber:
                 if first is None:
                     first = {}
                     with suppress(KafkaException, TimeoutError):
-                        first = self._offsets(OffsetSpec.earliest())  # type: ignore[no-untyped-call]
+                        first = self._offsets(_EARLIEST)
                 # The marker of a transaction also takes an offset.
                 self._note_removed_before(number, min(offset, first.get(number, offset)))
             self._next[number] = offset + 1, seconds_of(message)
 
     def _note_removed_before(self, partition: int, oldest: int) -> None:
         offset, seconds = self._next[partition]
-        if (is_first := partition in self._without_offset) or offset < oldest:
+        is_first = partition in self._without_offset
+        if is_first or offset < oldest:
             self._without_offset.discard(partition)
-            self.expiries.append(Expiry(partition, offset, oldest - offset, seconds, is_first))
+            self.expiries.append(Expiry(partition, offset, oldest - offset, seconds, is_first_reading=is_first))
             self._next[partition] = oldest, seconds
 
     def _offsets(self, which: OffsetSpec) -> dict[int, int]:
         wanted = dict.fromkeys(self._partitions(list(self._handled)), which)
-        answers = self._admin.list_offsets(wanted, request_timeout=_QUERY_SECONDS)
+        responses = self._admin.list_offsets(wanted, request_timeout=_QUERY_SECONDS)
         deadline = time.monotonic() + _QUERY_SECONDS
-        return {key.partition: answer.result(deadline - time.monotonic()).offset for key, answer in answers.items()}
+        return {key.partition: each.result(deadline - time.monotonic()).offset for key, each in responses.items()}
 
     def _partitions(self, numbers: list[int]) -> list[TopicPartition]:
         return [TopicPartition(self._topic, number) for number in numbers]

@@ -1,4 +1,4 @@
-"""Creating and checking topics."""
+"""Creates and inspects our topics."""
 
 import time
 
@@ -14,7 +14,7 @@ _DAY_MS = 86_400_000
 
 
 class Topics:
-    """Each call raises UnavailableError if the brokers do not answer within seconds."""
+    """An admin client for our topics. Each call raises UnavailableError if the brokers do not answer within seconds."""
 
     def __init__(self, settings: KafkaSettings) -> None:
         self._settings = settings
@@ -22,7 +22,7 @@ class Topics:
         self._admin = build_client(AdminClient, settings, {}, self._errors.append)
 
     def require(self, topic: str, *, right: str | None = None) -> None:
-        """Any right on the topic passes. `right` is the one to ask for if we have none."""
+        """Raise unless the topic exists and this account has some right on it. The remedy asks for `right`."""
         if error := self._metadata(topic).topics[topic].error:
             raise explain(self._settings, error, topic, right=right)
 
@@ -31,21 +31,22 @@ class Topics:
         latest = OffsetSpec.latest()  # type: ignore[no-untyped-call]
         wanted = {TopicPartition(topic, number): latest for number in self._metadata(topic).topics[topic].partitions}
         try:
-            answers = self._admin.list_offsets(wanted, request_timeout=_TIMEOUT_SECONDS)
-            return {key.partition: answer.result().offset for key, answer in answers.items()}
+            responses = self._admin.list_offsets(wanted, request_timeout=_TIMEOUT_SECONDS)
+            return {key.partition: response.result().offset for key, response in responses.items()}
         except KafkaException as error:
             raise explain(self._settings, error.args[0], topic) from error
 
     def missing(self) -> list[str]:
-        """Those of our topics that do not exist. It takes the right to describe them."""
+        """List those of our topics that do not exist. This needs the right to describe them."""
         return [name for name in self.shapes() if not self._exists(name)]
 
     def create_missing(self) -> dict[str, bool]:
-        """Create our topics, leaving alone those that exist. Says for each whether it is new."""
+        """Create our topics, leaving alone those that exist. Return for each whether it is new."""
         missing = self.missing()
         return {name: name in missing and self._create(name, *shape) for name, shape in self.shapes().items()}
 
     def shapes(self) -> dict[str, tuple[int, int]]:
+        """Return each topic's number of partitions and its retention in milliseconds."""
         settings = self._settings
         return {
             settings.events_topic: (settings.partitions, 14 * _DAY_MS),
@@ -55,7 +56,7 @@ class Topics:
         }
 
     def _exists(self, topic: str) -> bool:
-        # By name: a list of all topics would leave out, without a word, those that we may not see.
+        # By name: a list of all topics would silently leave out those that we may not see.
         error = self._metadata(topic).topics[topic].error
         if error and error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
             raise explain(self._settings, error, topic, right="Describe")

@@ -1,4 +1,4 @@
-"""Reading a topic from its first message to its last, in no group."""
+"""Reads a topic from its first message to its last, without joining a group."""
 
 import time
 from collections.abc import Iterator
@@ -10,20 +10,19 @@ from jobledger_runtime.kafka.clients import build_client, explain, is_refusal
 from jobledger_runtime.kafka.settings import KafkaSettings
 from jobledger_runtime.kafka.topics import Topics
 
-_PATIENCE_SECONDS = 30
+_TIMEOUT_SECONDS = 30
 
 
 def read_whole_topic(settings: KafkaSettings, topic: str) -> Iterator[Message]:
-    """Up to where it ended when first asked, since what the caller does may add to it."""
-    topics = Topics(settings)
-    ends = topics.end_offsets(topic)
+    """Yield the messages that the topic has now. Later ones are left out, since the caller may be adding them."""
+    ends = Topics(settings).end_offsets(topic)
     errors = [KafkaError(KafkaError._TIMED_OUT)]
     # The client insists on a group, though it joins none.
     group = f"{settings.group_prefix or settings.prefix}.reader"
     properties = {"group.id": group, "enable.auto.commit": False, "enable.partition.eof": True}
     with closing(build_client(Consumer, settings, properties, errors.append)) as consumer:
         consumer.assign([TopicPartition(topic, number, OFFSET_BEGINNING) for number in ends])
-        heard_at = time.monotonic()
+        last_message_at = time.monotonic()
         while ends:
             message = consumer.poll(0.2)
             error = message.error() if message is not None else None
@@ -31,7 +30,7 @@ def read_whole_topic(settings: KafkaSettings, topic: str) -> Iterator[Message]:
                 # We need no right on that group.
                 if error and error.code() != KafkaError.GROUP_AUTHORIZATION_FAILED:
                     errors.append(error)
-                if is_refusal(errors[-1]) or time.monotonic() - heard_at > _PATIENCE_SECONDS:
+                if is_refusal(errors[-1]) or time.monotonic() - last_message_at > _TIMEOUT_SECONDS:
                     raise explain(settings, errors[-1], topic, right="Read")
                 continue
             partition = message.partition() or 0
@@ -39,4 +38,4 @@ def read_whole_topic(settings: KafkaSettings, topic: str) -> Iterator[Message]:
                 ends.pop(partition, None)
             else:
                 yield message
-            heard_at = time.monotonic()
+            last_message_at = time.monotonic()

@@ -1,1 +1,7 @@
-"""What every long-running command needs: logs, metrics, health checks and a clean stop."""
+"""What every long-running command needs.
+
+- `logs` writes the log, with `json_logs` for the JSON format.
+- `health` knows whether the service's loops are alive and ready.
+- `metrics` serves that and the Prometheus metrics, through `http_server`.
+- `shutdown` stops the service cleanly, and notifies systemd.
+"""

@@ -1,4 +1,4 @@
-"""A service's port: `/healthz`, `/readyz`, and its metrics at any other path."""
+"""Serves `/healthz` and `/readyz`, and the service's metrics at any other path."""
 
 import logging
 import socket
@@ -14,12 +14,14 @@ from prometheus_client import CollectorRegistry, make_wsgi_app
 
 from jobledger_runtime.service.logs import printable
 
-# Each gives a line for everything that is wrong.
-Checks = dict[str, Callable[[], list[str]]]
+# By path. Each check returns a line for everything that is wrong.
+HealthChecks = dict[str, Callable[[], list[str]]]
 
 
 class _Handler(WSGIRequestHandler):
-    # A caller that says nothing must not keep its thread for ever.
+    """Handles a request without logging it."""
+
+    # A caller that sends nothing must not keep its thread for ever.
     timeout = 30
 
     def log_message(self, format: str, *args: Any) -> None:
@@ -27,6 +29,8 @@ class _Handler(WSGIRequestHandler):
 
 
 class _Server(ThreadingMixIn, WSGIServer):
+    """Listens on IPv4 or IPv6, with a thread for each request."""
+
     daemon_threads = True
 
     def __init__(self, host: str, port: int) -> None:
@@ -38,13 +42,13 @@ class _Server(ThreadingMixIn, WSGIServer):
             logging.getLogger(__name__).exception("Cannot answer %s", client_address[0])
 
 
-def serve(host: str, port: int, registry: CollectorRegistry, checks: Checks) -> int:
-    """From a background thread. Returns the port."""
+def serve(host: str, port: int, registry: CollectorRegistry, checks: HealthChecks) -> int:
+    """Start serving in a background thread, and return the port."""
     metrics = make_wsgi_app(registry)
 
-    def answer(request: WSGIEnvironment, begin: StartResponse) -> Iterable[bytes]:
+    def respond(request: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         if (check := checks.get(request["PATH_INFO"].rstrip("/"))) is None:
-            return metrics(request, begin)  # type: ignore[no-any-return]
+            return metrics(request, start_response)  # type: ignore[no-any-return]
         faults = check()
         body = "".join(f"{printable(line)}\n" for line in faults or ["ok"]).encode()
         headers = {
@@ -53,11 +57,11 @@ def serve(host: str, port: int, registry: CollectorRegistry, checks: Checks) -> 
             "X-Content-Type-Options": "nosniff",
             "Cache-Control": "no-store",
         }
-        begin("503 Service Unavailable" if faults else "200 OK", list(headers.items()))
+        start_response("503 Service Unavailable" if faults else "200 OK", list(headers.items()))
         return [] if request["REQUEST_METHOD"] == "HEAD" else [body]
 
     server = _Server(host, port)
-    server.set_app(answer)
-    # Nothing shuts it down, so it need not wake to look.
+    server.set_app(respond)
+    # Nothing shuts it down, so it need not poll for that.
     threading.Thread(target=server.serve_forever, args=(3600,), name="metrics", daemon=True).start()
     return server.server_port

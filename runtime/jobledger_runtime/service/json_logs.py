@@ -1,4 +1,4 @@
-"""Standard error as one JSON object a line, whoever writes to it."""
+"""Turns everything on standard error into one JSON object a line, even what C libraries write there."""
 
 import atexit
 import fcntl
@@ -13,10 +13,12 @@ from typing import TextIO
 
 _STANDARD_ERROR = 2
 _PIPE_BYTES = 1024 * 1024
-_LONGEST_LINE = 16 * 1024
+_MAX_LINE_BYTES = 16 * 1024
 
 
 class JsonFormatter(logging.Formatter):
+    """Formats a log record as one line of JSON."""
+
     def format(self, record: logging.LogRecord) -> str:
         line = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")[:-6] + "Z",
@@ -30,21 +32,34 @@ class JsonFormatter(logging.Formatter):
         return json.dumps({key: text.encode(errors="backslashreplace").decode() for key, text in line.items()})
 
 
-def take_over_standard_error() -> TextIO:
-    """From now on, each line that is written there is logged instead. Returns the real stream, for the log."""
+class JsonHandler(logging.StreamHandler[TextIO]):
+    """Writes the log as JSON. Creating one takes over the process's standard error."""
+
+    def __init__(self) -> None:
+        super().__init__(_take_over_standard_error())
+        self.setFormatter(JsonFormatter())
+
+    def handleError(self, record: logging.LogRecord) -> None:  # noqa: N802
+        # The error report would come back as lines to log, and fail again.
+        if not isinstance(sys.exception(), OSError):
+            super().handleError(record)
+
+
+def _take_over_standard_error() -> TextIO:
+    """Log each line that is written to standard error from now on. Return the real stream, for the log itself."""
     real = os.fdopen(os.dup(_STANDARD_ERROR), "w", encoding="ascii")
-    ours, theirs = os.pipe()
+    read_end, write_end = os.pipe()
     # A library that writes while it holds the interpreter's lock would wait for ever on a full pipe.
-    os.set_blocking(theirs, False)
+    os.set_blocking(write_end, False)
     with suppress(AttributeError, OSError):
-        fcntl.fcntl(theirs, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
-    os.dup2(theirs, _STANDARD_ERROR)
-    os.close(theirs)
-    relay = threading.Thread(target=_relay, args=(ours,), name="standard error", daemon=True)
+        fcntl.fcntl(write_end, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+    os.dup2(write_end, _STANDARD_ERROR)
+    os.close(write_end)
+    relay = threading.Thread(target=_relay, args=(read_end,), name="standard error", daemon=True)
     relay.start()
     atexit.register(_finish, relay)
     # So that a traceback is one record, and not one for each of its lines.
-    logging.captureWarnings(True)
+    logging.captureWarnings(capture=True)
     sys.excepthook = lambda _kind, error, _trace: _log_crash("The service has crashed", error)
     threading.excepthook = lambda crash: _log_crash("A thread has crashed", crash.exc_value)
     sys.unraisablehook = lambda crash: _log_crash(crash.err_msg or "An error was ignored", crash.exc_value)
@@ -57,13 +72,13 @@ def _log_crash(message: str, error: BaseException | None) -> None:
 
 def _relay(pipe: int) -> None:
     with os.fdopen(pipe, "rb") as lines:
-        while line := lines.readline(_LONGEST_LINE):
+        while line := lines.readline(_MAX_LINE_BYTES):
             if text := line.decode(errors="backslashreplace").rstrip():
                 logging.getLogger("stderr").warning("%s", text)
 
 
 def _finish(relay: threading.Thread) -> None:
-    """Closing the pipe lets the relay read it to its end."""
+    """Close the pipe, so that the relay reads it to its end."""
     with suppress(OSError):
         sys.stderr.flush()
     os.dup2(os.open(os.devnull, os.O_WRONLY), _STANDARD_ERROR)

@@ -1,12 +1,14 @@
-"""Log lines on standard error."""
+"""Writes the log to standard error."""
 
 import logging
 import re
 import sys
 import time
-from typing import Annotated, Literal, TextIO
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
+
+from jobledger_runtime.service.json_logs import JsonHandler
 
 _CONTROL_CHARACTERS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -18,21 +20,23 @@ class LogSettings(Struct, frozen=True):
         Literal["text", "json"],
         Meta(
             description="With `text`, each line has the time in UTC, the level and the message. With `json`, each line "
-            "is an object with `time`, `level`, `logger`, `message` and, after a crash, `exception`."
+            "is an object with `time`, `level`, `logger`, `message` and, after a crash, `exception`. The level "
+            "is `info`, `warning`, `error` or `critical`. The logger is a module's name, or `stderr` for a line that a "
+            "library wrote by itself. Commands that run once always write text."
         ),
     ] = "text"
 
 
 def printable(text: str) -> str:
-    """Text on one line, with nothing in it that a terminal would obey."""
-    return (
-        text
-        if text.isprintable()
-        else _CONTROL_CHARACTERS.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
-    )
+    """Escape line breaks, and anything else that a terminal would obey."""
+    if text.isprintable():
+        return text
+    return _CONTROL_CHARACTERS.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 class _OneLineFormatter(logging.Formatter):
+    """Formats a log record as one printable line, with its time in UTC."""
+
     converter = staticmethod(time.gmtime)
 
     def formatMessage(self, record: logging.LogRecord) -> str:  # noqa: N802
@@ -40,6 +44,8 @@ class _OneLineFormatter(logging.Formatter):
 
 
 class _StandardErrorHandler(logging.Handler):
+    """Writes the log as text."""
+
     def emit(self, record: logging.LogRecord) -> None:
         try:
             # Looked up each time, because a progress bar replaces the stream while it is shown.
@@ -48,21 +54,11 @@ class _StandardErrorHandler(logging.Handler):
             self.handleError(record)
 
 
-class _JsonHandler(logging.StreamHandler[TextIO]):
-    def handleError(self, record: logging.LogRecord) -> None:  # noqa: N802
-        # The complaint would come back as lines to log, and fail again.
-        if not isinstance(sys.exception(), OSError):
-            super().handleError(record)
-
-
 def start_logging(*, service: bool, as_json: bool = False) -> None:
-    """A service logs its progress, with times; a one-off command only warns."""
+    """Set up the log. A service logs its progress, with times; a one-off command only warns."""
     handler: logging.Handler
     if as_json and sys.stderr:
-        from jobledger_runtime.service.json_logs import JsonFormatter, take_over_standard_error
-
-        handler = _JsonHandler(take_over_standard_error())
-        handler.setFormatter(JsonFormatter())
+        handler = JsonHandler()
     else:
         handler = _StandardErrorHandler()
         layout = "%(asctime)s %(levelname)s %(message)s" if service else "jobledger: %(message)s"
@@ -73,8 +69,8 @@ def start_logging(*, service: bool, as_json: bool = False) -> None:
 
 
 def log_fatal(message: str) -> None:
-    """Why the process ends, in the form of its log."""
-    if any(isinstance(handler, _JsonHandler) for handler in logging.getLogger().handlers):
+    """Report why the process ends, in the format of its log."""
+    if any(isinstance(handler, JsonHandler) for handler in logging.getLogger().handlers):
         logging.getLogger("jobledger").critical("%s", message)
     else:
         print(f"jobledger: {printable(message)}", file=sys.stderr)

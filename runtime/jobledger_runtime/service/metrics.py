@@ -1,4 +1,4 @@
-"""The `[metrics]` section, and what every service serves."""
+"""Defines the `[metrics]` section, and starts serving a service's metrics and health checks."""
 
 import logging
 import re
@@ -50,9 +50,9 @@ class MetricsSettings(Struct, frozen=True):
 
 
 class LastRise:
-    """When a count was last seen to grow, or 0.
+    """Remembers when a count was last seen to grow.
 
-    For a rare event: Prometheus sees no increase in a counter that is 1 at its first scrape, or again after a restart.
+    Alerts on rare events need this: Prometheus sees no increase in a counter that is already 1 at its first scrape.
     """
 
     def __init__(self) -> None:
@@ -60,8 +60,10 @@ class LastRise:
         self._time = 0.0
 
     def of(self, count: int) -> float:
+        """Given the present count, return when it last grew, or 0 if it never has."""
         if count > self._count:
-            self._time, self._count = time.time(), count
+            self._time = time.time()
+            self._count = count
         return self._time
 
 
@@ -73,7 +75,8 @@ def host_and_port(listen: str) -> tuple[str, int]:
 
 
 def serve_metrics(settings: MetricsSettings, default_listen: str) -> "CollectorRegistry":
-    """A new registry with the process's own metrics, served from a background thread unless that is turned off."""
+    """Return a new registry with the process's own metrics, and serve it in the background unless `listen` is off."""
+    # Imported late: every command loads this module for its settings, and only services need Prometheus.
     import prometheus_client
 
     from jobledger_runtime.service.http_server import serve
@@ -81,13 +84,13 @@ def serve_metrics(settings: MetricsSettings, default_listen: str) -> "CollectorR
     prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
     registry = prometheus_client.CollectorRegistry()
     prometheus_client.ProcessCollector(registry=registry)
-    stuck, not_ready_reasons = (
-        partial(HEALTH.stuck, settings.stuck_seconds),
-        partial(HEALTH.not_ready_reasons, settings.stuck_seconds),
-    )
+    stuck = partial(HEALTH.stuck, settings.stuck_seconds)
+    not_ready_reasons = partial(HEALTH.not_ready_reasons, settings.stuck_seconds)
     gauge = partial(prometheus_client.Gauge, registry=registry)
-    gauge("jobledger_service_healthy", "1 while /healthz says ok").set_function(lambda: not stuck())
-    gauge("jobledger_service_ready", "1 while /readyz says ok").set_function(lambda: not not_ready_reasons())
+    gauge("jobledger_service_healthy", "1 while /healthz answers ok, else 0.").set_function(lambda: not stuck())
+    gauge("jobledger_service_ready", "1 while /readyz answers ok, else 0.").set_function(
+        lambda: not not_ready_reasons()
+    )
     listen = settings.listen or default_listen
     if listen != OFF:
         host, port = host_and_port(listen)

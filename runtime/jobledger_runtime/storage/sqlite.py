@@ -1,4 +1,4 @@
-"""Opening a database file: its format version, its journal, and its errors in plain words."""
+"""Opens an SQLite file: checks and migrates its format, chooses its journal, and puts its errors in plain words."""
 
 import logging
 import os
@@ -10,9 +10,10 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from jobledger_runtime.checks.files import account_name
+from jobledger_runtime.accounts import account_name
 from jobledger_runtime.errors import JobledgerError, UnavailableError
 from jobledger_runtime.storage.state_files import create_private
+from jobledger_runtime.versions import require_known_format
 
 _log = logging.getLogger(__name__)
 
@@ -20,13 +21,13 @@ _BUSY_SECONDS = 10
 
 _NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "afs", "auristor", "lustre", "gpfs", "ceph", "beegfs", "panfs", "fuse.")
 
-_PASSING_TROUBLE = {
+_TRANSIENT_REMEDIES = {
     sqlite3.SQLITE_BUSY: "Close the program that keeps it locked.",
     sqlite3.SQLITE_LOCKED: "Close the program that keeps it locked.",
     sqlite3.SQLITE_FULL: "Free some space on its disk.",
     sqlite3.SQLITE_IOERR: "Check its disk, and your quota there.",
 }
-_LASTING_TROUBLE = {
+_PERMANENT_REMEDIES = {
     sqlite3.SQLITE_CANTOPEN: "Check that its folder exists, and that this account may use the file.",
     sqlite3.SQLITE_READONLY: "Let this account write the file and its folder.",
 }
@@ -34,13 +35,14 @@ _IF_DAMAGED = "Restore it from a backup, or move it away and start a new one; se
 
 
 class Layout(NamedTuple):
-    """A kind of file."""
+    """The description of one kind of database file, such as the ledger or the outbox."""
 
+    # What messages call the file.
     noun: str
     application_id: bytes
     version: int
     statements: tuple[str, ...]
-    # Remedies.
+    # The remedies for a file that is missing, and for one of another kind.
     if_missing: str
     if_foreign: str
     # For each format after the first, the statements that make it of the one before. They never change once released.
@@ -48,17 +50,20 @@ class Layout(NamedTuple):
 
 
 class OlderFormatError(JobledgerError):
-    """Only a writer migrates a file."""
+    """A file that was opened only to read has an older format. Only a writer migrates a file."""
 
     def __init__(self, path: Path, found: int, wanted: int) -> None:
         super().__init__(
             f"{path} has format {found}, and this release needs {wanted}",
             "Migrate it with `jobledger setup database`, given the same settings and --db.",
         )
-        self.found, self.wanted = found, wanted
+        self.found = found
+        self.wanted = wanted
 
 
 class Database:
+    """An open SQLite file of a known layout. A writer creates or migrates the file when it opens it."""
+
     def __init__(self, path: Path, layout: Layout, *, writable: bool) -> None:
         self.path = path
         self._layout = layout
@@ -78,27 +83,27 @@ class Database:
 
     @contextmanager
     def explained(self) -> Iterator[None]:
+        """Turn the errors of SQLite and of the system into a JobledgerError with a remedy."""
         try:
             yield
         except OSError as error:
             cause = f"Cannot use the {self._layout.noun} {self.path}: {error.strerror}"
-            raise JobledgerError(cause, _LASTING_TROUBLE[sqlite3.SQLITE_CANTOPEN]) from error
+            raise JobledgerError(cause, _PERMANENT_REMEDIES[sqlite3.SQLITE_CANTOPEN]) from error
         except (sqlite3.Error, UnicodeDecodeError) as error:
             if damage := damage_behind(error):
                 raise damaged(self.path, self._layout, damage) from error
-            cause, code = (
-                f"Cannot use the {self._layout.noun} {self.path}: {error}",
-                getattr(error, "sqlite_errorcode", 0) & 0xFF,
-            )
-            if code in _PASSING_TROUBLE:
-                raise UnavailableError(cause, _PASSING_TROUBLE[code]) from error
+            cause = f"Cannot use the {self._layout.noun} {self.path}: {error}"
+            code = _primary_code(error)
+            if code in _TRANSIENT_REMEDIES:
+                raise UnavailableError(cause, _TRANSIENT_REMEDIES[code]) from error
             if code == sqlite3.SQLITE_CANTOPEN:
                 require_readable(self.path, self._layout)
-            remedy = self._layout.if_foreign if code == sqlite3.SQLITE_NOTADB else _LASTING_TROUBLE.get(code)
+            remedy = self._layout.if_foreign if code == sqlite3.SQLITE_NOTADB else _PERMANENT_REMEDIES.get(code)
             raise JobledgerError(cause, remedy or _IF_DAMAGED) from error
 
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
+        """Hold the write lock, and commit at the end unless there is an error."""
         with self.explained():
             self.connection.execute("BEGIN IMMEDIATE")
             with self.connection:
@@ -107,11 +112,11 @@ class Database:
                 yield self.connection
 
     @contextmanager
-    def readers(self, most: int) -> Iterator[list[sqlite3.Connection]]:
-        """New connections that all see the same records, for any threads. Just one if a writer came between them."""
+    def readers(self, count: int) -> Iterator[list[sqlite3.Connection]]:
+        """Open connections that all see the same records, for any threads. Yield just one if a writer came between."""
         with self.explained(), ExitStack() as cleanup:
             (before,) = self.rows("PRAGMA data_version")
-            readers = [cleanup.enter_context(closing(self._connect("rw"))) for _ in range(most)]
+            readers = [cleanup.enter_context(closing(self._connect("rw"))) for _ in range(count)]
             for reader in readers:
                 reader.execute("BEGIN")
                 reader.execute("SELECT name FROM identity").fetchall()
@@ -124,12 +129,12 @@ class Database:
                 yield row
 
     def identity(self) -> str:
-        """A name that no other file has, except a copy."""
+        """Return a name that no other file has, except a copy."""
         ((name,),) = self.rows("SELECT name FROM identity")
         return str(name)
 
     def require_undamaged(self, tables: Sequence[str] = ()) -> None:
-        """Reads every page of those tables and their indices, or of the whole file."""
+        """Read every page of those tables and their indices, or of the whole file, and raise if one is damaged."""
         with self.explained():
             for scope in tables or ["1"]:
                 if damage := damage_found_by(self.connection, f"quick_check({scope})"):
@@ -191,11 +196,7 @@ class Database:
 
     def _known_version(self) -> int:
         version: int = self.connection.execute("PRAGMA user_version").fetchone()[0]
-        if version > self._layout.version:
-            raise JobledgerError(
-                f"{self.path} has format {version}, and this release reads up to {self._layout.version}",
-                "Upgrade jobledger.",
-            )
+        require_known_format(self.path, version, self._layout.version)
         return version
 
     def _migrate(self) -> None:
@@ -207,7 +208,7 @@ class Database:
                     for statement in self._layout.migrations[version]:
                         self.connection.execute(statement)
                 except sqlite3.Error as error:
-                    if error.sqlite_errorcode & 0xFF not in (sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT):
+                    if _primary_code(error) not in (sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT):
                         raise
                     raise JobledgerError(
                         f"Cannot migrate {self.path} to format {version}, so it is unchanged: {error}",
@@ -216,19 +217,24 @@ class Database:
                 self.connection.execute(f"PRAGMA user_version = {version}")
 
 
+def _primary_code(error: Exception) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
 def damaged(path: Path, layout: Layout, damage: str) -> JobledgerError:
     return JobledgerError(f"The {layout.noun} {path} is damaged: {damage}", _IF_DAMAGED)
 
 
 def damage_behind(error: sqlite3.Error | UnicodeDecodeError) -> str | None:
-    """None if the error has another cause."""
+    """Describe the damage that caused an error, or return None if it has another cause."""
     # Python's own words for this quote the text, which may be an ad.
     if isinstance(error, UnicodeDecodeError) or str(error).startswith("Could not decode"):
         return "it holds text that is not UTF-8"
-    return str(error) if getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_CORRUPT else None
+    return str(error) if _primary_code(error) == sqlite3.SQLITE_CORRUPT else None
 
 
 def require_readable(path: Path, layout: Layout) -> None:
+    """Raise JobledgerError if this account may not read the file or its write-ahead log."""
     for file in (path, *(Path(f"{path.resolve()}{ending}") for ending in ("-wal", "-shm"))):
         if os.access(file, os.F_OK) and not os.access(file, os.R_OK):
             owner = account_name(file.stat().st_uid)
@@ -239,30 +245,32 @@ def require_readable(path: Path, layout: Layout) -> None:
 
 
 def missing_end(connection: sqlite3.Connection, path: Path) -> str | None:
-    """SQLite notices missing pages, but takes the missing end of the last one for zeros."""
+    """Describe the damage if the file is cut inside a page. SQLite itself would read the rest of that page as zeros."""
     # The read lock keeps out any writer but one with a write-ahead log, which has the pages that the file lacks.
     connection.execute("BEGIN")
     with connection:
         ((page_size, _),) = connection.execute("SELECT * FROM pragma_page_size, pragma_page_count")
-        is_cut, log = path.stat().st_size % page_size, Path(f"{path.resolve()}-wal")
+        is_cut = path.stat().st_size % page_size
+        log = Path(f"{path.resolve()}-wal")
         return "it is cut short" if is_cut and not (log.exists() and log.stat().st_size) else None
 
 
 def missing_table(connection: sqlite3.Connection, layout: Layout) -> str | None:
+    """Describe the damage if the file lacks a table of its layout."""
     present = {name for (name,) in connection.execute("SELECT name FROM sqlite_master")}
     wanted = ("identity", *re.findall(r"CREATE TABLE (\w+)", "\n".join(layout.statements)))
     return next((f"it has no table {name}" for name in wanted if name not in present), None)
 
 
 def damage_found_by(connection: sqlite3.Connection, pragma: str) -> str | None:
-    """The first thing that one of SQLite's own checks complains of."""
+    """Run one of SQLite's own checks, and return the first damage that it finds."""
     with closing(connection.execute(f"PRAGMA {pragma}")) as rows:
-        verdict = str(rows.fetchone()[0])
-    return None if verdict == "ok" else next(line for line in verdict.splitlines() if not line.startswith("***"))
+        result = str(rows.fetchone()[0])
+    return None if result == "ok" else next(line for line in result.splitlines() if not line.startswith("***"))
 
 
 def _is_on_network(path: Path, mounts: Path = Path("/proc/self/mounts")) -> bool:
-    """A write-ahead log needs memory shared by all who use the file, which machines on NFS do not have."""
+    """Tell whether the file is on a network file system, whose clients cannot share a write-ahead log's memory."""
     try:
         entries = [line.split() for line in mounts.read_text(errors="surrogateescape").splitlines()]
     except OSError:

@@ -1,4 +1,4 @@
-"""Where a service keeps what it must remember across restarts."""
+"""Keeps what a service must remember across restarts."""
 
 import fcntl
 import os
@@ -13,15 +13,15 @@ class SavedState(Protocol):
     """One value that outlives the process. `str()` tells a person where it is."""
 
     def load(self) -> bytes | None:
-        """The value last saved, or None if there is none."""
+        """Return the value last saved, or None if there is none."""
 
     def save(self, value: bytes) -> None:
         """Replace the value, whole and durably, or raise UnavailableError and leave the old one."""
 
 
 def create_private(path: Path) -> None:
-    """Makes an empty file with mode 600, unless there is one. SQLite gives its journals the mode of their database."""
-    # Never opening one that exists: to close it would drop the locks that SQLite holds on it in this process.
+    """Create an empty file with mode 600, unless one exists. SQLite gives its journals the mode of their database."""
+    # An existing file is never opened: closing it would drop the locks that SQLite holds on it in this process.
     with suppress(FileExistsError):
         descriptor = os.open(os.path.realpath(path), os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600)
         # A umask may take the owner's rights too. Some file systems have no modes.
@@ -31,7 +31,7 @@ def create_private(path: Path) -> None:
 
 
 def claim(lock: Path, service: str) -> None:
-    """For as long as this process lives, no other can claim that file in the state folder."""
+    """Lock that file in the state folder for as long as this process lives. Raises JobledgerError if it is locked."""
     try:
         lock.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         fcntl.flock(os.open(lock, os.O_CREAT | os.O_RDWR, 0o600), fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -77,5 +77,5 @@ class StateFile:
             draft.replace(self._path)
         except OSError as error:
             raise UnavailableError(
-                f"Cannot write {self._path}: {error.strerror}", "Free some space there, or mend its permissions."
+                f"Cannot write {self._path}: {error.strerror}", "Free some space there, or fix its permissions."
             ) from error

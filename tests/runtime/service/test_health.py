@@ -14,7 +14,7 @@ from jobledger_producers.htcondor.node.settings import NodeSettings
 from jobledger_producers.htcondor.node.source import NodeSource
 from jobledger_producers.pipeline import follow as pump
 from jobledger_producers.pipeline.ack_timer import AckTimer
-from jobledger_runtime.kafka.progress import Progress
+from jobledger_runtime.kafka.progress import ReaderProgress
 from jobledger_runtime.service.health import Health
 from tests.servers.machine import free_port, wait_for
 from tests.support.probes import probe, wait_for_fault, wait_until_ready
@@ -145,7 +145,7 @@ def test_a_sink_that_hangs_without_an_error_is_an_obstacle(monkeypatch):
 
 
 def test_lag_in_time_is_that_of_the_oldest_message_in_any_partition():
-    progress = Progress()
+    progress = ReaderProgress()
     progress.note_lag({}, 1)
     assert progress.caught_up_to == 0
     progress.note_lag({0: 0, 1: 0}, 2)
@@ -164,8 +164,8 @@ def test_lag_in_time_is_that_of_the_oldest_message_in_any_partition():
 
 
 def test_a_day_of_lag_takes_little_memory():
-    progress = Progress()
+    progress = ReaderProgress()
     for second in range(2, 86_400, 2):
         progress.note_lag({0: second}, second)
     assert progress.behind_since == 2
-    assert len(progress._marks) < 1000
+    assert len(progress._backlogs) < 1000
