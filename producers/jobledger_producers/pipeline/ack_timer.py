@@ -1,4 +1,4 @@
-"""How long a sink has kept events waiting. A server that takes the connection and then hangs gives no error."""
+"""Notices a hung sink. A server that accepts the connection and then hangs causes no error."""
 
 import time
 
@@ -6,14 +6,18 @@ from jobledger_producers.source import Sink
 
 
 class AckTimer:
+    """Times how long a sink has had events waiting without acknowledging any."""
+
     def __init__(self, sink: Sink) -> None:
         self._sink = sink
         self._acknowledged = sink.acknowledged
         self._since = time.monotonic()
 
     def seconds(self) -> float:
-        """0 if nothing waits, or if something was acknowledged since the last call."""
-        now, acknowledged = time.monotonic(), self._sink.acknowledged
+        """Return that time. It is 0 if nothing waits, or if something was acknowledged since the last call."""
+        now = time.monotonic()
+        acknowledged = self._sink.acknowledged
         if acknowledged > self._acknowledged or acknowledged == self._sink.sent:
-            self._acknowledged, self._since = acknowledged, now
+            self._acknowledged = acknowledged
+            self._since = now
         return now - self._since

@@ -1,4 +1,4 @@
-"""Which events are news, and so may be announced. A log or history also tells of much that was over long ago."""
+"""Decides which events are recent enough to cause a webhook. A log or history also holds much that is long over."""
 
 from collections.abc import Sequence
 
@@ -7,14 +7,16 @@ from msgspec.structs import replace
 
 from jobledger_schemas.events import NEWS_SECONDS, Event, JobEvent, time_of
 
-# A job can turn up in history or a resync this long after its end. The notifier drops what it has heard before.
+# A job can turn up in history or a resync this long after its end. The notifier drops what it has already announced.
 LATE_SECONDS = 86_400
 
 
 class AnnounceWindow(Struct):
-    """The times from which events are news: those that were seen happening, and those worked out afterwards."""
+    """The times from which events are announced. It is saved with the checkpoint."""
 
+    # For events that were seen happening.
     observed: float
+    # For events that were worked out afterwards.
     reconstructed: float
 
     @classmethod
@@ -23,17 +25,18 @@ class AnnounceWindow(Struct):
 
     @classmethod
     def of_one_reading(cls, now: float) -> "AnnounceWindow":
-        """Files that are read once may tell only part of a job's story, as epoch history does."""
+        """Announce nothing reconstructed: files that are read once, such as epoch history, may show part of a job."""
         return cls(now - NEWS_SECONDS, float("inf"))
 
     def note_all_read(self, now: float) -> None:
-        """After a later outage all of history is read again, but only what ended since now is new."""
+        """Move the window up, so that old jobs are not announced when history is read again after an outage."""
         self.reconstructed = max(self.reconstructed, now - LATE_SECONDS)
 
     def marked(self, events: Sequence[Event]) -> list[Event]:
-        return [
-            replace(each, news=True) if isinstance(each, JobEvent) and self._is_news(each) else each for each in events
-        ]
+        """Return the events, with `news` set on those in the window."""
+        return [replace(event, news=True) if self._contains(event) else event for event in events]
 
-    def _is_news(self, event: JobEvent) -> bool:
+    def _contains(self, event: Event) -> bool:
+        if not isinstance(event, JobEvent):
+            return False
         return time_of(event) >= (self.observed if event.observed else self.reconstructed)

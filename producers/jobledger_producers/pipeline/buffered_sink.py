@@ -1,4 +1,4 @@
-"""Samples into their topic by way of a disk queue: unlike a log, they cannot be read again after an outage."""
+"""Sends samples to their topic through a disk queue: unlike a log, they cannot be read again after an outage."""
 
 import time
 from collections import deque
@@ -14,31 +14,35 @@ from jobledger_schemas.codec import encode
 from jobledger_schemas.events import Event, Sample, key_of
 
 _MAX_IN_FLIGHT = 1000
-_LAST_WAIT_SECONDS = 3
+_CLOSE_SECONDS = 3
 _RETRY_SECONDS = 5
 
 
 @dataclass
 class Backlog:
+    """What waits in the disk queue and what was dropped, for the metrics."""
+
     messages: int = 0
     bytes: int = 0
     dropped: int = 0
 
 
 class BufferedSink:
-    """An event counts as acknowledged once it is in the queue, or has been dropped and counted."""
+    """A sink that never fills. An event counts as acknowledged once it is queued, or has been dropped and counted."""
 
     is_full = False
 
     def __init__(self, name: str, publisher: Publisher, queue: DiskQueue, backlog: Backlog) -> None:
-        self._name, self._queue, self._backlog = name, queue, backlog
+        self._name = name
+        self._queue = queue
+        self._backlog = backlog
         # Framed on the way out, so that the queue needs no registry, and outlives a change of it.
         self._publisher = framed(publisher)
         self.sent = 0
-        self._disk = OutageLog("the disk queue")
+        self._disk_outage = OutageLog("the disk queue")
         self._unqueued_drops = 0
         self._retry_at = 0.0
-        # For each queued message that Kafka has been given: its place with the publisher, and its number in the queue.
+        # For each queued message that Kafka has been given: its index at the publisher, and its number in the queue.
         self._in_flight: deque[tuple[int, int]] = deque()
 
     def __str__(self) -> str:
@@ -53,37 +57,35 @@ class BufferedSink:
         return self._publisher.problem
 
     def send(self, events: Sequence[Event]) -> None:
-        messages = [
-            Queued(key_of(event).encode(), encode(event), isinstance(event, Sample) and event.summary is not None)
-            for event in events
-        ]
+        messages = [_queued(event) for event in events]
         self.sent += len(messages)
         try:
             self._queue.append(messages)
         except UnavailableError as error:
-            # Jobs fill disks. That must cost nothing while Kafka is there.
-            self._disk.report(error)
+            # Jobs fill disks. That must lose no sample while Kafka is reachable.
+            self._disk_outage.report(error)
             room = self._room()
             for message in messages[:room]:
                 self._publisher.publish(message.key, message.value)
             self._unqueued_drops += len(messages[room:])
         else:
-            self._disk.clear()
+            self._disk_outage.clear()
 
     def poll(self, seconds: float) -> None:
         try:
             if time.monotonic() >= self._retry_at:
                 self._forward()
         except UnavailableError as error:
-            self._disk.report(error)
+            self._disk_outage.report(error)
             self._retry_at = time.monotonic() + _RETRY_SECONDS
-        self._backlog.messages, self._backlog.bytes = self._queue.messages, self._queue.bytes
+        self._backlog.messages = self._queue.messages
+        self._backlog.bytes = self._queue.bytes
         self._backlog.dropped = self._queue.dropped + self._unqueued_drops
         self._publisher.poll(seconds)
 
     def close(self) -> None:
-        """What Kafka does not take in a moment waits for the next start."""
-        deadline = time.monotonic() + _LAST_WAIT_SECONDS
+        """Give Kafka a moment to take the rest. What it does not take stays queued for the next start."""
+        deadline = time.monotonic() + _CLOSE_SECONDS
         while (self._queue.messages or self._room() < _MAX_IN_FLIGHT) and time.monotonic() < deadline:
             self.poll(0.05)
         self._queue.close()
@@ -92,12 +94,19 @@ class BufferedSink:
         return _MAX_IN_FLIGHT - (self._publisher.published - self._publisher.acknowledged)
 
     def _forward(self) -> None:
+        """Publish the next queued messages, and remove from the queue those that Kafka has acknowledged."""
         if self._queue.messages > len(self._in_flight) and (room := self._room()):
             for number, key, value in self._queue.take(room):
                 self._in_flight.append((self._publisher.published, number))
                 self._publisher.publish(key, value)
         acknowledged = self._publisher.acknowledged
         if self._in_flight and self._in_flight[0][0] < acknowledged:
-            self._queue.remove_through(max(number for place, number in self._in_flight if place < acknowledged))
+            self._queue.remove_through(max(number for index, number in self._in_flight if index < acknowledged))
             while self._in_flight and self._in_flight[0][0] < acknowledged:
                 self._in_flight.popleft()
+
+
+def _queued(event: Event) -> Queued:
+    # Only the samples with a summary change a job's record.
+    has_summary = isinstance(event, Sample) and event.summary is not None
+    return Queued(key_of(event).encode(), encode(event), precious=has_summary)

@@ -1,4 +1,4 @@
-"""The loop that moves events from sources to a sink. It owns checkpoints, heartbeats and lag.
+"""Follows live sources: moves their events to a sink, saves their checkpoints, and sends their heartbeats.
 
 A checkpoint is taken between two reads, and saved only when every event sent before it is acknowledged.
 """
@@ -6,9 +6,10 @@ A checkpoint is taken between two reads, and saved only when every event sent be
 import logging
 import time
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import msgspec
-from msgspec import Raw, Struct
+from msgspec import Raw, Struct, field
 from prometheus_client import CollectorRegistry
 
 from jobledger_producers.checkpoints import decode_checkpoint
@@ -16,7 +17,7 @@ from jobledger_producers.pipeline.ack_timer import AckTimer
 from jobledger_producers.pipeline.announce_window import LATE_SECONDS, AnnounceWindow
 from jobledger_producers.pipeline.lag import Lag
 from jobledger_producers.pipeline.metrics import ProducerMetrics, SourceReading
-from jobledger_producers.pipeline.open_runs import joined, vouching
+from jobledger_producers.pipeline.open_runs import merged_heartbeat, with_vouched_time
 from jobledger_producers.source import CheckpointError, DamagedCheckpointError, LiveSource, SelfCleaningSource, Sink
 from jobledger_runtime.errors import JobledgerError, UnavailableError
 from jobledger_runtime.service.health import HEALTH, SLOW_SECONDS
@@ -36,11 +37,20 @@ FEED_VERSION = 2
 _NOTHING_READ = Raw(b"null")
 
 
-class _FeedCheckpoint(Struct):
+class _StoredCheckpoint(Struct):
+    """What is saved for a source: its own checkpoint, and what this loop must remember about it."""
+
     version: int
-    horizon: AnnounceWindow
+    window: AnnounceWindow = field(name="horizon")
     source: Raw
     latest_time: int | None = None
+
+
+class _PendingCheckpoint(NamedTuple):
+    """A checkpoint that may be saved once the sink has acknowledged that many events."""
+
+    encoded: bytes
+    events_sent: int
 
 
 class CheckpointedSource:
@@ -52,66 +62,78 @@ class CheckpointedSource:
         self.lag = Lag()
         self._saved = saved
         self._outage = OutageLog("the checkpoint")
-        self._due = self._retry_at = self._heartbeat_due = 0.0
-        # A checkpoint, and the number of events that must be acknowledged before it may be saved.
-        self._unsaved: tuple[bytes, int] | None = None
-        self._horizon = AnnounceWindow.of_first_start(time.time())
-        self._bytes_read, self._grown_at = 0, time.time()
+        self._checkpoint_due = self._retry_due = self._heartbeat_due = 0.0
+        self._pending: _PendingCheckpoint | None = None
+        self._window = AnnounceWindow.of_first_start(time.time())
+        self._bytes_read = 0
+        self._grown_at = time.time()
         self._has_caught_up = False
         self.last_heartbeat: Heartbeat | None = None
         self._restore()
 
     def read_into(self, sink: Sink) -> bool:
-        """False if the source has nothing more for now."""
+        """Send the source's next events. Return False if it has nothing more for now."""
         events = self.source.read()
         if events is None:
-            self._horizon.note_all_read(time.time())
+            self._window.note_all_read(time.time())
             if not self._has_caught_up:
-                # Only now can it vouch for the present.
-                self._has_caught_up, self._heartbeat_due = True, 0.0
+                self._has_caught_up = True
+                # Only now can a heartbeat say that the open runs are running at present, so one is due at once.
+                self._heartbeat_due = 0.0
             return False
-        if (bytes_read := self.source.bytes_read()) > self._bytes_read:
-            self._bytes_read, self._grown_at = bytes_read, time.time()
-        sink.send(self._horizon.marked(events))
-        self.lag.note_read(self.source.bytes_read(), sink.sent)
+        bytes_read = self.source.bytes_read()
+        if bytes_read > self._bytes_read:
+            self._bytes_read = bytes_read
+            self._grown_at = time.time()
+        sink.send(self._window.marked(events))
+        self.lag.note_read(bytes_read, sink.sent)
         return True
 
-    def send_heartbeat(self, sink: Sink, feeds: "Sequence[CheckpointedSource]") -> None:
+    def send_heartbeat(self, sink: Sink, all_sources: "Sequence[CheckpointedSource]") -> None:
+        """Send a heartbeat, if one is due."""
         is_due = self._heartbeat_seconds and time.monotonic() >= self._heartbeat_due and not sink.is_full
         if is_due and (heartbeat := self.source.heartbeat(time.time())):
             grown_at = self._grown_at if self._has_caught_up else None
-            self.last_heartbeat = vouching(heartbeat, self.source.stats.latest_time, grown_at)
-            sink.send([joined(self.last_heartbeat, filter(None, (feed.last_heartbeat for feed in feeds)))])
+            self.last_heartbeat = with_vouched_time(heartbeat, self.source.stats.latest_time, grown_at)
+            latest = [each.last_heartbeat for each in all_sources if each.last_heartbeat]
+            sink.send([merged_heartbeat(self.last_heartbeat, latest)])
             self._heartbeat_due = time.monotonic() + self._heartbeat_seconds
 
     def take_checkpoint(self, sink: Sink, *, now: bool = False) -> None:
-        if not now and (self._unsaved or time.monotonic() < self._due):
+        """Take a checkpoint for `save_if_acknowledged`, if one is due and none is pending, or else with `now`."""
+        if not now and (self._pending or time.monotonic() < self._checkpoint_due):
             return
         if (checkpoint := self.source.checkpoint()) is not None:
-            self._unsaved = self._with_horizon(Raw(checkpoint)), sink.sent
-            self._due = time.monotonic() + max(_CHECKPOINT_SECONDS, len(checkpoint) / _CHECKPOINT_BYTES_PER_SECOND)
+            self._pending = _PendingCheckpoint(self._wrap(Raw(checkpoint)), sink.sent)
+            self._checkpoint_due = time.monotonic() + max(
+                _CHECKPOINT_SECONDS, len(checkpoint) / _CHECKPOINT_BYTES_PER_SECOND
+            )
 
     def save_if_acknowledged(self, sink: Sink, *, now: bool = False) -> None:
-        if self._unsaved and self._unsaved[1] <= sink.acknowledged and (now or time.monotonic() >= self._retry_at):
-            try:
-                self._saved.save(self._unsaved[0])
-            except UnavailableError as error:
-                # Events keep flowing meanwhile.
-                self._outage.report(error)
-                self._retry_at = time.monotonic() + _CHECKPOINT_SECONDS
-            else:
-                self._outage.clear()
-                self._unsaved = None
-                if isinstance(self.source, SelfCleaningSource):
-                    self.source.remove_read_input()
+        """Save the pending checkpoint if its events are durable. `now` skips the pause after a failed save."""
+        if not self._pending or sink.acknowledged < self._pending.events_sent:
+            return
+        if not now and time.monotonic() < self._retry_due:
+            return
+        try:
+            self._saved.save(self._pending.encoded)
+        except UnavailableError as error:
+            # Events keep flowing meanwhile.
+            self._outage.report(error)
+            self._retry_due = time.monotonic() + _CHECKPOINT_SECONDS
+            return
+        self._outage.clear()
+        self._pending = None
+        if isinstance(self.source, SelfCleaningSource):
+            self.source.remove_read_input()
 
-    def _with_horizon(self, source: Raw) -> bytes:
-        return msgspec.json.encode(_FeedCheckpoint(FEED_VERSION, self._horizon, source, self.source.stats.latest_time))
+    def _wrap(self, source: Raw) -> bytes:
+        return msgspec.json.encode(_StoredCheckpoint(FEED_VERSION, self._window, source, self.source.stats.latest_time))
 
     def _restore(self) -> None:
         if (encoded := self._saved.load()) is None:
-            # At once: what ends from now on is news, even if we are stopped before anything is acknowledged.
-            self._unsaved = self._with_horizon(_NOTHING_READ), 0
+            # Saved at once, so that what ends from now on is announced even if we stop before any acknowledgement.
+            self._pending = _PendingCheckpoint(self._wrap(_NOTHING_READ), 0)
             return
         try:
             if (checkpoint := self._unwrap(encoded)) != _NOTHING_READ:
@@ -131,62 +153,70 @@ class CheckpointedSource:
 
     def _unwrap(self, encoded: bytes) -> Raw:
         try:
-            saved = decode_checkpoint(encoded, _FeedCheckpoint, FEED_VERSION)
+            saved = decode_checkpoint(encoded, _StoredCheckpoint, FEED_VERSION)
         except DamagedCheckpointError:
-            # The source must learn of the damage too. How long we were away is unknown.
-            self._horizon = AnnounceWindow.of_first_start(time.time() - LATE_SECONDS)
+            # The source must learn of the damage too. How long we were stopped is unknown.
+            self._window = AnnounceWindow.of_first_start(time.time() - LATE_SECONDS)
             return Raw(encoded)
-        self._horizon, self.source.stats.latest_time = saved.horizon, saved.latest_time
+        self._window = saved.window
+        self.source.stats.latest_time = saved.latest_time
         return saved.source
 
 
-def follow(feeds: Sequence[CheckpointedSource], sink: Sink, registry: CollectorRegistry, stop: StopRequest) -> None:
-    """Until told to stop. Whatever ails the sink, this waits."""
-    metrics = ProducerMetrics({str(feed.source): SourceReading(0, None, feed.source.stats) for feed in feeds})
+def follow(sources: Sequence[CheckpointedSource], sink: Sink, registry: CollectorRegistry, stop: StopRequest) -> None:
+    """Run until a stop is requested. If the sink is unreachable or refuses, wait for it."""
+    metrics = ProducerMetrics({str(each.source): SourceReading(0, None, each.source.stats) for each in sources})
     registry.register(metrics)
-    outage, loop_health, silence = OutageLog(str(sink)), HEALTH.watch("sending"), AckTimer(sink)
+    outage = OutageLog(str(sink))
+    loop_health = HEALTH.watch("sending")
+    ack_timer = AckTimer(sink)
     stop.note_started()
     while not stop:
         busy = False
-        for feed in feeds:
-            busy |= not sink.is_full and feed.read_into(sink)
-            feed.take_checkpoint(sink)
-            feed.send_heartbeat(sink, feeds)
-        _measure(feeds, sink, metrics)
+        for each in sources:
+            if not sink.is_full and each.read_into(sink):
+                busy = True
+            each.take_checkpoint(sink)
+            each.send_heartbeat(sink, sources)
+        _update_metrics(sources, sink, metrics)
         sink.poll(0 if busy else _IDLE_SECONDS)
-        for feed in feeds:
-            feed.save_if_acknowledged(sink)
-        loop_health.beat(sink.problem or _complaint(sink, silence.seconds()))
+        for each in sources:
+            each.save_if_acknowledged(sink)
+        loop_health.beat(sink.problem or _describe_hang(sink, ack_timer.seconds()))
         if sink.problem:
             outage.report(sink.problem)
         else:
             outage.clear()
-    _finish(feeds, sink)
+    _finish(sources, sink)
 
 
-def _complaint(sink: Sink, silent_seconds: float) -> str | None:
-    if silent_seconds > SLOW_SECONDS or (silent_seconds and not sink.acknowledged):
-        return f"{sink} has acknowledged nothing for {silent_seconds:.0f} s"
+def _describe_hang(sink: Sink, waited_seconds: float) -> str | None:
+    """Say that the sink is overdue, if it is. Until its first acknowledgement, any wait counts."""
+    if waited_seconds > SLOW_SECONDS or (waited_seconds and not sink.acknowledged):
+        return f"{sink} has acknowledged nothing for {waited_seconds:.0f} s"
     return None
 
 
-def _measure(feeds: Sequence[CheckpointedSource], sink: Sink, metrics: ProducerMetrics) -> None:
+def _update_metrics(sources: Sequence[CheckpointedSource], sink: Sink, metrics: ProducerMetrics) -> None:
     if sink.acknowledged > metrics.acknowledged:
         metrics.last_acknowledged = time.time()
-    metrics.sent, metrics.acknowledged, metrics.waiting = sink.sent, sink.acknowledged, sink.problem is not None
-    for feed in feeds:
-        feed.lag.note_available(feed.source.bytes_read() + feed.source.bytes_unread(), time.monotonic())
-        feed.lag.note_acknowledged(sink.acknowledged)
-        metrics.sources[str(feed.source)] = SourceReading(feed.lag.bytes, feed.lag.since, feed.source.stats)
+    metrics.sent = sink.sent
+    metrics.acknowledged = sink.acknowledged
+    metrics.waiting = sink.problem is not None
+    for each in sources:
+        each.lag.note_available(each.source.bytes_read() + each.source.bytes_unread(), time.monotonic())
+        each.lag.note_acknowledged(sink.acknowledged)
+        metrics.sources[str(each.source)] = SourceReading(each.lag.bytes, each.lag.since, each.source.stats)
 
 
-def _finish(feeds: Sequence[CheckpointedSource], sink: Sink) -> None:
+def _finish(sources: Sequence[CheckpointedSource], sink: Sink) -> None:
+    """Wait a moment for the last acknowledgements, and save the latest checkpoints that they allow."""
     deadline = time.monotonic() + _STOP_SECONDS
     while sink.acknowledged < sink.sent and time.monotonic() < deadline:
         sink.poll(_IDLE_SECONDS)
-    for feed in feeds:
-        feed.save_if_acknowledged(sink, now=True)
-        feed.take_checkpoint(sink, now=True)
-        feed.save_if_acknowledged(sink, now=True)
+    for each in sources:
+        each.save_if_acknowledged(sink, now=True)
+        each.take_checkpoint(sink, now=True)
+        each.save_if_acknowledged(sink, now=True)
     if waiting := sink.sent - sink.acknowledged:
         _log.warning("%d events were not acknowledged; the next start sends them again", waiting)

@@ -1,4 +1,4 @@
-"""Events into the events topic."""
+"""Sends events to the events topic."""
 
 from collections.abc import Sequence
 
@@ -9,11 +9,13 @@ from jobledger_runtime.kafka.settings import KafkaSettings
 from jobledger_schemas.codec import encode
 from jobledger_schemas.events import Event, key_of
 
-# While Kafka is away the log is our buffer, not the schedd's memory.
+# While Kafka is unreachable the log is our buffer, not the schedd's memory.
 _MAX_WAITING_BYTES = 8 * 1024 * 1024
 
 
 class KafkaSink:
+    """A sink whose events are durable once Kafka has acknowledged them."""
+
     def __init__(self, settings: KafkaSettings) -> None:
         self._name = f"the topic {settings.events_topic} at {settings.bootstrap_servers}"
         self._publisher = framed(Publisher(settings, settings.events_topic))

@@ -1,4 +1,4 @@
-"""What Prometheus sees of a producer."""
+"""Reports a producer's progress and problems to Prometheus."""
 
 import time
 from collections import defaultdict
@@ -13,8 +13,28 @@ from jobledger_producers.source import SourceStats
 from jobledger_runtime.service.logs import printable
 from jobledger_runtime.service.metrics import LastRise
 
+_PREFIX = "jobledger_producer_"
+# The metrics that have the label `source`, with their help texts.
+_SOURCE_GAUGES = {
+    "lag_bytes": "Bytes of input whose events are not acknowledged yet. A half-written transaction does not count.",
+    "lag_seconds": "How long the oldest unacknowledged input has waited since this process first saw it.",
+    "last_gap_timestamp_seconds": "The time of the first scrape after the last gap.",
+    "last_skip_timestamp_seconds": "The time of the first scrape after the last damaged line or failed job.",
+}
+_SOURCE_COUNTERS = {
+    "gaps": "Times that part of the log was gone before it was read, and history did not cover it.",
+    "damaged_lines": "Lines that were skipped because they could not be read.",
+    "failed_jobs": "Changes to a job that the producer could not follow.",
+    "resync_repairs": "Jobs that a resync with the schedd had to correct.",
+    "resync_failures": "Queries that the schedd did not answer.",
+    "unknown_records": "OpenPBS records that were skipped because their type is unknown.",
+    "unmatched_deletes": "OpenPBS deletes of a job that no earlier record had shown.",
+}
+
 
 class SourceReading(NamedTuple):
+    """The latest measurements of one source."""
+
     lag_bytes: int
     # On the monotonic clock, so that the lag keeps growing even if the loop is stuck.
     behind_since: float | None
@@ -23,57 +43,51 @@ class SourceReading(NamedTuple):
 
 @dataclass(eq=False)
 class ProducerMetrics(Collector):
-    """The pump sets these fields; the metrics thread only reads them."""
+    """A producer's metrics. The loop in `follow` sets these fields, and the metrics thread only reads them."""
 
     sources: dict[str, SourceReading]
     sent: int = 0
     acknowledged: int = 0
     last_acknowledged: float = 0.0
-    waiting: bool = False
+    waiting: bool = field(default=False, kw_only=True)
     _gaps: dict[str, LastRise] = field(default_factory=lambda: defaultdict(LastRise))
     _skips: dict[str, LastRise] = field(default_factory=lambda: defaultdict(LastRise))
 
     def collect(self) -> Iterator[Metric]:
-        prefix = "jobledger_producer"
-        yield CounterMetricFamily(f"{prefix}_events_sent", "Events handed to Kafka or the store", self.sent)
-        yield CounterMetricFamily(f"{prefix}_events_acknowledged", "Of those, the durable ones", self.acknowledged)
+        yield CounterMetricFamily(f"{_PREFIX}events_sent", "Events handed to Kafka or the store.", self.sent)
+        yield CounterMetricFamily(
+            f"{_PREFIX}events_acknowledged",
+            "Events that are durable in Kafka, the store, or a node agent's disk queue.",
+            self.acknowledged,
+        )
         yield GaugeMetricFamily(
-            f"{prefix}_last_acknowledged_timestamp_seconds", "When an event last became durable", self.last_acknowledged
+            f"{_PREFIX}last_acknowledged_timestamp_seconds",
+            "When an event last became durable.",
+            self.last_acknowledged,
         )
-        yield GaugeMetricFamily(f"{prefix}_waiting", "1 while Kafka or the store is away, or refuses", self.waiting)
-        label = ["source"]
-        families: tuple[GaugeMetricFamily | CounterMetricFamily, ...] = (
-            GaugeMetricFamily(f"{prefix}_lag_bytes", "Input whose events are not acknowledged", labels=label),
-            GaugeMetricFamily(f"{prefix}_lag_seconds", "How long the oldest of it has waited", labels=label),
-            CounterMetricFamily(
-                f"{prefix}_gaps", "Times that part of the log was gone before it was read", labels=label
-            ),
-            CounterMetricFamily(f"{prefix}_damaged_lines", "Lines skipped as unreadable", labels=label),
-            CounterMetricFamily(f"{prefix}_failed_jobs", "Changes to a job that could not be followed", labels=label),
-            CounterMetricFamily(f"{prefix}_resync_repairs", "Jobs that a resync had to mend", labels=label),
-            CounterMetricFamily(f"{prefix}_resync_failures", "Queries that the schedd did not answer", labels=label),
-            CounterMetricFamily(f"{prefix}_unknown_records", "Records skipped for their unknown type", labels=label),
-            CounterMetricFamily(f"{prefix}_unmatched_deletes", "Deletes of jobs that were never seen", labels=label),
-            GaugeMetricFamily(f"{prefix}_last_gap_timestamp_seconds", "When it last found a gap", labels=label),
-            GaugeMetricFamily(
-                f"{prefix}_last_skip_timestamp_seconds", "When it last skipped a line or a change", labels=label
-            ),
+        yield GaugeMetricFamily(
+            f"{_PREFIX}waiting", "1 while Kafka or the store is unreachable or refuses.", self.waiting
         )
-        for name, (lag_bytes, behind_since, stats) in self.sources.items():
-            lag_seconds = 0.0 if behind_since is None else time.monotonic() - behind_since
-            values = (
-                lag_bytes,
-                lag_seconds,
-                stats.gaps,
-                stats.damaged_lines,
-                stats.failed_jobs,
-                stats.repairs,
-                stats.failed_queries,
-                stats.unknown_records,
-                stats.unmatched_deletes,
-                self._gaps[name].of(stats.gaps),
-                self._skips[name].of(stats.damaged_lines + stats.failed_jobs),
-            )
-            for family, value in zip(families, values, strict=True):
-                family.add_metric([printable(name)], value)
-        yield from families
+        by_source = {source: self._values_of(source, reading) for source, reading in self.sources.items()}
+        for family_class, help_texts in ((GaugeMetricFamily, _SOURCE_GAUGES), (CounterMetricFamily, _SOURCE_COUNTERS)):
+            for name, help_text in help_texts.items():
+                family = family_class(_PREFIX + name, help_text, labels=["source"])
+                for source, values in by_source.items():
+                    family.add_metric([printable(source)], values[name])
+                yield family
+
+    def _values_of(self, source: str, reading: SourceReading) -> dict[str, float]:
+        stats = reading.stats
+        return {
+            "lag_bytes": reading.lag_bytes,
+            "lag_seconds": 0.0 if reading.behind_since is None else time.monotonic() - reading.behind_since,
+            "last_gap_timestamp_seconds": self._gaps[source].of(stats.gaps),
+            "last_skip_timestamp_seconds": self._skips[source].of(stats.damaged_lines + stats.failed_jobs),
+            "gaps": stats.gaps,
+            "damaged_lines": stats.damaged_lines,
+            "failed_jobs": stats.failed_jobs,
+            "resync_repairs": stats.repairs,
+            "resync_failures": stats.failed_queries,
+            "unknown_records": stats.unknown_records,
+            "unmatched_deletes": stats.unmatched_deletes,
+        }

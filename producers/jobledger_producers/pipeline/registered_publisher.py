@@ -1,4 +1,4 @@
-"""Publishing in Confluent's framing, where the site has a schema registry."""
+"""Publishes in Confluent's framing, where the site has a schema registry."""
 
 import threading
 import time
@@ -17,14 +17,15 @@ _RETRY_SECONDS = 2
 
 
 def framed(publisher: Publisher) -> "Publisher | RegisteredPublisher":
-    """Whichever framing the settings ask for, it takes what `encode` gives."""
+    """Return a publisher that takes what `encode` returns, and sends it in the framing that the settings ask for."""
     return RegisteredPublisher(publisher) if publisher.settings.schema_registry_url else publisher
 
 
 class RegisteredPublisher:
-    """Holds messages back, unacknowledged, until the registry has told the ids. It is never asked again."""
+    """A publisher that holds messages back until it has the schema ids. It never asks the registry again."""
 
     def __init__(self, publisher: Publisher) -> None:
+        # Imported late: most producers have no registry, and need no HTTP client in their memory.
         from jobledger_runtime.kafka.registry import SchemaRegistry
 
         self._publisher = publisher
@@ -60,24 +61,28 @@ class RegisteredPublisher:
 
     def poll(self, seconds: float) -> None:
         if self._framing and self._held:
-            held, self._held, self._held_bytes = self._held, [], 0
+            held = self._held
+            self._held = []
+            self._held_bytes = 0
             for key, value in held:
                 self.publish(key, value)
         self._publisher.poll(seconds)
 
     def _learn_ids(self, registry: "SchemaRegistry") -> None:
-        topic, framing = self._publisher.topic, Framing()
+        topic = self._publisher.topic
+        framing = Framing()
         missing = subjects(topic, samples=topic == self._publisher.settings.samples_topic)
         while missing:
             subject, schema = next(iter(missing.items()))
             try:
-                # Registering what is there already would take the right to write.
+                # Registering what is there already would need the right to write.
                 framing.add(registry.find(subject, schema) or registry.register(subject, schema), schema)
                 del missing[subject]
             except UnavailableError as error:
                 self._registry_problem = error
                 time.sleep(_RETRY_SECONDS)
-        self._framing, self._registry_problem = framing, None
+        self._framing = framing
+        self._registry_problem = None
 
 
 def _reframed(framing: Framing, message: bytes) -> bytes:

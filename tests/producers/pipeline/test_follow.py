@@ -15,19 +15,19 @@ class CountingSink:
 def test_a_checkpoint_waits_for_every_event_before_it(log, tmp_path):
     log.run_through(1)
     saved, sink = StateFile(tmp_path / "state/checkpoint"), CountingSink()
-    feed = CheckpointedSource(source_of(log.path), saved, heartbeat_seconds=0)
-    feed.save_if_acknowledged(sink)
-    sink.sent, size = len(read_all(feed.source)), log.path.stat().st_size
-    feed.take_checkpoint(sink)
+    followed = CheckpointedSource(source_of(log.path), saved, heartbeat_seconds=0)
+    followed.save_if_acknowledged(sink)
+    sink.sent, size = len(read_all(followed.source)), log.path.stat().st_size
+    followed.take_checkpoint(sink)
     log.run_through(2)
-    needed, sink.sent = sink.sent, sink.sent + len(read_all(feed.source))
+    needed, sink.sent = sink.sent, sink.sent + len(read_all(followed.source))
 
     sink.acknowledged = needed - 1
-    feed.take_checkpoint(sink)
-    feed.save_if_acknowledged(sink)
+    followed.take_checkpoint(sink)
+    followed.save_if_acknowledged(sink)
     assert json.loads(saved.load())["source"] is None
     sink.acknowledged = needed
-    feed.save_if_acknowledged(sink)
+    followed.save_if_acknowledged(sink)
     assert json.loads(saved.load())["source"]["place"]["offset"] == size
     assert (tmp_path / "state/checkpoint").stat().st_mode & 0o077 == 0
 
@@ -59,12 +59,12 @@ def test_the_backlog_covers_later_generations_but_not_a_half_written_transaction
 def test_a_checkpoint_that_could_not_be_saved_is_tried_again(log, tmp_path):
     saved, sink = StateFile(tmp_path / "state/checkpoint"), CountingSink()
     log.submit(1)
-    feed = CheckpointedSource(source_of(log.path), saved, heartbeat_seconds=0)
-    read_all(feed.source)
-    feed.take_checkpoint(sink)
+    followed = CheckpointedSource(source_of(log.path), saved, heartbeat_seconds=0)
+    read_all(followed.source)
+    followed.take_checkpoint(sink)
     (tmp_path / "state/checkpoint.new").mkdir()
-    feed.save_if_acknowledged(sink)
+    followed.save_if_acknowledged(sink)
     (tmp_path / "state/checkpoint.new").rmdir()
     assert saved.load() is None
-    feed.save_if_acknowledged(sink, now=True)
+    followed.save_if_acknowledged(sink, now=True)
     assert saved.load()

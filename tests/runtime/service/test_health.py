@@ -12,7 +12,7 @@ import pytest
 
 from jobledger_producers.htcondor.node.settings import NodeSettings
 from jobledger_producers.htcondor.node.source import NodeSource
-from jobledger_producers.pipeline import follow as pump
+from jobledger_producers.pipeline import follow
 from jobledger_producers.pipeline.ack_timer import AckTimer
 from jobledger_runtime.kafka.progress import ReaderProgress
 from jobledger_runtime.service.health import Health
@@ -129,19 +129,19 @@ def test_a_service_is_not_ready_while_it_starts_or_stops():
     assert health.not_ready_reasons(300) == ["the service is stopping"]
 
 
-def test_a_sink_that_hangs_without_an_error_is_an_obstacle(monkeypatch):
+def test_a_sink_that_hangs_without_an_error_makes_the_service_unready(monkeypatch):
     class Sink:
         sent = acknowledged = 0
 
-    silence, began = AckTimer(sink := Sink()), time.monotonic()
+    ack_timer, began = AckTimer(sink := Sink()), time.monotonic()
 
-    def is_obstacle(second, sent, acknowledged):
+    def is_overdue(second, sent, acknowledged):
         monkeypatch.setattr(time, "monotonic", lambda: began + second)
         sink.sent, sink.acknowledged = sent, acknowledged
-        return pump._complaint(sink, silence.seconds()) is not None
+        return follow._describe_hang(sink, ack_timer.seconds()) is not None
 
     steps = [(0, 0, 0), (1, 1, 0), (2, 1, 1), (900, 1, 1), (901, 5, 1), (940, 5, 1), (941, 9, 2)]
-    assert [is_obstacle(*step) for step in steps] == [False, True, False, False, False, True, False]
+    assert [is_overdue(*step) for step in steps] == [False, True, False, False, False, True, False]
 
 
 def test_lag_in_time_is_that_of_the_oldest_message_in_any_partition():
