@@ -43,8 +43,8 @@ def main():
             subprocess.Popen("cat", stdin=subprocess.PIPE) as job,
         ):
             for processes, is_idle in product((3, 128), (False, True)):
-                orders = protocol.orders([job.pid] * processes, run_scripts=False, list_sockets=is_idle)
-                agent.answers = [orders, protocol.farewell({})]
+                orders = protocol.instructions([job.pid] * processes, run_scripts=False, list_sockets=is_idle)
+                agent.answers = [orders, protocol.final_reply({})]
                 report(f"{'an idle' if is_idle else 'a busy'} job of {processes} processes", hook, folder)
             assert [message.io is not None for message in agent.messages[1::2]] == [True] * 4 * CALLS
 

@@ -353,7 +353,7 @@ def test_a_job_can_neither_speak_for_another_nor_flood_the_agent(site, jobs):
         "its own process": "refused not_its_job",
         "a child": "refused not_a_hook",
     }
-    site.agent.wait_until(lambda: site.agent.log.count("does not vouch") >= 2, "both to be refused")
+    site.agent.wait_until(lambda: site.agent.log.count("does not confirm") >= 2, "both to be refused")
     site.stop("edited")
     assert {(sample.owner, sample.slot) for sample in site.sent() if sample.id == victim["id"]} == {
         ("alice", site.samples(jobs["busy"], bool)[0]["slot"])

@@ -7,7 +7,7 @@ import subprocess
 from contextlib import suppress
 from pathlib import Path
 
-from jobledger_producers.htcondor.node.hook.auth import Starter
+from jobledger_producers.htcondor.node.auth import Starter
 from jobledger_producers.htcondor.node.measure.procfs import stat_of
 from jobledger_producers.htcondor.node.settings import NodeSettings
 from jobledger_producers.htcondor.node.source import NodeSource
@@ -52,15 +52,15 @@ class Node:
         self.job = subprocess.Popen(command)
         wait_for(lambda: stat_of(self.job.pid).name == Path(command[0]).name, "the job to start")
 
-    def say(self, *lines):
+    def send(self, *lines):
         """The answer to each, without the greeting."""
         answers = []
-        with socket.socket(socket.AF_UNIX) as agent, agent.makefile() as heard:
+        with socket.socket(socket.AF_UNIX) as agent, agent.makefile() as replies:
             agent.connect(str(self._socket_path))
             for line in lines:
                 with suppress(ConnectionError):
                     agent.sendall(line)
-                answers.append([said.strip() for said in iter(heard.readline, "\n")][1:])
+                answers.append([reply.strip() for reply in iter(replies.readline, "\n")][1:])
         return answers
 
     def hello(self, **ad):
@@ -69,7 +69,7 @@ class Node:
         return message(kind="hello", ad=ad)
 
     def call(self, ad=None, **report):
-        return self.say(self.hello(**ad or {}), message(kind="report", **report))
+        return self.send(self.hello(**ad or {}), message(kind="report", **report))
 
     def wait_for_samples(self, condition):
         def read():

@@ -1,4 +1,4 @@
-"""The node agent: it takes jobs up when their hooks call, and samples them until their processes exit."""
+"""The node agent starts to monitor a job when its hook calls, and samples it until its process exits."""
 
 import logging
 import os
@@ -10,32 +10,35 @@ from functools import partial
 from pathlib import Path
 
 from jobledger_producers.htcondor.node import protocol
-from jobledger_producers.htcondor.node.hook.auth import Refusal, claim_in, vouch
-from jobledger_producers.htcondor.node.hook.server import Call, HookServer
-from jobledger_producers.htcondor.node.hook.startd_lookup import StartdLookup
-from jobledger_producers.htcondor.node.measure.exits import Exits
-from jobledger_producers.htcondor.node.measure.oom import OomKills
+from jobledger_producers.htcondor.node.auth import Refusal, reported_job, verify
+from jobledger_producers.htcondor.node.hook.server import HookConnection, HookServer
+from jobledger_producers.htcondor.node.measure.exits import ExitWatcher
+from jobledger_producers.htcondor.node.measure.oom import OomKillCounter
 from jobledger_producers.htcondor.node.measure.procfs import Process, ProcessTable, is_running, stat_of
-from jobledger_producers.htcondor.node.measure.traffic import Traffic
+from jobledger_producers.htcondor.node.measure.traffic import TcpTraffic
 from jobledger_producers.htcondor.node.metrics import NodeMetrics
-from jobledger_producers.htcondor.node.protocol import Hello, Report
+from jobledger_producers.htcondor.node.protocol import Hello, HookReport
 from jobledger_producers.htcondor.node.runs import chirp
-from jobledger_producers.htcondor.node.runs.monitor import Watch
-from jobledger_producers.htcondor.node.runs.stalls import Quiet
+from jobledger_producers.htcondor.node.runs.monitor import RunMonitor
+from jobledger_producers.htcondor.node.runs.stalls import StallDetector
 from jobledger_producers.htcondor.node.settings import USER_SCRIPT, NodeSettings
 from jobledger_producers.htcondor.node.startd import Slot
+from jobledger_producers.htcondor.node.startd_lookup import StartdLookup
 from jobledger_producers.source import SourceStats
 from jobledger_schemas.events import Sample
 
 _log = logging.getLogger(__name__)
 
 _TICK_SECONDS = 1
-# How long a starter whose claim was false must wait before the startd is asked about it again.
-_DISBELIEF_SECONDS = 60
+# How long a starter whose job the startd did not confirm must wait before the startd is asked about it again.
+_REJECTED_SECONDS = 60
 
 
-class Agent:
-    """It works in a thread of its own. Another thread holds `lock` to use `watches` or `take_up`."""
+class NodeAgent:
+    """Serves the hooks and samples the jobs of one worker node, in a thread of its own.
+
+    Another thread must hold `lock` to use `monitors` or `resume`.
+    """
 
     def __init__(
         self,
@@ -47,102 +50,104 @@ class Agent:
         self._settings, self._cgroup_root, self._emit = settings, cgroup_root, emit
         self.lock, self.metrics, self.stats = threading.Lock(), NodeMetrics(), SourceStats()
         # By starter. One that has ended stays as long as its starter, which may begin the job again.
-        self.watches: dict[Process, Watch] = {}
-        self._disbelieved: dict[Process, float] = {}
-        self._table, self._oom_kills, self._traffic = ProcessTable(), OomKills(), Traffic()
+        self.monitors: dict[Process, RunMonitor] = {}
+        self._rejected_until: dict[Process, float] = {}
+        self._table, self._oom_kills, self._traffic = ProcessTable(), OomKillCounter(), TcpTraffic()
         self._table_at = self._tick_due = 0.0
-        self._round_due = time.monotonic() + settings.interval_seconds
+        self._sampling_due = time.monotonic() + settings.interval_seconds
         self._selector = selectors.DefaultSelector()
-        self._door = HookServer(settings.socket_path, self._selector, self._answer, self._count_refusal)
-        self._exits = Exits(self._selector)
-        self._bell, self._bell_pull = os.pipe()
-        self._selector.register(self._bell, selectors.EVENT_READ, self._on_bell)
-        self._vouching = StartdLookup(busy_slots, self._ring, self.metrics)
+        self._server = HookServer(settings.socket_path, self._selector, self._reply_to, self._count_refusal)
+        self._exits = ExitWatcher(self._selector)
+        self._wakeup_pipe, self._wakeup_writer = os.pipe()
+        self._selector.register(self._wakeup_pipe, selectors.EVENT_READ, self._on_wakeup)
+        self._startd_lookup = StartdLookup(busy_slots, self._wake, self.metrics)
         self._stopping = self._has_warned_of_scripts = False
-        self._thread = threading.Thread(target=self._work, name="node agent", daemon=True)
+        self._thread = threading.Thread(target=self._run_loop, name="node agent", daemon=True)
         self._thread.start()
 
     def close(self) -> None:
-        """The watches stay as they are, to be saved."""
+        """Stops the thread. The monitors stay as they are, to be saved."""
         if not self._stopping:
             self._stopping = True
-            self._ring()
+            self._wake()
             self._thread.join()
-            self._door.close()
+            self._server.close()
             self._exits.close()
             self._selector.close()
 
-    def take_up(self, saved: Iterable[Watch], *, same_boot: bool) -> None:
-        for watch in saved:
-            if same_boot and is_running(watch.starter.process):
-                if newer := self.watches.get(watch.starter.process):
+    def resume(self, saved: Iterable[RunMonitor], *, same_boot: bool) -> None:
+        """Goes on with the monitors of a checkpoint, and ends those whose jobs are gone."""
+        for monitor in saved:
+            if same_boot and is_running(monitor.starter.process):
+                if newer := self.monitors.get(monitor.starter.process):
                     self._exits.forget(newer.job)
-                self.watches[watch.starter.process] = watch
-            if watch.ended:
+                self.monitors[monitor.starter.process] = monitor
+            if monitor.ended:
                 continue
-            if same_boot and is_running(watch.job):
-                self.watches[watch.starter.process] = watch
-                # While the agent was away, the job may have been suspended.
-                watch.quiet.since = time.monotonic()
-                self._follow(watch)
-            elif watch.identity:
-                self._send(watch, watch.finish_unseen)
+            if same_boot and is_running(monitor.job):
+                self.monitors[monitor.starter.process] = monitor
+                # While the agent was stopped, the job may have been suspended.
+                monitor.stall_detector.active_at = time.monotonic()
+                self._follow(monitor)
+            elif monitor.verified:
+                self._send(monitor, monitor.finish_unseen)
             else:
-                self.watches.pop(watch.starter.process, None)
-        self._round_due = 0
+                self.monitors.pop(monitor.starter.process, None)
+        self._sampling_due = 0
 
-    def _ring(self) -> None:
-        os.write(self._bell_pull, b".")
+    def _wake(self) -> None:
+        os.write(self._wakeup_writer, b".")
 
-    def _on_bell(self, now: float) -> None:
-        os.read(self._bell, 1024)
-        for watch, slots in self._vouching.answers(now):
-            self._confirm(watch, slots, now)
+    def _on_wakeup(self, now: float) -> None:
+        os.read(self._wakeup_pipe, 1024)
+        for monitor, slots in self._startd_lookup.results(now):
+            self._verify(monitor, slots, now)
 
-    def _work(self) -> None:
+    def _run_loop(self) -> None:
         while not self._stopping:
-            due = min(self._tick_due, self._round_due, self._door.reopens_at or self._tick_due)
+            due = min(self._tick_due, self._sampling_due, self._server.reopens_at or self._tick_due)
             ready = self._selector.select(max(due - time.monotonic(), 0))
             with self.lock:
-                for handle in (*(key.data for key, _ in ready), self._keep_time):
+                for handle in (*(key.data for key, _ in ready), self._run_timers):
                     try:
                         handle(time.monotonic())
                     except Exception as error:
                         self.stats.note_failed_job("on this node", error)
 
-    def _keep_time(self, now: float) -> None:
-        self._door.reopen_if_due(now)
-        if now >= self._round_due:
-            late = now - self._round_due
-            self._round_due = now + self._settings.interval_seconds - (late if late < _TICK_SECONDS / 2 else 0)
+    def _run_timers(self, now: float) -> None:
+        self._server.reopen_if_due(now)
+        if now >= self._sampling_due:
+            late = now - self._sampling_due
+            self._sampling_due = now + self._settings.interval_seconds - (late if late < _TICK_SECONDS / 2 else 0)
             self._sample_all(now)
         if now >= self._tick_due:
             self._tick_due = now + _TICK_SECONDS
-            self._door.remove_read_input(now)
+            self._server.close_expired(now)
             self._exits.poll(now)
-            self._oom_kills.look(now)
-            self._take_stock(now)
+            self._oom_kills.poll(now)
+            self._review_jobs(now)
 
-    def _take_stock(self, now: float) -> None:
-        running = [watch for watch in self.watches.values() if not watch.ended]
-        waiting = [watch for watch in running if watch.identity is None]
-        self._vouching.ask_if_due(waiting, now)
+    def _review_jobs(self, now: float) -> None:
+        """Asks the startd about the jobs that are not verified yet, and updates the gauges."""
+        running = [monitor for monitor in self.monitors.values() if not monitor.ended]
+        waiting = [monitor for monitor in running if monitor.verified is None]
+        self._startd_lookup.ask_if_due(waiting, now)
         self.metrics.jobs, self.metrics.unconfirmed_jobs = len(running) - len(waiting), len(waiting)
-        self.metrics.stalled_jobs = sum(watch.stalled for watch in running)
+        self.metrics.stalled_jobs = sum(monitor.stalled for monitor in running)
 
     def _sample_all(self, now: float) -> None:
-        """All at once, so that one look over the node's processes serves every job."""
-        self._disbelieved = {starter: until for starter, until in self._disbelieved.items() if until > now}
-        for starter, watch in list(self.watches.items()):
-            if watch.ended:
+        """Samples every job at once, so that one scan of the node's processes serves them all."""
+        self._rejected_until = {starter: until for starter, until in self._rejected_until.items() if until > now}
+        for starter, monitor in list(self.monitors.items()):
+            if monitor.ended:
                 if not is_running(starter):
-                    del self.watches[starter]
-            elif watch.identity and now - watch.sampled_at >= self._settings.interval_seconds / 2:
-                self._sample(watch, now)
+                    del self.monitors[starter]
+            elif monitor.verified and now - monitor.sampled_at >= self._settings.interval_seconds / 2:
+                self._sample(monitor, now)
 
-    def _sample(self, watch: Watch, now: float) -> None:
+    def _sample(self, monitor: RunMonitor, now: float) -> None:
         table = self._fresh_table(now)
-        self._send(watch, lambda: watch.sample(table, time.monotonic(), self._settings))
+        self._send(monitor, lambda: monitor.sample(table, time.monotonic(), self._settings))
 
     def _fresh_table(self, now: float) -> ProcessTable:
         if now - self._table_at > _TICK_SECONDS / 4:
@@ -150,90 +155,106 @@ class Agent:
             self._table.refresh()
         return self._table
 
-    def _send(self, watch: Watch, take: Callable[[], Sample]) -> None:
+    def _send(self, monitor: RunMonitor, make_sample: Callable[[], Sample]) -> None:
         try:
-            sample = take()
+            sample = make_sample()
         except Exception as error:
-            self.stats.note_failed_job(f"in {watch.starter.slot}", error)
+            self.stats.note_failed_job(f"in {monitor.starter.slot}", error)
         else:
             self.metrics.samples += 1
             self._emit(sample)
 
-    def _follow(self, watch: Watch) -> None:
-        self._exits.follow(watch.job, partial(self._on_exit, watch))
-        if watch.cgroup:
-            self._oom_kills.follow(watch.cgroup)
+    def _follow(self, monitor: RunMonitor) -> None:
+        self._exits.follow(monitor.job, partial(self._on_exit, monitor))
+        if monitor.cgroup:
+            self._oom_kills.follow(monitor.cgroup)
 
-    def _on_exit(self, watch: Watch, now: float) -> None:
-        if watch.identity is None:
-            del self.watches[watch.starter.process]
+    def _on_exit(self, monitor: RunMonitor, now: float) -> None:
+        if monitor.verified is None:
+            del self.monitors[monitor.starter.process]
         else:
-            self._send(watch, lambda: watch.finish(now, self._oom_kills))
+            self._send(monitor, lambda: monitor.finish(now, self._oom_kills))
 
-    def _confirm(self, watch: Watch, slots: list[Slot], now: float) -> None:
+    def _verify(self, monitor: RunMonitor, slots: list[Slot], now: float) -> None:
         # While the starter lives, the slot cannot have gone on to another job.
-        if self.watches.get(watch.starter.process) is not watch or not is_running(watch.starter.process):
+        if self.monitors.get(monitor.starter.process) is not monitor or not is_running(monitor.starter.process):
             return
-        watch.identity = vouch(watch.claim, watch.starter.slot, slots, self._settings.schedd_names)
-        if watch.identity:
+        monitor.verified = verify(monitor.reported, monitor.starter.slot, slots, self._settings.schedd_names)
+        if monitor.verified:
             self.stats.jobs += 1
-            self._sample(watch, now)
-        elif is_running(watch.job):
-            _log.warning("Not sampling %s: the startd does not vouch for its job's id", watch.starter.slot)
+            self._sample(monitor, now)
+        elif is_running(monitor.job):
+            _log.warning("Not sampling %s: the startd does not confirm its job's id", monitor.starter.slot)
             self._count_refusal(Refusal.NOT_ITS_JOB)
-            self._exits.forget(watch.job)
-            del self.watches[watch.starter.process]
-            self._disbelieved[watch.starter.process] = now + _DISBELIEF_SECONDS
+            self._exits.forget(monitor.job)
+            del self.monitors[monitor.starter.process]
+            self._rejected_until[monitor.starter.process] = now + _REJECTED_SECONDS
 
     def _count_refusal(self, reason: Refusal) -> None:
         self.metrics.refusals[reason] += 1
 
-    def _answer(self, call: Call, message: Hello | Report, now: float) -> bytes | Refusal:
-        return self._on_hello(call, message, now) if isinstance(message, Hello) else self._on_report(call, message, now)
+    def _reply_to(self, connection: HookConnection, message: Hello | HookReport, now: float) -> bytes | Refusal:
+        return (
+            self._on_hello(connection, message, now)
+            if isinstance(message, Hello)
+            else self._on_report(connection, message, now)
+        )
 
-    def _on_hello(self, call: Call, hello: Hello, now: float) -> bytes | Refusal:
-        starter, claim, pid = call.starter.process, claim_in(hello), hello.number("jobpid")
-        if claim is None or not pid:
+    def _on_hello(self, connection: HookConnection, hello: Hello, now: float) -> bytes | Refusal:
+        starter, reported, pid = connection.starter.process, reported_job(hello), hello.number("jobpid")
+        if reported is None or not pid:
             return Refusal.UNREADABLE
-        job, watch = stat_of(int(pid)), self.watches.get(starter)
+        job, monitor = stat_of(int(pid)), self.monitors.get(starter)
         if job is None or job.is_zombie:
             # The starter calls once more as the job ends.
-            return protocol.farewell({})
-        if job.parent != starter.pid or self._disbelieved.get(starter, 0) > now or (watch and watch.claim != claim):
+            return protocol.final_reply({})
+        if (
+            job.parent != starter.pid
+            or self._rejected_until.get(starter, 0) > now
+            or (monitor and monitor.reported != reported)
+        ):
             return Refusal.NOT_ITS_JOB
-        if watch and watch.ended and now - watch.sampled_at < self._settings.interval_seconds:
+        if monitor and monitor.ended and now - monitor.sampled_at < self._settings.interval_seconds:
             # Each end rewrites the job's record, so a job may not end more often than it is sampled.
-            return protocol.farewell({})
-        if watch is None or watch.ended:
-            watch = self.watches[starter] = watch or Watch(call.starter, claim, job.process, Quiet(now))
-            watch.attach(job.process, self._cgroup_root, self._fresh_table(now))
-            self._follow(watch)
-            self._take_stock(now)
+            return protocol.final_reply({})
+        if monitor is None or monitor.ended:
+            monitor = self.monitors[starter] = monitor or RunMonitor(
+                connection.starter, reported, job.process, StallDetector(now)
+            )
+            monitor.attach(job.process, self._cgroup_root, self._fresh_table(now))
+            self._follow(monitor)
+            self._review_jobs(now)
         self.metrics.hook_calls += 1
-        watch.note_hello(hello, job.name, now, self._settings)
-        call.may_bring_scripts = watch.take_script_turn(now, self._settings)
-        may_stall = self._settings.stall_seconds > 0 and not watch.quiet.uses_cpu
-        return protocol.orders(watch.pids_for_hook(), run_scripts=call.may_bring_scripts, list_sockets=may_stall)
+        monitor.note_hello(hello, job.name, now, self._settings)
+        connection.may_report_scripts = monitor.start_scripts_if_due(now, self._settings)
+        may_stall = self._settings.stall_seconds > 0 and not monitor.stall_detector.uses_cpu
+        return protocol.instructions(
+            monitor.pids_for_hook(), run_scripts=connection.may_report_scripts, list_sockets=may_stall
+        )
 
-    def _on_report(self, call: Call, report: Report, now: float) -> bytes | Refusal:
-        watch = self.watches.get(call.starter.process)
-        if report.scripts and not call.may_bring_scripts:
+    def _on_report(self, connection: HookConnection, report: HookReport, now: float) -> bytes | Refusal:
+        monitor = self.monitors.get(connection.starter.process)
+        if report.scripts and not connection.may_report_scripts:
             return Refusal.UNREADABLE
-        if watch is None or watch.ended or call.hello is None:
-            return protocol.farewell({})
+        if monitor is None or monitor.ended or connection.hello is None:
+            return protocol.final_reply({})
         self._warn_of_unwanted_script(report)
-        tcp_bytes = None if report.sockets is None else self._traffic.of(report.sockets, now)
-        self.metrics.script_failures += watch.note_report(report, tcp_bytes, now, self._settings)
-        if watch.identity is None:
-            return protocol.farewell({})
-        # The hook's next call is minutes away, so it leaves with a verdict on the present.
-        if watch.quiet.would_have_lasted(self._settings) != watch.stalled:
-            self._sample(watch, now)
-        attributes = chirp.stall_attributes(watch, ad_says_stalled=call.hello.value(chirp.STALLED.lower()) is True)
-        return protocol.farewell(attributes | (chirp.summary_attributes(watch) if self._settings.chirp_summary else {}))
+        tcp_bytes = None if report.sockets is None else self._traffic.bytes_of(report.sockets, now)
+        self.metrics.script_failures += monitor.note_report(report, tcp_bytes, now, self._settings)
+        if monitor.verified is None:
+            return protocol.final_reply({})
+        # The hook will not call again for minutes, so it must chirp whether the job is stalled now.
+        if monitor.stall_detector.would_be_stalled(self._settings) != monitor.stalled:
+            self._sample(monitor, now)
+        attributes = chirp.stall_attributes(
+            monitor, ad_says_stalled=connection.hello.value(chirp.STALLED.lower()) is True
+        )
+        return protocol.final_reply(
+            attributes | (chirp.summary_attributes(monitor) if self._settings.chirp_summary else {})
+        )
 
-    def _warn_of_unwanted_script(self, report: Report) -> None:
-        """The hook goes by the settings that it was written with."""
+    def _warn_of_unwanted_script(self, report: HookReport) -> None:
+        """Warns once of a hook that was written with other settings, and so still runs users' scripts."""
         was_run = USER_SCRIPT in report.scripts and report.scripts[USER_SCRIPT].ending != "forbidden"
         if was_run and not (self._settings.user_scripts or self._has_warned_of_scripts):
             self._has_warned_of_scripts = True

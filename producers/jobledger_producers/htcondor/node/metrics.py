@@ -1,4 +1,4 @@
-"""What Prometheus sees of the node agent."""
+"""Exports the node agent's Prometheus metrics."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from jobledger_producers.htcondor.node.hook.auth import Refusal
+from jobledger_producers.htcondor.node.auth import Refusal
 from jobledger_producers.pipeline.buffered_sink import Backlog
 from jobledger_runtime.service.health import LoopHealth
 from jobledger_runtime.service.metrics import LastRise
@@ -14,7 +14,7 @@ from jobledger_runtime.service.metrics import LastRise
 
 @dataclass(eq=False)
 class NodeMetrics(Collector):
-    """The agent sets these fields; the metrics thread only reads them."""
+    """Holds the agent's counts for Prometheus. The agent sets the fields; the metrics thread only reads them."""
 
     unconfirmed_jobs: int = 0
     stalled_jobs: int = 0
@@ -42,25 +42,25 @@ class NodeMetrics(Collector):
 
     def collect(self) -> Iterator[Metric]:
         prefix, dropped = "jobledger_node", self.dropped + self.backlog.dropped
-        for name, meaning, value in (
-            ("jobs", "Jobs that are being sampled", self.jobs),
-            ("unconfirmed_jobs", "Jobs that the startd has yet to vouch for", self.unconfirmed_jobs),
-            ("stalled_jobs", "Jobs that are stalled now", self.stalled_jobs),
-            ("queued_samples", "Samples that wait on disk for Kafka", self.backlog.messages),
-            ("queued_bytes", "Their size", self.backlog.bytes),
-            ("last_drop_timestamp_seconds", "When a sample was last dropped", self._drops.of(dropped)),
+        for name, help_text, value in (
+            ("jobs", "The number of jobs that are being sampled.", self.jobs),
+            ("unconfirmed_jobs", "The number of jobs that the startd has yet to confirm.", self.unconfirmed_jobs),
+            ("stalled_jobs", "The number of jobs that are stalled now.", self.stalled_jobs),
+            ("queued_samples", "The number of samples that wait on disk for Kafka.", self.backlog.messages),
+            ("queued_bytes", "The size of the samples that wait on disk for Kafka.", self.backlog.bytes),
+            ("last_drop_timestamp_seconds", "The Unix time of the last dropped sample.", self._drops.of(dropped)),
         ):
-            yield GaugeMetricFamily(f"{prefix}_{name}", meaning, value)
-        for name, meaning, value in (
-            ("samples", "Samples taken", self.samples),
-            ("dropped_samples", "Samples for which there was no room", dropped),
-            ("hook_calls", "Calls of the hook that were accepted", self.hook_calls),
-            ("script_failures", "Runs of a script that lost values", self.script_failures),
-            ("startd_queries", "Queries of the startd", self.startd_queries),
-            ("startd_failures", "Of those, the ones that failed", self.startd_failures),
+            yield GaugeMetricFamily(f"{prefix}_{name}", help_text, value)
+        for name, help_text, value in (
+            ("samples", "The number of samples taken.", self.samples),
+            ("dropped_samples", "The number of samples dropped because a queue was full.", dropped),
+            ("hook_calls", "The number of calls of the hook that were accepted.", self.hook_calls),
+            ("script_failures", "The number of runs of a script that lost values.", self.script_failures),
+            ("startd_queries", "The number of queries of the startd.", self.startd_queries),
+            ("startd_failures", "The number of queries of the startd that failed.", self.startd_failures),
         ):
-            yield CounterMetricFamily(f"{prefix}_{name}", meaning, value)
-        refused = CounterMetricFamily(f"{prefix}_refused_calls", "Callers that were turned away", labels=["reason"])
+            yield CounterMetricFamily(f"{prefix}_{name}", help_text, value)
+        refused = CounterMetricFamily(f"{prefix}_refused_calls", "The number of refused calls.", labels=["reason"])
         for reason, count in self.refusals.items():
             refused.add_metric([reason], count)
         yield refused

@@ -1,4 +1,4 @@
-"""What the jobs' accounts may do with a file, whoever asks."""
+"""Tells what the jobs' accounts may do with a file, whichever account asks."""
 
 import os
 import stat
@@ -16,6 +16,7 @@ def why_users_cannot_run(path: Path) -> str | None:
 
 
 def closed_folder(path: Path) -> Path | None:
+    """The outermost folder above the path that other accounts may not enter."""
     return next((folder for folder in reversed(path.resolve().parents) if not others_may(folder, stat.S_IXOTH)), None)
 
 

@@ -1,7 +1,7 @@
-"""What the hook and the agent say to each other: hello, orders, report, and what to chirp.
+"""Defines the messages between the hook and the agent: hello, instructions, report and final reply.
 
-The hook sends a line of JSON. The agent answers with lines of words, which cost the hook no import. Each side ignores
-what it does not know, so only a change of meaning needs a new version; the agent must go on reading the old ones.
+The hook sends a line of JSON, and the agent replies with lines of words. Each side ignores what it does not know, so
+only a change of meaning needs a new version; the agent must go on reading the old ones.
 """
 
 from collections.abc import Iterable, Mapping
@@ -23,11 +23,15 @@ _ScriptName = Annotated[str, Meta(pattern=r"\A[A-Za-z_][A-Za-z0-9_]{0,63}\Z")]
 
 
 class _Message(Struct, frozen=True, tag_field="kind"):
+    """Carries the protocol version, as both messages of a hook do."""
+
     version: Annotated[int, Meta(ge=1, le=VERSION)]
 
 
 class Hello(_Message, frozen=True, tag="hello"):
-    # A few attributes as the starter wrote them, under names in small letters.
+    """Opens a call with a few attributes of the job's ad."""
+
+    # As the starter wrote them, under names in small letters.
     ad: dict[str, Annotated[str, Meta(max_length=400)]]
 
     def value(self, name: str) -> object:
@@ -50,6 +54,8 @@ class Hello(_Message, frozen=True, tag="hello"):
 
 
 class ProcessIo(Struct, frozen=True):
+    """Counts the bytes that the job's processes have read and written."""
+
     read_bytes: _Count
     written_bytes: _Count
     # Through any descriptor: the cache, pipes and network file systems too.
@@ -57,19 +63,23 @@ class ProcessIo(Struct, frozen=True):
 
 
 class WatchedFile(Struct, frozen=True):
-    """Both are None while there is no such file."""
+    """Describes the job's MetricsWatchFile. Both fields are None while there is no such file."""
 
     size: _Count | None = None
     changed: _Count | None = None
 
 
 class ScriptResult(Struct, frozen=True):
+    """Says how a script ended, and what it printed."""
+
     ending: str
     code: Annotated[int, Meta(ge=0, le=255)] = 0
     output: Annotated[str, Meta(max_length=8192)] = ""
 
 
-class Report(_Message, frozen=True, tag="report"):
+class HookReport(_Message, frozen=True, tag="report"):
+    """Closes a call with what only the job's user can measure."""
+
     io: ProcessIo | None = None
     watched: WatchedFile | None = None
     # The inodes of the job's sockets, if they were asked for. None if they could not all be listed.
@@ -79,28 +89,31 @@ class Report(_Message, frozen=True, tag="report"):
     )
 
 
-_DECODER: msgspec.json.Decoder[Hello | Report] = msgspec.json.Decoder(Hello | Report)
+_DECODER: msgspec.json.Decoder[Hello | HookReport] = msgspec.json.Decoder(Hello | HookReport)
 
 
-def read_message(line: bytes) -> Hello | Report | None:
+def read_message(line: bytes) -> Hello | HookReport | None:
+    """The message in a line, or None if it is not a valid one."""
     try:
         return _DECODER.decode(line)
     except (msgspec.DecodeError, UnicodeError, RecursionError):
         return None
 
 
-def orders(pids: Iterable[int], *, run_scripts: bool, list_sockets: bool = False) -> bytes:
+def instructions(pids: Iterable[int], *, run_scripts: bool, list_sockets: bool = False) -> bytes:
+    """The reply to a hello: which processes the hook is to measure, and what else it is to do."""
     tasks = ["scripts"] * run_scripts + ["sockets"] * list_sockets
-    return _answer("welcome", " ".join(["pids", *map(str, pids)]), *tasks)
+    return _reply("welcome", " ".join(["pids", *map(str, pids)]), *tasks)
 
 
-def farewell(attributes: Mapping[str, str]) -> bytes:
-    return _answer(" ".join(["chirp", *(f"{name}={value}" for name, value in attributes.items())]))
+def final_reply(attributes: Mapping[str, str]) -> bytes:
+    """The reply that ends a call, with the attributes that the hook is to chirp into the job's ad."""
+    return _reply(" ".join(["chirp", *(f"{name}={value}" for name, value in attributes.items())]))
 
 
 def refusal(reason: str) -> bytes:
-    return _answer(f"refused {reason}")
+    return _reply(f"refused {reason}")
 
 
-def _answer(*lines: str) -> bytes:
+def _reply(*lines: str) -> bytes:
     return GREETING + "\n".join((str(VERSION), *lines, "\n")).encode()

@@ -1,4 +1,4 @@
-"""The node agent as a source of samples, whose checkpoint is its watches."""
+"""Presents the node agent as a source of samples."""
 
 import logging
 from collections import deque
@@ -6,13 +6,13 @@ from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 
 from jobledger_producers.checkpoints import decode_checkpoint
-from jobledger_producers.htcondor.node.agent import Agent
+from jobledger_producers.htcondor.node.agent import NodeAgent
 from jobledger_producers.htcondor.node.measure.cgroups import MOUNT_POINT
 from jobledger_producers.htcondor.node.measure.procfs import boot_id
-from jobledger_producers.htcondor.node.runs.monitor import Watch
+from jobledger_producers.htcondor.node.runs.monitor import RunMonitor
 from jobledger_producers.htcondor.node.settings import NodeSettings
 from jobledger_producers.htcondor.node.startd import Slot
 from jobledger_producers.source import DamagedCheckpointError
@@ -22,22 +22,26 @@ CHECKPOINT_VERSION = 1
 _MAX_UNREAD = 5000
 
 
-class _Checkpoint(Struct):
+class _NodeCheckpoint(Struct):
+    """Holds what the agent needs to go on with its jobs after a restart."""
+
     version: int
     # Pids and the monotonic clock mean nothing after a reboot.
     boot_id: str
-    watches: list[Watch]
-    # The watches' totals count these already.
+    monitors: list[RunMonitor] = field(name="watches")
+    # The monitors' totals count these already.
     unread: list[Sample]
 
 
 class NodeSource:
+    """Hands the samples that the agent's thread takes to the pipeline, and saves the agent's monitors."""
+
     def __init__(
         self, settings: NodeSettings, busy_slots: Callable[[], list[Slot]], cgroup_root: Path = MOUNT_POINT
     ) -> None:
         self._unread: deque[Sample] = deque()
         self._is_saved = True
-        self._agent = Agent(settings, busy_slots, cgroup_root, self._keep)
+        self._agent = NodeAgent(settings, busy_slots, cgroup_root, self._keep)
         self.stats, self.metrics = self._agent.stats, self._agent.metrics
 
     def __str__(self) -> str:
@@ -57,19 +61,19 @@ class NodeSource:
         return 0
 
     def heartbeat(self, now: float) -> None:
-        """A node may write nothing but samples."""
+        """Gives none, because a node may write nothing but samples."""
 
     def checkpoint(self) -> bytes | None:
         if self._is_saved:
             return None
         with self._agent.lock:
             self._is_saved = True
-            watches = list(self._agent.watches.values())
-            return msgspec.json.encode(_Checkpoint(CHECKPOINT_VERSION, boot_id(), watches, list(self._unread)))
+            monitors = list(self._agent.monitors.values())
+            return msgspec.json.encode(_NodeCheckpoint(CHECKPOINT_VERSION, boot_id(), monitors, list(self._unread)))
 
     def restore(self, checkpoint: bytes) -> None:
         try:
-            saved = decode_checkpoint(checkpoint, _Checkpoint, CHECKPOINT_VERSION)
+            saved = decode_checkpoint(checkpoint, _NodeCheckpoint, CHECKPOINT_VERSION)
         except DamagedCheckpointError as error:
             logging.getLogger(__name__).warning(
                 "The saved watches are damaged (%s). Each job is taken up again when its hook next calls.", error
@@ -78,7 +82,7 @@ class NodeSource:
         with self._agent.lock:
             for sample in saved.unread:
                 self._keep(sample)
-            self._agent.take_up(saved.watches, same_boot=saved.boot_id == boot_id())
+            self._agent.resume(saved.monitors, same_boot=saved.boot_id == boot_id())
 
     def close(self) -> None:
         self._agent.close()

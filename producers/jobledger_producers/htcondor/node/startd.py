@@ -1,4 +1,4 @@
-"""Asking this node's startd what its slots run. No schedd and no collector is asked."""
+"""Asks this node's startd what its slots run. No schedd and no collector is asked."""
 
 import shutil
 import subprocess
@@ -16,6 +16,8 @@ _THROUGH_BINDINGS = (sys.executable, "-P", "-m", startd_query.__name__)
 
 
 class Slot(Struct, frozen=True, rename="pascal"):
+    """Holds the attributes of a busy slot's ad that say which job it runs."""
+
     name: str
     job_id: str = ""
     global_job_id: str = ""
@@ -23,11 +25,13 @@ class Slot(Struct, frozen=True, rename="pascal"):
 
 
 class Startd:
+    """Queries the startd whose address is in a file, by default the one that HTCondor is configured with."""
+
     def __init__(self, address_file: Path | None) -> None:
         self._address_file = address_file or _configured_address_file()
 
     def busy_slots(self) -> list[Slot]:
-        """It blocks, and raises UnavailableError."""
+        """The slots that run a job. It blocks, and raises UnavailableError."""
         try:
             address = self._address_file.read_text().split()[0]
         except (OSError, UnicodeError, IndexError) as error:
@@ -38,12 +42,12 @@ class Startd:
         # HTCondor's own tool costs a seventh of what loading the bindings does.
         if tool := shutil.which("condor_status"):
             wanted = ("-constraint", startd_query.BUSY, "-attributes", ",".join(startd_query.ATTRIBUTES))
-            answer = _ask(tool, "-direct", address, "-json", *wanted)
+            output = _run_query(tool, "-direct", address, "-json", *wanted)
         else:
-            answer = _ask(*_THROUGH_BINDINGS, address)
+            output = _run_query(*_THROUGH_BINDINGS, address)
         try:
             # An owner can put any bytes into GlobalJobId, and that must not cost the other slots.
-            ads = msgspec.json.decode(answer.decode(errors="replace").strip() or "[]", type=list[dict[str, object]])
+            ads = msgspec.json.decode(output.decode(errors="replace").strip() or "[]", type=list[dict[str, object]])
         except msgspec.DecodeError as error:
             raise UnavailableError("The startd's answer is not a list of ads", "Check `condor_status`.") from error
         texts = ({name: value for name, value in ad.items() if isinstance(value, str)} for ad in ads)
@@ -51,7 +55,7 @@ class Startd:
 
 
 def _configured_address_file() -> Path:
-    if found := _ask(*_THROUGH_BINDINGS).decode(errors="replace").strip():
+    if found := _run_query(*_THROUGH_BINDINGS).decode(errors="replace").strip():
         return Path(found)
     raise SettingsError(
         "This host has no HTCondor configuration that names a startd",
@@ -59,7 +63,7 @@ def _configured_address_file() -> Path:
     )
 
 
-def _ask(*command: str) -> bytes:
+def _run_query(*command: str) -> bytes:
     remedy = "Check that it runs, and that ALLOW_READ admits this host."
     try:
         done = subprocess.run(
@@ -70,6 +74,6 @@ def _ask(*command: str) -> bytes:
     except OSError as error:
         raise UnavailableError(f"Cannot run {command[0]}: {error.strerror}", "Check its permissions.") from error
     if done.returncode:
-        said = done.stderr.decode(errors="replace").strip().splitlines() or [f"exit status {done.returncode}"]
-        raise UnavailableError(f"Cannot ask the startd: {said[-1][:200]}", remedy)
+        errors = done.stderr.decode(errors="replace").strip().splitlines() or [f"exit status {done.returncode}"]
+        raise UnavailableError(f"Cannot ask the startd: {errors[-1][:200]}", remedy)
     return done.stdout

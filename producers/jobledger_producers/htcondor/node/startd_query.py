@@ -1,4 +1,4 @@
-"""HTCondor's bindings in a process of their own, so that the agent neither carries nor waits for them.
+"""Runs HTCondor's bindings in a process of their own, so that the agent neither loads nor waits for them.
 
 Usage: python -m <this module> [ADDRESS]. Prints that startd's busy slots as JSON, or else where its address is kept.
 """

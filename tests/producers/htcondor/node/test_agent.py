@@ -13,7 +13,7 @@ from prometheus_client import CollectorRegistry
 from jobledger_consumers.indexer.store_sink import StoreSink
 from jobledger_consumers.stores.sqlite.store import SqliteStore
 from jobledger_producers.htcondor.node import source
-from jobledger_producers.htcondor.node.hook import server as door
+from jobledger_producers.htcondor.node.hook import server as hook_server
 from jobledger_producers.htcondor.node.measure import cgroups
 from jobledger_producers.htcondor.node.protocol import LONGEST_MESSAGE
 from jobledger_producers.htcondor.node.settings import NodeSettings
@@ -32,7 +32,7 @@ IO = {"read_bytes": 7, "written_bytes": 8, "moved_bytes": 9}
 
 @pytest.fixture
 def node(socket_path, tmp_path, monkeypatch):
-    monkeypatch.setattr(door, "starter_of", this_process_as_starter)
+    monkeypatch.setattr(hook_server, "starter_of", this_process_as_starter)
     with closing(Node(socket_path, tmp_path)) as node:
         yield node
 
@@ -102,13 +102,13 @@ def test_an_oom_kill_that_was_seen_in_time_is_not_blamed_on_the_next_job_to_end(
     node.call()
     node.wait_for_samples(bool)
     node.source.close()
-    (watch,), kills = node.source._agent.watches.values(), node.source._agent._oom_kills
+    (monitor,), kills = node.source._agent.monitors.values(), node.source._agent._oom_kills
     (cgroup / "memory.events").write_text(events(1))
     (cgroup.parent / "memory.events").write_text(events(5))
-    assert watch.finish(watch.sampled_at + 1, kills).values["oom_kills"] == 1
+    assert monitor.finish(monitor.sampled_at + 1, kills).values["oom_kills"] == 1
     shutil.rmtree(cgroup)
     shutil.rmtree(neighbour.path)
-    assert kills.of_removed(neighbour, watch.sampled_at + 1) == 0
+    assert kills.kills_in_removed(neighbour, monitor.sampled_at + 1) == 0
 
 
 def test_a_cgroup_left_over_from_an_earlier_job_is_not_used(node, cgroup):
@@ -146,7 +146,7 @@ def test_a_job_that_only_receives_from_the_network_is_not_stalled(node, monkeypa
     def wait_for_verdict(stalled):
         wait_for(lambda: f"Stalled={stalled}" in node.call(io=IO, sockets=[inode])[1][0], stalled)
 
-    monkeypatch.setattr(door, "_CALLS_PER_SECOND", 1000)
+    monkeypatch.setattr(hook_server, "_CALLS_PER_SECOND", 1000)
     node.start(stall_seconds=0.1, stall_cores=0.5)
     with (
         socket.create_server(("127.0.0.1", 0)) as server,
@@ -264,7 +264,7 @@ def test_a_job_cannot_rewrite_its_record_by_ending_over_and_over(node):
     node.end_job()
     node.wait_for_final()
     node.replace_job("sleep", "900")
-    assert node.say(node.hello()) == [["chirp"]]
+    assert node.send(node.hello()) == [["chirp"]]
 
 
 def test_unread_samples_are_bounded_and_summaries_go_last(node, monkeypatch):
@@ -290,7 +290,7 @@ def test_unread_samples_are_bounded_and_summaries_go_last(node, monkeypatch):
 )
 def test_rubbish_is_refused_and_the_next_call_is_served(node, line):
     node.start()
-    assert node.say(line) == [["refused unreadable"]]
+    assert node.send(line) == [["refused unreadable"]]
     assert node.call()[0][0] == "welcome"
     assert not node.source.stats.failed_jobs
 
@@ -300,14 +300,14 @@ def test_a_starter_can_hold_only_a_few_connections(node, socket_path):
     with ExitStack() as stack:
         for _ in range(3):
             stack.enter_context(socket.socket(socket.AF_UNIX)).connect(str(socket_path))
-        assert node.say(node.hello()) == [["refused too_often"]]
+        assert node.send(node.hello()) == [["refused too_often"]]
 
 
 def test_a_caller_that_no_starter_began_is_refused(socket_path, tmp_path):
     with closing(Node(socket_path, tmp_path)) as node:
         node.start()
-        # More than one turn's worth, so the door must open again.
-        assert {node.say(node.hello())[0][0] for _ in range(120)} == {"refused not_a_hook"}
+        # More than one window's worth, so the server must accept again.
+        assert {node.send(node.hello())[0][0] for _ in range(120)} == {"refused not_a_hook"}
         with pytest.raises(JobledgerError, match="Another agent listens"):
             source.NodeSource(NodeSettings(socket=socket_path), list)
 
@@ -315,7 +315,7 @@ def test_a_caller_that_no_starter_began_is_refused(socket_path, tmp_path):
 def test_the_first_hooks_messages_are_still_understood(node, caplog):
     hello, report = (RELEASED / "hook-messages.v1.jsonl").read_bytes().splitlines(keepends=True)
     node.start()
-    assert node.say(hello.replace(b'"10754"', b'"%d"' % node.job.pid), report)[0][0] == "welcome"
+    assert node.send(hello.replace(b'"10754"', b'"%d"' % node.job.pid), report)[0][0] == "welcome"
     node.wait_for_samples(bool)
     node.end_job()
     summary = node.wait_for_final().summary
@@ -331,7 +331,7 @@ def test_the_first_releases_watches_are_finished_after_a_reboot(node):
     assert (last.summary.series["cpu_seconds"].last, last.summary.scripts["events"].last) == (12.5, 12)
 
 
-def test_damaged_watches_are_set_aside_but_a_newer_releases_are_not(node, caplog):
+def test_damaged_watches_are_ignored_but_a_newer_releases_are_not(node, caplog):
     node.start(b'{"version": 1, "wat')
     assert "taken up again" in caplog.text
     with pytest.raises(CheckpointError, match="format 2"):

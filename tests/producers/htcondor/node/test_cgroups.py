@@ -4,7 +4,7 @@ import pytest
 
 from jobledger_producers.htcondor.node.measure import cgroups
 from jobledger_producers.htcondor.node.measure.cgroups import find_cgroup
-from jobledger_producers.htcondor.node.measure.oom import OomKills
+from jobledger_producers.htcondor.node.measure.oom import OomKillCounter
 from tests.support.cgroup_trees import SLOT, events, write_cgroup
 
 STARTER = "0::/system.slice/condor.service\n"
@@ -113,7 +113,7 @@ def test_neither_a_pilots_cgroup_nor_one_of_version_1_is_the_jobs(tmp_path):
 @pytest.fixture
 def node(tmp_path):
     write_cgroup(tmp_path, oom_kills=5)
-    job, kills = write_cgroup(tmp_path / SLOT, oom_kills=1), OomKills()
+    job, kills = write_cgroup(tmp_path / SLOT, oom_kills=1), OomKillCounter()
     write_cgroup(tmp_path / "neighbour")
     kills.follow(job)
     return job, kills
@@ -125,9 +125,9 @@ def test_a_kill_at_the_last_moment_is_found_in_the_cgroup_above(tmp_path, node, 
     (tmp_path / "memory.events").write_text(events(6))
     (tmp_path / SLOT / "memory.events").write_text(events(2))
     if seen_before_removal:
-        kills.look(100)
+        kills.poll(100)
     shutil.rmtree(job.path)
-    assert kills.of_removed(job, 100.5) == 2
+    assert kills.kills_in_removed(job, 100.5) == 2
 
 
 def test_a_neighbours_kill_is_not_this_jobs(tmp_path, node):
@@ -135,13 +135,13 @@ def test_a_neighbours_kill_is_not_this_jobs(tmp_path, node):
     (tmp_path / "memory.events").write_text(events(6))
     (tmp_path / "neighbour/memory.events").write_text(events(1))
     shutil.rmtree(job.path)
-    assert kills.of_removed(job, 100) == 1
+    assert kills.kills_in_removed(job, 100) == 1
 
 
 def test_nor_is_that_of_a_job_which_went_earlier(tmp_path, node):
     job, kills = node
     (tmp_path / "memory.events").write_text(events(6))
     shutil.rmtree(tmp_path / "neighbour")
-    kills.look(100)
+    kills.poll(100)
     shutil.rmtree(job.path)
-    assert kills.of_removed(job, 110) == 1
+    assert kills.kills_in_removed(job, 110) == 1

@@ -27,7 +27,9 @@ class Slot:
         self.scratch = folder / "scratch"
         self.scratch.mkdir()
         self.settings = NodeSettings(socket=socket_path)
-        self.agent = Listener(socket_path, [protocol.orders([os.getpid()], run_scripts=True), protocol.farewell({})])
+        self.agent = Listener(
+            socket_path, [protocol.instructions([os.getpid()], run_scripts=True), protocol.final_reply({})]
+        )
 
     def call(self, ad=None, *arguments, chained=None, settings=None, **options):
         hook = write_hook(self.folder, replace(self.settings, **settings or {}), chained)
@@ -184,7 +186,7 @@ def test_by_default_a_users_script_is_not_run_and_the_record_says_why(slot):
 
 
 def test_scripts_wait_until_the_agent_says_so(slot):
-    slot.agent.answers[0] = protocol.orders([], run_scripts=False)
+    slot.agent.answers[0] = protocol.instructions([], run_scripts=False)
     slot.call(settings={"scripts": (slot.script("probe", "touch ran"),)})
     assert slot.results() == {}
     assert not (slot.scratch / "ran").exists()
@@ -194,7 +196,7 @@ def test_it_lists_the_sockets_of_a_job_or_says_that_it_cannot(slot):
     with socket.socket() as held, subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=held, stderr=held) as job:
         inode = os.fstat(held.fileno()).st_ino
         for pids, wanted in (([job.pid], True), ([job.pid], False), ([job.pid] * 400, True), ([job.pid, 0], True)):
-            slot.agent.answers[0] = protocol.orders(pids, run_scripts=False, list_sockets=wanted)
+            slot.agent.answers[0] = protocol.instructions(pids, run_scripts=False, list_sockets=wanted)
             slot.call()
     assert [report.sockets for report in slot.agent.messages[1::2]] == [{inode}, set(), None, None]
 
@@ -224,7 +226,7 @@ def test_a_broken_hook_of_the_site_does_not_stop_ours(slot):
 
 
 def test_it_chirps_only_plain_values_under_its_own_names(slot):
-    slot.agent.answers[1] = protocol.farewell({"ChirpJobledgerA": "1.5", "Other": "1", "ChirpJobledgerB": "true"})
+    slot.agent.answers[1] = protocol.final_reply({"ChirpJobledgerA": "1.5", "Other": "1", "ChirpJobledgerB": "true"})
     heard = []
 
     def answer(starter):
@@ -243,6 +245,6 @@ def test_it_chirps_only_plain_values_under_its_own_names(slot):
 
 @pytest.mark.parametrize("swap", [os.mkfifo, os.mkdir, lambda path: path.symlink_to("/dev/zero")])
 def test_a_job_that_swaps_the_chirp_file_cannot_hold_the_hook(slot, swap):
-    slot.agent.answers[1] = protocol.farewell({"ChirpJobledgerA": "1"})
+    slot.agent.answers[1] = protocol.final_reply({"ChirpJobledgerA": "1"})
     swap(slot.scratch / ".chirp.config")
     assert slot.call().stderr == b"jobledger's hook gave up: ValueError\n"

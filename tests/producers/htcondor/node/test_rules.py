@@ -2,11 +2,11 @@
 
 import pytest
 
-from jobledger_producers.htcondor.node.hook.auth import Claim, Identity, vouch
+from jobledger_producers.htcondor.node.auth import ReportedJob, VerifiedJob, verify
 from jobledger_producers.htcondor.node.protocol import Hello, ScriptResult, WatchedFile
 from jobledger_producers.htcondor.node.runs.scripts import ScriptSeries, read_result
-from jobledger_producers.htcondor.node.runs.stalls import Quiet
-from jobledger_producers.htcondor.node.runs.totals import Totals
+from jobledger_producers.htcondor.node.runs.stalls import StallDetector
+from jobledger_producers.htcondor.node.runs.totals import SampleTotals
 from jobledger_producers.htcondor.node.settings import NodeSettings
 from jobledger_producers.htcondor.node.startd import Slot
 from jobledger_schemas.events import MAX_SERIES, SeriesTotals
@@ -16,15 +16,15 @@ def minutes_stalled(
     values=lambda _: {}, moved=lambda _: 5, watched=lambda _: None, ad=lambda _: {}, calls=range(0, 31, 5), **settings
 ):
     """Half an hour with a sample each minute, and calls of the hook."""
-    settings, quiet, stalled = NodeSettings(**{"stall_seconds": 600} | settings), Quiet(0), []
+    settings, detector, stalled = NodeSettings(**{"stall_seconds": 600} | settings), StallDetector(0), []
     for minute in range(31):
         if minute in calls:
             attributes = {name: str(value) for name, value in ({"jobstate": '"Running"'} | ad(minute)).items()}
-            quiet.note_ad(Hello(1, attributes), minute * 60, settings)
-            quiet.note_report(moved(minute), watched(minute), minute * 60, settings)
+            detector.note_ad(Hello(1, attributes), minute * 60, settings)
+            detector.note_report(moved(minute), watched(minute), minute * 60, settings)
         measured = {name: value for name, value in ({"cpu_cores": 0.001} | values(minute)).items() if value is not None}
-        quiet.note_sample(measured, minute * 60, settings)
-        stalled += [minute] * quiet.has_lasted(settings)
+        detector.note_sample(measured, minute * 60, settings)
+        stalled += [minute] * detector.is_stalled(settings)
     return stalled
 
 
@@ -71,7 +71,7 @@ def test_an_idle_gpu_and_a_rounded_second_of_cpu_are_no_signs_of_life():
 
 
 def test_summaries_come_at_doubling_ages_and_then_hourly():
-    totals, minutes = Totals(), []
+    totals, minutes = SampleTotals(), []
     for minute in range(300):
         totals.add(1e9 + minute * 60, {"cpu_cores": minute % 4} if minute else {}, {"x": -1})
         if totals.is_due():
@@ -83,7 +83,7 @@ def test_summaries_come_at_doubling_ages_and_then_hourly():
 
 
 def test_no_two_samples_share_a_time_when_the_clock_is_set_back():
-    totals = Totals()
+    totals = SampleTotals()
     assert [totals.add(time, {}, {}) for time in (1000, 900, 900)] == [1000, 1000.001, 1000.002]
 
 
@@ -109,12 +109,12 @@ def test_the_sites_names_win_and_a_user_cannot_use_them_all_up():
         return printed("".join(f"{letter}{number} 1\n" for number in range(100)))
 
     series = ScriptSeries()
-    values, _, failures = series.take({"MetricsScript": many("u")})
+    values, _, failures = series.collect({"MetricsScript": many("u")})
     assert (len(values), failures) == (32, 1)
-    values, taken_over, _ = series.take({"MetricsScript": printed("u0 1"), "site": printed("u0 2")})
+    values, taken_over, _ = series.collect({"MetricsScript": printed("u0 1"), "site": printed("u0 2")})
     assert (values, taken_over) == ({"u0": 2}, {"u0"})
-    assert series.take({"MetricsScript": printed("u0 1"), "site": ScriptResult("late")})[0] == {}
-    series.take({"site": many("s")})
+    assert series.collect({"MetricsScript": printed("u0 1"), "site": ScriptResult("late")})[0] == {}
+    series.collect({"site": many("s")})
     assert len(series.site_names | series.user_names) == MAX_SERIES
 
 
@@ -126,13 +126,13 @@ SLOTS = [
 
 
 def test_the_id_and_the_owner_are_the_slots():
-    assert vouch(Claim("ap#7.0#100", 5, 99), "slot1_1", SLOTS, {}) == Identity(
+    assert verify(ReportedJob("ap#7.0#100", 5, 99), "slot1_1", SLOTS, {}) == VerifiedJob(
         "ap#7.0#100", "node.example.org", "slot1_1", "alice"
     )
-    assert vouch(Claim("ce#9.0", 5, 99), "slot1_2", SLOTS, {"ce": "ce1"}).id == "ce1#9.0#99"
-    assert vouch(Claim("ap#7.0#100", 5, 99), "", SLOTS[:1], {}).slot == "slot1"
+    assert verify(ReportedJob("ce#9.0", 5, 99), "slot1_2", SLOTS, {"ce": "ce1"}).id == "ce1#9.0#99"
+    assert verify(ReportedJob("ap#7.0#100", 5, 99), "", SLOTS[:1], {}).slot == "slot1"
 
 
 @pytest.mark.parametrize("slot", ["slot1_2", "slot1_10", "slot1_3", ""])
 def test_no_other_slot_can_claim_that_job(slot):
-    assert vouch(Claim("ap#7.0#100", 5, 99), slot, SLOTS, {}) is None
+    assert verify(ReportedJob("ap#7.0#100", 5, 99), slot, SLOTS, {}) is None

@@ -1,1 +1,5 @@
-"""The starter's hook: its program, its installation, and the socket that it calls."""
+"""Holds the starter's update hook, which tells the agent of a job.
+
+- `update` is the hook's program, which stands alone, and `server` is the socket that it calls.
+- `files` writes the program, `keywords` reads the site's own hooks, and `installation` does both for the command.
+"""

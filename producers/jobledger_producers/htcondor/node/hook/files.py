@@ -1,4 +1,4 @@
-"""Writing the hook with a site's settings in it, and reading them back."""
+"""Writes the hook's file with a site's settings in it, and reads them back."""
 
 import ast
 import math
@@ -20,7 +20,9 @@ _PLAIN_PATH = re.compile(r"[A-Za-z0-9_./+@=:,~-]{1,200}")
 _OURS = re.compile(r'#!(\S+) -IS\n"""jobledger\'s update hook.*?\nSETTINGS: [^=]*= (\{[^\n]*\})\n', re.DOTALL)
 
 
-class Installed(NamedTuple):
+class InstalledHook(NamedTuple):
+    """Holds the text of a hook of ours, and the settings that it was written with."""
+
     text: str
     python: Path
     chained: str | None
@@ -28,7 +30,7 @@ class Installed(NamedTuple):
 
 
 def hook_text(settings: NodeSettings, python: Path, chained: str | None) -> str:
-    """`chained` is the site's own update hook, which this one takes the place of and runs."""
+    """The hook's program. `chained` is the site's own update hook, which this one takes the place of and runs."""
     values = {
         "SETTINGS": {
             "socket": str(settings.socket_path),
@@ -44,8 +46,8 @@ def hook_text(settings: NodeSettings, python: Path, chained: str | None) -> str:
     return f"#!{python} -IS\n{text}"
 
 
-def read_hook(path: Path) -> Installed | None:
-    """None unless it is one of ours."""
+def read_hook(path: Path) -> InstalledHook | None:
+    """The hook in a file, or None unless it is one of ours."""
     try:
         if not path.is_file():
             return None
@@ -54,12 +56,15 @@ def read_hook(path: Path) -> Installed | None:
         if not (found := _OURS.match(text)):
             return None
         written = ast.literal_eval(found[2])
-        return Installed(text, Path(found[1]), written["chained"] or None, bool(written["user_scripts"]))
+        return InstalledHook(
+            text, Path(found[1]), written["chained"] or None, runs_user_scripts=bool(written["user_scripts"])
+        )
     except (OSError, ValueError, SyntaxError, KeyError):
         return None
 
 
 def prepare_folder(folder: Path, python: Path) -> None:
+    """Creates the folder for the hook, and refuses one from which HTCondor would not run it."""
     for path in (folder, python):
         if not _PLAIN_PATH.fullmatch(str(path)):
             raise SettingsError(f"HTCondor could not be given the path {path}", "Use a short one of plain characters.")
@@ -81,7 +86,7 @@ def prepare_folder(folder: Path, python: Path) -> None:
 
 
 def write_hook(path: Path, text: str) -> None:
-    """In one step, and only if it runs: a starter may call it at any moment."""
+    """Replaces the hook in one step, and only if the new one runs: a starter may call it at any moment."""
     draft = path.with_name(f".{path.name}.new")
     installed = read_hook(path)
     if installed and installed.text == text and _is_ours_alone(path) and not why_it_cannot_run(path):
@@ -118,8 +123,8 @@ def why_it_cannot_run(path: Path) -> str | None:
         return error.strerror
     except subprocess.TimeoutExpired:
         return "it hangs"
-    said = (done.stdout + done.stderr).decode(errors="replace").strip().splitlines() or ["it says nothing"]
-    return None if done.stdout == b"ready\n" else said[-1][:200]
+    output = (done.stdout + done.stderr).decode(errors="replace").strip().splitlines() or ["it says nothing"]
+    return None if done.stdout == b"ready\n" else output[-1][:200]
 
 
 def _cannot_write(folder: Path, error: OSError) -> JobledgerError:

@@ -1,4 +1,4 @@
-"""`jobledger hook htcondor`: the hook's files, and the configuration that turns them on."""
+"""Does the work of `jobledger hook htcondor`: writes the hook's files, and the configuration that turns them on."""
 
 import re
 from pathlib import Path
@@ -33,7 +33,7 @@ _IS_STALLED = (
 
 
 def install(folder: Path, python: Path, settings: NodeSettings, site: SiteHooks) -> str:
-    """Returns the configuration."""
+    """Writes a hook for each keyword that a job can have. Returns the HTCondor configuration that names them."""
     lines, keywords = _choose_keywords(site)
     prepare_folder(folder, python)
     for keyword in keywords:

@@ -1,4 +1,4 @@
-"""The site's starter hooks. A job has one keyword, and a keyword one update hook, so ours goes under each."""
+"""Reads the site's starter hooks. A job has one keyword, and a keyword one update hook, so ours goes under each."""
 
 import re
 from pathlib import Path
@@ -14,6 +14,8 @@ _STARTER_HOOK = re.compile(
 
 
 class SiteHooks(NamedTuple):
+    """Holds what HTCondor's configuration says about starter hooks."""
+
     # The keyword of every job, whatever it asks for; and that of a job which asks for none.
     forced: str | None
     default: str | None
@@ -36,7 +38,7 @@ class SiteHooks(NamedTuple):
 
 
 def read_site_hooks() -> SiteHooks | None:
-    """None if this host has no HTCondor configuration."""
+    """The site's hooks, or None if this host has no HTCondor configuration."""
     if (names := bindings.setting_names()) is None:
         return None
     found = (_STARTER_HOOK.fullmatch(name.upper()) for name in names)

@@ -1,4 +1,4 @@
-"""The agent's socket. Anyone on the node can reach it, so each caller is given a bounded share of time and memory."""
+"""Serves the agent's socket. Anyone on the node can reach it, so each caller has a bounded share of time and memory."""
 
 import fcntl
 import os
@@ -12,159 +12,166 @@ from functools import partial
 from pathlib import Path
 
 from jobledger_producers.htcondor.node import protocol
-from jobledger_producers.htcondor.node.hook.auth import Refusal, Starter, starter_of
+from jobledger_producers.htcondor.node.auth import Refusal, Starter, starter_of
 from jobledger_producers.htcondor.node.measure.procfs import Process
-from jobledger_producers.htcondor.node.protocol import Hello, Report
+from jobledger_producers.htcondor.node.protocol import Hello, HookReport
 from jobledger_runtime.errors import JobledgerError
 
 _CREDENTIALS = struct.Struct("iII")
 _BACKLOG = 512
 # For all callers together: so many, and then a pause.
-_CALLS_PER_TURN = 50
-_TURN_SECONDS = 0.1
+_CALLS_PER_WINDOW = 50
+_WINDOW_SECONDS = 0.1
 # For each starter, whose hook calls once in five minutes unless the site hurries it.
 _BURST_CALLS = 10
 _CALLS_PER_SECOND = 1
-_MAX_OPEN_CALLS = 3
+_MAX_CONNECTIONS = 3
 _MAX_READS = 64
 _HELLO_SECONDS = 10
 _REPORT_SECONDS = 150
 
 
 @dataclass(eq=False)
-class Call:
-    connection: socket.socket
+class HookConnection:
+    """Holds the state of one call of a hook, from its hello to its report."""
+
+    socket: socket.socket
     starter: Starter
     deadline: float
     hello: Hello | None = None
-    may_bring_scripts: bool = False
+    may_report_scripts: bool = False
     received: bytearray = field(default_factory=bytearray)
     reads: int = 0
 
 
 @dataclass
-class _Allowance:
+class _RateLimit:
+    """Limits the calls of one starter: a token bucket, and the connections that are open."""
+
     calls: float
     at: float
-    open_calls: set[Call] = field(default_factory=set)
+    connections: set[HookConnection] = field(default_factory=set)
 
 
 class HookServer:
-    """`answer` gives the reply to a message; `refused` is told of each caller that is turned away."""
+    """Accepts the connections of hooks, and passes their messages to the agent.
+
+    `reply_to` gives the reply to a message, and `on_refusal` is called for each caller that is refused.
+    """
 
     def __init__(
         self,
         path: Path,
         selector: selectors.BaseSelector,
-        answer: Callable[[Call, Hello | Report, float], bytes | Refusal],
-        refused: Callable[[Refusal], None],
+        reply_to: Callable[[HookConnection, Hello | HookReport, float], bytes | Refusal],
+        on_refusal: Callable[[Refusal], None],
     ) -> None:
-        self._path, self._selector, self._answer, self._refused = path, selector, answer, refused
-        self._allowances: dict[Process, _Allowance] = {}
-        self._turn_ends, self._calls_left = 0.0, 0
+        self._path, self._selector, self._reply_to, self._on_refusal = path, selector, reply_to, on_refusal
+        self._limits: dict[Process, _RateLimit] = {}
+        self._window_ends, self._calls_left = 0.0, 0
         self.reopens_at: float | None = None
         self._listener = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
         self._lock = _listen(self._listener, path)
         selector.register(self._listener, selectors.EVENT_READ, self._accept)
 
     def close(self) -> None:
-        for allowance in self._allowances.values():
-            for call in allowance.open_calls:
-                call.connection.close()
+        for limit in self._limits.values():
+            for connection in limit.connections:
+                connection.socket.close()
         self._listener.close()
         with suppress(OSError):
             self._path.unlink()
         os.close(self._lock)
 
     def reopen_if_due(self, now: float) -> None:
+        """Accepts callers again, after the pause that too many of them caused."""
         if self.reopens_at is not None and now >= self.reopens_at:
             self.reopens_at = None
             self._selector.register(self._listener, selectors.EVENT_READ, self._accept)
 
-    def remove_read_input(self, now: float) -> None:
-        for starter, allowance in list(self._allowances.items()):
-            for call in [call for call in allowance.open_calls if now > call.deadline]:
-                self._hang_up(call)
-            if not allowance.open_calls and now - allowance.at > _BURST_CALLS / _CALLS_PER_SECOND:
-                del self._allowances[starter]
+    def close_expired(self, now: float) -> None:
+        """Closes the connections that are past their deadline, and forgets the starters that have been idle."""
+        for starter, limit in list(self._limits.items()):
+            for connection in [connection for connection in limit.connections if now > connection.deadline]:
+                self._disconnect(connection)
+            if not limit.connections and now - limit.at > _BURST_CALLS / _CALLS_PER_SECOND:
+                del self._limits[starter]
 
     def _accept(self, now: float) -> None:
-        if now >= self._turn_ends:
-            self._turn_ends, self._calls_left = now + _TURN_SECONDS, _CALLS_PER_TURN
+        if now >= self._window_ends:
+            self._window_ends, self._calls_left = now + _WINDOW_SECONDS, _CALLS_PER_WINDOW
         self._calls_left -= 1
         if not self._calls_left:
             self._selector.unregister(self._listener)
-            self.reopens_at = self._turn_ends
+            self.reopens_at = self._window_ends
         try:
-            connection, _ = self._listener.accept()
+            client, _ = self._listener.accept()
         except OSError:
             return
-        connection.setblocking(False)
-        pid, uid, _ = _CREDENTIALS.unpack(
-            connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-        )
+        client.setblocking(False)
+        pid, uid, _ = _CREDENTIALS.unpack(client.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size))
         if (starter := starter_of(pid, uid)) is None:
-            self._turn_away(connection, Refusal.NOT_A_HOOK)
+            self._refuse(client, Refusal.NOT_A_HOOK)
             return
-        allowance = self._allowances.setdefault(starter.process, _Allowance(_BURST_CALLS, now))
-        allowance.calls, allowance.at = (
-            min(allowance.calls + (now - allowance.at) * _CALLS_PER_SECOND, _BURST_CALLS),
+        limit = self._limits.setdefault(starter.process, _RateLimit(_BURST_CALLS, now))
+        limit.calls, limit.at = (
+            min(limit.calls + (now - limit.at) * _CALLS_PER_SECOND, _BURST_CALLS),
             now,
         )
-        if allowance.calls < 1 or len(allowance.open_calls) >= _MAX_OPEN_CALLS:
-            self._turn_away(connection, Refusal.TOO_OFTEN)
+        if limit.calls < 1 or len(limit.connections) >= _MAX_CONNECTIONS:
+            self._refuse(client, Refusal.TOO_OFTEN)
             return
-        allowance.calls -= 1
-        allowance.open_calls.add(call := Call(connection, starter, now + _HELLO_SECONDS))
-        self._selector.register(connection, selectors.EVENT_READ, partial(self._receive, call))
+        limit.calls -= 1
+        limit.connections.add(connection := HookConnection(client, starter, now + _HELLO_SECONDS))
+        self._selector.register(client, selectors.EVENT_READ, partial(self._receive, connection))
 
-    def _receive(self, call: Call, now: float) -> None:
-        longest = protocol.LONGEST_WITH_SCRIPTS if call.may_bring_scripts else protocol.LONGEST_MESSAGE
+    def _receive(self, connection: HookConnection, now: float) -> None:
+        longest = protocol.LONGEST_WITH_SCRIPTS if connection.may_report_scripts else protocol.LONGEST_MESSAGE
         try:
-            more = call.connection.recv(longest + 1 - len(call.received))
+            more = connection.socket.recv(longest + 1 - len(connection.received))
         except BlockingIOError:
             return
         except OSError:
             more = b""
-        call.received += more
-        call.reads += 1
+        connection.received += more
+        connection.reads += 1
         if not more:
-            self._hang_up(call)
-        elif len(call.received) > longest or call.reads > _MAX_READS:
-            self._hang_up(call, Refusal.UNREADABLE)
+            self._disconnect(connection)
+        elif len(connection.received) > longest or connection.reads > _MAX_READS:
+            self._disconnect(connection, Refusal.UNREADABLE)
         elif more.endswith(b"\n"):
-            message = protocol.read_message(bytes(call.received))
-            call.received.clear()
-            self._reply(call, message, now)
+            message = protocol.read_message(bytes(connection.received))
+            connection.received.clear()
+            self._reply(connection, message, now)
 
-    def _reply(self, call: Call, message: Hello | Report | None, now: float) -> None:
-        is_in_order = message is not None and isinstance(message, Hello) == (call.hello is None)
-        answer = self._answer(call, message, now) if message and is_in_order else Refusal.UNREADABLE
-        if isinstance(answer, Refusal):
-            self._hang_up(call, answer)
+    def _reply(self, connection: HookConnection, message: Hello | HookReport | None, now: float) -> None:
+        is_in_order = message is not None and isinstance(message, Hello) == (connection.hello is None)
+        reply = self._reply_to(connection, message, now) if message and is_in_order else Refusal.UNREADABLE
+        if isinstance(reply, Refusal):
+            self._disconnect(connection, reply)
             return
         with suppress(OSError):
-            call.connection.send(answer)
+            connection.socket.send(reply)
         if isinstance(message, Hello):
-            call.hello, call.deadline = message, now + _REPORT_SECONDS
+            connection.hello, connection.deadline = message, now + _REPORT_SECONDS
         else:
-            self._hang_up(call)
+            self._disconnect(connection)
 
-    def _hang_up(self, call: Call, reason: Refusal | None = None) -> None:
-        self._selector.unregister(call.connection)
-        self._allowances[call.starter.process].open_calls.discard(call)
+    def _disconnect(self, connection: HookConnection, reason: Refusal | None = None) -> None:
+        self._selector.unregister(connection.socket)
+        self._limits[connection.starter.process].connections.discard(connection)
         if reason:
-            self._turn_away(call.connection, reason)
-        call.connection.close()
+            self._refuse(connection.socket, reason)
+        connection.socket.close()
 
-    def _turn_away(self, connection: socket.socket, reason: Refusal) -> None:
-        self._refused(reason)
-        with connection, suppress(OSError):
-            connection.send(protocol.refusal(reason))
+    def _refuse(self, client: socket.socket, reason: Refusal) -> None:
+        self._on_refusal(reason)
+        with client, suppress(OSError):
+            client.send(protocol.refusal(reason))
 
 
 def _listen(listener: socket.socket, path: Path) -> int:
-    """Returns the lock that keeps a second agent from taking the socket away."""
+    """Binds the socket. Returns the lock that keeps a second agent from taking it away."""
     try:
         if not path.parent.exists():
             path.parent.mkdir(parents=True)

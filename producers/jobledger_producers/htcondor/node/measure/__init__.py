@@ -1,1 +1,5 @@
-"""Measuring a job's processes and cgroup."""
+"""Measures a job through the kernel.
+
+- `procfs` reads /proc. `cgroups` measures a job by its cgroup, and `processes` one that has none.
+- `exits` notices the end of a process, `oom` counts OOM kills, and `traffic` the bytes of TCP connections.
+"""

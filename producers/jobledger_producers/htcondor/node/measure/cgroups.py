@@ -1,4 +1,4 @@
-"""A job's use, from its cgroup (version 2). Any file may be missing, as each belongs to a controller."""
+"""Measures a job by its cgroup (version 2). Any file may be missing, as each belongs to a controller."""
 
 import os
 import re
@@ -25,13 +25,17 @@ _MICROSECONDS = 1_000_000
 _MAX_FOLDERS = 256
 
 
-class Reading(NamedTuple):
+class ResourceReading(NamedTuple):
+    """Holds what was measured of a job at one moment, by the name of the series."""
+
     values: dict[str, float]
     # By the series of its share: the seconds in which some task has waited.
     waited: dict[str, float]
 
 
 class Cgroup(Struct, frozen=True):
+    """Identifies the cgroup of one job, and reads its files."""
+
     path: str
     # The slot's next job gets the same path.
     inode: int
@@ -39,7 +43,7 @@ class Cgroup(Struct, frozen=True):
     def exists(self) -> bool:
         return _inode_of(self.path) == self.inode
 
-    def read(self) -> Reading:
+    def read(self) -> ResourceReading:
         cpu, memory = _keyed(f"{self.path}/cpu.stat"), _keyed(f"{self.path}/memory.stat")
         values: dict[str, float] = {}
         if b"usage_usec" in cpu:
@@ -60,10 +64,10 @@ class Cgroup(Struct, frozen=True):
             for resource, series in _PRESSURES.items()
             if (found := _WAITED.search(read_kernel_file(f"{self.path}/{resource}.pressure")))
         }
-        return Reading(values, waited) if self.exists() else Reading({}, {})
+        return ResourceReading(values, waited) if self.exists() else ResourceReading({}, {})
 
     def pids(self) -> Iterator[int]:
-        """Not pids.current, which counts threads."""
+        """The processes in it and beneath it. pids.current would count threads."""
         folders = [self.path]
         for folder in folders:
             yield from map(int, read_kernel_file(f"{folder}/cgroup.procs").split())
@@ -91,7 +95,7 @@ def membership_of(pid: int) -> str:
 
 
 def find_cgroup(root: Path, of_job: str, of_starter: str, slot: str) -> Cgroup | None:
-    """The outermost one that is named after the slot, given the text of both processes' /proc/PID/cgroup."""
+    """The outermost cgroup that is named after the slot, given the text of both processes' /proc/PID/cgroup."""
     job, starter = _unified_path(of_job), _unified_path(of_starter)
     named = re.compile(rf"_{re.escape(slot)}(?![0-9]|_[0-9]+(?:[@.]|$))")
     for candidate in (*reversed(job.parents), job):
@@ -102,7 +106,7 @@ def find_cgroup(root: Path, of_job: str, of_starter: str, slot: str) -> Cgroup |
 
 
 def oom_kills_in(path: str) -> int | None:
-    """With those of all cgroups that are or were beneath it."""
+    """The OOM kills in a cgroup, with those of all cgroups that are or were beneath it."""
     count = _keyed(f"{path}/memory.events").get(b"oom_kill")
     return None if count is None else int(count)
 

@@ -1,4 +1,4 @@
-"""Learning at once that a process has exited."""
+"""Learns at once that a process has exited."""
 
 import os
 import selectors
@@ -8,7 +8,9 @@ from functools import partial
 from jobledger_producers.htcondor.node.measure.procfs import Process, is_running
 
 
-class Exits:
+class ExitWatcher:
+    """Calls a function when a process exits: through a pidfd where Linux has them, or else from `poll`."""
+
     def __init__(self, selector: selectors.BaseSelector) -> None:
         self._selector = selector
         self._descriptors: dict[Process, int] = {}

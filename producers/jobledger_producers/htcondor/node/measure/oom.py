@@ -1,4 +1,4 @@
-"""An OOM kill that ends a job. The starter then removes the cgroup within milliseconds, and its count with it.
+"""Counts the OOM kill that ends a job, though the starter removes the job's cgroup within milliseconds.
 
 The cgroup above keeps the count. A rise there that no other cgroup explains, just as a job ends, is that job's.
 """
@@ -13,7 +13,9 @@ _JUST_NOW_SECONDS = 3
 
 
 @dataclass
-class _Parent:
+class _ParentCgroup:
+    """Holds the OOM kills last seen in a cgroup that has jobs' cgroups beneath it."""
+
     total: int
     # The kills in each cgroup beneath it, by inode.
     children: dict[int, int]
@@ -23,33 +25,35 @@ class _Parent:
     departed: dict[int, int] = field(default_factory=dict)
 
 
-class OomKills:
+class OomKillCounter:
+    """Follows the cgroups above jobs' cgroups, to tell whose each OOM kill was."""
+
     def __init__(self) -> None:
-        self._parents: dict[str, _Parent] = {}
+        self._parents: dict[str, _ParentCgroup] = {}
 
     def follow(self, cgroup: Cgroup) -> None:
         path = str(Path(cgroup.path).parent)
         if path not in self._parents and (total := oom_kills_in(path)) is not None:
-            self._parents[path] = _Parent(total, _children_of(path))
+            self._parents[path] = _ParentCgroup(total, _children_of(path))
 
-    def look(self, now: float) -> None:
-        """About once a second. It reads one file unless there was a kill."""
+    def poll(self, now: float) -> None:
+        """Notes new kills. Call it about once a second; it reads one file unless there was a kill."""
         for path, parent in self._parents.items():
             if (total := oom_kills_in(path)) is None or total == parent.total:
                 continue
             children = _children_of(path)
-            # A kill between the two readings would be counted again at the next look.
+            # A kill between the two readings would be counted again at the next poll.
             total = oom_kills_in(path) or total
             explained = sum(count - parent.children.get(inode, 0) for inode, count in children.items())
             parent.unexplained, parent.unexplained_at = max(total - parent.total - explained, 0), now
             parent.departed = {inode: count for inode, count in parent.children.items() if inode not in children}
             parent.total, parent.children = total, children
 
-    def of_removed(self, cgroup: Cgroup, now: float) -> int | None:
+    def kills_in_removed(self, cgroup: Cgroup, now: float) -> int | None:
         """All kills in the cgroup of a job that has just ended."""
         if (parent := self._parents.get(str(Path(cgroup.path).parent))) is None:
             return None
-        self.look(now)
+        self.poll(now)
         last_moment = parent.unexplained if now - parent.unexplained_at <= _JUST_NOW_SECONDS else 0
         parent.unexplained = 0
         return (parent.children.get(cgroup.inode) or parent.departed.get(cgroup.inode, 0)) + last_moment

@@ -1,4 +1,4 @@
-"""A job's use, from its processes: for a job that has no cgroup of its own."""
+"""Measures a job that has no cgroup of its own, by its processes."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -12,21 +12,25 @@ from jobledger_schemas.terms import Series
 _KILOBYTE = 1024
 
 
-class _Seen(NamedTuple):
+class _CpuReading(NamedTuple):
+    """Holds the CPU time of one process at the last sample."""
+
     process: Process
     parent: int
     cpu_ticks: int
 
 
 class ProcessTree(Struct):
-    seen: list[_Seen] = field(default_factory=list)
+    """Adds up the use of a job's processes, and keeps the CPU time of those that have ended."""
+
+    seen: list[_CpuReading] = field(default_factory=list)
     cpu_ticks: int = 0
 
     def read(self, family: Iterable[Process]) -> dict[str, float]:
         stats = [stat for process in family if (stat := stat_of(process.pid)) and stat.process == process]
         if not stats:
             return {}
-        self._count_cpu([_Seen(stat.process, stat.parent, stat.cpu_ticks) for stat in stats])
+        self._count_cpu([_CpuReading(stat.process, stat.parent, stat.cpu_ticks) for stat in stats])
         living = [stat.process.pid for stat in stats if not stat.is_zombie]
         values: dict[str, float] = {Series.CPU_SECONDS: self.cpu_ticks / TICKS_PER_SECOND}
         statuses = (status_of(pid, b"RssAnon", b"RssShmem", b"VmSwap", b"VmHWM") for pid in living)
@@ -39,10 +43,10 @@ class ProcessTree(Struct):
             values[Series.PROCESSES] = len(living)
         return values
 
-    def _count_cpu(self, now: list[_Seen]) -> None:
+    def _count_cpu(self, now: list[_CpuReading]) -> None:
         """A process that ends hands its time to the parent that waits for it. An orphan's would vanish."""
         surviving = {seen.process for seen in now}
-        ended_children: dict[int, list[_Seen]] = defaultdict(list)
+        ended_children: dict[int, list[_CpuReading]] = defaultdict(list)
         for seen in self.seen:
             if seen.process not in surviving:
                 ended_children[seen.parent].append(seen)

@@ -1,4 +1,4 @@
-"""What any account can read of a process."""
+"""Reads what /proc shows any account of a process."""
 
 import os
 from collections import defaultdict
@@ -9,13 +9,15 @@ TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 
 
 class Process(NamedTuple):
-    """One process and no other: a pid may be used again, but not with the same start."""
+    """Identifies one process and no other: a pid may be used again, but not with the same start."""
 
     pid: int
     started: int
 
 
-class Stat(NamedTuple):
+class ProcessStat(NamedTuple):
+    """Holds the fields of /proc/PID/stat that are used here."""
+
     process: Process
     name: str
     is_zombie: bool
@@ -26,7 +28,7 @@ class Stat(NamedTuple):
 
 
 def read_kernel_file(path: str) -> bytes:
-    """Empty if it is gone or closed to us. pathlib would triple the cost of a sample."""
+    """The content, or nothing if the file is gone or closed to us. pathlib would triple the cost of a sample."""
     try:
         descriptor = os.open(path, os.O_RDONLY)
     except OSError:
@@ -42,7 +44,7 @@ def read_kernel_file(path: str) -> bytes:
         os.close(descriptor)
 
 
-def stat_of(pid: int) -> Stat | None:
+def stat_of(pid: int) -> ProcessStat | None:
     # The name is the process's own choice, and may hold spaces and brackets.
     head, _, tail = read_kernel_file(f"/proc/{pid}/stat").rpartition(b") ")
     if not (fields := tail.split()):
@@ -50,7 +52,10 @@ def stat_of(pid: int) -> Stat | None:
     name = head.partition(b"(")[2].decode(errors="replace")
     is_zombie = fields[0] in b"ZX" and int(fields[17]) <= 1
     ticks = sum(map(int, fields[11:15]))
-    return Stat(Process(pid, int(fields[19])), name, is_zombie, int(fields[1]), int(fields[3]), ticks)
+    process = Process(pid, started=int(fields[19]))
+    return ProcessStat(
+        process, name, is_zombie=is_zombie, parent=int(fields[1]), session=int(fields[3]), cpu_ticks=ticks
+    )
 
 
 def is_running(process: Process) -> bool:
@@ -59,7 +64,7 @@ def is_running(process: Process) -> bool:
 
 
 def status_of(pid: int, *names: bytes) -> dict[bytes, int]:
-    """The first number on each of those lines that it has."""
+    """The first number on each of the named lines of /proc/PID/status."""
     status = read_kernel_file(f"/proc/{pid}/status")
     places = ((name, status.find(b"\n" + name + b":")) for name in names)
     return {name: int(status[at : at + 60].split(None, 2)[1]) for name, at in places if at >= 0}
@@ -70,10 +75,10 @@ def boot_id() -> str:
 
 
 class ProcessTable:
-    """Who descends from whom. Each process is read once, so that a busy node is cheap to look over again."""
+    """Knows which process descends from which. Each is read once, so that a busy node is cheap to scan again."""
 
     def __init__(self) -> None:
-        self._known: dict[tuple[str, int], Stat] = {}
+        self._known: dict[tuple[str, int], ProcessStat] = {}
         self._children: dict[int, list[Process]] = {}
         self._sessions: dict[int, list[Process]] = {}
         self._present: set[Process] = set()

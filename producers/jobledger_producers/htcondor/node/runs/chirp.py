@@ -1,6 +1,6 @@
-"""What the hook writes into the job's ad. Each change reaches the schedd's log, so nothing is written without need."""
+"""Chooses what the hook writes into the job's ad: as little as possible, as each change reaches the schedd's log."""
 
-from jobledger_producers.htcondor.node.runs.monitor import Watch
+from jobledger_producers.htcondor.node.runs.monitor import RunMonitor
 from jobledger_schemas.terms import Series
 
 STALLED = "ChirpJobledgerStalled"
@@ -10,21 +10,23 @@ STALLED_RUN = "ChirpJobledgerStalledRun"
 _MAX_SCRIPT_VALUES = 16
 
 
-def stall_attributes(watch: Watch, *, ad_says_stalled: bool) -> dict[str, str]:
-    if watch.stalled:
-        return {STALLED_RUN: str(watch.claim.run_start_time), STALLED: "true"}
-    return {STALLED_RUN: "0", STALLED: "false"} if ad_says_stalled or watch.totals.ever_stalled else {}
+def stall_attributes(monitor: RunMonitor, *, ad_says_stalled: bool) -> dict[str, str]:
+    """The attributes that flag a stalled job, or that take the flag back."""
+    if monitor.stalled:
+        return {STALLED_RUN: str(monitor.reported.run_start_time), STALLED: "true"}
+    return {STALLED_RUN: "0", STALLED: "false"} if ad_says_stalled or monitor.totals.ever_stalled else {}
 
 
-def summary_attributes(watch: Watch) -> dict[str, str]:
-    series = watch.totals.series
-    figures: dict[str, float] = {"Samples": watch.totals.samples, "Run": watch.claim.run_start_time}
-    for name, word in ((Series.CPU_CORES, "CpuCores"), (Series.MEMORY_BYTES, "MemoryBytes")):
+def summary_attributes(monitor: RunMonitor) -> dict[str, str]:
+    """The attributes that put the run's totals into the ad, for `[node] chirp_summary`."""
+    series = monitor.totals.series
+    figures: dict[str, float] = {"Samples": monitor.totals.samples, "Run": monitor.reported.run_start_time}
+    for name, figure in ((Series.CPU_CORES, "CpuCores"), (Series.MEMORY_BYTES, "MemoryBytes")):
         if totals := series.get(name):
-            figures |= {f"{word}Mean": totals.total / totals.count, f"{word}Peak": totals.peak}
-    for name, word in ((Series.READ_BYTES, "ReadBytes"), (Series.WRITTEN_BYTES, "WrittenBytes")):
+            figures |= {f"{figure}Mean": totals.total / totals.count, f"{figure}Peak": totals.peak}
+    for name, figure in ((Series.READ_BYTES, "ReadBytes"), (Series.WRITTEN_BYTES, "WrittenBytes")):
         if totals := series.get(name):
-            figures[word] = totals.last
-    latest = {name: totals.last for name, totals in watch.totals.scripts.items()} | watch.script_values
+            figures[figure] = totals.last
+    latest = {name: totals.last for name, totals in monitor.totals.scripts.items()} | monitor.script_values
     figures |= {f"Script_{name}": value for name, value in list(latest.items())[:_MAX_SCRIPT_VALUES]}
-    return {f"ChirpJobledger{word}": f"{value:.12g}" for word, value in figures.items()}
+    return {f"ChirpJobledger{figure}": f"{value:.12g}" for figure, value in figures.items()}

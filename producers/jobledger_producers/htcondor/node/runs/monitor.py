@@ -1,4 +1,4 @@
-"""One run in one slot, from the hook's first call to the end of the job's process. All of it can be saved as JSON."""
+"""Monitors one run in one slot, from the hook's first call to the end of the job's process."""
 
 import time
 from itertools import islice
@@ -6,16 +6,16 @@ from pathlib import Path
 
 from msgspec import Struct, field
 
-from jobledger_producers.htcondor.node.hook.auth import Claim, Identity, Starter
+from jobledger_producers.htcondor.node.auth import ReportedJob, Starter, VerifiedJob
 from jobledger_producers.htcondor.node.measure import cgroups
-from jobledger_producers.htcondor.node.measure.cgroups import Cgroup, Reading
-from jobledger_producers.htcondor.node.measure.oom import OomKills
+from jobledger_producers.htcondor.node.measure.cgroups import Cgroup, ResourceReading
+from jobledger_producers.htcondor.node.measure.oom import OomKillCounter
 from jobledger_producers.htcondor.node.measure.processes import ProcessTree
 from jobledger_producers.htcondor.node.measure.procfs import Process, ProcessTable, is_running, stat_of
-from jobledger_producers.htcondor.node.protocol import Hello, Report
+from jobledger_producers.htcondor.node.protocol import Hello, HookReport
 from jobledger_producers.htcondor.node.runs.scripts import ScriptSeries
-from jobledger_producers.htcondor.node.runs.stalls import Quiet
-from jobledger_producers.htcondor.node.runs.totals import Totals
+from jobledger_producers.htcondor.node.runs.stalls import StallDetector
+from jobledger_producers.htcondor.node.runs.totals import SampleTotals
 from jobledger_producers.htcondor.node.settings import NodeSettings
 from jobledger_schemas.events import Sample
 from jobledger_schemas.terms import Series
@@ -24,44 +24,47 @@ _COUNTERS = (Series.CPU_SECONDS, Series.READ_BYTES, Series.WRITTEN_BYTES, Series
 _GONE_WITH_THE_JOB = (Series.MEMORY_BYTES, Series.SWAP_BYTES, Series.PROCESSES)
 # The kernel counts CPU in hundredths of a second, so a rate over less than this would be noise.
 _SHORTEST_RATE_SECONDS = 0.5
-# The starter's timer drifts, and a call that comes a little early must not cost a whole turn.
+# The starter's timer drifts, and a call that comes a little early must not cost a whole interval.
 _SCRIPT_SLACK = 0.9
 _VM_UNIVERSE = 13
 # The hook reads files for each, and has a budget.
 _MAX_HOOK_PIDS = 128
 
 
-class Watch(Struct):
-    """`now` is always the monotonic clock, which all processes share until a reboot."""
+class RunMonitor(Struct):
+    """Holds all that the agent knows of one run, and makes its samples. It is saved in the checkpoint, as JSON.
+
+    `now` is always the monotonic clock, which all processes share until a reboot.
+    """
 
     starter: Starter
-    claim: Claim
+    reported: ReportedJob = field(name="claim")
     job: Process
-    quiet: Quiet
-    # None until the startd has vouched for the claim. Nothing is sent before.
-    identity: Identity | None = None
+    stall_detector: StallDetector = field(name="quiet")
+    # None until the startd has confirmed what the hook reported. Nothing is sent before.
+    verified: VerifiedJob | None = field(default=None, name="identity")
     # False where the job's process is only the client of a daemon that runs the real work.
     is_measurable: bool = True
     cgroup: Cgroup | None = None
     family: set[Process] = field(default_factory=set)
     tree: ProcessTree = field(default_factory=ProcessTree)
     scripts: ScriptSeries = field(default_factory=ScriptSeries)
-    totals: Totals = field(default_factory=Totals)
-    # What the hook has brought since the last sample.
-    brought: dict[str, float] = field(default_factory=dict)
+    totals: SampleTotals = field(default_factory=SampleTotals)
+    # What the hook has reported since the last sample.
+    from_hook: dict[str, float] = field(default_factory=dict, name="brought")
     script_values: dict[str, float] = field(default_factory=dict)
     # The counters of this run's earlier processes, where the job has restarted from a checkpoint.
-    carried: dict[str, float] = field(default_factory=dict)
+    earlier_counters: dict[str, float] = field(default_factory=dict, name="carried")
     # CPU and waiting, in seconds, when rates were last worked out.
-    spent: dict[str, float] = field(default_factory=dict)
-    spent_at: float = 0
+    rate_base: dict[str, float] = field(default_factory=dict, name="spent")
+    rate_base_at: float = field(default=0, name="spent_at")
     sampled_at: float = 0
     scripts_at: float | None = None
     stalled: bool = False
     ended: bool = False
 
     def attach(self, job: Process, root: Path, table: ProcessTable) -> None:
-        """Follow this process: the run's first, or the one that the starter began after a checkpoint."""
+        """Follows this process: the run's first, or the one that the starter began after a checkpoint."""
         of_job, of_starter = cgroups.membership_of(job.pid), cgroups.membership_of(self.starter.process.pid)
         cgroup = cgroups.find_cgroup(root, of_job, of_starter, self.starter.slot or "slot1")
         if cgroup and self._holds_an_older_job(cgroup):
@@ -69,11 +72,14 @@ class Watch(Struct):
         if self.ended:
             self.totals.due_age, self.stalled = 0, False
             if cgroup is None or cgroup != self.cgroup:
-                self.carried = {name: self.totals.series[name].last for name in _COUNTERS if name in self.totals.series}
-        self.job, self.cgroup, self.tree, self.spent, self.ended = job, cgroup, ProcessTree(), {}, False
+                self.earlier_counters = {
+                    name: self.totals.series[name].last for name in _COUNTERS if name in self.totals.series
+                }
+        self.job, self.cgroup, self.tree, self.rate_base, self.ended = job, cgroup, ProcessTree(), {}, False
         self.family = {job, *table.family(job, ())}
 
     def note_hello(self, hello: Hello, program: str, now: float, settings: NodeSettings) -> None:
+        """Takes the figures that only the job's ad has. `program` is the name of the job's process."""
         # In the container universe the starter may choose Docker, whatever the ad says.
         is_docker = hello.value("wantdocker") is True or program == "docker"
         self.is_measurable = not is_docker and hello.value("jobuniverse") != _VM_UNIVERSE
@@ -83,109 +89,110 @@ class Watch(Struct):
             (Series.GPU_MEMORY_BYTES, hello.number("gpusmemoryusage"), 1024 * 1024),
         ):
             if value is not None:
-                self.brought[series.value] = value * unit
-        self.quiet.note_ad(hello, now, settings)
+                self.from_hook[series.value] = value * unit
+        self.stall_detector.note_ad(hello, now, settings)
 
     def pids_for_hook(self) -> list[int]:
-        """All or none. A zombie is left out: its files are closed even to its owner."""
+        """All of the job's pids, or none if there are too many. Not zombies: even their owner cannot read them."""
         if self.cgroup:
             pids = sorted(islice(self.cgroup.pids(), _MAX_HOOK_PIDS + 1))
             return pids if len(pids) <= _MAX_HOOK_PIDS else []
         return sorted(each.pid for each in self.family if len(self.family) <= _MAX_HOOK_PIDS and is_running(each))
 
-    def take_script_turn(self, now: float, settings: NodeSettings) -> bool:
+    def start_scripts_if_due(self, now: float, settings: NodeSettings) -> bool:
+        """Whether the hook is to run the scripts in this call. If so, their interval begins anew."""
         is_due = self.scripts_at is None or now - self.scripts_at >= settings.script_interval_seconds * _SCRIPT_SLACK
         if is_due:
             self.scripts_at = now
         return is_due
 
-    def note_report(self, report: Report, tcp_bytes: int | None, now: float, settings: NodeSettings) -> int:
-        """Returns how many scripts failed."""
+    def note_report(self, report: HookReport, tcp_bytes: int | None, now: float, settings: NodeSettings) -> int:
+        """Keeps what the hook has measured for the next sample. Returns how many scripts failed."""
         if report.io and self.is_measurable:
-            self.brought[Series.READ_BYTES.value] = report.io.read_bytes
-            self.brought[Series.WRITTEN_BYTES.value] = report.io.written_bytes
+            self.from_hook[Series.READ_BYTES.value] = report.io.read_bytes
+            self.from_hook[Series.WRITTEN_BYTES.value] = report.io.written_bytes
         if report.watched and report.watched.size is not None:
-            self.brought[Series.WATCHED_FILE_BYTES.value] = report.watched.size
-        values, taken_over, failures = self.scripts.take(report.scripts)
+            self.from_hook[Series.WATCHED_FILE_BYTES.value] = report.watched.size
+        values, taken_over, failures = self.scripts.collect(report.scripts)
         for name in taken_over:
             self.totals.scripts.pop(name, None)
         self.script_values |= values
         moved = None if report.io is None or tcp_bytes is None else report.io.moved_bytes + tcp_bytes
-        self.quiet.note_report(moved, report.watched, now, settings)
+        self.stall_detector.note_report(moved, report.watched, now, settings)
         return failures
 
     def sample(self, table: ProcessTable, now: float, settings: NodeSettings) -> Sample:
         self.family = {self.job, *table.family(self.job, self.family)}
         measured = self._with_rates(self._read(), now)
-        if self.spent_at == now:
-            self.quiet.note_sample(measured, now, settings)
-        was_stalled, self.stalled = self.stalled, self.quiet.has_lasted(settings)
+        if self.rate_base_at == now:
+            self.stall_detector.note_sample(measured, now, settings)
+        was_stalled, self.stalled = self.stalled, self.stall_detector.is_stalled(settings)
         self.totals.ever_stalled |= self.stalled
         self.sampled_at = now
-        return self._record(time.time(), measured, is_news=self.stalled != was_stalled)
+        return self._make_sample(time.time(), measured, force_summary=self.stalled != was_stalled)
 
-    def finish(self, now: float, oom_kills: OomKills) -> Sample:
-        """Just as the process has exited: what has not been removed yet still has its last counts."""
+    def finish(self, now: float, oom_kills: OomKillCounter) -> Sample:
+        """Takes the last sample just as the process has exited, while what is not removed yet has its last counts."""
         # Before the cgroup goes, or a kill that is read in it now would pass for that of the next job to end.
-        oom_kills.look(now)
+        oom_kills.poll(now)
         # Once the process has been waited for, what is left of its tree is not the whole.
         is_readable = self.cgroup or ((stat := stat_of(self.job.pid)) and stat.process == self.job)
         measured = self._with_rates(self._read(), now) if is_readable else {}
         for series in _GONE_WITH_THE_JOB:
             measured.pop(series, None)
         if self.cgroup and Series.OOM_KILLS not in measured:
-            kills = oom_kills.of_removed(self.cgroup, now)
+            kills = oom_kills.kills_in_removed(self.cgroup, now)
             measured |= {} if kills is None else {Series.OOM_KILLS: kills}
         self.ended, self.sampled_at = True, now
-        return self._record(time.time(), measured, is_news=True)
+        return self._make_sample(time.time(), measured, force_summary=True)
 
     def finish_unseen(self) -> Sample:
-        """The job went while the agent was away, so the watch ends where it was last seen."""
+        """Ends the run where it was last seen, for a job that went while the agent was stopped."""
         self.ended = True
-        return self._record(self.totals.last_time, {}, is_news=True)
+        return self._make_sample(self.totals.last_time, {}, force_summary=True)
 
     def _holds_an_older_job(self, cgroup: Cgroup) -> bool:
         """A process that could not be killed keeps the slot's cgroup, and an earlier job's counts with it."""
         return any(stat.process.started < self.starter.process.started for stat in map(stat_of, cgroup.pids()) if stat)
 
-    def _read(self) -> Reading:
+    def _read(self) -> ResourceReading:
         if not self.is_measurable:
-            return Reading({}, {})
-        return self.cgroup.read() if self.cgroup else Reading(self.tree.read(self.family), {})
+            return ResourceReading({}, {})
+        return self.cgroup.read() if self.cgroup else ResourceReading(self.tree.read(self.family), {})
 
-    def _with_rates(self, reading: Reading, now: float) -> dict[str, float]:
+    def _with_rates(self, reading: ResourceReading, now: float) -> dict[str, float]:
         values, spent = reading.values, dict(reading.waited)
         if Series.CPU_SECONDS in values:
             spent[Series.CPU_CORES] = values[Series.CPU_SECONDS]
-        if (seconds := now - self.spent_at) >= _SHORTEST_RATE_SECONDS or not self.spent:
-            for name in spent.keys() & self.spent.keys():
-                rate = round(max(spent[name] - self.spent[name], 0) / seconds, 4)
+        if (seconds := now - self.rate_base_at) >= _SHORTEST_RATE_SECONDS or not self.rate_base:
+            for name in spent.keys() & self.rate_base.keys():
+                rate = round(max(spent[name] - self.rate_base[name], 0) / seconds, 4)
                 values[name] = rate if name == Series.CPU_CORES else min(rate, 1)
-            self.spent, self.spent_at = spent, now
+            self.rate_base, self.rate_base_at = spent, now
         return values
 
-    def _record(self, when: float, measured: dict[str, float], *, is_news: bool) -> Sample:
-        assert self.identity is not None
-        if self.quiet.disk_bytes is not None:
+    def _make_sample(self, when: float, measured: dict[str, float], *, force_summary: bool) -> Sample:
+        assert self.verified is not None
+        if self.stall_detector.disk_bytes is not None:
             # The hook's count must not stand in for that of a cgroup that has just gone.
             for series in (Series.READ_BYTES, Series.WRITTEN_BYTES):
-                self.brought.pop(series, None)
-        values = {str(name): float(value) for name, value in (self.brought | measured).items()}
+                self.from_hook.pop(series, None)
+        values = {str(name): float(value) for name, value in (self.from_hook | measured).items()}
         for name in values.keys() & {*_COUNTERS, Series.MEMORY_PEAK_BYTES}:
             earlier = self.totals.series.get(name)
-            values[name] = max(values[name] + self.carried.get(name, 0), earlier.peak if earlier else 0)
-        script_values, self.script_values, self.brought = self.script_values, {}, {}
+            values[name] = max(values[name] + self.earlier_counters.get(name, 0), earlier.peak if earlier else 0)
+        script_values, self.script_values, self.from_hook = self.script_values, {}, {}
         when = self.totals.add(when, values, script_values)
-        is_summed_up = is_news or self.totals.is_due()
+        has_summary = force_summary or self.totals.is_due()
         return Sample(
-            id=self.identity.id,
-            run_start_time=self.claim.run_start_time,
+            id=self.verified.id,
+            run_start_time=self.reported.run_start_time,
             time=when,
-            host=self.identity.host,
-            slot=self.identity.slot,
-            owner=self.identity.owner,
+            host=self.verified.host,
+            slot=self.verified.slot,
+            owner=self.verified.owner,
             values=values,
             script_values=script_values,
             stalled=self.stalled,
-            summary=self.totals.summarise(self.scripts.problems, final=self.ended) if is_summed_up else None,
+            summary=self.totals.summarise(self.scripts.problems, final=self.ended) if has_summary else None,
         )

@@ -1,4 +1,4 @@
-"""From what scripts printed to values, and to the reasons why some are missing."""
+"""Turns what scripts printed into values, and into the reasons why some are missing."""
 
 import re
 import signal
@@ -27,20 +27,20 @@ _EXIT_CODES = {
 
 
 class ScriptSeries(Struct):
-    """The names that one run's scripts have taken, and their failures."""
+    """Keeps the names of series that one run's scripts have used, and the scripts' failures."""
 
     site_names: set[str] = field(default_factory=set)
     user_names: set[str] = field(default_factory=set)
     problems: dict[str, str] = field(default_factory=dict)
 
-    def take(self, results: Mapping[str, ScriptResult]) -> tuple[dict[str, float], set[str], int]:
-        """The values; the names that the site has just taken over from the user; and how many scripts failed."""
+    def collect(self, results: Mapping[str, ScriptResult]) -> tuple[dict[str, float], set[str], int]:
+        """Returns the values, the names that the site has just taken from the user, and how many scripts failed."""
         values: dict[str, float] = {}
         user_names_before, failures = set(self.user_names), 0
         for script in sorted(results, key=lambda name: name == USER_SCRIPT):
             printed, problem = read_result(results[script])
             for name, value in printed.items():
-                if refused := self._claim(name, is_site=script != USER_SCRIPT):
+                if refused := self._reserve_name(name, is_site=script != USER_SCRIPT):
                     problem = problem or refused
                 else:
                     values[name] = value
@@ -49,7 +49,8 @@ class ScriptSeries(Struct):
                 self.problems[script] = problem
         return values, user_names_before - self.user_names, failures
 
-    def _claim(self, name: str, *, is_site: bool) -> str | None:
+    def _reserve_name(self, name: str, *, is_site: bool) -> str | None:
+        """Returns why the script may not use the name, if it may not. A site's script displaces a user's."""
         if not is_site and name in self.site_names:
             return f"the name {name} belongs to a script of the site"
         if name not in self.site_names and name not in self.user_names:
@@ -63,7 +64,7 @@ class ScriptSeries(Struct):
 
 
 def read_result(result: ScriptResult) -> tuple[dict[str, float], str | None]:
-    """A reason never quotes the output, which may hold a secret."""
+    """The values that a script printed, and why any are missing. That never quotes the output, which may be secret."""
     if result.ending == "signalled":
         return {}, f"it died of signal {result.code}" + (" (time limit)" if result.code == signal.SIGXCPU else "")
     if result.ending != "exited":

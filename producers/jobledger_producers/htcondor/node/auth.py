@@ -1,4 +1,4 @@
-"""Whom the agent believes. The kernel says which starter a caller belongs to, and the startd says which job that runs.
+"""Verifies who calls the agent. The kernel says which starter a caller belongs to, and the startd which job that runs.
 
 A job can do all that its hook does, so a caller is believed only about its own slot.
 """
@@ -12,7 +12,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from jobledger_producers.htcondor.jobs.identity import parse_global_id
-from jobledger_producers.htcondor.node.measure.procfs import Process, Stat, read_kernel_file, stat_of, status_of
+from jobledger_producers.htcondor.node.measure.procfs import Process, ProcessStat, read_kernel_file, stat_of, status_of
 from jobledger_producers.htcondor.node.protocol import Hello
 from jobledger_producers.htcondor.node.startd import Slot
 from jobledger_schemas.ids import MAX_ID_BYTES, JobId
@@ -21,6 +21,8 @@ _LONGEST_NAME = 255
 
 
 class Refusal(StrEnum):
+    """Says why the agent refused a caller. The values are sent to the hook, and are labels of a metric."""
+
     NOT_A_HOOK = "not_a_hook"
     TOO_OFTEN = "too_often"
     UNREADABLE = "unreadable"
@@ -28,20 +30,24 @@ class Refusal(StrEnum):
 
 
 class Starter(NamedTuple):
+    """Identifies a condor_starter process and its slot."""
+
     process: Process
     # Such as slot1_2. Empty on a machine with one slot.
     slot: str
 
 
-class Claim(Struct, frozen=True):
-    """What a caller says that it runs."""
+class ReportedJob(Struct, frozen=True):
+    """Holds what a hook says that its starter runs, which is not believed until the startd confirms it."""
 
     global_id: str
     run_start_time: int
     submit_time: int
 
 
-class Identity(Struct, frozen=True):
+class VerifiedJob(Struct, frozen=True):
+    """Identifies a job that the startd has confirmed, as its samples name it."""
+
     id: str
     host: str
     slot: str
@@ -49,6 +55,7 @@ class Identity(Struct, frozen=True):
 
 
 def starter_of(pid: int, uid: int) -> Starter | None:
+    """The starter whose child the caller is. None for any other caller."""
     caller = stat_of(pid)
     # The uid shows that the pid has not passed to someone else since it called.
     if caller is None or uid not in _uids_of(pid):
@@ -61,32 +68,40 @@ def starter_of(pid: int, uid: int) -> Starter | None:
     return Starter(starter.process, (following.get("-slot-name") or following.get("-a", "")).partition("@")[0])
 
 
-def claim_in(hello: Hello) -> Claim | None:
+def reported_job(hello: Hello) -> ReportedJob | None:
     global_id, started = hello.value("globaljobid"), hello.number("jobcurrentstartdate")
     if not isinstance(global_id, str) or not started:
         return None
-    return Claim(global_id, int(started), int(hello.number("qdate") or 0))
+    return ReportedJob(global_id, int(started), int(hello.number("qdate") or 0))
 
 
-def vouch(claim: Claim, slot_name: str, slots: Sequence[Slot], schedd_names: Mapping[str, str]) -> Identity | None:
+def verify(
+    reported: ReportedJob, slot_name: str, slots: Sequence[Slot], schedd_names: Mapping[str, str]
+) -> VerifiedJob | None:
+    """The job, if the startd says that the slot runs the one that was reported."""
     named = [slot for slot in slots if not slot_name or slot.name.partition("@")[0] == slot_name]
-    if len(named) != 1 or (slot := named[0]).global_job_id != claim.global_id:
+    if len(named) != 1 or (slot := named[0]).global_job_id != reported.global_id:
         return None
     # Owners can edit GlobalJobId, but not the numbers that JobId is made of.
     scheduler, job_id, epoch = parse_global_id(slot.global_job_id)
     if scheduler is None or job_id != slot.job_id:
         return None
-    identity = Identity(
-        str(JobId(schedd_names.get(scheduler, scheduler), slot.job_id, claim.submit_time if epoch is None else epoch)),
+    verified = VerifiedJob(
+        str(
+            JobId(schedd_names.get(scheduler, scheduler), slot.job_id, reported.submit_time if epoch is None else epoch)
+        ),
         host=slot.name.rpartition("@")[2][:_LONGEST_NAME],
         slot=(slot_name or "slot1")[:_LONGEST_NAME],
         owner=slot.remote_user.rsplit("@", 1)[0][:_LONGEST_NAME],
     )
-    return identity if identity.owner and len(identity.id.encode()) <= MAX_ID_BYTES else None
+    return verified if verified.owner and len(verified.id.encode()) <= MAX_ID_BYTES else None
 
 
-def _daemon(pid: int, name: str) -> Stat | None:
-    """Anyone can give a program that name, but not root's real uid. Ours is that of a personal HTCondor."""
+def _daemon(pid: int, name: str) -> ProcessStat | None:
+    """The process, if it is that daemon.
+
+    Anyone can give a program that name, but not root's real uid. Ours is that of a personal HTCondor.
+    """
     stat = stat_of(pid)
     is_trusted = stat and stat.name == name and status_of(pid, b"Uid").get(b"Uid") in (0, os.getuid())
     return stat if is_trusted else None

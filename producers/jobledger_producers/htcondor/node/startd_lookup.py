@@ -1,0 +1,53 @@
+"""Asks the startd about new jobs only, about all of them at once, and without blocking the agent's loop."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+
+from jobledger_producers.htcondor.node.metrics import NodeMetrics
+from jobledger_producers.htcondor.node.runs.monitor import RunMonitor
+from jobledger_producers.htcondor.node.startd import Slot
+from jobledger_runtime.service.logs import OutageLog
+
+_PAUSE_SECONDS = 2
+_LONGEST_PAUSE_SECONDS = 60
+
+
+class StartdLookup:
+    """Runs one query of the startd at a time in a thread, and backs off while they fail."""
+
+    def __init__(self, busy_slots: Callable[[], list[Slot]], wake: Callable[[], None], metrics: NodeMetrics) -> None:
+        self._busy_slots, self._wake, self._metrics = busy_slots, wake, metrics
+        self._outage = OutageLog("the startd")
+        self._response: Future[list[Slot]] | None = None
+        # A response says nothing of a job that came after the query.
+        self._asked_about: Sequence[RunMonitor] = ()
+        self._pause, self._due = _PAUSE_SECONDS, 0.0
+
+    def ask_if_due(self, waiting: Sequence[RunMonitor], now: float) -> None:
+        if waiting and self._response is None and now >= self._due:
+            self._response, self._asked_about = Future(), waiting
+            self._metrics.startd_queries += 1
+            threading.Thread(target=self._query, args=(self._response,), daemon=True).start()
+
+    def results(self, now: float) -> Iterator[tuple[RunMonitor, list[Slot]]]:
+        """Each monitor that a finished query was about, with the slots that the startd listed."""
+        if self._response is None or not self._response.done():
+            return
+        response, self._response = self._response, None
+        error = response.exception()
+        self._pause = min(self._pause * 2, _LONGEST_PAUSE_SECONDS) if error else _PAUSE_SECONDS
+        self._due = now + self._pause
+        if error:
+            self._metrics.startd_failures += 1
+            self._outage.report(error)
+        else:
+            self._outage.clear()
+            yield from ((monitor, response.result()) for monitor in self._asked_about)
+
+    def _query(self, response: Future[list[Slot]]) -> None:
+        try:
+            response.set_result(self._busy_slots())
+        except Exception as error:
+            response.set_exception(error)
+        self._wake()
