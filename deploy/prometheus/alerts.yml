@@ -72,7 +72,7 @@ groups:
             scalar(max(jobledger_store_schedulers_read_timestamp_seconds))
           )
 
-      # Silence is measured up to that time, and not up to now. So while Kafka, the store or the consumers are away
+      # Silence is measured up to that time, and not up to now. So while Kafka, the store or the consumers are down
       # no scheduler falls silent, and one that is silent stays so. After a week it counts as retired.
       - alert: JobledgerSchedulerSilent
         expr: |
@@ -137,7 +137,7 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "The store of {{ $labels.job }} is away, or refuses"
+          summary: "The store of {{ $labels.job }} is unreachable, or refuses"
           runbook: docs/operations/runbook.md#jobledgerstorerefusing
 
       - alert: JobledgerRegistryRefusing
@@ -176,7 +176,7 @@ groups:
           ) < 60 * 60
         labels: {severity: warning}
         annotations:
-          summary: "Messages among the {{ $labels.topic }} were set aside"
+          summary: "Messages among the {{ $labels.topic }} became dead letters"
           runbook: docs/operations/runbook.md#jobledgerdeadletters
 
       - alert: JobledgerWebhookFailing
@@ -194,14 +194,14 @@ groups:
         for: 30m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $value }} notices wait for the webhook {{ $labels.endpoint }}"
+          summary: "{{ $value }} notifications wait for the webhook {{ $labels.endpoint }}"
           runbook: docs/operations/runbook.md#jobledgerwebhookbehind
 
       - alert: JobledgerNoticesGivenUp
         expr: max_over_time(jobledger_notify_given_up_notices[5m]) > 0
         labels: {severity: warning}
         annotations:
-          summary: "Notices for the webhook {{ $labels.endpoint }} are given up: {{ $value }}"
+          summary: "Notifications for the webhook {{ $labels.endpoint }} are given up: {{ $value }}"
           runbook: docs/operations/runbook.md#jobledgernoticesgivenup
 
       - alert: JobledgerSamplesExpired
@@ -221,7 +221,7 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: "A loop of {{ $labels.job }} at {{ $labels.instance }} stands still"
+          summary: "A loop of {{ $labels.job }} at {{ $labels.instance }} is stuck"
           runbook: docs/operations/runbook.md#jobledgerservicestuck
 
       # Each restart sets the lag back to 0, and may begin the other alerts' waits afresh.
@@ -232,7 +232,7 @@ groups:
           summary: "{{ $labels.job }} at {{ $labels.instance }} keeps restarting"
           runbook: docs/operations/runbook.md#jobledgerservicerestarting
 
-  # One alert for all nodes. Each node must have been in trouble for the whole span, which `for` would not demand.
+  # One alert for all nodes. Each node must have been failing for the whole span, which `for` would not demand.
   - name: jobledger-nodes
     interval: 2m
     rules:

@@ -438,7 +438,7 @@ tests:
         exp_alerts:
           - exp_labels: {job: jobledger-consume, severity: critical}
             exp_annotations:
-              summary: The store of jobledger-consume is away, or refuses
+              summary: The store of jobledger-consume is unreachable, or refuses
               runbook: docs/operations/runbook.md#jobledgerstorerefusing
       - {alertname: JobledgerStoreRefusing, eval_time: 18m, exp_alerts: []}
       - alertname: JobledgerStoreRefusing
@@ -446,7 +446,7 @@ tests:
         exp_alerts:
           - exp_labels: {job: jobledger-consume, severity: critical}
             exp_annotations:
-              summary: The store of jobledger-consume is away, or refuses
+              summary: The store of jobledger-consume is unreachable, or refuses
               runbook: docs/operations/runbook.md#jobledgerstorerefusing
       - {alertname: JobledgerStoreRefusing, eval_time: 32m, exp_alerts: []}
 
@@ -512,7 +512,7 @@ tests:
         exp_alerts:
           - exp_labels: {topic: events, severity: warning}
             exp_annotations:
-              summary: Messages among the events were set aside
+              summary: Messages among the events became dead letters
               runbook: docs/operations/runbook.md#jobledgerdeadletters
       - {alertname: JobledgerDeadLetters, eval_time: 70m, exp_alerts: []}
 
@@ -563,7 +563,7 @@ tests:
         exp_alerts:
           - exp_labels: {job: jobledger-notify, instance: n, endpoint: portal, severity: warning}
             exp_annotations:
-              summary: 5000 notices wait for the webhook portal
+              summary: 5000 notifications wait for the webhook portal
               runbook: docs/operations/runbook.md#jobledgerwebhookbehind
       - {alertname: JobledgerWebhookBehind, eval_time: 42m, exp_alerts: []}
 
@@ -579,7 +579,7 @@ tests:
         exp_alerts:
           - exp_labels: {job: jobledger-notify, instance: n, endpoint: portal, severity: warning}
             exp_annotations:
-              summary: "Notices for the webhook portal are given up: 2"
+              summary: "Notifications for the webhook portal are given up: 2"
               runbook: docs/operations/runbook.md#jobledgernoticesgivenup
       - {alertname: JobledgerNoticesGivenUp, eval_time: 24m, exp_alerts: []}
 
@@ -599,7 +599,7 @@ tests:
         exp_alerts:
           - exp_labels: {job: jobledger-consume, instance: c1, severity: critical}
             exp_annotations:
-              summary: A loop of jobledger-consume at c1 stands still
+              summary: A loop of jobledger-consume at c1 is stuck
               runbook: docs/operations/runbook.md#jobledgerservicestuck
       - {alertname: JobledgerServiceStuck, eval_time: 8m, exp_alerts: []}
 

@@ -69,7 +69,7 @@ class WebhookSettings(Struct, frozen=True, forbid_unknown_fields=True):
     concurrency: Annotated[
         int | None, Meta(description="How many attempts may run at once: by default 40 for a URL and 4 for a command.")
     ] = None
-    retry_days: Annotated[float, Meta(description="How long to retry after the first failure; 0 for never.")] = 3
+    retry_days: Annotated[float, Meta(description="How long to retry after a first failure; 0 for no retry.")] = 3
 
     def __post_init__(self) -> None:
         if not _NAME.fullmatch(self.name):

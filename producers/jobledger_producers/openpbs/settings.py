@@ -27,7 +27,7 @@ class OpenPbsSettings(Struct, frozen=True):
     name: Annotated[
         str | None,
         Meta(
-            description="The scheduler's name in job ids, so never change it: by default what follows the dot in PBS's."
+            description="The server's name, by default the `pbs1` of `6.pbs1`. It is part of ids, so never change it."
         ),
     ] = None
     spool_megabytes: Annotated[int, Meta(description="How much the hook may write. A run takes under 1 kB.")] = 1024

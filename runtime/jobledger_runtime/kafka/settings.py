@@ -60,7 +60,7 @@ class KafkaSettings(Struct, frozen=True):
     ] = None
     schema_registry_username: Annotated[str | None, Meta(description="The user in the registry.")] = None
     schema_registry_password: Annotated[str | None, Meta(description="That user's password.")] = None
-    schema_registry_password_file: Annotated[Path | None, Meta(description="A file that holds it.")] = None
+    schema_registry_password_file: Annotated[Path | None, Meta(description="A file with the password.")] = None
     schema_registry_ca_file: Annotated[Path | None, Meta(description="A PEM file of the CAs to trust.")] = None
 
     def __post_init__(self) -> None:

@@ -23,7 +23,9 @@ class ElasticsearchSettings(Struct, frozen=True):
     api_key: Annotated[str | None, Meta(description="An encoded API key, in place of a user.")] = None
     api_key_file: Annotated[Path | None, Meta(description="A file that holds the API key.")] = None
     ca_file: Annotated[Path | None, Meta(description="A PEM file of the CAs to trust.")] = None
-    shards: Annotated[int, Meta(description="The shards of each new index. On two nodes, each has a replica.")] = 1
+    shards: Annotated[
+        int, Meta(description="The shards of each new index. Each has a replica if there is a second node.")
+    ] = 1
     script_series: Annotated[
         tuple[str, ...],
         Meta(description="Up to 50 names that scripts print, to index as numbers. Others are only stored."),

@@ -60,9 +60,9 @@ class NodeSettings(Struct, frozen=True):
             "or, for up to 16 script series, `Script_<name>`. This adds to the schedd's log every 15 minutes."
         ),
     ] = False
-    stall_seconds: Annotated[float, Meta(description="How long until an idle job is stalled; 0 for never.")] = 3600
-    stall_cores: Annotated[float, Meta(description="The CPU use that still counts as idle.")] = 0.01
-    stall_bytes_per_second: Annotated[float, Meta(description="The I/O that still counts as idle.")] = 0
+    stall_seconds: Annotated[float, Meta(description="How long a job must be inactive to stall; 0 for never.")] = 3600
+    stall_cores: Annotated[float, Meta(description="A job using up to this many cores counts as inactive.")] = 0.01
+    stall_bytes_per_second: Annotated[float, Meta(description="I/O up to this rate counts as inactive.")] = 0
 
     def __post_init__(self) -> None:
         for name, (minimum, maximum) in _RANGES.items():

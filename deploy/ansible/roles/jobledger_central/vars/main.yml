@@ -1,5 +1,5 @@
 ---
-# Every central host runs a consumer. The rest runs once: two notifiers would each send every notice.
+# Every central host runs a consumer. The rest runs once: two notifiers would each send every notification.
 jobledger_central_is_first: >-
   {{ inventory_hostname == (groups.jobledger_central | default(ansible_play_hosts_all))[0] }}
 jobledger_central_wanted: >-
