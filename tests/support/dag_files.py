@@ -14,8 +14,8 @@ def copy_of(name, folder):
     return folder / "my.dag"
 
 
-def dag_source(dag, checkpoint=None, patience=FOLLOWING, **attributes):
-    source = DagSource(dag, None, (), AttributeSettings(**attributes), patience)
+def dag_source(dag, checkpoint=None, wait_limits=FOLLOWING, **attributes):
+    source = DagSource(dag, None, (), AttributeSettings(**attributes), wait_limits)
     if checkpoint:
         source.restore(checkpoint)
     return source

@@ -1,16 +1,17 @@
-"""The little that is read of a DAG file itself: whether it is one, and where its sub-DAGs are."""
+"""Reads the little that is needed of a DAG file itself: whether it is one, and where its sub-DAGs are."""
 
 import os
 import re
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import closing, suppress
+from contextlib import suppress
 from functools import cache
 from itertools import islice, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from jobledger_producers.files.saved import SavedFile, plain_or_archive
+from jobledger_producers.files.opening import open_file
+from jobledger_producers.files.paths import plain_or_archive
 from jobledger_producers.htcondor.dagman.names import SUBMIT_FILE, beside, has_manager_log, whole_path
 from jobledger_runtime.errors import InputError
 
@@ -30,30 +31,35 @@ _DEEPEST_INCLUDE = 20
 # A file's lines count each time that it is spliced.
 _MAX_LINES = 200_000
 _LONGEST_LINE = 64 * 1024
+_LONGEST_SUBMIT_FILE = 1024 * 1024
 
 
 def is_dag_text(name: str, head: bytes) -> bool:
-    """Its keywords are common words, so more is asked of a file that is not named like a DAG."""
+    """Whether it is a DAG file. Its keywords are common words, so more is asked of one not named like a DAG."""
     return bool((_DECLARES_NODES if name.lower().endswith(".dag") else _NAMES_A_SUBMIT_FILE).search(head))
 
 
-class _Scope(NamedTuple):
-    """One use of a file: what the splices around it add to its lines, and the files that they are in."""
+class _FileUse(NamedTuple):
+    """One use of a file: what the splices context it add to its lines, and the files that they are in."""
 
     within: tuple[str, ...]
     prefix: str = ""
     folder: str = ""
 
 
-class _Line(NamedTuple):
-    is_sub_dag: bool
+class _Declaration(NamedTuple):
+    """A SUBDAG, SPLICE or INCLUDE line."""
+
     # Empty for an INCLUDE.
     name: str
     file: str
     folder: str
+    is_sub_dag: bool
 
 
 class SubDags:
+    """The sub-DAGs that a DAG file declares, through all its splices and includes."""
+
     def __init__(self, dag: Path, on_too_large: Callable[[InputError], None] = lambda _error: None) -> None:
         self._dag = dag
         self._on_too_large = on_too_large
@@ -61,7 +67,7 @@ class SubDags:
         self._is_too_large = False
 
     def reread(self) -> None:
-        """Each run of a DAG reads its files anew."""
+        """Forgets what was read, because each run of a DAG reads its files anew."""
         if not self._is_too_large:
             self._declared = None
 
@@ -73,6 +79,7 @@ class SubDags:
         return None if written is None else self._find(written)
 
     def submitted(self) -> list[Path]:
+        """The files of the sub-DAGs that have been submitted, and whose logs can be read."""
         found = (self._find(written) for written in dict.fromkeys(self._all().values()))
         return [file for file in found if file and has_manager_log(file, os.R_OK)]
 
@@ -88,13 +95,15 @@ class SubDags:
         """Each sub-DAG's node and file, level by level, so that a limit costs only the deepest."""
         lines_of = cache(lambda file: list(islice(_lines_naming_dags(Path(file)), _MAX_LINES + 1)))
         find = cache(lambda written: str(self._find(written) or ""))
-        waiting, room = deque([_Scope((str(self._dag),))]), _MAX_LINES
+        room = _MAX_LINES
+        waiting = deque([_FileUse((str(self._dag),))])
         others = enumerate(map(find, _submitted_with(self._dag)), 1)
-        waiting += (_Scope((file,), f"{number}.") for number, file in others if file)
+        waiting += (_FileUse((file,), f"{number}.") for number, file in others if file)
         while waiting:
             within, prefix, outer = waiting.popleft()
             for line in lines_of(within[-1]):
-                if (room := room - 1) < 0 or len(within) > _DEEPEST_INCLUDE:
+                room -= 1
+                if room < 0 or len(within) > _DEEPEST_INCLUDE:
                     self._note_too_large()
                     return
                 folder = os.path.join(outer, line.folder)  # noqa: PTH118 (Path's takes ten times as long)
@@ -102,7 +111,7 @@ class SubDags:
                 if line.is_sub_dag:
                     yield prefix + line.name, written
                 elif (inner := find(written)) and inner not in within:
-                    waiting.append(_Scope((*within, inner), f"{prefix}{line.name}+" if line.name else prefix, folder))
+                    waiting.append(_FileUse((*within, inner), f"{prefix}{line.name}+" if line.name else prefix, folder))
 
     def _note_too_large(self) -> None:
         self._is_too_large = True
@@ -130,17 +139,17 @@ def with_sub_dags(dag: Path) -> set[Path]:
 
 def _submitted_with(dag: Path) -> list[str]:
     """The other DAG files of the same `condor_submit_dag`, from the submit file that it wrote."""
-    with suppress(OSError, InputError), closing(SavedFile(plain_or_archive(beside(dag, SUBMIT_FILE)))) as saved:
-        if arguments := _ARGUMENTS.search(saved.head(_LONGEST_LINE)):
+    with suppress(OSError, InputError), open_file(plain_or_archive(beside(dag, SUBMIT_FILE))) as opened:
+        if arguments := _ARGUMENTS.search(opened.head(_LONGEST_SUBMIT_FILE)):
             return [os.fsdecode(file).replace("'", "") for file in _DAG_ARGUMENT.findall(arguments[1])[1:]]
     return []
 
 
-def _lines_naming_dags(file: Path) -> Iterator[_Line]:
+def _lines_naming_dags(file: Path) -> Iterator[_Declaration]:
     # Without the file, sub-DAGs are still recorded, as plain nodes.
-    with suppress(OSError, InputError), closing(SavedFile(plain_or_archive(file))) as saved:
+    with suppress(OSError, InputError), open_file(plain_or_archive(file)) as opened:
         begun = b""
-        for passage in saved.passages(_LONGEST_LINE):
+        for passage in opened.passages(_LONGEST_LINE):
             if not (begun or passage.endswith(b"\\") or any(map(passage.upper().__contains__, _KEYWORDS))):
                 continue
             for line in passage.split(b"\n"):
@@ -151,8 +160,10 @@ def _lines_naming_dags(file: Path) -> Iterator[_Line]:
                     yield _parsed([quoted or plain for quoted, plain in _WORD.findall(os.fsdecode(line))])
 
 
-def _parsed(words: list[str]) -> _Line:
+def _parsed(words: list[str]) -> _Declaration:
     keyword = words[0].upper()
-    name, file, *options = (*{"SUBDAG": words[2:], "INCLUDE": ["", *words[1:]]}.get(keyword, words[1:]), "", "")
+    # SUBDAG is followed by EXTERNAL, and INCLUDE has no name.
+    arguments = {"SUBDAG": words[2:], "INCLUDE": ["", *words[1:]]}.get(keyword, words[1:])
+    name, file, *options = (*arguments, "", "")
     after_dir = (value for word, value in pairwise(options) if word.upper() == "DIR")
-    return _Line(keyword == "SUBDAG", name, file, next(after_dir, ""))
+    return _Declaration(name, file, next(after_dir, ""), is_sub_dag=keyword == "SUBDAG")

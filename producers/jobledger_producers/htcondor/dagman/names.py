@@ -1,10 +1,10 @@
-"""What DAGMan calls the files of a DAG."""
+"""Knows what DAGMan calls the files of a DAG."""
 
 import os
 import re
 from pathlib import Path
 
-from jobledger_producers.files.saved import plain_or_archive, without_archive_suffix
+from jobledger_producers.files.paths import plain_or_archive, without_archive_suffix
 
 MANAGER_LOG, NODES_LOG, DEBUG_LOG, METRICS = ".dagman.log", ".nodes.log", ".dagman.out", ".metrics"
 SUBMIT_FILE = ".condor.sub"
@@ -25,7 +25,7 @@ def dag_of(path: Path) -> Path | None:
 
 
 def whole_path(path: Path) -> Path:
-    """As DAGMan knew it. If the file itself is a link, DAGMan writes beside the link."""
+    """The path as DAGMan knew it. If the file itself is a link, DAGMan writes beside the link."""
     return path.parent.resolve() / without_archive_suffix(path).name
 
 

@@ -1,17 +1,17 @@
-"""Which job a start in `.dagman.out` belongs to. Since HTCondor 25.11 that file no longer says."""
+"""Works out which job a start in `.dagman.out` belongs to. Since HTCondor 25.11 that file no longer says."""
 
 import re
 from collections import Counter
 from collections.abc import Mapping
-from contextlib import closing, suppress
+from contextlib import suppress
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from jobledger_producers.files.saved import plain_or_archive
-from jobledger_producers.htcondor.eventlog import clock
-from jobledger_producers.htcondor.eventlog.files import LogFile
+from jobledger_producers.files.opening import open_file
+from jobledger_producers.files.paths import plain_or_archive
+from jobledger_producers.htcondor.eventlog import clock, files
 from jobledger_runtime.errors import InputError
 
 UNKNOWN_CLUSTER = 0
@@ -27,14 +27,16 @@ _IS_NO_NODE = b" failed to get attribute DAGNodeName"
 _STAMP = re.compile(rb"(\d\d/\d\d/\d\d|\d{4}-\d\d-\d\d)[ T](\d\d:\d\d:\d\d)|\(?(\d{10})\b")
 
 
-class _Logged(NamedTuple):
+class _LoggedEvent(NamedTuple):
+    """The heading of an event in `.dagman.log`."""
+
     kind: str
     cluster: int
     time: int
 
 
-class Starts:
-    """What `.dagman.log` has of them. It is read when it is first needed, and not again."""
+class StartIndex:
+    """The submits and starts of DAGMan jobs in `.dagman.log`, which is read when first needed and not again."""
 
     def __init__(self, manager_log: Path) -> None:
         self._manager_log = manager_log
@@ -45,7 +47,7 @@ class Starts:
         return {each.cluster: each.time for each in self._logged if each.kind == _SUBMIT}
 
     def cluster_of(self, text: bytes, counted: Mapping[int, int]) -> int | None:
-        """For the text from a start's first line on. None until the files have grown enough to tell.
+        """The cluster of the start with which the text begins. None until the files have grown enough to tell.
 
         `counted` has the number of each cluster's starts that came before this one.
         """
@@ -60,7 +62,8 @@ class Starts:
         return UNKNOWN_CLUSTER if began is None else self._started_at(began, counted)
 
     def _started_at(self, began: float, counted: Mapping[int, int]) -> int | None:
-        seen, near = Counter[int](), []
+        seen = Counter[int]()
+        near = []
         for kind, cluster, moment in self._logged:
             seen[cluster] += kind == _EXECUTE
             is_new = kind == _EXECUTE and seen[cluster] > counted.get(cluster, 0)
@@ -73,16 +76,16 @@ class Starts:
         return UNKNOWN_CLUSTER if is_past else None
 
     @cached_property
-    def _logged(self) -> list[_Logged]:
+    def _logged(self) -> list[_LoggedEvent]:
         logged = []
         # The log's own reader reports what is wrong with it.
-        with suppress(OSError, InputError), closing(LogFile(plain_or_archive(self._manager_log))) as file:
-            previous = file.start_time()
-            for block in file.blocks():
+        with suppress(OSError, InputError), open_file(plain_or_archive(self._manager_log)) as file:
+            previous = files.start_time(file)
+            for block in files.peek_blocks(file):
                 with suppress(ValueError, OverflowError):
                     if heading := block.heading:
-                        previous, first_reading = clock.readings(heading, previous)
-                        logged.append(_Logged(heading["kind"], int(heading["cluster"]), first_reading))
+                        previous, epoch = clock.event_time(heading, previous)
+                        logged.append(_LoggedEvent(heading["kind"], int(heading["cluster"]), epoch))
         return logged
 
 

@@ -1,4 +1,4 @@
-"""Cutting a log's bytes into the text of single events."""
+"""Cuts a log's bytes into the text of single events."""
 
 import re
 from collections.abc import Iterator
@@ -13,13 +13,13 @@ _HEADING = (
 )
 HEADING = re.compile(_HEADING, re.ASCII)
 _STARTS_EVENT = re.compile(_HEADING.encode())
-# Of a heading, from where it is quick to search for.
+# The part of a heading that is quick to search for.
 _LIKE_HEADING = re.compile(rb" \(-?\d{1,10}\.-?\d{1,10}\.-?\d{1,10}\) \d\d")
 _GLOBAL_HEADER = re.compile(
     r"008 [^\n]{0,80} Global JobLog: ctime=(\d{1,11}) (?:[^\n]*?sequence=(\d{1,18}))?", re.ASCII
 )
-# A byte order mark, or the hole that a writer leaves in a file that was truncated under it.
-_PADDING = b"\xef\xbb\xbf\0"
+# A writer leaves a hole of these in a file that was truncated under it.
+_PADDING = b"\0"
 
 
 class GlobalHeader(NamedTuple):
@@ -30,6 +30,8 @@ class GlobalHeader(NamedTuple):
 
 
 class Block(NamedTuple):
+    """A stretch of a file that should be one event, with its offsets."""
+
     start: int
     end: int
     # Without blank lines, carriage returns and the closing dots.
@@ -39,13 +41,17 @@ class Block(NamedTuple):
 
     @property
     def heading(self) -> re.Match[str] | None:
-        """None for damage."""
+        """The event's first line, parsed. None if the block is no whole event."""
         return HEADING.match(self.text) if self.closed else None
 
     @property
     def global_header(self) -> GlobalHeader | None:
         found = _GLOBAL_HEADER.match(self.text)
         return GlobalHeader(int(found[1]), int(found[2]) if found[2] else None) if found else None
+
+    @property
+    def is_blank(self) -> bool:
+        return self.closed and not self.text
 
     @property
     def digest(self) -> str:
@@ -65,7 +71,7 @@ def may_hold_event(data: bytes) -> bool:
 
 
 def split_blocks(data: bytes, offset: int) -> Iterator[Block]:
-    """`data` is from that offset of its file. An event that has not ended yet is left out."""
+    """Cuts `data`, which is from that offset of its file. An event that has not ended yet is left out."""
     lines: list[bytes] = []
     start, limit = offset, offset + len(data)
     for raw in data.split(b"\n"):

@@ -1,4 +1,4 @@
-"""Event times, which are local, and in the old format have no year. Today's date is never used."""
+"""Dates events, whose times are local and in the old format have no year. Today's date is never used."""
 
 import re
 from collections.abc import Iterable
@@ -14,7 +14,7 @@ _LEAP_YEAR = 2000
 _FULL_DATE = re.compile(r'^(?:\tJob terminated [a-z ]+ at |EventTime = ")(20\d\d-\d\d-\d\d)T', re.MULTILINE | re.ASCII)
 
 
-def readings(heading: re.Match[str], previous: int) -> tuple[int, int]:
+def event_time(heading: re.Match[str], previous: int) -> tuple[int, int]:
     """The event's time, and the first moment at which the clock showed that. Raises ValueError if there is none.
 
     The two differ only in the hour that is repeated when summer time ends.
@@ -35,7 +35,9 @@ def start_of(blocks: Iterable[Block], modified: float) -> int:
     """About when a file's first event happened: by the first full date in the file, else by its last change."""
     first: re.Match[str] | None = None
     last: re.Match[str] | None = None
-    new_years, day, known = 0, 0.0, modified
+    new_years = 0
+    day = 0.0
+    known = modified
     for block in blocks:
         if header := block.global_header:
             if first is None:
@@ -54,9 +56,8 @@ def start_of(blocks: Iterable[Block], modified: float) -> int:
         return int(modified)
     year = int(last["year"] or _last_before(last, known + _YEAR_SLACK_SECONDS).year) - new_years
     # Counted from the month's start, since the year that was worked out may have no 29 February.
-    return int(datetime(max(year, 1970), int(first["month"]), 1, tzinfo=UTC).timestamp()) + 86_400 * (
-        int(first["day"]) - 1
-    )
+    month_start = datetime(max(year, 1970), int(first["month"]), 1, tzinfo=UTC)
+    return int(month_start.timestamp()) + 86_400 * (int(first["day"]) - 1)
 
 
 def _stated_time(heading: re.Match[str], text: str) -> float | None:

@@ -1,4 +1,4 @@
-"""Jobs whose work another job does: the source of a routed pair, and a Condor-C job.
+"""Recognises jobs whose work another job does: the source of a routed pair, and a Condor-C job.
 
 The router or the grid manager logs the copy's runs as the source's own. Only the source's events show the link.
 """
@@ -8,6 +8,7 @@ import re
 from msgspec import Struct
 
 from jobledger_producers.htcondor.eventlog.parsing import LogEvent
+from jobledger_schemas.events import Job
 
 _JOB_ID = re.compile(r"[0-9]{1,10}\.[0-9]{1,10}")
 _CONDOR_C = "condor"
@@ -22,19 +23,20 @@ class GridCopy(Struct, frozen=True):
     job_id: str
     time: int
 
-    def may_be(self, scheduler: str, submit_time: int) -> bool:
-        """For a job with its number. A log need not have the schedd's name, so the time of the submit may tell."""
-        is_named = self.schedd.rpartition("@")[2] == scheduler.rpartition("@")[2]
-        return is_named or 0 <= self.time - submit_time <= _STAGE_IN_SECONDS
+    def may_be(self, job: Job) -> bool:
+        """Whether a job with its number may be the copy. A log need not name the schedd, so the time may tell."""
+        is_named = self.schedd.rpartition("@")[2] == job.scheduler.rpartition("@")[2]
+        return is_named or 0 <= self.time - (job.submit_time or 0) <= _STAGE_IN_SECONDS
 
 
 def routed_to(execute: LogEvent) -> str | None:
-    """A router gives the copy's id in place of a host."""
+    """The id of the copy that a router made, which it logs in place of a host."""
     host = execute.text("executehost") or ""
     return host if _JOB_ID.fullmatch(host) else None
 
 
 def is_mirrored(execute: LogEvent) -> bool:
+    """Whether the event repeats the start of a copy."""
     return bool(routed_to(execute)) or (execute.text("executehost") or "").startswith(f"{_CONDOR_C} ")
 
 
@@ -46,6 +48,6 @@ def grid_copy(grid_submit: LogEvent) -> GridCopy | None:
 
 
 def is_from_shadow(termination: LogEvent) -> bool:
-    """A router or a grid manager counts no bytes, and does not say who ended the job."""
+    """Whether a shadow wrote it. A router or a grid manager counts no bytes, and does not say who ended the job."""
     moved = termination.integer("totalsentbytes") or termination.integer("totalreceivedbytes")
-    return bool(moved) or "\n\tJob terminated " in termination.entry.block.text
+    return bool(moved) or "\n\tJob terminated " in termination.raw.text

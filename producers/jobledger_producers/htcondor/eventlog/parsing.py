@@ -1,4 +1,4 @@
-"""What one event says.
+"""Parses the text of one event.
 
 This does not use HTCondor's reader, which parses and evaluates text that owners write, and which some of it crashes.
 """
@@ -7,7 +7,7 @@ import re
 from contextlib import suppress
 from enum import IntEnum
 from math import ceil
-from typing import Any
+from typing import Any, NamedTuple
 
 from jobledger_producers.htcondor.classads import expressions
 from jobledger_producers.htcondor.classads.attributes import Attribute
@@ -18,7 +18,6 @@ from jobledger_producers.htcondor.classads.literals import (
     parse_scalar,
     parse_structure,
 )
-from jobledger_producers.htcondor.eventlog.cursor import Entry
 from jobledger_producers.htcondor.jobs.identity import UNKNOWN_SCHEDULER
 from jobledger_producers.htcondor.settings import is_scheduler_name
 from jobledger_schemas.events import Resources
@@ -36,8 +35,8 @@ _TABLE_TITLE = re.compile(r"^\tPartitionable Resources *+:( *+Usage)( ++Request)
 _TABLE_ROW = re.compile(r"^\t ++(\w++)[^:\n]*+:(.*)", re.MULTILINE)
 
 
-class Kind(IntEnum):
-    """The events that bear on a record."""
+class EventType(IntEnum):
+    """HTCondor's numbers for the events that bear on a record."""
 
     SUBMIT = 0
     EXECUTE = 1
@@ -64,7 +63,7 @@ class Kind(IntEnum):
     FILE_TRANSFER = 40
 
 
-_KINDS = {f"{kind:03}": kind for kind in Kind}
+_EVENT_TYPES = {f"{kind:03}": kind for kind in EventType}
 
 _INTEGER = r"-?\d{1,18}+"
 _CODES = rf"Code (?P<code>{_INTEGER}) Subcode (?P<subcode>{_INTEGER})"
@@ -81,37 +80,47 @@ _TERMINATED = rf" terminated\..*+{_EXIT}{_RUN_USAGE}\n\s*+Usr .*+\n\s*+Usr .*+(?
 _BODIES = {
     kind: re.compile(pattern, re.ASCII)
     for kind, pattern in {
-        Kind.SUBMIT: r"Job submitted from host:(?P<submithost>.*+)(?:\n(?P<lognotes>.*+))?",
-        Kind.EXECUTE: f"Job{_EXECUTING}",
-        Kind.NODE_EXECUTE: rf"Node \d++{_EXECUTING}",
-        Kind.TERMINATED: f"Job{_TERMINATED}",
-        Kind.NODE_TERMINATED: rf"Node \d++{_TERMINATED}",
-        Kind.EVICTED: rf"Job was evicted\.(?: {_CODES})?.*+\n\s*+\((?P<checkpointed>\d)\) "
+        EventType.SUBMIT: r"Job submitted from host:(?P<submithost>.*+)(?:\n(?P<lognotes>.*+))?",
+        EventType.EXECUTE: f"Job{_EXECUTING}",
+        EventType.NODE_EXECUTE: rf"Node \d++{_EXECUTING}",
+        EventType.TERMINATED: f"Job{_TERMINATED}",
+        EventType.NODE_TERMINATED: rf"Node \d++{_TERMINATED}",
+        EventType.EVICTED: rf"Job was evicted\.(?: {_CODES})?.*+\n\s*+\((?P<checkpointed>\d)\) "
         rf"(?P<requeued>Job terminated and was requeued)?.*+{_RUN_USAGE}(?:{_RUN_BYTES})?(?(requeued)(?:{_EXIT})?)",
-        Kind.IMAGE_SIZE: rf"Image size of job updated: .*+(?:\n\s*+(?P<memoryusage>{_INTEGER})  -  MemoryUsage.*+)?"
+        EventType.IMAGE_SIZE: r"Image size of job updated: .*+"
+        rf"(?:\n\s*+(?P<memoryusage>{_INTEGER})  -  MemoryUsage.*+)?"
         rf"(?:\n\s*+(?P<residentsetsize>{_INTEGER})  -  ResidentSetSize)?",
-        Kind.ABORTED: r"Job was aborted.*+(?:\n(?P<reason>.*+))?",
-        Kind.HELD: rf"Job was held\..*+(?:\n(?:\s*+Reason unspecified|(?P<reason>.*+)))?(?:\n\s*+{_CODES})?",
-        Kind.DISCONNECTED: r".*+(?:\n(?P<reason>.*+))?",
-        Kind.GRID_SUBMIT: r".*+(?:\n\s*+GridResource: .*+\n\s*+GridJobId: (?P<gridjobid>.*+))?",
-        Kind.FILE_TRANSFER: r"(?P<stage>.*+)",
+        EventType.ABORTED: r"Job was aborted.*+(?:\n(?P<reason>.*+))?",
+        EventType.HELD: rf"Job was held\..*+(?:\n(?:\s*+Reason unspecified|(?P<reason>.*+)))?(?:\n\s*+{_CODES})?",
+        EventType.DISCONNECTED: r".*+(?:\n(?P<reason>.*+))?",
+        EventType.GRID_SUBMIT: r".*+(?:\n\s*+GridResource: .*+\n\s*+GridJobId: (?P<gridjobid>.*+))?",
+        EventType.FILE_TRANSFER: r"(?P<stage>.*+)",
     }.items()
 }
 
 
+class RawEvent(NamedTuple):
+    """An event's text, with what its place in the log adds."""
+
+    text: str
+    heading: re.Match[str]
+    time: int
+    # The same, but for the repeated hour, in which it does not depend on what else the log holds.
+    epoch: int
+    owner: str | None
+    is_global: bool
+
+
 class LogEvent:
-    """Each read gives None for what is absent or does not fit."""
+    """One parsed event of a log. Each method gives None for a value that is absent or out of range."""
 
-    def __init__(self, kind: Kind, entry: Entry, fields: dict[str, str]) -> None:
+    def __init__(self, kind: EventType, raw: RawEvent, fields: dict[str, str]) -> None:
         self.kind = kind
-        self.entry = entry
-        self.time = entry.time
-        self.job_id = f"{int(entry.heading['cluster'])}.{int(entry.heading['proc'])}"
+        self.raw = raw
+        self.time = raw.time
+        self.job_id = f"{int(raw.heading['cluster'])}.{int(raw.heading['proc'])}"
+        self.node = int(raw.heading["node"])
         self._fields = fields
-
-    @property
-    def in_global_log(self) -> bool:
-        return self.entry.is_global
 
     def text(self, name: str) -> str | None:
         return self._fields.get(name) or None
@@ -121,7 +130,7 @@ class LogEvent:
         return ceil(value) if type(value) in (int, float) and abs(value) <= _LARGEST_NUMBER else None
 
     def amount(self, name: str) -> int | None:
-        """Of cores, GPUs or memory."""
+        """A number of cores, GPUs, megabytes or the like, which cannot be negative."""
         value = self.integer(name)
         return value if value is not None and 0 <= value <= _LARGEST_AMOUNT else None
 
@@ -136,11 +145,11 @@ class LogEvent:
 
     def dag_node(self) -> str | None:
         noted = _DAG_NODE.match(self.text("lognotes") or "")
-        return noted[1] if noted else self.note("dagnodename")
+        return noted[1] if noted else self.submit_note("dagnodename")
 
-    def note(self, key: str) -> str | None:
-        """From the few attributes that HTCondor 25 writes into a submit event, as a nested ad."""
-        for line in self.entry.block.text.split("\n", 4)[1:4]:
+    def submit_note(self, key: str) -> str | None:
+        """One of the few attributes that HTCondor 25 writes into a submit event, as a nested ad."""
+        for line in self.raw.text.split("\n", 4)[1:4]:
             notes: Any = None
             with suppress(RecursionError):
                 notes = parse_structure(line.strip()) if len(line) <= LONGEST_EXPRESSION else None
@@ -160,7 +169,7 @@ class LogEvent:
         return self._resources("")
 
     def has_refused_expression(self) -> bool:
-        """In place of an amount, which is read only if it is a plain number."""
+        """Whether an unsafe expression stands in place of an amount. Only plain numbers are read as amounts."""
         amounts = (
             text for name, text in self._fields.items() if name.startswith(("cpus", "gpus", "memory", "request"))
         )
@@ -176,27 +185,27 @@ class LogEvent:
         return Resources(cores, gpus or 0, None if mebibytes is None else mebibytes * MEBIBYTE)
 
 
-def parse_event(entry: Entry) -> LogEvent | None:
+def parse_event(raw: RawEvent) -> LogEvent | None:
     """None for an event that does not matter. Raises ValueError for one that cannot be read."""
-    heading, text = entry.heading, entry.block.text
-    kind = _KINDS.get(heading["kind"])
+    heading, text = raw.heading, raw.text
+    kind = _EVENT_TYPES.get(heading["kind"])
     # DAGMan writes events for a NOOP node, under cluster 0.
     if kind is None or int(heading["cluster"]) <= 0 or int(heading["proc"]) < 0:
         return None
     if kind not in _BODIES:
         # An information event's lines are attributes, which must be redacted before anything else reads them.
-        return LogEvent(kind, entry, {})
+        return LogEvent(kind, raw, {})
     if (body := _BODIES[kind].match(text, heading.end())) is None:
         raise ValueError("the event is not of the kind that its heading says")
     fields = {name: value.strip() for name, value in body.groupdict().items() if value is not None}
-    if kind in (Kind.EXECUTE, Kind.NODE_EXECUTE):
+    if kind in (EventType.EXECUTE, EventType.NODE_EXECUTE):
         fields |= {name.lower(): value.strip() for name, value in _PROPERTY.findall(text, body.end())}
-    elif kind in (Kind.EVICTED, Kind.TERMINATED, Kind.NODE_TERMINATED):
-        fields = _table(text, body.end()) | fields
-    return LogEvent(kind, entry, fields)
+    elif kind in (EventType.EVICTED, EventType.TERMINATED, EventType.NODE_TERMINATED):
+        fields = _resource_table(text, body.end()) | fields
+    return LogEvent(kind, raw, fields)
 
 
-def _table(text: str, start: int) -> dict[str, str]:
+def _resource_table(text: str, start: int) -> dict[str, str]:
     """The cells of the table of resources, by HTCondor's names for them: memoryusage, requestmemory, memory."""
     if (title := _TABLE_TITLE.search(text, start)) is None:
         return {}

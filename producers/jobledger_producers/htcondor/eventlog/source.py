@@ -1,4 +1,4 @@
-"""A job event log as a Source: its rotated files, then the live one as it grows."""
+"""Reads a job event log as a Source: its rotated files first, then the live one as it grows."""
 
 import time
 from collections.abc import Sequence
@@ -7,69 +7,85 @@ from pathlib import Path
 import msgspec
 
 from jobledger_producers.checkpoints import decode_checkpoint
-from jobledger_producers.files.lines import name_of
-from jobledger_producers.htcondor.eventlog.checkpoint import CHECKPOINT_VERSION, Checkpoint
-from jobledger_producers.htcondor.eventlog.cursor import Cursor
-from jobledger_producers.htcondor.eventlog.details import Details
-from jobledger_producers.htcondor.eventlog.reader import read_batch
-from jobledger_producers.htcondor.eventlog.tracker import Tracker
+from jobledger_producers.files.paths import name_of
+from jobledger_producers.htcondor.eventlog.checkpoint import (
+    CHECKPOINT_VERSION,
+    EventLogCheckpoint,
+    EventLogPosition,
+    EventLogState,
+    LoggedJobs,
+)
+from jobledger_producers.htcondor.eventlog.reader import EventLogReader
+from jobledger_producers.htcondor.eventlog.redaction import EventRedactor
+from jobledger_producers.htcondor.eventlog.tracker import EventLogTracker
 from jobledger_producers.htcondor.settings import AttributeSettings
 from jobledger_producers.source import SourceStats
 from jobledger_schemas.events import Event, Heartbeat, Position
 
 
 class EventLogSource:
+    """The LiveSource of one job event log."""
+
     def __init__(self, path: Path, name: str | None, labels: Sequence[str], attributes: AttributeSettings) -> None:
-        """`path` need not exist yet. `name` stands in for the submit host's."""
+        """`path` need not exist yet. `name` replaces the submit host's name."""
         self.stats = SourceStats()
-        self._path = path
         self._name = name
-        self._cursor = Cursor(path, self.stats)
-        self._tracker = Tracker(name, labels, Details(attributes), self.stats)
-        self._saved_at = 0
+        self._reader = EventLogReader(path, EventLogPosition(), self.stats)
+        self._tracker = EventLogTracker(name, labels, EventRedactor(attributes), self.stats, LoggedJobs())
+        self._bytes_saved = 0
 
     def __str__(self) -> str:
-        return name_of(self._path)
+        return name_of(self._reader.path)
 
     @property
     def scheduler(self) -> str | None:
         """The name given, else that of the latest job's submit host."""
-        return self._name or self._tracker.known.scheduler
+        return self._name or self._tracker.jobs.scheduler
 
     def restore(self, checkpoint: bytes) -> None:
-        saved = decode_checkpoint(checkpoint, Checkpoint, CHECKPOINT_VERSION)
-        self._cursor.place, self._tracker.known = saved.place, saved.known
-        self.stats.note_time(saved.place.newest_time, time.time())
+        saved = decode_checkpoint(checkpoint, EventLogCheckpoint, CHECKPOINT_VERSION)
+        self._reader.position = saved.position
+        self._tracker.jobs = saved.jobs
+        self.stats.note_time(saved.position.newest_time, time.time())
 
     def read(self) -> Sequence[Event] | None:
-        if (batch := read_batch(self._cursor)) is None:
-            self._cursor.release_earlier_files(self._has_job_from_before)
+        if (batch := self._reader.read()) is None:
+            self._release_rotated_files()
             return None
+        log_events, missed = batch
         now = time.time()
-        events = [event for logged in batch.events for event in self._tracker.observe(logged, now)]
-        return [*events, batch.missed.as_gap(self.scheduler)] if batch.missed else events
+        events = [event for each in log_events for event in self._tracker.observe(each, now)]
+        return [*events, missed.as_gap(self.scheduler)] if missed else events
 
     def checkpoint(self) -> bytes | None:
-        if self._saved_at == self._cursor.bytes_read:
+        if self._bytes_saved == self._reader.bytes_read:
             return None
-        self._saved_at = self._cursor.bytes_read
-        return msgspec.json.encode(Checkpoint(self._cursor.place, self._tracker.known))
+        self._bytes_saved = self._reader.bytes_read
+        return msgspec.json.encode(EventLogCheckpoint(self._reader.position, self._tracker.jobs))
 
     def heartbeat(self, now: float) -> Heartbeat | None:
-        position = Position("event_log", offset=self._cursor.place.newest_time)
-        oldest = self._tracker.known.oldest_start_time()
-        return (
-            Heartbeat("htcondor", self.scheduler, now, position, oldest_start_time=oldest) if self.scheduler else None
-        )
+        return heartbeat_of([EventLogState(self._reader.position, self._tracker.jobs)], self.scheduler, now)
 
     def bytes_read(self) -> int:
-        return self._cursor.bytes_read
+        return self._reader.bytes_read
 
     def bytes_unread(self) -> int:
-        return self._cursor.bytes_unread()
+        return self._reader.bytes_unread()
 
     def close(self) -> None:
-        self._cursor.close()
+        self._reader.close()
 
-    def _has_job_from_before(self, moment: int) -> bool:
-        return any((tracked.job.submit_time or 0) <= moment for tracked in self._tracker.known.queued.values())
+    def _release_rotated_files(self) -> None:
+        """Only a job that was submitted before a file was rotated can still write to it."""
+        for name, rotated in list(self._reader.position.rotated.items()):
+            if all((each.job.submit_time or 0) > rotated.left_at for each in self._tracker.jobs.queued.values()):
+                self._reader.release_rotated_file(name)
+
+
+def heartbeat_of(logs: Sequence[EventLogState], scheduler: str | None, now: float) -> Heartbeat | None:
+    """The heartbeat of a source that reads these logs. None until the scheduler is known."""
+    if not scheduler:
+        return None
+    position = Position("event_log", offset=max(log.position.newest_time for log in logs))
+    starts = (job.runs[-1].start_time for log in logs for job in log.jobs.queued.values() if job.is_running)
+    return Heartbeat("htcondor", scheduler, now, position, oldest_start_time=min(starts, default=None))

@@ -95,7 +95,7 @@ def test_an_unnamed_run_that_force_took_from_the_log_gives_its_counts_to_no_othe
     debug_log = tmp_path / "sub/inner.dag.dagman.out"
     first, _, second = debug_log.read_text().partition("EXITING")
     debug_log.write_text(first.replace("Of 2 nodes", "Of 9 nodes") + "EXITING" + second)
-    assert rows(read_all(dag_source(dag, patience=READING_ONCE)))["34.0"] == ("failed", 2, 1, 1, None, "8.0", "8.0")
+    assert rows(read_all(dag_source(dag, wait_limits=READING_ONCE)))["34.0"] == ("failed", 2, 1, 1, None, "8.0", "8.0")
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -186,7 +186,7 @@ def test_an_end_waits_for_its_figures_but_not_for_ever(tmp_path, caplog):
     dag = copy_of("rescue/1", tmp_path)
     cut_before(tmp_path / "my.dag.dagman.out", b"ULOG_JOB_TERMINATED")
     (tmp_path / "my.dag.metrics").write_text('{"dagman_id": "9", "end_time": 1, "jobs": 5}')
-    patient, impatient = dag_source(dag), dag_source(dag, patience=READING_ONCE)
+    patient, impatient = dag_source(dag), dag_source(dag, wait_limits=READING_ONCE)
     assert "10.0" not in rows(ends(read_all(patient)))
     assert patient.checkpoint() is None
     events = read_all(impatient)
@@ -215,13 +215,13 @@ def test_a_sub_dag_without_files_is_still_a_dag(tmp_path):
     dag = copy_of("nested", tmp_path)
     for path in (tmp_path / "sub").glob("*.dag.*"):
         path.unlink()
-    assert rows(read_all(dag_source(dag, patience=READING_ONCE)))["34.0"] == ("failed", *[None] * 4, "8.0", "8.0")
+    assert rows(read_all(dag_source(dag, wait_limits=READING_ONCE)))["34.0"] == ("failed", *[None] * 4, "8.0", "8.0")
 
 
 def test_nodes_are_recorded_even_without_their_dag(tmp_path):
     dag = copy_of("removed", tmp_path)
     (tmp_path / "my.dag.dagman.log").unlink()
-    found = rows(read_all(dag_source(dag, patience=READING_ONCE)))
+    found = rows(read_all(dag_source(dag, wait_limits=READING_ONCE)))
     assert found == {"19.0": ("A", "succeeded", None, None), "28.0": ("B", "removed", None, None)}
 
 
@@ -295,7 +295,7 @@ def test_files_that_double_or_form_a_cycle_cost_no_job(tmp_path, monkeypatch, ca
     for level in range(3 if last is None else 30):
         (tmp_path / f"d{level}.dag").write_text(lines.format(f"d{level + 1 if level < 29 else last}.dag"))
         (tmp_path / f"d{level}.dag.dagman.log").touch()
-    source = dag_source(dag, patience=READING_ONCE)
+    source = dag_source(dag, wait_limits=READING_ONCE)
     assert (rows(read_all(source)), source.stats.is_whole) == (NESTED, is_whole)
     assert caplog.text.count("over the limit") == (not is_whole)
 

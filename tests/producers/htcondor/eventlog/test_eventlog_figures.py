@@ -9,8 +9,9 @@ import msgspec
 import pytest
 
 from jobledger_consumers.notify.notices import notice_of
-from jobledger_producers.htcondor.eventlog.cursor import Cursor
-from jobledger_producers.htcondor.eventlog.parsing import Kind, parse_event
+from jobledger_producers.htcondor.eventlog.checkpoint import EventLogPosition
+from jobledger_producers.htcondor.eventlog.parsing import EventType
+from jobledger_producers.htcondor.eventlog.reader import EventLogReader
 from jobledger_producers.source import SourceStats
 from jobledger_schemas.events import Finished, RunEnded, RunStarted, Share
 from tests.producers.htcondor.eventlog.test_eventlog import (  # noqa: F401 (zone is a fixture)
@@ -74,12 +75,13 @@ def test_events_are_read_as_htcondor_reads_them(path):
     same = "returnvalue terminatedbysignal sentbytes receivedbytes totalsentbytes totalreceivedbytes memoryusage"
     numbers |= {name: name for name in [*same.split(), "residentsetsize"]}
     texts = {name: name for name in ("submithost", "executehost", "slotname", "gridjobid")} | {"holdreason": "reason"}
-    with closing(Cursor(path, SourceStats())) as cursor, htcondor2.JobEventLog(str(path)) as reader:
-        ours = [each for entries in iter(cursor.read, None) for entry in entries if (each := parse_event(entry))]
-        theirs = [dict(each) for each in reader.events(stop_after=0) if int(each.type) in [*Kind]]
+    log_reader = EventLogReader(path, EventLogPosition(), SourceStats())
+    with closing(log_reader), htcondor2.JobEventLog(str(path)) as reader:
+        ours = [each for events, _ in iter(log_reader.read, None) for each in events]
+        theirs = [dict(each) for each in reader.events(stop_after=0) if int(each.type) in [*EventType]]
     for own, other in zip(ours, theirs, strict=True):
         stated = {name.lower(): value for name, value in (other | dict(other.get("ExecuteProps", {}))).items()}
-        if own.kind not in (Kind.AD_INFORMATION, Kind.REMOTE_ERROR):
+        if own.kind not in (EventType.AD_INFORMATION, EventType.REMOTE_ERROR):
             for names, read in ((numbers, own.integer), (texts, own.text)):
                 known = [name for name in names if name in stated and stated[name] != -1]
                 assert {name: read(names[name]) for name in known} == {name: stated[name] for name in known}

@@ -1,4 +1,4 @@
-"""The text that a log has of a job, without its secrets: reasons, its DAG node, and attributes."""
+"""Removes secrets from the text that a log has of a job: reasons, names and attributes."""
 
 import re
 
@@ -23,30 +23,30 @@ _EVENT_FIELDS = keys("""
 """)
 
 
-class Details:
+class EventRedactor:
+    """Applies the `[attributes]` settings to the text of events."""
+
     def __init__(self, settings: AttributeSettings) -> None:
         self._redactor = Redactor(settings)
         self._reader = AttributeReader(self._redactor)
 
-    def sendable(self, key: str, text: str | None) -> str | None:
+    def redact(self, key: str, text: str | None) -> str | None:
         """`key` is the job attribute that holds the same text, so that the same settings apply."""
         if text is None or self._redactor.is_dropped(key):
             return None
         return str(self._redactor.scrub(key, text))[:LONGEST_TEXT]
 
-    def dag_node(self, submit: LogEvent) -> str | None:
-        return self.sendable("dagnodename", submit.dag_node())
-
     def attributes(self, information: LogEvent) -> Attributes:
-        text = information.entry.block.text
+        """The job's attributes in a job ad information event, without the fields of the event itself."""
+        text = information.raw.text
         if _OTHER_TRIGGER.search(text):
             return {}
         read = (self._reader.read(f"{name} {value}".encode()) for name, value in _ASSIGNMENT.findall(text))
         return {each.key: each for each in read if each and _is_needed(each)}
 
 
-def tells_of_start(information: LogEvent) -> bool:
-    return _START_TRIGGER.search(information.entry.block.text) is not None
+def is_triggered_by_start(information: LogEvent) -> bool:
+    return _START_TRIGGER.search(information.raw.text) is not None
 
 
 def _is_needed(attribute: Attribute) -> bool:

@@ -1,15 +1,15 @@
-"""What DAGMan says of its own runs: all along in `.dagman.out`, and of the last one in `.metrics`."""
+"""Reads what DAGMan reports of its own runs: all along in `.dagman.out`, and of the last one in `.metrics`."""
 
 import re
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct, field
 
-from jobledger_producers.files.offsets import OffsetFile
-from jobledger_producers.files.saved import plain_or_archive
-from jobledger_producers.htcondor.dagman.starts import UNKNOWN_CLUSTER, Starts
+from jobledger_producers.files.opening import InputFile, open_file
+from jobledger_producers.files.paths import plain_or_archive
+from jobledger_producers.htcondor.dagman.starts import UNKNOWN_CLUSTER, StartIndex
 from jobledger_producers.htcondor.eventlog.blocks import digest_of
 from jobledger_producers.htcondor.jobs.dags import STATUS_ABORTED
 from jobledger_runtime.errors import InputError
@@ -20,7 +20,7 @@ _LARGEST_METRICS = 64 * 1024
 _RUNS_KEPT = 5
 _LAST_EXIT_CODES = (0, 1, 2)
 _TABLE_TITLE, _TABLE_LINES = b" nodes total:", 4
-_TOLD = re.compile(
+_NOTABLE_LINE = re.compile(
     rb" (?:\*\* \S*?(?:\.(?P<starts>\d{1,10})\.0)? \(CONDOR_DAGMAN\) STARTING (?P<up>UP)"
     rb"|\*\*\*\* \S*?(?:\.(?P<exits>\d{1,10})\.0)? \S+ pid \d+ EXITING WITH STATUS (?P<code>\d{1,3})"
     rb"|DAG status: (?P<status>\d{1,3}) "
@@ -32,20 +32,22 @@ _TOLD = re.compile(
 )
 
 
-class Counts(Struct, frozen=True, array_like=True):
+class NodeCounts(Struct, frozen=True, array_like=True):
+    """How many nodes a DAG has, and how many of them have succeeded and failed."""
+
     total: int
     done: int
     failed: int
 
 
-class Report(Struct, omit_defaults=True):
-    """Of one DAGMan job, which starts again after a hold or a crash."""
+class DagProgress(Struct, omit_defaults=True):
+    """What one DAGMan job has reported. It starts again after a hold or a crash."""
 
     starts: int = 0
     exit_code: int | None = None
     status: int | None = None
     aborted: bool = False
-    counts: Counts | None = None
+    counts: NodeCounts | None = None
     # How many times it has given counts.
     tables: int = 0
     # The cluster of the latest node job that it submitted, and the same as of its latest start.
@@ -59,54 +61,59 @@ class Report(Struct, omit_defaults=True):
         return self.exit_code is not None
 
 
-class Reports(Struct, omit_defaults=True):
+class DebugLogState(Struct, omit_defaults=True):
+    """How far `.dagman.out` has been read, and the progress of the DAGMan jobs that wrote it."""
+
     offset: int = 0
-    # Of the bytes just before it.
+    # Of the bytes just before the offset.
     digest: str = ""
     # By cluster, in order of their latest starts.
-    runs: dict[int, Report] = field(default_factory=dict)
+    runs: dict[int, DagProgress] = field(default_factory=dict)
     # The cluster that last wrote each number of rescue file.
     writers: dict[int, int] = field(default_factory=dict)
     nodes_log: bytes | None = None
 
-    def read(self, debug_log: OffsetFile, manager_log: Path) -> bool:
-        """Take in the next piece, and say whether there was one. The file may have been made anew."""
+    def read(self, debug_log: InputFile, manager_log: Path) -> bool:
+        """Reads the next piece, and returns whether there was one. The file may have been made anew."""
         start = max(self.offset - _TAIL_BYTES, 0)
         tail = debug_log.read_at(start, self.offset - start)
         if self.offset and digest_of(tail) != self.digest:
             self.offset, tail = 0, b""
         data = _whole_lines(debug_log.read_at(self.offset, _CHUNK_BYTES))
-        starts = Starts(manager_log)
-        for told in _TOLD.finditer(data):
-            if not told["up"]:
-                self._note(told)
-            elif told["starts"]:
-                self._note_start(int(told["starts"]))
+        starts = StartIndex(manager_log)
+        for line in _NOTABLE_LINE.finditer(data):
+            if not line["up"]:
+                self._note(line)
+            elif line["starts"]:
+                self._note_start(int(line["starts"]))
             else:
-                begin = data.rfind(b"\n", 0, told.start()) + 1
-                counted = {cluster: report.starts for cluster, report in self.runs.items()}
+                begin = data.rfind(b"\n", 0, line.start()) + 1
+                counted = {cluster: progress.starts for cluster, progress in self.runs.items()}
                 cluster = starts.cluster_of(data[begin:], counted)
                 if cluster is None:
                     data = data[:begin]
                     break
                 self._note_start(cluster)
-        self.offset, self.digest = self.offset + len(data), digest_of((tail + data[-_TAIL_BYTES:])[-_TAIL_BYTES:])
+        self.offset += len(data)
+        self.digest = digest_of((tail + data[-_TAIL_BYTES:])[-_TAIL_BYTES:])
         return bool(data)
 
-    def final(self, cluster: int, starts: int) -> Report | None:
-        report = self.runs.get(cluster)
-        return report if report and report.exited and report.starts >= starts else None
+    def final(self, cluster: int, starts: int) -> DagProgress | None:
+        """The progress of a job that has exited after at least that many starts."""
+        progress = self.runs.get(cluster)
+        return progress if progress and progress.exited and progress.starts >= starts else None
 
-    def final_by_metrics(self, file: Path, cluster: int, not_before: int) -> Report | None:
-        """None unless the file is whole, and is of that run."""
+    def final_by_metrics(self, file: Path, cluster: int, not_before: int) -> DagProgress | None:
+        """The final progress by `.metrics`. None unless the file is whole, and is of that run."""
         try:
-            with closing(OffsetFile(plain_or_archive(file))) as opened:
-                metrics = msgspec.json.decode(opened.read_at(0, _LARGEST_METRICS), type=_Metrics, strict=False)
+            with open_file(plain_or_archive(file)) as opened:
+                text = opened.read_at(opened.text_start, _LARGEST_METRICS)
+            metrics = msgspec.json.decode(text, type=_MetricsFile, strict=False)
         except (OSError, InputError, ValueError, msgspec.DecodeError):
             return None
         if metrics.dagman_id != cluster or metrics.end_time < not_before or (counts := metrics.counts()) is None:
             return None
-        known = self.runs.get(cluster, Report())
+        known = self.runs.get(cluster, DagProgress())
         writer = self.writers.get(metrics.rescue_dag_number)
         continues = known.continues or (writer if writer != cluster else None)
         if metrics.status and cluster not in self.writers.values():
@@ -118,42 +125,46 @@ class Reports(Struct, omit_defaults=True):
             del self.runs[cluster]
 
     def _note_start(self, cluster: int) -> None:
-        before = self.runs.pop(cluster, Report())
+        before = self.runs.pop(cluster, DagProgress())
         # After a last exit, the number is another job's.
-        report = self.runs[cluster] = Report() if before.exit_code in _LAST_EXIT_CODES else before
-        report.starts, report.exit_code, report.last_node_before = report.starts + 1, None, report.last_node
+        progress = self.runs[cluster] = DagProgress() if before.exit_code in _LAST_EXIT_CODES else before
+        progress.starts += 1
+        progress.exit_code = None
+        progress.last_node_before = progress.last_node
 
-    def _note(self, told: re.Match[bytes]) -> None:
+    def _note(self, line: re.Match[bytes]) -> None:
         # A second DAGMan for the same file writes here too, until it finds the lock and leaves.
         running = next((cluster for cluster in reversed(self.runs) if not self.runs[cluster].exited), UNKNOWN_CLUSTER)
-        if told["code"]:
-            self.runs.get(int(told["exits"] or running), Report()).exit_code = int(told["code"])
+        if line["code"]:
+            self.runs.get(int(line["exits"] or running), DagProgress()).exit_code = int(line["code"])
         elif running != UNKNOWN_CLUSTER:
-            self._note_progress(running, told)
+            self._note_progress(running, line)
 
-    def _note_progress(self, cluster: int, told: re.Match[bytes]) -> None:
-        report = self.runs[cluster]
-        if told["status"]:
-            report.status = int(told["status"])
-            report.aborted |= report.status == STATUS_ABORTED
-        elif told["total"]:
+    def _note_progress(self, cluster: int, line: re.Match[bytes]) -> None:
+        progress = self.runs[cluster]
+        if line["status"]:
+            progress.status = int(line["status"])
+            progress.aborted |= progress.status == STATUS_ABORTED
+        elif line["total"]:
             # From the right, since each line begins with a time in the site's own format.
-            cells = dict(zip(told["columns"].split()[::-1], told["row"].split()[::-1], strict=False))
+            cells = dict(zip(line["columns"].split()[::-1], line["row"].split()[::-1], strict=False))
             with suppress(KeyError, ValueError):
-                report.counts = Counts(int(told["total"]), int(cells[b"Done"][:10]), int(cells[b"Failed"][:10]))
-                report.tables += 1
-        elif told["uses"]:
-            if report.starts == 1:
-                report.continues = self.writers.get(int(told["uses"]))
-        elif told["writes"]:
-            self.writers[int(told["writes"])] = cluster
-        elif told["submits"]:
-            report.last_node = int(told["submits"])
+                progress.counts = NodeCounts(int(line["total"]), int(cells[b"Done"][:10]), int(cells[b"Failed"][:10]))
+                progress.tables += 1
+        elif line["uses"]:
+            if progress.starts == 1:
+                progress.continues = self.writers.get(int(line["uses"]))
+        elif line["writes"]:
+            self.writers[int(line["writes"])] = cluster
+        elif line["submits"]:
+            progress.last_node = int(line["submits"])
         else:
-            self.nodes_log = told["nodes_log"]
+            self.nodes_log = line["nodes_log"]
 
 
-class _Metrics(Struct):
+class _MetricsFile(Struct):
+    """The members of `.metrics` that are read, in both of its formats."""
+
     dagman_id: int
     end_time: float
     rescue_dag_number: int = 0
@@ -176,20 +187,20 @@ class _Metrics(Struct):
     def __post_init__(self) -> None:
         self.status = self.older_status if self.status is None else self.status
 
-    def counts(self) -> Counts | None:
+    def counts(self) -> NodeCounts | None:
         if self.nodes is not None:
             done, failed = self.nodes_succeeded + self.dag_nodes_succeeded, self.nodes_failed + self.dag_nodes_failed
-            counts = Counts(self.nodes + self.dag_nodes, done, failed)
+            counts = NodeCounts(self.nodes + self.dag_nodes, done, failed)
         elif self.jobs is not None:
             done, failed = self.jobs_succeeded + self.dag_jobs_succeeded, self.jobs_failed + self.dag_jobs_failed
-            counts = Counts(self.jobs + self.dag_jobs, done, failed)
+            counts = NodeCounts(self.jobs + self.dag_jobs, done, failed)
         else:
             return None
         return counts if all(0 <= count < 2**31 for count in msgspec.structs.astuple(counts)) else None
 
 
 def _whole_lines(data: bytes) -> bytes:
-    """Without a last line or a last table that has not ended yet."""
+    """Leaves out a last line or a last table that has not ended yet."""
     end = data.rfind(b"\n") + 1
     title = data.rfind(_TABLE_TITLE, 0, end)
     if title >= 0 and data.count(b"\n", title) < _TABLE_LINES:
