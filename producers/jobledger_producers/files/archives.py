@@ -1,14 +1,21 @@
-"""Unpacks files that are compressed with gzip, bzip2 or xz, in memory and within a limit."""
+"""Unpacks files that are compressed with gzip, bzip2 or xz, in memory and within a limit.
+
+A file that was saved as UTF-16 counts as an archive too, and unpacks to UTF-8: it does not grow, and its offsets on
+disk are not those of its text.
+"""
 
 import bz2
+import codecs
 import gzip
 import io
+import json
 import lzma
 import os
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -44,7 +51,15 @@ class Extent(NamedTuple):
 def archive_in(path: Path, file: io.FileIO) -> "Archive | None":
     """The archive that an open file holds, by its first bytes and whatever its name. None for a plain file."""
     start = os.pread(file.fileno(), 8, 0)
-    return next((Archive(path, file, opener) for magic, opener in _OPENERS.items() if start.startswith(magic)), None)
+    for magic, opener in _OPENERS.items():
+        if start.startswith(magic):
+            return Archive(path, file, opener)
+    return Archive(path, file, io.BufferedReader) if _is_utf16(start) else None
+
+
+def _is_utf16(start: bytes) -> bool:
+    """Only by a byte order mark. The library also guesses by zeros, but a log can begin with a hole of those."""
+    return json.detect_encoding(start) == "utf-16"
 
 
 class Archive:
@@ -73,6 +88,12 @@ class Archive:
 
     def chunks(self) -> Iterator[bytes]:
         """Unpacks from the start. A corrupt archive gives wrong bytes before it raises."""
+        chunks = self._decompressed()
+        first = next(chunks, b"")
+        chunks = chain([first], chunks)
+        yield from map(str.encode, codecs.iterdecode(chunks, "utf-16", "replace")) if _is_utf16(first) else chunks
+
+    def _decompressed(self) -> Iterator[bytes]:
         packed = _PackedBytes(self._file)
         stream = self._opener(packed)
         chunk = bytearray()
@@ -151,7 +172,10 @@ class _PackedBytes(io.RawIOBase):
         self.offset = 0
         self._file = file
 
-    def read(self, size: int = -1) -> bytes:
-        data = os.pread(self._file.fileno(), size, self.offset)
-        self.offset += len(data)
-        return data
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        count = os.preadv(self._file.fileno(), [buffer], self.offset)
+        self.offset += count
+        return count

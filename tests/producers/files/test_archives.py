@@ -70,11 +70,13 @@ def test_the_gzipped_log_in_a_folder():
 
 
 @pytest.mark.parametrize("suffix", ["", ".gz"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("make", [rotated_event_log, spool, history])
-def test_a_log_saved_with_a_byte_order_mark(tmp_path, make, suffix):
+def test_a_log_saved_with_a_byte_order_mark(tmp_path, make, encoding, suffix):
     main = make(tmp_path)
+    main.write_text(main.read_text(errors="replace"))
     plain = ingested(main)
-    main.write_bytes(codecs.BOM_UTF8 + main.read_bytes())
+    main.write_text(main.read_text(), encoding=encoding)
     assert ingested(pack(main) if suffix else main) == plain
 
 

@@ -144,6 +144,7 @@ RESAVED = {
     "crlf": lambda data: data.replace(b"\n", b"\r\n"),
     "cr": lambda data: data.replace(b"\n", b"\r"),
     "bom": lambda data: codecs.BOM_UTF8 + data,
+    "utf-16": lambda data: data.decode(errors="replace").replace("\n", "\r\n").encode("utf-16"),
     "double-spaced": lambda data: b"\n" + data.replace(b"\n", b"\n\n"),
     "stray blank lines": lambda data: data.replace(b"\nOwner", b"\n \nOwner"),
     "no last newline": bytes.rstrip,
