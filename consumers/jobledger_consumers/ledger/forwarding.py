@@ -1,7 +1,7 @@
-"""A job that is handed to another scheduler, as by Condor-C, shows the usage of the job that it makes there.
+"""Decides which job is charged where one is handed to another scheduler, as by Condor-C, and makes a job there.
 
-That remote job held the slot, so it is the one charged. Only the store can tell whether it is in the ledger: it leaves
-word under the id by which it names the first job, whether that job has come yet or not.
+Both show the same usage. The remote job held the slot, so it is the one charged, if it is in the ledger. It makes that
+known by adding itself to the state under the id by which it names the first job, whether that job has come yet or not.
 
 Exactly one of the two is charged. While only the first is known to have ended, it has the fuller figures, and stays so.
 """
@@ -15,6 +15,7 @@ from jobledger_schemas.ids import parse_job_id
 
 
 def is_charged_elsewhere(state: JobState) -> bool:
+    """Whether the job is one of such a pair, and the other one is charged."""
     if state.outlived_its_source and not _has_ended(state):
         return True
     remotes = _remote_jobs(state)
@@ -22,12 +23,12 @@ def is_charged_elsewhere(state: JobState) -> bool:
 
 
 def states_passed_on(state: JobState) -> Iterator[JobState]:
-    """What this state has to tell those with other ids."""
-    if description := state.description:
-        job = description.job
+    """What must be merged into the states of other ids, so that the other job of a pair learns of this one."""
+    if state.description:
+        job = state.description.job
         # Until the remote job has usage to show, or a routed copy that has, the first job's is all there is.
-        if state.forwarded_from and (_has_run(state) or not job.chargeable):
-            remote = RemoteJob(job.id, job.submit_time or 0, _has_ended(state))
+        if state.forwarded_from and (state.has_runs or not job.chargeable):
+            remote = RemoteJob(job.id, job.submit_time or 0, has_ended=_has_ended(state))
             yield replace(new_state(state.forwarded_from), remote_jobs=[remote])
         # A site can give a schedd another name in the ledger than the one that other schedds see.
         if state.forwarding and state.forwarding.known_as != state.id:
@@ -39,7 +40,7 @@ def states_passed_on(state: JobState) -> Iterator[JobState]:
 
 
 def _remote_jobs(state: JobState) -> list[RemoteJob]:
-    """Any user can make a job name another, so that one must also have been sent to where this job is."""
+    """Any user can make a job name this one, so it counts only if this job was sent to where it is."""
     if (forwarding := state.forwarding) is None:
         return []
     named = ((remote, parse_job_id(remote.id)) for remote in state.remote_jobs)
@@ -47,19 +48,15 @@ def _remote_jobs(state: JobState) -> list[RemoteJob]:
     return [each for each, own in named if own.job_id == forwarding.job_id or _short_name(own.scheduler) == wanted]
 
 
-def _has_run(state: JobState) -> bool:
-    return bool(state.sightings or state.guessed_runs)
-
-
 def _has_ended(state: JobState) -> bool:
-    return state.ending is not None and state.ending.stamp.progress.truly_ended
+    return state.ending is not None and state.ending.rank.progress.truly_ended
 
 
 def _has_ended_with_usage(state: JobState) -> bool:
-    return _has_ended(state) and _has_run(state)
+    return _has_ended(state) and state.has_runs
 
 
 def _short_name(scheduler: str) -> str:
-    """Users may leave the domain out."""
+    """The name without its domain, which users may leave out."""
     name, at, host = scheduler.lower().rpartition("@")
     return name + at + host.partition(".")[0]

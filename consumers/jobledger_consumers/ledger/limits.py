@@ -1,5 +1,7 @@
-"""What cannot be true. Each limit is far above anything real, and None passes them all."""
+"""Tells whether a value can be true. Each limit is far above anything real, and None passes them all."""
 
+# Schedulers round their times, so two that differ by no more than this are the same.
+ROUNDING_SECONDS = 2
 _MAX_WALL_SECONDS = 10 * 365 * 86_400
 _MAX_BYTES = 2**49
 _MAX_DEVICES = 100_000_000
@@ -30,6 +32,7 @@ def possible_bytes(amount: int | None) -> bool:
 
 
 def possible_start(start_time: int | None, submit_time: int | None) -> bool:
+    """A run cannot start before its job is submitted, but the two times may come from different clocks."""
     return start_time is None or submit_time is None or start_time >= submit_time - _OTHER_CLOCK_SLACK_SECONDS
 
 

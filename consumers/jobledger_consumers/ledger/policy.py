@@ -14,8 +14,9 @@ from msgspec import Meta, Struct, field
 from jobledger_schemas.events import Job
 
 _FIELDS = ("owner", "user", "accounting_user", "group", "project", "account", "queue", "scheduler", "name", "vo")
-_HIGHEST_SCORE = 10_000
-_LONGEST_VALUE = 1024
+_MAX_SCORE = 10_000
+# A rule reads no more of a value than this, and gives no more.
+MAX_VALUE_LENGTH = 1024
 
 
 class _Dated(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
@@ -57,18 +58,17 @@ class Score(_Dated, frozen=True):
     def __post_init__(self) -> None:
         if (self.per_core is None) == (self.attribute is None):
             raise ValueError("give either per_core or attribute")
-        if self.per_core is not None and not 0 < self.per_core <= _HIGHEST_SCORE:
-            raise ValueError(f"per_core must be above 0, and at most {_HIGHEST_SCORE}")
+        if self.per_core is not None and not 0 < self.per_core <= _MAX_SCORE:
+            raise ValueError(f"per_core must be above 0, and at most {_MAX_SCORE}")
 
-    def of(self, host: str, machine: Mapping[str, float]) -> float | None:
+    def for_host(self, host: str, machine: Mapping[str, float]) -> float | None:
+        """The score of a core on a host that advertised these numbers, if this entry gives one."""
         if self.hosts and not (host and any(fnmatchcase(host.lower(), pattern.lower()) for pattern in self.hosts)):
             return None
         if self.attribute is None:
             return self.per_core
         name = self.attribute.lower()
-        return next(
-            (value for key, value in machine.items() if key.lower() == name and 0 < value <= _HIGHEST_SCORE), None
-        )
+        return next((value for key, value in machine.items() if key.lower() == name and 0 < value <= _MAX_SCORE), None)
 
 
 class Price(_Dated, frozen=True):
@@ -125,11 +125,19 @@ class Rule(Struct, frozen=True, forbid_unknown_fields=True):
             raise ValueError(f"matches or value is wrong as a regular expression: {error}") from None
 
     def applied_to(self, job: Job, ad: Mapping[str, Any]) -> str | None:
+        """The rule's result, or None if it does not match."""
+        given = self._field_of(job, ad)
+        if not isinstance(given, str | int):
+            return None
+        found = re.fullmatch(self.matches, str(given)[:MAX_VALUE_LENGTH])
+        return found.expand(self.value)[:MAX_VALUE_LENGTH] if found else None
+
+    def _field_of(self, job: Job, ad: Mapping[str, Any]) -> Any:
         place, _, name = self.field.lower().partition(".")
-        named: Mapping[str, Any] = job.labels if place == "labels" else ad
-        given = next((named[key] for key in named if key.lower() == name), None) if name else getattr(job, place)
-        found = re.fullmatch(self.matches, str(given)[:_LONGEST_VALUE]) if isinstance(given, str | int) else None
-        return found.expand(self.value)[:_LONGEST_VALUE] if found else None
+        if not name:
+            return getattr(job, place)
+        values: Mapping[str, Any] = job.labels if place == "labels" else ad
+        return next((value for key, value in values.items() if key.lower() == name), None)
 
 
 class PolicySettings(Struct, frozen=True, omit_defaults=True):
@@ -183,14 +191,17 @@ Entry = TypeVar("Entry", Score, Price)
 
 
 class Policy:
-    """Dates begin at midnight in the zone. What was in force when a run started holds for all of it."""
+    """Applies the policy settings to jobs and runs. Their dates begin at midnight in `zone`."""
 
     def __init__(self, settings: PolicySettings, zone: tzinfo = UTC) -> None:
         self._settings = settings
-        self._scores, self._prices = _latest_first(settings.scores, zone), _latest_first(settings.prices, zone)
-        self.has_scores, self.has_prices = bool(self._scores), bool(self._prices)
+        self._scores = _latest_first(settings.scores, zone)
+        self._prices = _latest_first(settings.prices, zone)
+        self.has_scores = bool(self._scores)
+        self.has_prices = bool(self._prices)
         self._vo_of_issuer = {issuer.rstrip("/"): vo for issuer, vo in settings.vo_of_issuer.items()}
         fields = (rule.field.lower() for rule in (*settings.groups, *settings.projects))
+        # The attributes of the ad that rules read, in lower case.
         self.ruled_attributes = frozenset(name.removeprefix("ad.") for name in fields if name.startswith("ad."))
         # Kept with each job, so that all of its runs are written again when it meets another policy.
         starts = [repr(since) for since, _ in (*self._scores, *self._prices)]
@@ -198,22 +209,21 @@ class Policy:
         self.checksum = 0 if settings == PolicySettings() else zlib.crc32(described)
 
     def attributed(self, job: Job, ad: Mapping[str, Any]) -> Job:
-        """With its VO, group and project as the site has them."""
+        """The job with its VO, group and project as the site has them."""
         if not self.checksum:
             return job
         job = msgspec.structs.replace(job, vo=job.vo or self._vo_of_issuer.get((job.token_issuer or "").rstrip("/")))
-        group, project = (_first_result(rules, job, ad) for rules in (self._settings.groups, self._settings.projects))
-        return msgspec.structs.replace(
-            job,
-            group=job.group if group is None else group or None,
-            project=job.project if project is None else project or None,
-        )
+        group = _apply_rules(self._settings.groups, job, ad, default=job.group)
+        project = _apply_rules(self._settings.projects, job, ad, default=job.project)
+        return msgspec.structs.replace(job, group=group, project=project)
 
     def score(self, start_time: int, host: str | None, machine: Mapping[str, float]) -> float | None:
+        """The score of a core on the host, for a run that started then."""
         in_force = (entry for since, entry in self._scores if since <= start_time)
-        return next(filter(None, (entry.of(host or "", machine) for entry in in_force)), None)
+        return next(filter(None, (entry.for_host(host or "", machine) for entry in in_force)), None)
 
     def price(self, start_time: int) -> Price | None:
+        """The prices for a run that started then."""
         return next((price for since, price in self._prices if since <= start_time), None)
 
 
@@ -222,8 +232,11 @@ def _latest_first(entries: Sequence[Entry], zone: tzinfo) -> list[tuple[float, E
     return sorted(dated, key=lambda pair: -pair[0])
 
 
-def _first_result(rules: Sequence[Rule], job: Job, ad: Mapping[str, Any]) -> str | None:
-    return next((result for rule in rules if (result := rule.applied_to(job, ad)) is not None), None)
+def _apply_rules(rules: Sequence[Rule], job: Job, ad: Mapping[str, Any], default: str | None) -> str | None:
+    for rule in rules:
+        if (result := rule.applied_to(job, ad)) is not None:
+            return result or None
+    return default
 
 
 NO_POLICY = Policy(PolicySettings())

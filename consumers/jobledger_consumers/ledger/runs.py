@@ -1,167 +1,150 @@
-"""From the sightings of a job's runs to the runs that it is charged for."""
+"""Works out which runs a job had, from what sources have observed and from the scheduler's totals.
 
-from collections.abc import Iterator
-from itertools import pairwise
+1. Observations of the same run become one. Two are the same run if they start in the same second, unless both starts
+   were seen, or the first was over within that second.
+2. A figure that cannot be true is dropped, and the run is flagged.
+3. What the scheduler's totals hold beyond the known runs goes to one reconstructed run, if runs were missed. Otherwise
+   it goes to the runs whose end nobody saw.
+4. Runs that were guessed from an incomplete ad count only for what no other source has shown.
+5. A run that still has no wall time is charged until it was last seen running.
+"""
+
+from collections.abc import Iterable, Iterator
+from itertools import groupby, pairwise
 from math import ceil
 from operator import attrgetter
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from jobledger_consumers.ledger import precedence
 from jobledger_consumers.ledger.limits import (
+    ROUNDING_SECONDS,
     possible_bytes,
     possible_count,
     possible_cpu,
     possible_start,
     possible_wall,
 )
-from jobledger_consumers.ledger.merge import better_sighting
-from jobledger_consumers.ledger.state import Credit, GuessedRuns, JobState, Sighting
-from jobledger_consumers.ledger.views import completed_runs
+from jobledger_consumers.ledger.state import EarlierRunTotals, GuessedRuns, JobState, RunObservation
 from jobledger_schemas.events import EarlierRuns
 from jobledger_schemas.terms import Flag, RunEnding
 
+# These end the ids of the two kinds of run that have no start time of their own.
 _RECONSTRUCTED = "reconstructed"
-_REST = "rest"
-_ROUNDING_SECONDS = 2
-_BY_ITSELF = (RunEnding.EXITED, RunEnding.SIGNALLED)
-_SIZES = ("input_bytes", "output_bytes", "memory_peak_bytes", "memory_allocated_bytes")
+_REST_OF_GUESS = "rest"
+_ENDED_BY_ITSELF = (RunEnding.EXITED, RunEnding.SIGNALLED)
 
 
-class SettledRun(Struct):
+class ReconciledRun(Struct, kw_only=True):
+    """A run as it is charged, or all of a job's runs that nobody observed."""
+
     id: str
-    run: Sighting
+    run: RunObservation
     flags: set[Flag] = field(default_factory=set)
     reconstructed: bool = False
+    # How many runs it counts as.
     count: int = 1
 
 
-def settle_runs(state: JobState, submit_time: int | None, *, running: bool) -> list[SettledRun]:
+def settle_runs(state: JobState, submit_time: int | None, *, running: bool) -> list[ReconciledRun]:
     """The job's runs in order of start, each once, with those that nobody observed as one."""
-    sightings, credit = [run for run in state.sightings if not _is_disproved(state, run)], state.credit
-    guessed = max(state.guessed_runs, key=attrgetter("rank"), default=None)
-    if guessed and not sightings:
-        last = guessed.last
-        credit = Credit(last.start_time, last.observed, last.attempt, guessed.earlier) if guessed.earlier else None
-        sightings, guessed = [last], None
-    runs = _settled(state.id, sightings, credit, submit_time, running=running)
-    if guessed and state.last_start_at_end is None and not running:
-        _add_rest_of_guess(state.id, runs, guessed)
-    for settled in runs:
-        _keep_time_seen(settled)
+    observations = [run for run in state.sightings if not _is_disproved(state, run)]
+    guess = precedence.winning_guess(state.guessed_runs)
+    if guess and not observations:
+        runs = _reconcile(state.id, [guess.last], _totals_of_guess(guess), submit_time, running=running)
+    else:
+        runs = _reconcile(state.id, observations, state.earlier_totals, submit_time, running=running)
+        if guess and state.last_start_at_end is None and not running:
+            _add_rest_of_guess(state.id, runs, guess)
+    for each in runs:
+        _charge_until_last_seen(each)
     return runs
-
-
-def _is_disproved(state: JobState, run: Sighting) -> bool:
-    is_after_the_last = state.last_start_at_end is not None and run.start_time > state.last_start_at_end
-    return is_after_the_last and run.start_time in state.doubted_starts
-
-
-def _settled(
-    job_id: str, sightings: list[Sighting], credit: Credit | None, submit_time: int | None, *, running: bool
-) -> list[SettledRun]:
-    distinct = _distinct(_without_misdated(completed_runs(sightings))) if len(sightings) > 1 else sightings
-    runs = list(map(SettledRun, _ids(job_id, distinct), distinct))
-    for settled in runs:
-        if settled.run.ended is None and not (running and settled is runs[-1]):
-            settled.run = replace(settled.run, ended=RunEnding.UNKNOWN)
-        if not possible_start(settled.run.start_time, submit_time):
-            settled.run = replace(settled.run, wall_seconds=None)
-            settled.flags.add(Flag.USAGE_IMPOSSIBLE)
-        _set_aside_impossible(settled)
-    if credit and credit.earlier.count:
-        if not possible_start(credit.earlier.start_time, submit_time):
-            credit = replace(credit, earlier=replace(credit.earlier, start_time=submit_time))
-        if missed := _account_for_credit(job_id, runs, credit):
-            _set_aside_impossible(missed)
-            runs.append(missed)
-            runs.sort(key=lambda settled: (settled.run.start_time, not settled.reconstructed))
-        _share_savings(runs, credit)
-    return runs
-
-
-def _share_savings(runs: list[SettledRun], credit: Credit) -> None:
-    """Give what checkpoints saved beyond the known savings to the earlier runs that may have had them."""
-    earlier = [each for each in runs if each.run.start_time < credit.start_time]
-    # A run that ends by itself is committed whole.
-    known = [each.run.wall_seconds if each.run.ended in _BY_ITSELF else each.run.saved_seconds for each in earlier]
-    left = _remainder(credit.earlier.saved_seconds, known) or 0.0
-    for settled in earlier:
-        run = settled.run
-        is_unknown = run.saved_seconds is None and not (run.observed and run.ended is not RunEnding.UNKNOWN)
-        if left and is_unknown and run.wall_seconds and run.ended not in _BY_ITSELF:
-            settled.run = replace(run, saved_seconds=min(left, run.wall_seconds))
-            left -= min(left, run.wall_seconds)
-
-
-def _add_rest_of_guess(job_id: str, runs: list[SettledRun], guessed: GuessedRuns) -> None:
-    """No other source saw the job end, so the guess may tell of time that the known runs lack."""
-    total = (guessed.last.wall_seconds or 0) + ((guessed.earlier and guessed.earlier.wall_seconds) or 0)
-    rest, last = _remainder(total, [each.run.wall_seconds for each in runs]) or 0.0, runs[-1].run
-    if rest <= _ROUNDING_SECONDS or not possible_wall(rest):
-        return
-    if not _is_unclosed(last):
-        start = max(round((guessed.last.end_time or 0) - rest), last.end_time or last.start_time)
-        runs.append(SettledRun(f"{job_id}#{_REST}", replace(guessed.last, start_time=start, cpu_seconds=None)))
-    run = runs[-1].run
-    runs[-1].run = replace(run, wall_seconds=rest, end_time=run.start_time + round(rest))
-    runs[-1].flags.add(Flag.WALL_ESTIMATED)
-
-
-def _keep_time_seen(settled: SettledRun) -> None:
-    """A run whose end nobody saw, and for which nothing was credited, lasted at least as long as it was seen to."""
-    run = settled.run
-    wall = float((run.last_seen_time or 0) - run.start_time)
-    if _is_unclosed(run) and wall > 0 and possible_wall(wall) and not settled.flags:
-        settled.run = replace(run, end_time=run.last_seen_time, wall_seconds=wall)
-        settled.flags.add(Flag.WALL_ESTIMATED)
 
 
 def possible_run_ids(state: JobState) -> list[str]:
     """Every id that a run of this job has had at any stage of the fold."""
-    ids = _ids(state.id, state.sightings)
+    ids = list(_run_ids(state.id, state.sightings))
     if state.guessed_runs:
-        ids += [*(f"{state.id}#{each.start_time}" for each in state.guessed_runs), f"{state.id}#{_REST}"]
-    if state.guessed_runs or any(sighting.attempt > 1 for sighting in state.sightings):
+        ids += [*(f"{state.id}#{each.start_time}" for each in state.guessed_runs), f"{state.id}#{_REST_OF_GUESS}"]
+    if state.guessed_runs or any(run.attempt > 1 for run in state.sightings):
         ids.append(f"{state.id}#{_RECONSTRUCTED}")
     return ids
 
 
-def _ids(job_id: str, in_order: list[Sighting]) -> list[str]:
+def _run_ids(job_id: str, runs: list[RunObservation]) -> Iterator[str]:
     # Not the attempt: sources disagree on that after a reconnect, and an id must not change as more is learnt.
-    ids, second, before = [], None, 0
-    for run in in_order:
-        second, before = run.start_time, before + 1 if run.start_time == second else 0
-        ids.append(f"{job_id}#{second}.{before}" if before else f"{job_id}#{second}")
-    return ids
+    for start_time, in_that_second in groupby(runs, attrgetter("start_time")):
+        for index, _ in enumerate(in_that_second):
+            yield f"{job_id}#{start_time}.{index}" if index else f"{job_id}#{start_time}"
 
 
-def _without_misdated(sightings: list[Sighting]) -> list[Sighting]:
-    """An ad's last run, under a start date that its owner has edited, is a run that we watched under its true one."""
-    if all(run.observed for run in sightings):
-        return sightings
-    watched = {attempt: run for run in sightings if run.observed for attempt in (run.attempt, _last_attempt(run))}
-    return [run for run in sightings if run.observed or not _is_misdated(run, watched.get(run.attempt))]
+def _is_disproved(state: JobState, run: RunObservation) -> bool:
+    """Whether format 1 took the run from an ad, and the job's end has since shown that it was not the job's own."""
+    is_after_the_last = state.last_start_at_end is not None and run.start_time > state.last_start_at_end
+    return is_after_the_last and run.start_time in state.doubted_starts
 
 
-def _is_misdated(run: Sighting, watched: Sighting | None) -> bool:
-    # Of a run that we did not see end, the ad is all that there is to charge by.
-    return watched is not None and watched.start_time != run.start_time and watched.wall_seconds is not None
-
-
-def _distinct(sightings: list[Sighting]) -> list[Sighting]:
-    runs: list[Sighting] = []
-    for sighting in sightings:
-        if runs and _same_run(known := runs[-1], sighting):
-            reconnects = max(_last_attempt(known), _last_attempt(sighting)) - known.attempt
-            runs[-1] = replace(better_sighting(known, sighting), attempt=known.attempt, reconnects=reconnects)
-        else:
-            runs.append(sighting)
+def _reconcile(
+    job_id: str,
+    observations: list[RunObservation],
+    totals: EarlierRunTotals | None,
+    submit_time: int | None,
+    *,
+    running: bool,
+) -> list[ReconciledRun]:
+    distinct = _distinct(_without_misdated(_with_parts_combined(observations)))
+    runs = [ReconciledRun(id=id_, run=run) for id_, run in zip(_run_ids(job_id, distinct), distinct, strict=True)]
+    for each in runs:
+        if each.run.ended is None and not (running and each is runs[-1]):
+            each.run = replace(each.run, ended=RunEnding.UNKNOWN)
+        if not possible_start(each.run.start_time, submit_time):
+            each.run = replace(each.run, wall_seconds=None)
+            each.flags.add(Flag.USAGE_IMPOSSIBLE)
+        _drop_impossible_figures(each)
+    if totals and totals.earlier.count:
+        _account_for_totals(job_id, runs, totals, submit_time)
+        _share_checkpoint_savings(runs, totals)
     return runs
 
 
-def _same_run(known: Sighting, later: Sighting) -> bool:
-    """A run first seen after a reconnect has its own start, but a later attempt."""
+def _with_parts_combined(observations: list[RunObservation]) -> list[RunObservation]:
+    """Makes one observation of those that each know a part of the same run."""
+    runs = [each for each in observations if not each.trust]
+    for _, in_that_second in groupby((each for each in observations if each.trust), attrgetter("start_time")):
+        by_attempt = [list(parts) for _, parts in groupby(in_that_second, attrgetter("attempt"))]
+        if len(by_attempt) > 1 and not by_attempt[0][0].attempt:
+            # A source that does not know the attempt speaks of the last run to start in its second.
+            uncounted = by_attempt.pop(0)
+            by_attempt[-1] += uncounted
+        runs += map(precedence.combined_run, by_attempt)
+    return sorted(runs, key=attrgetter("start_time", "attempt"))
+
+
+def _without_misdated(runs: list[RunObservation]) -> list[RunObservation]:
+    """An ad's last run, under a start date that its owner has edited, is a run that was watched under its true one."""
+    watched = {attempt: run for run in runs if run.observed for attempt in (run.attempt, _last_attempt(run))}
+    return [run for run in runs if run.observed or not _is_misdated(run, watched.get(run.attempt))]
+
+
+def _is_misdated(run: RunObservation, watched: RunObservation | None) -> bool:
+    # Of a run whose end was not seen, the ad is all that there is to charge by.
+    return watched is not None and watched.start_time != run.start_time and watched.wall_seconds is not None
+
+
+def _distinct(observations: list[RunObservation]) -> list[RunObservation]:
+    runs: list[RunObservation] = []
+    for later in observations:
+        if runs and _is_same_run(known := runs[-1], later):
+            reconnects = max(_last_attempt(known), _last_attempt(later)) - known.attempt
+            runs[-1] = replace(precedence.winner(known, later), attempt=known.attempt, reconnects=reconnects)
+        else:
+            runs.append(later)
+    return runs
+
+
+def _is_same_run(known: RunObservation, later: RunObservation) -> bool:
+    """A run that is first seen after a reconnect has its own start, but a later attempt."""
     if known.start_time != later.start_time or (known.observed and later.observed):
         return False
     # Two runs share a second only if the first was over at once; wall time is rounded, so allow one.
@@ -169,104 +152,98 @@ def _same_run(known: Sighting, later: Sighting) -> bool:
     return not (was_over and _last_attempt(known) < later.attempt)
 
 
-def _last_attempt(run: Sighting) -> int:
+def _last_attempt(run: RunObservation) -> int:
     return run.attempt + run.reconnects
 
 
-def _set_aside_impossible(settled: SettledRun) -> None:
-    run = settled.run
-    changes: dict[str, None] = {}
-    if not possible_wall(run.wall_seconds):
-        changes["wall_seconds"] = changes["end_time"] = None
-    if not possible_cpu(run.cpu_seconds, None if changes else run.wall_seconds, run.cores):
-        changes["cpu_seconds"] = None
-    if not possible_count(run.cores):
-        changes["cores"] = None
-    if not possible_count(run.gpus):
-        changes["gpus"] = None
-    for name in _SIZES:
-        if (amount := getattr(run, name)) and not possible_bytes(amount):
-            changes[name] = None
-    if changes:
-        settled.run = replace(run, **changes)
-        settled.flags.add(Flag.USAGE_IMPOSSIBLE)
+def _drop_impossible_figures(reconciled: ReconciledRun) -> None:
+    run = reconciled.run
+    impossible = [] if possible_wall(run.wall_seconds) else ["wall_seconds", "end_time"]
+    if not possible_cpu(run.cpu_seconds, None if impossible else run.wall_seconds, run.cores):
+        impossible.append("cpu_seconds")
+    impossible += [name for name in ("cores", "gpus") if not possible_count(getattr(run, name))]
+    sizes = ("input_bytes", "output_bytes", "memory_peak_bytes", "memory_allocated_bytes")
+    impossible += [name for name in sizes if not possible_bytes(getattr(run, name))]
+    if impossible:
+        reconciled.run = replace(run, **dict.fromkeys(impossible))
+        reconciled.flags.add(Flag.USAGE_IMPOSSIBLE)
 
 
-def _account_for_credit(job_id: str, runs: list[SettledRun], credit: Credit) -> SettledRun | None:
-    """Place what the scheduler credited beyond the known runs: in a reconstructed run, or in runs left unclosed."""
-    upto = [each for each in runs if (each.run.start_time, each.run.attempt) <= (credit.start_time, credit.attempt)]
-    if not upto or upto[-1].run.start_time != credit.start_time:
-        # It came with a misdated sighting.
-        upto = [each for each in runs if each.run.attempt <= credit.attempt]
-    if not upto:
-        return None
-    before = [each.run for each in upto[:-1]]
-    earlier = credit.earlier
-    wall = _remainder(earlier.wall_seconds, [run.wall_seconds for run in before])
-    cpu = _remainder(earlier.cpu_seconds, [run.cpu_seconds for run in before])
+def _account_for_totals(
+    job_id: str, runs: list[ReconciledRun], totals: EarlierRunTotals, submit_time: int | None
+) -> None:
+    """Places what the scheduler counted beyond the known runs: in a reconstructed run, or in runs left unclosed."""
+    covered = _runs_up_to(runs, totals)
+    if not covered:
+        return
+    known = [each.run for each in covered]
+    rest = _unexplained(totals.earlier, known)
+    if rest.count <= 0:
+        _share_among_unclosed(covered, rest.wall_seconds, rest.cpu_seconds)
+        _give_rest_of_transfers(covered[-1], rest)
+        return
+    first_start = rest.start_time if possible_start(rest.start_time, submit_time) else submit_time
+    missed = ReconciledRun(
+        id=f"{job_id}#{_RECONSTRUCTED}",
+        run=_reconstructed_run(known, rest, first_start),
+        flags={Flag.RUNS_RECONSTRUCTED},
+        reconstructed=True,
+        count=rest.count,
+    )
+    _drop_impossible_figures(missed)
+    runs.append(missed)
+    runs.sort(key=lambda each: (each.run.start_time, not each.reconstructed))
+
+
+def _runs_up_to(runs: list[ReconciledRun], totals: EarlierRunTotals) -> list[ReconciledRun]:
+    """The known runs that are in the totals, and last the run that the totals came with."""
+    found = [each for each in runs if (each.run.start_time, each.run.attempt) <= (totals.start_time, totals.attempt)]
+    if found and found[-1].run.start_time == totals.start_time:
+        return found
+    # The totals came with a misdated observation.
+    return [each for each in runs if each.run.attempt <= totals.attempt]
+
+
+def _unexplained(earlier: EarlierRuns, known: list[RunObservation]) -> EarlierRuns:
+    """The totals of the runs before the last known one, less the known runs among them."""
+    *before, last = known
     # The count is an estimate that a reconnect can inflate, so there must also be attempts left for the missed runs.
-    attempts_left = upto[-1].run.attempt - 1 - sum(1 + run.reconnects for run in before)
-    missed = min(earlier.count - len(before), attempts_left)
-    if missed <= 0:
-        _share_among_unclosed(upto, wall, cpu)
-        _give_rest_of_transfers(upto[-1], earlier, before)
-        return None
-    holes = list(_holes([each.run for each in upto], earlier.start_time))
-    room = float(sum(end - start for start, end in holes))
-    nearest = next(each.run for each in upto if each.run.start_time >= holes[0][1])
-    run = Sighting(
-        start_time=holes[0][0],
-        attempt=0,
-        observed=False,
-        cores=nearest.cores,
-        gpus=nearest.gpus,
-        ended=RunEnding.UNKNOWN,
-        end_time=holes[-1][1],
-        wall_seconds=None if wall is None else min(wall, room),
-        cpu_seconds=cpu,
+    attempts_left = last.attempt - 1 - sum(1 + run.reconnects for run in before)
+    core_seconds = [(run.cores or 0) * (run.wall_seconds or 0) for run in before]
+    return EarlierRuns(
+        count=min(earlier.count - len(before), attempts_left),
+        start_time=earlier.start_time,
+        wall_seconds=_seconds_left(earlier.wall_seconds, [run.wall_seconds for run in before]),
+        cpu_seconds=_seconds_left(earlier.cpu_seconds, [run.cpu_seconds for run in before]),
+        core_seconds=_seconds_left(earlier.core_seconds, core_seconds),
         input_bytes=_bytes_left(earlier.input_bytes, [run.input_bytes for run in before]),
         output_bytes=_bytes_left(earlier.output_bytes, [run.output_bytes for run in before]),
     )
-    known = [(each.cores or 0) * (each.wall_seconds or 0) for each in before]
-    run = _with_core_seconds(run, _remainder(earlier.core_seconds, list(known)))
-    return SettledRun(f"{job_id}#{_RECONSTRUCTED}", run, {Flag.RUNS_RECONSTRUCTED}, reconstructed=True, count=missed)
 
 
-def _with_core_seconds(run: Sighting, core_seconds: float | None) -> Sighting:
-    """Missed runs need not have had the cores of the next. If theirs differed, the wall time gives way."""
-    wall, assumed = run.wall_seconds, (run.cores or 0) * (run.wall_seconds or 0)
-    if (
-        not (wall and core_seconds)
-        or core_seconds < wall
-        or abs(core_seconds - assumed) <= _ROUNDING_SECONDS * (run.cores or 1)
-    ):
-        return run
-    cores = ceil(core_seconds / wall - 1e-9)
-    return replace(run, cores=cores, wall_seconds=core_seconds / cores)
+def _reconstructed_run(known: list[RunObservation], missed: EarlierRuns, first_start: int | None) -> RunObservation:
+    """One run for all missed ones. It has the next run's hardware, and at most the time between the known runs."""
+    gaps = list(_gaps(known, first_start))
+    room = float(sum(end - start for start, end in gaps))
+    following = next(run for run in known if run.start_time >= gaps[0][1])
+    run = RunObservation(
+        start_time=gaps[0][0],
+        attempt=0,
+        observed=False,
+        cores=following.cores,
+        gpus=following.gpus,
+        ended=RunEnding.UNKNOWN,
+        end_time=gaps[-1][1],
+        wall_seconds=None if missed.wall_seconds is None else min(missed.wall_seconds, room),
+        cpu_seconds=missed.cpu_seconds,
+        input_bytes=missed.input_bytes,
+        output_bytes=missed.output_bytes,
+    )
+    return _with_core_seconds(run, missed.core_seconds)
 
 
-def _remainder(credited: float | None, known: list[float | None]) -> float | None:
-    return None if credited is None else max(credited - sum(value or 0 for value in known), 0.0)
-
-
-def _bytes_left(credited: int | None, known: list[int | None]) -> int | None:
-    return None if credited is None else max(credited - sum(value or 0 for value in known), 0)
-
-
-def _give_rest_of_transfers(last: SettledRun, earlier: EarlierRuns, before: list[Sighting]) -> None:
-    """An ad alone cannot tell its last run's transfers from the others', and credits all to those."""
-    for name in ("input_bytes", "output_bytes"):
-        rest = _bytes_left(getattr(earlier, name), [getattr(run, name) for run in before])
-        if rest and getattr(last.run, name) is None and possible_bytes(rest):
-            last.run = replace(last.run, **{name: rest})
-
-
-def _is_unclosed(run: Sighting) -> bool:
-    return run.ended is RunEnding.UNKNOWN and run.wall_seconds is None
-
-
-def _holes(runs: list[Sighting], first_start: int | None) -> Iterator[tuple[int, int]]:
-    """The spans in which missed runs can have run."""
+def _gaps(runs: list[RunObservation], first_start: int | None) -> Iterator[tuple[int, int]]:
+    """The start and end of each span in which missed runs can have run."""
     first = runs[0]
     if first.attempt > 1:
         yield min(first_start or first.start_time, first.start_time), first.start_time
@@ -275,13 +252,105 @@ def _holes(runs: list[Sighting], first_start: int | None) -> Iterator[tuple[int,
             yield min(run.end_time or run.start_time, following.start_time), following.start_time
 
 
-def _share_among_unclosed(runs: list[SettledRun], wall: float | None, cpu: float | None) -> None:
-    for settled, following in pairwise(runs):
-        run = settled.run
-        if wall and _is_unclosed(run) and not settled.flags:
-            share = min(wall, float(following.run.start_time - run.start_time))
-            cpu_share = None if cpu is None else cpu * share / wall
-            settled.run = replace(run, wall_seconds=share, cpu_seconds=cpu_share, end_time=run.start_time + int(share))
-            settled.flags.add(Flag.WALL_ESTIMATED)
-            _set_aside_impossible(settled)
-            wall, cpu = wall - share, _remainder(cpu, [cpu_share])
+def _with_core_seconds(run: RunObservation, core_seconds: float | None) -> RunObservation:
+    """Missed runs need not have had the cores of the next. If theirs differed, the wall time gives way."""
+    if not (run.wall_seconds and core_seconds) or core_seconds < run.wall_seconds:
+        return run
+    assumed = (run.cores or 0) * run.wall_seconds
+    if abs(core_seconds - assumed) <= ROUNDING_SECONDS * (run.cores or 1):
+        return run
+    cores = ceil(core_seconds / run.wall_seconds - 1e-9)
+    return replace(run, cores=cores, wall_seconds=core_seconds / cores)
+
+
+def _share_among_unclosed(runs: list[ReconciledRun], wall: float | None, cpu: float | None) -> None:
+    """Each unclosed run in turn gets as much of the wall time as fits before the next run, and CPU in proportion."""
+    for each, following in pairwise(runs):
+        run = each.run
+        if wall and _is_unclosed(run) and not each.flags:
+            its_wall = min(wall, float(following.run.start_time - run.start_time))
+            its_cpu = None if cpu is None else cpu * its_wall / wall
+            each.run = replace(run, wall_seconds=its_wall, cpu_seconds=its_cpu, end_time=run.start_time + int(its_wall))
+            each.flags.add(Flag.WALL_ESTIMATED)
+            _drop_impossible_figures(each)
+            wall -= its_wall
+            cpu = _seconds_left(cpu, [its_cpu])
+
+
+def _give_rest_of_transfers(last: ReconciledRun, rest: EarlierRuns) -> None:
+    """An ad alone cannot tell its last run's transfers from the others', and counts all as the earlier runs'."""
+    for name in ("input_bytes", "output_bytes"):
+        amount = getattr(rest, name)
+        if amount and getattr(last.run, name) is None and possible_bytes(amount):
+            last.run = replace(last.run, **{name: amount})
+
+
+def _share_checkpoint_savings(runs: list[ReconciledRun], totals: EarlierRunTotals) -> None:
+    """Gives what checkpoints saved beyond the known savings to the earlier runs that may have had them."""
+    earlier = [each for each in runs if each.run.start_time < totals.start_time]
+    left = _seconds_left(totals.earlier.saved_seconds, [_committed_seconds(each.run) for each in earlier])
+    for each in earlier:
+        if left and each.run.wall_seconds and _may_have_saved_unseen(each.run):
+            saved = min(left, each.run.wall_seconds)
+            each.run = replace(each.run, saved_seconds=saved)
+            left -= saved
+
+
+def _committed_seconds(run: RunObservation) -> float | None:
+    """A run that ends by itself is committed whole."""
+    return run.wall_seconds if run.ended in _ENDED_BY_ITSELF else run.saved_seconds
+
+
+def _may_have_saved_unseen(run: RunObservation) -> bool:
+    was_watched_to_its_end = run.observed and run.ended is not RunEnding.UNKNOWN
+    return run.saved_seconds is None and not was_watched_to_its_end and run.ended not in _ENDED_BY_ITSELF
+
+
+def _totals_of_guess(guess: GuessedRuns) -> EarlierRunTotals | None:
+    if guess.earlier is None:
+        return None
+    last = guess.last
+    return EarlierRunTotals(
+        start_time=last.start_time, observed=last.observed, attempt=last.attempt, earlier=guess.earlier
+    )
+
+
+def _add_rest_of_guess(job_id: str, runs: list[ReconciledRun], guess: GuessedRuns) -> None:
+    """No other source saw the job end, so the guess may hold time that the known runs lack.
+
+    That time goes to the last run if it is unclosed, and otherwise to a further run.
+    """
+    earlier_wall = guess.earlier.wall_seconds if guess.earlier else None
+    guessed_wall = (guess.last.wall_seconds or 0) + (earlier_wall or 0)
+    rest = _seconds_left(guessed_wall, [each.run.wall_seconds for each in runs]) or 0.0
+    if rest <= ROUNDING_SECONDS or not possible_wall(rest):
+        return
+    last = runs[-1].run
+    if not _is_unclosed(last):
+        start = max(round((guess.last.end_time or 0) - rest), last.end_time or last.start_time)
+        last = replace(guess.last, start_time=start, cpu_seconds=None)
+        runs.append(ReconciledRun(id=f"{job_id}#{_REST_OF_GUESS}", run=last))
+    runs[-1].run = replace(last, wall_seconds=rest, end_time=last.start_time + round(rest))
+    runs[-1].flags.add(Flag.WALL_ESTIMATED)
+
+
+def _charge_until_last_seen(reconciled: ReconciledRun) -> None:
+    """An unclosed run that got nothing from the totals lasted at least as long as it was seen to."""
+    run = reconciled.run
+    wall = float((run.last_seen_time or 0) - run.start_time)
+    if _is_unclosed(run) and wall > 0 and possible_wall(wall) and not reconciled.flags:
+        reconciled.run = replace(run, end_time=run.last_seen_time, wall_seconds=wall)
+        reconciled.flags.add(Flag.WALL_ESTIMATED)
+
+
+def _is_unclosed(run: RunObservation) -> bool:
+    """Whether the run is over, but nobody saw it end and it has no wall time."""
+    return run.ended is RunEnding.UNKNOWN and run.wall_seconds is None
+
+
+def _seconds_left(total: float | None, known: Iterable[float | None]) -> float | None:
+    return None if total is None else max(total - sum(value or 0 for value in known), 0.0)
+
+
+def _bytes_left(total: int | None, known: Iterable[int | None]) -> int | None:
+    return None if total is None else max(total - sum(value or 0 for value in known), 0)

@@ -1,20 +1,27 @@
-"""From samples to their own records, and from a job's watches to its summary."""
+"""Turns a worker node's samples into records of their own, and their summaries into a job's or a run's `metrics`."""
 
 import zlib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from math import fsum, inf
+from operator import attrgetter
 
 import msgspec
 
 from jobledger_consumers.ledger.limits import possible_time
-from jobledger_consumers.ledger.state import Watch
+from jobledger_consumers.ledger.precedence import winner
+from jobledger_consumers.ledger.state import SampleSummary
 from jobledger_schemas.events import Sample, SeriesTotals
 from jobledger_schemas.records import Metrics, SampleRecord, SampleValues, SeriesSummary
 from jobledger_schemas.terms import Flag
 
 SAMPLE_FLAGS = frozenset({Flag.STALLED.value, Flag.SCRIPT_FAILED.value})
+_MAX_SUMMARIES_OF_AN_OWNER = 256
+_MAX_BYTES_BEFORE_THE_JOB = 512 * 1024
+# More than an agent ever sends. With the other limits, it keeps a job's document small enough to be written.
+_MAX_SUMMARY_BYTES = 32 * 1024
+_summary_key = attrgetter("owner", "run_start_time", "summary.first_time", "host", "slot")
 
 
 def sample_record(sample: Sample) -> SampleRecord:
@@ -35,33 +42,68 @@ def sample_record(sample: Sample) -> SampleRecord:
     )
 
 
-def metrics_of(watches: Sequence[Watch], wall_seconds: float | None) -> Metrics | None:
-    if not watches:
+def summary_of(sample: Sample) -> SampleSummary | None:
+    if sample.summary is None:
         return None
-    summaries = [watch.summary for watch in sorted(watches, key=lambda watch: watch.time)]
-    seconds = round(fsum(_covered_spans(watches)), 3)
+    return SampleSummary(sample.owner, sample.run_start_time, sample.host, sample.slot, sample.time, sample.summary)
+
+
+def merge_summary(known: list[SampleSummary], offered: SampleSummary, owner: str | None = None) -> list[SampleSummary]:
+    """A job's summaries with one more, within the limits on their number and size.
+
+    `owner` is the job's. Samples can come before their job, and until then any name may be the true one.
+    """
+    if len(msgspec.json.encode(offered)) > _MAX_SUMMARY_BYTES or owner not in (None, offered.owner):
+        return known
+    by_key = {_summary_key(each): each for each in known}
+    by_key[_summary_key(offered)] = winner(by_key.get(_summary_key(offered)), offered)
+    kept = sorted(by_key.values(), key=_summary_key)
+    # The limit is for each owner, so that samples in another's name push out none of the job's own.
+    for oldest in [each for each in kept if each.owner == offered.owner][:-_MAX_SUMMARIES_OF_AN_OWNER]:
+        kept.remove(oldest)
+    return kept if owner else _within_size_limit(kept)
+
+
+def _within_size_limit(summaries: list[SampleSummary]) -> list[SampleSummary]:
+    """The owner whose summaries take the most room gives up the oldest, until all fit."""
+    sizes = [len(msgspec.json.encode(each)) for each in summaries]
+    while sum(sizes) > _MAX_BYTES_BEFORE_THE_JOB:
+        by_owner: Counter[str] = Counter()
+        for each, size in zip(summaries, sizes, strict=True):
+            by_owner[each.owner] += size
+        index = [each.owner for each in summaries].index(max(by_owner, key=by_owner.__getitem__))
+        del summaries[index], sizes[index]
+    return summaries
+
+
+def metrics_of(summaries: Sequence[SampleSummary], wall_seconds: float | None) -> Metrics | None:
+    """The `metrics` of a job or a run with these summaries and this wall time."""
+    if not summaries:
+        return None
+    totals = [each.summary for each in sorted(summaries, key=attrgetter("time"))]
+    seconds = round(fsum(_covered_spans(summaries)), 3)
     return Metrics(
-        samples=sum(summary.samples for summary in summaries),
+        samples=sum(each.samples for each in totals),
         sampled_seconds=seconds,
         sampled_fraction=round(min(seconds / wall_seconds, 1.0), 4) if wall_seconds else None,
-        series=_added_up(summary.series for summary in summaries),
-        scripts=_added_up(summary.scripts for summary in summaries),
-        script_problems={name: why for each in summaries for name, why in sorted(each.script_problems.items())},
+        series=_added_up(each.series for each in totals),
+        scripts=_added_up(each.scripts for each in totals),
+        script_problems={name: why for each in totals for name, why in sorted(each.script_problems.items())},
     )
 
 
-def flags_of(watches: Iterable[Watch]) -> Iterator[str]:
-    for watch in watches:
-        if watch.summary.stalled:
+def flags_of(summaries: Iterable[SampleSummary]) -> Iterator[str]:
+    for each in summaries:
+        if each.summary.stalled:
             yield Flag.STALLED.value
-        if watch.summary.script_problems:
+        if each.summary.script_problems:
             yield Flag.SCRIPT_FAILED.value
 
 
-def _covered_spans(watches: Sequence[Watch]) -> Iterator[float]:
-    """The nodes of a parallel run are watched side by side, which must not count as more time."""
+def _covered_spans(summaries: Sequence[SampleSummary]) -> Iterator[float]:
+    """The nodes of a parallel run are sampled side by side, which must not count as more time."""
     reached = -inf
-    for start, end in sorted((watch.summary.first_time, watch.time) for watch in watches):
+    for start, end in sorted((each.summary.first_time, each.time) for each in summaries):
         yield max(end - max(start, reached), 0.0)
         reached = max(reached, end)
 
@@ -72,10 +114,10 @@ def _added_up(oldest_first: Iterable[Mapping[str, SeriesTotals]]) -> dict[str, S
         for name, totals in series.items():
             if totals.count > 0:
                 by_name[name].append(totals)
-    return {name: _summary(by_name[name]) for name in sorted(by_name)}
+    return {name: _series_summary(by_name[name]) for name in sorted(by_name)}
 
 
-def _summary(parts: list[SeriesTotals]) -> SeriesSummary:
+def _series_summary(parts: list[SeriesTotals]) -> SeriesSummary:
     count = sum(part.count for part in parts)
     mean = fsum(part.total for part in parts) / count
     return SeriesSummary(count, mean, max(part.peak for part in parts), parts[-1].last)

@@ -1,4 +1,8 @@
-"""All that is known about one job. It is stored beside the record, so its encoding is a versioned format."""
+"""A job's state holds all that is known about it.
+
+It is stored beside the job's record, so its encoding is a versioned format. An `array_like` class is stored as a bare
+array: its fields may be renamed, but not reordered. Each field of `JobState` is stored under its name.
+"""
 
 from itertools import islice
 from typing import Any, NamedTuple
@@ -10,46 +14,105 @@ from msgspec.structs import replace
 from jobledger_schemas.events import Ad, Attribution, EarlierRuns, End, Forwarding, Hold, Job, Run, Status, Summary
 
 STATE_VERSION = 2
-# The first member of a `RunAttribution`'s rank: when the job was looked at, as seen from that run.
-LATER, AT_THE_END, WHILE_RUNNING, AT_THE_START = range(4)
-MAX_TRUST = 2**31
+# As a `precedence.AttributionRank`: from the run's end, and more trusted than any source.
+_FORMAT_1_ATTRIBUTION_RANK = (1, 2**31)
 
 
-class Progress(Struct, frozen=True, array_like=True, order=True, gc=False):
-    """How far along a job was at an event. The first two fields compare across sources, the rest within one."""
+class JobProgress(Struct, frozen=True, array_like=True, order=True, kw_only=True):
+    """How far along a job was at an event. Two compare field by field; `precedence.rank_of` makes them."""
 
     attempt: int
     truly_ended: bool
-    origin: int
+    source_rank: int
     generation: int
     offset: int
 
 
-class Stamp(Struct, frozen=True, array_like=True, order=True, gc=False):
-    """Orders what events say. Reading the same place again, perhaps with other settings, wins."""
+class EventRank(Struct, frozen=True, array_like=True, order=True):
+    """An event's place among the events of its job. The greater wins."""
 
-    progress: Progress
+    progress: JobProgress
     read_time: float
 
 
-class Sighting(Run, frozen=True, array_like=True):
-    """One view of a run. It is stored as a bare array to stay small, so `Run` may only gain fields at its end."""
+class JobDescription(Struct, frozen=True, array_like=True):
+    """The job and its status, as one event gave them."""
 
-
-class Description(Struct, frozen=True, array_like=True):
-    stamp: Stamp
+    rank: EventRank
     job: Job
     status: Status
 
 
 class DagLink(Struct, frozen=True, array_like=True):
-    stamp: Stamp
+    """The ids of the DAG job that submitted this job, and of the top-level one."""
+
+    rank: EventRank
     parent: str
     root: str | None
 
 
-class Watch(Struct, frozen=True, array_like=True):
-    """The latest word of one unbroken watch that a worker node kept on a run."""
+class JobEnding(Struct, frozen=True, array_like=True, kw_only=True):
+    """How the job ended, and whether the producer saw that happen."""
+
+    rank: EventRank
+    observed: bool
+    end: End
+
+
+class EndObservation(Struct, frozen=True, array_like=True):
+    """What one of several sources, each of which knows a part, says of the job's end."""
+
+    rank: EventRank
+    job: Job
+    end: End
+    ad: Ad | None
+
+
+class RunObservation(Run, frozen=True, array_like=True):
+    """What one source says of a run. It is stored as a bare array, so `Run` may only gain fields at its end."""
+
+
+class EarlierRunTotals(Struct, frozen=True, array_like=True, kw_only=True):
+    """The scheduler's totals for all runs before the one with this start time and attempt."""
+
+    start_time: int
+    observed: bool
+    attempt: int
+    earlier: EarlierRuns
+
+
+class GuessedRuns(Struct, frozen=True, array_like=True):
+    """What can be guessed of a job's runs from an ad that lacks their dates or their count."""
+
+    start_time: int
+    # Its one member is the number of attributes in that ad.
+    rank: tuple[int, ...]
+    last: RunObservation
+    earlier: EarlierRuns | None
+
+
+class RunAttribution(Struct, frozen=True, array_like=True):
+    """The group, project and labels under which the run that started in this second ran."""
+
+    start_time: int
+    # A `precedence.AttributionRank`.
+    rank: tuple[int, ...]
+    # Stored as None where it is the same as the job's.
+    attribution: Attribution | None
+
+
+class RunAttributes(Struct, frozen=True, array_like=True):
+    """The values that the ad had for one run, of the attributes that the site's rules read."""
+
+    start_time: int
+    # A `precedence.AttributionRank`.
+    rank: tuple[int, ...]
+    # None for an attribute that the ad lacked.
+    values: dict[str, str | int | None]
+
+
+class SampleSummary(Struct, frozen=True, array_like=True):
+    """The latest totals of the samples that one worker node took of one run without a break."""
 
     owner: str
     run_start_time: int
@@ -59,34 +122,12 @@ class Watch(Struct, frozen=True, array_like=True):
     summary: Summary
 
 
-class Ending(Struct, frozen=True, array_like=True):
-    stamp: Stamp
-    observed: bool
-    end: End
+class AdSource(Struct, frozen=True, array_like=True, kw_only=True):
+    """Which event the job's ad came from, and what is known of it besides its values."""
 
-
-class EndView(Struct, frozen=True, array_like=True):
-    """What one of several sources says of the job's end."""
-
-    stamp: Stamp
-    job: Job
-    end: End
-    ad: Ad | None
-
-
-class Credit(Struct, frozen=True, array_like=True):
-    """What the runs before the sighting (`start_time`, `attempt`) add up to."""
-
-    start_time: int
-    observed: bool
-    attempt: int
-    earlier: EarlierRuns
-
-
-class AdSource(Struct, frozen=True, array_like=True):
-    stamp: Stamp
-    # The ad begins with this many attributes that describe the job; bookkeeping follows.
-    descriptive: int
+    rank: EventRank
+    # The record stores both halves as one object, so this is all that tells where the bookkeeping begins.
+    attribute_count: int
     truncated: bool
     expression_refused: bool = False
 
@@ -99,23 +140,6 @@ class AliasClaim(NamedTuple):
     submit_time: int
 
 
-class RunAttribution(Struct, frozen=True, array_like=True):
-    """What the run that started in this second ran under, by the best word so far."""
-
-    start_time: int
-    rank: tuple[int, ...]
-    # Stored as None where it is the same as the job's.
-    attribution: Attribution | None
-
-
-class RunAttributes(Struct, frozen=True, array_like=True):
-    """Likewise, those attributes of the ad that the site's rules read. One that the ad lacked is None."""
-
-    start_time: int
-    rank: tuple[int, ...]
-    values: dict[str, str | int | None]
-
-
 class RemoteJob(NamedTuple):
     """A job of another scheduler that says it does the work of the job with this state's id."""
 
@@ -124,30 +148,23 @@ class RemoteJob(NamedTuple):
     has_ended: bool
 
 
-class GuessedRuns(Struct, frozen=True, array_like=True):
-    """What an ad without its runs' dates or count tells of them. The ad with the most attributes is believed."""
-
-    start_time: int
-    rank: tuple[int, ...]
-    last: Sighting
-    earlier: EarlierRuns | None
-
-
 class JobState(Struct, omit_defaults=True):
+    """All that is known about the job with one id. Its lists are sorted, so that equal states are stored alike."""
+
     version: int
     id: str
-    description: Description | None = None
+    description: JobDescription | None = None
     submission_seen: bool = False
     dag_link: DagLink | None = None
     rescue_of: str | None = None
-    sightings: list[Sighting] = field(default_factory=list)
-    credit: Credit | None = None
+    sightings: list[RunObservation] = field(default_factory=list, name="sightings")
+    earlier_totals: EarlierRunTotals | None = field(default=None, name="credit")
     guessed_runs: list[GuessedRuns] = field(default_factory=list)
-    # The start of the last run, as told with the job's end by a whole ad or a log; 0 if it never ran.
+    # The start of the last run, as a whole ad or a log gave it with the job's end; 0 if the job never ran.
     last_start_at_end: int | None = None
     # The start of the latest run that a producer which follows a log has reported.
     followed_start: int | None = None
-    # Of runs that format 1 took from an ad, where a routed job's may be those of its copy.
+    # The starts of runs that format 1 took from an ad, where a routed job's may be those of its copy.
     doubted_starts: list[int] = field(default_factory=list)
     attributions: list[RunAttribution] = field(default_factory=list)
     run_attributes: list[RunAttributes] = field(default_factory=list)
@@ -158,22 +175,23 @@ class JobState(Struct, omit_defaults=True):
     outlived_its_source: bool = False
     # The jobs that other schedulers know by this state's id, where that is not their own.
     known_as_by: list[str] = field(default_factory=list)
-    # The most that a source which watched the job has counted.
+    # The highest count from a source that watched the job.
     hold_count: int = 0
-    # The latest ones in full, those with a time and those without apart.
-    # Then of each its number, its time or else 0, and its class.
+    # The latest holds in full.
     holds: list[Hold] = field(default_factory=list)
+    # For every hold: its number, its time or else 0, and its class.
     hold_starts: list[tuple[int, int, str]] = field(default_factory=list)
-    # Pairs of a hold's number and the time of its release.
+    # For every release: the hold's number, and the time.
     releases: list[tuple[int, int]] = field(default_factory=list)
-    ending: Ending | None = None
-    # Of the latest end, one for each degree of trust, the highest first.
-    end_views: list[EndView] = field(default_factory=list)
+    ending: JobEnding | None = None
+    # Those of the latest end: one for each degree of trust, the winner first.
+    end_views: list[EndObservation] = field(default_factory=list, name="end_views")
     alias_of: list[AliasClaim] = field(default_factory=list)
-    watches: list[Watch] = field(default_factory=list)
+    watches: list[SampleSummary] = field(default_factory=list, name="watches")
     ad_source: AdSource | None = None
-    # Of the policy under which its records were last written.
+    # The checksum of the policy under which the job's records were last written.
     policy_checksum: int = 0
+    # As the record has it. Only `split_ad` and `set_ad` know which attributes are in which half.
     ad: dict[str, Any] = field(default_factory=dict)
 
     @property
@@ -185,26 +203,27 @@ class JobState(Struct, omit_defaults=True):
         if (source := self.ad_source) is None:
             return None
         pairs = iter(self.ad.items())
-        return Ad(dict(islice(pairs, source.descriptive)), dict(pairs), source.truncated, {}, source.expression_refused)
+        attributes = dict(islice(pairs, source.attribute_count))
+        return Ad(attributes, dict(pairs), truncated=source.truncated, expression_refused=source.expression_refused)
+
+    def set_ad(self, ad: Ad, rank: EventRank) -> None:
+        self.ad = joined_ad(ad)
+        self.ad_source = AdSource(
+            rank=rank,
+            attribute_count=len(ad.attributes),
+            truncated=ad.truncated,
+            expression_refused=ad.expression_refused,
+        )
 
     def replace_ad(self, ad: Ad) -> None:
         """Puts a fuller or a shorter ad in place of the one that the state has."""
         assert self.ad_source is not None
-        self.ad_source = AdSource(self.ad_source.stamp, len(ad.attributes), ad.truncated, ad.expression_refused)
-        self.ad = ad.attributes | ad.bookkeeping
+        self.set_ad(ad, self.ad_source.rank)
 
 
-class NewerStateError(ValueError):
-    """A later release wrote this state. Folding into it here would drop what that release added."""
-
-
-class _Version(Struct):
-    version: int
-
-
-_encode = msgspec.json.Encoder().encode
-_decode_version = msgspec.json.Decoder(_Version).decode
-_decode_state = msgspec.json.Decoder(JobState).decode
+def joined_ad(ad: Ad | None) -> dict[str, Any]:
+    """Both halves of an ad as one, which is how records and rules see it."""
+    return ad.attributes | ad.bookkeeping if ad else {}
 
 
 def new_state(job_id: str) -> JobState:
@@ -212,23 +231,22 @@ def new_state(job_id: str) -> JobState:
 
 
 def encode_state(state: JobState) -> bytes:
-    """The state without its ad, which the record beside it holds already, and without a view that only repeats it."""
-    views = state.end_views
-    is_repeated = len(views) == 1 and (_is_of_one_event(state, views[0]) or views == _implied_views(state))
+    """The state as JSON, without its ad, which the record holds, and without what `decode_state` can work out."""
     own = Attribution.of(state.description.job) if state.description else None
     attributions = [replace(each, attribution=None) if each.attribution == own else each for each in state.attributions]
-    return _encode(replace(state, ad={}, end_views=[] if is_repeated else views, attributions=attributions))
+    ends = [] if _is_end_implied(state) else state.end_views
+    return msgspec.json.encode(replace(state, ad={}, end_views=ends, attributions=attributions))
 
 
 def decode_state(encoded: bytes | str | msgspec.Raw, ad: dict[str, Any]) -> JobState:
-    version = _decode_version(encoded).version
-    if version > STATE_VERSION:
-        raise NewerStateError(f"its state has format {version}, and this release reads up to {STATE_VERSION}")
-    state = _decode_state(encoded)
-    # Without its ad, as when the record was an alias's or was deleted, the state takes the next one offered.
-    state.ad, state.ad_source = ad, state.ad_source if ad else None
-    state.end_views = state.end_views or _implied_views(state)
-    if version == 1:
+    """The stored state, with the ad from its record. The caller has checked that its format is not a newer one."""
+    state = msgspec.json.decode(encoded, type=JobState)
+    state.ad = ad
+    if not ad:
+        # The record was an alias's, or was deleted. The state takes the next ad that comes.
+        state.ad_source = None
+    state.end_views = state.end_views or _implied_ends(state)
+    if state.version == 1:
         _migrate_from_format_1(state)
     if state.description:
         own = Attribution.of(state.description.job)
@@ -240,7 +258,7 @@ def _migrate_from_format_1(state: JobState) -> None:
     state.version = STATE_VERSION
     # Its runs keep what they have been charged to, unless a log that shows their start is read again.
     starts = sorted({run.start_time for run in state.sightings})
-    state.attributions = [RunAttribution(start, (AT_THE_END, MAX_TRUST), None) for start in starts]
+    state.attributions = [RunAttribution(start, _FORMAT_1_ATTRIBUTION_RANK, None) for start in starts]
     state.doubted_starts = [run.start_time for run in state.sightings if not (run.observed or run.trust) and run.ended]
     state.followed_start = max(starts, default=None)
     # Its count may be history's, which must not overrule the holds that were watched.
@@ -248,20 +266,23 @@ def _migrate_from_format_1(state: JobState) -> None:
     state.hold_count = min(state.hold_count, max(watched, default=0))
 
 
-def _is_of_one_event(state: JobState, view: EndView) -> bool:
-    """The usual case, which needs no comparing: each event that is merged makes a stamp of its own."""
-    description, ending, source = state.description, state.ending, state.ad_source
-    if not (description and ending and source):
+def _is_end_implied(state: JobState) -> bool:
+    """Whether the one observation of the end only repeats the rest of the state."""
+    if len(state.end_views) != 1:
         return False
-    return description.job is view.job and ending.end is view.end and source.stamp is ending.stamp is view.stamp
+    return _is_from_one_event(state, state.end_views[0]) or state.end_views == _implied_ends(state)
 
 
-def _implied_views(state: JobState) -> list[EndView]:
-    """Those of a job whose end only one source has told."""
+def _is_from_one_event(state: JobState, observation: EndObservation) -> bool:
+    """Each event that is merged has a rank object of its own, which shows where each part of the state came from."""
+    if not (state.description and state.ending and state.ad_source):
+        return False
+    is_same_event = state.ad_source.rank is state.ending.rank is observation.rank
+    return is_same_event and state.description.job is observation.job and state.ending.end is observation.end
+
+
+def _implied_ends(state: JobState) -> list[EndObservation]:
+    """The observations of a job whose end only one source has reported."""
     if not (state.ending and state.ending.end.trust and state.description):
         return []
-    ad = None
-    if source := state.ad_source:
-        pairs = iter(state.ad.items())
-        ad = Ad(dict(islice(pairs, source.descriptive)), dict(pairs), source.truncated, {}, source.expression_refused)
-    return [EndView(state.ending.stamp, state.description.job, state.ending.end, ad)]
+    return [EndObservation(state.ending.rank, state.description.job, state.ending.end, state.split_ad())]

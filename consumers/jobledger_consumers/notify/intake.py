@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from jobledger_consumers.ledger.merge import watch_of
 from jobledger_consumers.ledger.policy import NO_POLICY, Policy
+from jobledger_consumers.ledger.samples import summary_of
 from jobledger_consumers.notify.metrics import NotifyMetrics
 from jobledger_consumers.notify.notices import TOLD_BY, Notice, notice_of
 from jobledger_consumers.notify.outbox import NewNotice, Outbox
@@ -47,7 +47,7 @@ class Intake:
         now = time.time()
         events = [event for event in events if type(event) in self.classes]
         samples = (event for event in events if isinstance(event, Sample))
-        if watches := [(sample.id, watch) for sample in samples if (watch := watch_of(sample))]:
+        if watches := [(sample.id, watch) for sample in samples if (watch := summary_of(sample))]:
             self._outbox.add_watches(watches, now)
         # Of two words on one thing, the later has the better figures.
         notices = {notice.key: notice for notice in self._notices(events)}

@@ -12,7 +12,7 @@ from jobledger_consumers.ledger.limits import possible_time
 from jobledger_consumers.ledger.merge import merge
 from jobledger_consumers.ledger.policy import NO_POLICY, Policy
 from jobledger_consumers.ledger.samples import flags_of, metrics_of
-from jobledger_consumers.ledger.state import Watch, new_state
+from jobledger_consumers.ledger.state import SampleSummary, new_state
 from jobledger_consumers.notify.filters import matches_any, wants
 from jobledger_consumers.notify.settings import WebhookSettings
 from jobledger_schemas.events import Ad, Finished, Held, JobEvent, RunEnded, RunStarted, Submitted, time_of
@@ -117,7 +117,7 @@ def encode_body(notice_type: str, seconds: float, data: Any) -> bytes:
     return msgspec.json.encode({"type": notice_type, "timestamp": timestamp, "data": data})
 
 
-def with_metrics(body: bytes, watches: list[Watch], run_start_time: int | None) -> bytes:
+def with_metrics(body: bytes, watches: list[SampleSummary], run_start_time: int | None) -> bytes:
     """The body with the summary of the job's samples, as the record will have it."""
     document = msgspec.json.decode(body)
     job = document["data"]

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from jobledger_consumers.ledger.merge import merge_watch
-from jobledger_consumers.ledger.state import Watch
+from jobledger_consumers.ledger.samples import merge_summary
+from jobledger_consumers.ledger.state import SampleSummary
 from jobledger_runtime.errors import JobledgerError
 from jobledger_runtime.storage.sqlite import Database, Layout
 from jobledger_schemas.events import NEWS_SECONDS
@@ -43,7 +43,7 @@ OUTBOX = Layout(
     if_foreign="Move it away.",
 )
 _CHOSEN = "(:endpoint IS NULL OR endpoint = :endpoint) AND (:key IS NULL OR key = :key) AND (:all OR due IS NULL)"
-_decode_watches = msgspec.json.Decoder(list[Watch]).decode
+_decode_watches = msgspec.json.Decoder(list[SampleSummary]).decode
 
 
 class NewNotice(NamedTuple):
@@ -125,14 +125,14 @@ class Outbox:
                 self._release_if_sampled(connection, job, now)
         return added
 
-    def add_watches(self, watches: Iterable[tuple[str, Watch]], now: float) -> None:
+    def add_watches(self, watches: Iterable[tuple[str, SampleSummary]], now: float) -> None:
         with self._database.transaction() as connection:
             for job, watch in watches:
-                encoded = msgspec.json.encode(merge_watch(self.watches_of(job), watch))
+                encoded = msgspec.json.encode(merge_summary(self.watches_of(job), watch))
                 connection.execute("INSERT OR REPLACE INTO watches VALUES (?, ?, ?)", (job, now, encoded))
                 self._release_if_sampled(connection, job, now)
 
-    def watches_of(self, job: str) -> list[Watch]:
+    def watches_of(self, job: str) -> list[SampleSummary]:
         rows = self._database.rows("SELECT watches FROM watches WHERE job = ?", (job,))
         return [watch for (encoded,) in rows for watch in _decode_watches(encoded)]
 

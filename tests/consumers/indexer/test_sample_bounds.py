@@ -11,8 +11,9 @@ from msgspec.structs import replace
 
 from jobledger_consumers.indexer.fold import index_events
 from jobledger_consumers.indexer.sample_months import SampleMonthGuard
-from jobledger_consumers.ledger import merge as merging
-from jobledger_consumers.ledger.merge import merge, merge_watch, watch_of
+from jobledger_consumers.ledger import samples as ledger_samples
+from jobledger_consumers.ledger.merge import merge
+from jobledger_consumers.ledger.samples import merge_summary, summary_of
 from jobledger_consumers.ledger.state import new_state
 from jobledger_consumers.stores.sqlite.store import SqliteStore
 from jobledger_schemas import decode, encode
@@ -77,9 +78,9 @@ def test_made_up_owners_push_out_none_of_a_jobs_own_summaries_in_any_order(log):
 
 
 def test_summaries_that_come_before_their_job_take_bounded_room_and_the_largest_name_gives_way(monkeypatch):
-    monkeypatch.setattr(merging, "_MAX_BYTES_BEFORE_THE_JOB", 5000)
+    monkeypatch.setattr(ledger_samples, "_MAX_BYTES_BEFORE_THE_JOB", 5000)
     flood = (sample for start in range(100) for sample in watch("1.0", start, [9.0], owner="aaa"))
-    kept = reduce(merge_watch, filter(None, map(watch_of, (*watch("1.0", 10, [1.0]), *flood))), [])
+    kept = reduce(merge_summary, filter(None, map(summary_of, (*watch("1.0", 10, [1.0]), *flood))), [])
     assert len(msgspec.json.encode(kept)) < 5100
     assert kept[-1].owner == "alice"
 
@@ -94,4 +95,4 @@ def test_the_largest_summary_of_an_agent_is_kept_and_a_stuffed_one_is_not(failed
         scripts=dict.fromkeys(names, totals),
         script_problems=dict.fromkeys(names[:failed_scripts], "\x01" * 255),
     )
-    assert bool(merge_watch([], watch_of(decode(encode(replace(SAMPLE, summary=summary)))))) == is_kept
+    assert bool(merge_summary([], summary_of(decode(encode(replace(SAMPLE, summary=summary)))))) == is_kept
