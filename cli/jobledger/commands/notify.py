@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 
 from jobledger.commands.options import config_option
-from jobledger.doctor.roles import Role, default_listen
+from jobledger.wiring.service import NOTIFY_PORT, default_listen
 
 
 @click.command()
@@ -29,7 +29,7 @@ def notify(config: Path | None) -> None:
     kafka, endpoints = settings.required_kafka(), settings.required_webhooks()
     # Two would share the topic, and each endpoint would hear only of its own notifier's part.
     claim(settings.state_folder() / "notify.lock", "notifier")
-    registry = serve_metrics(settings.metrics, default_listen(Role.NOTIFY))
+    registry = serve_metrics(settings.metrics, default_listen(NOTIFY_PORT))
     dispatcher, metrics = (
         Dispatcher(outbox_path(settings, None), endpoints, settings.site_policy(), registry),
         TopicMetrics(registry, needs_the_past=False),
