@@ -9,7 +9,7 @@ PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 3 --dist loadgro
 BENCHMARKS := start openpbs ingest_scaling history_to_search queue_log_to_kafka idle_producer large_queue consumer \
 	two_consumers site flush_delay schedd_cost
 
-.PHONY: demo test quick lint bench generated frozen constraints
+.PHONY: demo test quick lint docs bench generated frozen constraints
 
 demo: .venv/.product
 	rm -f demo.db
@@ -22,21 +22,26 @@ test: .venv/.tools
 quick: .venv/.tools
 	$(PYTEST) -m 'not slow'
 
-lint: .venv/.tools
+lint: docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
 	$(BIN)/lint-imports
+	$(BIN)/pytest --quiet tests/test_structure.py
 
-# The figures in docs/performance.md, on an otherwise idle machine. `make bench BENCHMARKS=consumer` gives one.
+# The manual as a site, in dist/manual.
+docs: .venv/.tools
+	$(BIN)/mkdocs build --strict
+
+# The figures in docs/internals/benchmarks.md, on an otherwise idle machine. `make bench BENCHMARKS=consumer` gives one.
 bench: .venv/.tools
 	@status=0; for name in $(BENCHMARKS); do \
 		echo "== $$name"; PYTHONDONTWRITEBYTECODE= $(BIN)/python -m benchmarks.$$name || status=1; \
 	done; exit $$status
 
-# After changing an event or a record: Avro schemas, the field reference, the dashboards, and samples of new formats.
+# After changing events, records, settings or help: Avro schemas, the reference pages, the dashboards, and samples of new formats.
 generated: .venv/.tools
-	$(BIN)/python scripts/generate.py
+	$(BIN)/python -m scripts.generate
 	TZ=UTC $(BIN)/python -m tests.support.released
 
 # After a change that is meant to alter events or records: the results that tests/test_frozen_results.py expects.
