@@ -195,7 +195,7 @@ def test_a_state_from_a_newer_release_is_left_alone(ledger, log):
         return writes
 
     index_events(Intercepted(ledger.store, from_the_future), events[:1])
-    with pytest.raises(JobledgerError, match=r"newer jobledger .* Upgrade"):
+    with pytest.raises(JobledgerError, match=r"The state of job .* has format .* Upgrade"):
         ledger.index(events)
     assert ledger.records()[0][0]["state"] == "idle"
 

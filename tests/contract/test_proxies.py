@@ -116,7 +116,7 @@ def test_a_connection_that_breaks_for_another_reason_costs_no_ad(ledger, gateway
 def test_answers_that_are_too_long_are_asked_for_in_parts(ledger, log, monkeypatch):
     for cluster in range(1, 9):
         log.run_through(cluster, Bulk=text("x" * 50_000))
-    monkeypatch.setattr(client, "_LONGEST_ANSWER", 200_000)
+    monkeypatch.setattr(client, "_MAX_RESPONSE_BYTES", 200_000)
     with closing(ledger.open()) as store:
         for _ in range(2):
             index_events(store, events_of(log.path))

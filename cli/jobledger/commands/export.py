@@ -1,40 +1,50 @@
+"""`jobledger export` prints records, or a backup of the whole store."""
+
+import sys
 from pathlib import Path
 from typing import Any
 
 import click
 
 from jobledger.commands.options import config_option, lookup_db_option
+from jobledger.wiring.service import start_command
+from jobledger.wiring.stores import Use, used_store
+from jobledger_consumers.maintenance.backup import backup_lines
+from jobledger_consumers.maintenance.export import write_csv, write_jsonl
+from jobledger_consumers.stores.protocols import CLASSES
 
 
 @click.command()
-@click.argument("kind", type=click.Choice(["jobs", "runs", "samples", "gaps", "schedulers", "all"]))
-@click.option("--format", "layout", type=click.Choice(["jsonl", "csv"]), default="jsonl", show_default=True)
+@click.argument("kind", type=click.Choice([*CLASSES, "all"]))
+@click.option(
+    "--format",
+    "output_format",
+    type=click.Choice(["jsonl", "csv"]),
+    default="jsonl",
+    show_default=True,
+    help="Print a line of JSON for each record, or CSV with a row of headings.",
+)
 @lookup_db_option
 @config_option
-def export(kind: str, layout: str, db: Path | None, config: Path | None) -> None:
+def export(kind: str, output_format: str, db: Path | None, config: Path | None) -> None:
     """Print all records of a kind, in order of id.
 
-    `all` is a backup of the whole store, which `ingest` restores into either kind of store.
+    In CSV, columns have the fields' names, and lists and objects are JSON. Control characters are written as escapes,
+    and text that a spreadsheet would take for a formula gets a leading apostrophe.
+
+    `all` prints a backup, which `ingest` restores into either kind of store. It has every job with its ad, runs and
+    state, and the samples, gaps and heartbeats, but no checkpoints. It is always JSON lines.
     """
-    import sys
-
-    from jobledger.settings.sections import load_settings
-    from jobledger.wiring.stores import Use, require_undamaged, used_store
-    from jobledger_consumers.maintenance.backup import backup_lines
-    from jobledger_consumers.maintenance.export import write_csv, write_jsonl
-    from jobledger_consumers.stores.protocols import KINDS
-    from jobledger_runtime.service.logs import start_logging
-
-    if kind == "all" and layout == "csv":
+    if kind == "all" and output_format == "csv":
         raise click.UsageError("A backup is only written as jsonl.")
-    start_logging(service=False)
-    with used_store(load_settings(config), db, Use.LOOKUP) as store:
-        require_undamaged(store, [] if kind == "all" else [kind])
+    with used_store(start_command(config), db, Use.LOOKUP) as store:
         if kind == "all":
+            store.require_undamaged()
             write_jsonl(backup_lines(store), sys.stdout.buffer)
             return
-        record_class: Any = next(each for each, name in KINDS.items() if name == kind)
-        if layout == "csv":
+        store.require_undamaged([kind])
+        record_class: Any = CLASSES[kind]
+        if output_format == "csv":
             write_csv(store.records(record_class), record_class, sys.stdout.buffer)
         else:
             write_jsonl(store.records(record_class), sys.stdout.buffer)

@@ -1,4 +1,4 @@
-"""Messages that the consumer could not use: setting them aside, listing them, and sending them again."""
+"""Publishes, reads and replays dead letters: the messages that the consumer could not use."""
 
 import logging
 import time
@@ -16,12 +16,14 @@ from jobledger_runtime.kafka.whole_topic import read_whole_topic
 from jobledger_schemas.codec import DecodeError
 from jobledger_schemas.events import Event, Sample, key_of
 
-_LARGEST = 990_000
-_PATIENCE_SECONDS = 30
+_MAX_MESSAGE_BYTES = 990_000
+_FLUSH_SECONDS = 30
 _MAX_WAITING_BYTES = 8 * 1024 * 1024
 
 
 class DeadLetter(NamedTuple):
+    """A message in the dead-letter topic."""
+
     # `<topic>/<partition>/<offset>`
     origin: str
     reason: str
@@ -31,21 +33,25 @@ class DeadLetter(NamedTuple):
 
 
 def publish_dead_letter(publisher: Publisher, message: Message, reason: str) -> None:
+    """Sends a message on to the dead-letter topic, with its origin and the reason in headers."""
     origin = f"{message.topic()}/{message.partition()}/{message.offset()}"
     logging.getLogger(__name__).warning("Message %s goes to the dead-letter topic: %s", origin, reason)
     key, value = message.key(), message.value()
     headers: dict[str, str | bytes | None] = {"reason": reason[:1000], "from": origin}
-    if len(key or b"") + len(value or b"") > _LARGEST:
+    if len(key or b"") + len(value or b"") > _MAX_MESSAGE_BYTES:
         # It might never be accepted whole, and everything behind it would wait.
-        key, value = key and key[:1000], value and value[:_LARGEST]
+        key = key and key[:1000]
+        value = value and value[:_MAX_MESSAGE_BYTES]
         headers["truncated"] = "true"
     publisher.publish(key, value, headers)
 
 
-def dead_letters(settings: KafkaSettings) -> Iterator[DeadLetter]:
+def read_dead_letters(settings: KafkaSettings) -> Iterator[DeadLetter]:
+    """Yields all that are in the dead-letter topic now."""
     framings = Framings(settings)
     for message in read_whole_topic(settings, settings.dead_topic):
-        headers, value = dict(message.headers() or ()), message.value() or b""
+        headers = dict(message.headers() or ())
+        value = message.value() or b""
         origin = _text(headers.get("from"))
         for schema_id in framings.unknown_ids([value]):
             framings.look_up(schema_id)
@@ -56,10 +62,12 @@ def dead_letters(settings: KafkaSettings) -> Iterator[DeadLetter]:
         yield DeadLetter(origin, _text(headers.get("reason")), value, event)
 
 
-def replay(settings: KafkaSettings) -> tuple[int, int]:
-    """Send again all that can be decoded now; repeats are harmless. Returns how many were sent, and how many not."""
-    events, samples, left = Publisher(settings, settings.events_topic), Publisher(settings, settings.samples_topic), 0
-    for letter in dead_letters(settings):
+def replay_dead_letters(settings: KafkaSettings) -> tuple[int, int]:
+    """Sends again all that can be decoded now; repeats are harmless. Returns how many were sent, and how many not."""
+    events = Publisher(settings, settings.events_topic)
+    samples = Publisher(settings, settings.samples_topic)
+    left = 0
+    for letter in read_dead_letters(settings):
         publisher = samples if isinstance(letter.event, Sample) else events
         if letter.event is None:
             left += 1
@@ -73,7 +81,7 @@ def replay(settings: KafkaSettings) -> tuple[int, int]:
 
 
 def _flush(publisher: Publisher) -> None:
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    deadline = time.monotonic() + _FLUSH_SECONDS
     while publisher.acknowledged < publisher.published:
         if time.monotonic() > deadline:
             raise publisher.problem or UnavailableError("No answer from Kafka", "Check the brokers, and try again.")

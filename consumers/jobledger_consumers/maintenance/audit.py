@@ -1,9 +1,12 @@
-"""Comparing what a second source says of finished jobs with what the store has."""
+"""Compares what a schedd's history says of finished jobs with what the store has, and repairs the store from it."""
 
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
+from math import inf
 from typing import NamedTuple
 
+from jobledger_consumers.indexer.duplicate_sources import DuplicateSourceGuard
+from jobledger_consumers.indexer.fold import index_jobs
 from jobledger_consumers.ledger.aliases import id_with_the_record
 from jobledger_consumers.ledger.derive import Records, derive
 from jobledger_consumers.ledger.forwarding import is_charged_elsewhere
@@ -13,7 +16,7 @@ from jobledger_consumers.ledger.samples import SAMPLE_FLAGS
 from jobledger_consumers.ledger.state import JobState, new_state
 from jobledger_consumers.maintenance.retention.marks import pruned_before
 from jobledger_consumers.stores.protocols import Store
-from jobledger_schemas.events import Finished
+from jobledger_schemas.events import Finished, JobEvent
 from jobledger_schemas.records import GapRecord, JobRecord, RunRecord
 from jobledger_schemas.terms import Flag
 
@@ -25,16 +28,72 @@ _HARMLESS_FLAGS = SAMPLE_FLAGS | {Flag.SCORE_MISSING, Flag.COST_INCOMPLETE}
 
 
 class Difference(NamedTuple):
+    """A job's end in history, and in words how the store differs from it."""
+
     event: Finished
     problem: str
 
 
+class HistoryAudit:
+    """Checks the jobs that ended from `start` up to `end`, batch by batch, and keeps count."""
+
+    def __init__(self, store: Store, start: int | None, end: int | None, *, repair: bool) -> None:
+        self._store = store
+        self._guard = DuplicateSourceGuard(store)
+        self._start = start
+        self._end = end
+        self._repair = repair
+        self.checked = 0
+        self.different = 0
+        self.unrepaired = 0
+        # The earliest end of any job in history, also outside the period.
+        self.oldest_end: int | None = None
+
+    @property
+    def covers_period(self) -> bool:
+        """Whether history reaches back to the start of the period."""
+        return self.oldest_end is not None and (self._start is None or self.oldest_end <= self._start)
+
+    @property
+    def has_passed(self) -> bool:
+        """Whether no difference is left. Checking nothing passes only if history covers the period."""
+        return not self.unrepaired and (self.checked > 0 or self.covers_period)
+
+    def check(self, events: Sequence[JobEvent]) -> list[Difference]:
+        """Returns the differences in one batch of history's events, after repairing them if that was asked for."""
+        self._guard.require_one_source(event.job for event in events)
+        ends = [event for event in events if isinstance(event, Finished) and event.position.source == "history"]
+        self.oldest_end = min(filter(None, [self.oldest_end, *(event.end.time for event in ends)]), default=None)
+        ends = list(filter(self._is_in_period, ends))
+        found = list(differences(self._store, ends)) if ends else []
+        left = self._repair_jobs(found, events) if self._repair and found else found
+        self.checked += len(ends)
+        self.different += len(found)
+        self.unrepaired += len(left)
+        left_ids = {event.job.id for event, _ in left}
+        return [
+            Difference(event, problem if event.job.id in left_ids else f"{problem} (repaired)")
+            for event, problem in found
+        ]
+
+    def _is_in_period(self, event: Finished) -> bool:
+        """A job with no end time is checked in any period."""
+        return not event.end.time or (self._start or -inf) <= event.end.time < (self._end or inf)
+
+    def _repair_jobs(self, found: list[Difference], events: Sequence[JobEvent]) -> list[Difference]:
+        """Folds in the events of the jobs that differ, and returns the differences that are left."""
+        job_ids = {event.job.id for event, _ in found}
+        index_jobs(self._store, [event for event in events if event.job.id in job_ids])
+        return list(differences(self._store, [event for event, _ in found]))
+
+
 def differences(store: Store, events: Sequence[Finished]) -> Iterator[Difference]:
+    """Yields a difference for each of those jobs whose stored records are missing or disagree with its event."""
     found = list(_differences(store, events))
     cutoff = max(pruned_before(store.records(GapRecord)).values(), default=0) if found else 0
     for event, problem in found:
-        was_due = (event.end.time or cutoff) < cutoff
-        yield Difference(event, f"{problem} (it ended in a period that is pruned)" if was_due else problem)
+        is_pruned = (event.end.time or cutoff) < cutoff
+        yield Difference(event, f"{problem} (it ended in a period that is pruned)" if is_pruned else problem)
 
 
 def _differences(store: Store, events: Sequence[Finished]) -> Iterator[Difference]:
@@ -47,15 +106,13 @@ def _differences(store: Store, events: Sequence[Finished]) -> Iterator[Differenc
         if records is None or records.job.id not in jobs:
             yield Difference(event, "missing")
             continue
-        stored_runs = [runs[run.id] for run in records.runs if run.id in runs]
-        if problems := list(
-            _problems(event, states[event.job.id], records, Records(jobs[records.job.id], stored_runs), store.policy)
-        ):
+        stored = Records(jobs[records.job.id], [runs[run.id] for run in records.runs if run.id in runs])
+        if problems := list(_problems(event, states[event.job.id], records, stored, store.policy)):
             yield Difference(event, "; ".join(dict.fromkeys(problems)))
 
 
 def _states(store: Store, job_ids: list[str]) -> dict[str, JobState]:
-    """By the ids asked for, each of which may be an alias of the job that has the record."""
+    """Returns the states by the given ids, each of which may be an alias of the job that has the record."""
     states = {job_id: stored.state for job_id, stored in store.fetch(job_ids).items()}
     true_ids = {job_id: true_id for job_id, state in states.items() if (true_id := id_with_the_record(state)) != job_id}
     true_jobs = store.fetch(true_ids.values()) if true_ids else {}
@@ -71,17 +128,19 @@ def _problems(event: Finished, state: JobState, derived: Records, stored: Record
     if state.description and event.status.attempt >= state.description.status.attempt:
         alone = _job_after(new_state(event.job.id), event, policy)
         yield from _unequal(stored.job, alone, _EXACT)
-        # One schedd's history cannot tell that another has been charged for this job.
-        if is_charged_elsewhere(state):
-            return
-        if alone.run_count and Flag.CORES_MISSING not in alone.flags:
-            yield from _unequal(
-                stored.job, alone, [name for name in ("cores", "gpus") if getattr(alone, name) is not None]
-            )
-        # History's own totals are right unless the schedd was restarted under the job.
-        if not any(run.reconnects for run in state.sightings) and _HARMLESS_FLAGS.issuperset(stored.job.flags):
-            totals = ("wall_seconds",) if Flag.CPU_MISSING in alone.flags else ("wall_seconds", "cpu_seconds")
-            yield from _unequal(stored.job, alone, [name for name in totals if _are_apart(stored.job, alone, name)])
+        # One schedd's history cannot show that another has been charged for this job.
+        if not is_charged_elsewhere(state):
+            yield from _usage_problems(stored.job, alone, state)
+
+
+def _usage_problems(stored: JobRecord, alone: JobRecord, state: JobState) -> Iterator[str]:
+    """Compares the figures that history can be trusted for. `alone` is the record that history gives by itself."""
+    if alone.run_count and Flag.CORES_MISSING not in alone.flags:
+        yield from _unequal(stored, alone, [name for name in ("cores", "gpus") if getattr(alone, name) is not None])
+    # History's own totals are right unless the schedd was restarted under the job.
+    if not any(run.reconnects for run in state.sightings) and _HARMLESS_FLAGS.issuperset(stored.flags):
+        totals = ("wall_seconds",) if Flag.CPU_MISSING in alone.flags else ("wall_seconds", "cpu_seconds")
+        yield from _unequal(stored, alone, [name for name in totals if _are_apart(stored, alone, name)])
 
 
 def _are_apart(stored: JobRecord, expected: JobRecord, name: str) -> bool:

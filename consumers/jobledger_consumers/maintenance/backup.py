@@ -13,9 +13,8 @@ from msgspec import Raw, Struct
 from jobledger_consumers.indexer.duplicate_sources import DuplicateSourceGuard
 from jobledger_consumers.indexer.fold import index_jobs
 from jobledger_consumers.ledger.derive import derive
-from jobledger_consumers.ledger.notes import Note
 from jobledger_consumers.ledger.state import JobState, encode_state
-from jobledger_consumers.stores.protocols import Store, read_state
+from jobledger_consumers.stores.protocols import SourceRecord, Store, read_state
 from jobledger_runtime.errors import InputError
 from jobledger_schemas.ids import parse_job_id
 from jobledger_schemas.records import GapRecord, SampleRecord, SchedulerRecord
@@ -124,7 +123,7 @@ def _decoded(text: bytes) -> tuple[_Line, JobState | None]:
     if line.job and len(line.job.ad) > _LARGEST_AD:
         raise ValueError("no stored ad is so large")
     ad = msgspec.json.decode(line.job.ad, type=dict[str, Any]) if line.job else {}
-    return line, read_state(line.job.id if line.job else "", line.fold, ad) if line.fold else None
+    return line, read_state(line.job.id if line.job else "", bytes(line.fold), ad) if line.fold else None
 
 
 class _Batch:
@@ -134,15 +133,15 @@ class _Batch:
         self._guard = DuplicateSourceGuard(store) if next(store.states(), None) else None
         self._states: list[JobState] = []
         self._samples: list[SampleRecord] = []
-        self._notes: list[Note] = []
+        self._source_records: list[SourceRecord] = []
         self._size = 0
 
     def add(self, line: _Line, state: JobState | None, size: int) -> None:
         self._states += filter(None, (state,))
         self._samples += filter(None, (line.sample,))
-        self._notes += filter(None, (line.gap, line.scheduler))
+        self._source_records += filter(None, (line.gap, line.scheduler))
         self._size += size
-        if len(self._states) + len(self._samples) + len(self._notes) >= _BATCH or self._size >= _BATCH_BYTES:
+        if len(self._states) + len(self._samples) + len(self._source_records) >= _BATCH or self._size >= _BATCH_BYTES:
             self.take_in()
 
     def take_in(self) -> None:
@@ -151,6 +150,6 @@ class _Batch:
         index_jobs(self._store, self._states)
         if self._samples:
             self._store.add_samples(self._samples)
-        if self._notes:
-            self._store.add_notes(self._notes)
-        self._states, self._samples, self._notes, self._size = [], [], [], 0
+        if self._source_records:
+            self._store.add_source_records(self._source_records)
+        self._states, self._samples, self._source_records, self._size = [], [], [], 0

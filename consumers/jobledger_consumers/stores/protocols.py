@@ -4,17 +4,18 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from msgspec import Raw, Struct
+from msgspec import Struct
 
-from jobledger_consumers.ledger.notes import Note
 from jobledger_consumers.ledger.policy import Policy
-from jobledger_consumers.ledger.state import JobState, NewerStateError, decode_state
+from jobledger_consumers.ledger.state import STATE_VERSION, JobState, decode_state
 from jobledger_consumers.stores.queries import AggregateQuery, Bucket, Condition, Present, Split
-from jobledger_runtime.errors import JobledgerError
 from jobledger_runtime.storage.state_files import SavedState
+from jobledger_runtime.versions import require_known_format, version_of_json
 from jobledger_schemas.records import GapRecord, JobRecord, RunRecord, SampleRecord, SchedulerRecord
 
 Record = TypeVar("Record", JobRecord, RunRecord, SampleRecord, GapRecord, SchedulerRecord)
+# A record about a source, and not about a job. Of two with one id, the later is kept.
+SourceRecord = GapRecord | SchedulerRecord
 # The name of each kind of record, which is also that of its table, its indices and its export.
 KINDS: dict[type[Struct], str] = {
     JobRecord: "jobs",
@@ -110,7 +111,7 @@ class Store(Protocol):
         After an error, a job may be stored without its runs.
         """
 
-    def add_notes(self, notes: Sequence[Note]) -> None:
+    def add_source_records(self, records: Sequence[SourceRecord]) -> None:
         """Stores each gap or heartbeat, unless the store has a later one with its id."""
 
     def add_samples(self, samples: Sequence[SampleRecord]) -> None:
@@ -232,7 +233,7 @@ class Pruner(Protocol):
     def drop_jobs(self, jobs: Sequence[ExpiredJob], runs_cutoff: int) -> Counter[str]:
         """Drops the jobs that are unchanged, and returns how many records of each kind went."""
 
-    def drop_notes(self, kind: str, notes: Sequence[Note]) -> int:
+    def drop_source_records(self, kind: str, records: Sequence[SourceRecord]) -> int:
         """Drops each gap or heartbeat, unless the store has a later one with its id, and returns how many."""
 
     def empty_indices(self, kind: str, cutoff: int, planned: Mapping[str, int]) -> list[str]:
@@ -242,9 +243,7 @@ class Pruner(Protocol):
         """Deletes those that are still empty, and returns them. Returns None if this user may not."""
 
 
-def read_state(job_id: str, encoded: bytes | str | Raw, ad: dict[str, Any]) -> JobState:
-    """Decodes a stored state, or raises an error for the user if a newer release wrote it."""
-    try:
-        return decode_state(encoded, ad)
-    except NewerStateError as error:
-        raise JobledgerError(f"A newer jobledger wrote job {job_id}: {error}", "Upgrade this one.") from error
+def read_state(job_id: str, encoded: bytes, ad: dict[str, Any]) -> JobState:
+    """Decodes a stored state. Raises NewerFormatError if a later release wrote it."""
+    require_known_format(f"The state of job {job_id}", version_of_json(encoded), STATE_VERSION)
+    return decode_state(encoded, ad)

@@ -17,7 +17,7 @@ from jobledger.commands.prune import prune_store
 from jobledger_consumers.indexer.fold import index_events
 from jobledger_consumers.maintenance.retention import pruning
 from jobledger_consumers.maintenance.retention.settings import RetentionSettings
-from jobledger_consumers.stores.elasticsearch import formats, markers, removal
+from jobledger_consumers.stores.elasticsearch import formats, markers
 from jobledger_consumers.stores.elasticsearch import pruning as search_pruning
 from jobledger_consumers.stores.elasticsearch.client import SearchClient
 from jobledger_consumers.stores.sqlite.pruning import SqlitePruner
@@ -37,9 +37,9 @@ EVERYTHING = {"jobs": 100, "runs": 100, "samples": 100}
 
 @pytest.fixture(autouse=True)
 def small_steps(monkeypatch):
-    monkeypatch.setattr(removal, "GRACE_SECONDS", 0)
+    monkeypatch.setattr(markers, "GRACE_SECONDS", 0)
     monkeypatch.setattr(pruning, "_BATCH_SIZE", 3)
-    monkeypatch.setattr(search_pruning, "_PAGE", 3)
+    monkeypatch.setattr(search_pruning, "_PAGE_SIZE", 3)
 
 
 @pytest.fixture
@@ -235,7 +235,7 @@ def test_a_job_that_reopens_between_the_check_and_the_deletion_loses_nothing(
         def is_deletion(_method, target, body=b"", *_):
             return target.startswith("/_bulk") and f"-{moment}-2026".encode() in body.partition(b"\n")[0]
 
-        happened = before_first(monkeypatch, SearchClient, "ask", is_deletion, reopen)
+        happened = before_first(monkeypatch, SearchClient, "request", is_deletion, reopen)
     else:
         method = "drop_jobs" if "jobs" in days else "drop_details"
         happened = before_first(monkeypatch, SqlitePruner, method, lambda *_: True, reopen)
@@ -271,7 +271,7 @@ def test_a_job_that_reopens_under_a_prune_that_is_killed_keeps_its_runs(
     def kill(*_):
         raise KeyboardInterrupt
 
-    happened = before_first(monkeypatch, SearchClient, "ask", is_about_its_runs, reopen)
+    happened = before_first(monkeypatch, SearchClient, "request", is_about_its_runs, reopen)
     monkeypatch.setattr(search_pruning.ElasticsearchPruner, "_put_back", kill)
     with pytest.raises(KeyboardInterrupt):
         prune(ledger, **days)
@@ -328,7 +328,7 @@ def test_a_write_between_the_count_and_the_deletion_is_kept(any_server, late, pr
     """The writer is held until the count is done, and the deletion until the writer is at that moment."""
     ledger, (earlier, events) = any_server, late
     ledger.index(earlier)
-    writer, ask = ledger.open(), SearchClient.ask
+    writer, ask = ledger.open(), SearchClient.request
     is_held, is_counted, may_delete, is_deleted = (threading.Event() for _ in range(4))
 
     def interposed(client, *request):
@@ -350,7 +350,7 @@ def test_a_write_between_the_count_and_the_deletion_is_kept(any_server, late, pr
         return answer
 
     with monkeypatch.context() as patch, closing(writer), ThreadPoolExecutor() as thread:
-        patch.setattr(SearchClient, "ask", interposed)
+        patch.setattr(SearchClient, "request", interposed)
         writing = thread.submit(index_events, writer, events)
         assert is_held.wait(60)
         said = prune(ledger, jobs=100, runs=100)
@@ -408,7 +408,7 @@ def test_an_interrupted_prune_leaves_a_marker_only_where_its_deletion_may_land(o
     one_server.ingest(log)
     for fits, expected in ((lambda *ask: "_count" in ask[1], set()), (deletes_an_index, {"runs-2026.03"})):
         with monkeypatch.context() as patch:
-            before_first(patch, SearchClient, "ask", fits, interrupt)
+            before_first(patch, SearchClient, "request", fits, interrupt)
             with pytest.raises(KeyboardInterrupt):
                 prune(one_server, runs=100)
         assert marked(one_server) == expected
@@ -418,7 +418,7 @@ def test_an_index_stays_if_its_marker_may_expire_or_cannot_be_written(one_server
     job(log, 1, 0, 1)
     one_server.ingest(log)
     with monkeypatch.context() as patch:
-        patch.setattr(removal, "LATEST_SECONDS", 0)
+        patch.setattr(markers, "DELETE_WITHIN_SECONDS", 0)
         assert (prune(one_server, jobs=100, runs=100)[2:], marked(one_server)) == ([], set())
     assert "too slow to delete" in caplog.text
     one_server.server.ask("PUT", f"/{one_server.prefix}-jobs-2026.03/_block/write")
@@ -432,7 +432,7 @@ def test_removing_the_marker_of_a_deleted_index_does_not_make_it_again(any_serve
     ledger.ingest(log)
     delete = partial(ledger.server.ask, "DELETE", f"/{ledger.prefix}-runs-2026.03")
     before_first(monkeypatch, markers.Markers, "remove", lambda *_: True, delete)
-    monkeypatch.setattr(removal, "LATEST_SECONDS", 0)
+    monkeypatch.setattr(markers, "DELETE_WITHIN_SECONDS", 0)
     prune(ledger, runs=100)
     assert indices(ledger) == {"jobs-2026.03", "gaps-all"}
 

@@ -69,8 +69,8 @@ def test_the_format_costs_no_request_for_each_batch(one_server, log, monkeypatch
     monkeypatch.setattr(formats, "RECHECK_SECONDS", 3600)
     log.run_through(1)
     one_server.ingest(log)
-    asked, ask = [], SearchClient.ask
-    monkeypatch.setattr(SearchClient, "ask", lambda self, *request: asked.append(request[1]) or ask(self, *request))
+    asked, ask = [], SearchClient.request
+    monkeypatch.setattr(SearchClient, "request", lambda self, *request: asked.append(request[1]) or ask(self, *request))
     one_server.ingest(log)
     assert {target.partition("?")[0] for target in asked} == {"/_mget", "/_bulk"}
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from jobledger.setting_up import Setup
+from jobledger.commands.setup import Setup
 from jobledger.settings.sections import Settings
 from jobledger_consumers.indexer.fold import index_events
 from jobledger_consumers.notify import outbox

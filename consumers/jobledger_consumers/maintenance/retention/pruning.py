@@ -4,11 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from jobledger_consumers.ledger.aliases import id_with_the_record
-from jobledger_consumers.ledger.notes import Note
 from jobledger_consumers.maintenance.retention.expiry import Cutoff, age_of
 from jobledger_consumers.maintenance.retention.marks import MARKED_KINDS, PRUNED, mark_of
 from jobledger_consumers.stores.batches import batched
-from jobledger_consumers.stores.protocols import Expired, ExpiredJob, Store, StoredJob
+from jobledger_consumers.stores.protocols import Expired, ExpiredJob, SourceRecord, Store, StoredJob
 from jobledger_schemas.ids import parse_job_id
 from jobledger_schemas.records import GapRecord, SchedulerRecord
 
@@ -47,9 +46,9 @@ class Pruning:
         if "runs" in self._times:
             self._drop_details("runs")
         if "gaps" in self._times:
-            self._drop_notes("gaps", [gap for gap in self._store.records(GapRecord) if gap.cause != PRUNED])
+            self._drop_source_records("gaps", [gap for gap in self._store.records(GapRecord) if gap.cause != PRUNED])
         if "schedulers" in self._times:
-            self._drop_notes("schedulers", self._store.records(SchedulerRecord))
+            self._drop_source_records("schedulers", self._store.records(SchedulerRecord))
         self._store.refresh()
 
     def delete_empty_indices(self) -> dict[str, str]:
@@ -133,15 +132,15 @@ class Pruning:
                 self._mark_as_pruned("runs")
             self.dropped += self._pruner.drop_jobs(jobs, self._times.get("runs", 0))
 
-    def _drop_notes(self, kind: str, notes: Iterable[Note]) -> None:
-        old = [note for note in notes if note.timestamp.timestamp() < self._times[kind]]
+    def _drop_source_records(self, kind: str, records: Iterable[SourceRecord]) -> None:
+        old = [record for record in records if record.timestamp.timestamp() < self._times[kind]]
         if self._dry_run:
             self.dropped[kind] += len(old)
         elif old:
             if kind == "gaps":
                 # Without its gaps, the period would pass for complete.
                 self._mark_as_pruned(*MARKED_KINDS)
-            self.dropped[kind] += self._pruner.drop_notes(kind, old)
+            self.dropped[kind] += self._pruner.drop_source_records(kind, old)
 
     def _true_jobs(
         self, job_ids: Collection[str], jobs: Mapping[str, StoredJob]
@@ -161,7 +160,7 @@ class Pruning:
     def _mark_as_pruned(self, *kinds: str) -> None:
         """Records the cutoff before anything goes, so that a prune that is cut short does not pass unnoticed."""
         if unmarked := [kind for kind in kinds if kind in MARKED_KINDS and kind not in self._marked_kinds]:
-            self._store.add_notes([mark_of(kind, self._times[kind]) for kind in unmarked])
+            self._store.add_source_records([mark_of(kind, self._times[kind]) for kind in unmarked])
             self._marked_kinds.update(unmarked)
 
 

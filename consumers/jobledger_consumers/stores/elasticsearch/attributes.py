@@ -1,4 +1,4 @@
-"""Making the ad searchable without letting it grow the mapping, or get a document refused.
+"""Makes the ad searchable without letting it grow the mapping, or get a document refused.
 
 `ad` itself is stored and not indexed. Beside it, `ad_terms` has `name=value` for each scalar that describes the job,
 and `ad_typed` has the listed attributes, converted here to their listed types.
@@ -6,24 +6,19 @@ and `ad_typed` has the listed attributes, converted here to their listed types.
 
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
-from itertools import islice
 from math import isfinite
-from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 from jobledger_consumers.ledger.limits import possible_time
 
 # In characters: a term may have 32,766 bytes.
-LONGEST_TERM = 8191
+MAX_TERM_LENGTH = 8191
 _SCALARS = frozenset({str, int, float, bool})
-_AS_IT_IS = {"keyword": str, "boolean": bool}
-_MAX_NAMES = 2000
-_BOOLEANS = ("false", "true")
 
 
 def _as_text(value: Any) -> str | None:
     if type(value) is bool:
-        return _BOOLEANS[value]
+        return "true" if value else "false"
     return str(value) if type(value) in _SCALARS else None
 
 
@@ -49,8 +44,6 @@ def _as_boolean(value: Any) -> bool | None:
 
 
 def _as_date(value: Any) -> datetime | None:
-    if type(value) is int:
-        return datetime.fromtimestamp(value, UTC) if possible_time(value) else None
     seconds = _as_double(value)
     if seconds is None and isinstance(value, str):
         try:
@@ -62,7 +55,7 @@ def _as_date(value: Any) -> datetime | None:
     return datetime.fromtimestamp(seconds, UTC) if seconds is not None and possible_time(int(seconds)) else None
 
 
-CONVERTERS: dict[str, Callable[[Any], Any]] = {
+_CONVERTERS: dict[str, Callable[[Any], Any]] = {
     "keyword": _as_text,
     "long": _as_long,
     "double": _as_double,
@@ -71,42 +64,23 @@ CONVERTERS: dict[str, Callable[[Any], Any]] = {
 }
 
 
-def terms_of(ad: dict[str, Any], descriptive: int) -> list[str]:
-    """Names are in small letters, because one name can be spelt differently from job to job."""
-    terms = [
-        f"{name.lower()}={value if type(value) is not bool else _BOOLEANS[value]}"
-        for name, value in islice(ad.items(), descriptive)
-        if type(value) in _SCALARS
-    ]
-    return terms if len("".join(terms)) <= LONGEST_TERM else [term for term in terms if len(term) <= LONGEST_TERM]
-
-
-class _Spellings(NamedTuple):
-    seen: frozenset[str] = frozenset()
-    # Of those, the listed ones: each with the listed spelling, the type that it may keep as it is, and its converter.
-    listed: tuple[tuple[str, str, type | None, Callable[[Any], Any]], ...] = ()
+def terms_of(attributes: Mapping[str, Any]) -> list[str]:
+    """Returns `ad_terms`. Names are in lower case, because one name can be spelt differently from job to job."""
+    terms = (f"{name.lower()}={_as_text(value)}" for name, value in attributes.items() if type(value) in _SCALARS)
+    return [term for term in terms if len(term) <= MAX_TERM_LENGTH]
 
 
 class TypedAttributes:
+    """Picks the attributes that have a listed type from an ad, in any spelling, and converts them."""
+
     def __init__(self, types: Mapping[str, str]) -> None:
-        self.types = types
-        self._listed = {name.lower(): (name, _AS_IT_IS.get(kind), CONVERTERS[kind]) for name, kind in types.items()}
-        self._spellings = _Spellings()
+        self._listed = {name.lower(): (name, _CONVERTERS[type_name]) for name, type_name in types.items()}
 
     def values_in(self, ad: dict[str, Any]) -> dict[str, Any]:
-        """A value that does not fit its type is left out; it is still in the ad."""
-        spellings = self._spellings
-        if not spellings.seen.issuperset(ad):
-            spellings = self._spellings = self._with_names_of(ad, spellings)
+        """Returns `ad_typed`. A value that does not fit its type is left out; it is still in the ad."""
         values = {}
-        for name, listed, ready, convert in spellings.listed:
-            value = ad.get(name)
-            if type(value) is ready or (value is not None and (value := convert(value)) is not None):
-                values[listed] = value
+        for name in sorted(name for name in ad if name.lower() in self._listed):
+            listed_name, convert = self._listed[name.lower()]
+            if (value := convert(ad[name])) is not None:
+                values[listed_name] = value
         return values
-
-    def _with_names_of(self, ad: dict[str, Any], known: _Spellings) -> _Spellings:
-        if len(known.seen) > _MAX_NAMES:
-            known = _Spellings()
-        new = ((name, *listed) for name in ad.keys() - known.seen if (listed := self._listed.get(name.lower())))
-        return _Spellings(known.seen.union(ad), tuple(sorted((*known.listed, *new), key=itemgetter(0))))

@@ -1,4 +1,4 @@
-"""What `doctor` checks of the search server. It needs no right but those on the indices, and writes nothing."""
+"""Checks the search server for `doctor`. It needs no right but those on the indices, and writes nothing."""
 
 import re
 import time
@@ -19,6 +19,7 @@ _HARMFUL_SKEW_SECONDS = 60
 
 
 def check_search_server(settings: ElasticsearchSettings, *, writes: bool) -> Iterator[Finding]:
+    """Checks the indices, our rights on them (with `writes`, those of a consumer), the templates and the clock."""
     with closing(SearchClient(settings)) as client, client.checking_shape():
         patterns = ",".join(f"{settings.prefix}-{kind}-*" for kind in KINDS.values())
         indices = indices_matching(client, patterns)
@@ -38,13 +39,13 @@ def check_search_server(settings: ElasticsearchSettings, *, writes: bool) -> Ite
 
 def _check_rights(client: SearchClient, prefix: str, privileges: list[str]) -> Finding:
     patterns = [f"{prefix}-{kind}-*" for kind in KINDS.values()]
-    question = {"index": [{"names": patterns, "privileges": privileges}]}
-    answer = client.ask("POST", "/_security/user/_has_privileges", question)
-    if answer.status != 200:
+    wanted = {"index": [{"names": patterns, "privileges": privileges}]}
+    response = client.request("POST", "/_security/user/_has_privileges", wanted)
+    if response.status != 200:
         # OpenSearch, or a server with no security. Only reading can be tried without a trace.
-        client.read(client.ask("GET", f"/{patterns[0]}/_search?size=0&terminate_after=1"))
+        client.request_json("GET", f"/{patterns[0]}/_search?size=0&terminate_after=1")
         return skipped(f"This account's rights on {prefix}-*, beyond searching", "the server does not tell them")
-    granted = client.read(answer)["index"].values()
+    granted = client.read(response)["index"].values()
     if lacking := [name for name in privileges if not all(each.get(name) for each in granted)]:
         return problem(
             f"This account lacks {', '.join(lacking)} on the indices {prefix}-*",
@@ -54,10 +55,10 @@ def _check_rights(client: SearchClient, prefix: str, privileges: list[str]) -> F
 
 
 def _check_templates(client: SearchClient, prefix: str) -> Finding:
-    answer = client.ask("GET", f"/_index_template/{prefix}-*?filter_path=index_templates.name")
-    if answer.status == 403:
+    response = client.request("GET", f"/_index_template/{prefix}-*?filter_path=index_templates.name")
+    if response.status == 403:
         return skipped("The index templates", "this account may not see them, and everything works without them")
-    templates = () if answer.status == 404 else client.read(answer).get("index_templates", ())
+    templates = () if response.status == 404 else client.read(response).get("index_templates", ())
     if missing := sorted({f"{prefix}-{kind}" for kind in KINDS.values()} - {each["name"] for each in templates}):
         return warning(
             f"With no template {', '.join(missing)}, an index that another program makes gets no mapping",
@@ -70,13 +71,15 @@ def _check_clock(client: SearchClient, prefix: str) -> Finding:
     """The server puts its own time into the name of this index, and then says that it has none of that name."""
     name = quote(f"<{prefix}-clock-{{now{{yyyy.MM.dd.HH.mm.ss}}}}>", safe="")
     before = time.time()
-    answer = client.ask("GET", f"/{name}/_search")
+    response = client.request("GET", f"/{name}/_search")
     after = time.time()
-    if not (told := re.search(rb"-clock-([0-9]{4}(?:\.[0-9]{2}){5})", answer.body)):
+    stated = re.search(rb"-clock-([0-9]{4}(?:\.[0-9]{2}){5})", response.body)
+    if not stated:
         return skipped("This host's clock against the server's", "the server does not tell its time")
-    second = datetime.strptime(told[1].decode(), "%Y.%m.%d.%H.%M.%S").replace(tzinfo=UTC).timestamp()
-    ahead, behind = before - (second + 1), second - after
-    if (skew := max(ahead, behind)) <= _MAX_SKEW_SECONDS:
+    second = datetime.strptime(stated[1].decode(), "%Y.%m.%d.%H.%M.%S").replace(tzinfo=UTC).timestamp()
+    ahead = before - (second + 1)
+    skew = max(ahead, second - after)
+    if skew <= _MAX_SKEW_SECONDS:
         return fine("This host's clock agrees with the server's")
     cause = f"This host's clock is {skew:,.0f} s {'ahead of' if ahead > 0 else 'behind'} the search server's"
     remedy = "Keep every host's clock with NTP: timedatectl set-ntp true"

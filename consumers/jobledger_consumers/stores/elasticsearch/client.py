@@ -1,7 +1,7 @@
-"""Requests to the search server.
+"""The client that sends requests to the search server, and turns its failures into our errors.
 
-Only the client's transport is used, with plain JSON: its own methods send media types that OpenSearch, and servers of
-another major version, refuse.
+Only the transport of the `elasticsearch` package is used, with plain JSON: the package's own methods send media types
+that OpenSearch, and servers of another major version, refuse.
 """
 
 import gzip
@@ -38,9 +38,9 @@ TOO_LARGE = 413
 _TIMEOUT_SECONDS = 60
 # One request of a report may add up years of runs.
 _AGGREGATION_SECONDS = 300
-_LONGEST_ANSWER = 128 * 1024 * 1024
+_MAX_RESPONSE_BYTES = 128 * 1024 * 1024
 # A connection that is closed on a smaller request is not put down to its size.
-_LEAST_LIMIT_BYTES = 32 * 1024
+_MIN_PROXY_LIMIT_BYTES = 32 * 1024
 _ATTEMPTS = 3
 _GZIP_MAGIC = b"\x1f\x8b"
 _READ_BLOCK = "FORBIDDEN/7/"
@@ -54,26 +54,26 @@ _REMEDIES = {
     429: "The server is overloaded or out of disk.",
 }
 
-Member = TypeVar("Member")
-Found = TypeVar("Found")
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
 
 # The transport warns of each failed request; our own line says what matters.
 logging.getLogger("elastic_transport").setLevel(logging.CRITICAL)
 
 
 class TooLargeError(UnavailableError):
-    """The request or its answer is too large. A smaller one may pass."""
+    """The request or its response is too large. A smaller one may pass."""
 
 
-class AnswerLimitError(TooLargeError):
-    """It is the answer that is too large."""
+class ResponseLimitError(TooLargeError):
+    """It is the response that is too large."""
 
 
-class WrongAnswerError(UnavailableError):
-    """The answer claims success, but is not what a search server would give."""
+class BadResponseError(UnavailableError):
+    """The response claims success, but is not what a search server would give."""
 
 
-class _Unparsed(Serializer):
+class _BytesSerializer(Serializer):
     """Leaves bodies as bytes, which we decode straight into the few fields that we need."""
 
     mimetype = JSON
@@ -86,16 +86,18 @@ class _Unparsed(Serializer):
 
 
 class _NodeResponse(NamedTuple):
+    """What the transport expects from a node."""
+
     meta: ApiResponseMeta
     body: bytes
 
 
 class _Node(BaseNode):
-    """A server, for the transport, whose own nodes have no deadline for a whole request."""
+    """Makes the transport use our HTTP client. Its own nodes have no deadline for a whole request."""
 
     def __init__(self, config: NodeConfig) -> None:
         super().__init__(config)
-        self._http = HttpClient(self.base_url, config.ssl_context, _LONGEST_ANSWER)
+        self._http = HttpClient(self.base_url, config.ssl_context, _MAX_RESPONSE_BYTES)
 
     def close(self) -> None:
         self._http.close()
@@ -110,21 +112,23 @@ class _Node(BaseNode):
     ) -> Any:
         started = time.monotonic()
         try:
-            answer = self._http.request(method, target, dict(headers or {}), body, seconds=request_timeout)
+            response = self._http.request(method, target, dict(headers or {}), body, seconds=request_timeout)
         except ResponseTooLongError:
             raise
         except RequestError as error:
             # By this class the transport knows that the node has failed.
             raise elastic_transport.ConnectionError(str(error)) from error
         # Without the headers, or the transport would parse a proxy's error page by its media type.
-        meta = ApiResponseMeta(answer.status, "1.1", HttpHeaders(), time.monotonic() - started, self.config)
-        return _NodeResponse(meta, answer.body)
+        meta = ApiResponseMeta(response.status, "1.1", HttpHeaders(), time.monotonic() - started, self.config)
+        return _NodeResponse(meta, response.body)
 
 
 class SearchClient:
+    """Sends requests to one search server. Several threads may share it."""
+
     def __init__(self, settings: ElasticsearchSettings) -> None:
         self._url = settings.url
-        self._small_target = f"/_resolve/index/{settings.prefix}-gaps-*"
+        self._probe_target = f"/_resolve/index/{settings.prefix}-gaps-*"
         login = _authorization(settings)
         self._headers = {"accept": JSON, "user-agent": "jobledger"} | login
         self._secrets = secrets_in("", login.values())
@@ -132,15 +136,15 @@ class SearchClient:
         self._transport = Elasticsearch(
             [node.replace(ssl_context=tls_context(settings.ca_file)) if node.scheme == "https" else node],
             node_class=_Node,
-            serializers={JSON: _Unparsed(), NDJSON: _Unparsed()},
+            serializers={JSON: _BytesSerializer(), NDJSON: _BytesSerializer()},
             meta_header=False,
         ).transport
 
     def close(self) -> None:
         self._transport.close()
 
-    def ask(self, method: str, target: str, body: Any = None, media_type: str = JSON) -> Response:
-        """The server's answer, whatever its status. Raises TooLargeError, or UnavailableError if there is none."""
+    def request(self, method: str, target: str, body: Any = None, media_type: str = JSON) -> Response:
+        """Returns the response, whatever its status. Raises TooLargeError, or UnavailableError if there is none."""
         seconds = _AGGREGATION_SECONDS if isinstance(body, dict) and "aggs" in body else _TIMEOUT_SECONDS
         headers = self._headers
         if body is not None:
@@ -148,101 +152,107 @@ class SearchClient:
             encoding = {"content-encoding": "gzip"} if body.startswith(_GZIP_MAGIC) else {}
             headers = headers | {"content-type": media_type} | encoding
         try:
-            answer = self._request(method, target, headers, body, seconds)
+            response = self._send_detecting_limit(method, target, headers, body, seconds)
         except RequestError as error:
             remedy = (
                 "Check [elasticsearch] ca_file, and whether the url should begin with https."
                 if isinstance(error, TlsError)
                 else "Check that it is running, and [elasticsearch] url."
             )
-            kind = AnswerLimitError if isinstance(error, ResponseTooLongError) else UnavailableError
+            kind = ResponseLimitError if isinstance(error, ResponseTooLongError) else UnavailableError
             raise kind(f"Cannot reach Elasticsearch at {self._url}: {error}", remedy) from error
-        if answer.status == TOO_LARGE:
+        if response.status == TOO_LARGE:
             cause = f"Elasticsearch at {self._url}, or a proxy, refuses a request of {len(body or b''):,} bytes"
             raise TooLargeError(cause, _REMEDIES[TOO_LARGE])
-        if answer.status >= 300:
+        if response.status >= 300:
             # A proxy's error page may repeat the request.
-            said = without_secrets(answer.body.decode(errors="replace"), self._secrets)
-            return answer._replace(body=said.encode())
-        return answer
+            text = without_secrets(response.body.decode(errors="replace"), self._secrets)
+            return response._replace(body=text.encode())
+        return response
 
-    def ask_once_started(self, target: str) -> Response:
-        """A GET that needs a shard, which an index lacks for a moment after a consumer has made it."""
+    def request_json(self, method: str, target: str, body: Any = None, shape: Any = dict[str, Any]) -> Any:
+        """Sends a request that must succeed, and returns the decoded body of its response."""
+        return self.read(self.request(method, target, body), shape)
+
+    def get_when_shards_ready(self, target: str) -> Response:
+        """Sends a GET that needs a shard, which an index lacks for a moment after a consumer has made it."""
         deadline = time.monotonic() + _STARTING_SECONDS
         while True:
-            answer = self.ask("GET", target)
-            is_ready = answer.status < 300 or error_in(answer).get("type") not in SHARD_NOT_READY
+            response = self.request("GET", target)
+            is_ready = response.status < 300 or error_in(response).get("type") not in SHARD_NOT_READY
             if is_ready or time.monotonic() > deadline:
-                return answer
+                return response
             time.sleep(0.2)
 
-    def read(self, answer: Response, shape: Any = dict[str, Any]) -> Any:
-        """A successful answer's body in that shape. Raises UnavailableError for any other answer."""
-        if answer.status >= 300:
-            raise self.refusal(answer.status, error_in(answer))
+    def read(self, response: Response, shape: Any = dict[str, Any]) -> Any:
+        """Decodes the body of a successful response into that type. Raises UnavailableError for any other."""
+        if response.status >= 300:
+            raise self.refusal(response.status, error_in(response))
         with self.checking_shape():
-            return msgspec.json.decode(answer.body, type=shape)
+            return msgspec.json.decode(response.body, type=shape)
 
     @contextmanager
     def checking_shape(self) -> Iterator[None]:
-        """Around code that picks an answer apart: what it does not find there raises WrongAnswerError."""
+        """Wraps code that picks a response apart, so that a missing or mistyped part raises BadResponseError."""
         try:
             yield
         except (msgspec.DecodeError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-            raise self.wrong_answer(f"it lacks {error}" if isinstance(error, KeyError) else str(error)) from error
+            raise self.bad_response(f"it lacks {error}" if isinstance(error, KeyError) else str(error)) from error
 
-    def wrong_answer(self, cause: str) -> WrongAnswerError:
-        return WrongAnswerError(
+    def bad_response(self, cause: str) -> BadResponseError:
+        return BadResponseError(
             f"The server at {self._url} does not answer as Elasticsearch does: {cause[:300]}",
             "Check [elasticsearch] url, and any proxy before the server.",
         )
 
     def refusal(self, status: int, error: dict[str, Any]) -> UnavailableError:
+        """Returns the error to raise for a status and error object that the server gave."""
         remedy = _REMEDIES.get(status, "Check [elasticsearch] url, and the state of the server and its indices.")
         if _READ_BLOCK in str(error.get("reason")):
             remedy = "If an earlier release's `jobledger prune` was killed and left this block, run `prune` again."
         return UnavailableError(f"Elasticsearch at {self._url} answered {status}: {describe(error)}", remedy)
 
-    def _request(
+    def _send_detecting_limit(
         self, method: str, target: str, headers: dict[str, str], body: bytes | None, seconds: float
     ) -> Response:
-        """Some proxies refuse a large request by closing the connection, which is given here as the status 413.
+        """Sends a request, and gives the status 413 if a proxy refuses its size by closing the connection.
 
         A server that stops closes it too. So it must happen several times, while small requests are answered.
         """
-        if len(body or b"") < _LEAST_LIMIT_BYTES:
+        if len(body or b"") < _MIN_PROXY_LIMIT_BYTES:
             return self._send(method, target, headers, body, seconds)
         for _ in range(_ATTEMPTS):
             with suppress(ClosedError):
                 return self._send(method, target, headers, body, seconds)
-            self.read(self.ask("GET", self._small_target))
+            self.request_json("GET", self._probe_target)
         return Response(TOO_LARGE, b"", {})
 
     def _send(self, method: str, target: str, headers: dict[str, str], body: bytes | None, seconds: float) -> Response:
-        """One request. Raises RequestError."""
+        """Sends one request. Raises RequestError."""
         try:
             # No retries here: each would have a deadline of its own, and only the caller knows what may be repeated.
-            meta, answer = self._transport.perform_request(
+            meta, response = self._transport.perform_request(
                 method, target, body=body, headers=headers, max_retries=0, request_timeout=seconds
             )
         except elastic_transport.ConnectionError as error:
             raise error.__cause__ or error from None
-        return Response(meta.status, answer, {})
+        return Response(meta.status, response, {})
 
 
 def compressed(body: Any) -> bytes:
-    """A body for `ask`, as the last resort for one that is too large and cannot be divided."""
+    """Compresses a request's body, as the last resort for one that is too large and cannot be divided."""
     return gzip.compress(_encoded(body))
 
 
-def in_parts(
-    members: Sequence[Member], ask: Callable[[Sequence[Member]], Iterable[Found]], most: int | None = None
-) -> Iterator[Found]:
-    """What `ask` gives for all of them, in parts of at most that many, which are halved while they are too large."""
-    start, size = 0, most or len(members)
-    while part := members[start : start + size]:
+def in_accepted_parts(
+    items: Sequence[_Item], request: Callable[[Sequence[_Item]], Iterable[_Result]], max_size: int | None = None
+) -> Iterator[_Result]:
+    """Yields what `request` gives for all the items, in parts that are halved for as long as they are too large."""
+    start = 0
+    size = max_size or len(items)
+    while part := items[start : start + size]:
         try:
-            yield from ask(part)
+            yield from request(part)
             start += len(part)
         except TooLargeError:
             if len(part) == 1:
@@ -250,26 +260,28 @@ def in_parts(
             size = len(part) // 2
 
 
-def retried(ask: Callable[[], Found]) -> Found:
-    """What `ask` gives, trying again a few times after a wrong answer, which a command that runs once would not."""
+def with_retries(request: Callable[[], _Result]) -> _Result:
+    """Tries a request a few times while its response is bad. A command that runs once has no other retry."""
     for attempt in range(1, _ATTEMPTS):
-        with suppress(WrongAnswerError):
-            return ask()
+        with suppress(BadResponseError):
+            return request()
         time.sleep(attempt / 5)
-    return ask()
+    return request()
 
 
-def error_in(answer: Response) -> dict[str, Any]:
+def error_in(response: Response) -> dict[str, Any]:
+    """Returns the error object of a failed response. Any other body becomes the `reason` of one."""
     try:
-        error = msgspec.json.decode(answer.body)["error"]
+        error = msgspec.json.decode(response.body)["error"]
     except (msgspec.DecodeError, UnicodeError, KeyError, TypeError, RecursionError):
-        error = answer.body[:100].decode(errors="replace")
+        error = response.body[:100].decode(errors="replace")
     return error if isinstance(error, dict) else {"reason": error}
 
 
 def describe(error: dict[str, Any]) -> str:
-    words = (error.get("type"), error.get("index"), error.get("reason"))
-    return ": ".join(str(word)[:300] for word in words if word) or "no reason given"
+    """Puts the server's error object into one short line."""
+    parts = (error.get("type"), error.get("index"), error.get("reason"))
+    return ": ".join(str(part)[:300] for part in parts if part) or "no reason given"
 
 
 def _encoded(body: Any) -> bytes:

@@ -1,10 +1,11 @@
-"""Documents by the batch: getting, writing and listing them, and telling the server's refusals apart."""
+"""Gets, writes and searches documents in batches, and checks that each response is complete."""
 
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
+import msgspec
 from msgspec import Raw, Struct, field
 
 from jobledger_consumers.stores.elasticsearch.client import (
@@ -12,13 +13,14 @@ from jobledger_consumers.stores.elasticsearch.client import (
     NDJSON,
     SHARD_NOT_READY,
     TOO_LARGE,
-    AnswerLimitError,
+    ResponseLimitError,
     SearchClient,
     TooLargeError,
     compressed,
-    in_parts,
-    retried,
+    in_accepted_parts,
+    with_retries,
 )
+from jobledger_consumers.stores.elasticsearch.dsl import Json, exists
 from jobledger_consumers.stores.elasticsearch.indices import Indices
 from jobledger_runtime.http_client import Response
 
@@ -27,11 +29,13 @@ _PAGE = 500
 # An index lacks its shards for a moment while it is being made or deleted.
 _SHARD_SECONDS = 5
 _NOT_FOUND, _CONFLICT = 404, 409
-# Other 400s, such as a closed index or the shard limit, are for the operator to mend.
+# Other 400s, such as a closed index or the shard limit, are for the operator to fix.
 _BAD_DOCUMENT = ("document_parsing_exception", "mapper_parsing_exception")
 
 
-class Document(Struct):
+class Document(Struct, kw_only=True):
+    """A document as a get or a search gives it. Its `source` is empty if it does not exist."""
+
     index: str = field(name="_index")
     id: str = field(name="_id", default="")
     seq_no: int = field(name="_seq_no", default=0)
@@ -43,7 +47,19 @@ class Document(Struct):
     sort: list[Any] | None = None
 
 
-class Written(Struct):
+class JobRevision(NamedTuple):
+    """What a `Revision` holds in this store."""
+
+    seq_no: int
+    term: int
+    # The job's runs were written with this as their external version.
+    version: int
+    was_finished: int
+
+
+class WriteResult(Struct):
+    """What became of one action in a bulk request."""
+
     status: int
     error: dict[str, Any] | None = None
     seq_no: int = field(name="_seq_no", default=0)
@@ -66,24 +82,34 @@ class Written(Struct):
         return self.status == TOO_LARGE
 
 
-class _GetAnswer(Struct):
+class _GetResponse(Struct):
+    """The response to `_mget`."""
+
     docs: list[Document]
 
 
-class _BulkAnswer(Struct):
-    items: list[dict[str, Written]]
+class _BulkResponse(Struct):
+    """The response to `_bulk`."""
+
+    items: list[dict[str, WriteResult]]
 
 
 class _Hits(Struct):
+    """The documents that a search found."""
+
     hits: list[Document]
 
 
 class _Shards(Struct):
+    """How many shards a search reached."""
+
     total: int
     failed: int
 
 
-class SearchAnswer(Struct):
+class SearchResponse(Struct, kw_only=True):
+    """The response to `_search`."""
+
     hits: _Hits
     shards: _Shards = field(name="_shards")
     timed_out: bool
@@ -91,76 +117,98 @@ class SearchAnswer(Struct):
 
 
 class Documents:
+    """Reads and writes the documents of one prefix. A batch that is too large for a proxy is sent in parts."""
+
     def __init__(self, client: SearchClient, indices: Indices) -> None:
         self._client = client
-        self._indices = indices
+        self.indices = indices
         self._bulk_bytes = _BULK_BYTES
 
-    def get(self, places: Iterable[tuple[str, str]]) -> Iterator[Document]:
-        """Those that exist, of these indices and ids. It also notes which indices do not."""
-        return (document for document in self.get_all(places) if document.source)
+    def get(self, addresses: Iterable[tuple[str, str]]) -> Iterator[Document]:
+        """Yields the documents that exist, of these pairs of index and id. It notes which indices do not exist."""
+        return (document for document in self.get_all(addresses) if document.source)
 
-    def get_all(self, places: Iterable[tuple[str, str]]) -> Iterator[Document]:
-        """Likewise, with an empty one in the place of each that does not exist."""
-        for document in in_parts(list(places), self._got_once_ready):
+    def get_all(self, addresses: Iterable[tuple[str, str]]) -> Iterator[Document]:
+        """Like `get`, but yields an empty document for each that does not exist."""
+        for document in in_accepted_parts(list(addresses), self._mget_when_shards_ready):
             if document.error and document.error.get("type") == "index_not_found_exception":
-                self._indices.note_missing(document.index)
+                self.indices.note_missing(document.index)
             elif document.error:
                 # The document may well exist; taking it for new would overwrite it.
                 forbidden = document.error.get("type") == "security_exception"
                 raise self._client.refusal(403 if forbidden else 503, document.error)
             yield document
 
-    def write(self, actions: list[bytes], *, may_compress: bool = True) -> list[Written]:
-        """What became of each action. One that is too large to be sent even alone has the status 413."""
-        items: list[Written] = []
+    def write(self, actions: list[bytes], *, may_compress: bool = True) -> list[WriteResult]:
+        """Returns what became of each action. One that is too large to be sent even alone has the status 413."""
+        items: list[WriteResult] = []
         while len(items) < len(actions):
             batch = _batch(actions, len(items), self._bulk_bytes)
             try:
                 items += self._write_batch(batch, may_compress=may_compress and len(batch) == 1)
-            except AnswerLimitError:
+            except ResponseLimitError:
                 raise
             except TooLargeError:
                 if len(batch) > 1:
                     self._bulk_bytes = min(self._bulk_bytes, sum(map(len, batch)) // 2)
                 else:
                     action = batch[0].partition(b"\n")[0].decode()
-                    items.append(Written(TOO_LARGE, {"reason": f"{len(batch[0]):,} bytes are too many for {action}"}))
+                    items.append(
+                        WriteResult(TOO_LARGE, {"reason": f"{len(batch[0]):,} bytes are too many for {action}"})
+                    )
         return items
 
-    def write_unless_there(self, actions: list[bytes]) -> None:
-        """For actions whose conflict means that the same document, or a later version, is there already."""
+    def write_ignoring_conflicts(self, actions: list[bytes]) -> None:
+        """Writes actions whose conflict means that the same document, or a later version, is there already."""
         for item in self.write(actions):
             self.succeeded(item)
 
-    def succeeded(self, item: Written) -> bool:
-        """False for a conflict. Any other failure raises."""
+    def succeeded(self, item: WriteResult) -> bool:
+        """Returns False for a conflict. Any other failure raises."""
         if item.error and not item.is_conflict:
             raise self._client.refusal(item.status, item.error)
         return item.error is None
 
-    def search(self, kind: str, request: dict[str, Any]) -> list[Document]:
-        return self.searched(self._indices.searched(kind), request).hits.hits
+    def aggregate(self, kind: str, request: Json) -> dict[str, Any]:
+        """Returns the results of a request's aggregations, or none if there is no index of that kind."""
+        return self.search(self.indices.complete_target(kind), request | {"size": 0}).aggregations
 
-    def aggregated(self, kind: str, request: dict[str, Any]) -> dict[str, Any]:
-        """Empty if there is no index of that kind."""
-        return self.searched(self._indices.whole(kind), request | {"size": 0}).aggregations
+    def groups(
+        self, target: str, query: Json, fields: Sequence[str], page_size: int, aggregations: Json | None = None
+    ) -> Iterator[tuple[tuple[Any, ...], Json]]:
+        """Yields each combination of those fields' values among the matching documents, with its bucket."""
+        names = [f"key{number}" for number in range(len(fields))]
+        sources = [
+            {name: {"terms": {"field": field, "missing_bucket": True}}}
+            for name, field in zip(names, fields, strict=True)
+        ]
+        page: Json = {"sources": sources, "size": page_size}
+        with self._client.checking_shape():
+            while True:
+                grouping = {"composite": page, "aggs": aggregations or {}}
+                response = self.search(target, {"size": 0, "query": query, "aggs": {"groups": grouping}})
+                found = response.aggregations.get("groups", {"buckets": []})
+                for bucket in found["buckets"]:
+                    yield tuple(bucket["key"][name] for name in names), bucket
+                if len(found["buckets"]) < page_size:
+                    return
+                page = page | {"after": found["after_key"]}
 
     def having(self, kind: str, key: str) -> Iterator[Document]:
-        """Every document of the kind that has that unique field, in its order."""
-        return self.all_found(kind, {"size": _PAGE, "query": {"exists": {"field": key}}, "sort": key})
+        """Yields every document of the kind that has that unique field, in the order of that field."""
+        return self.all_hits(kind, {"size": _PAGE, "query": exists(key), "sort": key})
 
-    def all_found(self, kind: str, request: dict[str, Any]) -> Iterator[Document]:
-        """Every page of a search that is sorted by a unique field."""
-        for page in self.pages(self._indices.whole(kind), request):
+    def all_hits(self, kind: str, request: Json) -> Iterator[Document]:
+        """Yields every hit of a search that is sorted by a unique field."""
+        for page in self.pages(self.indices.complete_target(kind), request):
             yield from page
 
-    def pages(self, target: str, request: dict[str, Any]) -> Iterator[list[Document]]:
-        """Likewise, of those indices. The pages get shorter if an answer is too long."""
+    def pages(self, target: str, request: Json) -> Iterator[list[Document]]:
+        """Like `all_hits`, but by the page and in those indices. The pages get shorter if a response is too long."""
         while True:
             try:
-                hits = self.searched(target, request).hits.hits
-            except AnswerLimitError:
+                hits = self.search(target, request).hits.hits
+            except ResponseLimitError:
                 if request["size"] == 1:
                     raise
                 request = request | {"size": max(request["size"] // 4, 1)}
@@ -171,74 +219,92 @@ class Documents:
                 return
             request = request | {"search_after": hits[-1].sort}
 
-    def searched(self, target: str, request: dict[str, Any]) -> SearchAnswer:
-        """The whole answer to a search of those indices."""
-        return retried(partial(self._search_once, target, request | {"track_total_hits": False}))
+    def search(self, target: str, request: Json) -> SearchResponse:
+        """Searches those indices, and raises unless the response is complete."""
+        return with_retries(partial(self._search_once, target, request | {"track_total_hits": False}))
 
-    def _search_once(self, target: str, request: dict[str, Any]) -> SearchAnswer:
-        self._indices.require_readable()
-        answer = self._post(f"/{target}/_search?allow_partial_search_results=false", request, JSON, may_compress=True)
-        found: SearchAnswer = self._client.read(answer, SearchAnswer)
+    def _search_once(self, target: str, request: Json) -> SearchResponse:
+        self.indices.require_readable()
+        response = self._post(f"/{target}/_search?allow_partial_search_results=false", request, JSON, may_compress=True)
+        found: SearchResponse = self._client.read(response, SearchResponse)
         if found.timed_out or found.shards.failed:
-            raise self._client.wrong_answer("a search gave only a part of its results")
+            raise self._client.bad_response("a search gave only a part of its results")
         if found.shards.total and request.get("aggs", {}).keys() - found.aggregations.keys():
-            raise self._client.wrong_answer("a search gave no totals")
+            raise self._client.bad_response("a search gave no totals")
         wants_source = request.get("_source", True) and "stored_fields" not in request
         if any((wants_source and not hit.source) or ("sort" in request and not hit.sort) for hit in found.hits.hits):
-            raise self._client.wrong_answer("a search gave a document without its content")
+            raise self._client.bad_response("a search gave a document without its content")
         return found
 
-    def _got_once_ready(self, places: Sequence[tuple[str, str]]) -> list[Document]:
+    def _mget_when_shards_ready(self, addresses: Sequence[tuple[str, str]]) -> list[Document]:
         deadline = time.monotonic() + _SHARD_SECONDS
         while True:
-            documents = retried(partial(self._got, places))
+            documents = with_retries(partial(self._mget, addresses))
             is_ready = not any(each.error and each.error.get("type") in SHARD_NOT_READY for each in documents)
             if is_ready or time.monotonic() > deadline:
                 return documents
             time.sleep(0.1)
 
-    def _got(self, places: Sequence[tuple[str, str]]) -> list[Document]:
-        self._indices.require_readable()
-        wanted = [{"_index": index, "_id": document_id} for index, document_id in places]
-        documents: list[Document] = self._client.read(
-            self._client.ask("POST", "/_mget", {"docs": wanted}), _GetAnswer
-        ).docs
-        # Only the server's own word may mean that there is no such document.
-        told = [each.id for each in documents if each.source or each.error or each.found is False]
-        if told != [document_id for _, document_id in places]:
-            raise self._client.wrong_answer(f"its {len(told)} documents are not the {len(places)} that were asked for")
+    def _mget(self, addresses: Sequence[tuple[str, str]]) -> list[Document]:
+        self.indices.require_readable()
+        wanted = [{"_index": index, "_id": document_id} for index, document_id in addresses]
+        documents: list[Document] = self._client.request_json("POST", "/_mget", {"docs": wanted}, _GetResponse).docs
+        # A document is missing only if the server says so, and never because the response leaves it out.
+        answered = [each.id for each in documents if each.source or each.error or each.found is False]
+        if answered != [document_id for _, document_id in addresses]:
+            raise self._client.bad_response(
+                f"its {len(answered)} documents are not the {len(addresses)} that were asked for"
+            )
         return documents
 
-    def _write_batch(self, actions: list[bytes], *, may_compress: bool) -> list[Written]:
+    def _write_batch(self, actions: list[bytes], *, may_compress: bool) -> list[WriteResult]:
         """Sending a batch again is safe: what was written the first time conflicts, or is written the same."""
 
-        def write() -> list[Written]:
-            self._indices.require_writable()
+        def write() -> list[WriteResult]:
+            self.indices.require_writable()
             target = "/_bulk?filter_path=items.*.status,items.*.error,items.*._seq_no,items.*._primary_term"
-            answer = self._post(target, b"".join(actions), NDJSON, may_compress=may_compress)
-            items = [item for entry in self._client.read(answer, _BulkAnswer).items for item in entry.values()]
+            response = self._post(target, b"".join(actions), NDJSON, may_compress=may_compress)
+            items = [item for entry in self._client.read(response, _BulkResponse).items for item in entry.values()]
             if len(items) != len(actions):
-                raise self._client.wrong_answer(f"it told of {len(items)} writes, and {len(actions)} were sent")
+                raise self._client.bad_response(f"it told of {len(items)} writes, and {len(actions)} were sent")
             for item, action in zip(items, actions, strict=True):
                 was_gone = item.is_not_found and action.startswith(b'{"delete"')
                 if not (item.error or 200 <= item.status < 300 or was_gone):
-                    raise self._client.wrong_answer(f"a write has the status {item.status}, and no reason")
+                    raise self._client.bad_response(f"a write has the status {item.status}, and no reason")
             return items
 
-        return retried(write)
+        return with_retries(write)
 
     def _post(self, target: str, body: Any, media_type: str, *, may_compress: bool) -> Response:
         try:
-            return self._client.ask("POST", target, body, media_type)
+            return self._client.request("POST", target, body, media_type)
         except TooLargeError as error:
-            if not may_compress or isinstance(error, AnswerLimitError):
+            if not may_compress or isinstance(error, ResponseLimitError):
                 raise
-        return self._client.ask("POST", target, compressed(body), media_type)
+        return self._client.request("POST", target, compressed(body), media_type)
 
 
-def _batch(actions: list[bytes], start: int, most_bytes: int) -> list[bytes]:
-    """The actions from there on that fit in that size, and at least one."""
-    end, size = start + 1, len(actions[start])
-    while end < len(actions) and (size := size + len(actions[end])) <= most_bytes:
+def bulk_action(verb: str, target: Json, document: Any = None) -> bytes:
+    """Encodes one action of a bulk request. A `delete` has no document."""
+    lines = [{verb: target}] if document is None else [{verb: target}, document]
+    return msgspec.json.Encoder().encode_lines(lines)
+
+
+def at_version(index: str, document_id: str, version: int) -> Json:
+    """Returns the target of an action that conflicts if the document has a later version."""
+    return {"_index": index, "_id": document_id, "version": version, "version_type": "external_gte"}
+
+
+def if_unchanged(index: str, document_id: str, seq_no: int, term: int) -> Json:
+    """Returns the target of an action that conflicts if the document has been written since it was read."""
+    return {"_index": index, "_id": document_id, "if_seq_no": seq_no, "if_primary_term": term}
+
+
+def _batch(actions: list[bytes], start: int, max_bytes: int) -> list[bytes]:
+    """Returns the actions from `start` on that fit in that size, and at least one."""
+    end = start + 1
+    size = len(actions[start])
+    while end < len(actions) and size + len(actions[end]) <= max_bytes:
+        size += len(actions[end])
         end += 1
     return actions[start:end]

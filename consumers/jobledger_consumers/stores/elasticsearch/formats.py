@@ -1,6 +1,7 @@
-"""The format of the indices, and keeping an older release out of newer ones.
+"""Stamps the indices with their format, and keeps this release out of indices that a later one has changed.
 
-It is stamped twice. `_meta` is the usual place, but takes a right of its own to see. A field's `meta` needs `read`.
+The stamp is in two places. `_meta` is the usual one, but seeing it takes a right of its own. For a field's `meta`,
+the right to `read` is enough.
 """
 
 import logging
@@ -8,7 +9,7 @@ import time
 from typing import Any
 
 from jobledger_consumers.stores.elasticsearch.client import SearchClient
-from jobledger_runtime.errors import JobledgerError
+from jobledger_runtime.versions import require_known_format
 
 _log = logging.getLogger(__name__)
 
@@ -20,10 +21,12 @@ _KEY = "jobledger_format"
 
 
 def stamp() -> dict[str, int]:
+    """Returns an index's `_meta`."""
     return {_KEY: FORMAT_VERSION}
 
 
 def field_stamp() -> dict[str, str]:
+    """Returns the `meta` of STAMPED_FIELD."""
     return {_KEY: str(FORMAT_VERSION)}
 
 
@@ -32,7 +35,7 @@ def format_of(mappings: dict[str, Any]) -> int:
 
 
 def formats_among(capabilities: dict[str, Any]) -> set[int]:
-    """In the `fields` of an answer to `_field_caps`. Only the first format may lack the stamp."""
+    """Returns the formats in the `fields` of a `_field_caps` response. Only format 1 may lack the stamp."""
     types = capabilities.get(STAMPED_FIELD, {}).values()
     return {int(each) for of_type in types for each in of_type.get("meta", {}).get(_KEY, [1])}
 
@@ -42,13 +45,12 @@ def is_older(version: int) -> bool:
 
 
 def refuse_newer(what: str, version: int) -> None:
-    if version > FORMAT_VERSION:
-        raise JobledgerError(
-            f"{what} has format {version}, and this release reads up to {FORMAT_VERSION}", "Upgrade jobledger."
-        )
+    require_known_format(what, version, FORMAT_VERSION)
 
 
 class FormatGuard:
+    """Checks the format of a prefix's indices before they are read or written."""
+
     def __init__(self, client: SearchClient, prefix: str) -> None:
         self._client = client
         self._prefix = prefix
@@ -72,19 +74,21 @@ class FormatGuard:
             _log.warning(
                 "An index of %s-* has format %d, so new fields are stored in it but not searchable. "
                 "Run `jobledger setup templates`, then `jobledger reprocess`.",
-                *(self._prefix, self._oldest),
+                self._prefix,
+                self._oldest,
             )
 
     def _from_mappings(self) -> dict[int, str]:
         if not self._may_see_mappings:
             return {}
-        answer = self._client.ask("GET", f"/{self._target}/_mapping?filter_path=*.mappings._meta")
-        if answer.status == 403:
+        response = self._client.request("GET", f"/{self._target}/_mapping?filter_path=*.mappings._meta")
+        if response.status == 403:
             # Once is enough for the server's audit log.
             self._may_see_mappings = False
             return {}
-        return {format_of(each["mappings"]): f"The index {name}" for name, each in self._client.read(answer).items()}
+        return {format_of(each["mappings"]): f"The index {name}" for name, each in self._client.read(response).items()}
 
     def _from_fields(self) -> dict[int, str]:
-        answer = self._client.read(self._client.ask_once_started(f"/{self._target}/_field_caps?fields={STAMPED_FIELD}"))
-        return dict.fromkeys(formats_among(answer.get("fields", {})), f"An index of {self._prefix}-*")
+        response = self._client.get_when_shards_ready(f"/{self._target}/_field_caps?fields={STAMPED_FIELD}")
+        fields = self._client.read(response).get("fields", {})
+        return dict.fromkeys(formats_among(fields), f"An index of {self._prefix}-*")

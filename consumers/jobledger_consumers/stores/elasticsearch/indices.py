@@ -1,17 +1,16 @@
-"""Index names and mappings."""
+"""Names the indices, defines their mappings, and creates those that are missing."""
 
 import logging
 import re
 import time
 from collections.abc import Collection, Iterable, Mapping
-from functools import lru_cache
 from typing import Any
 from urllib.parse import quote
 
 from msgspec import Struct
 
-from jobledger_consumers.stores.elasticsearch.attributes import LONGEST_TERM
-from jobledger_consumers.stores.elasticsearch.client import SearchClient, error_in, retried
+from jobledger_consumers.stores.elasticsearch.attributes import MAX_TERM_LENGTH
+from jobledger_consumers.stores.elasticsearch.client import SearchClient, error_in, with_retries
 from jobledger_consumers.stores.elasticsearch.formats import STAMPED_FIELD, FormatGuard, field_stamp, stamp
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
 from jobledger_consumers.stores.fields import Kind, fields_of
@@ -26,7 +25,7 @@ _DATED_EPOCHS = range(946_684_800, 2_524_608_000)
 _MONTH = "%Y.%m"
 # The kind of index that holds the consumers' checkpoints, which are no records.
 CHECKPOINTS = "checkpoints"
-_KEYWORD = {"type": "keyword", "ignore_above": LONGEST_TERM}
+_KEYWORD = {"type": "keyword", "ignore_above": MAX_TERM_LENGTH}
 _UNINDEXED = {"type": "object", "enabled": False}
 _MAPPED_KINDS: dict[Kind, dict[str, Any]] = {
     Kind.TEXT: _KEYWORD,
@@ -43,6 +42,8 @@ _SERIES_SUMMARY = {"properties": dict.fromkeys(SeriesSummary.__struct_fields__, 
 
 
 class Index(Struct):
+    """An index, as `_resolve/index` lists it."""
+
     name: str
     attributes: list[str]
     aliases: tuple[str, ...] = ()
@@ -53,82 +54,89 @@ class Index(Struct):
 
 
 class _Resolved(Struct):
+    """The response to `_resolve/index`."""
+
     indices: list[Index]
 
 
 class _Created(Struct):
+    """The response to the creation of an index."""
+
     acknowledged: bool
 
 
 def indices_matching(client: SearchClient, patterns: str) -> list[Index]:
-    """Those that this user may see. The right to read is enough."""
+    """Returns those that this user may see. The right to read is enough."""
     target = f"/_resolve/index/{patterns}?expand_wildcards=open,closed"
-    found: _Resolved = retried(lambda: client.read(client.ask("GET", target), _Resolved))
+    found: _Resolved = with_retries(lambda: client.request_json("GET", target, shape=_Resolved))
     return found.indices
 
 
 class Indices:
+    """The indices of one prefix. A job and its runs and samples are in the indices of the month in the job's id."""
+
     def __init__(self, client: SearchClient, settings: ElasticsearchSettings, types: Mapping[str, str]) -> None:
         self._client = client
         self._settings = settings
         self._types = types
         self._missing: set[str] = set()
-        self._copies: set[str] = set()
-        self._awaits_any = False
+        self._reported_copies: set[str] = set()
+        self._expects_any = False
         self.format = FormatGuard(client, settings.prefix)
 
     def name(self, kind: str, job_id: str) -> str:
+        """Returns the index that holds a job's records of that kind."""
         return f"{self._settings.prefix}-{kind}-{_month_of(job_id)}"
 
-    def only(self, kind: str) -> str:
-        """The one index of a kind that has few records."""
+    def single(self, kind: str) -> str:
+        """Returns the one index of a kind that has few records."""
         return f"{self._settings.prefix}-{kind}-all"
 
     def pattern(self, kind: str) -> str:
         return f"{self._settings.prefix}-{kind}-*"
 
-    def searched(self, kind: str) -> str:
-        """The pattern, without the indices of a prefix that it covers, such as `<prefix>-jobs-old`."""
+    def search_target(self, kind: str) -> str:
+        """Returns the pattern, without the indices of a longer prefix that it covers, such as `<prefix>-jobs-old`."""
         pattern = self.pattern(kind)
         return ",".join([pattern, *(f"-{pattern}{each}-*" for each in CLASSES)])
 
     def own(self, kind: str) -> dict[str, bool]:
-        """Of the existing ones, those that jobledger named, which alone it may change. A site's copy is none."""
+        """Like `existing`, but only those that jobledger named. It must change no other, such as a site's copy."""
         return {index: is_open for index, is_open in sorted(self.existing(kind).items()) if self._is_own(kind, index)}
 
     def of_past_months(self, indices: Iterable[str]) -> dict[str, str]:
-        """Those that `prune` may delete, each with its kind."""
+        """Returns those that `prune` may delete, each with its kind."""
         this_month = time.strftime(_MONTH, time.gmtime())
         parts = {index: index.rsplit("-", 2) for index in indices}
         # Digits sort before `undated` and `all`.
         return {index: kind for index, (_, kind, month) in parts.items() if month < this_month}
 
-    def whole(self, kind: str) -> str:
-        """The target of a search that finds each record once. Raises for a closed index, which it would skip."""
+    def complete_target(self, kind: str) -> str:
+        """Returns a target in which a search finds each record once. Raises for a closed index, which it would skip."""
         copies = []
-        for index in indices_matching(self._client, self.searched(kind)):
+        for index in indices_matching(self._client, self.search_target(kind)):
             if not any(self._is_own(kind, name) for name in (index.name, *index.aliases)):
                 copies.append(index.name)
             elif not index.is_open:
                 raise JobledgerError(f"The index {index.name} is closed, so records would be missing", "Open it.")
-        for copy in set(copies) - self._copies:
-            self._copies.add(copy)
+        for copy in set(copies) - self._reported_copies:
+            self._reported_copies.add(copy)
             logging.getLogger(__name__).warning("The index %s is left out: jobledger did not name it", copy)
-        return ",".join([self.searched(kind), *(f"-{quote(copy, safe='')}" for copy in copies)])
+        return ",".join([self.search_target(kind), *(f"-{quote(copy, safe='')}" for copy in copies)])
 
     def existing(self, kind: str) -> dict[str, bool]:
-        """Each index of that kind, and whether it is open."""
-        return {index.name: index.is_open for index in indices_matching(self._client, self.searched(kind))}
+        """Returns each index of that kind, and whether it is open."""
+        return {index.name: index.is_open for index in indices_matching(self._client, self.search_target(kind))}
 
     def expect_any(self) -> None:
         """From now on, reading raises for as long as the prefix has no index at all."""
-        self._awaits_any = True
-        self._look_for_any()
+        self._expects_any = True
+        self._check_for_any()
 
     def require_readable(self) -> None:
         """Raises if an index has a newer format, or if one is expected and there is none."""
-        self._look_for_any()
-        if self._awaits_any:
+        self._check_for_any()
+        if self._expects_any:
             raise UnavailableError(
                 f"Elasticsearch at {self._settings.url} has no index with the prefix {self._settings.prefix} that this "
                 "account may read",
@@ -139,6 +147,7 @@ class Indices:
             self.format.require_known()
 
     def require_writable(self) -> None:
+        """Raises if an index has a newer format, and warns once if one has an older format."""
         with self._client.checking_shape():
             self.format.require_known(to_write=True)
 
@@ -146,19 +155,19 @@ class Indices:
         self._missing.add(index)
 
     def is_missing(self, index: str) -> bool:
-        """As far as a read has shown."""
+        """Returns whether a read has shown that the index does not exist."""
         return index in self._missing
 
     def ensure(self, kind: str, index: str) -> None:
-        """Create a missing index with our mapping, which a write would not do where `setup` has not been run."""
+        """Creates a missing index with our mapping, which a write would not do where `setup` has not been run."""
         if index in self._missing:
-            answer = self._client.ask("PUT", f"/{index}", self.definition(kind))
-            if error_in(answer).get("type") != "resource_already_exists_exception":
-                self._client.read(answer, _Created)
+            response = self._client.request("PUT", f"/{index}", self.definition(kind))
+            if error_in(response).get("type") != "resource_already_exists_exception":
+                self._client.read(response, _Created)
             self._missing.discard(index)
 
     def definition(self, kind: str, without: Collection[str] = ()) -> dict[str, Any]:
-        """The settings and mappings of a new index, but for those fields under `ad_typed`."""
+        """Returns the settings and mappings of a new index. `without` names fields under `ad_typed` to leave out."""
         if kind == CHECKPOINTS:
             return {"settings": {"auto_expand_replicas": "0-1"}, "mappings": {"dynamic": False}}
         properties: dict[str, Any] = {}
@@ -205,16 +214,14 @@ class Indices:
     def _is_own(self, kind: str, index: str) -> bool:
         return bool(re.fullmatch(re.escape(self.pattern(kind)[:-1]) + r"([0-9]{4}\.[0-9]{2}|undated|all)", index))
 
-    def _look_for_any(self) -> None:
-        self._awaits_any = self._awaits_any and not any(map(self.existing, (*CLASSES, CHECKPOINTS)))
+    def _check_for_any(self) -> None:
+        self._expects_any = self._expects_any and not any(map(self.existing, (*CLASSES, CHECKPOINTS)))
 
 
 def _typed_mapping(listed: str) -> dict[str, Any]:
     return _KEYWORD if listed == "keyword" else {"type": listed}
 
 
-# A write asks several times for each job of its batch.
-@lru_cache(maxsize=8192)
 def _month_of(job_id: str) -> str:
     epoch = parse_job_id(job_id).epoch
     return time.strftime(_MONTH, time.gmtime(epoch)) if epoch in _DATED_EPOCHS else "undated"

@@ -1,4 +1,8 @@
-"""Records in monthly indices. A job's document is written first, and its runs are versioned by it."""
+"""The store that keeps records in a search server's monthly indices.
+
+A job's document holds its record and its state. It is written first, and only if it is unchanged. Its runs follow, with
+a version that grows with each write of the job, so that a slow writer cannot replace them with older ones.
+"""
 
 import logging
 import re
@@ -12,20 +16,28 @@ import msgspec
 from msgspec import Raw, Struct, field
 
 from jobledger_consumers.ledger.derive import derive
-from jobledger_consumers.ledger.notes import Note
 from jobledger_consumers.ledger.policy import NO_POLICY, Policy
 from jobledger_consumers.ledger.state import JobState, encode_state
+from jobledger_consumers.stores.batches import batched
 from jobledger_consumers.stores.elasticsearch import totals
 from jobledger_consumers.stores.elasticsearch.attributes import TypedAttributes, terms_of
-from jobledger_consumers.stores.elasticsearch.checkpoints import Checkpoint
-from jobledger_consumers.stores.elasticsearch.client import SearchClient, describe, in_parts
-from jobledger_consumers.stores.elasticsearch.documents import Document, Written
-from jobledger_consumers.stores.elasticsearch.indices import Indices
+from jobledger_consumers.stores.elasticsearch.client import SearchClient, describe, in_accepted_parts
+from jobledger_consumers.stores.elasticsearch.documents import (
+    Document,
+    Documents,
+    JobRevision,
+    WriteResult,
+    at_version,
+    bulk_action,
+    if_unchanged,
+)
+from jobledger_consumers.stores.elasticsearch.dsl import Json, all_of, any_of, exists, none_of, time_range
+from jobledger_consumers.stores.elasticsearch.indices import CHECKPOINTS, Indices
 from jobledger_consumers.stores.elasticsearch.markers import GuardedDocuments
 from jobledger_consumers.stores.elasticsearch.pruning import ElasticsearchPruner
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
-from jobledger_consumers.stores.elasticsearch.shrinking import with_few_watches, with_small_ad
-from jobledger_consumers.stores.elasticsearch.templates import Templates
+from jobledger_consumers.stores.elasticsearch.shrinking import with_few_summaries, with_small_ad
+from jobledger_consumers.stores.elasticsearch.templates import Templates, refuse_conflicts
 from jobledger_consumers.stores.fields import Kind, kinds_in
 from jobledger_consumers.stores.protocols import (
     KINDS,
@@ -33,6 +45,7 @@ from jobledger_consumers.stores.protocols import (
     JobOutline,
     JobWrite,
     Record,
+    SourceRecord,
     StoredJob,
     read_state,
 )
@@ -44,29 +57,34 @@ from jobledger_schemas.records import JobRecord, RunRecord, SampleRecord
 from jobledger_schemas.terms import Flag, State
 
 _log = logging.getLogger(__name__)
-_encode = msgspec.json.encode
 
-# Asking an index for this tells whether the index exists.
+# A get of this id shows whether the index exists.
 _NO_SUCH_ID = "-"
 _LARGEST_PAGE = 10_000
 # Each takes up to three of the 1,024 clauses that a server may allow a query.
 _MAX_SUBMISSIONS = 300
+# The sort value that stands for a missing number.
 _NO_NUMBER = -(2**62)
 _OUTLINE_SORT = [
     name if kinds_in(JobRecord)[name] is Kind.TEXT else {name: {"missing": _NO_NUMBER}}
     for name in (column.replace("dag_", "dag.") for column in JobOutline._fields)
 ]
+_WAYS_TO_SHRINK = ((with_small_ad, "the large values of its ad"), (with_few_summaries, "older sample totals"))
 
 _Shape = TypeVar("_Shape")
 
 
-class _Folded(Struct):
+class _JobDocument(Struct):
+    """The fields of a job's document that hold its state."""
+
     fold: Raw
     revision: int = 0
     ad: dict[str, Any] = field(default_factory=dict)
 
 
 class ElasticsearchStore:
+    """The `Store` for Elasticsearch 8 and 9 and OpenSearch."""
+
     max_writers = 3
 
     def __init__(
@@ -90,8 +108,11 @@ class ElasticsearchStore:
         return self._prefix
 
     def set_up(self) -> list[str]:
-        """Install the index templates, and return their names."""
-        return self.templates().set_up()
+        templates = self.templates()
+        planned, changes = templates.plan()
+        installed = [template.name for template in planned if templates.install(template)]
+        refuse_conflicts([templates.update(change) if change.is_needed else change for change in changes])
+        return installed
 
     def templates(self) -> Templates:
         return Templates(self._client, self._indices)
@@ -100,7 +121,7 @@ class ElasticsearchStore:
         return ElasticsearchPruner(self._client, self._indices, self._documents)
 
     def checkpoint_of(self, source: str) -> SavedState:
-        return Checkpoint(self._client, self._indices, self._documents, source)
+        return _CheckpointDocument(self._client, self._documents, source)
 
     def require_reachable(self) -> None:
         self._indices.existing("jobs")
@@ -111,74 +132,74 @@ class ElasticsearchStore:
         """The server checks its own files, and a search that misses a shard raises."""
 
     def refresh(self) -> None:
-        """Make what was written searchable now, if we may; otherwise it is within a second."""
+        """Without the right to refresh, what was written is searchable within a second."""
         with suppress(UnavailableError):
-            self._client.ask("POST", f"/{','.join(map(self._indices.pattern, KINDS.values()))}/_refresh")
+            self._client.request("POST", f"/{','.join(map(self._indices.pattern, KINDS.values()))}/_refresh")
 
     def fetch(self, job_ids: Collection[str]) -> dict[str, StoredJob]:
-        places = [(self._indices.name("jobs", job_id), job_id) for job_id in job_ids]
-        places += {(self._indices.name("runs", job_id), _NO_SUCH_ID) for job_id in job_ids}
-        return {document.id: self._stored_job(document) for document in self._documents.get(places)}
+        addresses = [(self._indices.name("jobs", job_id), job_id) for job_id in job_ids]
+        # So that `write` knows which indices of runs it must create.
+        addresses += {(self._indices.name("runs", job_id), _NO_SUCH_ID) for job_id in job_ids}
+        return {document.id: self._stored_job(document) for document in self._documents.get(addresses)}
 
     def write(self, writes: Sequence[JobWrite]) -> list[str]:
         conflicts: list[str] = []
         run_actions: list[bytes] = []
         # From the clock, so that runs are still replaced after a jobs index is deleted and filled again.
         now = time.time_ns() // 1_000_000
-        revised = [(write, max(now, write.revision[2] + 1 if write.revision else 0)) for write in writes]
-        items = self._documents.write(
-            [self._job_action(write, revision, searchable_ad=True) for write, revision in revised], may_compress=False
-        )
-        for (write, revision), item in zip(revised, items, strict=True):
-            if self._documents.succeeded(self._write_less(write, revision, item) if item.error else item):
-                run_actions += self._run_actions(write, revision)
+        versioned = [(write, max(now, _revision_of(write).version + 1)) for write in writes]
+        job_actions = [self._job_action(write, version, searchable_ad=True) for write, version in versioned]
+        items = self._documents.write(job_actions, may_compress=False)
+        for (write, version), item in zip(versioned, items, strict=True):
+            if self._documents.succeeded(self._write_less(write, version, item) if item.error else item):
+                run_actions += self._run_actions(write, version)
             else:
                 conflicts.append(write.state.id)
-        self._documents.write_unless_there(run_actions)
+        self._documents.write_ignoring_conflicts(run_actions)
         return conflicts
 
-    def add_notes(self, notes: Sequence[Note]) -> None:
-        indices = {kind: self._indices.only(kind) for kind in {KINDS[type(note)] for note in notes}}
-        self._ensure({index: kind for kind, index in indices.items()})
-        self._documents.write_unless_there(
-            [_versioned(indices[KINDS[type(note)]], note.id, int(note.timestamp.timestamp()), note) for note in notes]
-        )
+    def add_source_records(self, records: Sequence[SourceRecord]) -> None:
+        indices = {kind: self._indices.single(kind) for kind in {KINDS[type(record)] for record in records}}
+        self._create_if_missing({index: kind for kind, index in indices.items()})
+        actions = []
+        for record in records:
+            target = at_version(indices[KINDS[type(record)]], record.id, int(record.timestamp.timestamp()))
+            actions.append(bulk_action("index", target, record))
+        self._documents.write_ignoring_conflicts(actions)
 
     def add_samples(self, samples: Sequence[SampleRecord]) -> None:
         indices = [self._indices.name("samples", sample.job) for sample in samples]
-        self._ensure(dict.fromkeys(indices, "samples"))
-        self._documents.write_unless_there(
-            [
-                b"%b\n%b\n" % (_encode({"create": {"_index": index, "_id": sample.id}}), _encode(sample))
-                for index, sample in zip(indices, samples, strict=True)
-            ]
-        )
+        self._create_if_missing(dict.fromkeys(indices, "samples"))
+        actions = [
+            bulk_action("create", {"_index": index, "_id": sample.id}, sample)
+            for index, sample in zip(indices, samples, strict=True)
+        ]
+        self._documents.write_ignoring_conflicts(actions)
 
     def has_jobs_of(self, scheduler: str, *, from_event_logs: bool) -> bool:
         behind_a_name = "*@" + re.sub(r"([*?\\])", r"\\\1", scheduler)
-        named: list[Any] = [
+        named = any_of(
             {"terms": {"scheduler": [scheduler, scheduler.rpartition("@")[2]]}},
             {"wildcard": {"scheduler": behind_a_name}},
-        ]
-        return self._has_job(named, from_event_logs)
+        )
+        return self._has_job(named, from_event_logs=from_event_logs)
 
     def has_any_submission(self, submissions: Sequence[tuple[str, int]], *, from_event_logs: bool) -> bool:
-        def ask(some: Sequence[tuple[str, int]]) -> list[bool]:
-            return [self._has_job(list(starmap(_submitted, some)), from_event_logs)]
+        def search(part: Sequence[tuple[str, int]]) -> list[bool]:
+            return [self._has_job(any_of(*starmap(_submitted_about, part)), from_event_logs=from_event_logs)]
 
-        return any(in_parts(submissions, ask, _MAX_SUBMISSIONS))
+        return any(in_accepted_parts(submissions, search, _MAX_SUBMISSIONS))
 
     def jobs_submitted_as(self, submissions: Sequence[tuple[str, int]]) -> Iterator[JobOutline]:
-        for start in range(0, len(submissions), _MAX_SUBMISSIONS):
-            numbers, times = zip(*submissions[start : start + _MAX_SUBMISSIONS], strict=True)
-            numbered = [{"terms": {"job_id": numbers}}, *({"prefix": {"job_id": f"{each}."}} for each in numbers)]
-            span = {"range": {"submit_time": {"gte": min(times), "lte": max(times), "format": "epoch_second"}}}
-            query = {"bool": {"should": numbered, "minimum_should_match": 1, "filter": span}}
-            # Of the open indices: one that is closed must not stop a consumer.
-            yield from self._outlines(query, self._indices.searched("jobs"))
+        for batch in batched(submissions, _MAX_SUBMISSIONS):
+            numbers, times = zip(*batch, strict=True)
+            numbered = any_of({"terms": {"job_id": numbers}}, *({"prefix": {"job_id": f"{each}."}} for each in numbers))
+            query = all_of(numbered, time_range("submit_time", gte=min(times), lte=max(times)))
+            # Only in the open indices: one that is closed must not stop a consumer.
+            yield from self._outlines(query, self._indices.search_target("jobs"))
 
     def has_event_logs(self) -> bool:
-        return self._has_job([{"match_all": {}}], from_event_logs=True)
+        return self._has_job({"match_all": {}}, from_event_logs=True)
 
     def records(self, record_class: type[Record]) -> Iterator[Record]:
         documents = self._documents.having(KINDS[record_class], "id")
@@ -189,31 +210,31 @@ class ElasticsearchStore:
         return (self._stored_job(document).state for document in documents)
 
     def look_up(self, record_class: type[Record], job_of: Mapping[str, str]) -> dict[str, Record]:
-        places = ((self._indices.name(KINDS[record_class], job_id), each) for each, job_id in job_of.items())
+        addresses = ((self._indices.name(KINDS[record_class], job_id), each) for each, job_id in job_of.items())
         with self._client.checking_shape():
-            sources = {document.id: msgspec.json.decode(document.source) for document in self._documents.get(places)}
+            sources = {document.id: msgspec.json.decode(document.source) for document in self._documents.get(addresses)}
             return {each: msgspec.convert(source, record_class) for each, source in sources.items() if "id" in source}
 
     def job_ids(self, since: int | None) -> Iterator[str]:
-        over = {"range": {"end_time": {"lt": since or 0, "format": "epoch_second"}}}
-        return (job.id for job in self._outlines({"bool": {"filter": {"exists": {"field": "id"}}, "must_not": over}}))
+        query = all_of(exists("id"), none_of(time_range("end_time", lt=since or 0)))
+        return (job.id for job in self._outlines(query))
 
     def jobs_numbered(self, number: str, scheduler: str | None) -> Iterator[JobOutline]:
-        numbered = [
-            query
-            for name in ("job_id", "array_id")
-            for query in ({"term": {name: number}}, {"prefix": {name: f"{number}."}})
-        ]
-        named = [] if scheduler is None else [{"term": {"scheduler": scheduler}}]
-        return self._outlines({"bool": {"should": numbered, "minimum_should_match": 1, "filter": named}})
+        numbered = any_of(
+            *({"term": {name: number}} for name in ("job_id", "array_id")),
+            *({"prefix": {name: f"{number}."}} for name in ("job_id", "array_id")),
+        )
+        return self._outlines(numbered if scheduler is None else all_of(numbered, {"term": {"scheduler": scheduler}}))
 
     def jobs_submitted_by(self, dag_ids: Collection[str]) -> Iterator[JobOutline]:
         # Each part as a list, so that one that is refused at a later page gives no job twice.
-        return in_parts(list(dag_ids), lambda ids: list(self._outlines({"terms": {"dag.parent": ids}})), _LARGEST_PAGE)
+        return in_accepted_parts(
+            list(dag_ids), lambda ids: list(self._outlines({"terms": {"dag.parent": ids}})), _LARGEST_PAGE
+        )
 
     def samples_of(self, job_id: str) -> Iterator[SampleRecord]:
         request = {"size": _LARGEST_PAGE, "query": {"term": {"job": job_id}}, "sort": "id"}
-        return (self._source_of(hit, SampleRecord) for hit in self._documents.all_found("samples", request))
+        return (self._source_of(hit, SampleRecord) for hit in self._documents.all_hits("samples", request))
 
     def totals(self, query: AggregateQuery) -> list[Bucket]:
         with self._client.checking_shape():
@@ -231,7 +252,7 @@ class ElasticsearchStore:
             return totals.first_time(self._documents)
 
     def expect_indices(self) -> None:
-        """Have every read raise UnavailableError while the prefix has no index, as a mistyped one has not."""
+        """Makes every read raise UnavailableError while the prefix has no index, as a mistyped one has not."""
         self._indices.expect_any()
 
     def _source_of(self, document: Document, shape: type[_Shape]) -> _Shape:
@@ -240,83 +261,116 @@ class ElasticsearchStore:
 
     def _stored_job(self, document: Document) -> StoredJob:
         with self._client.checking_shape():
-            folded = msgspec.json.decode(document.source, type=_Folded)
-            state = read_state(document.id, folded.fold, folded.ad)
+            job = msgspec.json.decode(document.source, type=_JobDocument)
+            state = read_state(document.id, bytes(job.fold), job.ad)
         was_finished = state.description is not None and state.description.status.state is State.FINISHED
-        return StoredJob(state, (document.seq_no, document.term, folded.revision, was_finished))
+        return StoredJob(state, JobRevision(document.seq_no, document.term, job.revision, was_finished=was_finished))
 
-    def _has_job(self, alternatives: list[Any], from_event_logs: bool) -> bool:
-        demand = "filter" if from_event_logs else "must_not"
-        query = {"should": alternatives, "minimum_should_match": 1, demand: {"prefix": {"id": EVENT_LOG_PREFIX}}}
-        return bool(self._documents.search("jobs", {"size": 1, "_source": False, "query": {"bool": query}}))
+    def _has_job(self, query: Json, *, from_event_logs: bool) -> bool:
+        is_from_event_log = {"prefix": {"id": EVENT_LOG_PREFIX}}
+        query = all_of(query, is_from_event_log if from_event_logs else none_of(is_from_event_log))
+        request = {"size": 1, "_source": False, "query": query}
+        return bool(self._documents.search(self._indices.search_target("jobs"), request).hits.hits)
 
-    def _ensure(self, kind_of_index: Mapping[str, str]) -> None:
+    def _create_if_missing(self, kind_of_index: Mapping[str, str]) -> None:
         list(self._documents.get((index, _NO_SUCH_ID) for index in kind_of_index))
         for index, kind in kind_of_index.items():
             self._indices.ensure(kind, index)
 
-    def _outlines(self, query: dict[str, Any], target: str | None = None) -> Iterator[JobOutline]:
-        # As the values to sort by, which is several times faster than any other way to get them.
+    def _outlines(self, query: Json, target: str | None = None) -> Iterator[JobOutline]:
+        # The fields come as the values to sort by, which is several times faster than any other way to get them.
         request = {"size": _LARGEST_PAGE, "query": query, "sort": _OUTLINE_SORT, "stored_fields": "_none_"}
-        known = {_NO_NUMBER: None}.get
+        pages = self._documents.pages(target or self._indices.complete_target("jobs"), request)
         with self._client.checking_shape():
-            for hit in chain.from_iterable(self._documents.pages(target or self._indices.whole("jobs"), request)):
-                yield JobOutline._make(map(known, values := hit.sort or [], values))
+            for hit in chain.from_iterable(pages):
+                yield JobOutline._make([None if value == _NO_NUMBER else value for value in hit.sort or ()])
 
-    def _write_less(self, write: JobWrite, revision: int, item: Written) -> Written:
-        """Write a job again without the parts that the server, or a proxy before it, has refused it for."""
+    def _write_less(self, write: JobWrite, version: int, item: WriteResult) -> WriteResult:
+        """Writes a job again without the parts that the server, or a proxy before it, has refused it for."""
         job_id = write.state.id
-        for shrunk, lost in ((with_small_ad, "the large values of its ad"), (with_few_watches, "older sample totals")):
+        for shrink, lost in _WAYS_TO_SHRINK:
             if item.is_too_large:
-                whole, write = write, shrunk(write)
-                if write != whole:
+                smaller = shrink(write)
+                if smaller != write:
                     _log.warning("The job %s is too large for one request, so it is stored without %s", job_id, lost)
-                (item,) = self._documents.write([self._job_action(write, revision, searchable_ad=True)])
+                write = smaller
+                (item,) = self._documents.write([self._job_action(write, version, searchable_ad=True)])
         if item.is_bad_document:
             _log.warning("The ad of %s is stored but not indexed: %s", job_id, describe(item.error or {}))
-            (item,) = self._documents.write([self._job_action(write, revision, searchable_ad=False)])
+            (item,) = self._documents.write([self._job_action(write, version, searchable_ad=False)])
         return item
 
-    def _job_action(self, write: JobWrite, revision: int, *, searchable_ad: bool) -> bytes:
+    def _job_action(self, write: JobWrite, version: int, *, searchable_ad: bool) -> bytes:
+        job_id = write.state.id
+        index = self._indices.name("jobs", job_id)
+        document = self._job_document(write, version, searchable_ad=searchable_ad)
+        if write.revision is None:
+            self._indices.ensure("jobs", index)
+            return bulk_action("create", {"_index": index, "_id": job_id}, document)
+        revision = _revision_of(write)
+        return bulk_action("index", if_unchanged(index, job_id, revision.seq_no, revision.term), document)
+
+    def _job_document(self, write: JobWrite, version: int, *, searchable_ad: bool) -> Json | Raw:
         state, record = write.state, write.record
-        target: dict[str, Any] = {"_index": self._indices.name("jobs", state.id), "_id": state.id}
-        if write.revision:
-            action = {"index": target | {"if_seq_no": write.revision[0], "if_primary_term": write.revision[1]}}
-        else:
-            self._indices.ensure("jobs", target["_index"])
-            action = {"create": target}
-        beside: dict[str, Any] = {"revision": revision, "fold": Raw(encode_state(state))}
+        extras: Json = {"revision": version, "fold": Raw(encode_state(state))}
         if record is None:
-            return b"%b\n%b\n" % (_encode(action), _encode(beside | {"alias": state.id}))
+            return extras | {"alias": state.id}
         if searchable_ad:
-            beside["ad_terms"] = terms_of(record.ad, state.ad_source.descriptive if state.ad_source else 0)
-            beside["ad_typed"] = self._typed.values_in(record.ad)
+            ad = state.split_ad()
+            extras["ad_terms"] = terms_of(ad.attributes) if ad else []
+            extras["ad_typed"] = self._typed.values_in(record.ad)
         else:
             record = msgspec.structs.replace(record, flags=tuple(sorted({*record.flags, Flag.AD_NOT_INDEXED.value})))
         # The two JSON objects, joined into one.
-        return b"%b\n%b,%b\n" % (_encode(action), _encode(record)[:-1], _encode(beside)[1:])
+        return Raw(msgspec.json.encode(record)[:-1] + b"," + msgspec.json.encode(extras)[1:])
 
     def _run_actions(self, write: JobWrite, version: int) -> Iterator[bytes]:
         runs = write.changed_runs
         # A prune may have dropped the runs of a job that was finished, and been killed before it could put them back.
-        if write.revision and write.revision[3] and (records := derive(write.state, self.policy)):
+        if _revision_of(write).was_finished and (records := derive(write.state, self.policy)):
             runs = records.runs
         if not runs and not write.dropped_run_ids:
             return
         index = self._indices.name("runs", write.state.id)
         self._indices.ensure("runs", index)
-        yield from (_versioned(index, run.id, version, run) for run in runs)
-        yield from (_versioned(index, run_id, version, None) for run_id in write.dropped_run_ids)
+        yield from (bulk_action("index", at_version(index, run.id, version), run) for run in runs)
+        yield from (bulk_action("delete", at_version(index, run_id, version)) for run_id in write.dropped_run_ids)
 
 
-def _submitted(job_id: str, at: int) -> dict[str, Any]:
-    span = {"gte": at - SAME_SUBMISSION_SECONDS, "lte": at + SAME_SUBMISSION_SECONDS, "format": "epoch_second"}
-    return {"bool": {"filter": [{"term": {"job_id": job_id}}, {"range": {"submit_time": span}}]}}
+class _SavedCheckpoint(Struct):
+    """The document of a checkpoint."""
+
+    checkpoint: str
 
 
-def _versioned(index: str, document_id: str, version: int, record: Struct | None) -> bytes:
-    """The action that writes the record, or deletes it, unless a later version is there."""
-    target = {"_index": index, "_id": document_id, "version": version, "version_type": "external_gte"}
-    if record is None:
-        return _encode({"delete": target}) + b"\n"
-    return b"%b\n%b\n" % (_encode({"index": target}), _encode(record))
+class _CheckpointDocument:
+    """Keeps a consumer's checkpoint, which must be text, in one document beside the records."""
+
+    def __init__(self, client: SearchClient, documents: Documents, source: str) -> None:
+        self._client = client
+        self._documents = documents
+        self._index = documents.indices.single(CHECKPOINTS)
+        self._source = source
+
+    def __str__(self) -> str:
+        return f"the index {self._index}"
+
+    def load(self) -> bytes | None:
+        with self._client.checking_shape():
+            for document in self._documents.get([(self._index, self._source)]):
+                return msgspec.json.decode(document.source, type=_SavedCheckpoint).checkpoint.encode()
+        return None
+
+    def save(self, value: bytes) -> None:
+        self._documents.indices.ensure(CHECKPOINTS, self._index)
+        action = bulk_action("index", {"_index": self._index, "_id": self._source}, _SavedCheckpoint(value.decode()))
+        self._documents.write_ignoring_conflicts([action])
+
+
+def _revision_of(write: JobWrite) -> JobRevision:
+    return JobRevision._make(write.revision) if write.revision else JobRevision(0, 0, 0, was_finished=False)
+
+
+def _submitted_about(number: str, seconds: int) -> Json:
+    about = time_range("submit_time", gte=seconds - SAME_SUBMISSION_SECONDS, lte=seconds + SAME_SUBMISSION_SECONDS)
+    return all_of({"term": {"job_id": number}}, about)

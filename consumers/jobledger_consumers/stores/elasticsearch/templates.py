@@ -1,7 +1,10 @@
-"""Installing the index templates, and bringing the indices that exist up to them."""
+"""Installs the index templates, and updates the mappings of existing indices to match them."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from jobledger_consumers.stores.elasticsearch import formats
 from jobledger_consumers.stores.elasticsearch.client import SearchClient, describe, error_in
@@ -12,17 +15,21 @@ from jobledger_runtime.errors import SettingsError
 _KINDS = list(reversed(CLASSES))
 
 
-class TemplateChange(NamedTuple):
+class TemplateChange(Struct, frozen=True, kw_only=True):
+    """An index template that `setup` would install or replace."""
+
     name: str
     body: dict[str, Any]
     # None if this user may not see templates.
     exists: bool | None
 
 
-class IndexChange(NamedTuple):
+class IndexChange(Struct, frozen=True, kw_only=True):
+    """How an existing index differs from its template."""
+
     name: str
     kind: str
-    # None for a closed index, which does not tell.
+    # None for a closed index, which does not show its fields.
     new_fields: list[str] | None
     is_older: bool
     # The fields that it has with another type, and that type.
@@ -34,14 +41,14 @@ class IndexChange(NamedTuple):
 
 
 class Templates:
-    """Planning changes nothing, and raises if a newer release made a template or an index."""
+    """Compares the server's templates and mappings with ours, and brings them up to date."""
 
     def __init__(self, client: SearchClient, indices: Indices) -> None:
         self._client = client
         self._indices = indices
 
     def bodies(self) -> dict[str, dict[str, Any]]:
-        """Each template by its name. It asks the server nothing."""
+        """Returns each template by its name, without any request."""
         bodies = {}
         for kind in _KINDS:
             pattern = self._indices.pattern(kind)
@@ -56,57 +63,53 @@ class Templates:
         return bodies
 
     def plan(self) -> tuple[list[TemplateChange], list[IndexChange]]:
+        """Returns what would change, and changes nothing. Raises if a newer release made a template or an index."""
         self._indices.format.require_known()
-        templates = [TemplateChange(name, body, self._exists(name)) for name, body in self.bodies().items()]
+        templates = [
+            TemplateChange(name=name, body=body, exists=self._exists(name)) for name, body in self.bodies().items()
+        ]
         indices = [
-            self._compared(index, kind) if is_open else self._closed(index, kind)
+            self._change_of_open(index, kind) if is_open else self._change_of_closed(index, kind)
             for kind in _KINDS
             for index, is_open in self._indices.own(kind).items()
         ]
         return templates, indices
 
     def install(self, template: TemplateChange) -> bool:
-        """False if this user may not."""
+        """Returns False if this user may not."""
         if template.exists is None:
             return False
-        answer = self._client.ask("PUT", f"/_index_template/{template.name}", template.body)
-        if answer.status == 403 and error_in(answer).get("type") == "security_exception":
+        response = self._client.request("PUT", f"/_index_template/{template.name}", template.body)
+        if response.status == 403 and error_in(response).get("type") == "security_exception":
             return False
-        self._client.read(answer)
+        self._client.read(response)
         return True
 
     def update(self, change: IndexChange) -> IndexChange:
-        """The new fields and the new format go in together. Returns the change with any conflict that it met."""
+        """Adds the new fields and the new format together. Returns the change with any conflict that it met."""
         mappings = self._indices.definition(change.kind, without=change.conflicts)["mappings"]
-        answer = self._client.ask("PUT", f"/{change.name}/_mapping", mappings)
-        if answer.status == 400:
-            return change._replace(new_fields=[], is_older=False, conflicts={"a field": describe(error_in(answer))})
-        self._client.read(answer)
+        response = self._client.request("PUT", f"/{change.name}/_mapping", mappings)
+        if response.status == 400:
+            return replace(change, new_fields=[], is_older=False, conflicts={"a field": describe(error_in(response))})
+        self._client.read(response)
         return change
 
-    def set_up(self) -> list[str]:
-        """All of it. Returns the names of the templates that were installed."""
-        templates, indices = self.plan()
-        installed = [template.name for template in templates if self.install(template)]
-        refuse_conflicts([self.update(change) if change.is_needed else change for change in indices])
-        return installed
-
     def _exists(self, name: str) -> bool | None:
-        answer = self._client.ask("GET", f"/_index_template/{name}")
-        if answer.status in (403, 404):
-            return None if answer.status == 403 else False
-        for found in self._client.read(answer).get("index_templates", ()):
+        response = self._client.request("GET", f"/_index_template/{name}")
+        if response.status in (403, 404):
+            return None if response.status == 403 else False
+        for found in self._client.read(response).get("index_templates", ()):
             mappings = found["index_template"].get("template", {}).get("mappings", {})
             formats.refuse_newer(f"The index template {name}", formats.format_of(mappings))
         return True
 
-    def _compared(self, index: str, kind: str) -> IndexChange:
+    def _change_of_open(self, index: str, kind: str) -> IndexChange:
         # Not from the mapping itself: this way `read` is enough where there is nothing to change.
-        found = self._client.read(self._client.ask_once_started(f"/{index}/_field_caps?fields=*"))["fields"]
+        found = self._client.read(self._client.get_when_shards_ready(f"/{index}/_field_caps?fields=*"))["fields"]
         wanted = dict(_types_in(self._indices.definition(kind)["mappings"]))
         return IndexChange(
-            index,
-            kind,
+            name=index,
+            kind=kind,
             new_fields=[name for name in wanted if name not in found],
             is_older=any(map(formats.is_older, formats.formats_among(found))),
             conflicts={
@@ -114,13 +117,14 @@ class Templates:
             },
         )
 
-    def _closed(self, index: str, kind: str) -> IndexChange:
-        for each in self._client.read(self._client.ask("GET", f"/{index}/_mapping")).values():
+    def _change_of_closed(self, index: str, kind: str) -> IndexChange:
+        for each in self._client.request_json("GET", f"/{index}/_mapping").values():
             formats.refuse_newer(f"The index {index}", formats.format_of(each["mappings"]))
-        return IndexChange(index, kind, None, is_older=False, conflicts={})
+        return IndexChange(name=index, kind=kind, new_fields=None, is_older=False, conflicts={})
 
 
 def refuse_conflicts(changes: list[IndexChange]) -> None:
+    """Raises SettingsError if an index has a field with another type than the settings give it."""
     if conflicts := [change for change in changes if change.conflicts]:
         name, found = next(iter(conflicts[0].conflicts.items()))
         raise SettingsError(

@@ -1,10 +1,10 @@
-"""A report's questions, as aggregations. All of one group's figures come from one search, so they agree."""
+"""Runs a report's queries as aggregations. All of one group's figures come from one search, so they agree."""
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import Any
 
 from jobledger_consumers.stores.elasticsearch.documents import Document, Documents
+from jobledger_consumers.stores.elasticsearch.dsl import Json, all_of, any_of, exists, none_of, time_range
 from jobledger_consumers.stores.fields import Kind, kinds_in
 from jobledger_consumers.stores.protocols import CLASSES
 from jobledger_consumers.stores.queries import (
@@ -21,121 +21,122 @@ from jobledger_consumers.stores.queries import (
     rate_of,
 )
 
-Json = dict[str, Any]
-
-# Under the servers' limit of 65,535 in one answer.
+# Under the servers' limit of 65,535 in one response.
 _MAX_BUCKETS = 50_000
 _MAX_GROUPS = 10_000
-_RUNS_IN_A_PAGE = 1000
-_ENDED: Json = {"exists": {"field": "ended"}}
-_RUNNING: Json = {"bool": {"must_not": _ENDED}}
+_RUNS_PER_PAGE = 1000
+_ENDED = exists("ended")
+_RUNNING = none_of(_ENDED)
 
 
-def totals(documents: Documents, question: AggregateQuery) -> list[Bucket]:
-    period = _span(question.time_field, gte=question.edges[0], lt=question.edges[-1])
-    groups = _groups(documents, question, period, {"steps": _by_step(question)})
-    return [step for key, group in groups for step in _steps_in(key, group["steps"], question)]
+def totals(documents: Documents, query: AggregateQuery) -> list[Bucket]:
+    """Implements `Store.totals`."""
+    period = time_range(query.time_field, gte=query.edges[0], lt=query.edges[-1])
+    groups = _groups(documents, query, period, {"steps": _by_step(query)})
+    return [step for key, group in groups for step in _steps_in(key, group["steps"], query)]
 
 
-def split_totals(documents: Documents, question: AggregateQuery, present: Present) -> Split:
-    edges, now = question.edges, present.time
-    going = _all(_RUNNING, {"terms": {"scheduler": list(present.schedulers)}})
-    moments = [_under_way_at(edge, going if edge <= now else None) for edge in edges]
-    moments.append(_all(going, _span("start_time", lt=now)))
-    parts = {
-        "ended": {"filter": _ENDED, "aggs": {"steps": _by_step(question)}},
-        # The outer filter spares most runs the look at each edge.
+def split_totals(documents: Documents, query: AggregateQuery, present: Present) -> Split:
+    """Implements `Store.split_totals`."""
+    edges = query.edges
+    now = present.time
+    live_runs = all_of(_RUNNING, {"terms": {"scheduler": list(present.schedulers)}})
+    moments = [_in_progress_at(edge, live_runs if edge <= now else None) for edge in edges]
+    moments.append(all_of(live_runs, time_range("start_time", lt=now)))
+    aggregations = {
+        "ended": {"filter": _ENDED, "aggs": {"steps": _by_step(query)}},
+        # The outer filter spares most runs the test against each edge.
         "crossing": {
-            "filter": _any(*moments),
-            "aggs": {"moments": {"filters": {"filters": moments}, "aggs": _so_far(question.sums)}},
+            "filter": any_of(*moments),
+            "aggs": {"moments": {"filters": {"filters": moments}, "aggs": _rate_aggregations(query.sums)}},
         },
     }
-    in_time = _none(_span("start_time", gte=edges[-1]))
+    overlaps_period = all_of(
+        any_of(time_range("@timestamp", gte=edges[0]), _RUNNING), none_of(time_range("start_time", gte=edges[-1]))
+    )
     split = Split([], [])
-    for key, group in _groups(
-        documents, question, _all(_any(_span("@timestamp", gte=edges[0]), _RUNNING), in_time), parts
-    ):
-        split.steps.extend(_steps_in(key, group["ended"]["steps"], question))
+    for key, group in _groups(documents, query, overlaps_period, aggregations):
+        split.steps.extend(_steps_in(key, group["ended"]["steps"], query))
         for number, bucket in enumerate(group["crossing"]["moments"]["buckets"]):
             if bucket["doc_count"]:
                 edge = number if number < len(edges) else None
-                sums = _parts_before(now if edge is None else edges[edge], bucket, question.sums)
+                sums = _sums_before(now if edge is None else edges[edge], bucket, query.sums)
                 split.under_way.append(UnderWay(key, edge, sums))
     return split
 
 
 def runs_where(documents: Documents, where: Sequence[Condition], since: int) -> Iterator[Document]:
-    query = _all(_any(_span("@timestamp", gte=since), _RUNNING), *(_condition("runs", each) for each in where))
-    return documents.all_found("runs", {"size": _RUNS_IN_A_PAGE, "query": query, "sort": "id"})
+    """Finds the documents for `Store.runs_where`."""
+    query = all_of(any_of(time_range("@timestamp", gte=since), _RUNNING), *(_condition("runs", each) for each in where))
+    return documents.all_hits("runs", {"size": _RUNS_PER_PAGE, "query": query, "sort": "id"})
 
 
 def first_time(documents: Documents) -> int | None:
+    """Implements `Store.first_time`."""
     times = (
-        documents.aggregated(kind, {"aggs": {"first": {"min": {"field": field}}}}).get("first", {}).get("value")
+        documents.aggregate(kind, {"aggs": {"first": {"min": {"field": field}}}}).get("first", {}).get("value")
         for kind, field in (("runs", "start_time"), ("runs", "@timestamp"), ("jobs", "@timestamp"))
     )
     return min((int(time // 1000) for time in times if time is not None), default=None)
 
 
-def _groups(documents: Documents, question: AggregateQuery, period: Json, parts: Json) -> Iterator[tuple[Key, Json]]:
-    query = _all(period, *(_condition(question.kind, condition) for condition in question.where))
-    if not question.by:
-        if whole := documents.aggregated(question.kind, {"query": query, "aggs": parts}):
-            yield (), whole
+def _groups(
+    documents: Documents, query: AggregateQuery, period: Json, aggregations: Json
+) -> Iterator[tuple[Key, Json]]:
+    matching = all_of(period, *(_condition(query.kind, condition) for condition in query.where))
+    if not query.by:
+        if ungrouped := documents.aggregate(query.kind, {"query": matching, "aggs": aggregations}):
+            yield (), ungrouped
         return
-    sources = [
-        {f"key{index}": {"terms": {"field": name, "missing_bucket": True}}} for index, name in enumerate(question.by)
-    ]
-    size = min(_MAX_BUCKETS // (len(parts) * (len(question.edges) + 2)), _MAX_GROUPS)
-    page: Json = {"sources": sources, "size": size}
-    while True:
-        request = {"query": query, "aggs": {"groups": {"composite": page, "aggs": parts}}}
-        found = documents.aggregated(question.kind, request).get("groups", {"buckets": []})
-        for group in found["buckets"]:
-            yield tuple(group["key"][f"key{index}"] for index in range(len(sources))), group
-        if len(found["buckets"]) < size:
-            return
-        page = page | {"after": found["after_key"]}
+    page_size = min(_MAX_BUCKETS // (len(aggregations) * (len(query.edges) + 2)), _MAX_GROUPS)
+    yield from documents.groups(
+        documents.indices.complete_target(query.kind), matching, query.by, page_size, aggregations
+    )
 
 
-def _by_step(question: AggregateQuery) -> Json:
-    ranges = [{"from": 1000 * start, "to": 1000 * end} for start, end in pairwise(question.edges)]
+def _by_step(query: AggregateQuery) -> Json:
+    ranges = [{"from": 1000 * start, "to": 1000 * end} for start, end in pairwise(query.edges)]
     # Not `sum`, which says 0 where there is no value.
-    figures = {name: {"stats": {"field": name}} for name in (*question.sums, *question.peaks)}
-    return {"range": {"field": question.time_field, "ranges": ranges}, "aggs": figures}
+    figures = {name: {"stats": {"field": name}} for name in (*query.sums, *query.peaks)}
+    return {"range": {"field": query.time_field, "ranges": ranges}, "aggs": figures}
 
 
-def _steps_in(key: Key, steps: Json, question: AggregateQuery) -> Iterator[Bucket]:
+def _steps_in(key: Key, steps: Json, query: AggregateQuery) -> Iterator[Bucket]:
     for number, bucket in enumerate(steps["buckets"]):
         if bucket["doc_count"]:
-            sums, peaks = (
-                {name: bucket[name][statistic] for name in names if bucket[name]["count"]}
-                for names, statistic in ((question.sums, "sum"), (question.peaks, "max"))
-            )
+            sums = _figures(bucket, query.sums, "sum")
+            peaks = _figures(bucket, query.peaks, "max")
             yield Bucket(key, number, bucket["doc_count"], sums, peaks)
 
 
-def _so_far(names: Sequence[str]) -> Json:
-    parts: Json = {}
+def _figures(bucket: Json, names: Sequence[str], statistic: str) -> Figures:
+    return {name: bucket[name][statistic] for name in names if bucket[name]["count"]}
+
+
+def _rate_aggregations(names: Sequence[str]) -> Json:
+    """Returns the aggregations that `_sums_before` reads."""
+    aggregations: Json = {}
     for name in names:
-        parts[name] = {"stats": {"field": rate_of(name) or name}}
+        aggregations[name] = {"stats": {"field": rate_of(name) or name}}
         if rate := rate_of(name):
-            parts[f"{name}_since"] = {"weighted_avg": {"value": {"field": "start_time"}, "weight": {"field": rate}}}
-    return parts
+            aggregations[f"{name}_since"] = {
+                "weighted_avg": {"value": {"field": "start_time"}, "weight": {"field": rate}}
+            }
+    return aggregations
 
 
-def _parts_before(moment: int, bucket: Json, names: Sequence[str]) -> Figures:
+def _sums_before(moment: int, bucket: Json, names: Sequence[str]) -> Figures:
     """The sum of each rate times its run's age is the total rate times the age of their weighted mean start."""
-    sums = {name: bucket[name]["sum"] for name in names if bucket[name]["count"]}
+    sums = _figures(bucket, names, "sum")
     for name, total in sums.items():
         if total and rate_of(name):
             sums[name] = total * (moment - bucket[f"{name}_since"]["value"] / 1000)
     return sums
 
 
-def _under_way_at(edge: int, going: Json | None) -> Json:
-    reaches = _span("@timestamp", gte=edge)
-    return _all(_span("start_time", lt=edge), _any(reaches, going) if going else reaches)
+def _in_progress_at(edge: int, live_runs: Json | None) -> Json:
+    reaches = time_range("@timestamp", gte=edge)
+    return all_of(time_range("start_time", lt=edge), any_of(reaches, live_runs) if live_runs else reaches)
 
 
 def _condition(kind: str, condition: Condition) -> Json:
@@ -144,23 +145,6 @@ def _condition(kind: str, condition: Condition) -> Json:
             return {"terms": {name: values}}
         case LessThan(name, limit):
             is_time = kinds_in(CLASSES[kind])[name] is Kind.TIME
-            return _none(_span(name, gte=int(limit)) if is_time else {"range": {name: {"gte": limit}}})
+            return none_of(time_range(name, gte=int(limit)) if is_time else {"range": {name: {"gte": limit}}})
         case _:
-            exists = {"exists": {"field": condition.field}}
-            return exists if condition.is_present else _none(exists)
-
-
-def _span(field: str, **limits: int) -> Json:
-    return {"range": {field: {**limits, "format": "epoch_second"}}}
-
-
-def _all(*queries: Json) -> Json:
-    return {"bool": {"filter": queries}}
-
-
-def _any(*queries: Json) -> Json:
-    return {"bool": {"should": queries, "minimum_should_match": 1}}
-
-
-def _none(query: Json) -> Json:
-    return {"bool": {"must_not": query}}
+            return exists(condition.field) if condition.is_present else none_of(exists(condition.field))

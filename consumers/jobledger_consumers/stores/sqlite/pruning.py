@@ -5,8 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import chain
 
-from jobledger_consumers.ledger.notes import Note
-from jobledger_consumers.stores.protocols import Expired, ExpiredJob, Revision
+from jobledger_consumers.stores.protocols import Expired, ExpiredJob, Revision, SourceRecord
 from jobledger_runtime.storage.sqlite import Database
 
 _SECONDS = """strftime('%s', "timestamp") + 0"""
@@ -77,8 +76,8 @@ class SqlitePruner:
                     connection.execute("DELETE FROM fold_states WHERE id = ?", (state.id,))
         return dropped
 
-    def drop_notes(self, kind: str, notes: Sequence[Note]) -> int:
-        values = [(note.id, int(note.timestamp.timestamp())) for note in notes]
+    def drop_source_records(self, kind: str, records: Sequence[SourceRecord]) -> int:
+        values = [(record.id, int(record.timestamp.timestamp())) for record in records]
         with self._database.transaction() as connection:
             return connection.executemany(f"DELETE FROM {kind} WHERE id = ? AND {_SECONDS} <= ?", values).rowcount
 

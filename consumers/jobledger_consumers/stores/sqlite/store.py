@@ -6,7 +6,6 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
-from jobledger_consumers.ledger.notes import Note
 from jobledger_consumers.ledger.policy import NO_POLICY, Policy
 from jobledger_consumers.ledger.state import JobState, encode_state
 from jobledger_consumers.stores.batches import batched
@@ -15,6 +14,7 @@ from jobledger_consumers.stores.protocols import (
     JobOutline,
     JobWrite,
     Record,
+    SourceRecord,
     StoredJob,
     read_state,
 )
@@ -141,10 +141,10 @@ class SqliteStore:
             connection.executemany("DELETE FROM runs WHERE id = ?", zip(dropped))
         return conflicts
 
-    def add_notes(self, notes: Sequence[Note]) -> None:
+    def add_source_records(self, records: Sequence[SourceRecord]) -> None:
         with self._database.transaction() as connection:
-            for note in notes:
-                TABLES[type(note)].upsert(connection, [note], only_if='excluded."timestamp" >= "timestamp"')
+            for record in records:
+                TABLES[type(record)].upsert(connection, [record], only_if='excluded."timestamp" >= "timestamp"')
 
     def add_samples(self, samples: Sequence[SampleRecord]) -> None:
         with self._database.transaction() as connection:

@@ -1,3 +1,0 @@
-from jobledger.commands.prune import prune_store
-
-__all__ = ["prune_store"]
