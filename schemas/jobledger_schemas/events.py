@@ -1,7 +1,7 @@
-"""The events that producers send, in words that belong to no one scheduler.
+"""The events that producers send, in terms that belong to no one scheduler.
 
 Events are facts: they may arrive twice and in any order. Times are seconds since 1970, UTC. Unknown is None, never 0.
-The Avro schemas in `avro/` are generated from these classes, descriptions included.
+The Avro schemas in `avro/` are generated from these classes. A change of wording here leaves them as they are.
 """
 
 import re
@@ -17,7 +17,7 @@ LABEL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,99}")
 MAX_LABELS = 32
 SERIES_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")
 MAX_SERIES = 64
-# At a first start, what happened no longer ago than this is still news.
+# At a first start, what happened no longer ago than this still causes a webhook.
 NEWS_SECONDS = 900
 
 
@@ -26,11 +26,11 @@ def _doc(description: str) -> Meta:
 
 
 class _Value(Struct, frozen=True, omit_defaults=True):
-    pass
+    """The base of every event and of its parts, which are immutable."""
 
 
 class Position(_Value, frozen=True):
-    """Where in its source an event was read. Within a source, a later place compares greater, field by field."""
+    """Where in its source an event was read. Within a source, a later position compares greater, field by field."""
 
     source: Annotated[str, _doc("The kind of source, such as queue_log")]
     origin: Annotated[int, _doc("When the source began; for a queue log, the birth of the queue")] = 0
@@ -54,8 +54,8 @@ class Dag(_Value, frozen=True):
     root: Annotated[str | None, _doc("The id of the top-level DAG job")] = None
     manager: Annotated[bool, _doc("Whether this job manages a DAG")] = False
     nodes_total: Annotated[int | None, _doc("Nodes in the DAG that it manages")] = None
-    nodes_done: Annotated[int | None, _doc("Of those, the ones that succeeded")] = None
-    nodes_failed: Annotated[int | None, _doc("Of those, the ones that failed")] = None
+    nodes_done: Annotated[int | None, _doc("How many of those nodes succeeded")] = None
+    nodes_failed: Annotated[int | None, _doc("How many of those nodes failed")] = None
     cluster_id: Annotated[int | None, _doc("The scheduler's number for the DAG that it manages")] = None
     file: Annotated[str | None, _doc("The path of the file that describes that DAG")] = None
     rescue_of: Annotated[str | None, _doc("The id of the DAG job whose unfinished work it continues")] = None
@@ -77,7 +77,7 @@ class Job(_Value, frozen=True):
     scheduler: Annotated[str, _doc("The schedd or server")]
     job_id: Annotated[str, _doc("The scheduler's own id, such as 12.0")]
     owner: Annotated[str | None, _doc("The authenticated account")] = None
-    user: Annotated[str | None, _doc("The same with its domain")] = None
+    user: Annotated[str | None, _doc("The owner with its domain")] = None
     accounting_user: Annotated[str | None, _doc("The user that the job asked to be charged as")] = None
     group: Annotated[str | None, _doc("The accounting group")] = None
     project: Annotated[str | None, _doc("The project")] = None
@@ -85,11 +85,9 @@ class Job(_Value, frozen=True):
     queue: Annotated[str | None, _doc("The queue")] = None
     name: Annotated[str | None, _doc("The batch or job name")] = None
     array_id: Annotated[str | None, _doc("The array that it is a subjob of")] = None
-    labels: Annotated[dict[str, str], _doc("The attributes that the site lists as labels")] = field(
-        default_factory=dict
-    )
+    labels: Annotated[dict[str, str], _doc("The attributes that the site lists")] = field(default_factory=dict)
     submit_time: Annotated[int | None, _doc("When it was submitted")] = None
-    chargeable: Annotated[bool, _doc("False for a job that only stands for others")] = True
+    chargeable: Annotated[bool, _doc("False for a job whose work other jobs do, such as a DAGMan job")] = True
     request: Annotated[Resources | None, _doc("What it asks for")] = None
     dag: Annotated[Dag | None, _doc("Set on DAG nodes and on jobs that manage a DAG")] = None
     flags: Annotated[tuple[str, ...], _doc("Why something here is missing or doubted")] = ()
@@ -103,13 +101,13 @@ class Job(_Value, frozen=True):
 class Attribution(_Value, frozen=True):
     """The fields of a job that say who is charged, and that its owner can edit."""
 
-    accounting_user: Annotated[str | None, _doc("As in the job")] = None
-    group: Annotated[str | None, _doc("Likewise")] = None
-    project: Annotated[str | None, _doc("Likewise")] = None
-    account: Annotated[str | None, _doc("Likewise")] = None
-    queue: Annotated[str | None, _doc("Likewise")] = None
-    name: Annotated[str | None, _doc("Likewise")] = None
-    labels: Annotated[dict[str, str], _doc("Likewise")] = field(default_factory=dict)
+    accounting_user: Annotated[str | None, _doc("The user that the job asked to be charged as")] = None
+    group: Annotated[str | None, _doc("The accounting group")] = None
+    project: Annotated[str | None, _doc("The project")] = None
+    account: Annotated[str | None, _doc("The account string")] = None
+    queue: Annotated[str | None, _doc("The queue")] = None
+    name: Annotated[str | None, _doc("The batch or job name")] = None
+    labels: Annotated[dict[str, str], _doc("The attributes that the site lists")] = field(default_factory=dict)
 
     @classmethod
     def of(cls, job: Job) -> "Attribution":
@@ -117,7 +115,7 @@ class Attribution(_Value, frozen=True):
 
 
 class Status(_Value, frozen=True):
-    """How a job stood just after the event."""
+    """A job's status just after an event."""
 
     state: Annotated[State, _doc("Its state")]
     since: Annotated[int | None, _doc("When it entered that state")] = None
@@ -128,7 +126,7 @@ class Status(_Value, frozen=True):
 class Share(_Value, frozen=True):
     """What one host gave to a run. A host that gave a part back early has two."""
 
-    host: Annotated[str | None, _doc("The host; null for those beyond the most that are listed")]
+    host: Annotated[str | None, _doc("The host; null for the sum of those that are too many to list")]
     cores: Annotated[int, _doc("Its cores")]
     gpus: Annotated[int | None, _doc("Its GPUs")] = None
     memory_bytes: Annotated[int | None, _doc("Its memory")] = None
@@ -155,17 +153,13 @@ class Run(_Value, frozen=True):
     exit_signal: Annotated[int | None, _doc("Only if the program died of a signal by itself")] = None
     flags: Annotated[tuple[str, ...], _doc("Why a figure is estimated or left out")] = ()
     input_bytes: Annotated[int | None, _doc("Transferred to the worker for this run")] = None
-    output_bytes: Annotated[int | None, _doc("Transferred from it")] = None
-    machine: Annotated[dict[str, float], _doc("Numbers that the machine advertised, such as a score, by name")] = field(
-        default_factory=dict
-    )
-    trust: Annotated[int, _doc("Above 0, one of several views that complete each other; the highest prevails")] = 0
+    output_bytes: Annotated[int | None, _doc("Transferred from the worker for this run")] = None
+    machine: Annotated[dict[str, float], _doc("Numbers that the machine advertised")] = field(default_factory=dict)
+    trust: Annotated[int, _doc("Above 0 if this is one of several partial views of the run; the highest wins")] = 0
     shares: Annotated[tuple[Share, ...], _doc("Parts that add up to its allocation; none if its hosts gave alike")] = ()
     saved_seconds: Annotated[float | None, _doc("Its wall time up to the last checkpoint that it saved")] = None
-    last_seen_time: Annotated[
-        int | None, _doc("Of an open run that nobody follows further: the latest time that it was going")
-    ] = None
-    attribution: Annotated[Attribution | None, _doc("What it started under, if the job has been edited since")] = None
+    last_seen_time: Annotated[int | None, _doc("If no producer follows the open run: when it was last seen")] = None
+    attribution: Annotated[Attribution | None, _doc("Who was charged at its start, if that was edited since")] = None
 
 
 class EarlierRuns(_Value, frozen=True):
@@ -178,7 +172,7 @@ class EarlierRuns(_Value, frozen=True):
     input_bytes: Annotated[int | None, _doc("What was transferred to workers for them")] = None
     output_bytes: Annotated[int | None, _doc("What was transferred from workers")] = None
     saved_seconds: Annotated[float | None, _doc("Their wall time that checkpoints saved")] = None
-    core_seconds: Annotated[float | None, _doc("Their cores times wall time, where the scheduler tells it")] = None
+    core_seconds: Annotated[float | None, _doc("Their cores times wall time, if the scheduler reports it")] = None
 
 
 class Hold(_Value, frozen=True):
@@ -188,9 +182,9 @@ class Hold(_Value, frozen=True):
     time: Annotated[int | None, _doc("When it was held")] = None
     code: Annotated[int | None, _doc("The scheduler's code for the cause")] = None
     subcode: Annotated[int | None, _doc("The scheduler's detail of that code")] = None
-    reason: Annotated[str | None, _doc("The scheduler's words")] = None
-    failure_class: Annotated[FailureClass | None, _doc("The cause in our words")] = None
-    release_time: Annotated[int | None, _doc("When it was released; only `Finished` can tell")] = None
+    reason: Annotated[str | None, _doc("The scheduler's text")] = None
+    failure_class: Annotated[FailureClass | None, _doc("The class of the cause")] = None
+    release_time: Annotated[int | None, _doc("When it was released; only in a `Finished` event")] = None
 
 
 class End(_Value, frozen=True):
@@ -198,15 +192,13 @@ class End(_Value, frozen=True):
 
     outcome: Annotated[Outcome, _doc("The outcome")]
     time: Annotated[int | None, _doc("When it ended")] = None
-    exit_code: Annotated[int | None, _doc("Of the run that completed the job")] = None
-    exit_signal: Annotated[int | None, _doc("Of the run that completed the job")] = None
-    reason: Annotated[str | None, _doc("The scheduler's words, where the program did not end by itself")] = None
+    exit_code: Annotated[int | None, _doc("The exit code of the run that completed the job")] = None
+    exit_signal: Annotated[int | None, _doc("The signal that ended the run that completed the job")] = None
+    reason: Annotated[str | None, _doc("The scheduler's text, if the program did not end by itself")] = None
     dag_result: Annotated[DagResult | None, _doc("Set on a job that manages a DAG")] = None
     flags: Annotated[tuple[str, ...], _doc("Why something here is missing or doubted")] = ()
-    failure_class: Annotated[FailureClass | None, _doc("The cause, where an exit code or signal does not say all")] = (
-        None
-    )
-    trust: Annotated[int, _doc("As for a run; it holds for the job and the ad of the same event too")] = 0
+    failure_class: Annotated[FailureClass | None, _doc("The cause, beyond an exit code or signal")] = None
+    trust: Annotated[int, _doc("As `Run.trust`, for this end and for the event's job and ad")] = 0
 
 
 class Ad(_Value, frozen=True):
@@ -224,16 +216,16 @@ class Ad(_Value, frozen=True):
 
 
 class _Announceable(_Value, frozen=True, kw_only=True):
-    news: Annotated[bool, _doc("False if it was long over when its producer came to it; only news is announced")] = (
-        False
-    )
+    """A base class that makes `news` a keyword-only field of every job event."""
+
+    news: Annotated[bool, _doc("Whether it is recent enough to cause a webhook")] = False
 
 
 class JobEvent(_Announceable, frozen=True):
     """What every event in a job's life carries."""
 
     job: Annotated[Job, _doc("The job")]
-    status: Annotated[Status, _doc("How it stood afterwards")]
+    status: Annotated[Status, _doc("The job's status after the event")]
     position: Annotated[Position, _doc("Where the event was read")]
     observed: Annotated[bool, _doc("True if seen happening, false if reconstructed from a later state")]
     read_time: Annotated[float, _doc("When the producer read it")]
@@ -246,7 +238,10 @@ class Submitted(JobEvent, frozen=True):
 
 
 class RunStarted(JobEvent, frozen=True):
-    """A run began. A reconnect is not a run."""
+    """A run began. A reconnect is not a run.
+
+    `ingest` sends it again, with `last_seen_time`, for a run that its log leaves open.
+    """
 
     run: Annotated[Run, _doc("The run")]
     earlier: Annotated[EarlierRuns | None, _doc("The runs before it, if any")] = None
@@ -263,7 +258,7 @@ class RunEnded(JobEvent, frozen=True):
 
 
 class Held(JobEvent, frozen=True):
-    """A job was put on hold."""
+    """A job was put on hold. From history, it is sent once for a job that was ever held."""
 
     hold: Annotated[Hold, _doc("The hold")]
     ad: Annotated[Ad | None, _doc("Its attributes at that moment")] = None
@@ -280,16 +275,17 @@ class Updated(JobEvent, frozen=True):
 
 
 class Finished(JobEvent, frozen=True):
-    """A job ended. This event stands alone: the job's final record can be derived from it."""
+    """A job ended, even if it stays in the queue. It is sent again only if the job's figures change.
+
+    It has the totals, the last 16 runs, the last 20 holds and the ad, so the final record can be derived from it alone.
+    """
 
     end: Annotated[End, _doc("How it ended")]
     runs: Annotated[tuple[Run, ...], _doc("Its latest runs, oldest first")] = ()
     earlier: Annotated[EarlierRuns | None, _doc("All runs before the last of those, if any")] = None
     ad: Annotated[Ad | None, _doc("Its attributes")] = None
     holds: Annotated[tuple[Hold, ...], _doc("Its latest holds, oldest first")] = ()
-    runs_guessed: Annotated[
-        bool, _doc("True if the ad lacked its runs' dates or count; any other word of them wins")
-    ] = False
+    runs_guessed: Annotated[bool, _doc("True if the ad lacked its runs' dates or count; any other source wins")] = False
 
 
 class Aliased(JobEvent, frozen=True):
@@ -299,7 +295,7 @@ class Aliased(JobEvent, frozen=True):
 
 
 class SeriesTotals(_Value, frozen=True):
-    """What one series has shown so far."""
+    """The totals of one series so far."""
 
     count: Annotated[int, _doc("How many values")]
     total: Annotated[float, _doc("Their sum")]
@@ -308,13 +304,13 @@ class SeriesTotals(_Value, frozen=True):
 
 
 class Summary(_Value, frozen=True):
-    """The totals of one unbroken watch of a run in one slot. A later summary of the same watch replaces it."""
+    """The totals of one unbroken period of sampling a run in one slot. A later summary of that period replaces it."""
 
-    first_time: Annotated[float, _doc("When the watch began")]
+    first_time: Annotated[float, _doc("When the sampling began")]
     samples: Annotated[int, _doc("Its samples so far")]
     final: Annotated[bool, _doc("Whether the job's process has gone, so that no more will follow")] = False
-    series: Annotated[dict[str, SeriesTotals], _doc("Of the samples' values")] = field(default_factory=dict)
-    scripts: Annotated[dict[str, SeriesTotals], _doc("Of the samples' script values")] = field(default_factory=dict)
+    series: Annotated[dict[str, SeriesTotals], _doc("The totals of the samples' values")] = field(default_factory=dict)
+    scripts: Annotated[dict[str, SeriesTotals], _doc("The totals of the script values")] = field(default_factory=dict)
     script_problems: Annotated[dict[str, str], _doc("For each script that ever failed, the latest reason")] = field(
         default_factory=dict
     )
@@ -322,13 +318,16 @@ class Summary(_Value, frozen=True):
 
 
 class Sample(_Value, frozen=True):
-    """Measurements of a running job, taken on its worker node. They never change what it is charged."""
+    """Measurements of a running job, taken on its worker node. They never change what it is charged.
+
+    A few samples also carry the run's totals so far, and the last one always does.
+    """
 
     id: Annotated[str, _doc("The job's id")]
     run_start_time: Annotated[int, _doc("The start time of the run")]
     time: Annotated[float, _doc("When the values were measured")]
     host: Annotated[str, _doc("The worker node")]
-    slot: Annotated[str, _doc("The place on that node")]
+    slot: Annotated[str, _doc("The slot on that node")]
     owner: Annotated[str, _doc("Whose job the node was running; the sample counts only for a job of that owner")]
     values: Annotated[dict[str, float], _doc("By the name of the series; one that was not measured is absent")]
     script_values: Annotated[dict[str, float], _doc("What scripts have printed since the sample before")] = field(
@@ -336,12 +335,12 @@ class Sample(_Value, frozen=True):
     )
     stalled: Annotated[bool, _doc("Whether the run is stalled now")] = False
     summary: Annotated[
-        Summary | None, _doc("Up to and with this sample. Only a few have one, since it rewrites the job's record")
+        Summary | None, _doc("The totals up to this sample. Few samples have one, since it rewrites the job's record")
     ] = None
 
 
 class Heartbeat(_Value, frozen=True):
-    """A producer is alive, and has sent everything up to a position."""
+    """A producer is alive, and has sent everything up to a position. By default each sends one every 30 seconds."""
 
     system: Annotated[str, _doc("The batch system")]
     scheduler: Annotated[str, _doc("The schedd or server; also the key of the Kafka message")]
@@ -352,7 +351,7 @@ class Heartbeat(_Value, frozen=True):
 
 
 class Gap(_Value, frozen=True):
-    """Jobs or events of a period may be missing, and could not be recovered."""
+    """A producer found that it missed a period which it cannot recover, so jobs or events may be missing."""
 
     id: Annotated[str, _doc("The same each time that this gap is found; also the key of the Kafka message")]
     cause: Annotated[str, _doc("log_rotated, checkpoint_lost or events_expired")]
@@ -366,7 +365,7 @@ Event = JobEvent | Sample | Heartbeat | Gap
 
 
 def key_of(event: Event) -> str:
-    """The Kafka key of an event: the id of the record that it changes."""
+    """Return the Kafka key of an event: the id of the record that it changes."""
     if type(event) is Aliased:
         return event.alias
     if isinstance(event, JobEvent):
@@ -375,7 +374,7 @@ def key_of(event: Event) -> str:
 
 
 def time_of(event: JobEvent) -> float:
-    """When the thing that an event tells of happened; or when it was found, if nothing says."""
+    """Return when an event happened, or when it was read if that is unknown."""
     match event:
         case Finished():
             was_found_gone = not event.observed and event.end.outcome is Outcome.UNKNOWN

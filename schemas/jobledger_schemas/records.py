@@ -18,27 +18,25 @@ def _doc(description: str) -> Meta:
 class DagPlace(Struct, frozen=True, kw_only=True):
     """A node's or sub-DAG's place in its DAG."""
 
-    node: Annotated[str | None, _doc("On a node or sub-DAG: its node name")] = None
-    parent: Annotated[str | None, _doc("The id of the DAGMan job that submitted it")] = None
+    node: Annotated[str | None, _doc("The node's name in the DAG that submitted it")] = None
+    parent: Annotated[str | None, _doc("The id of the DAGMan job that submitted the node")] = None
     root: Annotated[str | None, _doc("The id of the top-level DAGMan job")] = None
 
 
 class DagRecord(DagPlace, frozen=True, kw_only=True):
     """A job's place in a DAG, and the state of the DAG that it manages."""
 
-    result: Annotated[
-        DagResult | None, _doc("On a finished DAGMan job: `succeeded`, `failed`, `aborted` or `removed`")
-    ] = None
-    nodes_total: Annotated[int | None, _doc("On a DAGMan job: the nodes in its DAG")] = None
-    nodes_done: Annotated[int | None, _doc("The nodes that succeeded")] = None
-    nodes_failed: Annotated[int | None, _doc("The nodes that failed")] = None
-    cluster_id: Annotated[int | None, _doc("On a DAGMan job: its cluster, as `condor_submit_dag` printed it")] = None
-    file: Annotated[str | None, _doc("The DAG file's whole path; the first, if there are several")] = None
-    rescue_of: Annotated[str | None, _doc("On a rescue run: the id of the DAGMan job that it continues")] = None
+    result: Annotated[DagResult | None, _doc("How the DAG ended; only on a finished DAGMan job")] = None
+    nodes_total: Annotated[int | None, _doc("The number of nodes in the DAG; only on a DAGMan job")] = None
+    nodes_done: Annotated[int | None, _doc("How many of the DAG's nodes succeeded")] = None
+    nodes_failed: Annotated[int | None, _doc("How many of the DAG's nodes failed")] = None
+    cluster_id: Annotated[int | None, _doc("A DAGMan job's cluster, as `condor_submit_dag` printed it")] = None
+    file: Annotated[str | None, _doc("The full path of the DAG file, or of the first of several")] = None
+    rescue_of: Annotated[str | None, _doc("The id of the DAGMan job that this rescue run continues")] = None
 
 
 class SeriesSummary(Struct, frozen=True):
-    """One series over all samples that have it."""
+    """The summary of one series, over all samples that have it."""
 
     count: int
     mean: float
@@ -49,13 +47,26 @@ class SeriesSummary(Struct, frozen=True):
 class Metrics(Struct, frozen=True, kw_only=True):
     """The summary of a run's or a job's samples."""
 
-    samples: Annotated[int, _doc("How many samples the summary covers. `metrics` is null if there are none")]
-    sampled_seconds: Annotated[float, _doc("The time over which they were taken")]
-    sampled_fraction: Annotated[float | None, _doc("That as a share of `wall_seconds`; null until that is known")] = (
-        None
-    )
-    series: Annotated[dict[str, SeriesSummary], _doc("`count`, `mean`, `peak` and `last` of each measured series")]
-    scripts: Annotated[dict[str, SeriesSummary], _doc("The same of each name that a script has printed")]
+    samples: Annotated[
+        int,
+        _doc(
+            "How many samples the summary covers; `metrics` is null if there are none. A run has the samples with its "
+            "start time, and a job those of its latest 256 runs or slots. Only samples taken under the record's owner "
+            "count. The node sends totals when a run ends or stalls, and at growing intervals of up to an hour, so if "
+            "the node dies the samples since then are missing. Samples change no figure outside `metrics`"
+        ),
+    ]
+    sampled_seconds: Annotated[float, _doc("The time over which the samples were taken")]
+    sampled_fraction: Annotated[float | None, _doc("`sampled_seconds` over `wall_seconds`, once known")] = None
+    series: Annotated[
+        dict[str, SeriesSummary],
+        _doc(
+            "The `count`, plain `mean`, `peak` and `last` value of each measured series. For a job on several nodes, "
+            "`mean` and `peak` are of single nodes' samples, not of their sum. Counters such as `cpu_seconds` start "
+            "again with each run, so a job's `last` is that of its last run"
+        ),
+    ]
+    scripts: Annotated[dict[str, SeriesSummary], _doc("As `series`, for each name that a script printed")]
     script_problems: Annotated[dict[str, Any], _doc("For each script that ever lost values, the latest reason")]
 
 
@@ -68,47 +79,45 @@ class WasteRecord(Struct, frozen=True, kw_only=True):
 
 
 class Rates(Struct, frozen=True, kw_only=True):
-    """A run's figures for each second from its start to its end, by which a report splits it."""
+    """A run's figures per second from its start to its end. Reports use them to split a run between periods."""
 
-    wall_seconds: Annotated[float | None, _doc("`wall_seconds` for each second of the run's span; usually 1")] = None
-    cpu_seconds: Annotated[float | None, _doc("Likewise; null while it runs")] = None
-    core_seconds: Annotated[float | None, _doc("Likewise")] = None
-    gpu_seconds: Annotated[float | None, _doc("Likewise")] = None
-    hs23_seconds: Annotated[float | None, _doc("Likewise")] = None
-    cost: Annotated[float | None, _doc("Likewise")] = None
-    saved_core_seconds: Annotated[float | None, _doc("Likewise")] = None
+    wall_seconds: Annotated[float | None, _doc("Wall seconds per second of the run's span; usually 1")] = None
+    cpu_seconds: Annotated[float | None, _doc("CPU seconds per second; null while the run is going")] = None
+    core_seconds: Annotated[float | None, _doc("Core seconds per second of the run's span")] = None
+    gpu_seconds: Annotated[float | None, _doc("GPU seconds per second of the run's span")] = None
+    hs23_seconds: Annotated[float | None, _doc("HS23 seconds per second of the run's span")] = None
+    cost: Annotated[float | None, _doc("Cost per second of the run's span")] = None
+    saved_core_seconds: Annotated[float | None, _doc("`saved_core_seconds` per second of the run's span")] = None
 
 
 class ShareRecord(Struct, frozen=True, kw_only=True):
-    """What one host gave to a run, and the part of the run's figures that is for that."""
+    """What one host gave to a run, and that host's part of the run's figures."""
 
-    host: str | None
-    cores: float | None
-    gpus: float | None
-    # None if it was held to the run's end.
-    release_time: datetime | None
-    core_seconds: float | None
-    gpu_seconds: float | None
-    hs23_seconds: float | None
-    cost: float | None
-    # While the run is going: the same four figures for each second that it holds this.
-    rates: dict[str, float]
+    host: Annotated[str | None, _doc("The host; null for the sum of those that are too many to list")]
+    cores: Annotated[float | None, _doc("The cores that the host gave")]
+    gpus: Annotated[float | None, _doc("The GPUs that the host gave")]
+    release_time: Annotated[datetime | None, _doc("When the job gave the host back, if it did so early")]
+    core_seconds: Annotated[float | None, _doc("The host's part of the run's `core_seconds`")]
+    gpu_seconds: Annotated[float | None, _doc("The host's part of the run's `gpu_seconds`")]
+    hs23_seconds: Annotated[float | None, _doc("The host's part of the run's `hs23_seconds`")]
+    cost: Annotated[float | None, _doc("The host's part of the run's `cost`")]
+    rates: Annotated[dict[str, float], _doc("While the run is going: those four figures per second, in their place")]
 
 
 class _Identified(Struct, frozen=True, kw_only=True):
     """The fields that reports group by, which runs repeat from their job."""
 
-    id: Annotated[str, _doc("Unique for ever. A job's is `<scheduler>#<job_id>#<epoch>`; a run's begins with that")]
+    id: Annotated[str, _doc("A unique id. A job's is `<scheduler>#<job_id>#<epoch>`, and a run's begins with that")]
     timestamp: Annotated[datetime | None, _doc("The record's latest time")] = field(name="@timestamp", default=None)
     system: Annotated[str, _doc("The batch system: `htcondor` or `openpbs`")]
     scheduler: Annotated[str, _doc("The schedd or server")]
     job_id: Annotated[str, _doc("The scheduler's own id, such as `12.0` or `8[1].pbs1`")]
-    owner: Annotated[str | None, _doc("The authenticated account")] = None
-    user: Annotated[str | None, _doc("The same with its domain")] = None
+    owner: Annotated[str | None, _doc("The account that submitted the job, as the scheduler authenticated it")] = None
+    user: Annotated[str | None, _doc("The owner with its domain, such as `alice@example.org`")] = None
     accounting_user: Annotated[str | None, _doc("The user that the job asked to be charged as, if it asked")] = None
     group: Annotated[str | None, _doc("The accounting group; in OpenPBS, the Unix group")] = None
     project: Annotated[str | None, _doc("The project (`ProjectName` in HTCondor)")] = None
-    vo: Annotated[str | None, _doc("The virtual organisation, from its proxy or its token's issuer")] = None
+    vo: Annotated[str | None, _doc("The virtual organisation, from the job's proxy or its token's issuer")] = None
     account: Annotated[str | None, _doc("The account string; HTCondor has none")] = None
     queue: Annotated[str | None, _doc("The queue; HTCondor has none")] = None
     name: Annotated[str | None, _doc("The batch name (`JobBatchName`), or the job's name")] = None
@@ -117,61 +126,63 @@ class _Identified(Struct, frozen=True, kw_only=True):
         default_factory=dict
     )
     chargeable: Annotated[
-        bool, _doc("False for a DAGMan job, and for one [whose work another does](figures.md#routed-jobs): they cost 0")
+        bool,
+        _doc("False for a DAGMan job, and for a job [whose work another does](figures.md#routed-jobs); both cost 0"),
     ] = True
 
 
 class JobRecord(_Identified, frozen=True, kw_only=True):
-    """One job."""
+    """One job. Its totals are the sums over its runs."""
 
     state: Annotated[State, _doc("`idle`, `running`, `held` or `finished`")]
-    outcome: Annotated[
-        Outcome | None,
-        _doc(
-            "Once finished: `succeeded`, `failed` (by its own exit code or signal), `removed` or `unknown`; "
-            "`killed` (by a limit) and `lost` do not occur with HTCondor"
-        ),
-    ] = None
-    exit_code: Annotated[int | None, _doc("Of the run that completed the job, else null")] = None
-    exit_signal: Annotated[int | None, _doc("Of the run that completed the job, else null")] = None
+    outcome: Annotated[Outcome | None, _doc("How the job ended; null until it has finished")] = None
+    exit_code: Annotated[int | None, _doc("The exit code of the run that completed the job, if it has one")] = None
+    exit_signal: Annotated[int | None, _doc("The signal that ended the run that completed the job, if one did")] = None
     end_reason: Annotated[str | None, _doc("Why it was removed or killed, in the scheduler's words")] = None
     failure_class: Annotated[FailureClass | None, _doc("[Why](figures.md#failure-classes) it did not succeed")] = None
-    submit_time: Annotated[datetime | None, _doc("Submission")] = None
-    start_time: Annotated[datetime | None, _doc("First start")] = None
-    end_time: Annotated[datetime | None, _doc("Completion or removal, however long it then stays in the queue")] = None
-    cores: Annotated[int | None, _doc("Over all nodes: what the last run was allocated, else the request")] = None
-    gpus: Annotated[int | None, _doc("Over all nodes: what the last run was allocated, else the request")] = None
+    submit_time: Annotated[datetime | None, _doc("When the job was submitted")] = None
+    start_time: Annotated[datetime | None, _doc("When the job's first run started")] = None
+    end_time: Annotated[datetime | None, _doc("When it completed or was removed, not when it left the queue")] = None
+    cores: Annotated[int | None, _doc("The last run's cores over all nodes; if unknown, the request")] = None
+    gpus: Annotated[int | None, _doc("The last run's GPUs over all nodes; if unknown, the request")] = None
     memory_requested_bytes: Annotated[
-        int | None, _doc("Over all nodes: the request when the last run started; the allocation if that is unknown")
+        int | None, _doc("The request over all nodes when the last run started; if that is unknown, the allocation")
     ] = None
-    memory_allocated_bytes: Annotated[int | None, _doc("Over all nodes: what the last run was allocated")] = None
-    memory_peak_bytes: Annotated[int | None, _doc("The most that any run used")] = None
-    wall_seconds: Annotated[float | None, _doc("The sum over the runs that have it; 0 if it never ran")] = None
-    cpu_seconds: Annotated[float | None, _doc("User plus system CPU, summed likewise")] = None
-    core_seconds: Annotated[float | None, _doc("Cores times wall time, summed likewise")] = None
-    gpu_seconds: Annotated[float | None, _doc("GPUs times wall time, summed likewise")] = None
+    memory_allocated_bytes: Annotated[int | None, _doc("The last run's memory allocation over all nodes")] = None
+    memory_peak_bytes: Annotated[int | None, _doc("The most memory that any run used")] = None
+    wall_seconds: Annotated[float | None, _doc("The sum of the runs' known wall times; 0 if the job never ran")] = None
+    cpu_seconds: Annotated[float | None, _doc("The sum of the runs' known user and system CPU times")] = None
+    core_seconds: Annotated[float | None, _doc("The sum of the runs' known cores times wall time")] = None
+    gpu_seconds: Annotated[float | None, _doc("The sum of the runs' known GPUs times wall time")] = None
     cpu_efficiency: Annotated[float | None, _doc("[CPU time over core time](figures.md#efficiency)")] = None
     memory_efficiency: Annotated[float | None, _doc("[Peak memory over the request](figures.md#efficiency)")] = None
-    input_bytes: Annotated[int | None, _doc("[Transferred](figures.md#transfers) to workers")] = None
-    output_bytes: Annotated[int | None, _doc("Transferred from workers")] = None
+    input_bytes: Annotated[int | None, _doc("The bytes [transferred](figures.md#transfers) to workers")] = None
+    output_bytes: Annotated[int | None, _doc("The bytes transferred back from workers")] = None
     wasted_core_seconds: Annotated[float | None, _doc("The core seconds that were [wasted](figures.md#waste)")] = None
-    hs23_seconds: Annotated[float | None, _doc("Core seconds times the machine's [score](policy.md#scores)")] = None
-    cost: Annotated[float | None, _doc("At the site's [prices](policy.md#prices)")] = None
-    wasted: Annotated[WasteRecord, _doc("That waste by cause")] = WasteRecord()
-    queue_wait_seconds: Annotated[float | None, _doc("[Until the first start](figures.md#waiting), holds apart")] = None
-    held_seconds: Annotated[float | None, _doc("The time in holds that are over")] = None
-    run_count: Annotated[int, _doc("Its runs, a running one included. A reconnect is not a run")] = 0
-    hold_count: Annotated[int, _doc("Its holds, being submitted on hold included")] = 0
+    hs23_seconds: Annotated[float | None, _doc("Core seconds times the [score](../guides/policy.md#scores)")] = None
+    cost: Annotated[float | None, _doc("The cost at the site's [prices](../guides/policy.md#prices)")] = None
+    wasted: Annotated[WasteRecord, _doc("The wasted core seconds by cause")] = WasteRecord()
+    queue_wait_seconds: Annotated[float | None, _doc("Its first [wait](figures.md#waiting), less holds")] = None
+    held_seconds: Annotated[float | None, _doc("The time that the job spent in holds that have ended")] = None
+    run_count: Annotated[int, _doc("The number of runs, including a running one. A reconnect is not a run")] = 0
+    hold_count: Annotated[int, _doc("The number of holds, including a submission on hold")] = 0
     hold_code: Annotated[int | None, _doc("The scheduler's code for the latest hold")] = None
-    hold_reason: Annotated[str | None, _doc("The scheduler's words for the latest hold")] = None
+    hold_reason: Annotated[str | None, _doc("The scheduler's text for the latest hold")] = None
     hold_class: Annotated[FailureClass | None, _doc("The failure class of the latest hold")] = None
-    hold_classes: Annotated[tuple[str, ...], _doc("Those of all its holds, each once")] = ()
-    routed_from: Annotated[str | None, _doc("On a job that a router made: the `job_id` of its source")] = None
+    hold_classes: Annotated[tuple[str, ...], _doc("The failure classes of all the job's holds, each once")] = ()
+    routed_from: Annotated[str | None, _doc("If a job router made this job, the `job_id` of its source")] = None
     dag: Annotated[DagRecord | None, _doc("Set on DAG nodes and DAGMan jobs")] = None
     metrics: Annotated[Metrics | None, _doc("The summary of its samples")] = None
     flags: Annotated[tuple[str, ...], _doc("Why a figure is missing, estimated or doubted")] = ()
     ad: Annotated[
-        dict[str, Any], _doc("The scheduler's own attributes, under their own names, typed, and uncorrected")
+        dict[str, Any],
+        _doc(
+            "The scheduler's own attributes under their own names, uncorrected and without secrets. HTCondor's times "
+            "and counters, such as `JobStatus` and `RemoteHost`, are added when the job ends. Strings, numbers, "
+            "booleans, lists and ads keep their types, and bytes that are not UTF-8 become U+FFFD. `undefined` is "
+            "null. A `Request*` or `MemoryUsage` expression that evaluates to a number is that number. Any other "
+            "expression, `error`, NaN and infinity are the text `/Expr(...)/`"
+        ),
     ] = field(default_factory=dict)
 
 
@@ -179,40 +190,34 @@ class RunRecord(_Identified, frozen=True, kw_only=True):
     """One run of a job, or all of its runs that nobody observed."""
 
     job: Annotated[str, _doc("The job's id")]
-    number: Annotated[int, _doc("1, 2, ... in order of start; it changes when earlier runs are learnt")]
+    number: Annotated[int, _doc("The run's place in order of start, from 1. It rises if earlier runs are found")]
     start_time: Annotated[datetime | None, _doc("When the slot was taken, which is before input transfer")] = None
     end_time: Annotated[datetime | None, _doc("When it ended")] = None
     host: Annotated[str | None, _doc("The first of `hosts`")] = None
     hosts: Annotated[tuple[str, ...], _doc("The machines that it ran on, each once")] = ()
-    cores: Annotated[int | None, _doc("Allocated over all nodes, else requested")] = None
-    gpus: Annotated[int | None, _doc("Allocated over all nodes, else requested")] = None
-    memory_allocated_bytes: Annotated[int | None, _doc("Allocated over all nodes")] = None
-    memory_peak_bytes: Annotated[int | None, _doc("The most that it used")] = None
-    ended: Annotated[
-        RunEnding | None,
-        _doc(
-            "`exited`, `signalled`, `evicted`, `held`, `removed`, `killed`, `not_started`, `lost` or `unknown`; "
-            "null while it runs"
-        ),
-    ] = None
-    exit_code: Annotated[int | None, _doc("Only if the program ended by itself")] = None
-    exit_signal: Annotated[int | None, _doc("Only if the program ended by itself")] = None
-    wall_seconds: Annotated[float | None, _doc("This run alone, across schedd restarts; null while it runs")] = None
-    cpu_seconds: Annotated[float | None, _doc("User plus system CPU")] = None
+    cores: Annotated[int | None, _doc("The cores allocated over all nodes; if unknown, the request")] = None
+    gpus: Annotated[int | None, _doc("The GPUs allocated over all nodes; if unknown, the request")] = None
+    memory_allocated_bytes: Annotated[int | None, _doc("The memory allocated over all nodes")] = None
+    memory_peak_bytes: Annotated[int | None, _doc("The most memory that the run used")] = None
+    ended: Annotated[RunEnding | None, _doc("How the run ended; null while it is going")] = None
+    exit_code: Annotated[int | None, _doc("The exit code, if the program exited by itself")] = None
+    exit_signal: Annotated[int | None, _doc("The signal, if the program died of one by itself")] = None
+    wall_seconds: Annotated[float | None, _doc("The run's duration, across schedd restarts; null until it ends")] = None
+    cpu_seconds: Annotated[float | None, _doc("The run's user and system CPU time")] = None
     core_seconds: Annotated[float | None, _doc("`cores` times `wall_seconds`")] = None
     gpu_seconds: Annotated[float | None, _doc("`gpus` times `wall_seconds`")] = None
     cpu_efficiency: Annotated[float | None, _doc("[CPU time over core time](figures.md#efficiency)")] = None
     memory_efficiency: Annotated[float | None, _doc("[Peak memory over the request](figures.md#efficiency)")] = None
-    input_bytes: Annotated[int | None, _doc("[Transferred](figures.md#transfers) to workers")] = None
-    output_bytes: Annotated[int | None, _doc("Transferred from workers")] = None
+    input_bytes: Annotated[int | None, _doc("The bytes [transferred](figures.md#transfers) to workers")] = None
+    output_bytes: Annotated[int | None, _doc("The bytes transferred back from workers")] = None
     wasted_core_seconds: Annotated[float | None, _doc("The core seconds that were [wasted](figures.md#waste)")] = None
-    hs23_seconds: Annotated[float | None, _doc("Core seconds times the machine's [score](policy.md#scores)")] = None
-    cost: Annotated[float | None, _doc("At the site's [prices](policy.md#prices)")] = None
-    memory_requested_bytes: Annotated[int | None, _doc("The job's, for its last run; for others the allocation")] = None
+    hs23_seconds: Annotated[float | None, _doc("Core seconds times the [score](../guides/policy.md#scores)")] = None
+    cost: Annotated[float | None, _doc("The cost at the site's [prices](../guides/policy.md#prices)")] = None
+    memory_requested_bytes: Annotated[int | None, _doc("The job's request on its last run; else the allocation")] = None
     memory_suggested_bytes: Annotated[int | None, _doc("A [request](figures.md#efficiency) that fits its peak")] = None
-    waste: Annotated[Waste | None, _doc("`evicted`, `failed` or `removed`; null if it was not wasted")] = None
-    saved_core_seconds: Annotated[float | None, _doc("Of an evicted run: what a checkpoint kept from waste")] = None
-    hs23_score: Annotated[float | None, _doc("Of one of its cores; over several hosts, the mean")] = None
+    waste: Annotated[Waste | None, _doc("Why the run was wasted: `evicted`, `failed` or `removed`; else null")] = None
+    saved_core_seconds: Annotated[float | None, _doc("The part of an evicted run that a checkpoint saved")] = None
+    hs23_score: Annotated[float | None, _doc("The score of one core; over several hosts, the mean")] = None
     shares: Annotated[
         tuple[ShareRecord, ...], _doc("[Each host's part](figures.md#runs-on-several-hosts); empty if one had it all")
     ] = ()
@@ -222,8 +227,8 @@ class RunRecord(_Identified, frozen=True, kw_only=True):
         datetime | None, _doc("While it runs: the latest time in a log that was read once and showed it running")
     ] = None
     followed: Annotated[bool | None, _doc("While it runs: whether a producer that follows a log has seen it")] = None
-    rates: Annotated[Rates, _doc("Its figures for each second")] = Rates()
-    queue_wait_seconds: Annotated[float | None, _doc("The job's, on its first run")] = None
+    rates: Annotated[Rates, _doc("The run's figures per second")] = Rates()
+    queue_wait_seconds: Annotated[float | None, _doc("The job's queue wait; only on its first run")] = None
     first: Annotated[bool, _doc("True for a job's first run, so that counting these counts jobs")] = False
     reconstructed: Annotated[bool, _doc("True for the one record that stands for runs nobody observed")] = False
     run_count: Annotated[int, _doc("The runs that this record stands for: 1 unless it is reconstructed")] = 1
@@ -233,38 +238,36 @@ class RunRecord(_Identified, frozen=True, kw_only=True):
 
 
 class SampleValues(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """A field for each member of `terms.Series`. What was not measured is absent."""
+    """The measurements in a sample, with a field for each member of `terms.Series`. Unmeasured ones are absent."""
 
     cpu_seconds: Annotated[float | None, _doc("User plus system CPU of the run so far")] = None
     cpu_cores: Annotated[float | None, _doc("CPU seconds per second, since the sample before")] = None
     memory_bytes: Annotated[float | None, _doc("Memory in use")] = None
-    memory_peak_bytes: Annotated[float | None, _doc("The most so far")] = None
+    memory_peak_bytes: Annotated[float | None, _doc("The most memory in use so far")] = None
     swap_bytes: Annotated[float | None, _doc("Swap in use")] = None
-    read_bytes: Annotated[float | None, _doc("Read so far")] = None
-    written_bytes: Annotated[float | None, _doc("Written so far")] = None
-    processes: Annotated[float | None, _doc("Its processes")] = None
+    read_bytes: Annotated[float | None, _doc("The bytes read so far")] = None
+    written_bytes: Annotated[float | None, _doc("The bytes written so far")] = None
+    processes: Annotated[float | None, _doc("The number of the job's processes")] = None
     oom_kills: Annotated[float | None, _doc("Processes killed so far for want of memory")] = None
-    cpu_pressure: Annotated[float | None, _doc("The share of the time since the last sample spent waiting for CPU")] = (
-        None
-    )
-    memory_pressure: Annotated[float | None, _doc("The same for memory")] = None
-    io_pressure: Annotated[float | None, _doc("The same for I/O")] = None
+    cpu_pressure: Annotated[float | None, _doc("The share of the last interval spent waiting for CPU")] = None
+    memory_pressure: Annotated[float | None, _doc("The share of the last interval spent waiting for memory")] = None
+    io_pressure: Annotated[float | None, _doc("The share of the last interval spent waiting for I/O")] = None
     gpus_busy: Annotated[float | None, _doc("GPU seconds per second, as the scheduler reports them")] = None
-    gpu_memory_bytes: Annotated[float | None, _doc("GPU memory, likewise")] = None
-    scratch_bytes: Annotated[float | None, _doc("The size of its scratch folder")] = None
+    gpu_memory_bytes: Annotated[float | None, _doc("GPU memory in use, as the scheduler reports it")] = None
+    scratch_bytes: Annotated[float | None, _doc("The size of the job's scratch folder")] = None
     watched_file_bytes: Annotated[float | None, _doc("The size of the file that the job names")] = None
 
 
 class SampleRecord(Struct, frozen=True, kw_only=True):
-    """One look at a running job, from its worker node."""
+    """The measurements of a running job at one time, taken on its worker node."""
 
-    id: Annotated[str, _doc("Begins with the run's id, and sorts by time")]
+    id: Annotated[str, _doc("A unique id that begins with the run's id, and sorts by time")]
     timestamp: Annotated[datetime, _doc("When it was taken")] = field(name="@timestamp")
     job: Annotated[str, _doc("The job's id")]
     run: Annotated[str, _doc("The run's id")]
-    owner: Annotated[str, _doc("Whose job the node was running")]
+    owner: Annotated[str, _doc("The owner of the job, as the worker node knew it")]
     host: Annotated[str, _doc("The worker node")]
-    slot: Annotated[str, _doc("The slot")]
+    slot: Annotated[str, _doc("The slot on that node")]
     stalled: Annotated[bool, _doc("Whether the run was stalled then")] = False
     values: Annotated[SampleValues, _doc("What was measured")] = SampleValues()
     script_values: Annotated[dict[str, float], _doc("What scripts have printed since the sample before")] = field(
@@ -273,28 +276,28 @@ class SampleRecord(Struct, frozen=True, kw_only=True):
 
 
 class SchedulerRecord(Struct, frozen=True, kw_only=True):
-    """When a scheduler's producer was last heard."""
+    """The last heartbeat of a scheduler's producer."""
 
     id: Annotated[str, _doc("`<scheduler>#<source>`")]
-    timestamp: Annotated[datetime, _doc("Its last heartbeat")] = field(name="@timestamp")
+    timestamp: Annotated[datetime, _doc("The time of its last heartbeat")] = field(name="@timestamp")
     system: Annotated[str, _doc("The batch system")]
     scheduler: Annotated[str, _doc("The schedd or server")]
     source: Annotated[
         str, _doc("What the producer follows: `queue_log`, `event_log`, `accounting_log` or `jobobit_hook`")
     ]
-    vouched_time: Annotated[datetime | None, _doc("[Reports](reports.md#running-jobs) count its runs up to then")] = (
-        None
-    )
-    oldest_start_time: Annotated[datetime | None, _doc("It knows of no running job that started earlier")] = None
+    vouched_time: Annotated[
+        datetime | None, _doc("[Reports](../guides/reports.md#running-jobs) count its running jobs up to this time")
+    ] = None
+    oldest_start_time: Annotated[datetime | None, _doc("None of its running jobs started before this time")] = None
 
 
 class GapRecord(Struct, frozen=True, kw_only=True):
     """A period of which jobs or events may be missing."""
 
-    id: Annotated[str, _doc("Unique to the gap")]
+    id: Annotated[str, _doc("A unique id of the gap")]
     timestamp: Annotated[datetime, _doc("The same as `end_time`")] = field(name="@timestamp")
     scheduler: Annotated[str | None, _doc("The schedd; null if any may be concerned")] = None
     cause: Annotated[str, _doc("`log_rotated`, `checkpoint_lost`, `events_expired` or `pruned`")]
-    start_time: Annotated[datetime | None, _doc("It began no sooner than this; null if that is unknown")] = None
-    end_time: Annotated[datetime, _doc("It ended no later than this")]
+    start_time: Annotated[datetime | None, _doc("The gap began no sooner than this; null if that is unknown")] = None
+    end_time: Annotated[datetime, _doc("The gap ended no later than this")]
     missed_events: Annotated[int | None, _doc("How many events are missing, where that is known")] = None

@@ -1,7 +1,5 @@
 """Turns the messages of a topic into events."""
 
-from collections.abc import Sequence
-
 from msgspec.structs import replace
 
 from jobledger_consumers.indexer.framings import Framings
@@ -48,15 +46,3 @@ class TopicDecoder:
             return None
         flags = tuple(sorted({*event.job.flags, Flag.AD_TRUNCATED.value}))
         return replace(event, job=replace(event.job, flags=flags))
-
-    def whole(self, value: bytes) -> Event:
-        return self.decode(value)
-
-    def for_the_fold(self, values: Sequence[bytes]) -> list[Event | DecodeError]:
-        decoded: list[Event | DecodeError] = []
-        for value in values:
-            try:
-                decoded.append(self.decode_for_store(value))
-            except DecodeError as error:
-                decoded.append(error)
-        return decoded

@@ -9,7 +9,7 @@ from confluent_kafka.schema_registry import Schema, SchemaRegistryClient, topic_
 from confluent_kafka.schema_registry.avro import AvroDeserializer
 from confluent_kafka.serialization import MessageField, SerializationContext
 
-from jobledger.schema_setup import register_schemas
+from jobledger.commands.setup import register_schemas
 from jobledger_runtime.errors import UnavailableError
 from jobledger_runtime.kafka.registry import SchemaRegistry
 from jobledger_runtime.kafka.settings import KafkaSettings

@@ -60,7 +60,7 @@ def test_tracebacks_warnings_and_the_lines_of_libraries_are_json():
     script = """
 import ctypes, logging, os, threading, warnings
 from confluent_kafka import Producer
-from jobledger_runtime.logs import start_logging
+from jobledger_runtime.service.logs import start_logging
 start_logging(service=True, as_json=True)
 Producer({})
 warnings.warn("deprecated")
