@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from jobledger_consumers.indexer.fold import index_events
 from jobledger_consumers.maintenance.reprocess import reprocess
 from jobledger_consumers.reports import building
-from jobledger_consumers.reports.building import Request, build_report
+from jobledger_consumers.reports.building import ReportRequest, build_report
 from jobledger_consumers.stores.elasticsearch import totals
 from jobledger_runtime.errors import JobledgerError
 from jobledger_schemas.events import Gap, Heartbeat, Hold, Position, Share
@@ -29,7 +29,7 @@ def report(ledger):
     def build(kind="usage", by=(), every=None, start=None, end=None, zone=UTC, now=NOW, **filters):
         ledger.store.refresh()
         return build_report(
-            ledger.store, Request(kind, by, every, start and at(start), end and at(end), filters, zone), at(now)
+            ledger.store, ReportRequest(kind, by, every, start and at(start), end and at(end), filters, zone), at(now)
         )
 
     return build
@@ -350,7 +350,7 @@ def test_a_closed_index_fails_the_report(search_ledger):
     search_ledger.index([job(run("10:00", "11:00"))])
     search_ledger.server.ask("POST", f"/{search_ledger.prefix}-runs-2026.03/_close")
     with pytest.raises(JobledgerError, match="is closed"):
-        build_report(search_ledger.store, Request("usage", (), None, None, None, {}, UTC), at(NOW))
+        build_report(search_ledger.store, ReportRequest("usage", (), None, None, None, {}, UTC), at(NOW))
 
 
 def test_reprocess_applies_a_new_policy_and_an_old_bill_stays(ledger, report):

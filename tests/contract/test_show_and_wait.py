@@ -14,7 +14,7 @@ from jobledger_consumers.ledger.samples import sample_record
 from jobledger_consumers.show.chart import charts
 from jobledger_consumers.show.dag_tree import dag_tree
 from jobledger_consumers.show.details import JobDetails, load_details
-from jobledger_consumers.show.job_text import job_lines
+from jobledger_consumers.show.text import job_lines
 from jobledger_consumers.stores.elasticsearch import store as search_store
 from jobledger_consumers.stores.sqlite.store import SqliteStore
 from jobledger_schemas.events import Dag

@@ -1,12 +1,23 @@
+"""`jobledger report` adds up the records and prints the result."""
+
+import logging
 import re
+import sys
+import time
 from collections.abc import Callable
 from pathlib import Path
 
 import click
 
 from jobledger.commands.options import config_option, lookup_db_option, period_of
+from jobledger.wiring.service import start_command
+from jobledger.wiring.stores import Use, used_store
+from jobledger_consumers.reports.building import ReportRequest, build_report
+from jobledger_consumers.reports.formats import html_page, table_lines, write_csv, write_json
+from jobledger_consumers.reports.kinds import REPORT_KINDS
+from jobledger_consumers.reports.report import Report
+from jobledger_runtime.timezones import zone_named
 
-_KINDS = ("usage", "waste", "efficiency", "waits", "failures", "hosts")
 _FIELDS = ("owner", "group", "project", "scheduler", "host", "vo", "user", "accounting_user", "account", "queue")
 _PERIODS = ("day", "month")
 _LABEL = re.compile(r"labels?[.:]([A-Za-z_][A-Za-z0-9_]{0,99})")
@@ -14,25 +25,31 @@ _LABEL = re.compile(r"labels?[.:]([A-Za-z_][A-Za-z0-9_]{0,99})")
 
 def _filter_options(command: Callable[..., None]) -> Callable[..., None]:
     for name in reversed(_FIELDS):
-        option = click.option(f"--{name.replace('_', '-')}", multiple=True, metavar="NAME", help="Only jobs with this.")
-        command = option(command)
+        flag = f"--{name.replace('_', '-')}"
+        command = click.option(flag, multiple=True, metavar="NAME", help=f"Count only this {name}.")(command)
     return command
 
 
 @click.command()
-@click.argument("kind", type=click.Choice(_KINDS), default="usage", required=False)
+@click.argument("kind", type=click.Choice(list(REPORT_KINDS)), default="usage", required=False)
 @click.option(
     "--by",
     multiple=True,
     metavar="FIELD,...",
-    help=f"One or more of {', '.join(_FIELDS)}, labels.NAME, and day or month. Default: owner.",
+    help=f"Group by one or more of {', '.join(_FIELDS)}, labels.NAME, and day or month. Default: owner.",
 )
-@click.option("--from", "start", metavar="TIME", help="Such as 2026, 2026-03, 2026-03-01 or 2026-03-01T12:00.")
-@click.option("--to", "end", metavar="TIME", help="The first moment that is left out.")
-@click.option("--timezone", metavar="ZONE", help="Of those times, and of days and months. Default: the setting's, UTC.")
+@click.option("--from", "start", metavar="TIME", help="The start, as 2026, 2026-03 or 2026-03-01T12:00.")
+@click.option("--to", "end", metavar="TIME", help="The end: the first moment that is left out.")
+@click.option("--timezone", metavar="ZONE", help="The zone of times, days and months. Default: the setting.")
 @_filter_options
-@click.option("--label", multiple=True, metavar="NAME=VALUE", help="Only jobs with this.")
-@click.option("--format", "layout", type=click.Choice(["table", "json", "csv", "html"]), default="table")
+@click.option("--label", multiple=True, metavar="NAME=VALUE", help="Count only jobs with this label.")
+@click.option(
+    "--format",
+    "layout",
+    type=click.Choice(["table", "json", "csv", "html"]),
+    default="table",
+    help="Tables and pages show hours; JSON and CSV have seconds. JSON is one object with rows, total and warnings.",
+)
 @lookup_db_option
 @config_option
 def report(
@@ -49,20 +66,22 @@ def report(
 ) -> None:
     """Add up who used what, what was wasted, how long jobs waited and why they failed.
 
-    A run that crosses the edge of a period is split by time, and one that is running counts so far. A filter that
-    is given twice lets both values through.
+    \b
+    usage       The default. job_count, run_count, and core_, cpu_, wall_ and gpu_seconds; with a policy,
+                hs23_seconds and cost. A run that crosses an edge of the period is split by time.
+    waste       core_seconds, wasted_fraction, and wasted_, evicted_, failed_ and removed_core_seconds, split likewise.
+    efficiency  cpu_efficiency, memory_efficiency, and the memory_suggested_bytes that fits 95% of the runs
+                that ended in the period.
+    waits       mean_ and longest_queue_wait_seconds, of the jobs that first started in the period.
+    failures    job_count, wasted_core_seconds and held_job_count for each failure_class, of the jobs that
+                ended or last changed in the period.
+    hosts       run_count, failed_run_count and fast_failure_count (under 5 minutes) for each host, of the
+                runs that ended in the period.
+
+    A run that is still running counts so far. A filter that is given twice lets both values through. A report of more
+    than 200,000 rows or 50,000 days is refused, and never cut short.
     """
-    import time
-
-    from jobledger.reporting import print_report
-    from jobledger.settings.sections import load_settings
-    from jobledger.wiring.stores import Use, require_undamaged, used_store
-    from jobledger_consumers.reports.building import Request, build_report
-    from jobledger_runtime.service.logs import start_logging
-    from jobledger_runtime.timezones import zone_named
-
-    start_logging(service=False)
-    settings = load_settings(config)
+    settings = start_command(config)
     try:
         zone = zone_named(timezone or settings.timezone)
     except ValueError as error:
@@ -71,20 +90,38 @@ def report(
     wanted = _filters(filters, label, settings.labels)
     if kind == "failures" and "host" in (*fields, *wanted):
         raise click.UsageError("A job has no one host; ask for the report `hosts`.")
-    request = Request(kind, fields, every, *period_of(start, end, zone), wanted, zone, settings.policy.currency)
+    request = ReportRequest(kind, fields, every, *period_of(start, end, zone), wanted, zone, settings.policy.currency)
     with used_store(settings, db, Use.LOOKUP) as store:
-        require_undamaged(store, ["jobs" if kind == "failures" else "runs", "gaps", "schedulers"])
-        print_report(build_report(store, request, int(time.time())), layout)
+        _print_report(build_report(store, request, int(time.time())), layout)
+
+
+def _print_report(result: Report, layout: str) -> None:
+    match layout:
+        case "table":
+            sys.stdout.writelines(f"{line}\n" for line in table_lines(result))
+        case "json":
+            write_json(result, sys.stdout.buffer)
+        case "html":
+            sys.stdout.buffer.write(html_page(result).encode())
+        case "csv":
+            write_csv(result, sys.stdout.buffer)
+            # A spreadsheet has no place for them.
+            for warning in result.warnings:
+                logging.getLogger(__name__).warning("%s", warning)
 
 
 def _grouping(kind: str, by: tuple[str, ...], labels: tuple[str, ...]) -> tuple[list[str], str | None]:
+    """Returns the fields in --by, and `day` or `month` if it names one."""
     words = [word.strip() for each in by for word in each.split(",")]
     periods = {word.lower() for word in words if word.lower() in _PERIODS}
     if len(periods) > 1:
         raise click.UsageError("--by takes day or month, not both.")
     fields = [_field(word, labels) for word in words if word.lower() not in _PERIODS]
-    usual = ["host"] if kind == "hosts" else [] if by or kind == "failures" else ["owner"]
-    return list(dict.fromkeys([*usual, *fields])), min(periods, default=None)
+    if kind == "hosts":
+        fields.insert(0, "host")
+    elif not by and kind != "failures":
+        fields = ["owner"]
+    return list(dict.fromkeys(fields)), min(periods, default=None)
 
 
 def _field(word: str, labels: tuple[str, ...]) -> str:
@@ -92,10 +129,12 @@ def _field(word: str, labels: tuple[str, ...]) -> str:
         return word.lower()
     found = _LABEL.fullmatch(word)
     # Attributes ignore case, and records have a label as the settings spell it.
-    name = next((each for each in labels if each.lower() == (found[1] if found else word).lower()), found and found[1])
-    if not name:
+    for label in labels:
+        if label.lower() == (found[1] if found else word).lower():
+            return f"labels.{label}"
+    if not found:
         raise click.UsageError(f"{word!r} is none of {', '.join((*_FIELDS, *_PERIODS))} and labels.NAME.")
-    return f"labels.{name}"
+    return f"labels.{found[1]}"
 
 
 def _filters(

@@ -12,8 +12,8 @@ from jobledger.wiring.stores import Use, used_store
 from jobledger_consumers.maintenance.export import write_jsonl
 from jobledger_consumers.show.dag_tree import status_of
 from jobledger_consumers.show.details import for_json, load_details
-from jobledger_consumers.show.job_text import job_lines
 from jobledger_consumers.show.lookup import AmbiguousNameError, find_job, require_job_name
+from jobledger_consumers.show.text import job_lines
 from jobledger_runtime.errors import JobledgerError
 from jobledger_runtime.service.logs import printable
 

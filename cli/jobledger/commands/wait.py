@@ -13,8 +13,8 @@ from jobledger.wiring.service import start_command
 from jobledger.wiring.stores import Use, used_store
 from jobledger_consumers.maintenance.export import write_jsonl
 from jobledger_consumers.show.details import has_succeeded
-from jobledger_consumers.show.job_text import headline
 from jobledger_consumers.show.lookup import POLL_SECONDS, AmbiguousNameError, require_job_name, wait_for_job
+from jobledger_consumers.show.text import headline
 from jobledger_runtime.errors import JobledgerError, SettingsError
 from jobledger_runtime.service.logs import printable
 from jobledger_schemas.terms import State

@@ -1,39 +1,45 @@
-"""A report as a table, JSON or CSV. Users' text stays text in each."""
+"""This module writes a report as a table, JSON, CSV or an HTML page. Users' text stays mere text in each."""
 
 from collections.abc import Iterator
+from importlib.resources import files
 from typing import BinaryIO
 
+from jinja2 import Environment, StrictUndefined
+from markupsafe import Markup
 from rich.cells import cell_len
 
+from jobledger_consumers.amounts import counted
 from jobledger_consumers.maintenance.export import write_csv_rows, write_jsonl
-from jobledger_consumers.reports.cells import heading_of, in_words
-from jobledger_consumers.reports.report import Report
+from jobledger_consumers.reports.charts import charts_of
+from jobledger_consumers.reports.report import Report, format_cell
 from jobledger_runtime.service.logs import printable
 
 
 def table_lines(report: Report) -> Iterator[str]:
-    """No cell is cut to fit a width."""
-    columns, keys = [*report.keys, *report.figures], len(report.keys)
-    headings = [heading_of(column, report.currency) for column in columns]
-    rows = [[in_words(row[column.name], column.unit) for column in columns] for row in report.rows]
-    total = [*["all", *[""] * keys][:keys], *(in_words(report.total[each.name], each.unit) for each in report.figures)]
-    lines = [list(map(printable, line)) for line in (headings, *rows, *([total] if len(rows) > 1 else []))]
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-    rule = ["-" * width for width in widths]
-
-    def aligned(line: list[str]) -> str:
-        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)]
-        return "  ".join(cell + gaps[index] if index < keys else gaps[index] + cell for index, cell in enumerate(line))
-
     yield from (report.title, printable(report.scope), "")
-    if rows:
-        yield from map(
-            aligned, (lines[0], rule, *lines[1 : 1 + len(rows)], *([rule, lines[-1]] if len(rows) > 1 else []))
-        )
-    else:
-        yield "There are no such records."
+    yield from _table(report) if report.rows else ["There are no such records."]
     if report.warnings:
         yield from ("", *(f"Warning: {printable(warning)}" for warning in report.warnings))
+
+
+def _table(report: Report) -> Iterator[str]:
+    """No cell is cut to fit a width."""
+    keys = len(report.keys)
+    headings = [printable(report.heading_of(column)) for column in report.columns]
+    body = [[printable(format_cell(row[each.name], each.unit)) for each in report.columns] for row in report.rows]
+    total = ["" if index else "all" for index in range(keys)]
+    total += [format_cell(report.total[figure.name], figure.unit) for figure in report.figures]
+    footer = [total] if len(body) > 1 else []
+    widths = [max(map(cell_len, column)) for column in zip(headings, *body, *footer, strict=True)]
+    rule = ["-" * width for width in widths]
+    for line in [headings, rule, *body, *([rule, total] if footer else [])]:
+        yield _aligned(line, widths, keys)
+
+
+def _aligned(cells: list[str], widths: list[int], keys: int) -> str:
+    """Keys stand to the left of their columns, and figures to the right."""
+    gaps = [" " * (width - cell_len(cell)) for cell, width in zip(cells, widths, strict=True)]
+    return "  ".join(cell + gaps[index] if index < keys else gaps[index] + cell for index, cell in enumerate(cells))
 
 
 def write_json(report: Report, output: BinaryIO) -> None:
@@ -41,5 +47,24 @@ def write_json(report: Report, output: BinaryIO) -> None:
 
 
 def write_csv(report: Report, output: BinaryIO) -> None:
-    names = [column.name for column in (*report.keys, *report.figures)]
+    names = [column.name for column in report.columns]
     write_csv_rows(names, ([row[name] for name in names] for row in report.rows), output)
+
+
+def html_page(report: Report) -> str:
+    """Returns a page that needs no other file and runs no script."""
+    environment = Environment(
+        autoescape=True, undefined=StrictUndefined, finalize=_as_text, trim_blocks=True, lstrip_blocks=True
+    )
+    template = environment.from_string(files(__package__).joinpath("page.html.jinja").read_text("utf-8"))
+    totals = [figure for figure in report.figures if report.total.get(figure.name) is not None]
+    page = template.render(
+        report=report, totals=totals, charts=charts_of(report), format_cell=format_cell, counted=counted
+    )
+    # In ASCII it survives any locale that it is printed in, and any mail program.
+    return page.encode("ascii", "xmlcharrefreplace").decode() + "\n"
+
+
+def _as_text(value: object) -> object:
+    """Escaping leaves control characters and changes of direction, with which one name could pass for another."""
+    return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value

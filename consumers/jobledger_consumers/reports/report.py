@@ -1,13 +1,18 @@
-"""A finished report, ready for any format."""
+"""This module defines a finished report, ready for any format, and how people read its values."""
 
 from enum import Enum, auto
 from typing import NamedTuple
 
+from jobledger_consumers.amounts import duration, size
+
 Cell = str | int | float | None
+Row = dict[str, Cell]
 
 
 class Unit(Enum):
-    # Users' words, such as an owner or a label.
+    """What a column holds, which decides how it is rounded, shown and drawn."""
+
+    # Users' text, such as an owner or a label.
     TEXT = auto()
     # 2026-03 or 2026-03-01.
     PERIOD = auto()
@@ -23,13 +28,16 @@ class Unit(Enum):
 
 
 class Column(NamedTuple):
-    # The key in each row.
+    """A column of a report. Its name is the key in each row."""
+
     name: str
     heading: str
     unit: Unit
 
 
 class Report(NamedTuple):
+    """The rows, totals and warnings that answer one request."""
+
     title: str
     # The period, the time zone and the filters, in words.
     scope: str
@@ -39,8 +47,35 @@ class Report(NamedTuple):
     # The names of the figures that a chart should show; several are the parts of one whole.
     charted: list[str]
     # In order of period, then the most notable first. None is unknown, and in a key it means that the job has none.
-    rows: list[dict[str, Cell]]
+    rows: list[Row]
     # The figures over all rows.
-    total: dict[str, Cell]
+    total: Row
     warnings: list[str]
     currency: str | None = None
+
+    @property
+    def columns(self) -> list[Column]:
+        return self.keys + self.figures
+
+    def heading_of(self, column: Column) -> str:
+        return f"{column.heading} ({self.currency})" if column.unit is Unit.MONEY and self.currency else column.heading
+
+
+def format_cell(value: Cell, unit: Unit) -> str:
+    """Returns the value as people read it. Users' text is not yet escaped."""
+    if value is None:
+        return "(none)" if unit is Unit.TEXT else "-"
+    if isinstance(value, str):
+        return value
+    match unit:
+        case Unit.HOURS:
+            return "<0.01" if 0 < value < 18 else f"{value / 3600:,.2f}"
+        case Unit.DURATION:
+            return duration(value)
+        case Unit.BYTES:
+            return size(value)
+        case Unit.SHARE:
+            return f"{value:.1%}"
+        case Unit.MONEY:
+            return f"{value:,.2f}"
+    return f"{value:,.0f}"

@@ -1,16 +1,17 @@
-"""The records that one report is about, and the two ways to add them up."""
+"""This module queries the records that one report is about. Only chargeable records are ever counted."""
 
-from collections import defaultdict
+from bisect import bisect_right
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from math import fsum
 from typing import NamedTuple
 
-from jobledger_consumers.reports import uneven_runs
-from jobledger_consumers.reports.running import IS_RUNNING, RunningRuns
-from jobledger_consumers.reports.uneven_runs import Part
-from jobledger_consumers.stores.protocols import ReportingStore
+from jobledger_consumers.reports.open_runs import IS_CHARGEABLE, IS_RUNNING, OpenRuns
+from jobledger_consumers.reports.run_slices import RunSlice, in_one_step, keys_of, slices_of, split_by_time
+from jobledger_consumers.stores.protocols import Store
 from jobledger_consumers.stores.queries import AggregateQuery, Bucket, Condition, Exists, In, Key, LessThan, Split
+from jobledger_runtime.timezones import END_OF_TIME
 from jobledger_schemas.records import RunRecord
 
 # Each edge adds clauses to a search, and servers limit those.
@@ -18,20 +19,17 @@ MAX_STEPS_AT_ONCE = 62
 # Sums differ from store to store in their last digits, by the order of adding.
 DECIMALS = 2
 _HAS_SHARES = Exists("share_count")
-_HAS_RELEASED = Exists("release_time")
 
 
 class Selection(NamedTuple):
-    store: ReportingStore
+    """The records that pass a report's filters, grouped by its fields and cut into steps at its edges."""
+
+    store: Store
     by: Sequence[str]
     where: Sequence[In]
     edges: Sequence[int]
-    running: RunningRuns
+    open_runs: OpenRuns
     steps_at_once: int = MAX_STEPS_AT_ONCE
-
-    @property
-    def now(self) -> int:
-        return self.running.present.time
 
     def totals(
         self,
@@ -42,79 +40,97 @@ class Selection(NamedTuple):
         peaks: Sequence[str] = (),
         time_field: str = "@timestamp",
     ) -> Iterator[Bucket]:
-        """Each record is wholly in one step. Keys go on with `also_by`."""
+        """Adds up jobs or runs, each wholly in the step of its time. Keys end with the fields in `also_by`."""
+        query = AggregateQuery(kind, (*self.by, *also_by), where, self.edges, sums, peaks, time_field)
         divides_runs = kind == "runs" and self._tells_hosts_apart
         undivided = [_HAS_SHARES._replace(is_present=False)] if divides_runs else []
-        for first, question in self._questions(kind, (*where, *undivided), also_by, sums):
-            for step in self.store.totals(question._replace(peaks=peaks, time_field=time_field)):
-                yield step._replace(number=first + step.number)
-        question = AggregateQuery(kind, (*self.by, *also_by), (), self.edges, sums, peaks, time_field)
-        for run in self._runs(_HAS_SHARES, *where) if divides_runs else ():
-            for part, step in uneven_runs.whole_in_a_step(run, question):
-                keys = uneven_runs.keys_of(part, question.by) if self._is_on_a_wanted_host(part) else ()
-                yield from (step._replace(key=key) for key in keys)
+        for first, batch in self._batches(query._replace(where=(*where, *undivided))):
+            for bucket in self.store.totals(batch):
+                yield bucket._replace(number=first + bucket.number)
+        if divides_runs:
+            yield from self._totals_by_host(query)
 
-    def shares(self, sums: Sequence[str], also_by: Sequence[str] = ()) -> Iterator[Bucket]:
-        """Of runs. A figure that has a rate is shared among the steps by time, and any other is in the run's first."""
-        uneven = _HAS_SHARES if self._tells_hosts_apart else _HAS_RELEASED
-        for step in chain(self._of_even_runs(uneven, sums, also_by), self._of_uneven_runs(uneven, sums, also_by)):
+    def prorated_totals(self, sums: Sequence[str], also_by: Sequence[str] = ()) -> Iterator[Bucket]:
+        """Adds up runs. A figure that has a rate is shared among the steps by time, and any other is in the first."""
+        query = AggregateQuery("runs", (*self.by, *also_by), (), self.edges, sums)
+        # A store takes each run to be on one host, and to use its hardware evenly from start to end.
+        needs_slicing = _HAS_SHARES if self._tells_hosts_apart else Exists("release_time")
+        is_plain = needs_slicing._replace(is_present=False)
+        runs = self._runs(_HAS_SHARES, needs_slicing)
+        if schedulers := self.open_runs.unconfirmed_schedulers:
+            runs = chain(runs, self._runs(IS_RUNNING, In("scheduler", schedulers), is_plain))
+        from_store = self._prorated_by_store(query._replace(where=[is_plain]))
+        for bucket in chain(from_store, self._prorated_from_slices(runs, query)):
             # A run that ends at the very start of a step has nothing in it.
-            if any(round(figure, DECIMALS) for figure in step.sums.values()):
-                yield step
+            if any(round(figure, DECIMALS) for figure in bucket.sums.values()):
+                yield bucket
 
-    def _of_even_runs(self, uneven: Exists, sums: Sequence[str], also_by: Sequence[str]) -> Iterator[Bucket]:
-        for first, question in self._questions("runs", [uneven._replace(is_present=False)], also_by, sums):
-            split = self.store.split_totals(question, self.running.present)
-            for (key, number), terms in _terms(split, question, self.now).items():
-                yield Bucket(key, first + number, 0, {name: fsum(parts) for name, parts in terms.items()}, {})
+    def count_runs(self, *where: Condition, also_by: Sequence[str] = ()) -> Counter[Key]:
+        """Counts, for each key, the runs that overlap the whole period."""
+        start, end = self.edges[0], self.edges[-1]
+        searches: list[tuple[tuple[int, int], Condition]] = [((start, END_OF_TIME), LessThan("start_time", end))]
+        if 0 < start < self.open_runs.present.time:
+            # An open run has the time of its start, which may be long before the period.
+            searches.append(((0, start), IS_RUNNING))
+        counts: Counter[Key] = Counter()
+        for edges, overlaps in searches:
+            for bucket in self._replace(edges=edges).totals("runs", *where, overlaps, also_by=also_by):
+                counts[bucket.key] += bucket.records
+        return counts
 
-    def _of_uneven_runs(self, uneven: Exists, sums: Sequence[str], also_by: Sequence[str]) -> Iterator[Bucket]:
-        runs = self._runs(_HAS_SHARES, uneven)
-        if others := self.running.other_schedulers:
-            runs = chain(runs, self._runs(IS_RUNNING, In("scheduler", others), uneven._replace(is_present=False)))
-        parts = (part for run in runs for part in uneven_runs.parts_of(run, sums, self._counted_until(run)))
-        return uneven_runs.split_by_time(filter(self._is_on_a_wanted_host, parts), (*self.by, *also_by), self.edges)
+    def _totals_by_host(self, query: AggregateQuery) -> Iterator[Bucket]:
+        for run in self._runs(_HAS_SHARES, *query.where):
+            for piece, bucket in in_one_step(run, query):
+                if self._is_on_a_wanted_host(piece):
+                    yield from (bucket._replace(key=key) for key in keys_of(piece, query.by))
 
-    def _counted_until(self, run: RunRecord) -> int | None:
-        if run.ended or run.start_time is None:
-            return None
-        return self.running.counted_until(run, int(run.start_time.timestamp()))
+    def _prorated_by_store(self, query: AggregateQuery) -> Iterator[Bucket]:
+        present = self.open_runs.present
+        for first, batch in self._batches(query):
+            for bucket in _usage_by_step(self.store.split_totals(batch, present), batch.edges, present.time):
+                yield bucket._replace(number=first + bucket.number)
+
+    def _prorated_from_slices(self, runs: Iterator[RunRecord], query: AggregateQuery) -> Iterator[Bucket]:
+        slices = (piece for run in runs for piece in slices_of(run, query.sums, self.open_runs.counted_until(run)))
+        return split_by_time(filter(self._is_on_a_wanted_host, slices), query.by, query.edges)
 
     def _runs(self, *where: Condition) -> Iterator[RunRecord]:
-        """On any host."""
+        """Fetches runs whatever their host, because a filter on hosts applies to their slices."""
         wanted = (condition for condition in self.where if condition.field != "host")
         begun = LessThan("start_time", self.edges[-1])
-        return self.store.runs_where((*wanted, *where, begun, In("chargeable", (True,))), self.edges[0])
+        return self.store.runs_where((*wanted, *where, begun, IS_CHARGEABLE), self.edges[0])
 
     @property
     def _tells_hosts_apart(self) -> bool:
         return "host" in (*self.by, *(condition.field for condition in self.where))
 
-    def _is_on_a_wanted_host(self, part: Part) -> bool:
-        return all(part.host in condition.values for condition in self.where if condition.field == "host")
+    def _is_on_a_wanted_host(self, piece: RunSlice) -> bool:
+        return all(piece.host in condition.values for condition in self.where if condition.field == "host")
 
-    def _questions(
-        self, kind: str, where: Sequence[Condition], also_by: Sequence[str], sums: Sequence[str]
-    ) -> Iterator[tuple[int, AggregateQuery]]:
-        conditions = (*self.where, *where, In("chargeable", (True,)))
+    def _batches(self, query: AggregateQuery) -> Iterator[tuple[int, AggregateQuery]]:
+        """Adds the filters, and yields the query for a few steps at a time, with the number of the first."""
+        where = (*self.where, *query.where, IS_CHARGEABLE)
         for first in range(0, len(self.edges) - 1, self.steps_at_once):
-            edges = self.edges[first : first + self.steps_at_once + 1]
-            yield first, AggregateQuery(kind, (*self.by, *also_by), conditions, edges, sums)
+            yield first, query._replace(where=where, edges=self.edges[first : first + self.steps_at_once + 1])
 
 
-def _terms(split: Split, question: AggregateQuery, now: int) -> dict[tuple[Key, int], dict[str, list[float]]]:
-    """Usage before a moment is what ended before it and what was under way then. A step is the difference of two."""
+def _usage_by_step(split: Split, edges: Sequence[int], now: int) -> Iterator[Bucket]:
+    """A step has the runs that ended in it, plus what was under way at its end, less what was at its start."""
     terms: dict[tuple[Key, int], dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    steps = range(len(question.edges) - 1)
-    # From the first edge after now, what is running stays as it is now.
-    next_edge = next((number for number, edge in enumerate(question.edges) if edge > now), None)
-    signed = [(step.key, step.number, 1, step.sums) for step in split.steps]
+
+    def add(key: Key, number: int, sums: dict[str, float], sign: int = 1) -> None:
+        if 0 <= number < len(edges) - 1:
+            for name, value in sums.items():
+                terms[key, number][name].append(sign * value)
+
+    for bucket in split.steps:
+        add(bucket.key, bucket.number, bucket.sums)
     for key, edge, sums in split.under_way:
-        if edge is not None:
-            signed += ((key, edge - 1, 1, sums), (key, edge, -1, sums))
-        elif next_edge is not None:
-            signed.append((key, next_edge - 1, 1, sums))
-    for key, number, sign, sums in signed:
-        for name, value in sums.items() if number in steps else ():
-            terms[key, number][name].append(sign * value)
-    return terms
+        if edge is None:
+            # What is under way now stands in for the end of the step that holds now.
+            add(key, bisect_right(edges, now) - 1, sums)
+        else:
+            add(key, edge - 1, sums)
+            add(key, edge, sums, sign=-1)
+    for (key, number), of_step in terms.items():
+        yield Bucket(key, number, 0, {name: fsum(values) for name, values in of_step.items()}, {})

@@ -5,7 +5,7 @@ from math import fsum
 
 from msgspec import Struct, field
 
-from jobledger_consumers.stores.protocols import JobOutline, ReadableStore
+from jobledger_consumers.stores.protocols import JobOutline, Store
 from jobledger_schemas.terms import Outcome, State
 
 _UNFINISHED = (State.HELD.value, State.RUNNING.value, State.IDLE.value)
@@ -50,7 +50,7 @@ class DagTree(Struct):
     nodes: list[DagNode]
 
 
-def dag_tree(store: ReadableStore, dag_id: str) -> DagTree:
+def dag_tree(store: Store, dag_id: str) -> DagTree:
     submitted_by = _descendants(store, dag_id)
     nodes = []
     # A stack, because sub-DAGs may be nested deeper than Python can recurse.
@@ -65,7 +65,7 @@ def dag_tree(store: ReadableStore, dag_id: str) -> DagTree:
     return DagTree(_totals(node_jobs), nodes)
 
 
-def _descendants(store: ReadableStore, dag_id: str) -> dict[str, list[JobOutline]]:
+def _descendants(store: Store, dag_id: str) -> dict[str, list[JobOutline]]:
     """Returns the jobs of all levels, by the id of the DAGMan job that submitted them."""
     submitted_by: dict[str, list[JobOutline]] = defaultdict(list)
     level = visited = {dag_id}

@@ -5,9 +5,8 @@ import re
 
 import pytest
 
-from jobledger_consumers.reports.charts import charts_of
-from jobledger_consumers.reports.charts.axes import calendar, value_ticks
-from jobledger_consumers.reports.page import page_of
+from jobledger_consumers.reports.charts import calendar, charts_of, value_ticks
+from jobledger_consumers.reports.formats import html_page
 from jobledger_consumers.reports.report import Column, Unit
 from tests.servers import browser, machine
 from tests.support.reports import CAUSES, CORE, DAY, EFFICIENCY, HOST, MONTH, OWNER, RUNS, WAIT, large_report, report
@@ -18,14 +17,14 @@ HOSTILE, SHOWN = f"{MARKUP}\x1b[2J\n\u202egpj.é\ud800", rf"{MARKUP}\x1b[2J\n\u2
 _LABEL, _FIGURE = Column("label", HOSTILE, Unit.TEXT), Column("cost", HOSTILE, Unit.MONEY)
 _SMALL = [["2026-03-01", "a", 3 * HOUR], ["2026-03-01", None, HOUR], ["2026-03-03", "a", HOUR]]
 PAGES = {
-    "small": (page_of(report([DAY, OWNER], [CORE], _SMALL, warnings=["ap1 is silent."])), 1000),
-    "one": (page_of(report([MONTH, OWNER, HOST], [CORE, WAIT], [["2026-03", "a", "n" * 900, 0, None]])), 360),
-    "empty": (page_of(report([DAY, OWNER], [CORE], [], warnings=["There is a gap."])), 360),
-    "large": (page_of(large_report(50, 100)), 1600),
-    "narrow": (page_of(large_report(31, 20)), 360),
-    "lines": (page_of(large_report(31, 9, [CORE, EFFICIENCY], [EFFICIENCY])), 360),
+    "small": (html_page(report([DAY, OWNER], [CORE], _SMALL, warnings=["ap1 is silent."])), 1000),
+    "one": (html_page(report([MONTH, OWNER, HOST], [CORE, WAIT], [["2026-03", "a", "n" * 900, 0, None]])), 360),
+    "empty": (html_page(report([DAY, OWNER], [CORE], [], warnings=["There is a gap."])), 360),
+    "large": (html_page(large_report(50, 100)), 1600),
+    "narrow": (html_page(large_report(31, 20)), 360),
+    "lines": (html_page(large_report(31, 9, [CORE, EFFICIENCY], [EFFICIENCY])), 360),
     "hostile": (
-        page_of(
+        html_page(
             report([DAY, _LABEL], [_FIGURE], [["2026-03-01", HOSTILE, 1]], warnings=[HOSTILE])._replace(
                 title=HOSTILE, scope=HOSTILE, currency=HOSTILE
             )
@@ -33,7 +32,7 @@ PAGES = {
         360,
     ),
     # What the policy does, should escaping ever fail.
-    "tampered": (page_of(report([], [CORE], [[1]])).replace("<main>", "<script>document.title='ran'</script>"), 360),
+    "tampered": (html_page(report([], [CORE], [[1]])).replace("<main>", "<script>document.title='ran'</script>"), 360),
 }
 _MEASURES = """page => {
     const all = selector => [...page.querySelectorAll(selector)];
@@ -110,8 +109,8 @@ def test_a_page_is_plain_ascii_and_names_no_other_resource():
 def test_what_is_not_named_in_a_chart_is_its_rest():
     over_time, by_owner = charts_of(report([MONTH, OWNER], [RUNS], [["2026-03", f"u{n}", n] for n in range(1, 21)]))
     assert [series.name for series in over_time.legend] == [*(f"u{n}" for n in range(20, 13, -1)), "13 others"]
-    assert over_time.blocks[-1].hint == "2026-03, 13 others: 91"
-    assert [(bar.name, bar.words) for bar in by_owner.bars[-2:]] == [(["u9"], "9"), (["8 others"], "36")]
+    assert over_time.blocks[-1].tooltip == "2026-03, 13 others: 91"
+    assert [(bar.name, bar.label) for bar in by_owner.bars[-2:]] == [(["u9"], "9"), (["8 others"], "36")]
     assert by_owner.note == "The last bar is longer than the chart."
 
 
@@ -119,7 +118,7 @@ def test_several_figures_are_stacked_as_parts():
     rows = [["2026-03", "a", HOUR, 0, 3 * HOUR], ["2026-03", "b", HOUR, None, 0]]
     over_time, by_owner = charts_of(report([MONTH, OWNER], CAUSES, rows, CAUSES))
     assert by_owner.title == "Evicted, Failed and Removed hours by Owner"
-    assert [block.hint for block in over_time.blocks] == ["2026-03, Evicted: 2.00", "2026-03, Removed: 3.00"]
+    assert [block.tooltip for block in over_time.blocks] == ["2026-03, Evicted: 2.00", "2026-03, Removed: 3.00"]
     assert [[segment.percent for segment in bar.segments] for bar in by_owner.bars] == [[25, 75], [100]]
 
 
@@ -127,7 +126,7 @@ def test_shares_and_durations_are_never_added_and_unknown_is_not_drawn():
     rows = [["2026-01", "a", 0.9], ["2026-01", "b", 0.8], ["2026-02", "a", None], ["2026-03", "a", 0.0]]
     (chart,) = charts_of(report([MONTH, OWNER], [EFFICIENCY], rows))
     assert (chart.blocks, sorted([point.y for point in line] for line in chart.lines)) == ([], [[10], [20], [100]])
-    charts = charts_of(large_report(0, 20, [WAIT, EFFICIENCY], [WAIT, EFFICIENCY]))
+    charts = [chart for figure in (WAIT, EFFICIENCY) for chart in charts_of(large_report(0, 20, [figure]))]
     assert [(len(chart.bars), chart.note[:19]) for chart in charts] == [(12, "The first 12 of 20;")] * 2
 
 

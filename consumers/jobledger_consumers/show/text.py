@@ -1,4 +1,4 @@
-"""This module turns a job's details into lines of text."""
+"""This module turns the details of a job or a DAG into lines of text."""
 
 from collections.abc import Iterator
 from datetime import datetime
@@ -7,12 +7,14 @@ from typing import NamedTuple
 
 from jobledger_consumers.amounts import counted, duration, size
 from jobledger_consumers.show.chart import charts
-from jobledger_consumers.show.dag_text import dag_lines, describe_exit, describe_hours
+from jobledger_consumers.show.dag_tree import DagNode, DagTree, status_of, worst_of
 from jobledger_consumers.show.details import HoldSpan, JobDetails, is_dag
+from jobledger_consumers.stores.protocols import JobOutline
 from jobledger_schemas.records import JobRecord, Metrics, RunRecord
 from jobledger_schemas.terms import Outcome, RunEnding, Series, State
 
 _MAX_RUNS = 50
+_MAX_NODE_NAME_WIDTH = 40
 _ENDINGS = {
     RunEnding.UNKNOWN: "ended unseen",
     RunEnding.EXITED: "exited",
@@ -44,7 +46,7 @@ def job_lines(details: JobDetails, *, blocks: bool) -> Iterator[str]:
         time = f"{line.time:%Y-%m-%d %H:%M:%S}" if line.time else "time unknown"
         yield f"  {time:<19}  {line.text}"
     if details.dag:
-        yield from dag_lines(job, details.dag)
+        yield from _dag_lines(job, details.dag)
     else:
         yield from ("", "Usage", *_table(_usage(job)))
     yield from charts(details, blocks=blocks)
@@ -61,7 +63,7 @@ def _status(job: JobRecord) -> str:
         return job.state
     if job.outcome is Outcome.UNKNOWN:
         return "gone from the queue; how it ended is unknown"
-    why = job.end_reason or describe_exit(job.exit_code, job.exit_signal)
+    why = job.end_reason or _exit(job.exit_code, job.exit_signal)
     result = (job.dag and job.dag.result) or job.outcome
     return f"{result} ({why})" if why else str(result)
 
@@ -114,7 +116,7 @@ def _run_lines(run: RunRecord) -> Iterator[_HistoryLine]:
     yield _HistoryLine(run.start_time, f"run {run.number} started{where}", _RUN_START)
     if run.ended:
         end = run.end_time or run.start_time
-        how = filter(None, (_ENDINGS.get(run.ended, run.ended), describe_exit(run.exit_code, run.exit_signal), usage))
+        how = filter(None, (_ENDINGS.get(run.ended, run.ended), _exit(run.exit_code, run.exit_signal), usage))
         # The sort is stable, so a run that ends in the second of its start stays in order.
         yield _HistoryLine(end, f"run {run.number} {', '.join(how)}", _RUN_START if end == run.start_time else _RUN_END)
 
@@ -138,7 +140,7 @@ def _usage(job: JobRecord) -> dict[str, object]:
         rows["CPU"] = duration(job.cpu_seconds) + share
     rows["Memory"] = _memory(job)
     rows["Waited"] = job.queue_wait_seconds and f"{duration(job.queue_wait_seconds)} for its first start"
-    rows["Wasted"] = job.wasted_core_seconds and describe_hours(job.wasted_core_seconds)
+    rows["Wasted"] = job.wasted_core_seconds and _hours(job.wasted_core_seconds)
     rows["Charged"] = _charged(job)
     return rows | (_sampled(job.metrics) if job.metrics else {})
 
@@ -146,7 +148,7 @@ def _usage(job: JobRecord) -> dict[str, object]:
 def _charged(job: JobRecord) -> str:
     if not job.chargeable:
         return "nothing: a routed copy, or a job on another schedd, does its work"
-    return describe_hours(job.core_seconds, job.gpu_seconds) if job.core_seconds else ""
+    return _hours(job.core_seconds, job.gpu_seconds) if job.core_seconds else ""
 
 
 def _memory(job: JobRecord) -> str:
@@ -168,3 +170,66 @@ def _sampled(metrics: Metrics) -> dict[str, object]:
     for name, series in metrics.scripts.items():
         rows[f"Script {name}"] = f"last {series.last:g}, mean {series.mean:g}, peak {series.peak:g}"
     return rows | {f"Script problem ({name})": why for name, why in metrics.script_problems.items()}
+
+
+def _dag_lines(job: JobRecord, tree: DagTree) -> Iterator[str]:
+    yield from ("", _node_counts(job))
+    failed = (job.dag and job.dag.nodes_failed) or 0
+    unexplained = failed - sum(node.has_failed for node in tree.nodes if node.level == 1)
+    if unexplained > 0:
+        yield f"  {counted(unexplained, 'node')} failed with no failed job: by a PRE or POST script, or at submission."
+    if tree.nodes:
+        yield "  Each node stands here as its jobs do; a POST script may have overruled them."
+    names = [f"{'  ' * node.level}{node.name}" for node in tree.nodes]
+    width = min(max(map(len, names), default=0), _MAX_NODE_NAME_WIDTH)
+    for name, node in zip(names, tree.nodes, strict=True):
+        yield f"{name:<{width}}  {node.status:<9}  {_attempts(node)}"
+    totals = tree.totals
+    yield from ("", f"Usage over all levels: {counted(totals.jobs, 'job')}, {counted(totals.run_count, 'run')}")
+    yield f"  Wall time  {duration(totals.wall_seconds)}"
+    yield f"  CPU        {duration(totals.cpu_seconds)}"
+    yield f"  Charged    {_hours(totals.core_seconds, totals.gpu_seconds)}"
+
+
+def _hours(core_seconds: float, gpu_seconds: float | None = None) -> str:
+    gpu_hours = f", {gpu_seconds / 3600:,.3f} GPU hours" if gpu_seconds else ""
+    return f"{core_seconds / 3600:,.3f} core hours{gpu_hours}"
+
+
+def _exit(code: int | None, signal: int | None) -> str:
+    if signal is not None:
+        return f"signal {signal}"
+    return "" if code is None else f"exit code {code}"
+
+
+def _node_counts(job: JobRecord) -> str:
+    dag = job.dag
+    if dag is None or dag.nodes_total is None:
+        why = "; it may have failed to read its file" if job.outcome else " yet"
+        return f"Nodes: DAGMan has not counted any{why}"
+    return f"Nodes: {dag.nodes_total:,} in all, {dag.nodes_done or 0:,} done, {dag.nodes_failed or 0:,} failed"
+
+
+def _attempts(node: DagNode) -> str:
+    if len(node.attempts) == 1:
+        return _attempt(node.attempts[0])
+    return "; ".join(f"attempt {number}: {_attempt(jobs)}" for number, jobs in enumerate(node.attempts, 1))
+
+
+def _attempt(jobs: list[JobOutline]) -> str:
+    if len(jobs) == 1:
+        (job,) = jobs
+        if job.run_count and job.wall_seconds is not None:
+            return f"{_node_job(job)}, {duration(job.wall_seconds)}"
+        return _node_job(job)
+    wall = duration(sum(job.wall_seconds or 0 for job in jobs))
+    good = sum(status_of(job) == Outcome.SUCCEEDED for job in jobs)
+    worst = f", {_node_job(worst_of(jobs))}" if good < len(jobs) else ""
+    return f"{len(jobs):,} jobs from {jobs[0].job_id}, {good:,} succeeded{worst}, {wall}"
+
+
+def _node_job(job: JobOutline) -> str:
+    if job.dag_cluster_id is not None:
+        return f"DAG {job.job_id} {status_of(job)}"
+    runs = f" in {job.run_count:,} runs" if job.run_count > 1 else ""
+    return f"{job.job_id} {_exit(job.exit_code, job.exit_signal) or status_of(job)}{runs}"
