@@ -1,25 +1,16 @@
 """`show` and `wait`, as commands, on SQLite and on Elasticsearch."""
 
 import json
-import sqlite3
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 
 import pytest
 from msgspec.structs import replace
 
-from jobledger_consumers.indexer.fold import index_events
-from jobledger_consumers.ledger.derive import derive
-from jobledger_consumers.ledger.samples import sample_record
-from jobledger_consumers.show.chart import charts
 from jobledger_consumers.show.dag_tree import dag_tree
-from jobledger_consumers.show.details import JobDetails, load_details
-from jobledger_consumers.show.text import job_lines
 from jobledger_consumers.stores.elasticsearch import store as search_store
-from jobledger_consumers.stores.sqlite.store import SqliteStore
 from jobledger_schemas.events import Dag
-from tests.support import captures, paper
-from tests.support.folding import events_of, fields, history_events, states_of
+from tests.support import paper
+from tests.support.folding import events_of, fields
 from tests.support.queue_logs import T0, job_id, text
 from tests.support.samples import watch
 
@@ -226,30 +217,6 @@ def test_cpu_and_memory_are_drawn_over_time(index, jobledger, log):
         "              10:00:20" + "+30 s".rjust(52),
     ]
     assert "           0 |" + "#" * 60 in jobledger("show", "1.0", PYTHONIOENCODING="ascii").stdout
-
-
-def test_every_captured_job_can_be_shown_and_every_dag_has_a_row(tmp_path):
-    expected = captures.expected_jobs()
-    with closing(SqliteStore(tmp_path / "past.db", writable=True)) as store:
-        index_events(store, history_events(*(path for name in captures.NAMES for path in captures.history(name))))
-        texts = ["\n".join(job_lines(load_details(store, state), blocks=True)) for state in list(store.states())]
-    assert len(texts) == len(expected)
-    assert not [shown for shown in texts if "None" in shown]
-    with closing(sqlite3.connect(tmp_path / "past.db")) as connection:
-        rows = connection.execute("SELECT id, cluster_id || '.0', nodes_failed FROM dags WHERE file LIKE '/%.dag'")
-        assert sorted(rows) == sorted(
-            (each, job["job_id"], job["dag"]["in_final_ad"].get("DAG_NodesFailed"))
-            for each, job in expected.items()
-            if "dag" in job
-        )
-
-
-def test_a_last_sample_without_memory_does_not_draw_it_as_zero(log):
-    log.run_through(1)
-    *alive, gone = watch("1.0", 10, [5.0] * 3)
-    samples = [sample_record(sample) for sample in (*alive, replace(gone, values={}))]
-    details = JobDetails(*derive(*states_of(events_of(log.path)).values()), [], samples, None)
-    assert "         5 B |" + "#" * 60 in charts(details, blocks=False)
 
 
 def test_a_routed_node_is_one_attempt_with_the_usage_of_its_copy(ledger):

@@ -13,9 +13,8 @@ from jobledger_consumers.kibana.saved_objects import SavedObject, as_ndjson
 from jobledger_consumers.kibana.settings import KibanaSettings
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
 from jobledger_runtime.errors import JobledgerError, SettingsError, UnavailableError
-from jobledger_runtime.http_client import HttpClient, RequestError, Response, TlsError
+from jobledger_runtime.http_client import HttpClient, RequestError, Response, tls_context
 from jobledger_runtime.secret_files import read_secret
-from jobledger_runtime.tls import tls_context
 from jobledger_runtime.urls import bare_url, secrets_in, without_secrets
 
 _TIMEOUT_SECONDS = 120
@@ -36,6 +35,9 @@ class _ImportFailure(Struct):
     id: str = ""
     error: dict[str, Any] = field(default_factory=dict)
 
+    def __str__(self) -> str:
+        return f"{self.id}: {str(self.error.get('message') or self.error.get('type'))[:300]}"
+
 
 class _ImportResponse(Struct, rename="camel"):
     """Kibana's response to an import."""
@@ -52,14 +54,10 @@ def address_of(kibana: KibanaSettings) -> str:
 def import_objects(objects: Sequence[SavedObject], kibana: KibanaSettings, search: ElasticsearchSettings) -> None:
     """Imports the objects over any earlier copies, and raises unless Kibana accepted them all."""
     form = urllib3.encode_multipart_formdata({"file": ("jobledger.ndjson", as_ndjson(objects), "application/ndjson")})
-    imported = post(
-        kibana, search, "/api/saved_objects/_import?overwrite=true", form, _ImportResponse, _TIMEOUT_SECONDS
-    )
+    path = "/api/saved_objects/_import?overwrite=true"
+    imported = post(kibana, search, path, form, _ImportResponse, _TIMEOUT_SECONDS)
     if not imported.success or imported.success_count != len(objects):
-        first = "".join(
-            f"; {each.id}: {str(each.error.get('message') or each.error.get('type'))[:300]}"
-            for each in imported.errors[:1]
-        )
+        first = f"; {imported.errors[0]}" if imported.errors else ""
         raise JobledgerError(
             f"Kibana at {address_of(kibana)} took {imported.success_count} of {len(objects)} saved objects{first}",
             "Its log may say more; docs/guides/kibana.md names the versions that they are meant for.",
@@ -76,19 +74,15 @@ def post(
 ) -> Decoded:
     """Sends a body with its media type, and decodes the response. Raises UnavailableError if that fails."""
     login = _authorization_of(kibana if kibana.has_credentials() else search)
-    headers = {"kbn-xsrf": "true", "osd-xsrf": "true", "content-type": content[1]} | login
+    body, media_type = content
+    headers = {"kbn-xsrf": "true", "osd-xsrf": "true", "content-type": media_type} | login
     if kibana.tenant:
         headers["securitytenant"] = kibana.tenant
     try:
         with closing(HttpClient(address_of(kibana), tls_context(kibana.ca_file))) as client:
-            response = client.request("POST", path, headers, content[0], seconds=seconds)
+            response = client.request("POST", path, headers, body, seconds=seconds)
     except RequestError as error:
-        remedy = (
-            "Check [kibana] ca_file, and whether the url should begin with https."
-            if isinstance(error, TlsError)
-            else "Check that it is running, and [kibana] url."
-        )
-        raise UnavailableError(f"Cannot reach Kibana at {kibana.url}: {error}", remedy) from error
+        raise UnavailableError(f"Cannot reach Kibana at {kibana.url}: {error}", error.remedy("kibana")) from error
     if response.status != 200:
         reason = without_secrets(_error_message(response), secrets_in("", login.values()))[:300]
         raise UnavailableError(

@@ -1,1 +1,0 @@
-from jobledger.commands.setup import Setup  # noqa: F401

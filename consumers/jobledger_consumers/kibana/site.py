@@ -1,3 +1,0 @@
-from jobledger_consumers.kibana.deployment import Deployment
-
-Site = Deployment
