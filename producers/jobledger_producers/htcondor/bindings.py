@@ -1,4 +1,7 @@
-"""The one typed wrapper around HTCondor's Python bindings, which are loaded on first use and exist only for Linux."""
+"""Wraps HTCondor's Python bindings, which no other module imports.
+
+They are large and exist only for Linux, so each function imports them when it is called.
+"""
 
 import os
 import resource
@@ -12,7 +15,7 @@ _USUAL_CONFIGURATIONS = ("/etc/condor/condor_config", "/usr/local/etc/condor_con
 
 
 def evaluate(ad_text: str, name: str) -> Scalar | None:
-    """One attribute of an ad in the old `Name = value` syntax. None unless it gives a scalar.
+    """Evaluates one attribute of an ad in the old `Name = value` syntax. None unless it gives a scalar.
 
     Only for the site's own configuration: some expressions crash the process.
     """
@@ -33,7 +36,7 @@ def schedd_setting(name: str) -> str | None:
 
 
 def daemon_setting(daemon: str, name: str) -> str | None:
-    """From this host's HTCondor configuration, if it has one."""
+    """A daemon's setting in this host's HTCondor configuration. None if it is not set, or there is none."""
     if (configuration := _configuration()) is None:
         return None
     value = configuration.get(f"{daemon}.{name}") or configuration.get(name)
@@ -49,7 +52,7 @@ def schedd_setting_in_force(name: str) -> tuple[str, str]:
 
 
 def setting_names() -> list[str] | None:
-    """None if this host has no HTCondor configuration."""
+    """The names of all settings, or None if this host has no HTCondor configuration."""
     configuration = _configuration()
     return None if configuration is None else list(configuration)
 
@@ -79,7 +82,7 @@ def query_schedd(address: str, version: str, constraint: str, names: list[str]) 
 
 
 def query_startd(address: str, constraint: str, names: list[str]) -> list[dict[str, str]]:
-    """Those attributes of its slots that are text. It blocks, and may raise."""
+    """The startd's slots, with those of the named attributes that are text. It blocks, and may raise."""
     _prepare_query_process()
     import htcondor2
 

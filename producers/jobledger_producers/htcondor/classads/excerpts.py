@@ -1,4 +1,4 @@
-"""The little that is needed of a job's arguments and environment, which are secret as a whole."""
+"""Picks out the little that is needed of a job's arguments and environment, which are secret as a whole."""
 
 import re
 from collections.abc import Collection
@@ -19,13 +19,15 @@ _OPTIONS_WITH_VALUES = ("-dag", "-autorescue", "-dorescuefrom")
 
 
 class Excerpt(Struct, frozen=True):
+    """Holds the DAGMan options, or the listed variables, that are kept of such an attribute."""
+
     values: dict[str, str]
     # It may be worked with, but not sent.
     withheld: bool = False
 
 
 def dagman_options(key: str, raw: bytes) -> dict[str, str]:
-    """Those that say which DAG is run and from where, in small letters. Empty for any other program's arguments."""
+    """The options that say which DAG is run and from where, in small letters. Empty for any other program."""
     lowered = raw.lower()
     if b"-dag" not in lowered or not (b"-lockfile" in lowered or b"-csdversion" in lowered):
         return {}
@@ -41,6 +43,7 @@ def dagman_options(key: str, raw: bytes) -> dict[str, str]:
 
 
 def listed_variables(key: str, raw: bytes, names: Collection[str]) -> dict[str, str]:
+    """Those variables of an environment that the site has listed by name."""
     if not any(name.encode() in raw for name in names):
         return {}
     text = _string(raw)
@@ -55,7 +58,7 @@ def _string(raw: bytes) -> str:
 
 
 def _words(text: str) -> list[str]:
-    """The newer syntax: single quotes keep spaces, and within them two stand for one."""
+    """Splits the newer syntax, in which single quotes keep spaces, and within them two stand for one."""
     if text.count("'") % 2:
         # HTCondor refuses it, and nobody can say where one value ends and the next begins.
         return []

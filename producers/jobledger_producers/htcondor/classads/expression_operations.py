@@ -1,6 +1,7 @@
-"""The operators and functions of ClassAds that take values, not trees. Each does work in proportion to its operands.
+"""Implements the operators and functions of ClassAds that take values, not trees.
 
-Text is bytes, as it is for HTCondor. Where HTCondor's result is an accident of C++, as after an overflow, they refuse.
+Each does work in proportion to its operands. Text is bytes, as it is for HTCondor. Where HTCondor's result is an
+accident of C++, as after an overflow, they refuse.
 """
 
 import math
@@ -22,17 +23,25 @@ _NUMERIC_TEXT = re.compile(rb"\s*+[-+]?(?:(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:e[-+
 
 
 def truth(value: Any) -> bool | Special:
-    return bool(value) if type(value) in _NUMBERS else UNDEFINED if value is UNDEFINED else ERROR
+    """The value as a condition."""
+    if type(value) in _NUMBERS:
+        return bool(value)
+    return UNDEFINED if value is UNDEFINED else ERROR
 
 
 def _strict(operation: Operation) -> Operation:
+    """Makes an operation give `error` or `undefined` if an operand is that."""
+
     def applied(*operands: Any) -> Any:
-        return ERROR if ERROR in operands else UNDEFINED if UNDEFINED in operands else operation(*operands)
+        if ERROR in operands:
+            return ERROR
+        return UNDEFINED if UNDEFINED in operands else operation(*operands)
 
     return applied
 
 
 def _on(types: tuple[type, ...], operation: Operation) -> Operation:
+    """Limits an operation to operands of those types. Others give `error`, or `undefined` if they are that."""
     allowed, otherwise = frozenset(types), _strict(lambda *_: ERROR)
     return lambda *operands: (operation if allowed.issuperset(map(type, operands)) else otherwise)(*operands)
 
@@ -177,7 +186,9 @@ def _substring(*operands: Any) -> Any:
 
 def _on_text(operation: Operation) -> Operation:
     def applied(*operands: Any) -> Any:
-        return UNDEFINED if UNDEFINED in operands else ERROR if ERROR in operands else operation(*map(_text, operands))
+        if UNDEFINED in operands:
+            return UNDEFINED
+        return ERROR if ERROR in operands else operation(*map(_text, operands))
 
     return applied
 

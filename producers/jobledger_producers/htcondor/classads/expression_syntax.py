@@ -1,4 +1,4 @@
-"""A ClassAd expression in the old syntax, as a tree."""
+"""Parses a ClassAd expression in the old syntax into a tree."""
 
 import re
 from enum import Enum
@@ -28,24 +28,26 @@ _PRECEDENCE = {symbol: level for level, symbols in enumerate(_LOOSEST_FIRST, 1) 
 
 
 class RefusedError(Exception):
-    """The expression is too costly, or it does something whose result we cannot vouch for."""
+    """The expression is too costly, or we cannot be sure to give the result that HTCondor would."""
 
 
 class Special(Enum):
-    """The two values of ClassAds that have no type."""
+    """Names the two values of ClassAds that have no type."""
 
     UNDEFINED = "undefined"
     ERROR = "error"
 
 
 class Tree(NamedTuple):
-    """An operator or a function with its operands. A "literal" has its value, and a "reference" its key."""
+    """Holds an operator or a function with its operands. A "literal" has its value, and a "reference" its key."""
 
     kind: str
     operands: tuple[Any, ...]
 
 
 class Parsed(NamedTuple):
+    """Holds an expression's tree, and the number of its tokens, which is the cost of evaluating it."""
+
     tree: Tree
     tokens: int
 
@@ -54,7 +56,7 @@ _WORDS = {"true": True, "false": False, "undefined": Special.UNDEFINED, "error":
 
 
 def parse(text: str) -> Parsed:
-    """Raises RefusedError."""
+    """Parses an expression. Raises RefusedError if it is too long, too deep or not valid."""
     if len(text) > LONGEST_EXPRESSION or (parsed := _parse(text)) is None:
         raise RefusedError
     return parsed
@@ -70,6 +72,8 @@ def _parse(text: str) -> Parsed | None:
 
 
 class _Parser:
+    """Parses the tokens of one expression by recursive descent."""
+
     def __init__(self, tokens: list[str]) -> None:
         # The next one last. The empty one stands for the end.
         self._tokens = ["", *[token if token[0] == '"' else token.lower() for token in reversed(tokens)]]

@@ -1,4 +1,4 @@
-"""Evaluating an owner's expression at a bounded cost, and to the same result every time.
+"""Evaluates an owner's expression at a bounded cost, and to the same result every time.
 
 This does not use HTCondor's evaluator, which some expressions crash. Cost is counted in steps, never in time.
 """
@@ -28,16 +28,14 @@ PLAIN_KEYS = (BOOKKEEPING | IDENTIFIERS) - {"memoryusage"} | keys("""
 REQUEST_KEYS = keys("RequestCpus RequestGpus RequestMemory RequestDisk")
 _MAX_STEPS = dict.fromkeys(PLAIN_KEYS, 30) | dict.fromkeys(REQUEST_KEYS, MAX_TOKENS)
 _MAX_STEPS_OTHERWISE = 200
-# The shadow gives this to every job.
-_MEMORY_USAGE = "((ResidentSetSize + 1023) / 1024)"
 
 
 class _UnknowableError(Exception):
-    """It needs the clock or a machine's ad."""
+    """An expression needs the clock or a machine's ad."""
 
 
 def evaluate(attribute: Attribute, lookup: Lookup) -> Scalar | None:
-    """None if it gives no scalar, needs a machine or the clock, or is refused."""
+    """The attribute's value. None if that is no scalar, needs a machine or the clock, or is refused."""
     try:
         return evaluate_or_refuse(attribute, lookup)
     except RefusedError:
@@ -45,10 +43,7 @@ def evaluate(attribute: Attribute, lookup: Lookup) -> Scalar | None:
 
 
 def evaluate_or_refuse(attribute: Attribute, lookup: Lookup) -> Scalar | None:
-    """Raises RefusedError if it is too costly, overflows, or calls a function that is not known here."""
-    resident = lookup("residentsetsize") if attribute.expression == _MEMORY_USAGE else None
-    if resident and type(resident.value) is int and 0 <= resident.value < 2**62:
-        return (resident.value + 1023) // 1024
+    """Like `evaluate`, but raises RefusedError if it is too costly, overflows, or calls an unknown function."""
     if isinstance(attribute.value, list | dict):
         return None
     evaluation = _Evaluation(lookup, _MAX_STEPS.get(attribute.key, _MAX_STEPS_OTHERWISE))
@@ -72,6 +67,8 @@ def is_refused(attribute: Attribute, lookup: Lookup) -> bool:
 
 
 class _Evaluation:
+    """Evaluates one attribute, and all that it refers to, within a budget of steps."""
+
     def __init__(self, lookup: Lookup, steps: int) -> None:
         self._lookup = lookup
         self._steps_left = steps
@@ -117,7 +114,7 @@ class _Evaluation:
         return self.of_attribute(referred, depth)
 
     def _of_choice(self, kind: str, operands: tuple[Tree, ...], depth: int) -> Any:
-        """The first operand decides whether another is evaluated."""
+        """Evaluates an operator whose first operand decides whether another is evaluated."""
         if kind == "ifthenelse()":
             condition, if_true, if_false = operands
             holds = truth(self._of_tree(condition, depth))

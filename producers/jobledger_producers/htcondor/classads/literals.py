@@ -1,4 +1,4 @@
-"""Literals in the old ClassAd syntax, as Python values.
+"""Parses literals in the old ClassAd syntax into Python values.
 
 This does not use HTCondor's parser: it runs for most lines of the log, and no value that a user writes may be able to
 crash the process. Anything but a literal stays text, marked as HTCondor marks expressions in JSON.
@@ -14,7 +14,7 @@ DEEPEST_NESTING = 32
 
 NOT_A_LITERAL: Any = object()
 _WORDS = {"true": True, "false": False, "undefined": None}
-_NUMBER = re.compile(r"[-+]?(?:([0-9]{1,19})|(?:[0-9]+\.[0-9]*|\.[0-9]+|[0-9]+(?=[eE]))(?:[eE][-+]?[0-9]+)?)")
+_NUMBER = re.compile(r"[-+]?(?:(?P<whole>[0-9]{1,19})|(?:[0-9]+\.[0-9]*|\.[0-9]+|[0-9]+(?=[eE]))(?:[eE][-+]?[0-9]+)?)")
 # In a string only \" is an escape; in a quoted name, backslash is.
 # A name that is never closed takes the rest, or each quote in it would start another search for the end.
 _TOKEN = re.compile(r"""\s*("(?:\\"|[^"])*"|'(?:\\.|[^'\\])*+'?|[][{}(),;=]|[^][{}(),;="'\s]+|\S)""")
@@ -40,20 +40,20 @@ def parse_scalar(text: str) -> Any:
             return inner.replace('\\"', '"')
         return NOT_A_LITERAL
     if number := _NUMBER.fullmatch(text):
-        value = int(text) if number[1] else float(text)
-        return value if isfinite(value) and (not number[1] or -(2**63) <= value < 2**63) else NOT_A_LITERAL
-    return _WORDS.get(text.lower(), NOT_A_LITERAL) if len(text) <= len("undefined") else NOT_A_LITERAL
+        if number["whole"]:
+            whole = int(text)
+            return whole if -(2**63) <= whole < 2**63 else NOT_A_LITERAL
+        real = float(text)
+        return real if isfinite(real) else NOT_A_LITERAL
+    return _WORDS.get(text.lower(), NOT_A_LITERAL)
 
 
 def parse_structure(text: str) -> Any:
     """A list or a nested ad; else NOT_A_LITERAL. Raises RecursionError if it is nested too deeply."""
     if not text.startswith(("{", "[")):
         return NOT_A_LITERAL
-    if _FLAT_AD.fullmatch(text):
-        try:
-            return msgspec.json.decode('{"' + text[2:-2].replace(" = ", '":').replace("; ", ',"') + "}")
-        except ValueError:
-            pass
+    if flat_ad := _parse_flat_ad(text):
+        return flat_ad
     reader = _StructureReader(text)
     try:
         value = reader.structure(1)
@@ -62,7 +62,19 @@ def parse_structure(text: str) -> Any:
     return value if reader.is_done else NOT_A_LITERAL
 
 
+def _parse_flat_ad(text: str) -> Any:
+    """The fast path, for a nested ad of simple values such as every job's transfer figures. None for any other."""
+    if not _FLAT_AD.fullmatch(text):
+        return None
+    try:
+        return msgspec.json.decode('{"' + text[2:-2].replace(" = ", '":').replace("; ", ',"') + "}")
+    except ValueError:
+        return None
+
+
 class _StructureReader:
+    """Parses one list or nested ad. A member that is no literal becomes a marked expression."""
+
     def __init__(self, text: str) -> None:
         self._text = text
         self._tokens = list(_TOKEN.finditer(text.rstrip()))

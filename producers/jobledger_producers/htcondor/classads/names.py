@@ -1,4 +1,4 @@
-"""HTCondor's own codes and attribute names. Names ignore case, so keys are in small letters."""
+"""Lists HTCondor's own codes and attribute names. Names ignore case, so a key is a name in small letters."""
 
 from collections.abc import Mapping
 
@@ -19,6 +19,7 @@ LONGEST_TEXT = 1024
 
 
 def keys(names: str) -> frozenset[str]:
+    """The keys of names that are written with spaces between them."""
     return frozenset(names.lower().split())
 
 

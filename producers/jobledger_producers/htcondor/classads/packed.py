@@ -1,4 +1,4 @@
-"""Attributes in a tenth of the memory, for the many ads of a large queue to which nothing is happening."""
+"""Keeps attributes in a tenth of the memory, for the many ads of a large queue to which nothing is happening."""
 
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
@@ -17,16 +17,16 @@ _decode = lru_cache(16)(msgspec.msgpack.Decoder().decode)
 
 
 class PackedAttributes(Mapping[str, Attribute]):
-    """It reads as the dictionary did, only more slowly."""
+    """Holds an ad's values in one MessagePack string, and reads as their dictionary did, only more slowly."""
 
-    __slots__ = ("_apart", "_places", "_values")
+    __slots__ = ("_places", "_unpacked", "_values")
 
     def __init__(self, attributes: dict[str, Attribute]) -> None:
-        names, values, apart = [], [], []
+        names, values, unpacked = [], [], []
         for each in attributes.values():
             # Many ads share one expression, which each would otherwise spell out twice.
             if each.dropped or each.too_large or each.excerpt or (each.expression and isinstance(each.value, str)):
-                apart.append(each)
+                unpacked.append(each)
             else:
                 names.append(each.name)
                 values.append(each.value if each.expression is None else (each.value, each.expression))
@@ -34,26 +34,27 @@ class PackedAttributes(Mapping[str, Attribute]):
         # The encoder's own bytes have room to spare.
         self._values = bytes(memoryview(_encode(values)))
         # These win over those that are packed.
-        self._apart = tuple(apart)
+        self._unpacked = tuple(unpacked)
 
     def get(self, key: str, default: Any = None) -> Any:
-        for each in self._apart:
+        for each in self._unpacked:
             if each.key == key:
                 return each
         place = self._places.get(key)
         return default if place is None else _attribute(key, place[0], _decode(self._values)[place[1]])
 
     def copy(self) -> dict[str, Attribute]:
+        """Unpacks all the attributes."""
         values = _decode(self._values)
         attributes = {key: _attribute(key, name, values[index]) for key, (name, index) in self._places.items()}
-        return attributes | {each.key: each for each in self._apart}
+        return attributes | {each.key: each for each in self._unpacked}
 
     def note(self, writes: dict[str, Attribute]) -> bool:
-        """Take in a small change, such as a renewed lease. False if it is better to unpack."""
-        others = [each for each in self._apart if each.key not in writes]
+        """Takes in a small change, such as a renewed lease. False if it is better to unpack."""
+        others = [each for each in self._unpacked if each.key not in writes]
         if len(writes) > 1 or sum(each.expression is None for each in others) >= _MAX_NOTED:
             return False
-        self._apart = (*others, *writes.values())
+        self._unpacked = (*others, *writes.values())
         return True
 
     def __getitem__(self, key: str) -> Attribute:
@@ -63,11 +64,11 @@ class PackedAttributes(Mapping[str, Attribute]):
         return attribute
 
     def __contains__(self, key: object) -> bool:
-        return key in self._places or any(each.key == key for each in self._apart)
+        return key in self._places or any(each.key == key for each in self._unpacked)
 
     def __iter__(self) -> Iterator[str]:
         yield from self._places
-        yield from (each.key for each in self._apart if each.key not in self._places)
+        yield from (each.key for each in self._unpacked if each.key not in self._places)
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
@@ -75,7 +76,7 @@ class PackedAttributes(Mapping[str, Attribute]):
 
 @lru_cache(1024)
 def _places(names: tuple[str, ...]) -> dict[str, tuple[str, int]]:
-    """Ads with the same names share this."""
+    """The name and index of each packed value, by key. Ads with the same names share this."""
     return {intern(name.lower()): (name, index) for index, name in enumerate(names)}
 
 

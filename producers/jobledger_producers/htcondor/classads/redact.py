@@ -1,4 +1,4 @@
-"""What may not leave the host."""
+"""Decides which attributes, and which parts of values, may not leave the host."""
 
 import fnmatch
 import re
@@ -31,17 +31,18 @@ _QUOTED_ARGUMENTS = re.compile(r"( with arguments ).*?(: \(errno=[^()]*\)[^()]*)
 
 
 class Redactor:
-    """Keys are attribute names in small letters."""
+    """Applies the built-in rules on secrets and the site's own. A key is an attribute's name in small letters."""
 
     def __init__(self, settings: AttributeSettings) -> None:
         self._kept = _any_of(settings.keep)
         self._dropped = _any_of(settings.drop)
         self._variables = frozenset(settings.environment)
         self.withholds_dag_files = any(map(self.is_dropped, ARGUMENT_KEYS))
-        self._any_is_secret = lru_cache(256)(lambda names: any(self.is_secret(name.lower()) for name in names))
+        # Every job has nested ads with the same few members.
+        self._is_secret_member = lru_cache(256)(lambda name: self.is_secret(name.lower()))
 
     def is_secret(self, key: str) -> bool:
-        """Such an attribute is not even remembered, so no expression can reach it."""
+        """Whether the attribute is not even kept in memory, so that no expression can reach it."""
         original = _original(key)
         if original in _PRIVATE or original.startswith(_PRIVATE_PREFIX):
             return True
@@ -49,24 +50,19 @@ class Redactor:
         return original in _SENSITIVE and not any(map(self._kept.match, spellings))
 
     def is_dropped(self, key: str) -> bool:
-        """Such an attribute still counts toward figures, but its value is not sent."""
+        """Whether the site does not want the attribute's value sent. It still counts toward figures."""
         return bool(self._dropped.match(key) or self._dropped.match(_original(key)))
 
     def excerpt(self, key: str, raw: bytes) -> Excerpt | None:
         """What is remembered of the arguments or the environment, even where they are secret."""
         if key in ARGUMENT_KEYS:
             options = dagman_options(key, raw)
-            return Excerpt(_bounded(options), self.withholds_dag_files) if options else None
+            return Excerpt(_bounded(options), withheld=self.withholds_dag_files) if options else None
         if not self._variables:
             return None
         # Also when it is empty, since it may replace one that was not.
         variables = listed_variables(key, raw, self._variables)
         return Excerpt(_bounded({name: self._scrub_text(key, value) for name, value in variables.items()}))
-
-    def is_harmless(self, flat_ad: dict[str, Any], text: str) -> bool:
-        """A quick way to know that `scrub` would change nothing in a nested ad, or in its text."""
-        is_small_and_flat = len(text) < LONGEST_TEXT and text.count("[") == 1
-        return is_small_and_flat and not may_hold_secret(text) and not self._any_is_secret(tuple(flat_ad))
 
     def scrub(self, key: str, value: Any) -> Any:
         """The value without the secrets that turn up inside other attributes."""
@@ -75,7 +71,7 @@ class Redactor:
         if isinstance(value, list):
             return [self.scrub(key, member) for member in value]
         if isinstance(value, dict):
-            return {name: self.scrub(key, member) for name, member in value.items() if not self.is_secret(name.lower())}
+            return {name: self.scrub(key, member) for name, member in value.items() if not self._is_secret_member(name)}
         return value
 
     def _scrub_text(self, key: str, text: str) -> str:
@@ -91,16 +87,12 @@ class Redactor:
         return text
 
 
-def may_hold_secret(text: str) -> bool:
-    """If not, `scrub` leaves it as it is."""
-    return ">#" in text or "://" in text or " with arguments " in text
-
-
 def _bounded(values: dict[str, str]) -> dict[str, str]:
     return {name: value[:LONGEST_TEXT] for name, value in values.items()}
 
 
 def _original(key: str) -> str:
+    """The key of the attribute that this one is a copy of, or else its own."""
     return _COPY_PREFIXES.sub("", key, count=1)
 
 
