@@ -153,7 +153,7 @@ def test_the_notifier_reports_only_the_expired_events_that_it_missed(
     age(kafka, prefix)
     notifier = jobledger.start("notify")
     notifier.wait_for_metric("jobledger_consumer_expired_messages_total", lambda count: count == unread)
-    notifier.wait_for_log("their notices are lost")
+    notifier.wait_for_log("their notifications are lost")
     assert [job for _, job in receiver.told()] == ["1.0", "2.0", "3.0"]
 
 

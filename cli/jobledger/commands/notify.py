@@ -1,42 +1,43 @@
+"""The command `notify`, which follows Kafka and sends the webhooks."""
+
+import logging
+from functools import partial
 from pathlib import Path
 
 import click
 
 from jobledger.commands.options import config_option
-from jobledger.wiring.service import NOTIFY_PORT, default_listen
+from jobledger.wiring.service import NOTIFY_PORT, default_listen, start_service
+from jobledger.wiring.stores import outbox_path
+from jobledger_consumers.notify.dispatcher import Dispatcher
+from jobledger_consumers.notify.topic_intake import TopicIntake
+from jobledger_runtime.kafka.reader import TopicMetrics
+from jobledger_runtime.service.metrics import serve_metrics
+from jobledger_runtime.service.shutdown import run_together
+from jobledger_runtime.storage.state_files import claim
 
 
 @click.command()
 @config_option
 def notify(config: Path | None) -> None:
-    """Tell each of the [[webhooks]] what the events in Kafka say.
+    """Follow the events in Kafka, and send notifications to the [[webhooks]].
 
-    Notices wait in state_dir until they are delivered, so keep that folder.
+    It runs until it is stopped. Notifications wait in an outbox in state_dir until they are delivered, so keep that
+    folder.
     """
-    import logging
-    from functools import partial
-
-    from jobledger.wiring.service import start_service
-    from jobledger.wiring.stores import outbox_path
-    from jobledger_consumers.notify.dispatcher import Dispatcher
-    from jobledger_consumers.notify.from_kafka import Listener
-    from jobledger_runtime.kafka.reader import TopicMetrics
-    from jobledger_runtime.service.metrics import serve_metrics
-    from jobledger_runtime.service.shutdown import run_together
-    from jobledger_runtime.storage.state_files import claim
-
     settings, stop = start_service(config)
-    kafka, endpoints = settings.required_kafka(), settings.required_webhooks()
+    kafka = settings.required_kafka()
+    endpoints = settings.required_webhooks()
     # Two would share the topic, and each endpoint would hear only of its own notifier's part.
     claim(settings.state_folder() / "notify.lock", "notifier")
     registry = serve_metrics(settings.metrics, default_listen(NOTIFY_PORT))
-    dispatcher, metrics = (
-        Dispatcher(outbox_path(settings, None), endpoints, settings.site_policy(), registry),
-        TopicMetrics(registry, needs_the_past=False),
-    )
-    topics = [kafka.events_topic, *([kafka.samples_topic] if any(each.metrics for each in endpoints) else [])]
-    listeners = [Listener(kafka, topic, dispatcher, metrics, stop) for topic in topics]
+    dispatcher = Dispatcher(outbox_path(settings, None), endpoints, settings.site_policy(), registry)
+    metrics = TopicMetrics(registry, needs_the_past=False)
+    topics = [kafka.events_topic]
+    if any(each.metrics for each in endpoints):
+        topics.append(kafka.samples_topic)
+    intakes = [TopicIntake(kafka, topic, dispatcher, metrics, stop) for topic in topics]
     names = ", ".join(each.name for each in endpoints)
     logging.getLogger(__name__).info("Following %s for %s", " and ".join(topics), names)
     stop.note_started()
-    run_together([*(listener.run for listener in listeners), partial(dispatcher.run, stop)], stop)
+    run_together([*(intake.run for intake in intakes), partial(dispatcher.run, stop)], stop)

@@ -1,37 +1,47 @@
+"""The commands `webhooks test`, `list`, `resend` and `discard`."""
+
 import re
+import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
+from msgspec import Raw
 
 from jobledger.commands.options import PATH, config_option
-
-if TYPE_CHECKING:
-    from jobledger_consumers.notify.outbox import Choice, Outbox
+from jobledger.settings.sections import load_settings
+from jobledger.wiring.service import start_command
+from jobledger.wiring.stores import Use, choose_store, outbox_path, saying_store
+from jobledger_consumers.maintenance.export import write_jsonl
+from jobledger_consumers.notify.checks import send_test_message
+from jobledger_consumers.notify.notices import webhook_id
+from jobledger_consumers.notify.outbox import Choice, Outbox
+from jobledger_runtime.service.logs import printable
 
 
 @click.group()
 def webhooks() -> None:
-    """Test endpoints, and look after the notices that they have not taken."""
+    """Test webhook endpoints, and manage the notifications that they have not accepted."""
 
 
 @webhooks.command()
 @click.argument("name", required=False)
 @config_option
 def test(name: str | None, config: Path | None) -> int:
-    """Send a message of the type `test` to that endpoint, or to each, now and once."""
-    from jobledger.settings.sections import load_settings
-    from jobledger_consumers.notify.test_message import send_test
-    from jobledger_runtime.service.logs import printable, start_logging
+    """Send a test message to the webhook NAME, or to every webhook.
 
-    start_logging(service=False)
-    endpoints = {each.name: each for each in load_settings(config).required_webhooks()}
+    The message looks like that of a finished job, but has the type `test`. It is sent at once, and is not retried.
+    The exit status is 1 if an endpoint did not accept it.
+    """
+    endpoints = {each.name: each for each in start_command(config).required_webhooks()}
     _require_known(name, list(endpoints))
     status = 0
     for each in [name] if name else endpoints:
-        failure = send_test(endpoints[each])
+        failure = send_test_message(endpoints[each])
         click.echo(printable(f"{each}: failed: {failure.problem}" if failure else f"{each}: delivered"))
         status |= failure is not None
     return status
@@ -43,12 +53,12 @@ def _to_key(_context: click.Context, _parameter: click.Parameter, text: str | No
     return None if text is None else bytes.fromhex(text.removeprefix("msg_"))
 
 
-def _choosing(command: Callable[..., None]) -> Callable[..., None]:
+def _selection_options(command: Callable[..., None]) -> Callable[..., None]:
     for option in (
         config_option,
-        click.option("--db", type=PATH, metavar="FILE", help="The database of `run`, beside which its outbox is."),
-        click.option("--all", is_flag=True, help="Also those that are still being tried."),
-        click.option("--id", "key", metavar="ID", callback=_to_key, help="Only the one with this id."),
+        click.option("--db", type=PATH, metavar="FILE", help="Use the outbox beside this database of `run`."),
+        click.option("--all", is_flag=True, help="Include the notifications that are still being tried."),
+        click.option("--id", "key", metavar="ID", callback=_to_key, help="Select only the notification with this id."),
         click.argument("endpoint", metavar="[NAME]", required=False),
     ):
         command = option(command)
@@ -56,15 +66,12 @@ def _choosing(command: Callable[..., None]) -> Callable[..., None]:
 
 
 @contextmanager
-def _chosen(config: Path | None, db: Path | None, **choice: Any) -> Iterator["tuple[Outbox, Choice]"]:
-    from jobledger.settings.sections import load_settings
-    from jobledger.wiring.stores import Use, choose_store, outbox_path, saying_store
-    from jobledger_consumers.notify.outbox import Choice, Outbox
-
+def _open_selection(config: Path | None, db: Path | None, **choice: Any) -> Iterator[tuple[Outbox, Choice]]:
     settings = load_settings(config)
-    path = outbox_path(settings, file := choose_store(settings, db, Use.LOOKUP))
+    file = choose_store(settings, db, Use.LOOKUP)
+    path = outbox_path(settings, file)
     with closing(Outbox(path, create=False)) as outbox, saying_store(settings, db if file else path, path):
-        _require_known(choice["endpoint"], list(outbox.horizons()))
+        _require_known(choice["endpoint"], list(outbox.earliest_times()))
         yield outbox, Choice(**choice)
 
 
@@ -74,18 +81,13 @@ def _require_known(name: str | None, known: list[str]) -> None:
 
 
 @webhooks.command("list")
-@_choosing
-def list_them(**options: Any) -> None:
-    """Print a line of JSON for each notice that is given up, with the reason and its body."""
-    import sys
-    from datetime import UTC, datetime
+@_selection_options
+def list_notifications(**options: Any) -> None:
+    """List the notifications that are given up, for the webhook NAME or for all.
 
-    from msgspec import Raw
-
-    from jobledger_consumers.maintenance.export import write_jsonl
-    from jobledger_consumers.notify.notices import webhook_id
-
-    with _chosen(**options) as (outbox, choice):
+    Each is a line of JSON with its id, the number of attempts, the last problem and its body.
+    """
+    with _open_selection(**options) as (outbox, choice):
         lines = (
             {
                 "endpoint": each.endpoint,
@@ -103,18 +105,19 @@ def list_them(**options: Any) -> None:
 
 
 @webhooks.command()
-@_choosing
+@_selection_options
 def resend(**options: Any) -> None:
-    """Queue the notices that are given up again, with the same ids. A running `notify` or `run` takes them up."""
-    import time
+    """Queue the notifications that are given up again, for the webhook NAME or for all.
 
-    with _chosen(**options) as (outbox, choice):
+    They keep their ids. A running `notify` or `run` then delivers them.
+    """
+    with _open_selection(**options) as (outbox, choice):
         click.echo(f"Queued again: {outbox.resend(choice, time.time())}.")
 
 
 @webhooks.command()
-@_choosing
+@_selection_options
 def discard(**options: Any) -> None:
-    """Delete the notices that are given up, for good."""
-    with _chosen(**options) as (outbox, choice):
+    """Delete the notifications that are given up, for the webhook NAME or for all. This cannot be undone."""
+    with _open_selection(**options) as (outbox, choice):
         click.echo(f"Discarded: {outbox.discard(choice)}.")

@@ -1,1 +1,16 @@
-"""Telling websites and scripts what has happened to jobs."""
+"""Sends notifications of what has happened to jobs to webhook endpoints, which are websites or programs.
+
+An event becomes a notification, which waits in the outbox until its endpoint has accepted it.
+
+    topic_intake     reads a Kafka topic into an intake
+    intake           puts the notifications for a batch of events in the outbox
+    notices          which events are announced, to whom, and with what id and body
+    outbox           the SQLite file in which notifications wait
+    dispatcher       the loop that hands due notifications to workers, and stores the results
+    endpoint_worker  the threads that deliver to one endpoint
+    backoff          when to retry, and how many deliveries may be in flight
+    sender           the interface of http_sender and command_sender, which make one attempt
+    checks           what `doctor` checks, and the test message
+    settings         one `[[webhooks]]` table
+    metrics          the Prometheus metrics
+"""

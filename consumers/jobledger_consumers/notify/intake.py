@@ -1,4 +1,4 @@
-"""From events to the outbox."""
+"""Puts the notifications for events in the outbox."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from jobledger_consumers.ledger.policy import NO_POLICY, Policy
 from jobledger_consumers.ledger.samples import summary_of
 from jobledger_consumers.notify.metrics import NotifyMetrics
-from jobledger_consumers.notify.notices import TOLD_BY, Notice, notice_of
+from jobledger_consumers.notify.notices import EVENT_CLASS_OF, Notification, notice_of
 from jobledger_consumers.notify.outbox import NewNotice, Outbox
 from jobledger_consumers.notify.settings import WebhookSettings
 from jobledger_schemas.events import Aliased, Event, JobEvent, Sample
@@ -17,6 +17,8 @@ _FORGET_EVERY_SECONDS = 10
 
 
 class Intake:
+    """Queues each notification once for each endpoint that wants it, and then calls `wake`."""
+
     def __init__(
         self,
         outbox: Outbox,
@@ -30,58 +32,66 @@ class Intake:
         self._endpoints = endpoints
         self._metrics = metrics
         self._wake = wake
-        # It makes nothing of other events.
-        self.classes: set[type[Event]] = {Aliased, *(TOLD_BY[kind] for each in endpoints for kind in each.events)}
+        # Other events are ignored, so they need not be decoded.
+        self.event_classes: set[type[Event]] = {EVENT_CLASS_OF[kind] for each in endpoints for kind in each.events}
+        self.event_classes.add(Aliased)
         if any(endpoint.metrics for endpoint in endpoints):
-            self.classes.add(Sample)
-        self._turn = 0
-        self._horizons = outbox.horizons()
+            self.event_classes.add(Sample)
+        self._forget_round = 0
+        self._earliest_times = outbox.earliest_times()
 
     @property
-    def horizon(self) -> float:
-        """No endpoint is told of what happened before this."""
-        return min(self._horizons[endpoint.name] for endpoint in self._endpoints)
+    def earliest_time(self) -> float:
+        """Nothing that happened before this is announced to any endpoint."""
+        return min(self._earliest_times[endpoint.name] for endpoint in self._endpoints)
 
     def take(self, events: Sequence[Event]) -> None:
-        """On return their notices are on disk. After an UnavailableError, give them again."""
+        """On return their notifications are on disk. After an UnavailableError, give the events again."""
         now = time.time()
-        events = [event for event in events if type(event) in self.classes]
-        samples = (event for event in events if isinstance(event, Sample))
-        if watches := [(sample.id, watch) for sample in samples if (watch := summary_of(sample))]:
-            self._outbox.add_watches(watches, now)
-        # Of two words on one thing, the later has the better figures.
-        notices = {notice.key: notice for notice in self._notices(events)}
-        if queued := [each for notice in notices.values() for each in self._addressed(notice, now)]:
+        events = [event for event in events if type(event) in self.event_classes]
+        self._keep_summaries([event for event in events if isinstance(event, Sample)], now)
+        # Of two events about one thing, the later has the better figures.
+        by_key = {each.key: each for each in self._notifications(events)}
+        if queued := [each for notification in by_key.values() for each in self._addressed(notification, now)]:
             for added in self._outbox.add(queued, now):
                 self._metrics.queued.labels(added.endpoint).inc()
-        if watches or queued:
             self._wake()
 
     def forget_old(self) -> None:
-        """Call it often, but only when no event is waiting to be taken."""
+        """Forgets some ids that are too old to come again. Call it often, but only when no event is waiting to be taken."""
         now = time.time()
-        if (turn := int(now // _FORGET_EVERY_SECONDS)) != self._turn:
-            self._outbox.forget_old(now, turn)
-            self._turn, self._horizons = turn, self._outbox.horizons()
+        if (forget_round := int(now // _FORGET_EVERY_SECONDS)) != self._forget_round:
+            self._outbox.forget_old(now, forget_round)
+            self._forget_round = forget_round
+            self._earliest_times = self._outbox.earliest_times()
 
-    def _notices(self, events: Sequence[Event]) -> Iterator[Notice]:
+    def _keep_summaries(self, samples: list[Sample], now: float) -> None:
+        if summaries := [(sample.id, summary) for sample in samples if (summary := summary_of(sample))]:
+            self._outbox.add_summaries(summaries, now)
+            self._wake()
+
+    def _notifications(self, events: Sequence[Event]) -> Iterator[Notification]:
         for event in events:
             if isinstance(event, Aliased):
                 self._outbox.add_alias(event.alias, event.job.owner, event.job.id)
-            elif isinstance(event, JobEvent) and event.news and (notice := notice_of(event, self._policy)):
-                job = event.job
-                if (true_id := self._outbox.true_id(job.id, job.owner)) != job.id:
-                    notice.event = replace(notice.event, job=replace(job, id=true_id))
-                yield notice
+            elif isinstance(event, JobEvent) and event.news and (notification := notice_of(event, self._policy)):
+                true_id = self._outbox.true_id(event.job.id, event.job.owner)
+                notification.event = replace(notification.event, job=replace(event.job, id=true_id))
+                yield notification
 
-    def _addressed(self, notice: Notice, now: float) -> Iterator[NewNotice]:
-        event, run_start = notice.event, notice.last_run_start
+    def _addressed(self, notification: Notification, now: float) -> Iterator[NewNotice]:
+        run_start = notification.last_run_start
         for endpoint in self._endpoints:
-            if notice.time >= self._horizons[endpoint.name] and notice.is_wanted_by(endpoint):
+            if notification.time >= self._earliest_times[endpoint.name] and notification.is_wanted_by(endpoint):
                 awaits_metrics = endpoint.metrics and run_start is not None
                 yield NewNotice(
-                    *(endpoint.name, notice.key, notice.type, event.job.id, run_start, event.read_time),
+                    endpoint=endpoint.name,
+                    key=notification.key,
+                    type=notification.type,
+                    job=notification.event.job.id,
+                    run_start_time=run_start,
+                    read_time=notification.event.read_time,
                     due=now + endpoint.metrics_wait_seconds if awaits_metrics else now,
                     awaits_metrics=awaits_metrics,
-                    body=notice.body_for(endpoint),
+                    body=notification.body_for(endpoint),
                 )

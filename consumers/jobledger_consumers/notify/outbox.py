@@ -1,4 +1,4 @@
-"""Notices on disk, from the moment that they are known until they are delivered. Each thread opens its own."""
+"""The outbox is an SQLite file that keeps notifications from when they are known until they are delivered."""
 
 import os
 import sqlite3
@@ -25,7 +25,7 @@ OUTBOX = Layout(
     statements=(
         # What happened before `since` is not announced to the endpoint.
         "CREATE TABLE endpoints (number INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, since REAL NOT NULL)",
-        # `due` is null once a notice is given up.
+        # `due` is null once a notification is given up.
         """CREATE TABLE notices (
             number INTEGER PRIMARY KEY AUTOINCREMENT, endpoint TEXT NOT NULL, key BLOB NOT NULL, type TEXT NOT NULL,
             job TEXT NOT NULL, run_start_time INTEGER, read_time REAL NOT NULL, due REAL,
@@ -34,8 +34,10 @@ OUTBOX = Layout(
         )""",
         "CREATE INDEX notices_by_turn ON notices (endpoint, attempts > 0, due)",
         "CREATE INDEX notices_awaiting_metrics ON notices (job) WHERE awaits_metrics",
+        # The notifications that each endpoint has been queued, so that an event that comes again queues none.
         "CREATE TABLE heard (key BLOB, endpoint INTEGER, time INTEGER, PRIMARY KEY (key, endpoint)) WITHOUT ROWID",
         "CREATE TABLE aliases (alias TEXT, owner TEXT, id TEXT NOT NULL, PRIMARY KEY (alias, owner))",
+        # Each job's sample summaries, as JSON.
         "CREATE TABLE watches (job TEXT PRIMARY KEY, time REAL NOT NULL, watches BLOB NOT NULL)",
         "CREATE INDEX watches_by_time ON watches (time)",
     ),
@@ -43,10 +45,11 @@ OUTBOX = Layout(
     if_foreign="Move it away.",
 )
 _CHOSEN = "(:endpoint IS NULL OR endpoint = :endpoint) AND (:key IS NULL OR key = :key) AND (:all OR due IS NULL)"
-_decode_watches = msgspec.json.Decoder(list[SampleSummary]).decode
 
 
 class NewNotice(NamedTuple):
+    """A notification for one endpoint, as it is added to the outbox."""
+
     endpoint: str
     key: bytes
     type: str
@@ -58,7 +61,9 @@ class NewNotice(NamedTuple):
     body: bytes
 
 
-class Entry(NamedTuple):
+class OutboxEntry(NamedTuple):
+    """A notification in the outbox, with the state of its delivery."""
+
     number: int
     endpoint: str
     key: bytes
@@ -74,7 +79,7 @@ class Entry(NamedTuple):
 
 
 class Choice(NamedTuple):
-    """Notices that a person names: those given up, or all; of one endpoint, or with one id."""
+    """Selects notifications for a command: those given up, or all; of one endpoint, or with one id."""
 
     endpoint: str | None = None
     key: bytes | None = None
@@ -82,16 +87,18 @@ class Choice(NamedTuple):
 
 
 class Backlog(NamedTuple):
+    """How many notifications the outbox has for one endpoint."""
+
     waiting: int = 0
     given_up: int = 0
 
 
-_ENTRIES = f"SELECT {', '.join(Entry._fields)} FROM notices"
+_ENTRIES = f"SELECT {', '.join(OutboxEntry._fields)} FROM notices"
 _ADD = f"INSERT INTO notices ({', '.join(NewNotice._fields)}) VALUES ({', '.join('?' * len(NewNotice._fields))})"
 
 
 class Outbox:
-    """Any call may raise UnavailableError, and can then be repeated."""
+    """One thread's connection to the outbox. Any call may raise UnavailableError, and can then be repeated."""
 
     def __init__(self, path: Path, *, create: bool) -> None:
         self.path = path
@@ -106,35 +113,38 @@ class Outbox:
         return self._database.identity()
 
     def register(self, endpoints: Iterable[str], now: float) -> dict[str, int]:
-        """Note when each was first configured. Returns a lasting number for each."""
+        """Notes when each endpoint was first configured. Returns a lasting number for each."""
         with self._database.transaction() as connection:
             rows = ((name, now - NEWS_SECONDS) for name in endpoints)
             connection.executemany("INSERT OR IGNORE INTO endpoints (name, since) VALUES (?, ?)", rows)
         return dict(self._database.rows("SELECT name, number FROM endpoints"))
 
-    def horizons(self) -> dict[str, float]:
+    def earliest_times(self) -> dict[str, float]:
+        """For each endpoint, the time before which nothing is announced to it."""
         return dict(self._database.rows("SELECT name, since FROM endpoints"))
 
-    def add(self, notices: Sequence[NewNotice], now: float) -> list[NewNotice]:
-        """Queue those that their endpoint has not had before, and return them."""
+    def add(self, notifications: Sequence[NewNotice], now: float) -> list[NewNotice]:
+        """Queues those that their endpoint has not had before, and return them."""
         with self._database.transaction() as connection:
-            hear = "INSERT OR IGNORE INTO heard SELECT ?, number, ? FROM endpoints WHERE name = ?"
-            added = [each for each in notices if connection.execute(hear, (each.key, int(now), each.endpoint)).rowcount]
+            mark = "INSERT OR IGNORE INTO heard SELECT ?, number, ? FROM endpoints WHERE name = ?"
+            added = [
+                each for each in notifications if connection.execute(mark, (each.key, int(now), each.endpoint)).rowcount
+            ]
             connection.executemany(_ADD, added)
             for job in {each.job for each in added if each.awaits_metrics}:
                 self._release_if_sampled(connection, job, now)
         return added
 
-    def add_watches(self, watches: Iterable[tuple[str, SampleSummary]], now: float) -> None:
+    def add_summaries(self, summaries: Iterable[tuple[str, SampleSummary]], now: float) -> None:
         with self._database.transaction() as connection:
-            for job, watch in watches:
-                encoded = msgspec.json.encode(merge_summary(self.watches_of(job), watch))
+            for job, summary in summaries:
+                encoded = msgspec.json.encode(merge_summary(self.summaries_of(job), summary))
                 connection.execute("INSERT OR REPLACE INTO watches VALUES (?, ?, ?)", (job, now, encoded))
                 self._release_if_sampled(connection, job, now)
 
-    def watches_of(self, job: str) -> list[SampleSummary]:
+    def summaries_of(self, job: str) -> list[SampleSummary]:
         rows = self._database.rows("SELECT watches FROM watches WHERE job = ?", (job,))
-        return [watch for (encoded,) in rows for watch in _decode_watches(encoded)]
+        return [each for (encoded,) in rows for each in msgspec.json.decode(encoded, type=list[SampleSummary])]
 
     def add_alias(self, alias: str, owner: str | None, true_id: str) -> None:
         with self._database.transaction() as connection:
@@ -144,14 +154,17 @@ class Outbox:
         rows = list(self._database.rows("SELECT id FROM aliases WHERE alias = ? AND owner = ?", (job, owner or "")))
         return str(rows[0][0]) if rows else job
 
-    def due(self, endpoint: str, now: float, most: int, except_for: Collection[int], *, retries: bool) -> list[Entry]:
+    def due(
+        self, endpoint: str, now: float, limit: int, except_for: Collection[int], *, retries: bool
+    ) -> list[OutboxEntry]:
+        """The endpoint's retries, or its first attempts, that are due, the longest due first."""
         query = f"""{_ENTRIES} WHERE endpoint = ? AND attempts > 0 = ? AND due <= ?
             AND number NOT IN (SELECT value FROM json_each(?)) ORDER BY due LIMIT ?"""
-        values = (endpoint, retries, now, str(list(except_for)), most)
-        return list(map(Entry._make, self._database.rows(query, values))) if most > 0 else []
+        values = (endpoint, retries, now, str(list(except_for)), limit)
+        return list(map(OutboxEntry._make, self._database.rows(query, values))) if limit > 0 else []
 
-    def settle(self, delivered: Iterable[Entry], failed: Iterable[Entry]) -> None:
-        """Those that failed have their new turn and problem."""
+    def settle(self, delivered: Iterable[OutboxEntry], failed: Iterable[OutboxEntry]) -> None:
+        """Deletes those that were delivered, and stores the next attempt and the problem of those that failed."""
         with self._database.transaction() as connection:
             connection.executemany("DELETE FROM notices WHERE number = ?", ((each.number,) for each in delivered))
             connection.executemany(
@@ -164,8 +177,10 @@ class Outbox:
         rows = self._database.rows("SELECT endpoint, count(due), count(*) - count(due) FROM notices GROUP BY endpoint")
         return {name: Backlog(*counts) for name, *counts in rows}
 
-    def entries(self, choice: Choice) -> Iterator[Entry]:
-        return map(Entry._make, self._database.rows(f"{_ENTRIES} WHERE {_CHOSEN} ORDER BY number", choice._asdict()))
+    def entries(self, choice: Choice) -> Iterator[OutboxEntry]:
+        return map(
+            OutboxEntry._make, self._database.rows(f"{_ENTRIES} WHERE {_CHOSEN} ORDER BY number", choice._asdict())
+        )
 
     def resend(self, choice: Choice, now: float) -> int:
         change = f"UPDATE notices SET due = :now, attempts = 0, failing_since = NULL WHERE {_CHOSEN}"
@@ -176,10 +191,15 @@ class Outbox:
         with self._database.transaction() as connection:
             return connection.execute(f"DELETE FROM notices WHERE {_CHOSEN}", choice._asdict()).rowcount
 
-    def forget_old(self, now: float, turn: int) -> None:
-        """A slice of the keys on each turn. Only when no event is waiting: what is forgotten is too old to announce."""
-        before, start = now - REMEMBERED_SECONDS, turn % _KEY_SLICES * (2**16 // _KEY_SLICES)
-        keys = start.to_bytes(2), (start + 2**16 // _KEY_SLICES - 1).to_bytes(2) + b"\xff" * 14
+    def forget_old(self, now: float, round_number: int) -> None:
+        """Forgets the old ids in one slice of the keys, another in each round, and old sample summaries.
+
+        What is forgotten is from then on too old to announce, so call it only when no event is waiting.
+        """
+        before = now - REMEMBERED_SECONDS
+        width = 2**16 // _KEY_SLICES
+        first_prefix = round_number % _KEY_SLICES * width
+        keys = first_prefix.to_bytes(2), (first_prefix + width - 1).to_bytes(2) + b"\xff" * 14
         with self._database.transaction() as connection:
             forgotten = connection.execute("DELETE FROM heard WHERE key BETWEEN ? AND ? AND time < ?", (*keys, before))
             if forgotten.rowcount:
@@ -187,10 +207,10 @@ class Outbox:
             connection.execute("DELETE FROM watches WHERE time < ?", (before,))
 
     def _release_if_sampled(self, connection: sqlite3.Connection, job: str, now: float) -> None:
-        watches = self.watches_of(job)
-        complete = {each.run_start_time for each in watches} - {
-            each.run_start_time for each in watches if not each.summary.final
-        }
+        """Makes due the notifications that waited for a run's last sample, once every node has sent it."""
+        summaries = self.summaries_of(job)
+        still_sampled = {each.run_start_time for each in summaries if not each.summary.final}
+        complete = {each.run_start_time for each in summaries} - still_sampled
         connection.executemany(
             "UPDATE notices SET due = ?, awaits_metrics = 0 WHERE job = ? AND awaits_metrics AND run_start_time = ?",
             ((now, job, start_time) for start_time in complete),
@@ -198,7 +218,7 @@ class Outbox:
 
 
 def _create_private(path: Path) -> None:
-    """Bodies can hold environment variables."""
+    """Makes a file that only this account can read, since bodies can hold environment variables."""
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         # Opening and closing a file that SQLite has open in this process would drop its locks.

@@ -8,12 +8,12 @@ from prometheus_client import CollectorRegistry
 
 from jobledger_consumers.notify import intake
 from jobledger_consumers.notify.backoff import Backoff, after_failure
+from jobledger_consumers.notify.checks import send_test_message
 from jobledger_consumers.notify.metrics import NotifyMetrics
 from jobledger_consumers.notify.notices import notice_of, webhook_id
-from jobledger_consumers.notify.outbox import Choice, Entry, Outbox
-from jobledger_consumers.notify.sender import Failure
+from jobledger_consumers.notify.outbox import Choice, Outbox, OutboxEntry
+from jobledger_consumers.notify.sender import DeliveryFailure
 from jobledger_consumers.notify.settings import WebhookSettings
-from jobledger_consumers.notify.test_message import send_test
 from jobledger_producers.pipeline import follow as pump
 from jobledger_runtime.storage.state_files import StateFile
 from jobledger_schemas.events import Finished
@@ -23,7 +23,7 @@ from tests.support.queue_logs import T0
 from tests.support.samples import watch
 
 DAY = 86_400
-ENTRY = Entry(1, "portal", b"", "job.finished", "", None, 0, 0, 0, None, None, b"")
+ENTRY = OutboxEntry(1, "portal", b"", "job.finished", "", None, 0, 0, 0, None, None, b"")
 
 
 @pytest.fixture
@@ -130,7 +130,7 @@ def test_a_replay_repeats_nothing_before_or_after_the_id_is_forgotten(log, outbo
         taking.forget_old()
         taking.take(events)
     assert outbox.backlogs()["portal"].waiting == 1
-    assert outbox.horizons()["portal"] > T0 + DAY
+    assert outbox.earliest_times()["portal"] > T0 + DAY
 
 
 @pytest.mark.parametrize("samples_come", ["before", "after", "never"])
@@ -149,7 +149,7 @@ def test_a_notice_waits_for_the_last_sample_but_not_for_ever(log, outbox, clock,
 def test_retries_back_off_and_last_for_days():
     entry, waits = ENTRY._replace(due=1.0), []
     while (now := entry.due) is not None:
-        entry = after_failure(entry, Failure("refused"), now, retry_days=3)
+        entry = after_failure(entry, DeliveryFailure("refused"), now, retry_days=3)
         waits += [entry.due - now] if entry.due else []
     assert all(2**number <= wait <= 1.25 * 2**number for number, wait in enumerate(waits[:10]))
     assert max(waits) <= 750
@@ -157,15 +157,15 @@ def test_retries_back_off_and_last_for_days():
 
 
 def test_only_an_outage_slows_retries_and_it_never_slows_new_notices():
-    pace = Backoff(40)
+    backoff = Backoff(40)
     for number in range(500):
-        pace.note_failure(ENTRY._replace(number=number), Failure("404"), 0)
-    assert (pace.room(0), pace.room_for_retries(0)) == (60, 20)
+        backoff.note_failure(ENTRY._replace(number=number), DeliveryFailure("404"), 0)
+    assert (backoff.max_in_flight(0), backoff.max_retries_in_flight(0)) == (60, 20)
     for number in range(500):
-        pace.note_failure(ENTRY._replace(number=number, attempts=1), Failure("refused", is_outage=True), 0)
-    assert (pace.room(0), pace.room_for_retries(0), pace.room_for_retries(1)) == (40, 0, 1)
-    pace.note_success()
-    assert pace.room_for_retries(1) == 20
+        backoff.note_failure(ENTRY._replace(number=number, attempts=1), DeliveryFailure("refused", is_outage=True), 0)
+    assert (backoff.max_in_flight(0), backoff.max_retries_in_flight(0), backoff.max_retries_in_flight(1)) == (40, 0, 1)
+    backoff.note_success()
+    assert backoff.max_retries_in_flight(1) == 20
 
 
 @pytest.mark.parametrize(
@@ -173,10 +173,10 @@ def test_only_an_outage_slows_retries_and_it_never_slows_new_notices():
     [((1, 2), 0, False, True), ((1, 2), 3, True, True), ((1, 2), 3, False, False), ((1, 1), 3, True, False)],
 )
 def test_retry_after_pauses_the_endpoint_if_it_is_about_the_endpoint(numbers, attempts, is_rate_limit, pauses):
-    pace, failure = Backoff(40), Failure("", retry_after=60, is_rate_limit=is_rate_limit)
+    backoff, failure = Backoff(40), DeliveryFailure("", retry_after=60, is_rate_limit=is_rate_limit)
     for number in numbers:
-        pace.note_failure(ENTRY._replace(number=number, attempts=attempts), failure, 0)
-    assert (pace.room(59) == 0, pace.room(60) == 0) == (pauses, False)
+        backoff.note_failure(ENTRY._replace(number=number, attempts=attempts), failure, 0)
+    assert (backoff.max_in_flight(59) == 0, backoff.max_in_flight(60) == 0) == (pauses, False)
 
 
 def test_each_endpoint_hears_of_a_job_though_another_process_has_told_its_own(log, outbox, clock):
@@ -190,5 +190,5 @@ def test_each_endpoint_hears_of_a_job_though_another_process_has_told_its_own(lo
 def test_an_error_page_that_repeats_a_token_is_not_quoted_with_it(receiver):
     receiver.answer = lambda request: (404, {}, f"Cannot POST {request.path} as {request.headers['authorization']}")
     endpoint = receiver.endpoint(headers={"Authorization": "Bearer open-sesame"})
-    failure = send_test(WebhookSettings(**endpoint | {"url": f"{endpoint['url']}/hunter2hunter2"}))
+    failure = send_test_message(WebhookSettings(**endpoint | {"url": f"{endpoint['url']}/hunter2hunter2"}))
     assert failure.problem == "it answered 404: Cannot POST /portal/... as Bearer ..."

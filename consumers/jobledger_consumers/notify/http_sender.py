@@ -1,29 +1,30 @@
-"""A notice as a POST, signed by the Standard Webhooks rules."""
+"""Delivers a notification as an HTTP request."""
 
 import base64
 import logging
 import re
 from datetime import UTC, datetime
+from http import HTTPStatus
 from pathlib import Path
 
 import urllib3
 from standardwebhooks import Webhook
 
-from jobledger_consumers.notify.sender import Failure, quoting
+from jobledger_consumers.notify.sender import DeliveryFailure, with_excerpt
 from jobledger_consumers.notify.settings import WebhookSettings
 from jobledger_runtime.errors import SettingsError
-from jobledger_runtime.http_client import HttpClient, RequestError, Response, UntrustedError
+from jobledger_runtime.http_client import HttpClient, RequestError, Response, UntrustedError, tls_context
 from jobledger_runtime.secret_files import read_secret
-from jobledger_runtime.tls import tls_context
 from jobledger_runtime.urls import secrets_in
 
-_GONE, _TOO_MANY = 410, 429
-_OUTAGES = (_TOO_MANY, 502, 503, 504)
-_LONGEST_ANSWER = 4 * 1024 * 1024
+_OUTAGE_STATUSES = (429, 502, 503, 504)
+_MAX_RESPONSE_BYTES = 4 * 1024 * 1024
 _MAKE_A_SECRET = "Make one with: echo whsec_$(openssl rand -base64 32)"
 
 
 class HttpSender:
+    """Sends a POST for each attempt, signed by the Standard Webhooks rules."""
+
     def __init__(self, endpoint: WebhookSettings, url: str) -> None:
         self._name = endpoint.name
         self._seconds = endpoint.timeout_seconds
@@ -33,50 +34,51 @@ class HttpSender:
         # An error page may repeat the request.
         self._secrets = secrets_in(url, own_headers.values())
         tls = tls_context(endpoint.ca_file) if url.lower().startswith("https") else None
-        self._client = HttpClient(url, tls, _LONGEST_ANSWER)
+        self._client = HttpClient(url, tls, _MAX_RESPONSE_BYTES)
         self._has_warned = False
 
-    def deliver(self, webhook_id: str, notice_type: str, body: bytes) -> Failure | None:
+    def deliver(self, webhook_id: str, notice_type: str, body: bytes) -> DeliveryFailure | None:
         now = datetime.now(UTC)
         headers = self._headers | {"webhook-id": webhook_id, "webhook-timestamp": str(int(now.timestamp()))}
         if self._signers:
             headers["webhook-signature"] = " ".join(each.sign(webhook_id, now, body.decode()) for each in self._signers)
         try:
-            answer = self._client.request("POST", "", headers, body, seconds=self._seconds)
+            response = self._client.request("POST", "", headers, body, seconds=self._seconds)
         except RequestError as error:
             if error.begun is None:
-                return Failure(f"{error}{'; check ca_file' * isinstance(error, UntrustedError)}", is_outage=True)
-            # The status says whether the notice was taken. Sending it again for days would mend nothing.
-            answer = error.begun._replace(body=str(error).encode())
+                hint = "; check ca_file" if isinstance(error, UntrustedError) else ""
+                return DeliveryFailure(f"{error}{hint}", is_outage=True)
+            # The status says whether the notification was accepted. Sending it again for days would fix nothing.
+            response = error.begun._replace(body=str(error).encode())
             if not self._has_warned:
                 self._has_warned = True
                 logging.getLogger(__name__).warning(
-                    "The webhook %s answered %d, and the rest is given up: %s", self._name, answer.status, error
+                    "The webhook %s answered %d, and the rest is given up: %s", self._name, response.status, error
                 )
-        if 200 <= answer.status < 300:
+        if 200 <= response.status < 300:
             return None
-        said = b"redirects are not followed" if 300 <= answer.status < 400 else answer.body
-        return Failure(
-            quoting(f"it answered {answer.status}", said, self._secrets),
-            _retry_after(answer),
-            is_final=answer.status == _GONE,
-            is_outage=answer.status in _OUTAGES,
-            is_rate_limit=answer.status == _TOO_MANY,
+        explanation = b"redirects are not followed" if 300 <= response.status < 400 else response.body
+        return DeliveryFailure(
+            with_excerpt(f"it answered {response.status}", explanation, self._secrets),
+            _retry_after(response),
+            is_final=response.status == HTTPStatus.GONE,
+            is_outage=response.status in _OUTAGE_STATUSES,
+            is_rate_limit=response.status == HTTPStatus.TOO_MANY_REQUESTS,
         )
 
     def close(self) -> None:
         self._client.close()
 
 
-def _retry_after(answer: Response) -> float | None:
+def _retry_after(response: Response) -> float | None:
     try:
-        return urllib3.Retry().parse_retry_after(answer.headers["retry-after"])
+        return urllib3.Retry().parse_retry_after(response.headers["retry-after"])
     except (KeyError, urllib3.exceptions.InvalidHeader, ValueError, OverflowError):
         return None
 
 
 def _signers(endpoint: WebhookSettings) -> list[Webhook]:
-    """Several, while a secret is being replaced."""
+    """One signer for each secret. There are several while a secret is being replaced."""
     secrets = read_secret("secret_file", endpoint.secret_file) if endpoint.secret_file else endpoint.secret
     if secrets is None:
         logging.getLogger(__name__).warning("The webhook %s has no secret, so it is sent unsigned", endpoint.name)
@@ -94,7 +96,5 @@ def _own_headers(endpoint: WebhookSettings) -> dict[str, str]:
     }
     for name, value in headers.items():
         if not (value.isascii() and value.isprintable()):
-            raise SettingsError(
-                f"The header {name} of the webhook {endpoint.name} is not one line of ASCII", "Mend it."
-            )
+            raise SettingsError(f"The header {name} of the webhook {endpoint.name} is not one line of ASCII", "Fix it.")
     return headers

@@ -1,4 +1,4 @@
-"""From one topic into the outbox. An offset is committed once the notices before it are on disk."""
+"""Reads the events of a Kafka topic into the outbox."""
 
 import logging
 from contextlib import ExitStack, suppress
@@ -21,7 +21,9 @@ from jobledger_schemas.events import Event
 _log = logging.getLogger(__name__)
 
 
-class Listener:
+class TopicIntake:
+    """Follows one topic. An offset is committed only when the notifications before it are on disk."""
+
     def __init__(
         self, settings: KafkaSettings, topic: str, dispatcher: Dispatcher, metrics: TopicMetrics, stop: StopRequest
     ) -> None:
@@ -42,13 +44,13 @@ class Listener:
         is_events = self._topic == self._settings.events_topic
         if is_events:
             for expiry in expiries:
-                _log.error("Kafka removed %d events unread, and their notices are lost", expiry.messages)
-            # At a first start the topic may hold weeks of events, which would delay the first notice.
-            horizon = 1000 * intake.horizon
-            messages = [each for each in messages if not 0 < each.timestamp()[1] < horizon]
+                _log.error("Kafka removed %d events unread, and their notifications are lost", expiry.messages)
+            # At a first start the topic may hold weeks of events, which would delay the first notification.
+            earliest_milliseconds = 1000 * intake.earliest_time
+            messages = [each for each in messages if not 0 < each.timestamp()[1] < earliest_milliseconds]
         if not self._framings.prepare_for(messages, self._reader):
             return False
-        events = self._decode(messages, intake.classes)
+        events = self._decode(messages, intake.event_classes)
         if events and not self._reader.until_stored(partial(intake.take, events)):
             return False
         if is_events and self._reader.is_caught_up:
@@ -64,10 +66,10 @@ class Listener:
                 if (event_class := event_class_of(value)) is None or event_class in wanted:
                     events.append(self._decoder.decode(value))
             except DecodeError as error:
-                if rest := self._decoder.salvage(message.value() or b""):
-                    events.append(rest)
+                if without_ad := self._decoder.salvage(message.value() or b""):
+                    events.append(without_ad)
                     continue
-                # The consumer sets it aside, for a replay.
+                # `consume` keeps it as a dead letter, which can be replayed.
                 self._reader.dead_letters.inc()
                 if not self._has_warned:
                     self._has_warned = True

@@ -1,4 +1,4 @@
-"""A notice as the standard input of a program. No shell is involved, and nothing of a job is in its arguments."""
+"""Delivers a notification as the standard input of a program."""
 
 import os
 import shutil
@@ -8,12 +8,14 @@ from contextlib import suppress
 from tempfile import TemporaryFile
 from typing import IO
 
-from jobledger_consumers.notify.sender import QUOTED_LENGTH, Failure, quoting
+from jobledger_consumers.notify.sender import EXCERPT_LENGTH, DeliveryFailure, with_excerpt
 from jobledger_consumers.notify.settings import WebhookSettings
 from jobledger_runtime.errors import SettingsError
 
 
 class CommandSender:
+    """Runs the program once for each attempt. No shell is involved, and nothing of a job is in its arguments."""
+
     def __init__(self, endpoint: WebhookSettings) -> None:
         if shutil.which(endpoint.command[0]) is None:
             raise SettingsError(
@@ -27,7 +29,7 @@ class CommandSender:
         self._environment = {name: value for name, value in os.environ.items() if name not in ours}
         self._running: set[subprocess.Popen[bytes]] = set()
 
-    def deliver(self, webhook_id: str, notice_type: str, body: bytes) -> Failure | None:
+    def deliver(self, webhook_id: str, notice_type: str, body: bytes) -> DeliveryFailure | None:
         environment = self._environment | {"WEBHOOK_ID": webhook_id, "WEBHOOK_TYPE": notice_type}
         try:
             # Files, because a pipe would hold us for as long as any child of the program keeps it open.
@@ -39,27 +41,27 @@ class CommandSender:
                 )
                 return self._outcome(program, output)
         except OSError as error:
-            return Failure(f"it cannot be started: {error.strerror}", is_outage=True)
+            return DeliveryFailure(f"it cannot be started: {error.strerror}", is_outage=True)
 
     def close(self) -> None:
         for program in self._running.copy():
             _kill(program)
 
-    def _outcome(self, program: "subprocess.Popen[bytes]", output: IO[bytes]) -> Failure | None:
+    def _outcome(self, program: "subprocess.Popen[bytes]", output: IO[bytes]) -> DeliveryFailure | None:
         self._running.add(program)
         try:
             status = program.wait(self._seconds)
         except subprocess.TimeoutExpired:
             _kill(program)
             program.wait()
-            return Failure(f"it was killed after {self._seconds:g} s")
+            return DeliveryFailure(f"it was killed after {self._seconds:g} s")
         finally:
             self._running.discard(program)
         if status == 0:
             return None
-        output.seek(max(output.seek(0, os.SEEK_END) - QUOTED_LENGTH, 0))
+        output.seek(max(output.seek(0, os.SEEK_END) - EXCERPT_LENGTH, 0))
         ended = f"it exited with {status}" if status > 0 else f"it died of signal {-status}"
-        return Failure(quoting(ended, output.read(QUOTED_LENGTH)))
+        return DeliveryFailure(with_excerpt(ended, output.read(EXCERPT_LENGTH)))
 
 
 def _kill(program: "subprocess.Popen[bytes]") -> None:
