@@ -25,7 +25,6 @@ from jobledger_consumers.ledger.state import (
     GuessedRuns,
     JobDescription,
     JobEnding,
-    JobProgress,
     JobState,
     RunObservation,
     SampleSummary,
@@ -86,13 +85,6 @@ def merge_state(state: JobState, other: JobState) -> None:
     # Samples that came before their job may be in another's name.
     if owner := _owner_of(state):
         state.watches = [each for each in state.watches if each.owner == owner]
-
-
-def progress_of(event: JobEvent) -> JobProgress:
-    return precedence.rank_of(event).progress
-
-
-watch_of = summary_of
 
 
 def is_news(state: JobState, event: JobEvent | Sample) -> bool:

@@ -42,10 +42,6 @@ class JobDescription(Struct, frozen=True, array_like=True):
     job: Job
     status: Status
 
-    @property
-    def stamp(self) -> EventRank:
-        return self.rank
-
 
 class DagLink(Struct, frozen=True, array_like=True):
     """The ids of the DAG job that submitted this job, and of the top-level one."""
@@ -131,7 +127,7 @@ class AdSource(Struct, frozen=True, array_like=True, kw_only=True):
 
     rank: EventRank
     # The record stores both halves as one object, so this is all that tells where the bookkeeping begins.
-    descriptive: int
+    attribute_count: int
     truncated: bool
     expression_refused: bool = False
 
@@ -207,14 +203,14 @@ class JobState(Struct, omit_defaults=True):
         if (source := self.ad_source) is None:
             return None
         pairs = iter(self.ad.items())
-        attributes = dict(islice(pairs, source.descriptive))
+        attributes = dict(islice(pairs, source.attribute_count))
         return Ad(attributes, dict(pairs), truncated=source.truncated, expression_refused=source.expression_refused)
 
     def set_ad(self, ad: Ad, rank: EventRank) -> None:
         self.ad = joined_ad(ad)
         self.ad_source = AdSource(
             rank=rank,
-            descriptive=len(ad.attributes),
+            attribute_count=len(ad.attributes),
             truncated=ad.truncated,
             expression_refused=ad.expression_refused,
         )
@@ -223,14 +219,6 @@ class JobState(Struct, omit_defaults=True):
         """Puts a fuller or a shorter ad in place of the one that the state has."""
         assert self.ad_source is not None
         self.set_ad(ad, self.ad_source.rank)
-
-
-class NewerStateError(ValueError):
-    """A later release wrote this state."""
-
-
-class _Version(Struct):
-    version: int
 
 
 def joined_ad(ad: Ad | None) -> dict[str, Any]:
@@ -252,8 +240,6 @@ def encode_state(state: JobState) -> bytes:
 
 def decode_state(encoded: bytes | str | msgspec.Raw, ad: dict[str, Any]) -> JobState:
     """The stored state, with the ad from its record. The caller has checked that its format is not a newer one."""
-    if (version := msgspec.json.decode(encoded, type=_Version).version) > STATE_VERSION:
-        raise NewerStateError(f"its state has format {version}, and this release reads up to {STATE_VERSION}")
     state = msgspec.json.decode(encoded, type=JobState)
     state.ad = ad
     if not ad:
