@@ -1,4 +1,4 @@
-"""What `ingest` prints when it is done."""
+"""Prints the summary at the end of `ingest`: what was read, and what the database now holds."""
 
 import shlex
 from collections.abc import Mapping, Sequence
@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from jobledger_consumers.amounts import counted
 from jobledger_consumers.stores.sqlite.store import OwnerTotals, SqliteStore
 from jobledger_producers.source import Sink, SourceStats
 from jobledger_runtime.service.logs import printable
@@ -19,23 +20,24 @@ _HEADINGS = ("jobs", "succeeded", "failed", "removed", "queued", "runs", "core h
 
 
 def print_what_was_read(by_kind: Mapping[str, Sequence[SourceStats]], sink: Sink) -> None:
+    """Prints a line for each kind of source, one for the sink, and one for each kind of problem."""
     for kind, of_a_kind in by_kind.items():
         jobs, runs, files = (sum(getattr(stats, name) for stats in of_a_kind) for name in ("jobs", "runs", "files"))
         if of_a_kind:
-            single_runs = f" and {_count(runs, 'run')}" if runs else ""
-            _say(f"Read {_count(jobs, 'job')}{single_runs} from {_count(files, f'{kind} file')}.")
-    _say(f"Sent {_count(sink.acknowledged, 'event')} to {sink}.")
+            single_runs = f" and {counted(runs, 'run')}" if runs else ""
+            _print(f"Read {counted(jobs, 'job')}{single_runs} from {counted(files, f'{kind} file')}.")
+    _print(f"Sent {counted(sink.acknowledged, 'event')} to {sink}.")
     source_stats = [stats for of_a_kind in by_kind.values() for stats in of_a_kind]
-    troubles = (
+    problems = (
         (sum(stats.gaps for stats in source_stats), "gap", "in the log, where jobs may be missing"),
         (sum(stats.damaged_lines for stats in source_stats), "damaged line", "skipped"),
         (sum(stats.failed_jobs for stats in source_stats), "job", "could not be followed"),
         (sum(stats.unknown_records for stats in source_stats), "record", "of an unknown type skipped"),
         (sum(stats.unmatched_deletes for stats in source_stats), "delete", "skipped, of jobs from before these files"),
     )
-    for count, noun, rest in troubles:
+    for count, noun, rest in problems:
         if count:
-            _say(f"{_count(count, noun)} {rest}.")
+            _print(f"{counted(count, noun)} {rest}.")
 
 
 def print_what_is_stored(store: SqliteStore) -> None:
@@ -50,9 +52,11 @@ def print_database_summary(database: Path) -> None:
         return
     columns = (Column(heading, justify="right", no_wrap=True) for heading in _HEADINGS)
     table = Table("owner", *columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1))
-    others = owners[_OWNERS_SHOWN:]
+    rows = owners[:_OWNERS_SHOWN]
+    if others := owners[_OWNERS_SHOWN:]:
+        rows.append(_sum(counted(len(others), "other"), others))
     everyone = _sum("all", owners)
-    for row in (*owners[:_OWNERS_SHOWN], *([_sum(_count(len(others), "other"), others)] if others else []), everyone):
+    for row in [*rows, everyone]:
         counts = (row.jobs, row.succeeded, row.failed, row.removed, row.unfinished, row.runs)
         hours = (row.core_seconds / 3600, row.cpu_seconds / 3600)
         table.add_row(
@@ -60,22 +64,18 @@ def print_database_summary(database: Path) -> None:
             *(f"{each:,.0f}" for each in counts),
             *(f"{each:,.2f}" for each in hours),
         )
-    _say("The database now holds:\n")
+    _print("The database now holds:\n")
     console = Console()
     # In a file or a pipe, no figure may be cut to fit a width.
     (console if console.is_terminal else Console(width=1000)).print(table)
     if everyone.flagged:
-        _say(f"\n{_count(int(everyone.flagged), 'job')} flagged: `flags` says which figure is missing or doubted.")
-    _say(f"\nTo see the records: jobledger export jobs --db {shlex.quote(str(store))}")
+        _print(f"\n{counted(int(everyone.flagged), 'job')} flagged: `flags` says which figure is missing or doubted.")
+    _print(f"\nTo see the records: jobledger export jobs --db {shlex.quote(str(store))}")
 
 
 def _sum(name: str, rows: Sequence[OwnerTotals]) -> OwnerTotals:
     return OwnerTotals(name, *map(sum, zip(*(row[1:] for row in rows), strict=True)))
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def _say(text: str) -> None:
+def _print(text: str) -> None:
     print("\n".join(map(printable, text.split("\n"))))

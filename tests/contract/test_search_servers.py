@@ -9,6 +9,7 @@ from jobledger_runtime.errors import JobledgerError, SettingsError, UnavailableE
 from jobledger_schemas.events import Gap
 from tests.support.folding import events_of, fields, records_of
 from tests.support.queue_logs import T0, iso, job_id, text
+from tests.support.releases import set_up_templates
 
 
 @pytest.fixture
@@ -49,7 +50,7 @@ def test_listed_attributes_have_their_type_and_a_misfit_costs_only_itself(ledger
     for cluster, score in enumerate((10, 100, 9, text("10.5"), text("five"), "[ x = 1 ]", 'real("NaN")'), 1):
         log.run_through(cluster, myscore=score, Due=T0 if cluster == 1 else 0, Ok="true" if cluster == 2 else 7)
     with closing(ledger.open(MyScore="double", Due="date", Ok="boolean")) as store:
-        store.set_up()
+        set_up_templates(store)
         index_events(store, events_of(log.path))
     assert ledger.job_ids({"range": {"ad_typed.MyScore": {"gt": 9}}}) == ["1.0", "2.0", "4.0"]
     assert ledger.job_ids({"range": {"ad_typed.Due": {"lte": iso(0)}}}) == ["1.0"]
@@ -72,12 +73,12 @@ def test_6000_new_attribute_names_add_no_field(ledger, log):
 
 def test_setup_can_be_repeated_and_adds_new_types_to_existing_indices(ledger, log):
     log.run_through(1, Energy=5, PortalId=text("2026-01-01"))
-    ledger.store.set_up()
+    set_up_templates(ledger.store)
     ledger.ingest(log, labels=["PortalId"])
     with closing(ledger.open(Energy="long")) as store:
         assert (
-            store.set_up()
-            == store.set_up()
+            set_up_templates(store)
+            == set_up_templates(store)
             == [f"{ledger.prefix}-{kind}" for kind in ("schedulers", "gaps", "samples", "runs", "jobs")]
         )
         index_events(store, events_of(log.path, labels=["PortalId"]))
@@ -95,7 +96,7 @@ def test_a_changed_type_is_reported_and_loses_no_job(ledger, log):
     log.run_through(2, Energy=text("high"))
     with closing(ledger.open(Energy="keyword")) as store:
         with pytest.raises(SettingsError, match="Energy"):
-            store.set_up()
+            set_up_templates(store)
         index_events(store, events_of(log.path))
     jobs, _ = ledger.records()
     assert [fields(job, "core_seconds", "flags") for job in jobs] == [(100, []), (100, ["ad_not_indexed"])]

@@ -1,9 +1,10 @@
-"""Another release of jobledger, played by this one: its jobs have a field more, and its indices the next format."""
+"""Sets up indices as this release would, or as the next: its jobs have a field more, and its format is higher."""
 
 from contextlib import contextmanager
 from unittest.mock import patch
 
 from jobledger_consumers.stores.elasticsearch import formats, indices
+from jobledger_consumers.stores.elasticsearch.templates import refuse_conflicts
 from jobledger_consumers.stores.fields import Field, Kind, fields_of
 from jobledger_schemas.records import JobRecord
 
@@ -17,3 +18,12 @@ def next_release():
 
     with patch.object(formats, "FORMAT_VERSION", NEXT_FORMAT), patch.object(indices, "fields_of", with_energy):
         yield
+
+
+def set_up_templates(store):
+    """Does what `setup templates` does, and returns the names of the templates that it installed."""
+    templates = store.templates()
+    planned, changes = templates.plan()
+    installed = [template.name for template in planned if templates.install(template)]
+    refuse_conflicts([templates.update(change) if change.is_needed else change for change in changes])
+    return installed

@@ -11,9 +11,8 @@ import click
 from jobledger.commands.options import config_option, db_option
 from jobledger.wiring.service import start_command
 from jobledger.wiring.stores import Use, used_store
-from jobledger_consumers.amounts import counted
+from jobledger_consumers.amounts import counted, local_time
 from jobledger_consumers.maintenance.retention.pruning import Pruning
-from jobledger_consumers.reports.caveats import in_zone
 from jobledger_consumers.stores.protocols import Store
 
 
@@ -51,7 +50,7 @@ def prune_store(store: Store, cutoffs: Mapping[str, int], *, dry_run: bool) -> N
     verb = "Would drop" if dry_run else "Dropped"
     for kind, cutoff in cutoffs.items():
         records = counted(pruning.dropped[kind], kind.removesuffix("s"))
-        line = f"{verb} {records} from before {in_zone(cutoff, UTC)} UTC"
+        line = f"{verb} {records} from before {local_time(cutoff, UTC)} UTC"
         if pruning.kept[kind]:
             line += f"; {pruning.kept[kind]:,} more kept for a job or DAG that is open or ended later"
         print(f"{line}.", flush=True)

@@ -1,4 +1,4 @@
-"""Which store a command uses, and opening it."""
+"""Chooses the store that a command uses, opens it, and names it on standard error."""
 
 import os
 import sys
@@ -13,7 +13,7 @@ from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSetti
 from jobledger_consumers.stores.protocols import Store
 from jobledger_consumers.stores.sqlite.store import SqliteStore
 from jobledger_producers.htcondor.classads.names import indexed_types
-from jobledger_runtime.checks.files import account_name
+from jobledger_runtime.accounts import account_name
 from jobledger_runtime.errors import SettingsError
 from jobledger_runtime.service.logs import printable
 
@@ -24,18 +24,18 @@ _DEFAULT_DB = Path("jobledger.db")
 
 
 class Use(Enum):
-    """What a command wants a store for."""
+    """What a command wants a store for, which decides between a file in this folder and the site's servers."""
 
     # To write one's own records: `run`, and `ingest` of event logs and DAGs.
     OWN = auto()
     # To look at records: `show`, `wait`, `report`, `export` and `webhooks`.
     LOOKUP = auto()
-    # To feed or maintain the site's records: all other commands.
+    # To fill or maintain the site's records: all other commands.
     SITE = auto()
 
 
 def choose_store(settings: Settings, db: Path | None, use: Use) -> Path | None:
-    """The SQLite file that a command uses, or None for the servers in the settings. Every command asks here."""
+    """Returns the SQLite file that a command uses, or None for the servers in the settings."""
     if db:
         return db
     if use is Use.OWN or not (settings.kafka or settings.elasticsearch):
@@ -52,13 +52,14 @@ def choose_store(settings: Settings, db: Path | None, use: Use) -> Path | None:
 
 
 def own_database(settings: Settings, db: Path | None) -> Path:
+    """Returns the file that `run` writes."""
     file = choose_store(settings, db, Use.OWN)
     assert file is not None
     return file
 
 
 def say_store(settings: Settings, db: Path | None, used: Path | str) -> None:
-    """Tells on standard error which file or server a command has used, and of the other if there were two."""
+    """Prints on standard error which file or server a command has used, and the other if there were two."""
     line = f"Used {used.absolute() if isinstance(used, Path) else used}"
     if not isinstance(used, Path):
         line += f", not the {_DEFAULT_DB} in this folder" if os.access(_DEFAULT_DB, os.F_OK) else ""
@@ -70,7 +71,7 @@ def say_store(settings: Settings, db: Path | None, used: Path | str) -> None:
 
 @contextmanager
 def saying_store(settings: Settings, db: Path | None, used: Path | str) -> Iterator[None]:
-    """Says it after the output, so that a command that fails has only its error to say."""
+    """Names the store after the command's output, so that a command that fails prints only its error."""
     try:
         yield
         sys.stdout.flush()
@@ -82,7 +83,7 @@ def saying_store(settings: Settings, db: Path | None, used: Path | str) -> Itera
 
 @contextmanager
 def used_store(settings: Settings, db: Path | None, use: Use) -> Iterator[Store]:
-    """The chosen store, for a command that ends. It is opened as a reader, which makes no file, but can be written."""
+    """Opens the chosen store, for a command that ends. It creates and migrates no file, but can be written."""
     file = choose_store(settings, db, use)
     with (
         closing(open_store(settings, file, writable=False)) as store,
@@ -113,25 +114,27 @@ def explaining_damage(_file: Path | None) -> Iterator[None]:
 
 
 def name_of_search(settings: Settings) -> str:
+    """Names the search server's indices for a person. It is empty if the settings have no such server."""
     search = settings.elasticsearch
     return f"the indices {search.prefix}-* at {search.url}" if search else ""
 
 
 def name_of_servers(settings: Settings, *, topics: bool, indices: bool) -> str:
-    """Empty if the settings have neither of those that are asked for."""
+    """Names the topics, the indices or both, as far as the settings have them."""
     kafka = settings.kafka
     names = [f"the topics {kafka.prefix}.* at {kafka.bootstrap_servers}"] if topics and kafka else []
     return " and ".join(filter(None, [*names, name_of_search(settings) if indices else ""]))
 
 
 def outbox_path(settings: Settings, file: Path | None) -> Path:
-    """That of `run` is beside its database, so that runs with different databases do not share one."""
+    """Returns the webhooks' outbox. That of `run` is beside its database, so that two databases do not share one."""
     if file is None and settings.kafka:
         return settings.state_folder() / "outbox.db"
     return Path(f"{own_database(settings, file)}.outbox")
 
 
 def open_elasticsearch(server: ElasticsearchSettings, settings: Settings) -> "ElasticsearchStore":
+    # Here, so that a command that uses no search server does not load its client.
     from jobledger_consumers.stores.elasticsearch.store import ElasticsearchStore
 
     return ElasticsearchStore(server, indexed_types(settings.attributes.types), settings.site_policy())

@@ -1,4 +1,4 @@
-"""What Prometheus sees of events on their way into the store."""
+"""Defines the Prometheus metrics of events on their way into the store."""
 
 import time
 from collections.abc import Sequence
@@ -11,19 +11,27 @@ DELAY_BUCKETS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800, 7200, 8
 
 
 class StoreMetrics:
+    """Counts what `consume` or `run` has written to the store."""
+
     def __init__(self, registry: CollectorRegistry) -> None:
-        self._events = Counter("jobledger_store_events", "Events folded into the store", registry=registry)
-        self._samples = Counter("jobledger_store_samples", "Samples written to the store", registry=registry)
+        self._events = Counter(
+            "jobledger_store_events", "The number of events folded into the store.", registry=registry
+        )
+        self._samples = Counter(
+            "jobledger_store_samples", "The number of samples written to the store.", registry=registry
+        )
         self._delay = Histogram(
             "jobledger_store_delay_seconds",
-            "From a producer reading an event to the store acknowledging it",
+            "The time from a producer reading an event to the store acknowledging it.",
             buckets=DELAY_BUCKETS,
             registry=registry,
         )
         self._last_write = Gauge(
-            "jobledger_store_last_write_timestamp_seconds", "When the store last took a batch", registry=registry
+            "jobledger_store_last_write_timestamp_seconds", "When the store last took a batch.", registry=registry
         )
-        self.errors = Counter("jobledger_store_errors", "Batches that must be tried again", registry=registry)
+        self.errors = Counter(
+            "jobledger_store_errors", "The number of writes that failed and are retried.", registry=registry
+        )
 
     def note_stored(self, events: Sequence[Event]) -> None:
         now = time.time()

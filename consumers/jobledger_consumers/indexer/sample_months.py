@@ -1,4 +1,7 @@
-"""A sample's job id names a month, and a month takes indices. Made-up ones could use up a search server's shards."""
+"""Limits the months that samples can bring into the store.
+
+A sample's job id names a month, and a month takes indices. Made-up ids could use up a search server's shards.
+"""
 
 import time
 from collections.abc import Sequence
@@ -11,20 +14,22 @@ from jobledger_schemas.ids import parse_job_id
 _DAY = 86_400
 _RECENT_DAYS = 62
 # An agent may be installed before its schedd's producer, and then samples old jobs that the store does not know.
-_MONTHS_ON_TRUST = 6
+_MAX_UNKNOWN_MONTHS = 6
 _LATEST_EPOCH = 2**33
 
 Month = tuple[int, int]
 
 
 class SampleMonthGuard:
+    """Admits samples of recent months, of months in which the store knows their job, and of a few more."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
         self._admitted: set[Month] = set()
-        self._trust_left = _MONTHS_ON_TRUST
+        self._unknown_months_left = _MAX_UNKNOWN_MONTHS
 
     def objections(self, events: Sequence[Event]) -> list[JobledgerError | None]:
-        """May ask the store, and raise UnavailableError."""
+        """Returns for each event why it is refused, or None. It may raise UnavailableError."""
         job_ids = dict.fromkeys(event.id for event in events if isinstance(event, Sample))
         doubtful = self._doubtful(list(job_ids))
         if doubtful:
@@ -32,13 +37,14 @@ class SampleMonthGuard:
             # Samples alone give a job a state, but no description.
             self._admitted.update(doubtful[job_id] for job_id, job in known.items() if job.state.description)
         for month in doubtful.values():
-            if month not in self._admitted and self._trust_left:
+            if month not in self._admitted and self._unknown_months_left:
                 self._admitted.add(month)
-                self._trust_left -= 1
+                self._unknown_months_left -= 1
         refusals = {job_id: _refusal(job_id) for job_id, month in doubtful.items() if month not in self._admitted}
         return [refusals.get(event.id) if isinstance(event, Sample) else None for event in events]
 
     def _doubtful(self, job_ids: list[str]) -> dict[str, Month]:
+        """Returns the month of each job that is neither recent nor of an admitted month."""
         now = time.time()
         epochs = {job_id: parse_job_id(job_id).epoch for job_id in job_ids}
         months = {

@@ -1,6 +1,6 @@
-"""A look at the store every few seconds: whether it answers, and when it last heard from each scheduler.
+"""Checks every few seconds that the store responds, and reads each scheduler's last heartbeat from it.
 
-The times come from the store, so that every consumer knows them all, also after a restart.
+The heartbeats come from the store, so that every consumer knows them all, also after a restart.
 """
 
 import logging
@@ -20,35 +20,44 @@ from jobledger_runtime.service.logs import OutageLog, printable
 from jobledger_runtime.service.shutdown import StopRequest
 from jobledger_schemas.records import SchedulerRecord
 
-_EVERY_SECONDS = 10
+_INTERVAL_SECONDS = 10
 _RETRY_SECONDS = 2
 _MAX_SCHEDULERS = 1000
 _NO_SUCH_JOB = "-#0.0#0"
 
 
 class StoreProbe(Collector):
+    """Probes the store in a thread of its own, and gives the results to Prometheus and to the readiness check."""
+
     def __init__(self, open_store: Callable[[], AbstractContextManager[Store]]) -> None:
         self._open_store = open_store
         self._outage = OutageLog("an answer from the store")
-        self._heard: dict[str, float] = {}
+        self._last_heartbeats: dict[str, float] = {}
         self._read_time = 0.0
-        self._answers = self._has_warned = False
+        self._is_up = False
+        self._has_warned = False
 
     def start(self, stop: StopRequest) -> None:
         loop_health = HEALTH.watch("asking the store")
         # A daemon: a store that hangs must not keep us from stopping.
-        threading.Thread(target=self._run, args=(loop_health, stop), name="lookout", daemon=True).start()
+        threading.Thread(target=self._run, args=(loop_health, stop), name="store-probe", daemon=True).start()
 
     def collect(self) -> Iterator[Metric]:
-        yield GaugeMetricFamily("jobledger_store_up", "1 if the store answered when it was last asked", self._answers)
+        yield GaugeMetricFamily(
+            "jobledger_store_up", "1 if the store responded to the last probe, else 0.", self._is_up
+        )
         # Before the times themselves, which are then at least that fresh.
         yield GaugeMetricFamily(
-            "jobledger_store_schedulers_read_timestamp_seconds", "When the heartbeats were last read", self._read_time
+            "jobledger_store_schedulers_read_timestamp_seconds",
+            "When the schedulers' heartbeats were last read from the store.",
+            self._read_time,
         )
         heard = GaugeMetricFamily(
-            "jobledger_scheduler_last_heard_timestamp_seconds", "Its last heartbeat in the store", labels=["scheduler"]
+            "jobledger_scheduler_last_heard_timestamp_seconds",
+            "The time of the scheduler's last heartbeat in the store.",
+            labels=["scheduler"],
         )
-        for scheduler, moment in self._heard.items():
+        for scheduler, moment in self._last_heartbeats.items():
             heard.add_metric([scheduler], moment)
         yield heard
 
@@ -58,15 +67,15 @@ class StoreProbe(Collector):
                 with self._open_store() as store:
                     # It takes no right that folding does not.
                     store.fetch([_NO_SUCH_JOB])
-                    self._answers = True
+                    self._is_up = True
                     self._outage.clear()
                     loop_health.beat()
                     self._read_heartbeats(store)
             except JobledgerError as error:
-                self._answers = False
+                self._is_up = False
                 self._outage.report(error)
                 loop_health.beat(error)
-            for _ in range(_EVERY_SECONDS if self._answers else _RETRY_SECONDS):
+            for _ in range(_INTERVAL_SECONDS if self._is_up else _RETRY_SECONDS):
                 time.sleep(1)
                 loop_health.beat(loop_health.not_ready_reason)
 
@@ -80,5 +89,7 @@ class StoreProbe(Collector):
             self._has_warned = True
         else:
             # Of a scheduler's several sources, the one that was heard last counts.
-            self._heard = {printable(each.scheduler): each.timestamp.timestamp() for each in records[-_MAX_SCHEDULERS:]}
-            self._read_time, self._has_warned = began, False
+            latest = records[-_MAX_SCHEDULERS:]
+            self._last_heartbeats = {printable(each.scheduler): each.timestamp.timestamp() for each in latest}
+            self._read_time = began
+            self._has_warned = False

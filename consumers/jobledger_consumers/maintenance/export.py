@@ -1,4 +1,4 @@
-"""Records as text, always in UTF-8. Users' words stay words, in a terminal and in a spreadsheet."""
+"""Writes records as JSON lines or CSV, in UTF-8. No terminal or spreadsheet will run a user's text as a command."""
 
 import csv
 import io
@@ -32,6 +32,7 @@ def write_csv(records: Iterable[Struct], record_class: type[Struct], output: Bin
 
 
 def write_csv_rows(headings: list[str], rows: Iterable[list[Any]], output: BinaryIO) -> None:
+    """Writes lists and objects as JSON, and text so that a spreadsheet does not take it for a formula."""
     line = io.StringIO()
     writer = csv.writer(line)
     for cells in chain([headings], (list(map(_cell, row)) for row in rows)):

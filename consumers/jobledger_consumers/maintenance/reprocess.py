@@ -1,20 +1,20 @@
-"""Writing stored jobs again, under today's policy."""
+"""Derives and writes the stored jobs again, under today's policy."""
 
 from collections.abc import Iterator
-from itertools import islice
 
 from jobledger_consumers.indexer.fold import index_jobs
 from jobledger_consumers.ledger.state import new_state
+from jobledger_consumers.stores.batches import batched
 from jobledger_consumers.stores.protocols import Store
 from jobledger_runtime.errors import SettingsError
 
-_BATCH = 500
+_BATCH_SIZE = 500
 
 
 def reprocess(store: Store, since: int | None, *, may_remove_policy: bool = False) -> Iterator[int]:
-    """All jobs, or those with anything to tell from that time on. Yields how many are done; consumers may go on."""
-    ids, done = store.job_ids(since), 0
-    while batch := list(islice(ids, _BATCH)):
+    """Rewrites all jobs, or those that had not ended before `since`. After each batch it yields how many are done."""
+    done = 0
+    for batch in batched(store.job_ids(since), _BATCH_SIZE):
         if not (store.policy.checksum or may_remove_policy):
             _refuse_to_remove_policy(store, batch)
         # An empty state adds nothing, and has the job and all its runs derived and written anew.

@@ -1,1 +1,8 @@
-"""The places where records are kept. One contract test suite covers them all."""
+"""The stores keep job states and records. One contract test suite covers them all.
+
+- `protocols`: the `Store` and `Pruner` interfaces. Start here.
+- `queries`: what a report asks of a store, and what it gets back.
+- `fields`: a record's fields as a flat list, from which columns and mappings are made.
+- `batches`: splits a series into batches.
+- `sqlite`, `elasticsearch`: the two stores.
+"""

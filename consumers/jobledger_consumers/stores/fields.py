@@ -1,6 +1,6 @@
-"""The fields of a record as a flat list, for whatever needs columns or mappings."""
+"""Lists the fields of a record flatly, for whatever needs columns or mappings."""
 
-from collections.abc import Sequence
+from collections import Counter
 from datetime import datetime
 from enum import Enum, auto
 from functools import cache
@@ -11,6 +11,8 @@ from msgspec import Struct, structs
 
 
 class Kind(Enum):
+    """The type of a field, as far as a column or a mapping depends on it."""
+
     TEXT = auto()
     INTEGER = auto()
     REAL = auto()
@@ -21,11 +23,14 @@ class Kind(Enum):
     OBJECT = auto()
 
 
+# The kinds whose values are lists or objects in JSON.
 STRUCTURED = frozenset({Kind.TEXT_LIST, Kind.TEXT_MAP, Kind.OBJECT})
 _SCALAR_KINDS = {int: Kind.INTEGER, float: Kind.REAL, bool: Kind.BOOLEAN, datetime: Kind.TIME}
 
 
 class Field(NamedTuple):
+    """One field of a record, or of a part of a record such as `dag`."""
+
     # As in the JSON: ("owner",) or ("dag", "root").
     path: tuple[str, ...]
     kind: Kind
@@ -38,6 +43,7 @@ class Field(NamedTuple):
 
 @cache
 def fields_of(record_class: type[Struct]) -> tuple[Field, ...]:
+    """Returns the fields in order, with those of a nested part in the place of that part."""
     hints = get_type_hints(record_class, include_extras=True)
     flat: list[Field] = []
     for field in structs.fields(record_class):
@@ -52,30 +58,20 @@ def fields_of(record_class: type[Struct]) -> tuple[Field, ...]:
 
 
 def flat_values(record: Struct) -> list[Any]:
-    """One for each of its `fields_of`."""
+    """Returns a value for each of the record's `fields_of`."""
     values = list(structs.astuple(record))
-    for index, absent in _parts_of(type(record)):
-        part = values[index]
-        values[index : index + 1] = absent if part is None else structs.astuple(part)
+    for position, width in reversed(_nested_fields(type(record))):
+        nested = values[position]
+        values[position : position + 1] = [None] * width if nested is None else structs.astuple(nested)
     return values
 
 
-def columns_of(records: Sequence[Struct]) -> list[Sequence[Any]]:
-    """The `flat_values` of one or more records of a class, field by field."""
-    columns: list[Sequence[Any]] = list(zip(*map(structs.astuple, records), strict=True))
-    for index, absent in _parts_of(type(records[0])):
-        parts = [absent if part is None else structs.astuple(part) for part in columns[index]]
-        columns[index : index + 1] = zip(*parts, strict=True)
-    return columns
-
-
 @cache
-def _parts_of(record_class: type[Struct]) -> list[tuple[int, list[None]]]:
-    """The place of each field that has fields of its own, and a None for each of those; the last first."""
-    inner: dict[str, list[None]] = {}
-    for field in fields_of(record_class):
-        inner.setdefault(field.path[0], []).extend(None for _ in field.path[1:])
-    return [(index, absent) for index, absent in enumerate(inner.values()) if absent][::-1]
+def _nested_fields(record_class: type[Struct]) -> list[tuple[int, int]]:
+    """Returns the position of each field that has fields of its own, and how many it has."""
+    widths = Counter(field.path[0] for field in fields_of(record_class) if len(field.path) > 1)
+    names = record_class.__struct_encode_fields__
+    return [(names.index(name), width) for name, width in widths.items()]
 
 
 def _kind(annotation: Any) -> Kind:
@@ -88,4 +84,5 @@ def _kind(annotation: Any) -> Kind:
 
 @cache
 def kinds_in(record_class: type[Struct]) -> dict[str, Kind]:
+    """Returns the kind of each field, by its dotted name."""
     return {field.name: field.kind for field in fields_of(record_class)}

@@ -177,10 +177,6 @@ class Store(Protocol):
         """Returns a time before which no run started, and no job failed or was held."""
 
 
-ReadableStore = Store
-ReportingStore = Store
-
-
 class Expired(NamedTuple):
     """A job whose old runs or samples may go, unless the state on which that was decided has changed."""
 

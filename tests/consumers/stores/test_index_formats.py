@@ -10,7 +10,7 @@ from jobledger_consumers.stores.elasticsearch import formats
 from jobledger_consumers.stores.elasticsearch.client import SearchClient
 from jobledger_runtime.errors import JobledgerError, SettingsError
 from tests.support.folding import events_of
-from tests.support.releases import NEXT_FORMAT, next_release
+from tests.support.releases import NEXT_FORMAT, next_release, set_up_templates
 
 NEWER = rf"has format {NEXT_FORMAT}, and this release reads up to {NEXT_FORMAT - 1}\. Upgrade jobledger"
 
@@ -40,7 +40,7 @@ def test_the_next_release_adds_its_field_and_this_one_then_keeps_out(any_server,
     assert upgraded[f"{ledger.prefix}-jobs-2026.03"]["mappings"]["properties"]["energy_joules"] == {"type": "double"}
 
     log.submit(2, at=90 * 86_400)
-    for attempt in (lambda: ledger.ingest(log), ledger.store.set_up, ledger.records):
+    for attempt in (lambda: ledger.ingest(log), lambda: set_up_templates(ledger.store), ledger.records):
         with pytest.raises(JobledgerError, match=NEWER):
             attempt()
     # As a user who may not see mappings finds out.
@@ -53,16 +53,16 @@ def test_the_next_release_adds_its_field_and_this_one_then_keeps_out(any_server,
 def test_a_newer_template_or_closed_index_is_not_downgraded(one_server, log):
     ledger, server = one_server, one_server.server
     with next_release(), closing(ledger.open()) as newer:
-        newer.set_up()
+        set_up_templates(newer)
     installed = server.ask("GET", f"/_index_template/{ledger.prefix}-*")
     with pytest.raises(JobledgerError, match=f"The index template .* {NEWER}"):
-        ledger.store.set_up()
+        set_up_templates(ledger.store)
     assert server.ask("GET", f"/_index_template/{ledger.prefix}-*") == installed
     server.ask("PUT", f"/{ledger.prefix}-gaps-all")
     server.ask("POST", f"/{ledger.prefix}-gaps-all/_close")
     server.ask("DELETE", f"/_index_template/{ledger.prefix}-*")
     with pytest.raises(JobledgerError, match=f"gaps-all {NEWER}"):
-        ledger.store.set_up()
+        set_up_templates(ledger.store)
 
 
 def test_the_format_costs_no_request_for_each_batch(one_server, log, monkeypatch):
@@ -83,14 +83,14 @@ def test_a_type_that_cannot_change_does_not_hold_up_new_fields(one_server, log):
         closing(one_server.open(Energy="keyword", Site="keyword")) as store,
         pytest.raises(SettingsError, match=r"ad_typed\.Energy is long"),
     ):
-        store.set_up()
+        set_up_templates(store)
     (index,) = mappings(one_server).values()
     assert "Site" in index["mappings"]["properties"]["ad_typed"]["properties"]
 
 
 def test_setup_waits_for_an_index_that_is_just_starting(one_server):
     server, index = one_server.server, f"{one_server.prefix}-jobs-2026.03"
-    one_server.store.set_up()
+    set_up_templates(one_server.store)
     allocation = "index.routing.allocation.enable"
     server.ask("PUT", f"/{index}?wait_for_active_shards=0", {"settings": {allocation: "none"}})
     starting = threading.Timer(2, server.ask, ("PUT", f"/{index}/_settings", {allocation: "all"}))

@@ -26,10 +26,9 @@ from jobledger_runtime.http_client import (
     RequestError,
     Response,
     ResponseTooLongError,
-    TlsError,
+    tls_context,
 )
 from jobledger_runtime.secret_files import read_secret
-from jobledger_runtime.tls import tls_context
 from jobledger_runtime.urls import secrets_in, without_secrets
 
 JSON = "application/json"
@@ -154,13 +153,8 @@ class SearchClient:
         try:
             response = self._send_detecting_limit(method, target, headers, body, seconds)
         except RequestError as error:
-            remedy = (
-                "Check [elasticsearch] ca_file, and whether the url should begin with https."
-                if isinstance(error, TlsError)
-                else "Check that it is running, and [elasticsearch] url."
-            )
             kind = ResponseLimitError if isinstance(error, ResponseTooLongError) else UnavailableError
-            raise kind(f"Cannot reach Elasticsearch at {self._url}: {error}", remedy) from error
+            raise kind(f"Cannot reach Elasticsearch at {self._url}: {error}", error.remedy("elasticsearch")) from error
         if response.status == TOO_LARGE:
             cause = f"Elasticsearch at {self._url}, or a proxy, refuses a request of {len(body or b''):,} bytes"
             raise TooLargeError(cause, _REMEDIES[TOO_LARGE])

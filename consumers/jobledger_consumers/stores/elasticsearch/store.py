@@ -37,7 +37,7 @@ from jobledger_consumers.stores.elasticsearch.markers import GuardedDocuments
 from jobledger_consumers.stores.elasticsearch.pruning import ElasticsearchPruner
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
 from jobledger_consumers.stores.elasticsearch.shrinking import with_few_summaries, with_small_ad
-from jobledger_consumers.stores.elasticsearch.templates import Templates, refuse_conflicts
+from jobledger_consumers.stores.elasticsearch.templates import Templates
 from jobledger_consumers.stores.fields import Kind, kinds_in
 from jobledger_consumers.stores.protocols import (
     KINDS,
@@ -107,14 +107,8 @@ class ElasticsearchStore:
     def identity(self) -> str:
         return self._prefix
 
-    def set_up(self) -> list[str]:
-        templates = self.templates()
-        planned, changes = templates.plan()
-        installed = [template.name for template in planned if templates.install(template)]
-        refuse_conflicts([templates.update(change) if change.is_needed else change for change in changes])
-        return installed
-
     def templates(self) -> Templates:
+        """Returns what `setup` needs to install the index templates."""
         return Templates(self._client, self._indices)
 
     def pruner(self) -> ElasticsearchPruner:

@@ -1,1 +1,7 @@
-"""The store for one machine."""
+"""The store for one machine keeps everything in one SQLite file.
+
+- `store`: the `Store` itself, which uses `totals` for reports and `pruning` for `prune`.
+- `tables`: a table for each kind of record, and the conversion of records to rows.
+- `layout`: the whole schema, its format version and its migrations.
+- `checks`: what `doctor` checks of a file.
+"""

@@ -1,4 +1,4 @@
-"""What `doctor` checks of an SQLite file. Opening one as the services do could migrate it, or leave files beside it."""
+"""Checks an SQLite file for `doctor`, and changes nothing. A service's way of opening it could migrate it."""
 
 import os
 import shlex
@@ -22,6 +22,7 @@ from jobledger_runtime.storage.sqlite import (
     missing_table,
     require_readable,
 )
+from jobledger_runtime.versions import NewerFormatError
 
 _HEADER_BYTES = 20
 _WAL_MARK = b"\2\2"
@@ -31,14 +32,15 @@ _LONG_JSON = {"jobs": "ad", "fold_states": "state", "notices": "body"}
 
 
 def check_database(path: Path, layout: Layout, seconds: float = _SEARCH_SECONDS) -> Iterator[Finding]:
+    """Checks a file that this account is to write, and that need not exist yet."""
     yield from check_writing(f"the {layout.noun} {path}", path.absolute().parent, files_of(path))
-    # That has told of a file which is closed to this account.
+    # The first check has reported a file that this account cannot read.
     if os.access(path, os.R_OK):
         yield from check_file(path, layout, seconds)
 
 
 def check_file(path: Path, layout: Layout, seconds: float = _SEARCH_SECONDS) -> Iterator[Finding]:
-    """Who can read it, its format, and what damage can be found in that time."""
+    """Checks who can read it, its format, and what damage can be found in that time."""
     require_readable(path, layout)
     yield from check_privacy(path, layout)
     if os.access(path, os.F_OK) and not has_content(path):
@@ -47,7 +49,9 @@ def check_file(path: Path, layout: Layout, seconds: float = _SEARCH_SECONDS) -> 
 
 
 def check_privacy(path: Path, layout: Layout) -> Iterator[Finding]:
-    if exposed := [each for each in files_of(path) if os.access(each, os.F_OK) and each.stat().st_mode & stat.S_IROTH]:
+    """Warns if every account can read the file, or one that is kept beside it."""
+    exposed = [each for each in files_of(path) if os.access(each, os.F_OK) and each.stat().st_mode & stat.S_IROTH]
+    if exposed:
         yield warning(
             f"Any account that can reach the {layout.noun} {path} can read all users' jobs in it",
             f"To close it, run: chmod go= {shlex.join(str(each.absolute()) for each in exposed)}",
@@ -55,6 +59,7 @@ def check_privacy(path: Path, layout: Layout) -> Iterator[Finding]:
 
 
 def check_format(path: Path, layout: Layout, seconds: float = _SEARCH_SECONDS) -> Iterator[Finding]:
+    """Checks that the file is ours, that this release reads its format, and that it has no damage."""
     if not has_content(path):
         return
     try:
@@ -64,8 +69,7 @@ def check_format(path: Path, layout: Layout, seconds: float = _SEARCH_SECONDS) -
             if application != int.from_bytes(layout.application_id):
                 yield problem(f"{path} is not a jobledger {layout.noun}", layout.if_foreign)
             elif version > layout.version:
-                cause = f"{path} has format {version}, and this release reads up to {layout.version}"
-                yield problem(cause, "Upgrade jobledger.")
+                yield problem(str(NewerFormatError(path, version, layout.version)))
             else:
                 yield _check_contents(connection, path, layout, version, seconds)
     except (sqlite3.Error, UnicodeDecodeError) as error:
@@ -86,7 +90,7 @@ def check_format(path: Path, layout: Layout, seconds: float = _SEARCH_SECONDS) -
 def _check_contents(
     connection: sqlite3.Connection, path: Path, layout: Layout, version: int, seconds: float
 ) -> Finding:
-    """The quickest checks come first."""
+    """Raises at the first damage that it finds. The quickest checks come first."""
     is_over = threading.Event()
     timer = threading.Thread(target=_interrupt_after, args=(connection, seconds, is_over), daemon=True)
     timer.start()
@@ -133,6 +137,7 @@ def _broken_json(connection: sqlite3.Connection) -> str | None:
 
 
 def files_of(path: Path) -> list[Path]:
+    """Returns the file, and those that SQLite or we may keep beside it."""
     return [Path(f"{path}{ending}") for ending in ("", "-wal", "-shm", "-journal", ".lock")]
 
 
@@ -141,13 +146,14 @@ def has_content(path: Path) -> bool:
 
 
 def identity_of(path: Path) -> str | None:
-    """None until the file is made, or if it cannot be read."""
+    """Returns the database's lasting name, or None until the file is made or if it cannot be read."""
     with suppress(OSError, sqlite3.Error, IndexError, UnicodeDecodeError):
         return str(peek(path, "SELECT name FROM identity")[0][0])
     return None
 
 
 def peek(path: Path, query: str) -> list[Any]:
+    """Runs one query without changing the file, or leaving any beside it."""
     with closing(_connect(path)) as connection:
         return connection.execute(query).fetchall()
 
@@ -155,8 +161,8 @@ def peek(path: Path, query: str) -> list[Any]:
 def _connect(path: Path) -> sqlite3.Connection:
     # Even to read, SQLite would make the two files of a write-ahead log. Where they are missing, nobody writes.
     is_open = all(Path(f"{path.resolve()}{ending}").exists() for ending in ("-wal", "-shm"))
-    how = "immutable=1" if not is_open and _is_in_wal_mode(path) else "mode=ro"
-    return sqlite3.connect(f"{path.absolute().as_uri()}?{how}", uri=True)
+    mode = "immutable=1" if not is_open and _is_in_wal_mode(path) else "mode=ro"
+    return sqlite3.connect(f"{path.absolute().as_uri()}?{mode}", uri=True)
 
 
 def _is_in_wal_mode(path: Path) -> bool:

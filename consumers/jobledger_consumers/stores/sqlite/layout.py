@@ -1,9 +1,9 @@
-"""What a new database of records is made of, and how an older one becomes that."""
+"""Defines the schema of a new database of records, and the migrations that bring an older one up to it."""
 
 from jobledger_consumers.stores.sqlite.tables import TABLES
 from jobledger_runtime.storage.sqlite import Layout
 
-# With all that the usual reports read, so that they need not fetch the rows, which takes twice as long.
+# It covers all that the usual reports read, so that they need not fetch the rows, which takes twice as long.
 _RUNS_BY_TIME = """CREATE INDEX runs_by_time ON runs (
     "timestamp", start_time, chargeable, ended, waste, owner, "group", host, core_seconds, cpu_seconds,
     wall_seconds, gpu_seconds, hs23_seconds, cost, run_count, first, project, scheduler, vo, labels,
@@ -11,7 +11,7 @@ _RUNS_BY_TIME = """CREATE INDEX runs_by_time ON runs (
     queue_wait_seconds, saved_core_seconds, share_count, release_time
 )"""
 _RUNS_WITH_SHARES = 'CREATE INDEX runs_with_shares ON runs ("timestamp") WHERE share_count IS NOT NULL'
-# A new column must have no DEFAULT, since one that is null in a whole batch is not named.
+# For each format, the statements that make it from the one before.
 _MIGRATIONS: dict[int, tuple[str, ...]] = {
     2: (
         "ALTER TABLE runs ADD COLUMN saved_core_seconds REAL",

@@ -1,4 +1,4 @@
-"""Records in one SQLite file."""
+"""The store that keeps records in one SQLite file. A batch of jobs is written in one transaction."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -22,13 +22,17 @@ from jobledger_consumers.stores.queries import AggregateQuery, Bucket, Condition
 from jobledger_consumers.stores.sqlite import totals
 from jobledger_consumers.stores.sqlite.layout import LEDGER
 from jobledger_consumers.stores.sqlite.pruning import SqlitePruner
-from jobledger_consumers.stores.sqlite.tables import MAX_VARIABLES, TABLES
+from jobledger_consumers.stores.sqlite.tables import TABLES
 from jobledger_runtime.storage.sqlite import Database, damaged
 from jobledger_runtime.storage.state_files import SavedState
 from jobledger_schemas.ids import EVENT_LOG_PREFIX
 from jobledger_schemas.records import JobRecord, RunRecord, SampleRecord
 
-_JOBS, _RUNS, _SAMPLES = TABLES[JobRecord], TABLES[RunRecord], TABLES[SampleRecord]
+# In one statement, as any build of SQLite allows.
+_MAX_VARIABLES = 999
+_JOBS = TABLES[JobRecord]
+_RUNS = TABLES[RunRecord]
+_SAMPLES = TABLES[SampleRecord]
 _OUTLINES = f"SELECT {', '.join(JobOutline._fields)} FROM jobs"
 # Each range ends at the character after the separator.
 _NUMBERED = f"""{_OUTLINES} WHERE (job_id = :number OR job_id BETWEEN :number || '.' AND :number || '/'
@@ -76,6 +80,8 @@ _Decoded = TypeVar("_Decoded")
 
 
 class OwnerTotals(NamedTuple):
+    """One owner's row in the summary that `ingest` prints."""
+
     owner: str | None
     jobs: float
     succeeded: float
@@ -89,6 +95,8 @@ class OwnerTotals(NamedTuple):
 
 
 class SqliteStore:
+    """The `Store` for one machine. Unless it is opened as `writable`, it neither creates nor migrates the file."""
+
     max_writers = 1
 
     def __init__(self, path: Path, policy: Policy = NO_POLICY, *, writable: bool) -> None:
@@ -115,30 +123,27 @@ class SqliteStore:
 
     def fetch(self, job_ids: Collection[str]) -> dict[str, StoredJob]:
         stored: dict[str, StoredJob] = {}
-        for ids in batched(job_ids, MAX_VARIABLES):
+        for ids in batched(job_ids, _MAX_VARIABLES):
             rows = self._database.rows(f"{_STATES} WHERE id IN ({','.join('?' * len(ids))})", ids)
             stored.update(self._decoded(_id_and_job, rows))
         return stored
 
     def write(self, writes: Sequence[JobWrite]) -> list[str]:
-        conflicts, jobs, runs, aliases, dropped = [], [], [], [], []
+        stored = []
+        conflicts = []
         with self._database.transaction() as connection:
-            execute = connection.cursor().execute
-            for state, revision, record, changed_runs, dropped_run_ids in writes:
-                values = (encode_state(state).decode(), state.id, *(revision or ()))
-                if not execute(_UPDATE_STATE if revision else _CREATE_STATE, values).rowcount:
-                    conflicts.append(state.id)
-                    continue
-                if record is None:
-                    aliases.append(state.id)
+            for write in writes:
+                values = (encode_state(write.state).decode(), write.state.id, *(write.revision or ()))
+                if connection.execute(_UPDATE_STATE if write.revision else _CREATE_STATE, values).rowcount:
+                    stored.append(write)
                 else:
-                    jobs.append(record)
-                runs += changed_runs
-                dropped += dropped_run_ids
-            _JOBS.upsert(connection, jobs)
-            _RUNS.upsert(connection, runs)
-            connection.executemany("DELETE FROM jobs WHERE id = ?", zip(aliases))
-            connection.executemany("DELETE FROM runs WHERE id = ?", zip(dropped))
+                    conflicts.append(write.state.id)
+            _JOBS.upsert(connection, [write.record for write in stored if write.record])
+            _RUNS.upsert(connection, [run for write in stored for run in write.changed_runs])
+            aliases = [(write.state.id,) for write in stored if write.record is None]
+            connection.executemany("DELETE FROM jobs WHERE id = ?", aliases)
+            dropped_runs = [(run_id,) for write in stored for run_id in write.dropped_run_ids]
+            connection.executemany("DELETE FROM runs WHERE id = ?", dropped_runs)
         return conflicts
 
     def add_source_records(self, records: Sequence[SourceRecord]) -> None:
@@ -151,11 +156,15 @@ class SqliteStore:
             _SAMPLES.upsert(connection, samples)
 
     def has_jobs_of(self, scheduler: str, *, from_event_logs: bool) -> bool:
-        return self._has_job(_JOBS_OF, from_event_logs, name=scheduler, host=scheduler.rpartition("@")[2])
+        return self._has_job(
+            _JOBS_OF, from_event_logs=from_event_logs, name=scheduler, host=scheduler.rpartition("@")[2]
+        )
 
     def has_any_submission(self, submissions: Sequence[tuple[str, int]], *, from_event_logs: bool) -> bool:
         pairs = msgspec.json.encode(submissions).decode()
-        return self._has_job(_SUBMISSIONS, from_event_logs, submissions=pairs, slack=SAME_SUBMISSION_SECONDS)
+        return self._has_job(
+            _SUBMISSIONS, from_event_logs=from_event_logs, submissions=pairs, slack=SAME_SUBMISSION_SECONDS
+        )
 
     def jobs_submitted_as(self, submissions: Sequence[tuple[str, int]]) -> Iterator[JobOutline]:
         pairs = msgspec.json.encode(submissions).decode()
@@ -164,10 +173,9 @@ class SqliteStore:
     def has_event_logs(self) -> bool:
         return self._has_job("SELECT 1 FROM jobs WHERE {} LIMIT 1", from_event_logs=True)
 
-    def _has_job(self, query: str, from_event_logs: bool, **values: str | int) -> bool:
+    def _has_job(self, query: str, *, from_event_logs: bool, **values: str | int) -> bool:
         query = query.format(_EVENT_LOG_IDS if from_event_logs else f"NOT ({_EVENT_LOG_IDS})")
-        with self._database.explained():
-            return bool(self._database.connection.execute(query, values | {"prefix": EVENT_LOG_PREFIX}).fetchall())
+        return bool(list(self._database.rows(query, values | {"prefix": EVENT_LOG_PREFIX})))
 
     def records(self, record_class: type[Record]) -> Iterator[Record]:
         table = TABLES[record_class]
@@ -211,15 +219,14 @@ class SqliteStore:
         return None if seconds is None else int(seconds)
 
     def totals_by_owner(self) -> list[OwnerTotals]:
-        """The largest users first."""
-        with self._database.explained():
-            return [OwnerTotals(*row) for row in self._database.connection.execute(_TOTALS)]
+        """Adds up all jobs by their owner, with the largest users first."""
+        return list(map(OwnerTotals._make, self._database.rows(_TOTALS)))
 
     def pruner(self) -> SqlitePruner:
         return SqlitePruner(self._database)
 
     def checkpoint_of(self, source: str) -> SavedState:
-        return _Checkpoint(self._database, source)
+        return _CheckpointRow(self._database, source)
 
     def _decoded(self, decode: Callable[[Sequence[Any]], _Decoded], rows: Iterable[Any]) -> Iterator[_Decoded]:
         """SQLite does not notice damage inside a value. That shows only here, when a row is decoded."""
@@ -234,7 +241,9 @@ def _id_and_job(row: Sequence[Any]) -> tuple[str, StoredJob]:
     return job_id, StoredJob(read_state(job_id, state, msgspec.json.decode(ad or "{}")), (revision,))
 
 
-class _Checkpoint:
+class _CheckpointRow:
+    """Keeps a source's checkpoint in one row beside the records."""
+
     def __init__(self, database: Database, source: str) -> None:
         self._database = database
         self._source = source
@@ -243,9 +252,7 @@ class _Checkpoint:
         return f"the table checkpoints of {self._database.path}"
 
     def load(self) -> bytes | None:
-        with self._database.explained():
-            query = "SELECT checkpoint FROM checkpoints WHERE source = ?"
-            rows = self._database.connection.execute(query, (self._source,)).fetchall()
+        rows = list(self._database.rows("SELECT checkpoint FROM checkpoints WHERE source = ?", (self._source,)))
         return bytes(rows[0][0]) if rows else None
 
     def save(self, value: bytes) -> None:

@@ -1,4 +1,4 @@
-"""A report's questions, in SQL."""
+"""Runs a report's queries as SQL. Several threads share a query, each with a connection of its own."""
 
 import os
 import sqlite3
@@ -24,12 +24,12 @@ from jobledger_consumers.stores.queries import (
     UnderWay,
     rate_of,
 )
-from jobledger_consumers.stores.sqlite.tables import TABLES
+from jobledger_consumers.stores.sqlite.tables import TABLES, column_of
 from jobledger_runtime.storage.sqlite import Database
 from jobledger_schemas.events import LABEL_NAME
 from jobledger_schemas.records import RunRecord
 
-# Each run is fetched for the last edge that it reaches, which the index alone tells, and joined to all that it crosses.
+# Each run is fetched for the last edge that it reaches, which the index alone shows, and joined to all that it crosses.
 _CROSSING = """temp.edges AS reached CROSS JOIN runs INDEXED BY runs_by_time
     ON reached.number % :parts = :part AND "timestamp" >= reached.time AND "timestamp" < reached.next
         AND start_time < reached.time
@@ -51,103 +51,116 @@ _PIECES = 24
 _NEVER = "~"
 
 
-def totals(database: Database, question: AggregateQuery) -> list[Bucket]:
-    return _in_parts(database, question, lambda asking: Split(list(asking.steps()), [])).steps
+def totals(database: Database, query: AggregateQuery) -> list[Bucket]:
+    """Implements `Store.totals`."""
+    return _in_threads(database, query, lambda part: Split(list(part.buckets()), [])).steps
 
 
-def split_totals(database: Database, question: AggregateQuery, present: Present) -> Split:
-    def ask(asking: _Asking) -> Split:
-        return Split(list(asking.steps("ended IS NOT NULL")), list(asking.under_way(present)))
+def split_totals(database: Database, query: AggregateQuery, present: Present) -> Split:
+    """Implements `Store.split_totals`."""
 
-    return _in_parts(database, question, ask)
+    def run(part: _QueryPart) -> Split:
+        return Split(list(part.buckets("ended IS NOT NULL")), list(part.runs_in_progress(present)))
+
+    return _in_threads(database, query, run)
 
 
 def run_rows(database: Database, where: Sequence[Condition], since: int) -> Iterator[Any]:
+    """Finds the rows for `Store.runs_where`."""
     with database.explained():
-        yield from _Asking(database.connection, AggregateQuery("runs", (), where, ()), 0, 1).runs(since)
+        yield from _QueryPart(database.connection, AggregateQuery("runs", (), where, ()), 0, 1).runs(since)
 
 
-def _in_parts(database: Database, question: AggregateQuery, ask: Callable[["_Asking"], Split]) -> Split:
+def _in_threads(database: Database, query: AggregateQuery, run: Callable[["_QueryPart"], Split]) -> Split:
     with (
         database.readers(min(os.cpu_count() or 1, _MAX_THREADS)) as readers,
         ThreadPoolExecutor(len(readers)) as threads,
     ):
-        parts = list(
-            threads.map(ask, (_Asking(each, question, part, len(readers)) for part, each in enumerate(readers)))
-        )
-    return Split([step for each in parts for step in each.steps], [runs for each in parts for runs in each.under_way])
+        parts = [_QueryPart(reader, query, number, len(readers)) for number, reader in enumerate(readers)]
+        results = list(threads.map(run, parts))
+    steps = [bucket for result in results for bucket in result.steps]
+    return Split(steps, [runs for result in results for runs in result.under_way])
 
 
-class _Asking:
-    """One of several equal parts of a question."""
+class _QueryPart:
+    """Builds and runs the SQL for one of several equal parts of a query. `part` counts from 0."""
 
-    def __init__(self, connection: sqlite3.Connection, question: AggregateQuery, part: int, parts: int) -> None:
+    def __init__(self, connection: sqlite3.Connection, query: AggregateQuery, part: int, parts: int) -> None:
         self._connection = connection
-        self._question = question
-        self._part, self._parts = part, parts
-        self._kinds = kinds_in(CLASSES[question.kind])
+        self._query = query
+        self._part = part
+        self._parts = parts
+        self._kinds = kinds_in(CLASSES[query.kind])
         self._values: dict[str, Any] = {"part": part, "parts": parts}
-        self._lists = "".join(f", json_each({_column(name)}) AS member" for name in question.by if self._is_list(name))
-        self._keys = ["member.value" if self._is_list(name) else self._field(name) for name in question.by]
-        self._where = " AND ".join(["1", *map(self._condition, question.where)])
+        self._lists = "".join(f", json_each({column_of(name)}) AS member" for name in query.by if self._is_list(name))
+        self._keys = ["member.value" if self._is_list(name) else self._field(name) for name in query.by]
+        self._where = " AND ".join(["1", *map(self._condition, query.where)])
 
-    def steps(self, condition: str = "1") -> Iterator[Bucket]:
-        question, width = self._question, len(self._keys)
-        time = self._field(question.time_field)
+    def buckets(self, condition: str = "1") -> Iterator[Bucket]:
+        """Adds up the records in this part's spans of time, where that further SQL condition holds."""
+        query = self._query
+        time = self._field(query.time_field)
         # As reals, which cannot overflow.
-        figures = [f"sum({self._field(name)} + 0.0)" for name in question.sums]
-        figures += (f"max({self._field(name)})" for name in question.peaks)
-        query = f"""SELECT {", ".join([*self._keys, "count(*)", *figures])} FROM {self._source()}{self._lists}
+        figures = [f"sum({self._field(name)} + 0.0)" for name in query.sums]
+        figures += (f"max({self._field(name)})" for name in query.peaks)
+        sql = f"""SELECT {", ".join([*self._keys, "count(*)", *figures])} FROM {self._source()}{self._lists}
             WHERE {time} >= :start AND {time} < :end AND {self._where} AND {condition}
             {f"GROUP BY {', '.join(self._keys)}" if self._keys else ""}"""
-        for number, start, end in self._own_spans():
-            for row in self._connection.execute(query, self._values | {"start": start, "end": end}):
-                if records := row[width]:
-                    sums, peaks = row[width + 1 :], row[width + 1 + len(question.sums) :]
-                    yield Bucket(
-                        row[:width], number, records, _named(question.sums, sums), _named(question.peaks, peaks)
-                    )
+        width = len(self._keys)
+        for step, start, end in self._own_spans():
+            for row in self._connection.execute(sql, self._values | {"start": start, "end": end}):
+                count, *values = row[width:]
+                if count:
+                    peaks = _named(query.peaks, values[len(query.sums) :])
+                    yield Bucket(row[:width], step, count, _named(query.sums, values), peaks)
 
     def runs(self, since: int) -> Iterator[Any]:
-        table = TABLES[RunRecord]
-        query = f"""{table.select.removesuffix("runs")}{self._source()}
+        sql = f"""SELECT {TABLES[RunRecord].columns} FROM {self._source()}
             WHERE {self._where} AND (ended IS NULL OR "timestamp" >= :since)"""
-        return self._connection.execute(query, self._values | {"since": _time_text(since)})
+        return self._connection.execute(sql, self._values | {"since": _time_text(since)})
 
-    def under_way(self, present: Present) -> Iterator[UnderWay]:
-        question, width, now = self._question, len(self._keys) + 1, present.time
-        is_going = self._condition(In("scheduler", list(present.schedulers)))
-        self._list_edges()
+    def runs_in_progress(self, present: Present) -> Iterator[UnderWay]:
+        """Adds up the runs that cross this part's edges. The first part also takes those that are still running."""
+        self._create_edges_table()
+        yield from self._sums_before_edges(_CROSSING, "1", present.time)
+        if present.schedulers and self._part == 0:
+            is_live = self._condition(In("scheduler", list(present.schedulers)))
+            yield from self._sums_before_edges(_RUNNING, is_live, present.time)
+            yield from self._sums_before_edges(_RUNNING_NOW, is_live, present.time)
+
+    def _sums_before_edges(self, runs_with_edges: str, condition: str, now: int) -> Iterator[UnderWay]:
+        sums = self._query.sums
+        width = len(self._keys) + 1
         keys = [f"key{index}" for index in range(width)]
         columns = [f"{key} AS {name}" for key, name in zip(["edge.number", *self._keys], keys, strict=True)]
-        columns += (f"{self._field(rate_of(name) or name)} AS {name}" for name in question.sums)
-        figures = (f"sum({name} * age)" if rate_of(name) else f"total({name})" for name in question.sums)
-        selected = ", ".join([*keys, *figures])
-        for source in (_CROSSING, *((_RUNNING, _RUNNING_NOW) if present.schedulers and not self._part else ())):
-            # The limit keeps SQLite from working the age out again for each figure.
-            query = f"""SELECT {selected} FROM (
-                SELECT {", ".join(columns)}, edge.seconds - strftime('%s', start_time) AS age
-                FROM {source} WHERE {self._where} AND {1 if source is _CROSSING else is_going} LIMIT -1
-            ) GROUP BY {", ".join(keys)}"""
-            for row in self._connection.execute(query, self._values | {"now": _time_text(now), "now_seconds": now}):
-                yield UnderWay(row[1:width], row[0], _named(question.sums, row[width:]))
+        columns += (f"{self._field(rate_of(name) or name)} AS {name}" for name in sums)
+        figures = (f"sum({name} * age)" if rate_of(name) else f"total({name})" for name in sums)
+        # The limit keeps SQLite from working the age out again for each figure.
+        sql = f"""SELECT {", ".join([*keys, *figures])} FROM (
+            SELECT {", ".join(columns)}, edge.seconds - strftime('%s', start_time) AS age
+            FROM {runs_with_edges} WHERE {self._where} AND {condition} LIMIT -1
+        ) GROUP BY {", ".join(keys)}"""
+        for row in self._connection.execute(sql, self._values | {"now": _time_text(now), "now_seconds": now}):
+            yield UnderWay(row[1:width], row[0], _named(sums, row[width:]))
 
     def _source(self) -> str:
-        # Left to itself, SQLite prefers an index that has all the columns to one that has only the few rows.
-        few = next((index for rows, index in _PARTIAL_INDICES.items() if rows in self._question.where), None)
-        return f"{self._question.kind} INDEXED BY {few}" if few else self._question.kind
+        # Left to itself, SQLite prefers an index that has all the columns to one that has only the partial rows.
+        partial = next((index for rows, index in _PARTIAL_INDICES.items() if rows in self._query.where), None)
+        return f"{self._query.kind} INDEXED BY {partial}" if partial else self._query.kind
 
     def _own_spans(self) -> list[tuple[int, str, str]]:
-        """The number of a step, with the start and end of a piece of it. Small pieces are sorted in memory."""
-        edges = self._question.edges
+        """Returns this part's pieces of the steps, as step, start and end. Small pieces are sorted in memory."""
+        edges = self._query.edges
         ((oldest, newest),) = self._connection.execute(_TIMES_OF_RUNS)
-        low, high = max(edges[0], int(oldest or 0)), min(edges[-1], int(newest or 0))
+        low = max(edges[0], int(oldest or 0))
+        high = min(edges[-1], int(newest or 0))
         cuts = range(low, high, (high - low) // _PIECES + 1)[1:] if len(edges) < _PIECES and low < high else ()
         spans = list(pairwise(sorted({*edges, *cuts})))[self._part :: self._parts]
         return [(bisect_right(edges, start) - 1, _time_text(start), _time_text(end)) for start, end in spans]
 
-    def _list_edges(self) -> None:
-        edges, times = self._question.edges, list(map(_time_text, self._question.edges))
+    def _create_edges_table(self) -> None:
+        edges = self._query.edges
+        times = list(map(_time_text, edges))
         self._connection.execute("CREATE TEMP TABLE edges (time TEXT PRIMARY KEY, next, number, seconds) WITHOUT ROWID")
         rows = zip(times, [*times[1:], _NEVER], range(len(edges)), edges, strict=True)
         self._connection.executemany("INSERT INTO temp.edges VALUES (?, ?, ?, ?)", rows)
@@ -156,18 +169,19 @@ class _Asking:
         field = self._field(condition.field)
         match condition:
             case In(_, values):
-                return f"{field} IN ({', '.join(map(self._bound, values))})"
+                return f"{field} IN ({', '.join(map(self._bind, values))})"
             case LessThan(name, limit):
                 is_time = self._kinds[name] is Kind.TIME
-                return f"coalesce({field} < {self._bound(_time_text(limit) if is_time else limit)}, 1)"
+                return f"coalesce({field} < {self._bind(_time_text(limit) if is_time else limit)}, 1)"
             # Written as the partial indexes have them.
             case Exists(name, is_present) if self._is_list(name):
                 return f"{field} {'!=' if is_present else '='} '[]'"
             case _:
                 return f"{field} IS {'NOT NULL' if condition.is_present else 'NULL'}"
 
-    def _bound(self, value: object) -> str:
-        self._values[name := f"value{len(self._values)}"] = value
+    def _bind(self, value: object) -> str:
+        name = f"value{len(self._values)}"
+        self._values[name] = value
         return f":{name}"
 
     def _is_list(self, name: str) -> bool:
@@ -175,15 +189,11 @@ class _Asking:
 
     def _field(self, name: str) -> str:
         if name in self._kinds:
-            return f"{self._question.kind}.{_column(name)}"
-        place, _, label = name.partition(".")
-        if place != "labels" or not LABEL_NAME.fullmatch(label):
-            raise ValueError(f"{self._question.kind} have no field {name}")
+            return f"{self._query.kind}.{column_of(name)}"
+        prefix, _, label = name.partition(".")
+        if prefix != "labels" or not LABEL_NAME.fullmatch(label):
+            raise ValueError(f"{self._query.kind} have no field {name}")
         return f"json_extract(labels, '$.{label}')"
-
-
-def _column(name: str) -> str:
-    return '"' + name.lstrip("@").replace(".", "_") + '"'
 
 
 def _named(names: Sequence[str], values: Sequence[float | None]) -> Figures:
