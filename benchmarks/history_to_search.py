@@ -17,9 +17,10 @@ from contextlib import closing, redirect_stdout
 from pathlib import Path
 from unittest.mock import patch
 
+from jobledger.ingestion import ingest_paths
+
 from benchmarks import load
 from benchmarks.measuring import cpu_of_children, report
-from jobledger.ingestion import ingest_paths
 from jobledger.settings.sections import load_settings
 from jobledger_consumers.stores.elasticsearch.client import SearchClient
 from tests.servers import machine, search

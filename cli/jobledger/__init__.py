@@ -1,1 +1,7 @@
-"""The `jobledger` command: wiring only."""
+"""The `jobledger` command, which connects producers and consumers and holds no rule of accounting.
+
+- `main` is the entry point, and `commands` has one module for each command.
+- `settings` loads the settings file.
+- `wiring` builds logs, sources and stores from the settings.
+- `doctor` chooses and assembles the checks of `jobledger doctor`.
+"""

@@ -1,3 +1,5 @@
+"""Runs the command as `python -m jobledger`."""
+
 from jobledger.main import main
 
 main()

@@ -128,8 +128,8 @@ def test_generations_joined_into_one_file_are_refused(jobledger, tmp_path):
 def test_an_unreadable_log_names_the_account_that_can_read_it(locked, command):
     # Everything is imported first, since this Python may itself be out of nobody's reach.
     as_nobody = (
-        "import os, pwd, jobledger.main, jobledger.ingestion, jobledger.one_machine, jobledger.service;"
-        "import jobledger_runtime.endpoint;"
+        "import os, pwd, jobledger.main, jobledger.commands.ingest, jobledger.commands.run;"
+        "import jobledger_runtime.service.http_server;"
         "os.seteuid(pwd.getpwnam('nobody').pw_uid); jobledger.main.main()"
     )
     with tempfile.TemporaryDirectory() as folder:

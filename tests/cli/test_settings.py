@@ -41,9 +41,7 @@ def load(tmp_path):
     return read
 
 
-@pytest.mark.parametrize(
-    ("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("utf-8", "\r")]
-)
+@pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n")])
 def test_the_contracts_settings_load_however_they_were_saved(load, encoding, newline):
     settings = load(CONTRACT.replace("\n", newline), encoding)
     assert (settings.labels, settings.schedd.name, settings.kafka.events_topic) == (
@@ -51,6 +49,14 @@ def test_the_contracts_settings_load_however_they_were_saved(load, encoding, new
         "ce1.example.org",
         "jobledger.events",
     )
+
+
+@pytest.mark.parametrize(
+    ("encoding", "newline", "words"), [("utf-16", "\r\n", "Save it as UTF-8"), ("utf-8", "\r", "is not valid TOML")]
+)
+def test_a_file_in_another_encoding_or_with_bare_returns_is_refused(load, encoding, newline, words):
+    with pytest.raises(SettingsError, match=words):
+        load(CONTRACT.replace("\n", newline), encoding)
 
 
 def test_the_example_loads():

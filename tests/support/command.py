@@ -20,7 +20,8 @@ _USED = re.compile(r"^jobledger: Used (.*)\.\n", re.MULTILINE)
 class Jobledger:
     """With a working folder and a home of its own, so that it finds no settings but the test's."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, command=_COMMAND):
+        self._command = command
         self.folder = folder
         self.config = folder / "jobledger.toml"
         self.config.touch()
@@ -37,7 +38,7 @@ class Jobledger:
 
     def __call__(self, *arguments, status=0, stdin="", **environment):
         done = subprocess.run(
-            [*_COMMAND, *map(str, arguments)],
+            [*self._command, *map(str, arguments)],
             cwd=self.folder,
             env=self.environment | environment,
             input=stdin,
@@ -66,7 +67,7 @@ class Jobledger:
     def start(self, *arguments, **environment):
         log = self.folder / f"{arguments[0]}-{len(self._services)}.log"
         environment = self.environment | {"JOBLEDGER_METRICS_LISTEN": "127.0.0.1:0"} | environment
-        self._services.append(Service([*_COMMAND, *map(str, arguments)], log, cwd=self.folder, env=environment))
+        self._services.append(Service([*self._command, *map(str, arguments)], log, cwd=self.folder, env=environment))
         return self._services[-1]
 
     def close(self):

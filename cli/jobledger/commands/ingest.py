@@ -1,9 +1,35 @@
+"""`jobledger ingest` reads files once, into Kafka or a store."""
+
+import logging
 import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 import click
+from rich import progress
+from rich.console import Console
 
 from jobledger.commands.options import PATH, config_option
+from jobledger.settings.sections import Settings
+from jobledger.summary import print_database_summary, print_what_was_read
+from jobledger.wiring.pipes import as_plain_file, with_pipe_names
+from jobledger.wiring.service import start_command
+from jobledger.wiring.sources import source_context
+from jobledger.wiring.stores import Use, choose_store, name_of_search, open_store, say_store
+from jobledger_consumers.indexer.store_sink import StoreSink
+from jobledger_consumers.maintenance.backup import is_backup, restore
+from jobledger_consumers.stores.protocols import Store
+from jobledger_producers.files.opening import open_file
+from jobledger_producers.kind import FileFormat, SourceKind
+from jobledger_producers.pipeline.read_once import read_once
+from jobledger_producers.recognition import find_inputs, kinds_of
+from jobledger_producers.source import Sink, Source, SourceStats
+from jobledger_runtime.errors import InputError, SettingsError
+from jobledger_runtime.service.logs import printable
+
+_log = logging.getLogger(__name__)
 
 
 @click.command()
@@ -13,18 +39,144 @@ from jobledger.commands.options import PATH, config_option
 def ingest(paths: tuple[Path, ...], db: Path | None, config: Path | None) -> int:
     """Read files or folders once, then print a summary.
 
-    It takes a job_queue.log, with the rotated generations beside it; history and epoch history, compressed or not; the
-    output of condor_history -long or -json; job event logs; DAG files; OpenPBS accounting files and the hook's spool;
-    and the backups of `export all`. A PATH of - is standard input. Reading something again changes nothing.
+    It takes a job_queue.log, with the rotated generations beside it; history and epoch history; the output of
+    condor_history -long or -json; job event logs; DAG files; OpenPBS accounting files and the hook's spool; and the
+    backups of `export all`. It tells each file's format by its content, and unpacks gzip, bzip2 and xz. A PATH of - is
+    standard input. Reading something again changes nothing. Give a schedd's files together, because a DAG's node is
+    linked only if its DAGMan job is read in the same call.
+
+    A folder is searched in depth, except below a spool, whose subfolders hold users' files. Event logs and DAGs in a
+    folder count only if it has no queue log or history. The files that are passed over are named on standard error.
 
     Without --db, event logs and DAGs go to jobledger.db in this folder. The rest goes to Kafka or Elasticsearch if one
     is configured, else to jobledger.db too.
-    """
-    from jobledger.ingestion import ingest_paths
-    from jobledger.settings.sections import load_settings
-    from jobledger_runtime.service.logs import start_logging
 
-    start_logging(service=False)
+    A damaged line or file does not stop the rest from being read, but it makes the exit status 1.
+    """
+    settings = start_command(config)
     # A thread that writes to a search server waits this long behind the reading one, after each call on its socket.
     sys.setswitchinterval(0.001)
-    return 0 if ingest_paths(paths, load_settings(config), db) else 1
+    return 0 if ingest_paths(paths, settings, db) else 1
+
+
+def ingest_paths(paths: Sequence[Path], settings: Settings, db: Path | None) -> bool:
+    """Restores the backups among the paths and reads the rest. Returns whether all of it could be read."""
+    with ExitStack() as cleanup:
+        files = [as_plain_file(path, cleanup) for path in paths]
+        backups = [path for path in files if _is_backup(path)]
+        inputs = find_inputs([path for path in files if path not in backups])
+        context = source_context(settings)
+        sources = {kind: kind.open_to_read(inputs, context) for kind in kinds_of(inputs)}
+        # A site that has a schedd's own files would refuse its users' logs, which tell of the same jobs.
+        uses = {Use.OWN if kind.reads_users_files else Use.SITE for kind in sources}
+        file = _one_store(uses | {Use.SITE} if backups else uses, settings, db)
+        for error in inputs.errors:
+            _log.error("%s", error)
+        complete = [_restore(path, settings, file) for path in backups]
+        servers = [name_of_search(settings)] if backups else []
+        if sources:
+            sink, store = _open_destination(settings, file, cleanup)
+            complete.append(_read_all(sources, sink, store))
+            if file:
+                print_database_summary(file)
+            servers.append(name_of_search(settings) if store else str(sink))
+    if inputs.errors or not all(complete):
+        return False
+    sys.stdout.flush()
+    if complete:
+        say_store(settings, db, file or " and ".join(dict.fromkeys(servers)))
+    return True
+
+
+def _one_store(uses: set[Use], settings: Settings, db: Path | None) -> Path | None:
+    stores = {choose_store(settings, db, use) for use in uses}
+    if len(stores) > 1:
+        raise SettingsError(
+            "Event logs and DAGs go to jobledger.db, and the other files to the servers in the settings",
+            "Ingest each kind by itself, or give --db FILE.",
+        )
+    return next(iter(stores), None)
+
+
+def _is_backup(path: Path) -> bool:
+    # Whatever is wrong with a file is reported when it is tried as another format.
+    with suppress(OSError, InputError):
+        if path.is_file():
+            with open_file(path) as file:
+                return is_backup(file.head(100))
+    return False
+
+
+def _restore(path: Path, settings: Settings, db: Path | None) -> bool:
+    """Restores a backup straight into the store, even where there is Kafka, because it holds states and not events."""
+    with closing(open_store(settings, db, writable=True)) as store, open_file(path) as file:
+        store.require_undamaged()
+        name = with_pipe_names(str(path))
+        try:
+            print(printable(f"Restored {restore(name, file.lines(), store):,} jobs from {name} into {store}."))
+        except InputError as error:
+            _log.error("%s", error)
+            return False
+        finally:
+            store.refresh()
+    return True
+
+
+def _open_destination(settings: Settings, db: Path | None, cleanup: ExitStack) -> tuple[Sink, Store | None]:
+    """Opens the sink, and the store behind it unless that is reached through Kafka."""
+    if db is None and settings.kafka:
+        # Kafka's client is loaded only where it is used.
+        from jobledger_producers.pipeline.kafka_sink import KafkaSink
+        from jobledger_runtime.kafka.topics import Topics
+
+        Topics(settings.kafka).require(settings.kafka.events_topic, right="Write")
+        return KafkaSink(settings.kafka), None
+    store = cleanup.enter_context(closing(open_store(settings, db, writable=True)))
+    store.require_reachable()
+    store.require_undamaged()
+    cleanup.callback(store.refresh)
+    return cleanup.enter_context(closing(StoreSink(store))), store
+
+
+def _read_all(
+    sources: Mapping[SourceKind, Iterable[tuple[FileFormat, Source]]], sink: Sink, store: Store | None
+) -> bool:
+    """Reads every source and prints what it gave. Returns whether all of their input could be read."""
+    by_format: dict[str, list[SourceStats]] = defaultdict(list)
+    for kind, of_kind in sources.items():
+        if kind.reads_users_files and store:
+            # So that they are refused if the files before them were of the same schedd.
+            store.refresh()
+        for file_format, source in of_kind:
+            by_format[file_format.name].append(_read(source, sink))
+    print_what_was_read(by_format, sink)
+    return all(stats.is_whole for of_format in by_format.values() for stats in of_format)
+
+
+def _read(source: Source, sink: Sink) -> SourceStats:
+    try:
+        with closing(source), _progress_bar(source) as show_progress:
+            read_once(source, sink, show_progress)
+    except InputError as error:
+        source.stats.failed_files += 1
+        _log.error("%s", error)
+    return source.stats
+
+
+@contextmanager
+def _progress_bar(source: Source) -> Iterator[Callable[[], None]]:
+    """Shows a bar if standard error is a terminal, and gives the function that updates it."""
+    if not sys.stderr.isatty():
+        yield lambda: None
+        return
+    columns = (
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.DownloadColumn(),
+        progress.TextColumn("{task.fields[jobs]:,} jobs"),
+        progress.TimeRemainingColumn(),
+    )
+    with progress.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task(printable(Path(with_pipe_names(str(source))).name), total=source.bytes_unread(), jobs=0)
+        yield lambda: bar.update(task, completed=source.bytes_read(), jobs=source.stats.jobs)

@@ -1,80 +1,87 @@
+"""`jobledger produce NAME` follows one kind of source into Kafka."""
+
+import logging
+from contextlib import closing
 from pathlib import Path
 
 import click
 
 from jobledger.commands.options import PATH, config_option
-from jobledger.doctor.roles import Role, default_listen
+from jobledger.settings.sections import Settings
+from jobledger.wiring.service import default_listen, start_service
+from jobledger.wiring.sources import source_context
+from jobledger_producers.catalog import SOURCE_KINDS
+from jobledger_producers.kind import SampleKind, SourceKind
+from jobledger_producers.pipeline.buffered_sink import BufferedSink
+from jobledger_producers.pipeline.follow import CheckpointedSource, follow
+from jobledger_producers.pipeline.kafka_sink import KafkaSink
+from jobledger_runtime.kafka.publisher import Publisher
+from jobledger_runtime.service.metrics import serve_metrics
+from jobledger_runtime.service.shutdown import StopRequest
+from jobledger_runtime.storage.disk_queue import DiskQueue
+from jobledger_runtime.storage.state_files import StateFile
+
+_log = logging.getLogger(__name__)
 
 
-@click.group()
+def _command_of(kind: SourceKind) -> click.Command:
+    paths_argument = click.Argument(["paths"], metavar="[PATH]...", nargs=-1, type=PATH)
+
+    @click.command(kind.name, help=kind.produce_help, params=[paths_argument] if kind.produce_takes_paths else [])
+    @config_option
+    def command(config: Path | None, paths: tuple[Path, ...] = ()) -> None:
+        settings, stop = start_service(config)
+        if isinstance(kind, SampleKind):
+            _produce_samples(kind, settings, stop)
+        else:
+            _produce_events(kind, paths, settings, stop)
+
+    return command
+
+
+@click.group(commands=[_command_of(kind) for kind in SOURCE_KINDS])
 def produce() -> None:
-    """Follow a source and send its events to Kafka."""
+    """Follow a source and send its events to Kafka.
 
-
-@produce.command()
-@config_option
-def schedd(config: Path | None) -> None:
-    """Follow a schedd's job_queue.log.
-
-    Run it as the account that owns the log. It only reads, and goes on where it stopped.
+    Each producer needs [kafka]. It keeps its checkpoint in state_dir, so keep that folder.
     """
-    from jobledger.producing import produce_from
-    from jobledger.wiring.sources import configured_schedd
-
-    produce_from(config, default_listen(Role.SCHEDD), lambda settings: {"schedd": configured_schedd(settings)})
 
 
-@produce.command()
-@click.argument("paths", metavar="[PATH]...", nargs=-1, type=PATH)
-@config_option
-def eventlog(paths: tuple[Path, ...], config: Path | None) -> None:
-    """Follow job event logs, which needs no privilege.
-
-    With no PATH it follows [eventlog] paths, or else this host's EVENT_LOG. It is for a schedd whose queue log the site
-    does not follow. For your own jobs, use `jobledger run`.
-    """
-    import logging
-    from hashlib import sha256
-
-    from jobledger.producing import produce_from
-    from jobledger.settings.sections import Settings
-    from jobledger.wiring.sources import event_logs
-    from jobledger_producers.source import LiveSource
-
-    def open_logs(settings: Settings) -> dict[str, LiveSource]:
-        logs = event_logs(paths, settings)
-        if paths:
-            # Only the consumer can tell, and it has no way to answer.
-            logging.getLogger(__name__).warning(
-                "If the site has this schedd's queue log or history, these events become dead letters. "
-                "For your own jobs, use `jobledger run`."
-            )
-        return {f"eventlog-{sha256(str(log).encode()).hexdigest()[:16]}": log for log in logs}
-
-    produce_from(config, default_listen(Role.EVENTLOG), open_logs)
+def _produce_events(kind: SourceKind, paths: tuple[Path, ...], settings: Settings, stop: StopRequest) -> None:
+    kafka = settings.required_kafka()
+    sources = kind.open_to_produce(paths, source_context(settings))
+    sink = KafkaSink(kafka)
+    checkpointed = [
+        CheckpointedSource(source, _checkpoint_file(name, settings), settings.heartbeat_seconds)
+        for name, source in sources.items()
+    ]
+    registry = serve_metrics(settings.metrics, default_listen(kind.metrics_port))
+    _log.info("Following %s into %s", ", ".join(map(str, sources.values())), sink)
+    follow(checkpointed, sink, registry, stop)
 
 
-@produce.command()
-@config_option
-def node(config: Path | None) -> None:
-    """Sample the jobs that run on this worker node.
+def _produce_samples(kind: SampleKind, settings: Settings, stop: StopRequest) -> None:
+    """Sends samples through a queue on disk, because they cannot be read again after an outage of Kafka."""
+    kafka = settings.required_kafka()
+    context = source_context(settings)
+    checkpoint_file = _checkpoint_file(kind.name, settings)
+    queue = DiskQueue(settings.state_folder() / f"{kind.name}.queue", kind.queue_bytes(context))
+    destination = f"the topic {kafka.samples_topic} at {kafka.bootstrap_servers}"
+    publisher = Publisher(kafka, kafka.samples_topic)
+    sampler = kind.start_sampler(context)
+    with closing(sampler.source) as source:
+        checkpointed = CheckpointedSource(source, checkpoint_file, heartbeat_seconds=0)
+        registry = serve_metrics(settings.metrics, default_listen(kind.metrics_port))
+        registry.register(sampler.metrics)
+        _log.info("Following %s into %s", sampler.description, destination)
+        sink = BufferedSink(destination, publisher, queue, sampler.backlog)
+        follow([checkpointed], sink, registry, stop)
+    # Whatever was sampled while the loop was stopping.
+    sink.send(source.read() or [])
+    checkpointed.take_checkpoint(sink, now=True)
+    checkpointed.save_if_acknowledged(sink, now=True)
+    sink.close()
 
-    Run it under an account of its own, with no privilege. `jobledger hook htcondor` writes the hook that tells it of
-    each job.
-    """
-    from jobledger.wiring.node_agent import produce_samples
 
-    produce_samples(config, default_listen(Role.NODE))
-
-
-@produce.command()
-@config_option
-def openpbs(config: Path | None) -> None:
-    """Follow an OpenPBS server's accounting log, and the spool of its hook.
-
-    Either is enough; together they give every figure. `jobledger hook openpbs` writes the hook.
-    """
-    from jobledger.producing import produce_from
-    from jobledger.wiring.sources import configured_openpbs
-
-    produce_from(config, default_listen(Role.OPENPBS), lambda settings: {"openpbs": configured_openpbs(settings)})
+def _checkpoint_file(name: str, settings: Settings) -> StateFile:
+    return StateFile(settings.state_folder() / f"{name}.checkpoint")

@@ -1,8 +1,35 @@
+"""`jobledger run` follows sources into SQLite and sends webhooks, in one process and with no servers."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 
 import click
+from prometheus_client import CollectorRegistry
 
 from jobledger.commands.options import PATH, config_option
+from jobledger.settings.sections import Settings
+from jobledger.wiring.service import start_service
+from jobledger.wiring.sources import source_context
+from jobledger.wiring.stores import outbox_path, own_database
+from jobledger_consumers.indexer.metrics import StoreMetrics
+from jobledger_consumers.indexer.store_sink import StoreSink
+from jobledger_consumers.notify.dispatcher import Dispatcher
+from jobledger_consumers.stores.sqlite.store import SqliteStore
+from jobledger_producers.catalog import SOURCE_KINDS
+from jobledger_producers.kind import SampleKind, SourceContext
+from jobledger_producers.pipeline.follow import CheckpointedSource, follow
+from jobledger_producers.recognition import inputs_to_follow, is_too_short_to_recognise, kinds_of
+from jobledger_producers.source import LiveSource
+from jobledger_runtime.errors import InputError, SettingsError
+from jobledger_runtime.service.logs import OutageLog
+from jobledger_runtime.service.metrics import OFF, serve_metrics
+from jobledger_runtime.service.shutdown import StopRequest, run_together
+from jobledger_schemas.events import Event
+
+_log = logging.getLogger(__name__)
 
 
 @click.command()
@@ -12,11 +39,78 @@ from jobledger.commands.options import PATH, config_option
 def run(paths: tuple[Path, ...], db: Path | None, config: Path | None) -> None:
     """Follow queue logs, job event logs, DAG files or OpenPBS into SQLite, and send the [[webhooks]], in one process.
 
-    With no PATH it follows [eventlog] paths and [openpbs], or else this host's schedd. It goes on where it stopped,
-    and opens no port unless [metrics] listen is set.
+    With no PATH it follows [eventlog] paths and [openpbs], or else this host's schedd. With a [node] section it also
+    samples the jobs on this host. It needs no server, goes on where it stopped, and opens no port unless [metrics]
+    listen is set.
     """
-    from jobledger.one_machine import run_one_machine
-    from jobledger.wiring.service import start_service
-
     settings, stop = start_service(config)
-    run_one_machine(paths, settings, db, stop)
+    # First, because an empty log is waited for.
+    registry = serve_metrics(settings.metrics, OFF)
+    context = source_context(settings)
+    sources = _open_paths(paths, context, stop) if paths else _open_configured(context, stop)
+    db = own_database(settings, db)
+    with ExitStack() as cleanup:
+        store = cleanup.enter_context(closing(SqliteStore(db, settings.site_policy(), writable=True)))
+        for kind in _configured_sample_kinds(context):
+            sampler = kind.start_sampler(context)
+            sources.append(cleanup.enter_context(closing(sampler.source)))
+            registry.register(sampler.metrics)
+        checkpointed = [
+            CheckpointedSource(source, store.checkpoint_of(str(source)), settings.heartbeat_seconds)
+            for source in sources
+        ]
+        metrics = StoreMetrics(registry)
+        dispatcher = _open_dispatcher(settings, db, registry) if settings.webhooks else None
+        intake = dispatcher.open_intake(cleanup) if dispatcher else None
+
+        def on_stored(events: Sequence[Event]) -> None:
+            # After the store, so that whoever gets a notification finds the record.
+            if intake:
+                intake.take(events)
+                if not any(source.bytes_unread() for source in sources):
+                    intake.forget_old()
+            metrics.note_stored(events)
+
+        sink = cleanup.enter_context(closing(StoreSink(store, on_stored, metrics.errors.inc)))
+        _log.info("Following %s into %s", ", ".join(map(str, sources)), store)
+        loops = [partial(follow, checkpointed, sink, registry, stop)]
+        if dispatcher:
+            loops.append(partial(dispatcher.run, stop))
+        run_together(loops, stop)
+
+
+def _open_paths(paths: Sequence[Path], context: SourceContext, stop: StopRequest) -> list[LiveSource]:
+    """Opens the logs that those paths name. If there is only one and it is empty, this waits to see its format."""
+    waiting = OutageLog("the first event")
+    while len(paths) == 1 and not stop and is_too_short_to_recognise(paths[0]):
+        waiting.report(f"{paths[0]} is still empty")
+        stop.sleep(0.2)
+    inputs = inputs_to_follow(paths)
+    return [source for kind in kinds_of(inputs) for source in kind.open_to_follow(inputs, context)]
+
+
+def _open_configured(context: SourceContext, stop: StopRequest) -> list[LiveSource]:
+    """Opens the sources of jobs that the settings ask for, or else the catalog's first kind."""
+    open_paths = partial(_open_paths, context=context, stop=stop)
+    if sources := [source for kind in SOURCE_KINDS for source in kind.open_for_run(context, open_paths)]:
+        return sources
+    try:
+        return list(SOURCE_KINDS[0].open_to_produce((), context).values())
+    except (SettingsError, InputError) as error:
+        # A worker node has no scheduler to find.
+        if not _configured_sample_kinds(context):
+            raise
+        _log.warning("Only samples are recorded, and no jobs: %s", error)
+        return []
+
+
+def _configured_sample_kinds(context: SourceContext) -> list[SampleKind]:
+    return [kind for kind in SOURCE_KINDS if isinstance(kind, SampleKind) and kind.is_configured(context)]
+
+
+def _open_dispatcher(settings: Settings, db: Path, registry: CollectorRegistry) -> Dispatcher:
+    for endpoint in settings.webhooks:
+        for setting, unlisted in endpoint.unmet_wishes(settings.labels, settings.attributes.environment).items():
+            cause = f"The webhook {endpoint.name} asks for {unlisted[0]}, which no job will have"
+            raise SettingsError(cause, f"Add it to {setting}.")
+    return Dispatcher(outbox_path(settings, db), settings.webhooks, settings.site_policy(), registry)

@@ -1,119 +1,84 @@
-"""The checks of each part, from those that its source, its servers and its files own."""
+"""Lists the checks of each role. Sources, stores and servers own the checks themselves."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from jobledger.doctor.host_roles import STATE_FILES
-from jobledger.doctor.roles import METRICS_PORTS, SOURCES, Role, default_listen
+from jobledger.doctor.roles import METRICS_PORTS, NOTIFIER_LOCK, SOURCES, Role
 from jobledger.settings.sections import Settings
-from jobledger.wiring.sources import configured_history
+from jobledger.wiring.service import default_listen
+from jobledger.wiring.sources import source_context
 from jobledger.wiring.stores import Use, choose_store, outbox_path, own_database
+from jobledger_consumers.kibana.checks import check_kibana
 from jobledger_consumers.notify import checks as notify_checks
 from jobledger_consumers.notify.outbox import OUTBOX
 from jobledger_consumers.stores.sqlite import checks as sqlite_checks
 from jobledger_consumers.stores.sqlite.layout import LEDGER
-from jobledger_producers.htcondor import bindings
-from jobledger_producers.htcondor.eventlog.checks import check_event_log
-from jobledger_producers.htcondor.location import queue_log_of
-from jobledger_producers.htcondor.node import checks as node_checks
-from jobledger_producers.htcondor.node.settings import NodeSettings
-from jobledger_producers.htcondor.schedd import checks as schedd_checks
-from jobledger_producers.openpbs import checks as pbs_checks
-from jobledger_producers.openpbs.settings import OpenPbsSettings
+from jobledger_producers.catalog import SOURCE_KINDS
+from jobledger_producers.kind import NamedChecks, SampleKind, SourceKind
 from jobledger_runtime.checks.files import check_state_folder, check_writing
-from jobledger_runtime.checks.findings import Check, warning
+from jobledger_runtime.checks.findings import warning
 from jobledger_runtime.checks.metrics_address import check_address
 from jobledger_runtime.errors import SettingsError
 from jobledger_runtime.kafka.checks import Needs, check_kafka, check_registry
 from jobledger_runtime.service.metrics import OFF
 from jobledger_schemas.confluent import subjects
 
-# Each check, after what it would be waiting for if it hung.
-Checks = Iterator[tuple[str, Check]]
-
 
 class RoleChecks:
-    def __init__(self, settings: Settings, db: Path | None, parts: set[Role], seconds: float = 45) -> None:
+    """Builds the checks for a host that has those roles. It runs none of them."""
+
+    def __init__(self, settings: Settings, db: Path | None, roles: set[str], seconds: float = 45) -> None:
         self._settings = settings
         self._db = db
-        self._parts = parts
+        self._roles = roles
         # So that the search of a large file for damage ends before `doctor` gives up on it.
         self._search_seconds = seconds * 0.8
 
-    def of(self, part: Role) -> Checks:
-        """Raises SettingsError where the settings lack what the part needs."""
-        own: dict[Role, Callable[[], Checks]] = {
-            Role.SCHEDD: self._schedd,
-            Role.EVENTLOG: self._eventlog,
-            Role.NODE: self._node,
-            Role.OPENPBS: self._openpbs,
+    def of(self, role: str) -> NamedChecks:
+        """The role's checks. Iterating over them raises SettingsError where the settings lack what the role needs."""
+        builders: dict[str, Callable[[], NamedChecks]] = {
+            **{kind.name: partial(self._source, kind) for kind in SOURCE_KINDS},
             Role.CONSUME: self._consume,
             Role.NOTIFY: self._notify,
             Role.RUN: self._run,
             Role.ELASTICSEARCH: partial(self._search_server, writes=False),
             Role.KIBANA: self._kibana,
         }
-        yield from own[part]()
-        if part in SOURCES and Role.RUN not in self._parts:
-            yield from self._producer(part)
+        return builders[role]()
 
-    def of_this_folder(self) -> Checks:
-        """Where the settings name servers, a database in this folder takes their place for some commands."""
+    def of_this_folder(self) -> NamedChecks:
+        """The checks of a database in this folder, which some commands would read in place of the servers."""
         file = own_database(self._settings, None)
         if choose_store(self._settings, self._db, Use.SITE) is None and os.access(file, os.F_OK):
             cause = f"In this folder, show, wait, report and export do not read the servers, as it has a {file}"
             yield "the settings", lambda: [warning(cause, "For the site's records, move it or use another folder.")]
-            if Role.RUN not in self._parts:
+            if Role.RUN not in self._roles:
                 yield str(file), partial(sqlite_checks.check_file, file, LEDGER, self._search_seconds)
 
-    def _schedd(self) -> Checks:
-        queue_log = queue_log_of(self._settings.schedd)
-        yield str(queue_log), partial(schedd_checks.check_queue_log, queue_log)
-        history = configured_history(self._settings, queue_log)
-        yield str(history), partial(schedd_checks.check_history, history)
-        settings = self._settings
-        scores = list(dict.fromkeys(score.attribute for score in settings.policy.scores if score.attribute))
-        yield "the settings", partial(schedd_checks.check_scores_are_sent, scores, settings.attributes)
-        resyncs = settings.schedd.resync_seconds > 0
-        yield "HTCondor's configuration", partial(schedd_checks.check_configuration, queue_log, scores, resyncs=resyncs)
+    def _source(self, kind: SourceKind) -> NamedChecks:
+        yield from kind.checks(source_context(self._settings))
+        if Role.RUN not in self._roles:
+            yield from self._producer(kind)
 
-    def _eventlog(self) -> Checks:
-        paths = self._settings.eventlog.paths or [*map(Path, filter(None, [bindings.schedd_setting("EVENT_LOG")]))]
-        if not paths:
-            raise SettingsError("No event log is named", "Set [eventlog] paths.")
-        yield from ((str(path), partial(check_event_log, path)) for path in paths)
-
-    def _node(self) -> Checks:
-        node = self._settings.node or NodeSettings()
-        yield "the hooks", partial(node_checks.check_hooks, node)
-        yield "the agent or the startd", partial(node_checks.check_agent, node)
-
-    def _openpbs(self) -> Checks:
-        pbs = self._settings.openpbs or OpenPbsSettings()
-        accounting, spool = pbs.places()
-        if not (accounting or spool):
-            raise SettingsError("This host has no OpenPBS server", "Set [openpbs] accounting, spool or both.")
-        yield "the accounting log", partial(pbs_checks.check_accounting, accounting)
-        yield "the spool", partial(pbs_checks.check_spool, spool, pbs.spool_megabytes)
-
-    def _producer(self, part: Role) -> Checks:
+    def _producer(self, kind: SourceKind) -> NamedChecks:
         if (kafka := self._settings.kafka) is None:
-            cause = f"The settings have no [kafka], which `jobledger produce {part}` needs"
+            cause = f"The settings have no [kafka], which `jobledger produce {kind.name}` needs"
             yield "the settings", lambda: [warning(cause, "Set it, or use `jobledger run` on one machine.")]
             return
-        yield from self._state_folder(STATE_FILES[part])
-        topic = kafka.samples_topic if part is Role.NODE else kafka.events_topic
-        yield from self._kafka(Needs(writes=[topic], is_worker_node=part is Role.NODE))
-        yield from self._metrics(part)
+        yield from self._state_folder(kind.state_files)
+        sends_samples = isinstance(kind, SampleKind)
+        topic = kafka.samples_topic if sends_samples else kafka.events_topic
+        yield from self._kafka(Needs(writes=[topic], is_worker_node=sends_samples))
+        yield from self._metrics(kind.name)
 
-    def _consume(self) -> Checks:
-        kafka, search = self._settings.required_kafka(), self._settings.elasticsearch
+    def _consume(self) -> NamedChecks:
+        kafka = self._settings.required_kafka()
         if file := choose_store(self._settings, self._db, Use.SITE):
             yield str(file), partial(sqlite_checks.check_database, file, LEDGER, self._search_seconds)
             store = sqlite_checks.identity_of(file)
-        elif search:
+        elif search := self._settings.elasticsearch:
             yield from self._search_server(writes=True)
             store = search.prefix
         else:
@@ -123,17 +88,18 @@ class RoleChecks:
         yield from self._kafka(Needs(writes=[kafka.dead_topic], reads=topics, groups=groups))
         yield from self._metrics(Role.CONSUME)
 
-    def _notify(self) -> Checks:
-        kafka, endpoints = self._settings.required_kafka(), self._settings.required_webhooks()
+    def _notify(self) -> NamedChecks:
+        kafka = self._settings.required_kafka()
+        endpoints = self._settings.required_webhooks()
         outbox = outbox_path(self._settings, None)
-        yield from self._state_folder(STATE_FILES[Role.NOTIFY], f"{outbox.name}*")
+        yield from self._state_folder(NOTIFIER_LOCK, f"{outbox.name}*")
         yield from self._webhooks(outbox, own_producers=False)
         topics = [kafka.events_topic, *([kafka.samples_topic] if any(each.metrics for each in endpoints) else [])]
         groups = [kafka.group("notify", topic, sqlite_checks.identity_of(outbox) or "new") for topic in topics]
         yield from self._kafka(Needs(reads=topics, groups=groups))
         yield from self._metrics(Role.NOTIFY)
 
-    def _run(self) -> Checks:
+    def _run(self) -> NamedChecks:
         db = own_database(self._settings, self._db)
         yield str(db), partial(sqlite_checks.check_database, db, LEDGER, self._search_seconds)
         if self._settings.webhooks:
@@ -143,22 +109,22 @@ class RoleChecks:
             yield from self._webhooks(outbox, own_producers=True)
         yield from self._metrics(Role.RUN)
 
-    def _kibana(self) -> Checks:
-        from jobledger_consumers.kibana.checks import check_kibana
-
-        kibana, search = self._settings.kibana, self._settings.elasticsearch
+    def _kibana(self) -> NamedChecks:
+        kibana = self._settings.kibana
+        search = self._settings.elasticsearch
         if not (kibana and search):
             raise SettingsError("The dashboards need both [kibana] and [elasticsearch]", "Set the url of each.")
         yield f"Kibana at {kibana.url}", partial(check_kibana, kibana, search)
 
-    def _search_server(self, *, writes: bool) -> Checks:
+    def _search_server(self, *, writes: bool) -> NamedChecks:
+        # Elasticsearch's client is slow to load, and most hosts do not use it.
         from jobledger_consumers.stores.elasticsearch.checks import check_search_server
 
         if (search := self._settings.elasticsearch) is None:
             raise SettingsError("The settings have no [elasticsearch]", "Set its url.")
         yield f"Elasticsearch at {search.url}", partial(check_search_server, search, writes=writes)
 
-    def _webhooks(self, outbox: Path, *, own_producers: bool) -> Checks:
+    def _webhooks(self, outbox: Path, *, own_producers: bool) -> NamedChecks:
         settings = self._settings
         sent = settings.labels, settings.attributes.environment
         for endpoint in settings.webhooks:
@@ -167,7 +133,7 @@ class RoleChecks:
         yield str(outbox), partial(sqlite_checks.check_privacy, outbox, OUTBOX)
         yield str(outbox), partial(notify_checks.check_outbox, outbox, settings.webhooks)
 
-    def _kafka(self, needs: Needs) -> Checks:
+    def _kafka(self, needs: Needs) -> NamedChecks:
         kafka = self._settings.required_kafka()
         yield f"Kafka at {kafka.bootstrap_servers}", partial(check_kafka, kafka, needs)
         if kafka.schema_registry_url:
@@ -176,17 +142,18 @@ class RoleChecks:
             written = subjects(topic, samples=topic == kafka.samples_topic) if topic else {}
             yield f"the schema registry at {kafka.schema_registry_url}", partial(check_registry, kafka, written)
 
-    def _state_folder(self, *patterns: str) -> Checks:
+    def _state_folder(self, *patterns: str) -> NamedChecks:
         folder = self._settings.state_folder()
         yield str(folder), partial(check_state_folder, folder, patterns)
 
-    def _metrics(self, part: Role) -> Checks:
-        listen = self._settings.metrics.listen or (OFF if part is Role.RUN else default_listen(part))
+    def _metrics(self, role: str) -> NamedChecks:
+        configured = self._settings.metrics.listen
+        listen = configured or (OFF if role == Role.RUN else default_listen(METRICS_PORTS[role]))
         if listen == OFF or listen.endswith(":0"):
             return
-        yield listen, partial(check_address, listen, f"produce {part}" if part in SOURCES else str(part))
-        if self._settings.metrics.listen and part is not Role.RUN:
-            others = sorted(self._parts & METRICS_PORTS.keys() - {part})
+        yield listen, partial(check_address, listen, f"produce {role}" if role in SOURCES else str(role))
+        others = sorted(other for other in self._roles if other in METRICS_PORTS and other != role)
+        if configured and others and role != Role.RUN:
             cause = f"[metrics] listen gives {listen} to {', '.join(others)} as well, and only one service can have it"
             remedy = "Leave it unset, or give each its own with JOBLEDGER_METRICS_LISTEN."
-            yield "the settings", lambda: [warning(cause, remedy)] if others else []
+            yield "the settings", lambda: [warning(cause, remedy)]

@@ -1,4 +1,4 @@
-"""Whether other accounts can read a secret. That matters on every host which has one, whichever part uses it."""
+"""Checks that not every account can read a secret. That matters on each host which has one, whatever its roles."""
 
 import os
 import re
@@ -33,10 +33,9 @@ def check_secrets(settings: Settings, settings_file: Path | None) -> Iterator[Fi
 
 
 def _has_secret(settings_file: Path) -> bool:
-    """By its text, which may be UTF-16: a secret that the environment overrides is still there."""
+    """Searches the file's text, because a secret that the environment overrides is still there."""
     # A pipe can be read only once.
-    text = settings_file.read_bytes().replace(b"\0", b"") if settings_file.is_file() else b""
-    return bool(_SECRET_KEY.search(text.decode(errors="replace")))
+    return settings_file.is_file() and bool(_SECRET_KEY.search(settings_file.read_text("utf-8-sig")))
 
 
 def _secret_files(settings: Settings) -> list[Path]:

@@ -1,1 +1,1 @@
-"""The settings file and its sections."""
+"""The settings: `sections` has `Settings` and finds the file, and `loading` parses and checks it."""

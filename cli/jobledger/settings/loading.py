@@ -1,6 +1,5 @@
 """From a TOML file and the environment to checked settings, or to one line that says what is wrong."""
 
-import codecs
 import difflib
 import logging
 import os
@@ -58,10 +57,7 @@ def _prepare(shape: type[Struct], values: dict[str, Any], path: Path | None, ins
 
 def parse_file(path: Path) -> dict[str, Any]:
     try:
-        raw = path.read_bytes()
-        # Editors on Windows save with a mark of the encoding.
-        text = raw.decode("utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
-        return tomllib.loads(re.sub("\r(?!\n)", "\n", text))
+        return tomllib.loads(path.read_bytes().decode("utf-8-sig"))
     except OSError as error:
         raise SettingsError(
             f"Cannot read the settings file {path}: {error.strerror}", "Check the path and its permissions."

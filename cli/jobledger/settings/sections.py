@@ -1,9 +1,10 @@
-"""All settings. Each part of the product declares its own section; this puts them together."""
+"""`Settings`, and the search for the settings file. Each part of the product declares its own section."""
 
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
-from msgspec import Struct, field
+from msgspec import Meta, Struct, defstruct, field
 
 from jobledger.settings.loading import read_settings
 from jobledger_consumers.kibana.settings import KibanaSettings
@@ -11,9 +12,8 @@ from jobledger_consumers.ledger.policy import Policy, PolicySettings
 from jobledger_consumers.maintenance.retention.settings import RetentionSettings
 from jobledger_consumers.notify.settings import WebhookSettings
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
-from jobledger_producers.htcondor.node.settings import NodeSettings
-from jobledger_producers.htcondor.settings import AttributeSettings, EventLogSettings, ScheddSettings
-from jobledger_producers.openpbs.settings import OpenPbsSettings
+from jobledger_producers.catalog import SOURCE_KINDS
+from jobledger_producers.htcondor.settings import AttributeSettings
 from jobledger_runtime.errors import SettingsError
 from jobledger_runtime.kafka.settings import KafkaSettings
 from jobledger_runtime.service.logs import LogSettings
@@ -23,25 +23,76 @@ from jobledger_schemas.events import LABEL_NAME, MAX_LABELS
 
 _SYSTEM_SETTINGS = Path("/etc/jobledger/jobledger.toml")
 
+if TYPE_CHECKING:
+    _SourceSections = Struct
+else:
+    # One optional section for each kind of source, which only that kind reads.
+    _SourceSections = defstruct(
+        "SourceSections",
+        [
+            (kind.name, Annotated[kind.settings | None, Meta(description=kind.settings_help)], None)
+            for kind in SOURCE_KINDS
+        ],
+        frozen=True,
+    )
 
-class Settings(Struct, frozen=True):
-    state_dir: Path | None = None
-    labels: tuple[str, ...] = ()
-    heartbeat_seconds: float = 30
-    timezone: str = "UTC"
-    schedd: ScheddSettings = field(default_factory=ScheddSettings)
-    eventlog: EventLogSettings = field(default_factory=EventLogSettings)
-    node: NodeSettings | None = None
-    openpbs: OpenPbsSettings | None = None
-    attributes: AttributeSettings = field(default_factory=AttributeSettings)
-    kafka: KafkaSettings | None = None
-    elasticsearch: ElasticsearchSettings | None = None
-    kibana: KibanaSettings | None = None
-    metrics: MetricsSettings = field(default_factory=MetricsSettings)
-    log: LogSettings = field(default_factory=LogSettings)
-    policy: PolicySettings = field(default_factory=PolicySettings)
-    retention: RetentionSettings = field(default_factory=RetentionSettings)
-    webhooks: tuple[WebhookSettings, ...] = ()
+
+class Settings(_SourceSections, frozen=True):
+    """All settings, from the file and the environment."""
+
+    state_dir: Annotated[
+        Path | None,
+        Meta(
+            description="The folder in which `produce` keeps its checkpoint, and `notify` its outbox. The default is "
+            "`~/.local/state/jobledger`. Two producers of one kind each need their own, and so do two notifiers."
+        ),
+    ] = None
+    labels: Annotated[
+        tuple[str, ...], Meta(description="Up to 32 attributes that producers copy to `labels` on jobs and runs.")
+    ] = ()
+    heartbeat_seconds: Annotated[
+        float, Meta(description="How often a producer reports that it is alive. With 0 it never does.")
+    ] = 30
+    timezone: Annotated[
+        str,
+        Meta(
+            description="The time zone, such as `Europe/Berlin`, of the policy's dates and of times that are given "
+            "without a zone to `report`, `audit` and `reprocess`."
+        ),
+    ] = "UTC"
+    attributes: Annotated[
+        AttributeSettings,
+        Meta(description="Producers choose by this which attributes leave the host, and the store which it indexes."),
+    ] = field(default_factory=AttributeSettings)
+    kafka: Annotated[
+        KafkaSettings | None,
+        Meta(description="`produce`, `consume` and `notify` need this, and `ingest` sends to Kafka if it is there."),
+    ] = None
+    elasticsearch: Annotated[
+        ElasticsearchSettings | None,
+        Meta(description="`consume` writes to this server, and the commands that show or maintain records use it."),
+    ] = None
+    kibana: Annotated[
+        KibanaSettings | None,
+        Meta(description="`setup` installs the dashboards in this Kibana, and `doctor` checks them."),
+    ] = None
+    metrics: Annotated[
+        MetricsSettings, Meta(description="Every service serves its metrics and health at this address.")
+    ] = field(default_factory=MetricsSettings)
+    log: Annotated[LogSettings, Meta(description="Every service writes its log in this format.")] = field(
+        default_factory=LogSettings
+    )
+    policy: Annotated[
+        PolicySettings,
+        Meta(description="Every command that writes records applies this policy, so give them all the same."),
+    ] = field(default_factory=PolicySettings)
+    retention: Annotated[
+        RetentionSettings, Meta(description="`prune` drops the records that are older than this allows.")
+    ] = field(default_factory=RetentionSettings)
+    webhooks: Annotated[
+        tuple[WebhookSettings, ...],
+        Meta(description="`notify` and `run` send notifications to each of these endpoints."),
+    ] = ()
 
     def __post_init__(self) -> None:
         if not self.heartbeat_seconds >= 0:
@@ -77,10 +128,12 @@ class Settings(Struct, frozen=True):
 
 
 def load_settings(named: Path | None) -> Settings:
+    """Loads that file or else the default one, and applies the environment's overrides."""
     return read_settings(Settings, named or default_file(), os.environ)
 
 
 def default_file() -> Path | None:
+    """The settings file that is used without --config, if there is one."""
     if named := os.environ.get("JOBLEDGER_CONFIG"):
         return Path(named)
     candidates = (_user_folder("XDG_CONFIG_HOME", ".config") / "jobledger.toml", _SYSTEM_SETTINGS)

@@ -1,4 +1,4 @@
-"""Finding this host's schedd without asking it anything."""
+"""Finds this host's daemons, and its schedd's files and name, without asking any daemon."""
 
 import re
 from pathlib import Path
@@ -10,7 +10,13 @@ from jobledger_runtime.errors import SettingsError
 _NAME_LINE = re.compile(r'^Name = "(.+)"$', re.MULTILINE)
 
 
+def has_daemon(name: str) -> bool:
+    """Whether this host's configuration starts that daemon, such as SCHEDD."""
+    return name in re.findall(r"\w+", (bindings.daemon_setting("MASTER", "DAEMON_LIST") or "").upper())
+
+
 def queue_log_of(settings: ScheddSettings) -> Path:
+    """The queue log that the settings name, or else the one in HTCondor's configuration."""
     if settings.queue_log:
         return settings.queue_log
     if configured := bindings.schedd_setting("JOB_QUEUE_LOG"):
@@ -22,12 +28,13 @@ def queue_log_of(settings: ScheddSettings) -> Path:
 
 
 def history_of(settings: ScheddSettings, queue_log: Path, *, ask_htcondor: bool) -> Path:
+    """The history that the settings or, if asked, HTCondor's configuration name; else the one beside the queue log."""
     configured = settings.history or (bindings.schedd_setting("HISTORY") if ask_htcondor else None)
     return Path(configured) if configured else queue_log.with_name("history")
 
 
 def advertised_name(in_spool: Path) -> str | None:
-    """From the ad that a schedd keeps of itself in its spool, which owners cannot edit."""
+    """The name in the ad that a schedd keeps of itself in its spool, which owners cannot edit."""
     try:
         found = _NAME_LINE.search(in_spool.with_name(".schedd_classad").read_text(errors="replace"))
     except OSError:

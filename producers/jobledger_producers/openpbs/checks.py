@@ -5,7 +5,7 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
-from jobledger_producers.files.lines import unreadable
+from jobledger_producers.files.paths import unreadable
 from jobledger_producers.openpbs.accounting.records import first_stamp
 from jobledger_producers.openpbs.day_files import ACCOUNTING_FILE, Folder, head_of
 from jobledger_producers.openpbs.hook.spool import SPOOL_FILE

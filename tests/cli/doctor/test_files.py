@@ -6,17 +6,19 @@ import sqlite3
 import subprocess
 import tempfile
 from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 from jobledger.doctor.secret_checks import check_secrets
-from jobledger.settings.sections import load_settings
+from jobledger.settings.sections import Settings, load_settings
+from jobledger.wiring.sources import source_context
 from jobledger_consumers.stores.sqlite.checks import check_database
 from jobledger_consumers.stores.sqlite.layout import LEDGER
 from jobledger_consumers.stores.sqlite.store import SqliteStore
-from jobledger_producers.htcondor.eventlog.checks import check_event_log
-from jobledger_producers.htcondor.schedd.checks import check_history, check_queue_log
+from jobledger_producers.htcondor import checks
+from jobledger_producers.htcondor.checks import check_history
 from jobledger_runtime.checks.files import check_state_folder
 from tests.servers.machine import IS_ROOT
 from tests.support.captures import DATA
@@ -25,6 +27,8 @@ from tests.support.queue_logs import QueueLog
 
 needs_root = pytest.mark.skipif(not IS_ROOT, reason="it takes root to be another account")
 EVENT_LOG = DATA / "eventlogs/basic.log"
+check_event_log = partial(checks.check_event_log, context=source_context(Settings()))
+check_queue_log = partial(checks.check_queue_log, context=source_context(Settings()))
 
 
 @pytest.fixture

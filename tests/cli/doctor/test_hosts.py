@@ -5,12 +5,11 @@ import socket
 
 import pytest
 
-from jobledger.doctor.host_roles import roles_of_host
 from jobledger.doctor.role_checks import RoleChecks
-from jobledger.doctor.roles import METRICS_PORTS, Role
+from jobledger.doctor.roles import METRICS_PORTS, TITLES, Role, roles_of_host
 from jobledger.settings.sections import load_settings
 from jobledger_producers.htcondor import bindings
-from jobledger_producers.htcondor.schedd.checks import check_configuration
+from jobledger_producers.htcondor.checks import check_configuration
 from jobledger_runtime.checks.metrics_address import check_address
 from tests.servers.machine import free_port
 from tests.support.captures import PROJECT
@@ -55,12 +54,12 @@ def test_a_host_is_checked_for_its_own_parts(monkeypatch, tmp_path, text, daemon
     for name in ("settings.toml", *files):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(text)
-    parts = roles_of_host(load_settings(tmp_path / "settings.toml"), None, [*map(Role, named.split())])
+    parts = roles_of_host(load_settings(tmp_path / "settings.toml"), None, named.split())
     assert sorted(parts) == expected.split()
 
 
 def test_a_named_part_that_the_settings_lack(jobledger):
-    report = doctor(jobledger, *set(Role) - {Role.NODE, Role.RUN}, status=1)
+    report = doctor(jobledger, *set(TITLES) - {"node", "run"}, status=1)
     for words in ("No queue log", "No event log", "no OpenPBS", "needs Kafka", "no [elasticsearch]", "[kibana]"):
         assert words in report.problem
     assert "'schedd', 'eventlog'" in jobledger.error("doctor", "shedd", status=2)

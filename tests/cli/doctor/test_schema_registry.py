@@ -2,9 +2,9 @@
 
 from contextlib import closing
 
+from jobledger.commands.setup import register_schemas
 from jobledger.doctor.role_checks import RoleChecks
 from jobledger.doctor.roles import Role
-from jobledger.schema_setup import register_schemas
 from jobledger.settings.sections import Settings
 from jobledger_runtime.kafka.settings import KafkaSettings
 from tests.support.certificates import Authority
@@ -24,10 +24,10 @@ def test_credentials_and_missing_schemas(schema_registry, prefix, tmp_path):
             return found(check)
 
         assert checked(Role.CONSUME, kafka("reader")).is_content
-        assert f"such as {prefix}.samples-" in checked(Role.NODE, kafka("writer")).warning
+        assert f"such as {prefix}.samples-" in checked("node", kafka("writer")).warning
         assert all(register_schemas(kafka("writer"), dry_run=False).values())
-        assert checked(Role.NODE, kafka("reader")).is_content
-        for part in (Role.NODE, Role.CONSUME):
+        assert checked("node", kafka("reader")).is_content
+        for part in ("node", Role.CONSUME):
             report = checked(part, kafka("reader", schema_registry_password="guess-17"))
             assert "Check [kafka] schema_registry_username" in report.problem
             assert "guess-17" not in report.text

@@ -1,17 +1,18 @@
-"""What `doctor` checks on a schedd's host. It reads files and the configuration, and asks the schedd nothing."""
+"""What `doctor` checks of a schedd and of event logs. It reads files and the configuration, and asks no daemon."""
 
 import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from jobledger_producers.catalog import Format, format_to_follow
-from jobledger_producers.files.lines import unreadable
+from jobledger_producers.files.paths import unreadable
 from jobledger_producers.htcondor import bindings
 from jobledger_producers.htcondor.classads.redact import Redactor
 from jobledger_producers.htcondor.history.source import history_files
+from jobledger_producers.htcondor.recognition import DAG, EVENT_LOG, QUEUE_LOG
 from jobledger_producers.htcondor.schedd.generations import QueueLogFiles
 from jobledger_producers.htcondor.settings import AttributeSettings
+from jobledger_producers.kind import SourceContext
 from jobledger_runtime.checks.files import allowed, may_exist
 from jobledger_runtime.checks.findings import Finding, fine, problem, skipped, warning
 
@@ -27,8 +28,25 @@ _WITHOUT_CHANNEL_BINDING = re.compile(r"CondorVersion: ((?:[0-9]|1[0-9]|2[0-3])\
 _ADD = "Add this to HTCondor's configuration, and run condor_reconfig:"
 
 
-def check_queue_log(path: Path) -> Iterator[Finding]:
-    if format_to_follow(path) not in (None, Format.QUEUE_LOG):
+def check_event_log(path: Path, context: SourceContext) -> Iterator[Finding]:
+    if not may_exist(path):
+        yield warning(f"There is no event log {path} yet", "If jobs have been submitted, check [eventlog] paths.")
+        return
+    is_folder = os.path.isdir(path)  # noqa: PTH112 (Path's own raises if a folder above is closed to us)
+    found = None if is_folder else context.format_to_follow(path)
+    try:
+        # Rotated files are found by listing.
+        os.scandir(path if is_folder else path.parent).close()
+    except OSError as error:
+        raise unreadable(path if is_folder else path.parent, error) from error
+    if found in (None, EVENT_LOG, DAG):
+        yield allowed(f"read {path}")
+    else:
+        yield problem(f"{path} is neither an event log nor a DAG file", "Take it out of [eventlog] paths.")
+
+
+def check_queue_log(path: Path, context: SourceContext) -> Iterator[Finding]:
+    if context.format_to_follow(path) not in (None, QUEUE_LOG):
         yield problem(f"{path} is not a queue log", "Check [schedd] queue_log.")
         return
     try:
@@ -55,7 +73,7 @@ def check_history(path: Path) -> Iterator[Finding]:
 
 
 def check_scores_are_sent(scores: Sequence[str], attributes: AttributeSettings) -> Iterator[Finding]:
-    """`scores` are the machine attributes that the policy takes scores from."""
+    """Checks that the producer drops none of the machine attributes from which the policy takes scores."""
     for name in scores:
         key = f"machineattr{name.lower()}0"
         for pattern in (each for each in attributes.drop if Redactor(AttributeSettings(drop=(each,))).is_dropped(key)):
@@ -66,6 +84,7 @@ def check_scores_are_sent(scores: Sequence[str], attributes: AttributeSettings) 
 
 
 def check_configuration(queue_log: Path, scores: Sequence[str] = (), *, resyncs: bool = True) -> Iterator[Finding]:
+    """Checks this host's HTCondor configuration, if it is that of the schedd which writes the queue log."""
     configured = bindings.schedd_setting("JOB_QUEUE_LOG")
     if configured is None or os.path.realpath(configured) != os.path.realpath(queue_log):
         found = f"the one here is of {configured}" if configured else "none can be read here"

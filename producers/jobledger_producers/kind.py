@@ -1,0 +1,213 @@
+"""`SourceKind`, which is all that the commands know of a source, and the values that they exchange with it.
+
+docs/internals/adding-a-source.md walks through an example.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeVar
+
+from msgspec import Struct
+
+from jobledger_producers.source import LiveSource, Source
+from jobledger_runtime.checks.findings import Check
+from jobledger_runtime.errors import InputError
+
+if TYPE_CHECKING:
+    # Importing these would load Prometheus's and Kafka's clients into every command.
+    from prometheus_client.registry import Collector
+
+    from jobledger_producers.pipeline.buffered_sink import Backlog
+
+Section = TypeVar("Section", bound=Struct)
+# Checks for `doctor`. Each comes after the name of what it waits for, which is reported if the check hangs.
+NamedChecks = Iterable[tuple[str, Check]]
+
+
+@dataclass(frozen=True)
+class FileFormat:
+    """A format of input file."""
+
+    # The name of the SourceKind that reads it.
+    kind: str
+    # As in "Read 3 jobs from 1 queue log file".
+    name: str
+    # As in "That file is a queue log".
+    description: str
+    # A log with one file for each day is followed by its folder. None means that it can only be read once.
+    followed_by: Literal["file", "folder"] | None = "file"
+
+    def wrong_producer(self, path: Path) -> InputError:
+        """The error for a path of this format that was given to another kind's producer."""
+        return InputError(f"{path} is {self.description}", f"Follow it with `jobledger produce {self.kind}`.")
+
+
+class FileHead(NamedTuple):
+    """The beginning of a file, unpacked and without leading blanks, by which its format is recognised."""
+
+    path: Path
+    # About a megabyte.
+    text: bytes
+    # The first few kilobytes of that. A format's first record must be in here, after any stray lines.
+    start: bytes
+
+
+class FormatError(InputError):
+    """A file holds nothing that jobledger reads. `reason` says why, without naming the file."""
+
+    def __init__(self, path: Path, reason: str, remedy: str) -> None:
+        super().__init__(f"{path} {reason}", remedy)
+        self.reason = reason
+
+
+@dataclass
+class Inputs:
+    """The files that were recognised among the paths that a person gave, and the errors of the others."""
+
+    formats: dict[Path, FileFormat] = field(default_factory=dict)
+    errors: list[InputError] = field(default_factory=list)
+    # Files in the folders that could not be read. They are among the errors, so no source need report them again.
+    refused: list[Path] = field(default_factory=list)
+    # Of the files to follow, those that were named one by one, and not found in a folder.
+    named: set[Path] = field(default_factory=set)
+
+    def of(self, wanted: FileFormat) -> list[Path]:
+        return [path for path, found in self.formats.items() if found is wanted]
+
+
+@dataclass(frozen=True)
+class SourceContext:
+    """What a command gives a `SourceKind`: the settings that concern sources, and the recognition of files."""
+
+    # The sections that the settings have, by their types.
+    sections: Mapping[type, object]
+    labels: Sequence[str]
+    dropped_attributes: Sequence[str]
+    # The machine attributes from which the policy takes scores.
+    score_attributes: Sequence[str]
+    # The functions of these names in `recognition`, which a source cannot import because it imports the catalog.
+    find_inputs: Callable[[Sequence[Path]], Inputs]
+    inputs_to_follow: Callable[[Sequence[Path], FileFormat], Inputs]
+    format_to_follow: Callable[[Path], FileFormat | None]
+
+    def section(self, shape: type[Section]) -> Section:
+        """That section of the settings, or its defaults if the settings lack it."""
+        given = self.sections.get(shape)
+        return given if isinstance(given, shape) else shape()
+
+
+class HookOption(NamedTuple):
+    """An option of a hook's command. Its value has the type of its default."""
+
+    name: str
+    default: str | Path
+    help: str
+
+
+class HookCommand(NamedTuple):
+    """The command `jobledger hook NAME DIR`, which writes a scheduler's hook."""
+
+    name: str
+    help: str
+    options: tuple[HookOption, ...]
+    # It is called with the folder, the context and each option by keyword, and returns the text to print.
+    install: Callable[..., str]
+
+
+class SourceKind(ABC):
+    """One kind of source: its settings, its files, how it is read once and followed, and how `doctor` checks it."""
+
+    # Its name in `produce NAME`, `doctor NAME` and the settings' `[NAME]`.
+    name: str
+    # The Struct of that section, in which every field has a default, and a sentence on the section for the manual.
+    settings: type[Struct]
+    settings_help: str
+    # The default port of its producer's metrics.
+    metrics_port: int
+    produce_help: str
+    doctor_title: str
+    # The files that it reads, as in "Give an event log", if it reads any.
+    files_help: str | None = None
+    # Whether its files are a user's own and not the site's. Those are read last, and into the user's own database.
+    reads_users_files = False
+    # Whether `produce NAME` takes paths.
+    produce_takes_paths = False
+    hook: HookCommand | None = None
+
+    def recognise(self, head: FileHead) -> FileFormat | None:
+        """The file's format, if it is one of this kind's. It may raise FormatError to refuse a file with a reason."""
+        return None
+
+    def recognise_folder(self, folder: Path, format_of: Callable[[Path], FileFormat]) -> FileFormat | None:
+        """The format of the folder's files, if this kind follows the folder as one log."""
+        return None
+
+    def is_named_like_input(self, file: Path) -> bool:
+        """Whether the name alone says that the file is this kind's, so that it is an error if it cannot be read."""
+        return False
+
+    def open_to_read(self, inputs: Inputs, context: SourceContext) -> Iterable[tuple[FileFormat, Source]]:
+        """The sources for `ingest`, which reads each to its end before it asks for the next."""
+        return ()
+
+    def open_to_follow(self, inputs: Inputs, context: SourceContext) -> Sequence[LiveSource]:
+        """The sources for `run PATH...`. The `str()` of each is the name of its checkpoint."""
+        return ()
+
+    @abstractmethod
+    def open_to_produce(self, paths: Sequence[Path], context: SourceContext) -> Mapping[str, LiveSource]:
+        """The sources for `produce NAME`, by the names of their checkpoints."""
+
+    def open_for_run(
+        self, context: SourceContext, open_paths: Callable[[Sequence[Path]], Sequence[LiveSource]]
+    ) -> Sequence[LiveSource]:
+        """The sources for a `run` that is given no path. `open_paths` opens paths as `run PATH...` does."""
+        return list(self.open_to_produce((), context).values()) if self.is_configured(context) else []
+
+    def is_configured(self, context: SourceContext) -> bool:
+        """Whether the settings ask for this source, on this host or another."""
+        return self.settings in context.sections
+
+    @abstractmethod
+    def is_on_this_host(self, context: SourceContext) -> bool:
+        """Whether this host shows signs of the source, so that `doctor` checks it unasked."""
+
+    def has_daemon_here(self) -> bool:
+        """Whether the scheduler's daemon runs here, so that `doctor` does not take this for the consumer's host."""
+        return False
+
+    @abstractmethod
+    def checks(self, context: SourceContext) -> NamedChecks:
+        """What `doctor` checks. It raises SettingsError if the settings lack what the source needs."""
+
+    @property
+    def state_files(self) -> str:
+        """A glob pattern for the files that its producer keeps in `state_dir`."""
+        return f"{self.name}.*"
+
+
+class Sampler(NamedTuple):
+    """A source of samples, which takes them from now until it is closed."""
+
+    source: LiveSource
+    description: str
+    metrics: "Collector"
+    # Where the disk queue reports its size to those metrics.
+    backlog: "Backlog"
+
+
+class SampleKind(SourceKind):
+    """A kind of source that gives samples of running jobs, which unlike a log cannot be read again."""
+
+    @abstractmethod
+    def start_sampler(self, context: SourceContext) -> Sampler: ...
+
+    @abstractmethod
+    def queue_bytes(self, context: SourceContext) -> int:
+        """The size of the disk queue in which samples wait while Kafka is unreachable."""
+
+    def open_to_produce(self, paths: Sequence[Path], context: SourceContext) -> Mapping[str, LiveSource]:
+        """None, as it is no source of jobs. The commands call `start_sampler`."""
+        return {}
