@@ -11,7 +11,7 @@ TIME = re.compile(r"\b1798[0-9]{6}\b")
 _FEWEST_ATTRIBUTES = 104
 
 
-class Step(NamedTuple):
+class LogWrite(NamedTuple):
     time: int
     in_transaction: bool
     # Names and values. None deletes.
@@ -22,7 +22,7 @@ class Life(NamedTuple):
     number: int
     cluster: dict[str, str]
     # The first is the submit. The job leaves the queue after the last.
-    steps: list[Step]
+    steps: list[LogWrite]
 
     def final_ad(self):
         ad = self.cluster | {name: value for step in self.steps for name, value in step.writes}
@@ -62,7 +62,7 @@ def _lives(capture):
         for number, written in writes.items():
             # Leases are renewed by the clock, which runs differently in a copy.
             if [name for name, _ in written] != ["LastJobLeaseRenewal"]:
-                lives[number].steps.append(Step(now, in_transaction, written))
+                lives[number].steps.append(LogWrite(now, in_transaction, written))
     return lives
 
 

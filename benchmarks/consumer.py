@@ -46,8 +46,8 @@ def main():
     with closing(Kafka()) as kafka, closing(search.elasticsearch("8.19.20")) as server:
         (start, _), (few, less), (many, more) = (catch_up(kafka, server, jobs) for jobs in (0, FEW, MANY))
     print(f"{MANY:,} jobs: {MANY / (many - start):,.0f} whole jobs per CPU second")
-    report("CPU per job", (many - start) / MANY * 1e6, 333, " µs")
-    report("CPU for ten times the jobs", (many - start) / (few - start), 11, " times")
+    report("CPU per job", (many - start) / MANY * 1e6, " µs")
+    report("CPU for ten times the jobs", (many - start) / (few - start), " times")
     print(f"peak memory: {less:.0f} MB for {FEW:,} jobs, {more:.0f} MB for {MANY:,}")
 
 

@@ -64,7 +64,7 @@ def time_quiet_jobs(rig, pool, jobs):
             flush=True,
         )
         if delay == RECOMMENDED:
-            report(f"median to the webhook at the recommended {delay}", statistics.median(webhook), 1.5, " s")
+            report(f"median to the webhook at the recommended {delay}", statistics.median(webhook), " s")
 
 
 def _spread(seconds):

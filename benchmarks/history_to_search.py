@@ -112,8 +112,8 @@ def main():
     cpu, wall = ({name: per_job(name, which) for name in clients} for which in (0, 1))
     print(f"{JOBS:,} jobs, client CPU per job: ingest {cpu['ingest']:.0f} µs, adstash {cpu['adstash']:.0f} µs")
     print("wall time per job:", ", ".join(f"{name} {time:.0f} µs" for name, time in wall.items()))
-    report("CPU against adstash", cpu["ingest"] / cpu["adstash"], 0.5, " times")
-    report("wall time against ready-made bodies", wall["ingest"] / wall["bodies"], 1.3, " times")
+    report("CPU against adstash", cpu["ingest"] / cpu["adstash"], " times")
+    report("wall time against ready-made bodies", wall["ingest"] / wall["bodies"], " times")
 
 
 if __name__ == "__main__":

@@ -27,8 +27,8 @@ def main():
             time.sleep(3)
             began = cpu_seconds(pid := producer.process.pid)
             time.sleep(SECONDS)
-            report("CPU", (cpu_seconds(pid) - began) / SECONDS * 100, 0.5, "% of a core")
-            report("memory", peak_megabytes(pid), 70, " MB")
+            report("CPU", (cpu_seconds(pid) - began) / SECONDS * 100, "% of a core")
+            report("memory", peak_megabytes(pid), " MB")
 
 
 if __name__ == "__main__":

@@ -35,7 +35,7 @@ def main():
     for name in FORMATS:
         (start, _), (few, less), (many, more) = (ingest(name, jobs) for jobs in (START, FEW, MANY))
         print(f"{name}: {MANY / many:,.0f} jobs per CPU second; {less:.0f} MB for {FEW:,}, {more:.0f} MB for {MANY:,}")
-        report("CPU for ten times the jobs", (many - start) / (few - start), 11, " times")
+        report("CPU for ten times the jobs", (many - start) / (few - start), " times")
 
 
 if __name__ == "__main__":

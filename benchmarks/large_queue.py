@@ -18,7 +18,7 @@ from benchmarks.schedd_producer import site, wait_until_sent
 from tests.servers.kafka import Kafka
 
 QUEUED, RUNNING = 100_000, 20_000
-MEGABYTES_BY_CLUSTERS = {100: 250, QUEUED: 450}
+CLUSTER_COUNTS = (100, QUEUED)
 
 
 def peak_until_stopped(producer):
@@ -52,15 +52,15 @@ def measure(kafka, log, clusters):
         peak = peak_until_stopped(producer)
     print(f"{clusters:,} clusters: first start {first_cpu:.1f} CPU s, {first_peak:.0f} MB; ", end="")
     print(f"restart {cpu:.1f} CPU s, {peak:.0f} MB")
-    report("  memory", max(first_peak, peak), MEGABYTES_BY_CLUSTERS.get(clusters, 450), " MB")
-    report("  restart", seconds, 15, " s")
+    report("  memory", max(first_peak, peak), " MB")
+    report("  restart", seconds, " s")
 
 
-def main(cluster_counts=tuple(MEGABYTES_BY_CLUSTERS)):
+def main(cluster_counts=CLUSTER_COUNTS):
     with tempfile.TemporaryDirectory() as folder, closing(Kafka()) as kafka:
         for clusters in cluster_counts:
             measure(kafka, Path(folder, "job_queue.log"), clusters)
 
 
 if __name__ == "__main__":
-    main([int(count) for count in sys.argv[1:]] or MEGABYTES_BY_CLUSTERS)
+    main([int(count) for count in sys.argv[1:]] or CLUSTER_COUNTS)

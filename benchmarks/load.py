@@ -13,7 +13,7 @@ from itertools import count
 from typing import NamedTuple
 
 from benchmarks import captured_lives
-from benchmarks.captured_lives import TIME, Step
+from benchmarks.captured_lives import TIME, LogWrite
 
 SCHEDULER = "ap1.example.org"
 START = 1_780_000_000
@@ -104,7 +104,7 @@ class _Job:
         for time, in_transaction, writes in self.life.steps[1:]:
             now = max(self.at(time), self.born)
             while update_due and update_due < now:
-                yield Step(update_due, True, self.update(update_due, update_due - began))
+                yield LogWrite(update_due, in_transaction=True, writes=self.update(update_due, update_due - began))
                 update_due += UPDATE_SECONDS
             names = {name for name, _ in writes}
             if "ClaimId" in names and "ShadowBday" not in names:
@@ -113,7 +113,7 @@ class _Job:
                 began, update_due = now, now + UPDATE_SECONDS
             elif not names.isdisjoint(("ActivationDuration", "ShadowBday")):
                 update_due = None
-            yield Step(now, in_transaction, [(name, value and self._value(name, value)) for name, value in writes])
+            yield LogWrite(now, in_transaction, [(name, value and self._value(name, value)) for name, value in writes])
 
     def _value(self, name, captured):
         rewrite = _rewriter(name, captured)

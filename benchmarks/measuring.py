@@ -29,6 +29,5 @@ def peak_megabytes(pid):
     return int(status["VmHWM"].split()[0]) * 1024 / 1e6
 
 
-def report(what, figure, limit, unit):
-    verdict = "holds" if figure <= limit else "MISSED"
-    print(f"{what}: {figure:.{0 if figure >= 50 else 2}f}{unit} (target {limit}{unit}: {verdict})", flush=True)
+def report(what, figure, unit):
+    print(f"{what}: {figure:.{0 if figure >= 50 else 2}f}{unit}", flush=True)

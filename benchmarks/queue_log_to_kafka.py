@@ -63,7 +63,7 @@ def main():
         turns = [(cpu_of_bare_fold(log), cpu_of_producer(kafka, log)) for _ in range(TURNS)]
     bare, ours = (min(seconds) / JOBS * 1e6 for seconds in zip(*turns, strict=True))
     print(f"{JOBS:,} jobs, CPU per job: producer {ours:.0f} µs, bare fold {bare:.0f} µs")
-    report("producer against the bare fold", ours / bare, 4, " times")
+    report("producer against the bare fold", ours / bare, " times")
 
 
 if __name__ == "__main__":

@@ -59,5 +59,7 @@ def cpu_of_ended_children(pid):
 
 
 def confirm(what, is_so):
-    """For a target that is not a figure."""
-    print(f"{what} (target: {'holds' if is_so else 'MISSED'})", flush=True)
+    """Prints a result that must be right, and fails the benchmark if it is not."""
+    print(what, flush=True)
+    if not is_so:
+        raise SystemExit("That result is wrong.")

@@ -32,9 +32,10 @@ def samples_of_round(number):
         values = {name: 1000.5 * index * number + cluster for index, name in enumerate((*map(str, Series), *SCRIPTS))}
         totals = {name: SeriesTotals(number + 1, value * number, value, value) for name, value in values.items()}
         scripts, script_totals = ({name: each.pop(name) for name in SCRIPTS} for each in (values, totals))
-        summary = Summary(T0, number + 1, False, totals, script_totals) if (cluster + number) % 12 == 0 else None
+        has_summary = (cluster + number) % 12 == 0
+        summary = Summary(T0, number + 1, series=totals, scripts=script_totals) if has_summary else None
         place = (f"node{cluster // 64}", f"slot1_{cluster % 64}", "alice")
-        yield Sample(job_id(f"{cluster}.0"), T0, T0 + 300.0 * number, *place, values, scripts, False, summary)
+        yield Sample(job_id(f"{cluster}.0"), T0, T0 + 300.0 * number, *place, values, scripts, summary=summary)
 
 
 def main():

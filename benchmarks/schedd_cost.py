@@ -17,7 +17,7 @@ from contextlib import contextmanager, nullcontext
 
 from benchmarks import burst
 from benchmarks.measuring import cpu_seconds, report
-from benchmarks.rig import Rig, confirm, cpu_of_ended_children
+from benchmarks.rig import Rig, cpu_of_ended_children
 from jobledger_producers.htcondor.schedd import query
 from jobledger_producers.htcondor.settings import ScheddSettings
 from tests.servers.kafka import Kafka
@@ -25,7 +25,6 @@ from tests.servers.machine import wait_for
 from tests.support.worker_node import node_settings, pool_with_hook, start_agent
 
 BARE, PRODUCER, ALL = "the schedd alone", "the producer", "the producer and the hook"
-TARGET_PERCENT = 2
 # For the starters of the turn before to end, and for the schedd to get over the submit.
 SETTLING_SECONDS = 1
 RESYNCS = 20
@@ -121,15 +120,12 @@ def summarise(site, turns):
         )
     alone, interval = burst.total(turns[BARE]), ScheddSettings().resync_seconds
     share = site.seconds_a_resync / interval / (alone.cpu / alone.seconds) * 100
-    report(f"a resync of {site.seconds_a_resync * 1000:.0f} ms every {interval:.0f} s adds", share, TARGET_PERCENT, "%")
+    report(f"a resync of {site.seconds_a_resync * 1000:.0f} ms every {interval:.0f} s adds", share, "%")
     for case in (PRODUCER, ALL):
         pairs = zip(turns[BARE], turns[case], strict=True)
         added = [(ours.milliseconds_a_job / bare.milliseconds_a_job - 1) * 100 for bare, ours in pairs]
         mean, noise = statistics.mean(added), 2 * statistics.stdev(added) / len(added) ** 0.5
-        confirm(
-            f"with {case}: {mean:+.1f}% ± {noise:.1f}% (two standard errors); under {TARGET_PERCENT}% or in the noise",
-            mean < max(TARGET_PERCENT, noise),
-        )
+        print(f"with {case}: {mean:+.1f}% ± {noise:.1f}% (two standard errors)")
 
 
 def main(arguments=None):

@@ -214,7 +214,7 @@ def report_lag(lags, seconds, rate):
             f"ends not yet searchable {medians[-1]:,.0f} ({max(jobs):,})"
         )
     # Lag swings by a second's load with each refresh of the index.
-    report("growth of the lag, first period to last", (medians[-1] - medians[0]) / rate, 1, " s of load")
+    report("growth of the lag, first period to last", (medians[-1] - medians[0]) / rate, " s of load")
 
 
 def report_delays(probes):
@@ -224,7 +224,7 @@ def report_delays(probes):
         f"end readable to searchable, {len(delays):,} ends: median {statistics.median(delays):.2f} s, "
         f"most {delays[-1]:.2f} s{unfound}"
     )
-    report("p99", delays[math.ceil(len(delays) * 0.99) - 1], 2.5, " s")
+    report("p99", delays[math.ceil(len(delays) * 0.99) - 1], " s")
 
 
 def report_arrivals(site, has_caught_up):

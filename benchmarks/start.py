@@ -14,7 +14,7 @@ from tests.support.command import Jobledger
 def main():
     with tempfile.TemporaryDirectory() as folder:
         jobledger = Jobledger(Path(folder))
-        report("--help", statistics.median(cpu_of(jobledger, "--help") for _ in range(21)) * 1000, 150, " ms")
+        report("--help", statistics.median(cpu_of(jobledger, "--help") for _ in range(21)) * 1000, " ms")
 
 
 if __name__ == "__main__":

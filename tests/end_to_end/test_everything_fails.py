@@ -27,7 +27,7 @@ class Schedd:
         own = {"SCHEDD_QUEUE_LOG": self.log.path, "SCHEDD_NAME": self.name, "STATE_DIR": f"state-{self.name}"}
         self.producer = self._jobledger.start("produce", "schedd", **{f"JOBLEDGER_{key}": str(own[key]) for key in own})
 
-    def work(self, jobs=JOBS_PER_STEP, reruns=True):
+    def work(self, jobs=JOBS_PER_STEP, *, reruns=True):
         log, chance = self.log, self._chance
         for _ in range(jobs):
             self._clusters, self._now = self._clusters + 1, self._now + 3

@@ -15,10 +15,13 @@ def arbitrary_event(random):
     def pick(*choices):
         return random.choice(choices)
 
+    def flip():
+        return random.choice((True, False))
+
     def run():
         start, wall = T0 + pick(0, 0, 100, 200), pick(None, 0.0, 1.0, 50.0, 500.0, -1.0, 1e300)
         end = start + int(wall) if wall is not None and wall < 1000 else None
-        shape = {"reconnects": pick(0, 1), "observed": pick(True, False), "cores": pick(None, 1, 4), "gpus": pick(0, 1)}
+        shape = {"reconnects": pick(0, 1), "observed": flip(), "cores": pick(None, 1, 4), "gpus": pick(0, 1)}
         usage = {"ended": pick(None, *RunEnding), "end_time": end, "wall_seconds": wall, "cpu_seconds": pick(None, 7.0)}
         later = {"saved_seconds": pick(None, 20.0), "attribution": pick(None, None, e.Attribution(project="z"))}
         later |= {
@@ -29,13 +32,13 @@ def arbitrary_event(random):
         return e.Run(start, random.randint(0 if trust else 1, 6), **shape, **usage, **later, trust=trust)
 
     dag = pick(None, e.Dag("A"), e.Dag("A", "p1", "r"), e.Dag("A", "p2", "r"))
-    job = replace(JOB, project=pick("x", "y", None), dag=dag, chargeable=pick(True, True, False))
+    job = replace(JOB, project=pick("x", "y", None), dag=dag, chargeable=random.choice((True, True, False)))
     status = e.Status(pick(*State), T0 + pick(0, 5), random.randint(0, 2), random.randint(0, 30))
-    common = (job, status, e.Position("queue_log", 1, 1, pick(1, 2)), pick(True, False), pick(1.0, 2.0))
+    common = (job, status, e.Position("queue_log", 1, 1, pick(1, 2)), flip(), pick(1.0, 2.0))
     earlier = pick(
         None, e.EarlierRuns(random.randint(1, 4), pick(None, T0 - 50, T0 + 150), pick(None, 80.0), pick(None, 9.0))
     )
-    ad = pick(None, e.Ad({"a": pick(1, "1")}, {}), e.Ad({"a": 1}, {"b": 2}, True))
+    ad = pick(None, e.Ad({"a": pick(1, "1")}, {}), e.Ad({"a": 1}, {"b": 2}, truncated=True))
     return pick(
         e.Submitted(*common, ad),
         e.Updated(*common, ad),

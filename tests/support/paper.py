@@ -34,14 +34,14 @@ def job(*runs, outcome="succeeded", submitted=None, memory=GIB, holds=(), end=No
     born, number = at(submitted) if submitted else runs[0].start_time, f"{next(_numbers)}.0"
     described = {"scheduler": "ap1", "owner": "alice", "request": e.Resources(1, 0, memory)} | described
     about = e.Job(f"{described['scheduler']}#{number}#{born}", "htcondor", job_id=number, submit_time=born, **described)
-    place = e.Position("queue_log", 1, 1, 1)
+    source = {"position": e.Position("queue_log", 1, 1, 1), "observed": True, "read_time": 0}
     if runs and runs[-1].ended is None:
-        return e.RunStarted(about, e.Status(State.RUNNING, runs[-1].start_time, len(runs)), place, True, 0, runs[-1])
+        return e.RunStarted(about, e.Status(State.RUNNING, runs[-1].start_time, len(runs)), **source, run=runs[-1])
     last = runs[-1] if runs else e.Run(born, 0, end_time=born)
     ending = e.End(Outcome(outcome), last.end_time, last.exit_code, last.exit_signal)
     status = e.Status(State.FINISHED, ending.time, len(runs), len(holds))
     return e.Finished(
-        about, status, place, True, 0, replace(ending, **end or {}), runs, None, e.Ad(ad or {}, {}), holds
+        about, status, **source, end=replace(ending, **end or {}), runs=runs, ad=e.Ad(ad or {}, {}), holds=holds
     )
 
 

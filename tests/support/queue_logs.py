@@ -81,7 +81,7 @@ class QueueLog:
         self.end_shadow(job, at)
         self.status(job, 1, at)
 
-    def complete(self, job, at, code=0, leave=True):
+    def complete(self, job, at, code=0, *, leave=True):
         self.set(job, ExitBySignal="false", ExitCode=code, NumJobCompletions=self.get(job, "NumJobCompletions", 0) + 1)
         self.status(job, 4, at)
         self.end_shadow(job, at)
@@ -108,7 +108,7 @@ class QueueLog:
             del self._ads[f"0{cluster}.-1"]
         self.append("105 ", f"102 {job}", *([f"102 0{cluster}.-1"] if last else []), "106 ")
 
-    def compact(self, keep=True):
+    def compact(self, *, keep=True):
         if keep:
             self.path.rename(f"{self.path}.{self._generation}")
         else:

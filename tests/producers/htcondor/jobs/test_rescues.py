@@ -33,7 +33,7 @@ def start_dag(log, cluster, carried=0, options="", **attributes):
     return job
 
 
-def run_dag(log, cluster, carried=0, good=2, forgiven=0, fails=True, **details):
+def run_dag(log, cluster, carried=0, good=2, forgiven=0, *, fails=True, **details):
     job = start_dag(log, cluster, carried, **details)
     report(log, job, 2 * fails, carried + good + forgiven, good + forgiven + fails, good)
     log.complete(job, cluster * 100 + 50, code=int(fails))

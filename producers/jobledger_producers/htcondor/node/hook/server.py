@@ -108,7 +108,7 @@ class HookServer:
             client, _ = self._listener.accept()
         except OSError:
             return
-        client.setblocking(False)
+        client.settimeout(0)
         pid, uid, _ = _CREDENTIALS.unpack(client.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size))
         if (starter := starter_of(pid, uid)) is None:
             self._refuse(client, Refusal.NOT_A_HOOK)
