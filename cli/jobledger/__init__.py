@@ -3,5 +3,4 @@
 - `main` is the entry point, and `commands` has one module for each command.
 - `settings` loads the settings file.
 - `wiring` builds logs, sources and stores from the settings.
-- `doctor` chooses and assembles the checks of `jobledger doctor`.
 """

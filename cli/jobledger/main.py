@@ -7,53 +7,38 @@ import os
 import sys
 from importlib import import_module, resources
 from pathlib import Path
+from pkgutil import iter_modules
 from typing import NoReturn
 
 import click
 
+from jobledger import commands
 from jobledger_runtime.errors import JobledgerError
 from jobledger_runtime.service.logs import log_fatal
 
-# Each is the function of that name, in the module of that name in `jobledger.commands`.
-_COMMANDS = (
-    "audit",
-    "consume",
-    "dead-letters",
-    "doctor",
-    "export",
-    "hook",
-    "ingest",
-    "notify",
-    "produce",
-    "prune",
-    "report",
-    "reprocess",
-    "run",
-    "setup",
-    "show",
-    "wait",
-    "webhooks",
-)
+# A command is the function in the module of its name. `options` is the one module there that is no command.
+_MODULES = {
+    each.name.replace("_", "-"): each.name for each in iter_modules(commands.__path__) if each.name != "options"
+}
 
 
 class _LazyGroup(click.Group):
     """A group that imports only the command that is run, so that a producer never loads the consumer's libraries."""
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _COMMANDS:
+        if (name := _MODULES.get(cmd_name)) is None:
             return None
-        name = cmd_name.replace("-", "_")
         command: click.Command = getattr(import_module(f"jobledger.commands.{name}"), name)
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        stubs = [click.Command(name, help=_docstring_of(name.replace("-", "_"))) for name in _COMMANDS]
+        stubs = [click.Command(name, help=_docstring_of(module)) for name, module in _MODULES.items()]
         click.Group(commands=stubs).format_commands(ctx, formatter)
 
 
 def _docstring_of(command: str) -> str | None:
     """Reads a command's help from its source, since importing every command would make `--help` slow."""
-    module = ast.parse(resources.files("jobledger.commands").joinpath(f"{command}.py").read_bytes())
+    module = ast.parse(resources.files(commands).joinpath(f"{command}.py").read_bytes())
     (function,) = (node for node in module.body if isinstance(node, ast.FunctionDef) and node.name == command)
     return ast.get_docstring(function)
 
@@ -61,7 +46,7 @@ def _docstring_of(command: str) -> str | None:
 # From these placeholders click lists the commands, and suggests one for a misspelt name.
 @click.group(
     cls=_LazyGroup,
-    commands=[click.Command(name) for name in _COMMANDS],
+    commands=[click.Command(name) for name in _MODULES],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="jobledger")

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 from msgspec import Struct
 
@@ -15,15 +15,13 @@ from jobledger_producers.source import LiveSource, Source
 from jobledger_runtime.checks.findings import Check
 from jobledger_runtime.errors import InputError
 
-if TYPE_CHECKING:
-    # Importing these would load Prometheus's and Kafka's clients into every command.
-    from prometheus_client.registry import Collector
-
-    from jobledger_producers.pipeline.buffered_sink import Backlog
-
 Section = TypeVar("Section", bound=Struct)
 # Checks for `doctor`. Each comes after the name of what it waits for, which is reported if the check hangs.
 NamedChecks = Iterable[tuple[str, Check]]
+# Opens paths as `run PATH...` does.
+OpenPaths = Callable[[Sequence[Path]], Sequence[LiveSource]]
+# A pattern for the beginning of a file that is not read, the reason, as in "is a tar archive", and the remedy.
+Refusal = tuple[bytes, str, str]
 
 
 @dataclass(frozen=True)
@@ -38,6 +36,10 @@ class FileFormat:
     description: str
     # A log with one file for each day is followed by its folder. None means that it can only be read once.
     followed_by: Literal["file", "folder"] | None = "file"
+    # If its records can quote other formats: gives the text before its first record, since what comes first decides.
+    text_before: Callable[[bytes], bytes] | None = None
+    # What an empty folder is taken for, if it is followed together with a log of this format.
+    companion: "FileFormat | None" = None
 
     def wrong_producer(self, path: Path) -> InputError:
         """The error for a path of this format that was given to another kind's producer."""
@@ -98,20 +100,13 @@ class SourceContext:
         return given if isinstance(given, shape) else shape()
 
 
-class HookOption(NamedTuple):
-    """An option of a hook's command. Its value has the type of its default."""
-
-    name: str
-    default: str | Path
-    help: str
-
-
 class HookCommand(NamedTuple):
     """The command `jobledger hook NAME DIR`, which writes a scheduler's hook."""
 
     name: str
     help: str
-    options: tuple[HookOption, ...]
+    # The default and the help of each option, by its name. Its value has the type of its default.
+    options: Mapping[str, tuple[str | Path, str]]
     # It is called with the folder, the context and each option by keyword, and returns the text to print.
     install: Callable[..., str]
 
@@ -121,9 +116,8 @@ class SourceKind(ABC):
 
     # Its name in `produce NAME`, `doctor NAME` and the settings' `[NAME]`.
     name: str
-    # The Struct of that section, in which every field has a default, and a sentence on the section for the manual.
+    # The Struct of that section, in which every field has a default. Its docstring goes in the manual.
     settings: type[Struct]
-    settings_help: str
     # The default port of its producer's metrics.
     metrics_port: int
     produce_help: str
@@ -134,6 +128,8 @@ class SourceKind(ABC):
     reads_users_files = False
     # Whether `produce NAME` takes paths.
     produce_takes_paths = False
+    # Files that are like its own but cannot be read. These are tried only if no kind recognises the file.
+    near_misses: Sequence[Refusal] = ()
     hook: HookCommand | None = None
 
     def recognise(self, head: FileHead) -> FileFormat | None:
@@ -142,6 +138,10 @@ class SourceKind(ABC):
 
     def recognise_folder(self, folder: Path, format_of: Callable[[Path], FileFormat]) -> FileFormat | None:
         """The format of the folder's files, if this kind follows the folder as one log."""
+        return None
+
+    def folder_to_search(self, folder: Path) -> tuple[Path, str] | None:
+        """If this is the scheduler's home, where users' files are too: the only folder in it to read, and why."""
         return None
 
     def is_named_like_input(self, file: Path) -> bool:
@@ -160,10 +160,8 @@ class SourceKind(ABC):
     def open_to_produce(self, paths: Sequence[Path], context: SourceContext) -> Mapping[str, LiveSource]:
         """The sources for `produce NAME`, by the names of their checkpoints."""
 
-    def open_for_run(
-        self, context: SourceContext, open_paths: Callable[[Sequence[Path]], Sequence[LiveSource]]
-    ) -> Sequence[LiveSource]:
-        """The sources for a `run` that is given no path. `open_paths` opens paths as `run PATH...` does."""
+    def open_for_run(self, context: SourceContext, open_paths: OpenPaths) -> Sequence[LiveSource]:
+        """The sources for a `run` that is given no path."""
         return list(self.open_to_produce((), context).values()) if self.is_configured(context) else []
 
     def is_configured(self, context: SourceContext) -> bool:
@@ -186,28 +184,3 @@ class SourceKind(ABC):
     def state_files(self) -> str:
         """A glob pattern for the files that its producer keeps in `state_dir`."""
         return f"{self.name}.*"
-
-
-class Sampler(NamedTuple):
-    """A source of samples, which takes them from now until it is closed."""
-
-    source: LiveSource
-    description: str
-    metrics: "Collector"
-    # Where the disk queue reports its size to those metrics.
-    backlog: "Backlog"
-
-
-class SampleKind(SourceKind):
-    """A kind of source that gives samples of running jobs, which unlike a log cannot be read again."""
-
-    @abstractmethod
-    def start_sampler(self, context: SourceContext) -> Sampler: ...
-
-    @abstractmethod
-    def queue_bytes(self, context: SourceContext) -> int:
-        """The size of the disk queue in which samples wait while Kafka is unreachable."""
-
-    def open_to_produce(self, paths: Sequence[Path], context: SourceContext) -> Mapping[str, LiveSource]:
-        """None, as it is no source of jobs. The commands call `start_sampler`."""
-        return {}

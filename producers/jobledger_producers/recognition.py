@@ -1,13 +1,13 @@
 """Tells which of the paths that a person gives hold something that a source reads.
 
-Each `SourceKind` recognises its own files. This module searches folders, asks the kinds, and has the rules for where
-one source's files could pass for another's, or a user's files for a scheduler's.
+Each `SourceKind` recognises its own files. HTCondor alone is named here, because its ads and DAG files have no mark to
+know them by, and its users' logs lie among the schedd's own files.
 """
 
 import os
 import re
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from jobledger_producers.catalog import SOURCE_KINDS
@@ -19,24 +19,18 @@ from jobledger_producers.htcondor import recognition as htcondor
 from jobledger_producers.htcondor.dagman.declarations import is_dag_text
 from jobledger_producers.htcondor.dagman.names import whole_path
 from jobledger_producers.htcondor.eventlog.files import HEAD_BYTES
-from jobledger_producers.htcondor.history.ad_files import begins_like_ads, holds_ads, names_a_job
+from jobledger_producers.htcondor.history.ad_files import begins_like_ads, names_a_job
 from jobledger_producers.htcondor.recognition import ADS, DAG, EVENT_LOG, QUEUE_LOG
 from jobledger_producers.htcondor.schedd.generations import may_be_queue_log
-from jobledger_producers.kind import FileFormat, FileHead, FormatError, Inputs, SourceKind
-from jobledger_producers.openpbs.recognition import ACCOUNTING, SPOOL, accounting_folder_in, text_before_accounting
+from jobledger_producers.kind import FileFormat, FileHead, FormatError, Inputs, Refusal, SourceKind
 from jobledger_runtime.errors import InputError
 
-_WHAT_WE_READ = (
-    f"Give {', '.join(kind.files_help for kind in SOURCE_KINDS if kind.files_help)}, or a folder."
-)
+_WHAT_WE_READ = f"Give {', '.join(kind.files_help for kind in SOURCE_KINDS if kind.files_help)}, or a folder."
 _SHORT_HEAD_BYTES = 4096
 _FIRST_LINE_BYTES = 100
 _NAMED_LIKE_A_LOG = re.compile(r"log|history", re.IGNORECASE)
-
-# Each refusal is a pattern for the file's beginning, a reason and a remedy.
-_Refusals = tuple[tuple[bytes, str, str], ...]
 # These are tried first, because they can hold any format.
-_CONTAINERS: _Refusals = (
+_CONTAINERS = (
     (
         rb'\{"(?:jobledger_backup"|id":"[^"]*","@timestamp")',
         "is an export of records",
@@ -45,20 +39,6 @@ _CONTAINERS: _Refusals = (
     (rb"\x28\xb5\x2f\xfd|PK\x03\x04", "is compressed with zip or zstd", "Unpack it first."),
     (rb"\x1f\x8b|BZh|\xfd7zXZ", "is compressed twice", "Unpack it first."),
     (rb"(?s:.{257})ustar[\0 ]", "is a tar archive", "Unpack it first."),
-)
-_NEAR_MISSES: _Refusals = (
-    (rb"[0-9]{3} [0-9(][^\r\n]*\r(?!\n)", "has only carriage returns to end its lines", "Give the original."),
-    (rb"[0-9/]{10} [0-9:]{8};[0-9a-f]{4};", "is a PBS daemon's log", "Give server_priv/accounting."),
-    (
-        rb"(?:.*\n){0,50}?(?:10[1-4] -?[0-9]+\.-?[0-9]+\s|10[56] ?\r?\n)",
-        "begins in the middle of a queue log, whose jobs cannot be known without its start",
-        "Give the whole file, from its 107 line.",
-    ),
-    (
-        rb'(?s:.{0,1000}?)(?:<a n="MyType"><s>|"MyType": ?")\w+Event\b',
-        "is an event log in XML or JSON",
-        "Only the default format is read: take log_xml out of the submit file.",
-    ),
 )
 
 
@@ -103,6 +83,7 @@ def inputs_to_follow(paths: Sequence[Path], if_empty: FileFormat | None = None) 
     """Finds the logs to follow, or raises InputError. An empty file is taken for `if_empty`, or else by its name."""
     paths = htcondor.without_files_of_dags(paths)
     formats = {path: _folder_format(path) if _is_folder(path) else format_to_follow(path) for path in paths}
+    companion = next((found.companion for found in formats.values() if found and found.companion), None)
     inputs = Inputs()
     for path, found in formats.items():
         if found or not _is_folder(path):
@@ -110,9 +91,8 @@ def inputs_to_follow(paths: Sequence[Path], if_empty: FileFormat | None = None) 
             real_path = whole_path(path) if found is DAG else path.resolve()
             inputs.formats[real_path] = found
             inputs.named.add(real_path)
-        elif ACCOUNTING in formats.values() and not any(path.iterdir()):
-            # The hook has written nothing yet.
-            inputs.formats[path.resolve()] = SPOOL
+        elif companion and not any(path.iterdir()):
+            inputs.formats[path.resolve()] = companion
         else:
             inputs.formats |= _logs_in(path)
     htcondor.leave_out_what_dags_cover(inputs)
@@ -188,19 +168,21 @@ class _FolderSearch:
 
     def _search(self, folder: Path) -> Iterator[tuple[Path, FileFormat]]:
         entries = sorted(folder.iterdir())
-        # In PBS_HOME, job scripts and output are users' files.
-        if inner := accounting_folder_in(folder):
-            self.passed_over.add(folder, f"is a PBS server's folder, of which only {inner} is read")
-            yield from self._search(folder / inner)
-            return
+        for kind in SOURCE_KINDS:
+            if only := kind.folder_to_search(folder):
+                inner, reason = only
+                self.passed_over.add(folder, reason)
+                yield from self._search(inner)
+                return
         is_spool = (folder / "spool_version").exists()
         folders = []
         for entry in entries:
+            is_nodes_log = without_archive_suffix(entry).name.endswith(".nodes.log")
             if htcondor.NOT_THE_SCHEDDS.fullmatch(entry.name):
                 self.passed_over.add(entry, "is hidden, temporary, or of a daemon other than the schedd")
             elif entry.is_dir():
                 folders.append(entry)
-            elif (dag := htcondor.submitted_dag_of(entry)) and not _is_nodes_log(entry):
+            elif (dag := htcondor.submitted_dag_of(entry)) and not is_nodes_log:
                 yield dag, DAG
             elif found := self._format_of_file(entry):
                 is_spool |= found is QUEUE_LOG
@@ -240,10 +222,6 @@ class _FolderSearch:
         return None
 
 
-def _is_nodes_log(file: Path) -> bool:
-    return without_archive_suffix(file).name.endswith(".nodes.log")
-
-
 def _open_plain_file(path: Path) -> InputFile:
     if not stat.S_ISREG(path.stat().st_mode):
         raise FormatError(path, "is not a plain file", "Give the path of a schedd's job_queue.log.")
@@ -259,9 +237,10 @@ def _format_of(path: Path, *, is_expected: bool = True) -> FileFormat:
         text = next(filter(None, map(bytes.lstrip, file.unchecked_chunks())), b"")
         head = FileHead(path, text, text[: HEAD_BYTES if is_likely else _SHORT_HEAD_BYTES])
         _refuse(head, _CONTAINERS)
-        if found := _format_by_head(head) or htcondor.recognise_dag(head):
+        if found := _format_by_head(head) or htcondor.recognise_unmarked(head):
             return found
-        _refuse(head, _NEAR_MISSES)
+        for kind in SOURCE_KINDS:
+            _refuse(head, kind.near_misses)
         # An ad may be longer than the head.
         if is_expected and any(map(names_a_job, file.chunks() if begins_like_ads(text) else [text])):
             return ADS
@@ -270,24 +249,22 @@ def _format_of(path: Path, *, is_expected: bool = True) -> FileFormat:
     raise FormatError(path, _why_unrecognised(text, is_expected=is_expected), _WHAT_WE_READ)
 
 
-def _refuse(head: FileHead, refusals: _Refusals) -> None:
+def _refuse(head: FileHead, refusals: Iterable[Refusal]) -> None:
     for pattern, reason, remedy in refusals:
         if re.match(pattern, head.text):
             raise FormatError(head.path, reason, remedy)
 
 
 def _format_by_head(head: FileHead) -> FileFormat | None:
+    """Asks the kinds. Where one format can quote another, whichever comes first in the file decides."""
     formats = _ask_the_kinds(head)
-    if ACCOUNTING in formats:
-        # A PBS account can hold lines of any other format, so what comes first decides.
-        before = text_before_accounting(head.start)
-        formats = _ask_the_kinds(FileHead(head.path, before, before))
-        if not formats and not names_a_job(before):
-            return ACCOUNTING
-    if formats:
-        return formats[0]
-    # Ads have no mark of their own, and other formats quote them.
-    return ADS if holds_ads(head.text) else None
+    for found in formats:
+        if found.text_before:
+            before = found.text_before(head.start)
+            if earlier := _ask_the_kinds(FileHead(head.path, before, before)):
+                return earlier[0]
+            return None if names_a_job(before) else found
+    return formats[0] if formats else None
 
 
 def _ask_the_kinds(head: FileHead) -> list[FileFormat]:

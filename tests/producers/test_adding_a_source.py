@@ -59,6 +59,12 @@ def test_its_section_is_checked_and_overridden_like_any_other(toy):
     assert "Did you mean log?" in toy.error("ingest", "toy.log", status=2)
 
 
+def test_a_path_in_its_section_starts_at_the_settings_file(toy, tmp_path):
+    (tmp_path / "etc").mkdir()
+    (tmp_path / "etc/settings.toml").write_text('toy.log = "../toy.log"')
+    assert f"{tmp_path}/etc/../toy.log exists" in doctor(toy, "--config", "etc/settings.toml").ok
+
+
 def test_doctor_checks_it_unasked(toy):
     report = doctor(toy, JOBLEDGER_TOY_LOG="toy.log")
     assert (report.parts, "The toy log toy.log exists" in report.ok) == (["toy", "run"], True)
@@ -69,6 +75,12 @@ def test_it_has_a_producer_to_which_the_others_refer(toy):
     toy.configure(toy={"log": "toy.log"}, kafka={"bootstrap_servers": f"127.0.0.1:{free_port()}"})
     toy.start("produce", "toy").wait_for_log(r"Following \S+/toy.log into")
     assert "`jobledger produce toy`" in toy.error("produce", "eventlog", "toy.log", status=1)
+
+
+def test_openpbs_too_is_known_only_to_the_catalog():
+    modules = (path for package in ("cli", "producers") for path in (PROJECT / package).rglob("*.py"))
+    outside = (path for path in modules if "openpbs" not in path.relative_to(PROJECT).parts)
+    assert [path.name for path in outside if "jobledger_producers.openpbs" in path.read_text()] == ["catalog.py"]
 
 
 def test_the_walk_through_quotes_the_toy_as_it_is():

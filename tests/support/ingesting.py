@@ -5,7 +5,6 @@ from contextlib import closing
 from typing import NamedTuple
 
 from jobledger.settings.sections import Settings
-from jobledger.wiring.sources import source_context
 from jobledger_producers.recognition import find_inputs, kinds_of
 from tests.support.folding import records_of
 
@@ -29,7 +28,7 @@ def read_events(*paths):
     for error in inputs.errors:
         logging.getLogger(__name__).error("%s", error)
     for kind in kinds_of(inputs):
-        for _, source in kind.open_to_read(inputs, source_context(Settings())):
+        for _, source in kind.open_to_read(inputs, Settings().source_context()):
             with closing(source):
                 events += (event for batch in iter(source.read, None) for event in batch)
             is_whole &= source.stats.is_whole

@@ -6,28 +6,22 @@ import click
 
 from jobledger.commands.options import PATH, config_option
 from jobledger.wiring.service import start_command
-from jobledger.wiring.sources import source_context
 from jobledger_producers.catalog import SOURCE_KINDS
-from jobledger_producers.kind import HookCommand, HookOption
+from jobledger_producers.kind import HookCommand
 
 
-def _option_of(option: HookOption) -> click.Option:
-    is_path = isinstance(option.default, Path)
-    return click.Option(
-        [f"--{option.name}"],
-        type=PATH if is_path else str,
-        default=str(option.default),
-        metavar="FILE" if is_path else "NAME",
-        help=f"{option.help} Default: {option.default}.",
-    )
+def _option(name: str, default: str | Path, help_text: str) -> click.Option:
+    kind, metavar = (PATH, "FILE") if isinstance(default, Path) else (click.STRING, "NAME")
+    help_text += f" Default: {default}."
+    return click.Option([f"--{name}"], type=kind, default=str(default), metavar=metavar, help=help_text)
 
 
 def _command_of(spec: HookCommand) -> click.Command:
-    @click.command(spec.name, help=spec.help, params=[_option_of(option) for option in spec.options])
+    @click.command(spec.name, help=spec.help, params=[_option(name, *rest) for name, rest in spec.options.items()])
     @click.argument("folder", metavar="DIR", type=PATH)
     @config_option
     def command(folder: Path, config: Path | None, **options: str | Path) -> None:
-        context = source_context(start_command(config))
+        context = start_command(config).source_context()
         click.echo(spec.install(folder.absolute(), context, **options), nl=False)
 
     return command

@@ -16,7 +16,6 @@ from jobledger.settings.sections import Settings
 from jobledger.summary import print_database_summary, print_what_was_read
 from jobledger.wiring.pipes import as_plain_file, with_pipe_names
 from jobledger.wiring.service import start_command
-from jobledger.wiring.sources import source_context
 from jobledger.wiring.stores import Use, choose_store, name_of_search, open_store, say_store
 from jobledger_consumers.indexer.store_sink import StoreSink
 from jobledger_consumers.maintenance.backup import is_backup, restore
@@ -65,7 +64,7 @@ def ingest_paths(paths: Sequence[Path], settings: Settings, db: Path | None) -> 
         files = [as_plain_file(path, cleanup) for path in paths]
         backups = [path for path in files if _is_backup(path)]
         inputs = find_inputs([path for path in files if path not in backups])
-        context = source_context(settings)
+        context = settings.source_context()
         sources = {kind: kind.open_to_read(inputs, context) for kind in kinds_of(inputs)}
         # A site that has a schedd's own files would refuse its users' logs, which tell of the same jobs.
         uses = {Use.OWN if kind.reads_users_files else Use.SITE for kind in sources}
@@ -91,10 +90,8 @@ def ingest_paths(paths: Sequence[Path], settings: Settings, db: Path | None) -> 
 def _one_store(uses: set[Use], settings: Settings, db: Path | None) -> Path | None:
     stores = {choose_store(settings, db, use) for use in uses}
     if len(stores) > 1:
-        raise SettingsError(
-            "Event logs and DAGs go to jobledger.db, and the other files to the servers in the settings",
-            "Ingest each kind by itself, or give --db FILE.",
-        )
+        cause = "Event logs and DAGs go to jobledger.db, and the other files to the servers in the settings"
+        raise SettingsError(cause, "Ingest each kind by itself, or give --db FILE.")
     return next(iter(stores), None)
 
 

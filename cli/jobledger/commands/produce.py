@@ -9,9 +9,10 @@ import click
 from jobledger.commands.options import PATH, config_option
 from jobledger.settings.sections import Settings
 from jobledger.wiring.service import default_listen, start_service
-from jobledger.wiring.sources import source_context
 from jobledger_producers.catalog import SOURCE_KINDS
-from jobledger_producers.kind import SampleKind, SourceKind
+from jobledger_producers.htcondor.node.kind import NodeKind, start_agent
+from jobledger_producers.htcondor.node.settings import NodeSettings
+from jobledger_producers.kind import SourceKind
 from jobledger_producers.pipeline.buffered_sink import BufferedSink
 from jobledger_producers.pipeline.follow import CheckpointedSource, follow
 from jobledger_producers.pipeline.kafka_sink import KafkaSink
@@ -31,7 +32,7 @@ def _command_of(kind: SourceKind) -> click.Command:
     @config_option
     def command(config: Path | None, paths: tuple[Path, ...] = ()) -> None:
         settings, stop = start_service(config)
-        if isinstance(kind, SampleKind):
+        if isinstance(kind, NodeKind):
             _produce_samples(kind, settings, stop)
         else:
             _produce_events(kind, paths, settings, stop)
@@ -49,7 +50,7 @@ def produce() -> None:
 
 def _produce_events(kind: SourceKind, paths: tuple[Path, ...], settings: Settings, stop: StopRequest) -> None:
     kafka = settings.required_kafka()
-    sources = kind.open_to_produce(paths, source_context(settings))
+    sources = kind.open_to_produce(paths, settings.source_context())
     sink = KafkaSink(kafka)
     checkpointed = [
         CheckpointedSource(source, _checkpoint_file(name, settings), settings.heartbeat_seconds)
@@ -60,21 +61,20 @@ def _produce_events(kind: SourceKind, paths: tuple[Path, ...], settings: Setting
     follow(checkpointed, sink, registry, stop)
 
 
-def _produce_samples(kind: SampleKind, settings: Settings, stop: StopRequest) -> None:
+def _produce_samples(kind: NodeKind, settings: Settings, stop: StopRequest) -> None:
     """Sends samples through a queue on disk, because they cannot be read again after an outage of Kafka."""
     kafka = settings.required_kafka()
-    context = source_context(settings)
+    node = settings.source_context().section(NodeSettings)
     checkpoint_file = _checkpoint_file(kind.name, settings)
-    queue = DiskQueue(settings.state_folder() / f"{kind.name}.queue", kind.queue_bytes(context))
+    queue = DiskQueue(settings.state_folder() / f"{kind.name}.queue", node.queue_megabytes * 1_000_000)
     destination = f"the topic {kafka.samples_topic} at {kafka.bootstrap_servers}"
     publisher = Publisher(kafka, kafka.samples_topic)
-    sampler = kind.start_sampler(context)
-    with closing(sampler.source) as source:
+    with closing(start_agent(node)) as source:
         checkpointed = CheckpointedSource(source, checkpoint_file, heartbeat_seconds=0)
         registry = serve_metrics(settings.metrics, default_listen(kind.metrics_port))
-        registry.register(sampler.metrics)
-        _log.info("Following %s into %s", sampler.description, destination)
-        sink = BufferedSink(destination, publisher, queue, sampler.backlog)
+        registry.register(source.metrics)
+        _log.info("Following %s, whose hooks call %s, into %s", source, node.socket_path, destination)
+        sink = BufferedSink(destination, publisher, queue, source.metrics.backlog)
         follow([checkpointed], sink, registry, stop)
     # Whatever was sampled while the loop was stopping.
     sink.send(source.read() or [])

@@ -12,14 +12,15 @@ from prometheus_client import CollectorRegistry
 from jobledger.commands.options import PATH, config_option
 from jobledger.settings.sections import Settings
 from jobledger.wiring.service import start_service
-from jobledger.wiring.sources import source_context
 from jobledger.wiring.stores import outbox_path, own_database
 from jobledger_consumers.indexer.metrics import StoreMetrics
 from jobledger_consumers.indexer.store_sink import StoreSink
 from jobledger_consumers.notify.dispatcher import Dispatcher
 from jobledger_consumers.stores.sqlite.store import SqliteStore
 from jobledger_producers.catalog import SOURCE_KINDS
-from jobledger_producers.kind import SampleKind, SourceContext
+from jobledger_producers.htcondor.node.kind import start_agent
+from jobledger_producers.htcondor.node.settings import NodeSettings
+from jobledger_producers.kind import SourceContext
 from jobledger_producers.pipeline.follow import CheckpointedSource, follow
 from jobledger_producers.recognition import inputs_to_follow, is_too_short_to_recognise, kinds_of
 from jobledger_producers.source import LiveSource
@@ -46,15 +47,15 @@ def run(paths: tuple[Path, ...], db: Path | None, config: Path | None) -> None:
     settings, stop = start_service(config)
     # First, because an empty log is waited for.
     registry = serve_metrics(settings.metrics, OFF)
-    context = source_context(settings)
+    context = settings.source_context()
     sources = _open_paths(paths, context, stop) if paths else _open_configured(context, stop)
     db = own_database(settings, db)
     with ExitStack() as cleanup:
         store = cleanup.enter_context(closing(SqliteStore(db, settings.site_policy(), writable=True)))
-        for kind in _configured_sample_kinds(context):
-            sampler = kind.start_sampler(context)
-            sources.append(cleanup.enter_context(closing(sampler.source)))
-            registry.register(sampler.metrics)
+        if NodeSettings in context.sections:
+            agent = cleanup.enter_context(closing(start_agent(context.section(NodeSettings))))
+            sources.append(agent)
+            registry.register(agent.metrics)
         checkpointed = [
             CheckpointedSource(source, store.checkpoint_of(str(source)), settings.heartbeat_seconds)
             for source in sources
@@ -98,14 +99,10 @@ def _open_configured(context: SourceContext, stop: StopRequest) -> list[LiveSour
         return list(SOURCE_KINDS[0].open_to_produce((), context).values())
     except (SettingsError, InputError) as error:
         # A worker node has no scheduler to find.
-        if not _configured_sample_kinds(context):
+        if NodeSettings not in context.sections:
             raise
         _log.warning("Only samples are recorded, and no jobs: %s", error)
         return []
-
-
-def _configured_sample_kinds(context: SourceContext) -> list[SampleKind]:
-    return [kind for kind in SOURCE_KINDS if isinstance(kind, SampleKind) and kind.is_configured(context)]
 
 
 def _open_dispatcher(settings: Settings, db: Path, registry: CollectorRegistry) -> Dispatcher:

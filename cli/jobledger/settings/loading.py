@@ -17,6 +17,8 @@ from jobledger_runtime.kafka.settings import names_a_file
 
 Loaded = TypeVar("Loaded", bound=Struct)
 
+_log = logging.getLogger(__name__)
+
 _PREFIX = "JOBLEDGER_"
 _SEE_THE_DOCS = "See docs/reference/settings.md."
 _WORDS = {
@@ -32,60 +34,65 @@ _WORDS = {
 
 def read_settings(shape: type[Loaded], path: Path | None, environment: Mapping[str, str]) -> Loaded:
     values = parse_file(path) if path else {}
-    _prepare(shape, values, path)
+    _prepare(shape, values, path, place=str(path))
     overridden = _override(shape, values, environment)
     try:
         return msgspec.convert(values, shape, strict=False, dec_hook=_to_path)
     except msgspec.ValidationError as error:
         origin = " and ".join(filter(None, (str(path or ""), ", ".join(overridden))))
-        sections = {key_path[0] for key_path, _ in _keys(shape) if len(key_path) > 1}
+        sections = {section for section, _, _ in _keys(shape) if section}
         raise SettingsError(f"Wrong setting in {origin}: {_in_plain_words(error, sections)}", _SEE_THE_DOCS) from error
 
 
-def _prepare(shape: type[Struct], values: dict[str, Any], path: Path | None, inside: str = "") -> None:
-    _refuse_unknown(shape, values, (), f"{inside}{path}")
-    for key_path, annotation in _keys(shape):
-        _normalise(values, key_path, annotation, path)
-        if get_origin(annotation) is tuple and _is_struct(table_shape := get_args(annotation)[0]):
-            name, tables = ".".join(key_path), _holder(values, key_path, create=False).get(key_path[-1], [])
-            if isinstance(tables, dict):
-                raise SettingsError(f"[{name}] in {path} has single brackets", f"Write [[{name}]] above each of them.")
-            for table in tables if isinstance(tables, list) else ():
-                if isinstance(table, dict):
-                    _prepare(table_shape, table, path, f"[[{name}]] of ")
+def _prepare(root: type[Struct], values: dict[str, Any], file: Path | None, place: str, section: str = "") -> None:
+    """Refuses the unknown keys among the values of the root or of one of its sections, and normalises the others."""
+    types = _field_types(root)
+    if section:
+        types = _field_types(_structs_in(types[section])[0])
+    for key, value in values.items():
+        if key not in types:
+            raise SettingsError(f"Unknown setting {_spelt(section, key)} in {place}", _suggest(root, key, types))
+        if not (structs := _structs_in(types[key])):
+            values[key] = _normalised(key, value, types[key], file)
+        elif get_origin(types[key]) is tuple:
+            _prepare_tables(structs[0], f"{section}.{key}".lstrip("."), value, file)
+        elif isinstance(value, dict):
+            _prepare(root, value, file, place, section=key)
+
+
+def _prepare_tables(shape: type[Struct], name: str, tables: object, file: Path | None) -> None:
+    if isinstance(tables, dict):
+        raise SettingsError(f"[{name}] in {file} has single brackets", f"Write [[{name}]] above each of them.")
+    for table in tables if isinstance(tables, list) else ():
+        if isinstance(table, dict):
+            _prepare(shape, table, file, place=f"[[{name}]] of {file}")
 
 
 def parse_file(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(path.read_bytes().decode("utf-8-sig"))
     except OSError as error:
-        raise SettingsError(
-            f"Cannot read the settings file {path}: {error.strerror}", "Check the path and its permissions."
-        ) from error
+        cause = f"Cannot read the settings file {path}: {error.strerror}"
+        raise SettingsError(cause, "Check the path and its permissions.") from error
     except UnicodeError as error:
         raise SettingsError(f"The settings file {path} is not UTF-8 text", "Save it as UTF-8.") from error
     except tomllib.TOMLDecodeError as error:
-        raise SettingsError(
-            f"The settings file {path} is not valid TOML: {error}", "Correct that line; text needs straight quotes."
-        ) from error
+        cause = f"The settings file {path} is not valid TOML: {error}"
+        raise SettingsError(cause, "Correct that line; text needs straight quotes.") from error
 
 
-def _section_shape(annotation: Any) -> type[Struct] | None:
-    members = () if get_origin(annotation) is tuple else (annotation, *get_args(annotation))
-    return next((each for each in members if get_origin(each) is None and _is_struct(each)), None)
+def _structs_in(annotation: Any) -> list[type[Struct]]:
+    """The Struct of a section, which may be optional, or of a tuple of tables. A plain key has none."""
+    return [each for each in (annotation, *get_args(annotation)) if isinstance(each, type) and issubclass(each, Struct)]
 
 
-def _is_struct(annotation: Any) -> bool:
-    return isinstance(annotation, type) and issubclass(annotation, Struct)
-
-
-def _keys(shape: type[Struct]) -> Iterator[tuple[tuple[str, ...], Any]]:
-    """The path and type of every key."""
+def _keys(shape: type[Struct]) -> Iterator[tuple[str, str, Any]]:
+    """The section, name and type of every key. Above the first section, the section is empty."""
     for name, annotation in _field_types(shape).items():
-        if section := _section_shape(annotation):
-            yield from (((name, *path), inner) for path, inner in _keys(section))
+        if (structs := _structs_in(annotation)) and get_origin(annotation) is not tuple:
+            yield from ((name, key, inner) for key, inner in _field_types(structs[0]).items())
         else:
-            yield (name,), annotation
+            yield "", name, annotation
 
 
 def _field_types(shape: type[Struct]) -> dict[str, Any]:
@@ -94,52 +101,31 @@ def _field_types(shape: type[Struct]) -> dict[str, Any]:
     return {name: hints[name] for name in shape.__struct_fields__}
 
 
-def _spelt(key_path: tuple[str, ...]) -> str:
-    return key_path[0] if len(key_path) == 1 else f"[{key_path[0]}] {key_path[1]}"
-
-
-def _refuse_unknown(root: type[Struct], values: dict[str, Any], section: tuple[str, ...], place: str) -> None:
-    fields = _field_types(root)
-    if section:
-        fields = {key_path[1]: kind for key_path, kind in _keys(root) if key_path[:-1] == section}
-    for key, value in values.items():
-        if key not in fields:
-            raise SettingsError(f"Unknown setting {_spelt((*section, key))} in {place}", _suggest(root, key, fields))
-        if not section and _section_shape(fields[key]) and isinstance(value, dict):
-            _refuse_unknown(root, value, (key,), place)
+def _spelt(section: str, key: str) -> str:
+    return f"[{section}] {key}" if section else key
 
 
 def _suggest(root: type[Struct], key: str, neighbours: Mapping[str, Any]) -> str:
     if near := difflib.get_close_matches(key.lower(), neighbours, 1):
         return f"Did you mean {near[0]}?"
-    elsewhere = {key_path[-1]: key_path for key_path, _ in _keys(root)}
-    if near := difflib.get_close_matches(key.lower(), elsewhere, 1, 0.8):
-        place = elsewhere[near[0]]
-        return f"Did you mean {_spelt(place)}{', above the first section' if len(place) == 1 else ''}?"
+    sections = {name: section for section, name, _ in _keys(root)}
+    if near := difflib.get_close_matches(key.lower(), sections, 1, 0.8):
+        section = sections[near[0]]
+        return f"Did you mean {_spelt(section, near[0])}{'' if section else ', above the first section'}?"
     return f"The known ones there are {', '.join(neighbours)}."
 
 
-def _holder(values: dict[str, Any], key_path: tuple[str, ...], *, create: bool) -> dict[str, Any]:
-    if len(key_path) == 1:
-        return values
-    section = values.setdefault(key_path[0], {}) if create else values.get(key_path[0])
-    # A section that is no table is reported when the whole is checked.
-    return section if isinstance(section, dict) else {}
-
-
-def _normalise(values: dict[str, Any], key_path: tuple[str, ...], annotation: Any, path: Path | None) -> None:
-    holder, key = _holder(values, key_path, create=False), key_path[-1]
-    value = holder.get(key)
-    if Path in get_args(annotation) and isinstance(value, str):
-        holder[key] = _beside(path, value)
-    elif Path in get_args(annotation) and isinstance(value, list):
-        holder[key] = [_beside(path, member) for member in value]
-    elif key == "command" and isinstance(value, list) and value and "/" in str(value[0]):
-        value[0] = _beside(path, value[0])
-    elif get_origin(annotation) is dict and isinstance(value, dict):
-        holder[key] = {
-            name: _beside(path, member) if _is_path(key, name, member) else member for name, member in _flattened(value)
-        }
+def _normalised(key: str, value: Any, annotation: Any, file: Path | None) -> Any:
+    """The value with its paths made absolute, and with a table's dotted keys joined."""
+    if Path in (annotation, *get_args(annotation)) and isinstance(value, str):
+        return _beside(file, value)
+    if Path in get_args(annotation) and isinstance(value, list):
+        return [_beside(file, member) for member in value]
+    if key == "command" and isinstance(value, list) and value and "/" in str(value[0]):
+        return [_beside(file, value[0]), *value[1:]]
+    if get_origin(annotation) is dict and isinstance(value, dict):
+        return {name: _beside(file, each) if _is_path(key, name, each) else each for name, each in _flattened(value)}
+    return value
 
 
 def _is_path(table: str, name: str, value: object) -> bool:
@@ -164,22 +150,25 @@ def _flattened(table: dict[str, Any]) -> Iterator[tuple[str, Any]]:
 
 
 def _override(shape: type[Struct], values: dict[str, Any], environment: Mapping[str, str]) -> list[str]:
-    known = {_PREFIX + "_".join(key_path).upper(): (key_path, kind) for key_path, kind in _keys(shape)}
+    """Sets the values that the environment gives, and returns the names of those variables."""
+    known = {}
+    for section, key, annotation in _keys(shape):
+        known[_PREFIX + f"{section}_{key}".lstrip("_").upper()] = section, key, annotation
     used = []
     for variable, text in sorted(environment.items()):
         if variable in known and text:
-            key_path, annotation = known[variable]
-            holder, key = _holder(values, key_path, create=True), key_path[-1]
-            # Either form of a secret replaces the other.
-            holder.pop(key.removesuffix("_file") if key.endswith("_file") else f"{key}_file", None)
-            holder[key] = _from_text(variable, text, annotation)
+            section, key, annotation = known[variable]
+            table = values.setdefault(section, {}) if section else values
+            # A section that is no table is reported when the whole is checked.
+            if isinstance(table, dict):
+                # Either form of a secret replaces the other.
+                table.pop(key.removesuffix("_file") if key.endswith("_file") else f"{key}_file", None)
+                table[key] = _from_text(variable, text, annotation)
             used.append(variable)
         elif variable not in known and variable.startswith(_PREFIX):
             # Not an error: Kubernetes makes up such names from those of services.
             for near in difflib.get_close_matches(variable, known, 1, 0.9):
-                logging.getLogger(__name__).warning(
-                    "%s is no setting, and is ignored. Did you mean %s?", variable, near
-                )
+                _log.warning("%s is no setting, and is ignored. Did you mean %s?", variable, near)
     return used
 
 

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from msgspec import Meta, Struct, defstruct, field
+from msgspec import Meta, Struct, defstruct
 
 from jobledger.settings.loading import read_settings
 from jobledger_consumers.kibana.settings import KibanaSettings
@@ -14,6 +14,8 @@ from jobledger_consumers.notify.settings import WebhookSettings
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
 from jobledger_producers.catalog import SOURCE_KINDS
 from jobledger_producers.htcondor.settings import AttributeSettings
+from jobledger_producers.kind import SourceContext
+from jobledger_producers.recognition import find_inputs, format_to_follow, inputs_to_follow
 from jobledger_runtime.errors import SettingsError
 from jobledger_runtime.kafka.settings import KafkaSettings
 from jobledger_runtime.service.logs import LogSettings
@@ -27,18 +29,12 @@ if TYPE_CHECKING:
     _SourceSections = Struct
 else:
     # One optional section for each kind of source, which only that kind reads.
-    _SourceSections = defstruct(
-        "SourceSections",
-        [
-            (kind.name, Annotated[kind.settings | None, Meta(description=kind.settings_help)], None)
-            for kind in SOURCE_KINDS
-        ],
-        frozen=True,
-    )
+    _sections = [(kind.name, kind.settings | None, None) for kind in SOURCE_KINDS]
+    _SourceSections = defstruct("SourceSections", _sections, frozen=True)
 
 
 class Settings(_SourceSections, frozen=True):
-    """All settings, from the file and the environment."""
+    """All settings, from the file and the environment. The manual introduces a section with its class's docstring."""
 
     state_dir: Annotated[
         Path | None,
@@ -60,39 +56,15 @@ class Settings(_SourceSections, frozen=True):
             "without a zone to `report`, `audit` and `reprocess`."
         ),
     ] = "UTC"
-    attributes: Annotated[
-        AttributeSettings,
-        Meta(description="Producers choose by this which attributes leave the host, and the store which it indexes."),
-    ] = field(default_factory=AttributeSettings)
-    kafka: Annotated[
-        KafkaSettings | None,
-        Meta(description="`produce`, `consume` and `notify` need this, and `ingest` sends to Kafka if it is there."),
-    ] = None
-    elasticsearch: Annotated[
-        ElasticsearchSettings | None,
-        Meta(description="`consume` writes to this server, and the commands that show or maintain records use it."),
-    ] = None
-    kibana: Annotated[
-        KibanaSettings | None,
-        Meta(description="`setup` installs the dashboards in this Kibana, and `doctor` checks them."),
-    ] = None
-    metrics: Annotated[
-        MetricsSettings, Meta(description="Every service serves its metrics and health at this address.")
-    ] = field(default_factory=MetricsSettings)
-    log: Annotated[LogSettings, Meta(description="Every service writes its log in this format.")] = field(
-        default_factory=LogSettings
-    )
-    policy: Annotated[
-        PolicySettings,
-        Meta(description="Every command that writes records applies this policy, so give them all the same."),
-    ] = field(default_factory=PolicySettings)
-    retention: Annotated[
-        RetentionSettings, Meta(description="`prune` drops the records that are older than this allows.")
-    ] = field(default_factory=RetentionSettings)
-    webhooks: Annotated[
-        tuple[WebhookSettings, ...],
-        Meta(description="`notify` and `run` send notifications to each of these endpoints."),
-    ] = ()
+    attributes: AttributeSettings = AttributeSettings()
+    kafka: KafkaSettings | None = None
+    elasticsearch: ElasticsearchSettings | None = None
+    kibana: KibanaSettings | None = None
+    metrics: MetricsSettings = MetricsSettings()
+    log: LogSettings = LogSettings()
+    policy: PolicySettings = PolicySettings()
+    retention: RetentionSettings = RetentionSettings()
+    webhooks: tuple[WebhookSettings, ...] = ()
 
     def __post_init__(self) -> None:
         if not self.heartbeat_seconds >= 0:
@@ -109,10 +81,8 @@ class Settings(_SourceSections, frozen=True):
 
     def required_kafka(self) -> KafkaSettings:
         if self.kafka is None:
-            raise SettingsError(
-                "This command needs Kafka, and none is configured",
-                "Set [kafka] bootstrap_servers, or use `jobledger run` on one machine.",
-            )
+            remedy = "Set [kafka] bootstrap_servers, or use `jobledger run` on one machine."
+            raise SettingsError("This command needs Kafka, and none is configured", remedy)
         return self.kafka
 
     def site_policy(self) -> Policy:
@@ -125,6 +95,18 @@ class Settings(_SourceSections, frozen=True):
 
     def state_folder(self) -> Path:
         return self.state_dir or _user_folder("XDG_STATE_HOME", ".local/state")
+
+    def source_context(self) -> SourceContext:
+        sections = [self.attributes, *(getattr(self, kind.name) for kind in SOURCE_KINDS)]
+        return SourceContext(
+            sections={type(section): section for section in sections if section is not None},
+            labels=self.labels,
+            dropped_attributes=self.attributes.drop,
+            score_attributes=list(dict.fromkeys(score.attribute for score in self.policy.scores if score.attribute)),
+            find_inputs=find_inputs,
+            inputs_to_follow=inputs_to_follow,
+            format_to_follow=format_to_follow,
+        )
 
 
 def load_settings(named: Path | None) -> Settings:

@@ -1,7 +1,7 @@
 """HTCondor's two kinds of source of jobs: a schedd's own files, and users' event logs and DAGs."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from hashlib import sha256
 from pathlib import Path
@@ -15,11 +15,11 @@ from jobledger_producers.htcondor.history.source import HistorySource, history_f
 from jobledger_producers.htcondor.history.survey import KnownJob
 from jobledger_producers.htcondor.jobs.rescues import Rescues
 from jobledger_producers.htcondor.location import has_daemon, history_of, queue_log_of
-from jobledger_producers.htcondor.recognition import ADS, DAG, EVENT_LOG, QUEUE_LOG, QUEUE_LOG_NAME
+from jobledger_producers.htcondor.recognition import ADS, DAG, EVENT_LOG, NEAR_MISSES, QUEUE_LOG, QUEUE_LOG_NAME
 from jobledger_producers.htcondor.schedd.generations import QueueLogFiles, current_log_of, may_be_queue_log
 from jobledger_producers.htcondor.schedd.source import ScheddSource
 from jobledger_producers.htcondor.settings import AttributeSettings, EventLogSettings, ScheddSettings
-from jobledger_producers.kind import FileFormat, FileHead, Inputs, NamedChecks, SourceContext, SourceKind
+from jobledger_producers.kind import FileFormat, FileHead, Inputs, NamedChecks, OpenPaths, SourceContext, SourceKind
 from jobledger_producers.source import LiveSource, Source
 from jobledger_runtime.checks.files import may_exist
 from jobledger_runtime.errors import InputError, SettingsError
@@ -32,7 +32,6 @@ class ScheddKind(SourceKind):
 
     name = "schedd"
     settings = ScheddSettings
-    settings_help = "`produce schedd`, `run` and `audit` find an HTCondor schedd's queue log and history by this."
     metrics_port = 9711
     produce_help = """Follow a schedd's job_queue.log.
 
@@ -41,9 +40,10 @@ class ScheddKind(SourceKind):
     """
     doctor_title = "The schedd's producer"
     files_help = "a job_queue.log, history, condor_history's -long or -json output"
+    near_misses = NEAR_MISSES
 
     def recognise(self, head: FileHead) -> FileFormat | None:
-        # Ads have no mark of their own, so `recognition` tries them after every other format.
+        # Ads have no mark of their own, so `recognise_unmarked` tries them after every other format.
         return QUEUE_LOG if may_be_queue_log(head.start) else None
 
     def is_named_like_input(self, file: Path) -> bool:
@@ -57,9 +57,8 @@ class ScheddKind(SourceKind):
 
     def open_to_follow(self, inputs: Inputs, context: SourceContext) -> Sequence[LiveSource]:
         if inputs.of(EVENT_LOG) or inputs.of(DAG):
-            raise SettingsError(
-                "A queue log and an event log could count one job twice", "Follow one kind or the other."
-            )
+            cause = "A queue log and an event log could count one job twice"
+            raise SettingsError(cause, "Follow one kind or the other.")
         in_folders = _group_generations([path for path in inputs.of(QUEUE_LOG) if path not in inputs.named], [])
         logs = [log for log in in_folders if log.current not in inputs.named]
         logs += [QueueLogFiles(path) for path in inputs.of(QUEUE_LOG) if path in inputs.named]
@@ -75,9 +74,7 @@ class ScheddKind(SourceKind):
         log = QueueLogFiles(path.resolve())
         return {self.name: _live_source(log, _configured_history(log.current, context), context)}
 
-    def open_for_run(
-        self, context: SourceContext, open_paths: Callable[[Sequence[Path]], Sequence[LiveSource]]
-    ) -> Sequence[LiveSource]:
+    def open_for_run(self, context: SourceContext, open_paths: OpenPaths) -> Sequence[LiveSource]:
         # Event logs tell of the same jobs.
         return [] if context.section(EventLogSettings).paths else super().open_for_run(context, open_paths)
 
@@ -112,7 +109,6 @@ class EventLogKind(SourceKind):
 
     name = "eventlog"
     settings = EventLogSettings
-    settings_help = "`produce eventlog` and `run` follow the job event logs and DAG files that are named here."
     metrics_port = 9713
     produce_help = """Follow job event logs, which needs no privilege.
 
@@ -123,6 +119,7 @@ class EventLogKind(SourceKind):
     files_help = "an event log, a DAG file"
     reads_users_files = True
     produce_takes_paths = True
+    state_files = "eventlog-*"
 
     def recognise(self, head: FileHead) -> FileFormat | None:
         ends_lines_with_returns = b"\r...\r" in head.start.partition(b"\n")[0]
@@ -154,9 +151,7 @@ class EventLogKind(SourceKind):
             )
         return {f"eventlog-{sha256(str(source).encode()).hexdigest()[:16]}": source for source in sources}
 
-    def open_for_run(
-        self, context: SourceContext, open_paths: Callable[[Sequence[Path]], Sequence[LiveSource]]
-    ) -> Sequence[LiveSource]:
+    def open_for_run(self, context: SourceContext, open_paths: OpenPaths) -> Sequence[LiveSource]:
         return open_paths(context.section(EventLogSettings).paths)
 
     def is_configured(self, context: SourceContext) -> bool:
@@ -168,10 +163,6 @@ class EventLogKind(SourceKind):
     def checks(self, context: SourceContext) -> NamedChecks:
         for path in _configured_event_logs(context):
             yield str(path), partial(checks.check_event_log, path, context)
-
-    @property
-    def state_files(self) -> str:
-        return "eventlog-*"
 
 
 def open_history(paths: Sequence[Path], context: SourceContext) -> HistorySource:

@@ -1,4 +1,4 @@
-"""The formats of HTCondor's files, and the rules for files that belong together, such as those of one DAG."""
+"""The formats of HTCondor's files, the recognition of those with no mark, and the rules for the files of one DAG."""
 
 import re
 from collections.abc import Sequence
@@ -8,6 +8,7 @@ from jobledger_producers.files.paths import without_archive_suffix
 from jobledger_producers.htcondor.dagman.declarations import is_dag_text, with_sub_dags
 from jobledger_producers.htcondor.dagman.names import dag_of, has_manager_log, whole_path
 from jobledger_producers.htcondor.eventlog.files import current_log_of
+from jobledger_producers.htcondor.history.ad_files import holds_ads
 from jobledger_producers.kind import FileFormat, FileHead, FormatError, Inputs
 from jobledger_runtime.errors import InputError
 
@@ -19,6 +20,19 @@ DAG = FileFormat("eventlog", "DAG log", "a DAG file")
 QUEUE_LOG_NAME = "job_queue.log"
 # A compaction in progress; the negotiator's log and the startd's history, which have the same formats.
 NOT_THE_SCHEDDS = re.compile(r"\..*|.*\.tmp|Accountant.*|startd_history.*", re.DOTALL)
+NEAR_MISSES = (
+    (rb"[0-9]{3} [0-9(][^\r\n]*\r(?!\n)", "has only carriage returns to end its lines", "Give the original."),
+    (
+        rb"(?:.*\n){0,50}?(?:10[1-4] -?[0-9]+\.-?[0-9]+\s|10[56] ?\r?\n)",
+        "begins in the middle of a queue log, whose jobs cannot be known without its start",
+        "Give the whole file, from its 107 line.",
+    ),
+    (
+        rb'(?s:.{0,1000}?)(?:<a n="MyType"><s>|"MyType": ?")\w+Event\b',
+        "is an event log in XML or JSON",
+        "Only the default format is read: take log_xml out of the submit file.",
+    ),
+)
 
 
 def is_submitted_dag(path: Path) -> bool:
@@ -38,8 +52,10 @@ def without_files_of_dags(paths: Sequence[Path]) -> list[Path]:
     return [path for path in paths if not ((dag := submitted_dag_of(path)) and whole_path(dag) in named)]
 
 
-def recognise_dag(head: FileHead) -> FileFormat | None:
-    """Recognises a DAG file that has not been submitted, and refuses a file that DAGMan wrote beside one that has."""
+def recognise_unmarked(head: FileHead) -> FileFormat | None:
+    """Recognises ads, which other formats quote, and a DAG file that has not been submitted."""
+    if holds_ads(head.text):
+        return ADS
     if dag := submitted_dag_of(head.path):
         raise FormatError(head.path, "is only one of a DAG's files", f"Give {dag} itself.")
     return DAG if is_dag_text(without_archive_suffix(head.path).name, head.text) else None

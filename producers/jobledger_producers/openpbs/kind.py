@@ -1,36 +1,56 @@
-"""OpenPBS as a kind of source: a server's accounting log, and the spool of its hook."""
+"""OpenPBS as a kind of source: how its files are recognised and opened, and what `doctor` checks on its server."""
 
 import logging
 import os
+import stat
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 
+from jobledger_producers.files.paths import unreadable
 from jobledger_producers.kind import (
     FileFormat,
     FileHead,
     FormatError,
     HookCommand,
-    HookOption,
     Inputs,
     NamedChecks,
     SourceContext,
     SourceKind,
 )
-from jobledger_producers.openpbs.checks import ACCESS_REMEDY, check_accounting, check_spool
-from jobledger_producers.openpbs.day_files import ACCOUNTING_FILE
+from jobledger_producers.openpbs.accounting.records import first_stamp
+from jobledger_producers.openpbs.day_files import ACCOUNTING_FILE, Folder, head_of
 from jobledger_producers.openpbs.hook.installation import install
 from jobledger_producers.openpbs.hook.spool import SPOOL_FILE, SPOOL_MARK
 from jobledger_producers.openpbs.jobs.describe import Describer
-from jobledger_producers.openpbs.recognition import ACCOUNTING, SPOOL, text_before_accounting
 from jobledger_producers.openpbs.settings import OpenPbsSettings
 from jobledger_producers.openpbs.source import OpenPbsSource
 from jobledger_producers.source import LiveSource, Source
-from jobledger_runtime.checks.files import may_exist
+from jobledger_runtime.checks.files import allowed, may_exist
+from jobledger_runtime.checks.findings import Finding, fine, problem, warning
 from jobledger_runtime.errors import InputError, SettingsError
 
+
+def _text_before_accounting(text: bytes) -> bytes:
+    lines = takewhile(lambda line: first_stamp(line) is None, text.split(b"\n"))
+    return b"\n".join(lines)
+
+
+SPOOL = FileFormat("openpbs", "hook spool", "a file of OpenPBS", followed_by="folder")
+# An account can hold lines of any other format, and the spool is empty until the hook has written in it.
+ACCOUNTING = FileFormat(
+    "openpbs",
+    "accounting",
+    "a file of OpenPBS",
+    followed_by="folder",
+    text_before=_text_before_accounting,
+    companion=SPOOL,
+)
 # A day's file that is no longer than this may not have its first record yet.
 _FIRST_RECORD_BYTES = 100
+_NEARLY_FULL = 0.8
+_ACCESS_REMEDY = "docs/guides/openpbs.md has the commands that let an account read it."
 
 
 class OpenPbsKind(SourceKind):
@@ -38,7 +58,6 @@ class OpenPbsKind(SourceKind):
 
     name = "openpbs"
     settings = OpenPbsSettings
-    settings_help = "`produce openpbs` and `hook openpbs` read this. If it is there, `run` follows that server."
     metrics_port = 9716
     produce_help = """Follow an OpenPBS server's accounting log, and the spool of its hook.
 
@@ -47,26 +66,21 @@ class OpenPbsKind(SourceKind):
     """
     doctor_title = "OpenPBS on this server"
     files_help = "an OpenPBS accounting file"
+    near_misses = ((rb"[0-9/]{10} [0-9:]{8};[0-9a-f]{4};", "is a PBS daemon's log", "Give server_priv/accounting."),)
     hook = HookCommand(
         "openpbs",
         """Write the server's jobobit hook into DIR.
 
         Run it again, and import the hook again, after changing [openpbs] spool or spool_megabytes.
         """,
-        (
-            HookOption(
-                "group",
-                "jobledger",
-                "The group of the account that runs the producer, which reads and cleans the spool.",
-            ),
-        ),
+        {"group": ("jobledger", "The group of the account that runs the producer, which reads and cleans the spool.")},
         lambda folder, context, group: install(folder, context.section(OpenPbsSettings), group),
     )
 
     def recognise(self, head: FileHead) -> FileFormat | None:
         if head.text.startswith(SPOOL_MARK) or (SPOOL_FILE.fullmatch(head.path.name) and SPOOL_MARK in head.text):
             return SPOOL
-        if text_before_accounting(head.start) == head.start:
+        if _text_before_accounting(head.start) == head.start:
             return None
         if b"\r" in head.text and b"\n" not in head.text:
             raise FormatError(head.path, "has only carriage returns to end its lines", "Give the original.")
@@ -81,6 +95,13 @@ class OpenPbsKind(SourceKind):
         is_accounting = format_of(newest) is ACCOUNTING if newest else folder.name == "accounting"
         return ACCOUNTING if is_accounting else None
 
+    def folder_to_search(self, folder: Path) -> tuple[Path, str] | None:
+        is_home = (folder / "server_logs").is_dir() or (folder.name == "server_priv" and (folder / "jobs").is_dir())
+        for inner in ("server_priv/accounting", "accounting"):
+            if is_home and (folder / inner).is_dir():
+                return folder / inner, f"is a PBS server's folder, of which only {inner} is read"
+        return None
+
     def is_named_like_input(self, file: Path) -> bool:
         is_accounting_day = file.parent.name == "accounting" and ACCOUNTING_FILE.match(file.name)
         return bool(is_accounting_day or SPOOL_FILE.fullmatch(file.name))
@@ -92,15 +113,18 @@ class OpenPbsKind(SourceKind):
             yield SPOOL, OpenPbsSource(None, days, _describer(context))
 
     def open_to_follow(self, inputs: Inputs, context: SourceContext) -> Sequence[LiveSource]:
-        accounting = _only_one(inputs.of(ACCOUNTING))
-        spool = _only_one(inputs.of(SPOOL))
+        logs, spools = inputs.of(ACCOUNTING), inputs.of(SPOOL)
+        if len(logs) > 1 or len(spools) > 1:
+            cause = "Only one accounting log and one spool can be followed"
+            raise SettingsError(cause, "Give the folder, not each day's file.")
+        accounting, spool = next(iter(logs), None), next(iter(spools), None)
         # A spool that is only named is not cleaned: it may be a producer's.
         return [OpenPbsSource(accounting, spool, _describer(context), context.section(OpenPbsSettings).wait_seconds)]
 
     def open_to_produce(self, paths: Sequence[Path], context: SourceContext) -> Mapping[str, LiveSource]:
         accounting, spool = _configured_places(context)
         if accounting and not os.access(accounting, os.R_OK):
-            raise InputError(f"The accounting log {accounting} is missing, or closed to this account", ACCESS_REMEDY)
+            raise InputError(f"The accounting log {accounting} is missing, or closed to this account", _ACCESS_REMEDY)
         if spool and not os.access(spool, os.F_OK):
             logging.getLogger(__name__).warning("The spool %s does not exist yet; see `jobledger hook openpbs`", spool)
         places = accounting and accounting.resolve(), spool and spool.resolve()
@@ -112,8 +136,8 @@ class OpenPbsKind(SourceKind):
 
     def checks(self, context: SourceContext) -> NamedChecks:
         accounting, spool = _configured_places(context)
-        yield "the accounting log", partial(check_accounting, accounting)
-        yield "the spool", partial(check_spool, spool, context.section(OpenPbsSettings).spool_megabytes)
+        yield "the accounting log", partial(_check_accounting, accounting)
+        yield "the spool", partial(_check_spool, spool, context.section(OpenPbsSettings).spool_megabytes)
 
 
 def _describer(context: SourceContext) -> Describer:
@@ -127,9 +151,50 @@ def _configured_places(context: SourceContext) -> tuple[Path | None, Path | None
     return accounting, spool
 
 
-def _only_one(paths: list[Path]) -> Path | None:
-    if len(paths) > 1:
-        raise SettingsError(
-            "Only one accounting log and one spool can be followed", "Give the folder, not each day's file."
+def _check_accounting(path: Path | None) -> Iterator[Finding]:
+    if path is None:
+        yield warning(
+            "The accounting log is not followed, so jobs that never ran and the usage of reruns are missed",
+            "Set [openpbs] accounting.",
         )
-    return paths[0] if paths else None
+    elif not os.access(path, os.R_OK):
+        yield problem(f"The accounting log {path} is missing, or closed to this account", _ACCESS_REMEDY)
+    elif not (files := list(Folder(path, ACCOUNTING_FILE).files().values())):
+        yield warning(f"{path} has no accounting file yet", "If the server has run jobs, check [openpbs] accounting.")
+    elif (head := _head(files[-1])) and first_stamp(head) is None:
+        yield problem(f"{files[-1]} is not an accounting log", "Check [openpbs] accounting.")
+    else:
+        yield allowed(f"read the accounting log, up to {files[-1]}")
+
+
+def _check_spool(path: Path | None, megabytes: int) -> Iterator[Finding]:
+    if path is None:
+        yield warning(
+            "No hook's spool is followed, so the usage of a job that is lost with its node is missed",
+            "Run `jobledger hook openpbs DIR`, and set [openpbs] spool.",
+        )
+        return
+    if not os.access(path, os.R_OK | os.W_OK | os.X_OK):
+        yield problem(
+            f"The spool {path} is missing, or this account cannot read and clean it",
+            "`jobledger hook openpbs DIR` prints the command that makes it.",
+        )
+        return
+    yield allowed(f"read and clean the spool {path}")
+    if path.stat().st_mode & stat.S_IWOTH:
+        yield problem(f"Anyone can write in {path}, and so make up jobs", f"Run chmod 2770 {path}")
+    if not (files := list(Folder(path, SPOOL_FILE).files().values())):
+        yield warning(f"The hook has written nothing in {path}", 'If a job has ended, see `qmgr -c "list hook"`.')
+        return
+    _head(files[-1])
+    used = sum(file.stat().st_size for file in files) / 1024**2
+    fact = f"The spool {path} holds {used:,.0f} of {megabytes:,} MB"
+    remedy = "Start the producer; or raise spool_megabytes, and import the hook again."
+    yield problem(fact, remedy) if used > megabytes * _NEARLY_FULL else fine(fact)
+
+
+def _head(path: Path) -> bytes:
+    try:
+        return head_of(path)
+    except OSError as error:
+        raise unreadable(path, error) from error

@@ -11,9 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from jobledger.doctor.secret_checks import check_secrets
+from jobledger.commands.doctor import check_secrets
 from jobledger.settings.sections import Settings, load_settings
-from jobledger.wiring.sources import source_context
 from jobledger_consumers.stores.sqlite.checks import check_database
 from jobledger_consumers.stores.sqlite.layout import LEDGER
 from jobledger_consumers.stores.sqlite.store import SqliteStore
@@ -27,8 +26,8 @@ from tests.support.queue_logs import QueueLog
 
 needs_root = pytest.mark.skipif(not IS_ROOT, reason="it takes root to be another account")
 EVENT_LOG = DATA / "eventlogs/basic.log"
-check_event_log = partial(checks.check_event_log, context=source_context(Settings()))
-check_queue_log = partial(checks.check_queue_log, context=source_context(Settings()))
+check_event_log = partial(checks.check_event_log, context=Settings().source_context())
+check_queue_log = partial(checks.check_queue_log, context=Settings().source_context())
 
 
 @pytest.fixture

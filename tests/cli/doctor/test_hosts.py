@@ -5,8 +5,7 @@ import socket
 
 import pytest
 
-from jobledger.doctor.role_checks import RoleChecks
-from jobledger.doctor.roles import METRICS_PORTS, TITLES, Role, roles_of_host
+from jobledger.commands.doctor import ROLES, RoleChecks, roles_of_host
 from jobledger.settings.sections import load_settings
 from jobledger_producers.htcondor import bindings
 from jobledger_producers.htcondor.checks import check_configuration
@@ -59,7 +58,7 @@ def test_a_host_is_checked_for_its_own_parts(monkeypatch, tmp_path, text, daemon
 
 
 def test_a_named_part_that_the_settings_lack(jobledger):
-    report = doctor(jobledger, *set(TITLES) - {"node", "run"}, status=1)
+    report = doctor(jobledger, *set(ROLES) - {"node", "run"}, status=1)
     for words in ("No queue log", "No event log", "no OpenPBS", "needs Kafka", "no [elasticsearch]", "[kibana]"):
         assert words in report.problem
     assert "'schedd', 'eventlog'" in jobledger.error("doctor", "shedd", status=2)
@@ -96,16 +95,17 @@ def test_two_services_cannot_share_one_address(tmp_path):
     (tmp_path / "settings.toml").write_text(f'{SHARED}metrics.listen = "127.0.0.1:{free_port()}"')
 
     def warnings(*parts):
-        checks = RoleChecks(load_settings(tmp_path / "settings.toml"), None, set(parts)).of(Role.CONSUME)
+        checks = RoleChecks(load_settings(tmp_path / "settings.toml"), None, set(parts)).of("consume")
         return "".join(found(check).warning for subject, check in checks if subject == "the settings")
 
-    assert "to notify as well" in warnings(Role.CONSUME, Role.NOTIFY)
-    assert warnings(Role.CONSUME, Role.KIBANA) == ""
+    assert "to notify as well" in warnings("consume", "notify")
+    assert warnings("consume", "kibana") == ""
 
 
 def test_the_usual_ports_are_the_documented_ones():
     page = (PROJECT / "docs/reference/settings.md").read_text()
-    assert {name: int(port) for port, name in re.findall(r"(97\d\d) for `(?:produce )?(\w+)`", page)} == METRICS_PORTS
+    ports = {name: role.metrics_port for name, role in ROLES.items() if role.metrics_port}
+    assert {name: int(port) for port, name in re.findall(r"(97\d\d) for `(?:produce )?(\w+)`", page)} == ports
 
 
 def test_servers_that_hang_cost_only_their_own_checks(jobledger):

@@ -2,9 +2,8 @@
 
 from contextlib import closing
 
+from jobledger.commands.doctor import RoleChecks
 from jobledger.commands.setup import register_schemas
-from jobledger.doctor.role_checks import RoleChecks
-from jobledger.doctor.roles import Role
 from jobledger.settings.sections import Settings
 from jobledger_runtime.kafka.settings import KafkaSettings
 from tests.support.certificates import Authority
@@ -23,11 +22,11 @@ def test_credentials_and_missing_schemas(schema_registry, prefix, tmp_path):
             (check,) = (check for subject, check in checks if subject.startswith("the schema registry"))
             return found(check)
 
-        assert checked(Role.CONSUME, kafka("reader")).is_content
+        assert checked("consume", kafka("reader")).is_content
         assert f"such as {prefix}.samples-" in checked("node", kafka("writer")).warning
         assert all(register_schemas(kafka("writer"), dry_run=False).values())
         assert checked("node", kafka("reader")).is_content
-        for part in ("node", Role.CONSUME):
+        for part in ("node", "consume"):
             report = checked(part, kafka("reader", schema_registry_password="guess-17"))
             assert "Check [kafka] schema_registry_username" in report.problem
             assert "guess-17" not in report.text

@@ -58,7 +58,10 @@ def test_an_outbox_in_use_and_the_printed_commands_that_clear_it(jobledger):
         assert "No notice waits" in found(check_outbox, path, endpoints).ok
         outbox.register(["portal", "former"], 0)
         names = enumerate(["portal", "portal", "portal", "former"])
-        outbox.add([NewNotice(name, bytes([n]), "job.finished", "j", None, 0, 0, False, b"{}") for n, name in names], 0)
+        for n, name in names:
+            outbox.add(
+                [NewNotice(name, bytes([n]), "job.finished", "j", None, 0, 0, awaits_metrics=False, body=b"{}")], 0
+            )
     with closing(Outbox(path, create=True)) as outbox:
         first, second, *_ = (
             each._replace(attempts=1, problem="it answered 500") for each in outbox.entries(Choice(all=True))

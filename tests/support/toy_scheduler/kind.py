@@ -15,7 +15,7 @@ TOY_LOG = FileFormat("toy", "toy log", "a toy scheduler's log")
 
 
 class ToySettings(Struct, frozen=True):
-    """The `[toy]` section."""
+    """The toy scheduler that `produce toy` and `run` follow."""
 
     log: Annotated[Path, Meta(description="The log to follow.")] = Path("/var/log/toy.log")
     name: Annotated[str, Meta(description="The scheduler's name in its jobs' ids.")] = "toy"
@@ -26,7 +26,6 @@ class ToyKind(SourceKind):
 
     name = "toy"
     settings = ToySettings
-    settings_help = "`produce toy` and `run` follow the toy scheduler by this."
     metrics_port = 9799
     produce_help = "Follow the toy scheduler's log."
     doctor_title = "The toy scheduler"

@@ -1,1 +1,0 @@
-from jobledger.commands.setup import register_schemas  # noqa: F401
