@@ -11,23 +11,12 @@ from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, get_args, get_origin, get_type_hints
 
+from fastavro.schema import fingerprint, to_parsing_canonical_form
 from msgspec import NODEFAULT, Struct, structs, to_builtins
 
-from jobledger_schemas import events
+from jobledger_schemas.events import Event, Gap, Heartbeat, JobEvent, Sample
 
-EVENT_CLASSES: tuple[type[events.Event], ...] = (
-    events.Submitted,
-    events.RunStarted,
-    events.RunEnded,
-    events.Held,
-    events.Released,
-    events.Updated,
-    events.Finished,
-    events.Aliased,
-    events.Sample,
-    events.Heartbeat,
-    events.Gap,
-)
+EVENT_CLASSES: tuple[type[Event], ...] = (*JobEvent.__subclasses__(), Sample, Heartbeat, Gap)
 
 # The fields of an ad whose Avro string holds a JSON object.
 JSON_FIELDS = ("attributes", "bookkeeping")
@@ -49,9 +38,6 @@ def shipped_schemas(event_class: type[Struct]) -> list[Schema]:
 
 def header_of(schema: Schema) -> bytes:
     """Return the bytes with which a single-object message of this schema begins."""
-    # Imported late: every command loads this module, and many never meet a message.
-    from fastavro.schema import fingerprint, to_parsing_canonical_form
-
     return MAGIC + bytes.fromhex(fingerprint(to_parsing_canonical_form(schema), "CRC-64-AVRO"))
 
 

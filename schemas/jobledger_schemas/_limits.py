@@ -1,22 +1,7 @@
 """Refuses events that Avro can express but no store can keep. Our producers never send one; another program might."""
 
-from jobledger_schemas.events import (
-    LABEL_NAME,
-    MAX_LABELS,
-    MAX_SERIES,
-    SERIES_NAME,
-    Aliased,
-    Event,
-    Finished,
-    Heartbeat,
-    JobEvent,
-    Run,
-    RunEnded,
-    RunStarted,
-    Sample,
-    Summary,
-    key_of,
-)
+from jobledger_schemas import events
+from jobledger_schemas.events import LABEL_NAME, MAX_LABELS, MAX_SERIES, SERIES_NAME
 from jobledger_schemas.ids import MAX_ID_BYTES, parse_job_id
 
 _MAX_SOURCE_LENGTH = 16
@@ -26,27 +11,27 @@ _MAX_FIGURE = 1e200
 _MAX_COUNT = 2**40
 
 
-def require_storable(event: Event) -> None:
+def require_storable(event: events.Event) -> None:
     """Raise ValueError, with the reason, if a store could not keep the event."""
-    if isinstance(event, JobEvent):
+    if isinstance(event, events.JobEvent):
         _require_job_ids(event)
         _require_plain_labels(event)
-    elif isinstance(event, Sample):
+    elif isinstance(event, events.Sample):
         parse_job_id(event.id)
-        summary = event.summary or Summary(0, 0)
+        summary = event.summary or events.Summary(0, 0)
         _require_plain_names(event, summary)
         _require_summable(event, summary)
     else:
         # The id of a scheduler's record is the heartbeat's key and its source.
-        has_long_source = isinstance(event, Heartbeat) and len(event.position.source) > _MAX_SOURCE_LENGTH
-        if has_long_source or len(key_of(event).encode()) > MAX_ID_BYTES:
+        has_long_source = isinstance(event, events.Heartbeat) and len(event.position.source) > _MAX_SOURCE_LENGTH
+        if has_long_source or len(events.key_of(event).encode()) > MAX_ID_BYTES:
             raise ValueError("its id is too long")
 
 
-def _require_job_ids(event: JobEvent) -> None:
+def _require_job_ids(event: events.JobEvent) -> None:
     job = event.job
     parse_job_id(job.id)
-    if isinstance(event, Aliased):
+    if isinstance(event, events.Aliased):
         parse_job_id(event.alias)
     if job.forwarding:
         parse_job_id(job.forwarding.known_as)
@@ -54,20 +39,20 @@ def _require_job_ids(event: JobEvent) -> None:
         parse_job_id(job.forwarded_from)
 
 
-def _require_plain_labels(event: JobEvent) -> None:
+def _require_plain_labels(event: events.JobEvent) -> None:
     of_runs = [run.attribution.labels for run in _runs_in(event) if run.attribution]
     for labels in (event.job.labels, *of_runs):
         if len(labels) > MAX_LABELS or not all(map(LABEL_NAME.fullmatch, labels)):
             raise ValueError("its labels are too many, or not plain names")
 
 
-def _runs_in(event: JobEvent) -> tuple[Run, ...]:
-    if isinstance(event, RunStarted | RunEnded):
+def _runs_in(event: events.JobEvent) -> tuple[events.Run, ...]:
+    if isinstance(event, events.RunStarted | events.RunEnded):
         return (event.run,)
-    return event.runs if isinstance(event, Finished) else ()
+    return event.runs if isinstance(event, events.Finished) else ()
 
 
-def _require_plain_names(sample: Sample, summary: Summary) -> None:
+def _require_plain_names(sample: events.Sample, summary: events.Summary) -> None:
     for named in (sample.values, sample.script_values, summary.series, summary.scripts, summary.script_problems):
         if len(named) > MAX_SERIES or not all(map(SERIES_NAME.fullmatch, named)):
             raise ValueError("its series are too many, or not plain names")
@@ -76,7 +61,7 @@ def _require_plain_names(sample: Sample, summary: Summary) -> None:
         raise ValueError("a text in it is too long")
 
 
-def _require_summable(sample: Sample, summary: Summary) -> None:
+def _require_summable(sample: events.Sample, summary: events.Summary) -> None:
     counts = [summary.samples]
     figures = [sample.time, summary.first_time, *sample.values.values(), *sample.script_values.values()]
     for totals in (*summary.series.values(), *summary.scripts.values()):

@@ -3,12 +3,12 @@
 A message is in Avro's single-object encoding: the bytes C3 01, the 8-byte fingerprint of its schema, then the body.
 """
 
-from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 from io import BytesIO
 from math import isfinite
 from typing import Any, NamedTuple
 
+import fastavro
 import msgspec
 
 from jobledger_schemas import _avro
@@ -23,12 +23,11 @@ class DecodeError(ValueError):
 
 
 class _Format(NamedTuple):
-    """One version of one event's schema, with fastavro's reader and writer for it."""
+    """One version of one event's schema, as fastavro has parsed it."""
 
     event_class: type[Event]
     header: bytes
-    read: Callable[..., Any]
-    write: Callable[..., None]
+    schema: Any
 
 
 def encode(event: Event) -> bytes:
@@ -39,7 +38,7 @@ def encode(event: Event) -> bytes:
         ad.update({name: msgspec.json.encode(ad[name]) for name in _avro.JSON_FIELDS})
     body = BytesIO()
     try:
-        newest.write(body, record=fields)
+        fastavro.schemaless_writer(body, newest.schema, fields)
     except (ValueError, OverflowError):
         # fastavro's own message quotes the values, which may be a whole ad.
         raise ValueError(f"a {type(event).__name__} has a value of the wrong type, or beyond 64 bits") from None
@@ -53,7 +52,7 @@ def decode(message: bytes, *, with_ad: bool = True) -> Event:
     """
     known = _format_of(message)
     try:
-        fields = _read_body(message[_avro.HEADER_BYTES :], known)
+        fields = _read_body(message[_avro.HEADER_BYTES :], known.schema)
         ad = fields.pop("ad", None)
         _require_finite(fields)
         if ad and with_ad:
@@ -87,11 +86,11 @@ def _format_of(message: bytes) -> _Format:
     raise DecodeError(f"unknown schema {header.removeprefix(_avro.MAGIC).hex()}; upgrade consumers before producers")
 
 
-def _read_body(body: bytes, known: _Format) -> Any:
+def _read_body(body: bytes, schema: Any) -> Any:
     # A huge declared length or count costs nothing: in our schemas every item takes a byte, so the body runs out.
     stream = BytesIO(body)
     try:
-        fields = known.read(stream)
+        fields = fastavro.schemaless_reader(stream, schema)
     except (EOFError, IndexError, OverflowError) as error:
         raise ValueError("it is cut, or a union or an enum has no such member") from error
     if stream.tell() < len(body):
@@ -126,16 +125,10 @@ def _depth_of(value: Any) -> int:
 
 @cache
 def _formats_of(event_class: type[Event]) -> list[_Format]:
-    # Imported late: every command loads this module, and many never meet a message.
-    import fastavro
-
-    formats = []
-    for schema in _avro.shipped_schemas(event_class):
-        parsed = fastavro.parse_schema(_avro.with_json_as_bytes(schema))
-        read = partial(fastavro.schemaless_reader, writer_schema=parsed)
-        write = partial(fastavro.schemaless_writer, schema=parsed)
-        formats.append(_Format(event_class, _avro.header_of(schema), read, write))
-    return formats
+    return [
+        _Format(event_class, _avro.header_of(schema), fastavro.parse_schema(_avro.with_json_as_bytes(schema)))
+        for schema in _avro.shipped_schemas(event_class)
+    ]
 
 
 @cache

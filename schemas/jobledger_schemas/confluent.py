@@ -44,9 +44,12 @@ class Framing:
     def add(self, schema_id: int, schema: str) -> None:
         """Add the text of the schema that the registry has under that id."""
         confluent = schema_id.to_bytes(_HEADER_BYTES)
-        single_object = _single_object_header(schema)
-        self._single_object_headers[confluent] = single_object
-        if single_object:
+        try:
+            single_object = _avro.header_of(json.loads(schema))
+        except Exception:  # fastavro reports a wrong schema as whatever it happens to provoke
+            self._single_object_headers[confluent] = None
+        else:
+            self._single_object_headers[confluent] = single_object
             self._confluent_headers[single_object] = confluent
 
     def to_confluent(self, message: bytes) -> bytes:
@@ -60,10 +63,3 @@ class Framing:
         if (schema_id := schema_id_of(message)) is None:
             return message
         raise DecodeError(f"the schema with the id {schema_id} is {'not ours' if schema_id in self else 'unknown'}")
-
-
-def _single_object_header(schema: str) -> bytes | None:
-    try:
-        return _avro.header_of(json.loads(schema))
-    except Exception:  # fastavro reports a wrong schema as whatever it happens to provoke
-        return None

@@ -7,7 +7,7 @@ The Avro schemas in `avro/` are generated from these classes. A change of wordin
 import re
 from typing import Annotated, Any
 
-from msgspec import Meta, Struct, field
+from msgspec import Meta, Struct
 
 from jobledger_schemas.ids import EVENT_LOG_PREFIX, parse_job_id
 from jobledger_schemas.terms import DagResult, FailureClass, Outcome, RunEnding, State
@@ -85,7 +85,7 @@ class Job(_Value, frozen=True):
     queue: Annotated[str | None, _doc("The queue")] = None
     name: Annotated[str | None, _doc("The batch or job name")] = None
     array_id: Annotated[str | None, _doc("The array that it is a subjob of")] = None
-    labels: Annotated[dict[str, str], _doc("The attributes that the site lists")] = field(default_factory=dict)
+    labels: Annotated[dict[str, str], _doc("The attributes that the site lists")] = {}
     submit_time: Annotated[int | None, _doc("When it was submitted")] = None
     chargeable: Annotated[bool, _doc("False for a job whose work other jobs do, such as a DAGMan job")] = True
     request: Annotated[Resources | None, _doc("What it asks for")] = None
@@ -107,7 +107,7 @@ class Attribution(_Value, frozen=True):
     account: Annotated[str | None, _doc("The account string")] = None
     queue: Annotated[str | None, _doc("The queue")] = None
     name: Annotated[str | None, _doc("The batch or job name")] = None
-    labels: Annotated[dict[str, str], _doc("The attributes that the site lists")] = field(default_factory=dict)
+    labels: Annotated[dict[str, str], _doc("The attributes that the site lists")] = {}
 
     @classmethod
     def of(cls, job: Job) -> "Attribution":
@@ -154,7 +154,7 @@ class Run(_Value, frozen=True):
     flags: Annotated[tuple[str, ...], _doc("Why a figure is estimated or left out")] = ()
     input_bytes: Annotated[int | None, _doc("Transferred to the worker for this run")] = None
     output_bytes: Annotated[int | None, _doc("Transferred from the worker for this run")] = None
-    machine: Annotated[dict[str, float], _doc("Numbers that the machine advertised")] = field(default_factory=dict)
+    machine: Annotated[dict[str, float], _doc("Numbers that the machine advertised")] = {}
     trust: Annotated[int, _doc("Above 0 if this is one of several partial views of the run; the highest wins")] = 0
     shares: Annotated[tuple[Share, ...], _doc("Parts that add up to its allocation; none if its hosts gave alike")] = ()
     saved_seconds: Annotated[float | None, _doc("Its wall time up to the last checkpoint that it saved")] = None
@@ -209,9 +209,7 @@ class Ad(_Value, frozen=True):
         dict[str, Any], _doc("The scheduler's ids, times and counters; only the ids until something ends")
     ]
     truncated: Annotated[bool, _doc("Whether values were left out for their size")] = False
-    environment: Annotated[dict[str, str], _doc("The job's variables that the site lists; no store keeps them")] = (
-        field(default_factory=dict)
-    )
+    environment: Annotated[dict[str, str], _doc("The job's variables that the site lists; no store keeps them")] = {}
     expression_refused: Annotated[bool, _doc("Whether a value is unknown because it is unsafe to evaluate")] = False
 
 
@@ -309,11 +307,9 @@ class Summary(_Value, frozen=True):
     first_time: Annotated[float, _doc("When the sampling began")]
     samples: Annotated[int, _doc("Its samples so far")]
     final: Annotated[bool, _doc("Whether the job's process has gone, so that no more will follow")] = False
-    series: Annotated[dict[str, SeriesTotals], _doc("The totals of the samples' values")] = field(default_factory=dict)
-    scripts: Annotated[dict[str, SeriesTotals], _doc("The totals of the script values")] = field(default_factory=dict)
-    script_problems: Annotated[dict[str, str], _doc("For each script that ever failed, the latest reason")] = field(
-        default_factory=dict
-    )
+    series: Annotated[dict[str, SeriesTotals], _doc("The totals of the samples' values")] = {}
+    scripts: Annotated[dict[str, SeriesTotals], _doc("The totals of the script values")] = {}
+    script_problems: Annotated[dict[str, str], _doc("For each script that ever failed, the latest reason")] = {}
     stalled: Annotated[bool, _doc("Whether the run was ever found stalled")] = False
 
 
@@ -330,9 +326,7 @@ class Sample(_Value, frozen=True):
     slot: Annotated[str, _doc("The slot on that node")]
     owner: Annotated[str, _doc("Whose job the node was running; the sample counts only for a job of that owner")]
     values: Annotated[dict[str, float], _doc("By the name of the series; one that was not measured is absent")]
-    script_values: Annotated[dict[str, float], _doc("What scripts have printed since the sample before")] = field(
-        default_factory=dict
-    )
+    script_values: Annotated[dict[str, float], _doc("What scripts have printed since the sample before")] = {}
     stalled: Annotated[bool, _doc("Whether the run is stalled now")] = False
     summary: Annotated[
         Summary | None, _doc("The totals up to this sample. Few samples have one, since it rewrites the job's record")

@@ -6,13 +6,10 @@ Each field is declared here once: index mappings, SQLite columns, CSV columns an
 from datetime import datetime
 from typing import Annotated, Any
 
-from msgspec import Meta, Struct, field
+from msgspec import Struct, field
 
+from jobledger_schemas.events import _doc
 from jobledger_schemas.terms import DagResult, FailureClass, Outcome, RunEnding, State, Waste
-
-
-def _doc(description: str) -> Meta:
-    return Meta(description=description)
 
 
 class DagPlace(Struct, frozen=True, kw_only=True):
@@ -122,9 +119,7 @@ class _Identified(Struct, frozen=True, kw_only=True):
     queue: Annotated[str | None, _doc("The queue; HTCondor has none")] = None
     name: Annotated[str | None, _doc("The batch name (`JobBatchName`), or the job's name")] = None
     array_id: Annotated[str | None, _doc("The array of a subjob, such as `8[].pbs1`; HTCondor has none")] = None
-    labels: Annotated[dict[str, str], _doc("The attributes listed in the setting `labels`, as text")] = field(
-        default_factory=dict
-    )
+    labels: Annotated[dict[str, str], _doc("The attributes listed in the setting `labels`, as text")] = {}
     chargeable: Annotated[
         bool,
         _doc("False for a DAGMan job, and for a job [whose work another does](figures.md#routed-jobs); both cost 0"),
@@ -183,7 +178,7 @@ class JobRecord(_Identified, frozen=True, kw_only=True):
             "null. A `Request*` or `MemoryUsage` expression that evaluates to a number is that number. Any other "
             "expression, `error`, NaN and infinity are the text `/Expr(...)/`"
         ),
-    ] = field(default_factory=dict)
+    ] = {}
 
 
 class RunRecord(_Identified, frozen=True, kw_only=True):
@@ -270,9 +265,7 @@ class SampleRecord(Struct, frozen=True, kw_only=True):
     slot: Annotated[str, _doc("The slot on that node")]
     stalled: Annotated[bool, _doc("Whether the run was stalled then")] = False
     values: Annotated[SampleValues, _doc("What was measured")] = SampleValues()
-    script_values: Annotated[dict[str, float], _doc("What scripts have printed since the sample before")] = field(
-        default_factory=dict
-    )
+    script_values: Annotated[dict[str, float], _doc("What scripts have printed since the sample before")] = {}
 
 
 class SchedulerRecord(Struct, frozen=True, kw_only=True):
