@@ -10,13 +10,13 @@ import pytest
 from jobledger_consumers.kibana import checks as kibana_checks
 from jobledger_consumers.kibana import importing
 from jobledger_consumers.kibana.settings import KibanaSettings
+from jobledger_consumers.notify.checks import send_test_message
 from jobledger_consumers.notify.settings import WebhookSettings
-from jobledger_consumers.notify.test_message import send_test
 from jobledger_consumers.stores.elasticsearch import client
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
 from jobledger_consumers.stores.elasticsearch.store import ElasticsearchStore
 from jobledger_runtime import http_client
-from jobledger_runtime.checks import metrics_address as metrics_checks
+from jobledger_runtime.checks import metrics_address
 from jobledger_runtime.errors import UnavailableError
 from jobledger_runtime.http_client import HttpClient, RequestError
 from jobledger_runtime.kafka import registry
@@ -70,7 +70,7 @@ def test_a_service_that_is_stopping_does_not_wait_for_the_deadline(monkeypatch):
 
 
 def test_every_kind_of_request_has_a_deadline(monkeypatch):
-    for module in (client, registry, importing, kibana_checks, metrics_checks):
+    for module in (client, registry, importing, kibana_checks, metrics_address):
         monkeypatch.setattr(module, "_TIMEOUT_SECONDS", 0.1)
     with closing(RawServer(ENDLESS["headers"])) as server:
         search, kibana = ElasticsearchSettings(server.url), KibanaSettings(server.url)
@@ -82,29 +82,29 @@ def test_every_kind_of_request_has_a_deadline(monkeypatch):
         ):
             with pytest.raises(UnavailableError, match=r"Cannot reach .*: no answer in 0\.1 s"):
                 ask()
-        assert send_test(webhook(server.url, timeout_seconds=0.1)).problem == "no answer in 0.1 s"
-        (finding,) = metrics_checks.check_address(server.url.removeprefix("http://"), "consume")
+        assert send_test_message(webhook(server.url, timeout_seconds=0.1)).problem == "no answer in 0.1 s"
+        (finding,) = metrics_address.check_address(server.url.removeprefix("http://"), "consume")
         assert "held by another program" in finding.text
 
 
 def test_adding_up_may_take_longer_than_other_requests(monkeypatch):
     monkeypatch.setattr(client, "_TIMEOUT_SECONDS", 0.05)
     with closing(RawServer(lambda _: [threading.Event().wait(0.2) or OK + b"\r\n{}"])) as server:
-        assert client.SearchClient(ElasticsearchSettings(server.url)).ask("POST", "/", {"aggs": {}}).body == b"{}"
+        assert client.SearchClient(ElasticsearchSettings(server.url)).request("POST", "/", {"aggs": {}}).body == b"{}"
 
 
 def test_interim_answers_before_a_200_are_success():
     interim = b"HTTP/1.1 103 Early Hints\r\nlink: </a>\r\n\r\nHTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 102 Wait\r\n\r\n"
     with closing(RawServer(lambda _: [interim, OK + b"content-length: 2\r\n\r\n{}"])) as server:
-        assert send_test(webhook(server.url)) is None
+        assert send_test_message(webhook(server.url)) is None
         assert HttpClient(server.url, None).request("GET", "/", {}, seconds=30)[:2] == (200, b"{}")
 
 
 def test_a_webhook_s_status_counts_though_the_rest_of_its_answer_is_given_up(caplog):
     with closing(RawServer(lambda target: slowly(b"HTTP/1.1 %b -\r\n\r\n" % target[1:].encode()))) as server:
-        assert send_test(webhook(f"{server.url}/200", timeout_seconds=0.5)) is None
+        assert send_test_message(webhook(f"{server.url}/200", timeout_seconds=0.5)) is None
         assert "answered 200, and the rest is given up: no whole answer in 0.5 s" in caplog.text
-        failure = send_test(webhook(f"{server.url}/500", timeout_seconds=0.5))
+        failure = send_test_message(webhook(f"{server.url}/500", timeout_seconds=0.5))
         assert failure.problem == "it answered 500: no whole answer in 0.5 s"
 
 
@@ -139,5 +139,5 @@ def test_the_search_client_repeats_no_request_and_parses_no_error_page(start, ca
     with closing(RawServer(lambda _: [page])) as server:
         search = client.SearchClient(ElasticsearchSettings(f"{server.url}/behind/"))
         with pytest.raises(UnavailableError, match=r"answered \d+: .PNG" if start else "closed the connection"):
-            search.read(search.ask("POST", "/_bulk", b"{}\n", client.NDJSON))
+            search.read(search.request("POST", "/_bulk", b"{}\n", client.NDJSON))
         assert (server.asked, caplog.text) == (["/behind/_bulk"], "")

@@ -3,11 +3,11 @@
 import re
 import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable
+from contextlib import closing
 from datetime import UTC, datetime
+from functools import wraps
 from pathlib import Path
-from typing import Any
 
 import click
 from msgspec import Raw
@@ -53,26 +53,24 @@ def _to_key(_context: click.Context, _parameter: click.Parameter, text: str | No
     return None if text is None else bytes.fromhex(text.removeprefix("msg_"))
 
 
-def _selection_options(command: Callable[..., None]) -> Callable[..., None]:
-    for option in (
-        config_option,
-        click.option("--db", type=PATH, metavar="FILE", help="Use the outbox beside this database of `run`."),
-        click.option("--all", is_flag=True, help="Include the notifications that are still being tried."),
-        click.option("--id", "key", metavar="ID", callback=_to_key, help="Select only the notification with this id."),
-        click.argument("endpoint", metavar="[NAME]", required=False),
-    ):
-        command = option(command)
+def _with_selection(action: Callable[[Outbox, Choice], None]) -> Callable[..., None]:
+    """Give a command the options that select notifications, and call it with the open outbox and that choice."""
+
+    @click.argument("name", required=False)
+    @click.option("--id", "key", metavar="ID", callback=_to_key, help="Select only the notification with this id.")
+    @click.option("--all", "is_all", is_flag=True, help="Include the notifications that are still being tried.")
+    @click.option("--db", type=PATH, metavar="FILE", help="Use the outbox beside this database of `run`.")
+    @config_option
+    @wraps(action)
+    def command(*, name: str | None, key: bytes | None, is_all: bool, db: Path | None, config: Path | None) -> None:
+        settings = load_settings(config)
+        file = choose_store(settings, db, Use.LOOKUP)
+        path = outbox_path(settings, file)
+        with closing(Outbox(path, create=False)) as outbox, saying_store(settings, db if file else path, path):
+            _require_known(name, list(outbox.earliest_times()))
+            action(outbox, Choice(name, key, all=is_all))
+
     return command
-
-
-@contextmanager
-def _open_selection(config: Path | None, db: Path | None, **choice: Any) -> Iterator[tuple[Outbox, Choice]]:
-    settings = load_settings(config)
-    file = choose_store(settings, db, Use.LOOKUP)
-    path = outbox_path(settings, file)
-    with closing(Outbox(path, create=False)) as outbox, saying_store(settings, db if file else path, path):
-        _require_known(choice["endpoint"], list(outbox.earliest_times()))
-        yield outbox, Choice(**choice)
 
 
 def _require_known(name: str | None, known: list[str]) -> None:
@@ -81,43 +79,40 @@ def _require_known(name: str | None, known: list[str]) -> None:
 
 
 @webhooks.command("list")
-@_selection_options
-def list_notifications(**options: Any) -> None:
+@_with_selection
+def list_notifications(outbox: Outbox, choice: Choice) -> None:
     """List the notifications that are given up, for the webhook NAME or for all.
 
     Each is a line of JSON with its id, the number of attempts, the last problem and its body.
     """
-    with _open_selection(**options) as (outbox, choice):
-        lines = (
-            {
-                "endpoint": each.endpoint,
-                "id": webhook_id(each.key),
-                "type": each.type,
-                "job": each.job,
-                "attempts": each.attempts,
-                "problem": each.problem,
-                "next_attempt": None if each.due is None else datetime.fromtimestamp(int(each.due), UTC),
-                "body": Raw(each.body),
-            }
-            for each in outbox.entries(choice)
-        )
-        write_jsonl(lines, sys.stdout.buffer)
+    lines = (
+        {
+            "endpoint": each.endpoint,
+            "id": webhook_id(each.key),
+            "type": each.type,
+            "job": each.job,
+            "attempts": each.attempts,
+            "problem": each.problem,
+            "next_attempt": None if each.due is None else datetime.fromtimestamp(int(each.due), UTC),
+            "body": Raw(each.body),
+        }
+        for each in outbox.entries(choice)
+    )
+    write_jsonl(lines, sys.stdout.buffer)
 
 
 @webhooks.command()
-@_selection_options
-def resend(**options: Any) -> None:
+@_with_selection
+def resend(outbox: Outbox, choice: Choice) -> None:
     """Queue the notifications that are given up again, for the webhook NAME or for all.
 
     They keep their ids. A running `notify` or `run` then delivers them.
     """
-    with _open_selection(**options) as (outbox, choice):
-        click.echo(f"Queued again: {outbox.resend(choice, time.time())}.")
+    click.echo(f"Queued again: {outbox.resend(choice, time.time())}.")
 
 
 @webhooks.command()
-@_selection_options
-def discard(**options: Any) -> None:
+@_with_selection
+def discard(outbox: Outbox, choice: Choice) -> None:
     """Delete the notifications that are given up, for the webhook NAME or for all. This cannot be undone."""
-    with _open_selection(**options) as (outbox, choice):
-        click.echo(f"Discarded: {outbox.discard(choice)}.")
+    click.echo(f"Discarded: {outbox.discard(choice)}.")

@@ -7,9 +7,8 @@ An event becomes a notification, which waits in the outbox until its endpoint ha
     notices          which events are announced, to whom, and with what id and body
     outbox           the SQLite file in which notifications wait
     dispatcher       the loop that hands due notifications to workers, and stores the results
-    endpoint_worker  the threads that deliver to one endpoint
-    backoff          when to retry, and how many deliveries may be in flight
-    sender           the interface of http_sender and command_sender, which make one attempt
+    endpoint_worker  the threads that deliver to one endpoint, and when they retry
+    senders          one attempt, as an HTTP request or a run of a program
     checks           what `doctor` checks, and the test message
     settings         one `[[webhooks]]` table
     metrics          the Prometheus metrics

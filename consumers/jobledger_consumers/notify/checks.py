@@ -11,10 +11,9 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from jobledger_consumers.notify.endpoint_worker import open_sender
 from jobledger_consumers.notify.notices import Notification, encode_body, webhook_id, with_metrics
 from jobledger_consumers.notify.outbox import OUTBOX
-from jobledger_consumers.notify.sender import DeliveryFailure
+from jobledger_consumers.notify.senders import DeliveryFailure, open_sender
 from jobledger_consumers.notify.settings import WebhookSettings
 from jobledger_consumers.stores.sqlite.checks import check_format, has_content, peek
 from jobledger_runtime.checks.findings import Finding, Level, fine, problem, skipped, warning
@@ -35,7 +34,7 @@ def check_webhook(endpoint: WebhookSettings) -> Iterator[Finding]:
     yield fine(f"The settings of the webhook {endpoint.name} can be used; `jobledger webhooks test` tries it")
     if endpoint.url and endpoint.secret is None and endpoint.secret_file is None:
         yield warning(
-            f"The webhook {endpoint.name} has no secret, so its receiver cannot tell our notifications from forged ones",
+            f"The webhook {endpoint.name} has no secret, so its receiver cannot tell our notices from forged ones",
             "Set secret_file, to a file made with: echo whsec_$(openssl rand -base64 32)",
         )
     if endpoint.url and (url := urlsplit(endpoint.url)).scheme == "http" and not _is_this_host(url.hostname or ""):
@@ -64,23 +63,23 @@ def check_outbox(path: Path, endpoints: Sequence[WebhookSettings]) -> Iterator[F
     try:
         backlogs = peek(path, _BACKLOGS)
     except sqlite3.Error as error:
-        yield skipped(f"The notifications in {path}", str(error))
+        yield skipped(f"The notices in {path}", str(error))
         return
     for name, waiting, failing, given_up, reason in backlogs:
         if name not in {endpoint.name for endpoint in endpoints}:
             yield warning(
-                f"The outbox keeps notifications for {name}, which is not in the settings: {waiting + given_up:,}",
+                f"The outbox keeps notices for {name}, which is not in the settings: {waiting + given_up:,}",
                 f"Configure it again, or run `jobledger webhooks discard --all {name}`.",
             )
             continue
         if failing:
-            cause = f"Notifications for {name} that have failed, and will be tried again: {failing:,} ({reason})"
+            cause = f"Notices for {name} that have failed, and will be tried again: {failing:,} ({reason})"
             yield warning(cause, "Fix the endpoint; `jobledger webhooks test` tries it.")
         if given_up:
-            cause = f"Notifications for {name} that are given up: {given_up:,} ({reason})"
+            cause = f"Notices for {name} that are given up: {given_up:,} ({reason})"
             yield warning(cause, f"Fix the endpoint, and run `jobledger webhooks resend {name}`.")
         if not (failing or given_up):
-            yield fine(f"Notifications that wait for {name}, none of which has failed: {waiting:,}")
+            yield fine(f"Notices that wait for {name}, none of which has failed: {waiting:,}")
     if not backlogs:
         yield fine("No notice waits in the outbox")
 

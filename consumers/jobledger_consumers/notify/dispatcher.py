@@ -55,7 +55,7 @@ class Dispatcher:
             self.identity = outbox.identity()
             self._numbers = outbox.register(self._workers, time.time())
             for name in outbox.backlogs().keys() - self._workers.keys():
-                _log.warning("%s has notifications for %s, which is not in the settings. They are kept.", path, name)
+                _log.warning("%s has notices for %s, which is not in the settings. They are kept.", path, name)
 
     def open_intake(self, cleanup: ExitStack) -> Intake:
         """An intake into this outbox, which only the calling thread may use."""
@@ -71,7 +71,7 @@ class Dispatcher:
     def run(self, stop: StopRequest) -> None:
         """Delivers until it is asked to stop."""
         outage = OutageLog("the outbox")
-        loop_health = HEALTH.watch("delivering notifications")
+        loop_health = HEALTH.watch("delivering notices")
         with ExitStack() as cleanup:
             outbox = cleanup.enter_context(closing(Outbox(self._path, create=True)))
             locks = os.open(f"{self._path}.lock", os.O_CREAT | os.O_RDWR, 0o600)

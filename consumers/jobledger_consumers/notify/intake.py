@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 
 from msgspec.structs import replace
 
@@ -16,72 +17,65 @@ from jobledger_schemas.events import Aliased, Event, JobEvent, Sample
 _FORGET_EVERY_SECONDS = 10
 
 
+@dataclass
 class Intake:
     """Queues each notification once for each endpoint that wants it, and then calls `wake`."""
 
-    def __init__(
-        self,
-        outbox: Outbox,
-        endpoints: Sequence[WebhookSettings],
-        metrics: NotifyMetrics,
-        wake: Callable[[], None],
-        policy: Policy = NO_POLICY,
-    ) -> None:
-        self._policy = policy
-        self._outbox = outbox
-        self._endpoints = endpoints
-        self._metrics = metrics
-        self._wake = wake
+    outbox: Outbox
+    endpoints: Sequence[WebhookSettings]
+    metrics: NotifyMetrics
+    wake: Callable[[], None]
+    policy: Policy = NO_POLICY
+
+    def __post_init__(self) -> None:
         # Other events are ignored, so they need not be decoded.
-        self.event_classes: set[type[Event]] = {EVENT_CLASS_OF[kind] for each in endpoints for kind in each.events}
-        self.event_classes.add(Aliased)
-        if any(endpoint.metrics for endpoint in endpoints):
+        announced = (EVENT_CLASS_OF[kind] for endpoint in self.endpoints for kind in endpoint.events)
+        self.event_classes: set[type[Event]] = {Aliased, *announced}
+        if any(endpoint.metrics for endpoint in self.endpoints):
             self.event_classes.add(Sample)
         self._forget_round = 0
-        self._earliest_times = outbox.earliest_times()
+        self._earliest_times = self.outbox.earliest_times()
 
     @property
     def earliest_time(self) -> float:
         """Nothing that happened before this is announced to any endpoint."""
-        return min(self._earliest_times[endpoint.name] for endpoint in self._endpoints)
+        return min(self._earliest_times[endpoint.name] for endpoint in self.endpoints)
 
     def take(self, events: Sequence[Event]) -> None:
         """On return their notifications are on disk. After an UnavailableError, give the events again."""
         now = time.time()
         events = [event for event in events if type(event) in self.event_classes]
-        self._keep_summaries([event for event in events if isinstance(event, Sample)], now)
+        samples = [event for event in events if isinstance(event, Sample)]
+        if summaries := [(sample.id, summary) for sample in samples if (summary := summary_of(sample))]:
+            self.outbox.add_summaries(summaries, now)
+            self.wake()
         # Of two events about one thing, the later has the better figures.
         by_key = {each.key: each for each in self._notifications(events)}
         if queued := [each for notification in by_key.values() for each in self._addressed(notification, now)]:
-            for added in self._outbox.add(queued, now):
-                self._metrics.queued.labels(added.endpoint).inc()
-            self._wake()
+            for added in self.outbox.add(queued, now):
+                self.metrics.queued.labels(added.endpoint).inc()
+            self.wake()
 
     def forget_old(self) -> None:
-        """Forgets some ids that are too old to come again. Call it often, but only when no event is waiting to be taken."""
+        """Forgets some ids that are too old to come again. Call it often, but only when no event is waiting."""
         now = time.time()
         if (forget_round := int(now // _FORGET_EVERY_SECONDS)) != self._forget_round:
-            self._outbox.forget_old(now, forget_round)
+            self.outbox.forget_old(now, forget_round)
             self._forget_round = forget_round
-            self._earliest_times = self._outbox.earliest_times()
-
-    def _keep_summaries(self, samples: list[Sample], now: float) -> None:
-        if summaries := [(sample.id, summary) for sample in samples if (summary := summary_of(sample))]:
-            self._outbox.add_summaries(summaries, now)
-            self._wake()
+            self._earliest_times = self.outbox.earliest_times()
 
     def _notifications(self, events: Sequence[Event]) -> Iterator[Notification]:
         for event in events:
             if isinstance(event, Aliased):
-                self._outbox.add_alias(event.alias, event.job.owner, event.job.id)
-            elif isinstance(event, JobEvent) and event.news and (notification := notice_of(event, self._policy)):
-                true_id = self._outbox.true_id(event.job.id, event.job.owner)
+                self.outbox.add_alias(event.alias, event.job.owner, event.job.id)
+            elif isinstance(event, JobEvent) and event.news and (notification := notice_of(event, self.policy)):
+                true_id = self.outbox.true_id(event.job.id, event.job.owner)
                 notification.event = replace(notification.event, job=replace(event.job, id=true_id))
                 yield notification
 
     def _addressed(self, notification: Notification, now: float) -> Iterator[NewNotice]:
         run_start = notification.last_run_start
-        for endpoint in self._endpoints:
+        for endpoint in self.endpoints:
             if notification.time >= self._earliest_times[endpoint.name] and notification.is_wanted_by(endpoint):
                 awaits_metrics = endpoint.metrics and run_start is not None
                 yield NewNotice(

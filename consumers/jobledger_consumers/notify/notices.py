@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from jobledger_consumers.ledger.derive import Records, derive
+from jobledger_consumers.ledger.derive import derive
 from jobledger_consumers.ledger.limits import possible_time
 from jobledger_consumers.ledger.merge import merge
 from jobledger_consumers.ledger.policy import NO_POLICY, Policy
@@ -82,7 +82,11 @@ class Notification:
     def _data(self) -> dict[str, Any]:
         """The part of the body that all endpoints get: the job's record, as this one event shows it."""
         event = self.event
-        records = _records_of(event, self._policy)
+        state = new_state(event.job.id)
+        merge(state, event)
+        state.ad = joined_ad(event.ad)
+        records = derive(state, self._policy)
+        assert records is not None
         data: dict[str, Any] = msgspec.to_builtins(msgspec.structs.replace(records.job, ad={}))
         del data["ad"], data["metrics"]
         if isinstance(event, Held) and event.status.attempt:
@@ -174,12 +178,3 @@ def _occasion(event: AnnouncedEvent) -> tuple[int, ...]:
         case Held():
             return (event.hold.number,)
     return ()
-
-
-def _records_of(event: AnnouncedEvent, policy: Policy) -> Records:
-    state = new_state(event.job.id)
-    merge(state, event)
-    state.ad = joined_ad(event.ad)
-    records = derive(state, policy)
-    assert records is not None
-    return records

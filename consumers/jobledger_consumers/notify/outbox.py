@@ -1,6 +1,5 @@
 """The outbox is an SQLite file that keeps notifications from when they are known until they are delivered."""
 
-import os
 import sqlite3
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -12,6 +11,7 @@ from jobledger_consumers.ledger.samples import merge_summary
 from jobledger_consumers.ledger.state import SampleSummary
 from jobledger_runtime.errors import JobledgerError
 from jobledger_runtime.storage.sqlite import Database, Layout
+from jobledger_runtime.storage.state_files import create_private
 from jobledger_schemas.events import NEWS_SECONDS
 
 OUTBOX_VERSION = 1
@@ -101,9 +101,14 @@ class Outbox:
     """One thread's connection to the outbox. Any call may raise UnavailableError, and can then be repeated."""
 
     def __init__(self, path: Path, *, create: bool) -> None:
-        self.path = path
         if create:
-            _create_private(path)
+            try:
+                path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                # Bodies can hold environment variables.
+                create_private(path)
+            except OSError as error:
+                remedy = "Let this account write that folder, or name another."
+                raise JobledgerError(f"Cannot make the outbox {path}: {error.strerror}", remedy) from error
         self._database = Database(path, OUTBOX, writable=create)
 
     def close(self) -> None:
@@ -124,7 +129,7 @@ class Outbox:
         return dict(self._database.rows("SELECT name, since FROM endpoints"))
 
     def add(self, notifications: Sequence[NewNotice], now: float) -> list[NewNotice]:
-        """Queues those that their endpoint has not had before, and return them."""
+        """Queues those that their endpoint has not had before, and returns them."""
         with self._database.transaction() as connection:
             mark = "INSERT OR IGNORE INTO heard SELECT ?, number, ? FROM endpoints WHERE name = ?"
             added = [
@@ -178,9 +183,8 @@ class Outbox:
         return {name: Backlog(*counts) for name, *counts in rows}
 
     def entries(self, choice: Choice) -> Iterator[OutboxEntry]:
-        return map(
-            OutboxEntry._make, self._database.rows(f"{_ENTRIES} WHERE {_CHOSEN} ORDER BY number", choice._asdict())
-        )
+        rows = self._database.rows(f"{_ENTRIES} WHERE {_CHOSEN} ORDER BY number", choice._asdict())
+        return map(OutboxEntry._make, rows)
 
     def resend(self, choice: Choice, now: float) -> int:
         change = f"UPDATE notices SET due = :now, attempts = 0, failing_since = NULL WHERE {_CHOSEN}"
@@ -215,16 +219,3 @@ class Outbox:
             "UPDATE notices SET due = ?, awaits_metrics = 0 WHERE job = ? AND awaits_metrics AND run_start_time = ?",
             ((now, job, start_time) for start_time in complete),
         )
-
-
-def _create_private(path: Path) -> None:
-    """Makes a file that only this account can read, since bodies can hold environment variables."""
-    try:
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        # Opening and closing a file that SQLite has open in this process would drop its locks.
-        if not path.exists():
-            os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
-    except OSError as error:
-        raise JobledgerError(
-            f"Cannot make the outbox {path}: {error.strerror}", "Let this account write that folder, or name another."
-        ) from error

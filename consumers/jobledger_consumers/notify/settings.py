@@ -5,7 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated
 
-from msgspec import Meta, Struct, field
+from msgspec import Meta, Struct
 
 from jobledger_runtime.urls import check_url
 from jobledger_schemas.terms import DagResult, NoticeType, Outcome
@@ -38,7 +38,7 @@ class WebhookSettings(Struct, frozen=True, forbid_unknown_fields=True):
     secret_file: Annotated[Path | None, Meta(description="A file that holds the secret.")] = None
     headers: Annotated[
         dict[str, str], Meta(description='More headers, such as `{ X-Site = "north", Authorization_file = "token" }`.')
-    ] = field(default_factory=dict)
+    ] = {}
     ca_file: Annotated[Path | None, Meta(description="A PEM file of the CAs to trust.")] = None
 
     events: Annotated[tuple[str, ...], Meta(description="The types of notification to send.")] = (
@@ -53,7 +53,7 @@ class WebhookSettings(Struct, frozen=True, forbid_unknown_fields=True):
     ] = ()
     labels: Annotated[
         dict[str, str], Meta(description='Only jobs that have all these labels, such as `{ PortalId = "*" }`.')
-    ] = field(default_factory=dict)
+    ] = {}
     top_level_only: Annotated[bool, Meta(description="Leave out the nodes and sub-DAGs of DAGs.")] = False
 
     attributes: Annotated[tuple[str, ...], Meta(description="Attributes to send in `data.ad`.")] = ()
@@ -90,11 +90,11 @@ class WebhookSettings(Struct, frozen=True, forbid_unknown_fields=True):
             raise ValueError(f"metrics_wait_seconds must be from 0 to {_MAX_WAIT_SECONDS}")
         if not self.retry_days >= 0:
             raise ValueError("retry_days must be 0 or more")
-        if not 1 <= self.most_at_once <= _MAX_CONCURRENCY:
+        if not 1 <= self.max_concurrency <= _MAX_CONCURRENCY:
             raise ValueError(f"concurrency must be from 1 to {_MAX_CONCURRENCY}")
 
     @property
-    def most_at_once(self) -> int:
+    def max_concurrency(self) -> int:
         default = 4 if self.command else 40
         return default if self.concurrency is None else self.concurrency
 

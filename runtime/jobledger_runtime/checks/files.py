@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from jobledger_runtime.accounts import account_name as account_name
+from jobledger_runtime.accounts import account_name
 from jobledger_runtime.checks.findings import Finding, fine, problem, skipped, warning
 
 ROOT_MAY = "root always may"

@@ -25,6 +25,7 @@ _METRIC_PREFIXES = {
 def check_address(listen: str, command: str) -> Iterator[Finding]:
     """Check that the address is free, or is held by the service itself. `command` is such as `produce schedd`."""
     host, port = host_and_port(listen)
+    service = command if command in _METRIC_PREFIXES else command.partition(" ")[0]
     try:
         family, kind, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         with socket.socket(family, kind) as probe:
@@ -34,7 +35,7 @@ def check_address(listen: str, command: str) -> Iterator[Finding]:
     except OSError as error:
         if error.errno != errno.EADDRINUSE:
             yield problem(f"Metrics cannot be served on {listen}: {error.strerror}", _REMEDY)
-        elif (holder := _service_at(_LOOPBACK_OF.get(host, host), port)) == _service_of(command):
+        elif (holder := _service_at(_LOOPBACK_OF.get(host, host), port)) == service:
             yield fine(f"`jobledger {holder}` serves its metrics on {listen}")
         else:
             other = f"`jobledger {holder}`" if holder else f"another program, which `ss -ltnp sport = {port}` names"
@@ -45,17 +46,13 @@ def check_address(listen: str, command: str) -> Iterator[Finding]:
         yield fine(f"The metrics address {listen} is free: `jobledger {command}` does not run there now")
 
 
-def _service_of(command: str) -> str:
-    return command if command in _METRIC_PREFIXES else command.partition(" ")[0]
-
-
 def _service_at(host: str, port: int) -> str | None:
     try:
         with closing(HttpClient(f"http://{f'[{host}]' if ':' in host else host}:{port}", None)) as client:
             page = client.request("GET", "/metrics", {}, seconds=_TIMEOUT_SECONDS).body.decode(errors="replace")
     except RequestError:
         return None
-    serving = (
-        name for name, parts in _METRIC_PREFIXES.items() if all(f"# TYPE jobledger_{each}_" in page for each in parts)
-    )
-    return next(serving, None)
+    for service, prefixes in _METRIC_PREFIXES.items():
+        if all(f"# TYPE jobledger_{prefix}_" in page for prefix in prefixes):
+            return service
+    return None

@@ -3,7 +3,7 @@
 - `settings` has the `[kafka]` section, and `clients` builds clients from it and explains their errors.
 - `topics` creates and inspects topics, and `registry` talks to a schema registry.
 - `publisher` sends messages until they are acknowledged.
-- `reader` is the loop of a service that reads a topic. It fetches through `subscriber`, saves `positions` with the
-  results, and measures its lag in time with `progress`.
+- `reader` is the loop of a service that reads a topic. It fetches through `subscriber`, and saves `positions`.
+- `whole_topic` reads a topic once, outside any group.
 - `checks` has the checks of `doctor`.
 """

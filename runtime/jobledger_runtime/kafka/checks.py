@@ -10,7 +10,7 @@ from confluent_kafka.admin import AclOperation, AdminClient, ConfigResource, Off
 
 from jobledger_runtime.checks.findings import Finding, fine, problem, skipped, warning
 from jobledger_runtime.errors import SettingsError, UnavailableError
-from jobledger_runtime.kafka.clients import build_client, describe_topic, explain, is_summary
+from jobledger_runtime.kafka.clients import build_client, describe_topic, error_of, explain, is_summary
 from jobledger_runtime.kafka.registry import SchemaRegistry
 from jobledger_runtime.kafka.settings import KafkaSettings
 
@@ -38,31 +38,31 @@ class Needs(NamedTuple):
 def check_kafka(settings: KafkaSettings, needs: Needs) -> Iterator[Finding]:
     """Check the login, each topic's rights and retention, the groups, and this host's clock."""
     _require_mechanism(settings)
-    cluster = _Cluster(settings)
     rights = dict.fromkeys(needs.reads, AclOperation.READ) | dict.fromkeys(needs.writes, AclOperation.WRITE)
-    cluster.connect(next(iter(rights)))
+    admin, brokers = _connect(settings, next(iter(rights)))
     yield fine(f"Kafka at {settings.bootstrap_servers} answers, and lets this client in")
     usable = []
     for topic, right in rights.items():
-        try:
-            described = cluster.describe(topic)
-        except KafkaException as error:
-            yield _without_topic(cluster, topic, right, error.args[0])
+        query = describe_topic(admin, topic, _REQUEST_SECONDS)
+        if error := error_of(query):
+            yield _without_topic(topic, right, error, brokers)
             continue
-        if _lacks(described, right):
-            yield _without_right(right, f"the topic {topic}")
-        else:
+        allowed = query.result().authorized_operations
+        # An old broker lists no rights.
+        if allowed is None or right in allowed:
             yield fine(f"Kafka has the topic {topic}, and this account may {right.name.lower()} it")
-        yield from _check_retention(cluster, settings, topic)
-        usable.append(described)
-    if needs.is_worker_node and cluster.may_write(settings.events_topic):
+        else:
+            yield _without_right(right, topic)
+        yield from _check_retention(admin, settings, topic)
+        usable.append(query.result())
+    if needs.is_worker_node and _may_write(admin, settings.events_topic):
         yield warning(
             f"This worker node's account may also write {settings.events_topic}, and so change what jobs are charged",
             f"Give worker nodes an account whose only right is Write on {settings.samples_topic}.",
         )
-    yield from _check_groups(cluster, needs.groups)
+    yield from _check_groups(admin, needs.groups)
     if usable:
-        yield from _check_clock(cluster, usable[0])
+        yield from _check_clock(admin, usable[0], brokers)
 
 
 def check_registry(settings: KafkaSettings, written: Mapping[str, str]) -> Iterator[Finding]:
@@ -102,111 +102,78 @@ def _require_mechanism(settings: KafkaSettings) -> None:
         ) from error
 
 
-class _Cluster:
-    """The queries that the checks send to the brokers."""
-
-    def __init__(self, settings: KafkaSettings) -> None:
-        # Asking for a topic must not make it, whatever the site lets its services do.
-        self._settings = msgspec.structs.replace(
-            settings, properties=settings.properties | {"allow.auto.create.topics": False}
-        )
-        self._errors: list[KafkaError] = []
-        self._brokers: list[str] = []
-        self.admin = build_client(AdminClient, self._settings, {}, self._errors.append)
-
-    def connect(self, topic: str) -> None:
-        deadline = time.monotonic() + _CONNECT_SECONDS
-        while True:
-            try:
-                brokers = self.admin.list_topics(topic, timeout=2).brokers.values()
-                self._brokers = sorted(f"{broker.host}:{broker.port}" for broker in brokers)
-                return
-            except KafkaException as error:
-                self.admin.poll(0.1)
-                causes = [cause for cause in self._errors if not is_summary(cause)]
-                refusals = [cause for cause in causes if cause.code() in (KafkaError._AUTHENTICATION, KafkaError._SSL)]
-                if refusals or time.monotonic() > deadline:
-                    raise explain(self._settings, (refusals or causes or error.args)[-1]) from error
-
-    def unreachable(self, topic: str, error: KafkaError) -> UnavailableError:
-        return UnavailableError(
-            f"Kafka does not answer for all of {topic}: {error.str()}",
-            f"Check that all brokers run, and that this host reaches them as they name themselves: "
-            f"{', '.join(self._brokers)}.",
-        )
-
-    def describe(self, topic: str) -> Any:
-        return describe_topic(self.admin, topic, _REQUEST_SECONDS).result()
-
-    def may_write(self, topic: str) -> bool:
+def _connect(settings: KafkaSettings, topic: str) -> tuple[AdminClient, list[str]]:
+    """Return a client that is logged in, and the addresses by which the brokers name themselves."""
+    # Asking for a topic must not make it, whatever the site lets its services do.
+    settings = msgspec.structs.replace(settings, properties=settings.properties | {"allow.auto.create.topics": False})
+    errors: list[KafkaError] = []
+    admin = build_client(AdminClient, settings, {}, errors.append)
+    deadline = time.monotonic() + _CONNECT_SECONDS
+    while True:
         try:
-            return AclOperation.WRITE in (self.describe(topic).authorized_operations or ())
-        except KafkaException:
-            return False
-
-    def is_known_to_lack(self, topic: str) -> bool:
-        try:
-            self.describe(topic)
+            brokers = admin.list_topics(topic, timeout=2).brokers.values()
+            return admin, sorted(f"{broker.host}:{broker.port}" for broker in brokers)
         except KafkaException as error:
-            return bool(error.args[0].code() == KafkaError.UNKNOWN_TOPIC_OR_PART)
-        return False
+            admin.poll(0.1)
+            causes = [cause for cause in errors if not is_summary(cause)]
+            refusals = [cause for cause in causes if cause.code() in (KafkaError._AUTHENTICATION, KafkaError._SSL)]
+            if refusals or time.monotonic() > deadline:
+                raise explain(settings, (refusals or causes or error.args)[-1]) from error
 
 
-def _lacks(described: Any, right: AclOperation) -> bool:
-    # An old broker lists no rights.
-    return described.authorized_operations is not None and right not in described.authorized_operations
+def _unreachable(topic: str, error: KafkaError, brokers: list[str]) -> UnavailableError:
+    return UnavailableError(
+        f"Kafka does not answer for all of {topic}: {error.str()}",
+        f"Check that all brokers run, and that this host reaches them as they name themselves: {', '.join(brokers)}.",
+    )
 
 
-def _without_right(right: AclOperation, resource: str) -> Finding:
+def _may_write(admin: AdminClient, topic: str) -> bool:
+    query = describe_topic(admin, topic, _REQUEST_SECONDS)
+    return not error_of(query) and AclOperation.WRITE in (query.result().authorized_operations or ())
+
+
+def _without_right(right: AclOperation, topic: str) -> Finding:
     return problem(
-        f"This account may not {right.name.lower()} {resource}",
+        f"This account may not {right.name.lower()} the topic {topic}",
         f"Ask Kafka's admin for {right.name.title()} on it, or check [kafka] prefix.",
     )
 
 
-def _without_topic(cluster: _Cluster, topic: str, right: AclOperation, error: KafkaError) -> Finding:
+def _without_topic(topic: str, right: AclOperation, error: KafkaError, brokers: list[str]) -> Finding:
     if error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
-        return _without_right(right, f"the topic {topic}")
+        return _without_right(right, topic)
     if error.code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
         return problem(f"Kafka has no topic {topic}", "Run `jobledger setup topics`, or ask Kafka's admin for it.")
-    raise cluster.unreachable(topic, error)
+    raise _unreachable(topic, error, brokers)
 
 
-def _check_retention(cluster: _Cluster, settings: KafkaSettings, topic: str) -> Iterator[Finding]:
-    try:
-        wanted = [ConfigResource(ConfigResource.Type.TOPIC, topic)]
-        (response,) = cluster.admin.describe_configs(wanted, request_timeout=_REQUEST_SECONDS).values()
-        config = {name: entry.value for name, entry in response.result().items()}
-    except KafkaException as error:
-        is_refused = error.args[0].code() == KafkaError.TOPIC_AUTHORIZATION_FAILED
-        yield skipped(
-            f"How long {topic} keeps messages", "this account may not ask" if is_refused else error.args[0].str()
-        )
+def _check_retention(admin: AdminClient, settings: KafkaSettings, topic: str) -> Iterator[Finding]:
+    wanted = [ConfigResource(ConfigResource.Type.TOPIC, topic)]
+    (query,) = admin.describe_configs(wanted, request_timeout=_REQUEST_SECONDS).values()
+    if error := error_of(query):
+        reason = "this account may not ask" if error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED else error.str()
+        yield skipped(f"How long {topic} keeps messages", reason)
         return
-    yield from _judge_retention(settings, topic, config)
-
-
-def _judge_retention(settings: KafkaSettings, topic: str, config: Mapping[str, str]) -> Iterator[Finding]:
-    def change(setting: str) -> str:
-        return f"Have Kafka's admin run kafka-configs.sh --alter --topic {topic} --add-config {setting}"
-
+    config = {name: entry.value for name, entry in query.result().items()}
+    change = f"Have Kafka's admin run kafka-configs.sh --alter --topic {topic} --add-config"
     if "compact" in (config.get("cleanup.policy") or ""):
         yield problem(
-            f"{topic} is compacted, which drops all but a job's last message", change("cleanup.policy=delete")
+            f"{topic} is compacted, which drops all but a job's last message", f"{change} cleanup.policy=delete"
         )
     if (largest := int(config.get("max.message.bytes") or _MAX_MESSAGE_BYTES)) < _MAX_MESSAGE_BYTES:
         cause = f"{topic} takes at most {largest:,} bytes at once, and a larger batch would stop its writer"
-        yield problem(cause, change("max.message.bytes=1048588"))
+        yield problem(cause, f"{change} max.message.bytes=1048588")
     if (max_bytes := int(config.get("retention.bytes") or -1)) >= 0:
         cause = f"{topic} drops messages, read or not, once a partition has {max_bytes:,} bytes"
-        yield warning(cause, change("retention.bytes=-1"))
+        yield warning(cause, f"{change} retention.bytes=-1")
     kept_ms = int(config.get("retention.ms") or -1)
     fact = f"{topic} keeps messages for {'ever' if kept_ms < 0 else _duration_text(kept_ms)}"
     min_ms = _DAY_MS * (_MIN_SAMPLE_DAYS if topic == settings.samples_topic else _MIN_EVENT_DAYS)
     if kept_ms >= 0 and topic == settings.dead_topic:
-        yield warning(f"{fact}, though they are in no record yet", change("retention.ms=-1"))
+        yield warning(f"{fact}, though they are in no record yet", f"{change} retention.ms=-1")
     elif 0 <= kept_ms < min_ms:
-        yield warning(f"{fact}, so a longer outage of the consumer loses some", change(f"retention.ms={min_ms}"))
+        yield warning(f"{fact}, so a longer outage of the consumer loses some", f"{change} retention.ms={min_ms}")
     else:
         yield fine(fact)
 
@@ -216,24 +183,25 @@ def _duration_text(milliseconds: int) -> str:
     return f"{hours / 24:.4g} days" if hours >= 48 else f"{hours:.2g} h"
 
 
-def _check_groups(cluster: _Cluster, groups: Sequence[str]) -> Iterator[Finding]:
+def _check_groups(admin: AdminClient, groups: Sequence[str]) -> Iterator[Finding]:
     # The first question about any group makes the broker create this topic.
-    if groups and cluster.is_known_to_lack(_OFFSETS_TOPIC):
+    error = error_of(describe_topic(admin, _OFFSETS_TOPIC, _REQUEST_SECONDS)) if groups else None
+    if error and error.code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
         yield skipped("Whether this account may join its groups", "this Kafka has never had a group")
         return
     for group in groups:
-        responses = cluster.admin.describe_consumer_groups(
+        (query,) = admin.describe_consumer_groups(
             [group], include_authorized_operations=True, request_timeout=_REQUEST_SECONDS
-        )
-        try:
-            described = responses[group].result()
+        ).values()
+        if (error := error_of(query)) is None:
+            allowed = query.result().authorized_operations
             # Of a group that nobody has joined yet, a broker may list no right at all.
-            is_refused = bool(described.authorized_operations) and _lacks(described, AclOperation.READ)
-        except KafkaException as error:
-            is_refused = error.args[0].code() == KafkaError.GROUP_AUTHORIZATION_FAILED
-            if not is_refused and error.args[0].code() != KafkaError.GROUP_ID_NOT_FOUND:
-                yield skipped(f"Whether this account may join the group {group}", error.args[0].str())
-                continue
+            is_refused = bool(allowed) and AclOperation.READ not in allowed
+        elif error.code() in (KafkaError.GROUP_AUTHORIZATION_FAILED, KafkaError.GROUP_ID_NOT_FOUND):
+            is_refused = error.code() == KafkaError.GROUP_AUTHORIZATION_FAILED
+        else:
+            yield skipped(f"Whether this account may join the group {group}", error.str())
+            continue
         if is_refused:
             yield problem(
                 f"This account may not join the group {group}",
@@ -243,17 +211,17 @@ def _check_groups(cluster: _Cluster, groups: Sequence[str]) -> Iterator[Finding]
             yield fine(f"This account may use the group {group}")
 
 
-def _check_clock(cluster: _Cluster, topic: Any) -> Iterator[Finding]:
+def _check_clock(admin: AdminClient, topic: Any, brokers: list[str]) -> Iterator[Finding]:
     """Compare the clock with the newest message, the only time that a broker gives. Only a future one proves skew."""
     question = "This host's clock against Kafka's messages"
     newest = OffsetSpec.max_timestamp()  # type: ignore[no-untyped-call]
     wanted = {TopicPartition(topic.name, partition.id): newest for partition in topic.partitions}
     try:
-        responses = cluster.admin.list_offsets(wanted, request_timeout=_REQUEST_SECONDS)
+        responses = admin.list_offsets(wanted, request_timeout=_REQUEST_SECONDS)
         stamp = max(response.result().timestamp for response in responses.values()) / 1000
     except KafkaException as error:
         if error.args[0].code() not in (KafkaError._UNSUPPORTED_FEATURE, KafkaError.UNSUPPORTED_VERSION):
-            raise cluster.unreachable(topic.name, error.args[0]) from error
+            raise _unreachable(topic.name, error.args[0], brokers) from error
         yield skipped(question, "this Kafka is too old to tell their times")
         return
     if stamp <= 0:

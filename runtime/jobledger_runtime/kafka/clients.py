@@ -2,9 +2,10 @@
 
 import logging
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from dataclasses import dataclass
+from typing import Any, TypeVar, cast
 
 from confluent_kafka import KafkaError, KafkaException, TopicCollection
 from confluent_kafka.admin import AdminClient
@@ -67,19 +68,19 @@ _REMEDIES_BY_TEXT = {
 _CHECK_THE_ADDRESS = "Check that it is running, [kafka] bootstrap_servers, and security.protocol in its properties."
 
 
+@dataclass
 class TopicRight:
     """Finds out when a missing ACL has been granted. A client is notified of a refusal, but never of its end."""
 
-    def __init__(self, admin: AdminClient, topic: str, operation: str) -> None:
-        self._admin = admin
-        self._topic = topic
-        self._operation = operation.upper()
-        self._query: Future[Any] | None = None
+    admin: AdminClient
+    topic: str
+    operation: str
+    _query: Future[Any] | None = None
 
     def is_granted(self) -> bool:
         """Tell without waiting: one call sends the query, and a later one has the result."""
-        self._admin.poll(0)
-        query = self._query = self._query or describe_topic(self._admin, self._topic, _QUERY_SECONDS)
+        self.admin.poll(0)
+        query = self._query = self._query or describe_topic(self.admin, self.topic, _QUERY_SECONDS)
         if not query.done():
             return False
         self._query = None
@@ -87,7 +88,7 @@ class TopicRight:
             return False
         allowed = query.result().authorized_operations
         # An old broker lists no rights, which must not leave the problem reported for ever.
-        return allowed is None or any(each.name in (self._operation, "ALL") for each in allowed)
+        return allowed is None or any(each.name in (self.operation.upper(), "ALL") for each in allowed)
 
 
 def describe_topic(admin: AdminClient, topic: str, seconds: float) -> Future[Any]:
@@ -96,11 +97,20 @@ def describe_topic(admin: AdminClient, topic: str, seconds: float) -> Future[Any
     return admin.describe_topics(wanted, include_authorized_operations=True, request_timeout=seconds)[topic]
 
 
+def error_of(query: Future[Any]) -> KafkaError | None:
+    """Wait for an admin client's query, and return its error if it has failed."""
+    try:
+        query.result()
+    except KafkaException as error:
+        return cast(KafkaError, error.args[0])
+    return None
+
+
 def build_client(
     client_class: Callable[[dict[str, Any]], Client],
     settings: KafkaSettings,
     defaults: dict[str, Any],
-    on_error: Callable[[KafkaError], None],
+    on_error: Callable[[KafkaError], None] = lambda _error: None,
 ) -> Client:
     """Create a client. The site's properties override `defaults`. Raises SettingsError."""
     shared = {"client.id": "jobledger", "allow.auto.create.topics": False, "reconnect.backoff.max.ms": 2000}
@@ -109,19 +119,15 @@ def build_client(
         return client_class(shared | defaults | properties | {"error_cb": on_error, "logger": _SILENT})
     except (KafkaException, TypeError, ValueError, AttributeError) as error:
         cause = error.args[0].str() if isinstance(error, KafkaException) else str(error)
-        raise SettingsError(
-            f"Kafka's client refuses the settings: {_without_secrets(cause, properties)}",
-            _remedy_in(cause) or "Correct [kafka] properties.",
-        ) from None
+        remedy = _remedy_in(cause) or "Correct [kafka] properties."
+        # librdkafka quotes a value that it refuses.
+        for name in filter(_SECRET_PROPERTY.search, properties):
+            cause = cause.replace(f'"{properties[name]}"', '"..."')
+        raise SettingsError(f"Kafka's client refuses the settings: {cause}", remedy) from None
 
 
 def explain(
-    settings: KafkaSettings,
-    error: KafkaError,
-    topic: str | None = None,
-    *,
-    right: str | None = None,
-    group: str | None = None,
+    settings: KafkaSettings, error: KafkaError, topic: str = "", *, right: str | None = None, group: str = ""
 ) -> UnavailableError:
     """Give a Kafka error its remedy. `right` is the operation that the caller needs, as an ACL names it."""
     subject = f"Kafka at {settings.bootstrap_servers}" + (f", topic {topic}" if topic else "")
@@ -143,9 +149,7 @@ def is_summary(error: KafkaError) -> bool:
     return bool(error.code() == KafkaError._ALL_BROKERS_DOWN)
 
 
-def _acl_remedy(
-    settings: KafkaSettings, error: KafkaError, topic: str | None, right: str | None, group: str | None
-) -> str:
+def _acl_remedy(settings: KafkaSettings, error: KafkaError, topic: str, right: str | None, group: str) -> str:
     account = settings.properties.get("sasl.username")
     ask = f"Ask Kafka's admin to give {f'User:{account}' if account else 'this account'}"
     if error.code() == KafkaError.GROUP_AUTHORIZATION_FAILED:
@@ -160,11 +164,3 @@ def _acl_remedy(
 
 def _remedy_in(cause: str) -> str | None:
     return next((remedy for pattern, remedy in _REMEDIES_BY_TEXT.items() if re.search(pattern, cause)), None)
-
-
-def _without_secrets(text: str, properties: Mapping[str, object]) -> str:
-    """Hide secret properties, because librdkafka quotes a value that it refuses."""
-    for name, value in properties.items():
-        if _SECRET_PROPERTY.search(name):
-            text = text.replace(f'"{value}"', '"..."')
-    return text

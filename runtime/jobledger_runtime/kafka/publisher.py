@@ -4,7 +4,6 @@ import time
 from collections import OrderedDict
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 from confluent_kafka.admin import AdminClient
@@ -32,13 +31,7 @@ _PROPERTIES = {
     "topic.metadata.refresh.interval.ms": 30_000,
 }
 
-
-class _Outgoing(NamedTuple):
-    """A message that is not acknowledged yet."""
-
-    key: bytes | None
-    value: bytes | None
-    headers: dict[str, str | bytes | None] | None
+_Headers = dict[str, str | bytes | None] | None
 
 
 class Publisher:
@@ -52,24 +45,23 @@ class Publisher:
         self.topic = topic
         self._is_refused = False
         self._right: TopicRight | None = None
-        self._waiting: OrderedDict[int, _Outgoing] = OrderedDict()
+        # By number: the key, value and headers of each message that is not acknowledged yet.
+        self._waiting: OrderedDict[int, tuple[bytes | None, bytes | None, _Headers]] = OrderedDict()
         self._to_retry: list[int] = []
         self._retry_at = 0.0
         self._broken = False
         self.published = 0
         self.waiting_bytes = 0
         self.problem: UnavailableError | None = None
-        self._producer = self._connect()
+        self._producer = build_client(Producer, settings, _PROPERTIES, self._note_error)
 
     @property
     def acknowledged(self) -> int:
         """How many messages, counted from the first and without a hole, Kafka has acknowledged."""
         return next(iter(self._waiting), self.published)
 
-    def publish(
-        self, key: bytes | None, value: bytes | None, headers: dict[str, str | bytes | None] | None = None
-    ) -> None:
-        self._waiting[self.published] = _Outgoing(key, value, headers)
+    def publish(self, key: bytes | None, value: bytes | None, headers: _Headers = None) -> None:
+        self._waiting[self.published] = key, value, headers
         self.waiting_bytes += len(value or b"")
         self._produce(self.published)
         self.published += 1
@@ -84,10 +76,7 @@ class Publisher:
             return
         self._retry_at = time.monotonic() + _RETRY_SECONDS
         if self._broken:
-            self._discard_producer()
-            self._producer = self._connect()
-            self._broken = False
-            self._to_retry = list(self._waiting)
+            self._replace_producer()
         if self.problem and not self._waiting:
             self._probe()
         # One message shows whether a refusal has ended. All of them would cost CPU, and the client leaks for each.
@@ -100,9 +89,7 @@ class Publisher:
     def _probe(self) -> None:
         """Ask whether a problem has ended. With nothing to send, no acknowledgement would ever show that."""
         if self._is_refused:
-            if self._right is None:
-                admin = build_client(AdminClient, self.settings, {}, lambda _error: None)
-                self._right = TopicRight(admin, self.topic, "Write")
+            self._right = self._right or TopicRight(build_client(AdminClient, self.settings, {}), self.topic, "Write")
             if self._right.is_granted():
                 self._note_success()
             return
@@ -110,16 +97,16 @@ class Publisher:
             if not self._producer.list_topics(self.topic, timeout=_PROBE_SECONDS).topics[self.topic].error:
                 self._note_success()
 
-    def _discard_producer(self) -> None:
-        """Free a broken client's messages by serving their reports. A lasting refusal breaks client after client."""
+    def _replace_producer(self) -> None:
+        # A lasting refusal breaks client after client, so the old one's messages are freed by serving their reports.
         self._producer.purge()
         for _ in range(_MAX_LAST_POLLS):
             with suppress(KafkaException):
                 if not self._producer.flush(0):
                     break
-
-    def _connect(self) -> Producer:
-        return build_client(Producer, self.settings, _PROPERTIES, self._note_error)
+        self._producer = build_client(Producer, self.settings, _PROPERTIES, self._note_error)
+        self._broken = False
+        self._to_retry = list(self._waiting)
 
     def _produce(self, number: int) -> None:
         key, value, headers = self._waiting[number]
@@ -134,7 +121,8 @@ class Publisher:
 
     def _note_delivery(self, number: int, error: KafkaError | None, _message: Message | None) -> None:
         if error is None:
-            self.waiting_bytes -= len(self._waiting.pop(number).value or b"")
+            _key, value, _headers = self._waiting.pop(number)
+            self.waiting_bytes -= len(value or b"")
             self._is_refused = False
             if self.problem and not self._to_retry:
                 self._note_success()

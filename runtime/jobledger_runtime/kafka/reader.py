@@ -1,15 +1,17 @@
 """Runs the loop of a service that reads a topic. An offset is committed only after its message is handled."""
 
+import collections
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import closing
 from functools import partial
+from typing import NamedTuple
 
 from confluent_kafka import Message
 from prometheus_client import CollectorRegistry, Counter, Gauge
 
 from jobledger_runtime.errors import UnavailableError
 from jobledger_runtime.kafka.positions import Positions
-from jobledger_runtime.kafka.progress import ReaderProgress
 from jobledger_runtime.kafka.settings import KafkaSettings
 from jobledger_runtime.kafka.subscriber import Expiry, Subscriber
 from jobledger_runtime.service.health import HEALTH, SLOW_SECONDS
@@ -65,6 +67,50 @@ class _DeadLetterCounter:
         self._last_time.set_to_current_time()
 
 
+class _Backlog(NamedTuple):
+    """The messages that were waiting at one time."""
+
+    time: float
+    # For each partition, the count of handled messages at which all that it had then is handled.
+    goals: dict[int, int]
+
+
+class ReaderProgress:
+    """Measures the lag in time, from the oldest backlog that is not yet handled. Kafka gives it only in messages."""
+
+    def __init__(self) -> None:
+        self._handled: collections.Counter[int] = collections.Counter()
+        self._backlogs: collections.deque[_Backlog] = collections.deque()
+        # All that the reader's partitions had at this time is handled.
+        self.caught_up_to = 0.0
+        # When the oldest message that is not handled was first seen.
+        self.behind_since: float | None = None
+
+    def note_handled(self, partitions: Iterable[int]) -> None:
+        """Count handled messages, given the partition of each."""
+        self._handled.update(partitions)
+
+    def note_lag(self, lag: Mapping[int, int], now: float) -> None:
+        """Record how many messages wait in each partition. `lag` is empty while the reader has no partitions."""
+        backlogs = self._backlogs
+        while backlogs and self._is_handled(backlogs[0], lag):
+            handled = backlogs.popleft()
+            if lag:
+                self.caught_up_to = handled.time
+        if any(lag.values()):
+            # The older the oldest backlog, the fewer are added, which keeps a long outage small in memory.
+            if not backlogs or now - backlogs[-1].time >= (now - backlogs[0].time) / 100:
+                goals = {partition: self._handled[partition] + count for partition, count in lag.items() if count}
+                backlogs.append(_Backlog(now, goals))
+        elif lag:
+            self.caught_up_to = now
+        self.behind_since = backlogs[0].time if backlogs else None
+
+    def _is_handled(self, backlog: _Backlog, lag: Mapping[int, int]) -> bool:
+        # A partition may also have gone to another reader, or its messages may have expired.
+        return all(self._handled[each] >= goal or not lag.get(each) for each, goal in backlog.goals.items())
+
+
 class TopicReader:
     """Passes a topic's messages to a handler in batches, and reports lag, outages and lost messages."""
 
@@ -103,7 +149,7 @@ class TopicReader:
 
     def run(self, handle: Callable[[list[Message], list[Expiry]], bool]) -> None:
         """Read until a stop is requested. `handle` returns whether it finished, and is also given empty batches."""
-        try:
+        with closing(self._subscriber):
             while not self._stop:
                 messages = self._subscriber.fetch(_BATCH_MESSAGES, POLL_SECONDS)
                 expiries, self._subscriber.expiries = self._subscriber.expiries, []
@@ -118,8 +164,6 @@ class TopicReader:
                 self._positions.save(at_once=not messages)
                 self._update_status()
             self._positions.save(at_once=True)
-        finally:
-            self._subscriber.close()
 
     def until_stored(self, store: Callable[[], None]) -> bool:
         """Retry `store` for as long as it raises UnavailableError. Return False if a stop is requested first."""

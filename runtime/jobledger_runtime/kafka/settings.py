@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Annotated
 
-from msgspec import Meta, Struct, field
+from msgspec import Meta, Struct
 
 from jobledger_runtime.errors import SettingsError
 from jobledger_runtime.secret_files import read_secret
@@ -45,7 +45,7 @@ class KafkaSettings(Struct, frozen=True):
     properties: Annotated[
         dict[str, str | int | float | bool],
         Meta(description="Passed to librdkafka. Those for groups, acknowledgement and committing are fixed."),
-    ] = field(default_factory=dict)
+    ] = {}
     partitions: Annotated[
         int,
         Meta(

@@ -86,7 +86,7 @@ class Subscriber:
         self._topic_refusal: tuple[UnavailableError, TopicRight] | None = None
         self._consumer = build_client(Consumer, settings, _PROPERTIES | {"group.id": group}, self._note_error)
         # Asked on the consumer's own connection, offsets would queue behind its long polls.
-        self._admin = build_client(AdminClient, settings, {}, lambda _error: None)
+        self._admin = build_client(AdminClient, settings, {})
         self._consumer.subscribe([topic], on_assign=self._assigned, on_revoke=self._revoked)
 
     @property
@@ -167,14 +167,15 @@ class Subscriber:
 
     def _find_starts(self) -> bool:
         """Learn where the group had stopped in our new partitions. Return False if the brokers do not answer."""
-        if not (unknown := [number for number, offset in self._handled.items() if offset is None]):
+        unknown = [TopicPartition(self._topic, number) for number, offset in self._handled.items() if offset is None]
+        if not unknown:
             return True
         try:
             # They may have just been added to the topic, which the admin client would not learn for minutes.
             self._admin.list_topics(self._topic, timeout=_QUERY_SECONDS)
             described = self._admin.describe_topics(TopicCollection([self._topic]), request_timeout=_QUERY_SECONDS)
             self.topic_id = str(described[self._topic].result(_QUERY_SECONDS).topic_id)
-            starts = self._consumer.committed(self._partitions(unknown), timeout=_QUERY_SECONDS)
+            starts = self._consumer.committed(unknown, timeout=_QUERY_SECONDS)
         except (KafkaException, TimeoutError):
             return False
         if any(start.error for start in starts):
@@ -213,13 +214,10 @@ class Subscriber:
             self._next[partition] = oldest, seconds
 
     def _offsets(self, which: OffsetSpec) -> dict[int, int]:
-        wanted = dict.fromkeys(self._partitions(list(self._handled)), which)
+        wanted = {TopicPartition(self._topic, number): which for number in self._handled}
         responses = self._admin.list_offsets(wanted, request_timeout=_QUERY_SECONDS)
         deadline = time.monotonic() + _QUERY_SECONDS
         return {key.partition: each.result(deadline - time.monotonic()).offset for key, each in responses.items()}
-
-    def _partitions(self, numbers: list[int]) -> list[TopicPartition]:
-        return [TopicPartition(self._topic, number) for number in numbers]
 
     def _poll(self, seconds: float) -> list[Message]:
         message = self._consumer.poll(seconds)

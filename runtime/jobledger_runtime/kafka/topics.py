@@ -6,7 +6,7 @@ from confluent_kafka import KafkaError, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient, ClusterMetadata, OffsetSpec  # type: ignore[attr-defined]
 from confluent_kafka.cimpl import NewTopic
 
-from jobledger_runtime.kafka.clients import build_client, explain, is_summary
+from jobledger_runtime.kafka.clients import build_client, error_of, explain, is_summary
 from jobledger_runtime.kafka.settings import KafkaSettings
 
 _TIMEOUT_SECONDS = 10
@@ -64,25 +64,19 @@ class Topics:
 
     def _create(self, name: str, partitions: int, retention_ms: int) -> bool:
         brokers_default = -1
-        topic = NewTopic(
-            name,
-            partitions,
-            self._settings.replication_factor or brokers_default,
-            config={"retention.ms": str(retention_ms), "cleanup.policy": "delete"},
-        )
-        try:
-            self._admin.create_topics([topic], request_timeout=3 * _TIMEOUT_SECONDS)[name].result()
-        except KafkaException as error:
-            if error.args[0].code() == KafkaError.TOPIC_ALREADY_EXISTS:
+        config = {"retention.ms": str(retention_ms), "cleanup.policy": "delete"}
+        topic = NewTopic(name, partitions, self._settings.replication_factor or brokers_default, config=config)
+        if error := error_of(self._admin.create_topics([topic], request_timeout=3 * _TIMEOUT_SECONDS)[name]):
+            if error.code() == KafkaError.TOPIC_ALREADY_EXISTS:
                 return False
-            raise explain(self._settings, error.args[0], name, right="Create") from error
+            raise explain(self._settings, error, name, right="Create")
         # Brokers learn of a topic a moment after the controller, and the next command expects it.
         deadline = time.monotonic() + _TIMEOUT_SECONDS
         while self._metadata(name).topics[name].error and time.monotonic() < deadline:
             time.sleep(0.05)
         return True
 
-    def _metadata(self, topic: str | None) -> ClusterMetadata:
+    def _metadata(self, topic: str) -> ClusterMetadata:
         try:
             return self._admin.list_topics(topic, timeout=_TIMEOUT_SECONDS)
         except KafkaException as error:

@@ -1,7 +1,6 @@
 """What every long-running command needs.
 
-- `logs` writes the log, with `json_logs` for the JSON format.
-- `health` knows whether the service's loops are alive and ready.
+- `logs` writes the log, and `health` knows whether the service's loops are alive and ready.
 - `metrics` serves that and the Prometheus metrics, through `http_server`.
 - `shutdown` stops the service cleanly, and notifies systemd.
 """

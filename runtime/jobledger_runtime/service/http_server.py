@@ -5,17 +5,14 @@ import socket
 import sys
 import threading
 from collections.abc import Callable, Iterable
-from socketserver import ThreadingMixIn
 from typing import Any
-from wsgiref.simple_server import WSGIRequestHandler, WSGIServer
+from wsgiref.simple_server import WSGIRequestHandler
 from wsgiref.types import StartResponse, WSGIEnvironment
 
 from prometheus_client import CollectorRegistry, make_wsgi_app
+from prometheus_client.exposition import ThreadingWSGIServer
 
 from jobledger_runtime.service.logs import printable
-
-# By path. Each check returns a line for everything that is wrong.
-HealthChecks = dict[str, Callable[[], list[str]]]
 
 
 class _Handler(WSGIRequestHandler):
@@ -28,10 +25,8 @@ class _Handler(WSGIRequestHandler):
         pass
 
 
-class _Server(ThreadingMixIn, WSGIServer):
+class _Server(ThreadingWSGIServer):
     """Listens on IPv4 or IPv6, with a thread for each request."""
-
-    daemon_threads = True
 
     def __init__(self, host: str, port: int) -> None:
         self.address_family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
@@ -42,8 +37,8 @@ class _Server(ThreadingMixIn, WSGIServer):
             logging.getLogger(__name__).exception("Cannot answer %s", client_address[0])
 
 
-def serve(host: str, port: int, registry: CollectorRegistry, checks: HealthChecks) -> int:
-    """Start serving in a background thread, and return the port."""
+def serve(host: str, port: int, registry: CollectorRegistry, checks: dict[str, Callable[[], list[str]]]) -> int:
+    """Start serving in a background thread, and return the port. A path's check returns a line for each fault."""
     metrics = make_wsgi_app(registry)
 
     def respond(request: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:

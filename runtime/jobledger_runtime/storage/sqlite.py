@@ -15,12 +15,8 @@ from jobledger_runtime.errors import JobledgerError, UnavailableError
 from jobledger_runtime.storage.state_files import create_private
 from jobledger_runtime.versions import require_known_format
 
-_log = logging.getLogger(__name__)
-
 _BUSY_SECONDS = 10
-
 _NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "afs", "auristor", "lustre", "gpfs", "ceph", "beegfs", "panfs", "fuse.")
-
 _TRANSIENT_REMEDIES = {
     sqlite3.SQLITE_BUSY: "Close the program that keeps it locked.",
     sqlite3.SQLITE_LOCKED: "Close the program that keeps it locked.",
@@ -67,19 +63,27 @@ class Database:
     def __init__(self, path: Path, layout: Layout, *, writable: bool) -> None:
         self.path = path
         self._layout = layout
-        self._writable = writable
-        with self.explained():
-            if not writable and not path.exists():
-                raise JobledgerError(f"There is no {layout.noun} {path}", layout.if_missing)
+        with ExitStack() as on_error, self.explained():
             if writable:
                 create_private(path)
+            elif not path.exists():
+                raise JobledgerError(f"There is no {layout.noun} {path}", layout.if_missing)
             # Read-write even to read, so that SQLite can clear up after a crash; it falls back to read-only by itself.
-            self.connection = self._connect("rw")
-        try:
-            self._prepare()
-        except BaseException:
-            self.connection.close()
-            raise
+            self.connection = on_error.enter_context(closing(self._connect("rw")))
+            if writable and self._is_empty():
+                self._create()
+            self._require_format(may_migrate=writable)
+            if damage := missing_end(self.connection, path) or missing_table(self.connection, layout):
+                raise damaged(path, layout, damage)
+            if writable and not _is_on_network(path):
+                # With a write-ahead log, someone's long query does not hold up new records. While another program
+                # has the file open the switch may be refused, and the ordinary journal is just as safe.
+                with suppress(sqlite3.OperationalError):
+                    self.connection.execute("PRAGMA journal_mode = WAL")
+                    # From its first read on, this connection keeps others from switching back.
+                    self._known_version()
+            self.connection.execute("PRAGMA synchronous = FULL")
+            on_error.pop_all()
 
     @contextmanager
     def explained(self) -> Iterator[None]:
@@ -152,45 +156,28 @@ class Database:
         uri = f"{self.path.absolute().as_uri()}?mode={mode}"
         return sqlite3.connect(uri, uri=True, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
 
-    def _prepare(self) -> None:
-        with self.explained():
-            if self._writable and self._is_empty():
-                # A job with its ad does not fit the usual page.
-                self.connection.execute("PRAGMA page_size = 16384")
-                with self.transaction():
-                    # Another process may have got here first.
-                    for statement in self._creation() if self._is_empty() else ():
-                        self.connection.execute(statement)
-            self._require_format()
-            if damage := missing_end(self.connection, self.path) or missing_table(self.connection, self._layout):
-                raise damaged(self.path, self._layout, damage)
-            if self._writable and not _is_on_network(self.path):
-                # With a write-ahead log, someone's long query does not hold up new records. While another program
-                # has the file open the switch may be refused, and the ordinary journal is just as safe.
-                with suppress(sqlite3.OperationalError):
-                    self.connection.execute("PRAGMA journal_mode = WAL")
-                    # From its first read on, this connection keeps others from switching back.
-                    self._known_version()
-            self.connection.execute("PRAGMA synchronous = FULL")
-
-    def _creation(self) -> tuple[str, ...]:
-        return (
-            *self._layout.statements,
-            "CREATE TABLE identity AS SELECT 'sqlite-' || lower(hex(randomblob(6))) AS name",
-            f"PRAGMA application_id = {int.from_bytes(self._layout.application_id)}",
-            f"PRAGMA user_version = {self._layout.version}",
-        )
+    def _create(self) -> None:
+        # A job with its ad does not fit the usual page.
+        self.connection.execute("PRAGMA page_size = 16384")
+        with self.transaction() as connection:
+            # Another process may have got here first.
+            if self._is_empty():
+                for statement in self._layout.statements:
+                    connection.execute(statement)
+                connection.execute("CREATE TABLE identity AS SELECT 'sqlite-' || lower(hex(randomblob(6))) AS name")
+                connection.execute(f"PRAGMA application_id = {int.from_bytes(self._layout.application_id)}")
+                connection.execute(f"PRAGMA user_version = {self._layout.version}")
 
     def _is_empty(self) -> bool:
         return self.connection.execute("SELECT 1 FROM sqlite_master").fetchone() is None
 
-    def _require_format(self) -> None:
+    def _require_format(self, *, may_migrate: bool) -> None:
         layout = self._layout
         application_id = self.connection.execute("PRAGMA application_id").fetchone()[0]
         if application_id != int.from_bytes(layout.application_id) or (version := self._known_version()) < 1:
             raise JobledgerError(f"{self.path} is not a jobledger {layout.noun}", layout.if_foreign)
         if version < layout.version:
-            if not self._writable:
+            if not may_migrate:
                 raise OlderFormatError(self.path, version, layout.version)
             self._migrate()
 
@@ -203,7 +190,7 @@ class Database:
         with self.transaction():
             # Another process may have got here first.
             for version in range(self._known_version() + 1, self._layout.version + 1):
-                _log.info("Migrating %s to format %d", self.path, version)
+                logging.getLogger(__name__).info("Migrating %s to format %d", self.path, version)
                 try:
                     for statement in self._layout.migrations[version]:
                         self.connection.execute(statement)

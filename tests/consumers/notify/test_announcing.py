@@ -11,10 +11,10 @@ DAGMAN = {"JobUniverse": 7, "Cmd": text("/usr/bin/condor_dagman")}
 HOUR, DAY = 3600, 86_400
 
 
-def finish(log, cluster, at, code=0, leave=True, **attributes):
+def finish(log, cluster, at, code=0, *, leave=True, **attributes):
     job = log.submit(cluster, at - 20, **attributes)
     log.start(job, at - 10)
-    log.complete(job, at, code, leave)
+    log.complete(job, at, code, leave=leave)
     return job
 
 

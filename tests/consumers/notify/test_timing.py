@@ -7,14 +7,14 @@ from msgspec.structs import replace
 from prometheus_client import CollectorRegistry
 
 from jobledger_consumers.notify import intake
-from jobledger_consumers.notify.backoff import Backoff, after_failure
 from jobledger_consumers.notify.checks import send_test_message
+from jobledger_consumers.notify.endpoint_worker import Backoff, after_failure
 from jobledger_consumers.notify.metrics import NotifyMetrics
 from jobledger_consumers.notify.notices import notice_of, webhook_id
 from jobledger_consumers.notify.outbox import Choice, Outbox, OutboxEntry
-from jobledger_consumers.notify.sender import DeliveryFailure
+from jobledger_consumers.notify.senders import DeliveryFailure
 from jobledger_consumers.notify.settings import WebhookSettings
-from jobledger_producers.pipeline import follow as pump
+from jobledger_producers.pipeline import follow
 from jobledger_runtime.storage.state_files import StateFile
 from jobledger_schemas.events import Finished
 from tests.support import captures
@@ -57,7 +57,7 @@ class ListSink(list):
 
 
 def ends_in_the_news(log, saved):
-    feed, sink = pump.CheckpointedSource(source_of(log.path, history=log.history), saved, 0), ListSink()
+    feed, sink = follow.CheckpointedSource(source_of(log.path, history=log.history), saved, 0), ListSink()
     while feed.read_into(sink):
         pass
     feed.take_checkpoint(sink, now=True)
@@ -86,7 +86,7 @@ def test_what_ends_in_an_outage_of_weeks_is_news_and_older_history_is_not(log, t
 
 def test_the_first_start_is_remembered_though_nothing_was_acknowledged(log, tmp_path, clock):
     saved = StateFile(tmp_path / "state/checkpoint")
-    pump.CheckpointedSource(source_of(log.path), saved, 0).save_if_acknowledged(ListSink())
+    follow.CheckpointedSource(source_of(log.path), saved, 0).save_if_acknowledged(ListSink())
     log.run_through(1)
     clock.at = 3 * DAY
     assert ends_in_the_news(log, saved) == ["1.0"]

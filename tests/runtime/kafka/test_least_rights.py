@@ -199,8 +199,8 @@ def test_a_refused_producer_tries_with_one_message_and_then_sends_them_all(site,
     for value in values:
         publisher.publish(b"key", value)
     wait_for(lambda: publisher.poll(0.1) or publisher.problem, "the refusal")
-    tried, hand_over = [], publisher._hand_over
-    monkeypatch.setattr(publisher, "_hand_over", lambda number: (tried.append(number), hand_over(number)))
+    tried, produce = [], publisher._produce
+    monkeypatch.setattr(publisher, "_produce", lambda number: (tried.append(number), produce(number)))
     wait_for(lambda: publisher.poll(0.1) or len(tried) >= 3, "more tries")
     assert len(tried) == 3
     site.grant("ingest")

@@ -36,7 +36,7 @@ def false_events(folder):
         log.start(job, 5000)
         log.complete(job, 9000)
     *_, last = events = events_of(log.path)
-    alias = Aliased(last.job, last.status, last.position, True, last.read_time, alias=job_id("1.0"))
+    alias = Aliased(last.job, last.status, last.position, observed=True, read_time=last.read_time, alias=job_id("1.0"))
     heartbeat = Heartbeat("htcondor", SCHEDD, T0 + 9000, last.position)
     return [*events, alias, heartbeat, Gap("gap", "log_rotated", T0 + 9000, T0, SCHEDD)]
 

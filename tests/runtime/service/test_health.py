@@ -14,7 +14,7 @@ from jobledger_producers.htcondor.node.settings import NodeSettings
 from jobledger_producers.htcondor.node.source import NodeSource
 from jobledger_producers.pipeline import follow
 from jobledger_producers.pipeline.ack_timer import AckTimer
-from jobledger_runtime.kafka.progress import ReaderProgress
+from jobledger_runtime.kafka.reader import ReaderProgress
 from jobledger_runtime.service.health import Health
 from tests.servers.machine import free_port, wait_for
 from tests.support.probes import probe, wait_for_fault, wait_until_ready
