@@ -7,7 +7,6 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import Any
 from wsgiref.simple_server import WSGIRequestHandler
-from wsgiref.types import StartResponse, WSGIEnvironment
 
 from prometheus_client import CollectorRegistry, make_wsgi_app
 from prometheus_client.exposition import ThreadingWSGIServer
@@ -41,7 +40,7 @@ def serve(host: str, port: int, registry: CollectorRegistry, checks: dict[str, C
     """Start serving in a background thread, and return the port. A path's check returns a line for each fault."""
     metrics = make_wsgi_app(registry)
 
-    def respond(request: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+    def respond(request: dict[str, Any], start_response: Callable[..., Any]) -> Iterable[bytes]:
         if (check := checks.get(request["PATH_INFO"].rstrip("/"))) is None:
             return metrics(request, start_response)  # type: ignore[no-any-return]
         faults = check()
