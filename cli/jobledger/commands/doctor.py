@@ -141,9 +141,7 @@ def roles_of_host(settings: Settings, db: Path | None, named: Collection[str]) -
         if roles & _SOURCES or settings.webhooks or db or may_exist(own_database(settings, db)):
             roles.add("run")
         return roles
-    state = settings.state_folder()
-    if os.access(state, os.R_OK | os.X_OK):
-        roles |= {name for name, role in ROLES.items() if role.state_files and any(state.glob(role.state_files))}
+    roles |= _roles_with_state_in(settings.state_folder())
     is_central_host = not (roles & _SOURCES or any(kind.has_daemon_here() for kind in SOURCE_KINDS))
     if is_central_host:
         roles |= configured - _SOURCES
@@ -151,6 +149,12 @@ def roles_of_host(settings: Settings, db: Path | None, named: Collection[str]) -
         roles.add("consume")
     # Rather than pass over a misspelt path.
     return roles or configured & _SOURCES
+
+
+def _roles_with_state_in(folder: Path) -> set[str]:
+    if not os.access(folder, os.R_OK | os.X_OK):
+        return set()
+    return {name for name, role in ROLES.items() if role.state_files and any(folder.glob(role.state_files))}
 
 
 @dataclass
