@@ -5,7 +5,6 @@ import shutil
 import pytest
 
 from jobledger.settings.sections import Settings
-from jobledger.wiring.sources import source_context
 from jobledger_producers.htcondor.kinds import EventLogKind
 from tests.support.dag_files import FOLDER, copy_of, nested_in_mid_run
 
@@ -40,7 +39,7 @@ def test_ingest_counts_each_job_once_however_it_is_named(jobledger, tmp_path):
 @pytest.mark.parametrize("names", [["."], ["sub", "my.dag.nodes.log", "my.dag", "my.dag.metrics", "sub/inner.dag"]])
 def test_one_source_follows_it_however_it_is_named(tmp_path, names):
     dag = copy_of("nested", tmp_path)
-    sources = EventLogKind().open_to_produce([tmp_path / name for name in names], source_context(Settings()))
+    sources = EventLogKind().open_to_produce([tmp_path / name for name in names], Settings().source_context())
     assert list(map(str, sources.values())) == [str(dag)]
 
 

@@ -5,7 +5,7 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property
 from itertools import islice, pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -40,7 +40,7 @@ def is_dag_text(name: str, head: bytes) -> bool:
 
 
 class _FileUse(NamedTuple):
-    """One use of a file: what the splices context it add to its lines, and the files that they are in."""
+    """One use of a file: the files that lead to it, and what their splices put before its nodes' names and paths."""
 
     within: tuple[str, ...]
     prefix: str = ""
@@ -63,13 +63,12 @@ class SubDags:
     def __init__(self, dag: Path, on_too_large: Callable[[InputError], None] = lambda _error: None) -> None:
         self._dag = dag
         self._on_too_large = on_too_large
-        self._declared: dict[str, str] | None = None
         self._is_too_large = False
 
     def reread(self) -> None:
         """Forgets what was read, because each run of a DAG reads its files anew."""
         if not self._is_too_large:
-            self._declared = None
+            vars(self).pop("_declared", None)
 
     def is_declared(self, node: str) -> bool:
         return self._as_written(node) is not None
@@ -80,19 +79,16 @@ class SubDags:
 
     def submitted(self) -> list[Path]:
         """The files of the sub-DAGs that have been submitted, and whose logs can be read."""
-        found = (self._find(written) for written in dict.fromkeys(self._all().values()))
+        found = (self._find(written) for written in dict.fromkeys(self._declared.values()))
         return [file for file in found if file and has_manager_log(file, os.R_OK)]
 
     def _as_written(self, node: str) -> str | None:
-        return self._all().get(node, self._all().get(node.removeprefix(_FIRST_FILE_PREFIX)))
+        return self._declared.get(node, self._declared.get(node.removeprefix(_FIRST_FILE_PREFIX)))
 
-    def _all(self) -> dict[str, str]:
-        if self._declared is None:
-            self._declared = dict(self._expanded())
-        return self._declared
-
-    def _expanded(self) -> Iterator[tuple[str, str]]:
-        """Each sub-DAG's node and file, level by level, so that a limit costs only the deepest."""
+    @cached_property
+    def _declared(self) -> dict[str, str]:
+        """Each sub-DAG's node and file. They are read level by level, so that a limit costs only the deepest."""
+        declared: dict[str, str] = {}
         lines_of = cache(lambda file: list(islice(_lines_naming_dags(Path(file)), _MAX_LINES + 1)))
         find = cache(lambda written: str(self._find(written) or ""))
         room = _MAX_LINES
@@ -105,13 +101,14 @@ class SubDags:
                 room -= 1
                 if room < 0 or len(within) > _DEEPEST_INCLUDE:
                     self._note_too_large()
-                    return
+                    return declared
                 folder = os.path.join(outer, line.folder)  # noqa: PTH118 (Path's takes ten times as long)
                 written = os.path.join(folder, line.file)  # noqa: PTH118
                 if line.is_sub_dag:
-                    yield prefix + line.name, written
+                    declared[prefix + line.name] = written
                 elif (inner := find(written)) and inner not in within:
                     waiting.append(_FileUse((*within, inner), f"{prefix}{line.name}+" if line.name else prefix, folder))
+        return declared
 
     def _note_too_large(self) -> None:
         self._is_too_large = True

@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from msgspec import Struct, field
@@ -56,10 +57,6 @@ class DagProgress(Struct, omit_defaults=True):
     # The cluster whose rescue file it read.
     continues: int | None = None
 
-    @property
-    def exited(self) -> bool:
-        return self.exit_code is not None
-
 
 class DebugLogState(Struct, omit_defaults=True):
     """How far `.dagman.out` has been read, and the progress of the DAGMan jobs that wrote it."""
@@ -98,27 +95,32 @@ class DebugLogState(Struct, omit_defaults=True):
         self.digest = digest_of((tail + data[-_TAIL_BYTES:])[-_TAIL_BYTES:])
         return bool(data)
 
+    def progress_of(self, cluster: int) -> DagProgress:
+        return self.runs.get(cluster, DagProgress())
+
     def final(self, cluster: int, starts: int) -> DagProgress | None:
         """The progress of a job that has exited after at least that many starts."""
-        progress = self.runs.get(cluster)
-        return progress if progress and progress.exited and progress.starts >= starts else None
+        progress = self.progress_of(cluster)
+        return progress if progress.exit_code is not None and progress.starts >= starts else None
 
     def final_by_metrics(self, file: Path, cluster: int, not_before: int) -> DagProgress | None:
         """The final progress by `.metrics`. None unless the file is whole, and is of that run."""
         try:
             with open_file(plain_or_archive(file)) as opened:
-                text = opened.read_at(opened.text_start, _LARGEST_METRICS)
-            metrics = msgspec.json.decode(text, type=_MetricsFile, strict=False)
-        except (OSError, InputError, ValueError, msgspec.DecodeError):
+                members = msgspec.json.decode(opened.read_at(opened.text_start, _LARGEST_METRICS))
+            metrics = msgspec.convert(members, _MetricsFile, strict=False)
+            counts = _counts_in(members)
+        except (OSError, InputError, ValueError, RecursionError, msgspec.DecodeError):
             return None
-        if metrics.dagman_id != cluster or metrics.end_time < not_before or (counts := metrics.counts()) is None:
+        if metrics.dagman_id != cluster or metrics.end_time < not_before or counts is None:
             return None
-        known = self.runs.get(cluster, DagProgress())
+        status = metrics.older_status if metrics.status is None else metrics.status
+        known = self.progress_of(cluster)
         writer = self.writers.get(metrics.rescue_dag_number)
         continues = known.continues or (writer if writer != cluster else None)
-        if metrics.status and cluster not in self.writers.values():
+        if status and cluster not in self.writers.values():
             self.writers[metrics.rescue_dag_number + 1] = cluster
-        return msgspec.structs.replace(known, status=metrics.status, counts=counts, continues=continues)
+        return msgspec.structs.replace(known, status=status, counts=counts, continues=continues)
 
     def forget_old_runs(self) -> None:
         for cluster in list(self.runs)[:-_RUNS_KEPT]:
@@ -134,9 +136,9 @@ class DebugLogState(Struct, omit_defaults=True):
 
     def _note(self, line: re.Match[bytes]) -> None:
         # A second DAGMan for the same file writes here too, until it finds the lock and leaves.
-        running = next((cluster for cluster in reversed(self.runs) if not self.runs[cluster].exited), UNKNOWN_CLUSTER)
+        running = next((each for each in reversed(self.runs) if self.runs[each].exit_code is None), UNKNOWN_CLUSTER)
         if line["code"]:
-            self.runs.get(int(line["exits"] or running), DagProgress()).exit_code = int(line["code"])
+            self.progress_of(int(line["exits"] or running)).exit_code = int(line["code"])
         elif running != UNKNOWN_CLUSTER:
             self._note_progress(running, line)
 
@@ -163,40 +165,24 @@ class DebugLogState(Struct, omit_defaults=True):
 
 
 class _MetricsFile(Struct):
-    """The members of `.metrics` that are read, in both of its formats."""
+    """The members of `.metrics` that are read, beside its counts."""
 
     dagman_id: int
     end_time: float
     rescue_dag_number: int = 0
     status: int | None = field(default=None, name="DagStatus")
     older_status: int | None = field(default=None, name="dag_status")
+
+
+def _counts_in(metrics: dict[str, Any]) -> NodeCounts | None:
+    """The counts of `.metrics`, where `nodes_failed` is of plain nodes and `dag_nodes_failed` of sub-DAGs."""
     # The first format says jobs for nodes. The second has `jobs_failed` too, and there it does mean jobs.
-    jobs: int | None = None
-    jobs_succeeded: int = 0
-    jobs_failed: int = 0
-    dag_jobs: int = 0
-    dag_jobs_succeeded: int = 0
-    dag_jobs_failed: int = 0
-    nodes: int | None = None
-    nodes_succeeded: int = 0
-    nodes_failed: int = 0
-    dag_nodes: int = 0
-    dag_nodes_succeeded: int = 0
-    dag_nodes_failed: int = 0
-
-    def __post_init__(self) -> None:
-        self.status = self.older_status if self.status is None else self.status
-
-    def counts(self) -> NodeCounts | None:
-        if self.nodes is not None:
-            done, failed = self.nodes_succeeded + self.dag_nodes_succeeded, self.nodes_failed + self.dag_nodes_failed
-            counts = NodeCounts(self.nodes + self.dag_nodes, done, failed)
-        elif self.jobs is not None:
-            done, failed = self.jobs_succeeded + self.dag_jobs_succeeded, self.jobs_failed + self.dag_jobs_failed
-            counts = NodeCounts(self.jobs + self.dag_jobs, done, failed)
-        else:
-            return None
-        return counts if all(0 <= count < 2**31 for count in msgspec.structs.astuple(counts)) else None
+    noun = "jobs" if metrics.get("nodes") is None else "nodes"
+    counts = []
+    for name in (noun, f"{noun}_succeeded", f"{noun}_failed"):
+        parts = metrics.get(name, 0), metrics.get(f"dag_{name}", 0)
+        counts.append(sum(msgspec.convert(parts, list[int], strict=False)))
+    return NodeCounts(*counts) if noun in metrics and all(0 <= count < 2**31 for count in counts) else None
 
 
 def _whole_lines(data: bytes) -> bytes:

@@ -7,12 +7,8 @@ from contextlib import suppress
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
 
-from jobledger_producers.files.opening import open_file
-from jobledger_producers.files.paths import plain_or_archive
-from jobledger_producers.htcondor.eventlog import clock, files
-from jobledger_runtime.errors import InputError
+from jobledger_producers.htcondor.eventlog.clock import dated_headings
 
 UNKNOWN_CLUSTER = 0
 _SUBMIT, _EXECUTE = "000", "001"
@@ -27,14 +23,6 @@ _IS_NO_NODE = b" failed to get attribute DAGNodeName"
 _STAMP = re.compile(rb"(\d\d/\d\d/\d\d|\d{4}-\d\d-\d\d)[ T](\d\d:\d\d:\d\d)|\(?(\d{10})\b")
 
 
-class _LoggedEvent(NamedTuple):
-    """The heading of an event in `.dagman.log`."""
-
-    kind: str
-    cluster: int
-    time: int
-
-
 class StartIndex:
     """The submits and starts of DAGMan jobs in `.dagman.log`, which is read when first needed and not again."""
 
@@ -44,7 +32,7 @@ class StartIndex:
     @cached_property
     def submitted(self) -> dict[int, int]:
         """The time of each cluster's submit event."""
-        return {each.cluster: each.time for each in self._logged if each.kind == _SUBMIT}
+        return {cluster: moment for kind, cluster, moment in self._logged if kind == _SUBMIT}
 
     def cluster_of(self, text: bytes, counted: Mapping[int, int]) -> int | None:
         """The cluster of the start with which the text begins. None until the files have grown enough to tell.
@@ -72,21 +60,13 @@ class StartIndex:
         if near:
             return min(near)[1]
         # `-force` deletes the log, but leaves the earlier runs in `.dagman.out`.
-        is_past = any(each.time > began + _SLACK_SECONDS * (each.kind != _SUBMIT) for each in self._logged)
+        is_past = any(moment > began + _SLACK_SECONDS * (kind != _SUBMIT) for kind, _, moment in self._logged)
         return UNKNOWN_CLUSTER if is_past else None
 
     @cached_property
-    def _logged(self) -> list[_LoggedEvent]:
-        logged = []
-        # The log's own reader reports what is wrong with it.
-        with suppress(OSError, InputError), open_file(plain_or_archive(self._manager_log)) as file:
-            previous = files.start_time(file)
-            for block in files.peek_blocks(file):
-                with suppress(ValueError, OverflowError):
-                    if heading := block.heading:
-                        previous, epoch = clock.event_time(heading, previous)
-                        logged.append(_LoggedEvent(heading["kind"], int(heading["cluster"]), epoch))
-        return logged
+    def _logged(self) -> list[tuple[str, int, int]]:
+        """Each event's kind, cluster and time."""
+        return [(each["kind"], int(each["cluster"]), moment) for each, moment in dated_headings(self._manager_log)]
 
 
 def _time_of(line: bytes) -> float | None:

@@ -3,20 +3,20 @@
 A checkpoint is all this as JSON, so the stored names of the fields must not change.
 """
 
-from typing import TypedDict
-
 from msgspec import Struct, field
 
 from jobledger_producers.htcondor.classads.ad import JobAd
 from jobledger_producers.htcondor.classads.attributes import Attribute
-from jobledger_producers.htcondor.eventlog.copies import GridCopy
 from jobledger_producers.htcondor.eventlog.runs import ParallelNode
+from jobledger_producers.htcondor.jobs.observation import EventHeader
 from jobledger_schemas.events import EarlierRuns, End, Hold, Job, Position, Run, Status
 from jobledger_schemas.terms import State
 
 CHECKPOINT_VERSION = 2
 # The ranks that events can have at one change of a job.
 _RANKS_PER_CHANGE = 2**16
+# How long before the grid manager's event the far schedd can have logged the job that it made.
+_STAGE_IN_SECONDS = 60
 
 
 class FilePosition(Struct, kw_only=True):
@@ -52,14 +52,17 @@ class EventLogPosition(FilePosition, kw_only=True):
     rereading: bool = False
 
 
-class CommonFields(TypedDict):
-    """The arguments that every JobEvent takes."""
+class GridCopy(Struct, frozen=True):
+    """The job that a Condor-C job has made."""
 
-    job: Job
-    status: Status
-    position: Position
-    observed: bool
-    read_time: float
+    schedd: str
+    job_id: str
+    time: int
+
+    def may_be(self, job: Job) -> bool:
+        """Whether a job with its number may be the copy. A log need not name the schedd, so the time may tell."""
+        is_named = self.schedd.rpartition("@")[2] == job.scheduler.rpartition("@")[2]
+        return is_named or 0 <= self.time - (job.submit_time or 0) <= _STAGE_IN_SECONDS
 
 
 class LoggedJob(Struct, omit_defaults=True, kw_only=True):
@@ -114,11 +117,11 @@ class LoggedJob(Struct, omit_defaults=True, kw_only=True):
         cluster, proc = map(int, self.job.job_id.split("."))
         return JobAd(cluster, proc, self.attributes, {}, {})
 
-    def common_fields(self, now: float) -> CommonFields:
+    def header(self, now: float) -> EventHeader:
         # Nothing in the position depends on the file, so two logs of one job compare.
         position = Position("event_log", 0, self.time, self.changes * _RANKS_PER_CHANGE + self._rank())
         status = Status(self.state, self.time, self.attempt, self.holds)
-        return CommonFields(job=self.job, status=status, position=position, observed=True, read_time=now)
+        return EventHeader(job=self.job, status=status, position=position, observed=True, read_time=now)
 
     def _rank(self) -> int:
         """Of two logs that show the same change, the one that knows more of the job wins."""
@@ -146,11 +149,3 @@ class EventLogState(Struct):
 
     position: EventLogPosition = field(default_factory=EventLogPosition, name="place")
     jobs: LoggedJobs = field(default_factory=LoggedJobs, name="known")
-
-
-class EventLogCheckpoint(Struct):
-    """The same as it is stored for a log that is followed by itself. A checkpoint that lacks a part is damaged."""
-
-    position: EventLogPosition = field(name="place")
-    jobs: LoggedJobs = field(name="known")
-    version: int = CHECKPOINT_VERSION

@@ -1,11 +1,15 @@
 """Dates events, whose times are local and in the old format have no year. Today's date is never used."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterator
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import MAXYEAR, UTC, datetime
+from pathlib import Path
 
-from jobledger_producers.htcondor.eventlog.blocks import Block
+from jobledger_producers.files.opening import InputFile, open_file
+from jobledger_producers.files.paths import plain_or_archive
+from jobledger_producers.htcondor.eventlog.blocks import peek_blocks
+from jobledger_runtime.errors import InputError
 
 # Writers' clocks differ, and a zone may be wrong, so only a longer step back is a new year.
 _YEAR_SLACK_SECONDS = 2 * 86_400
@@ -31,14 +35,25 @@ def event_time(heading: re.Match[str], previous: int) -> tuple[int, int]:
     return first, first
 
 
-def start_of(blocks: Iterable[Block], modified: float) -> int:
+def dated_headings(path: Path) -> Iterator[tuple[re.Match[str], int]]:
+    """The heading of each event in a file, with its first moment. What cannot be read is for the reader to report."""
+    with suppress(OSError, InputError, ValueError), open_file(plain_or_archive(path)) as file:
+        previous = start_of(file)
+        for block in peek_blocks(file):
+            with suppress(ValueError, OverflowError):
+                if (heading := block.heading) and not block.global_header:
+                    previous, first_moment = event_time(heading, previous)
+                    yield heading, first_moment
+
+
+def start_of(file: InputFile) -> int:
     """About when a file's first event happened: by the first full date in the file, else by its last change."""
     first: re.Match[str] | None = None
     last: re.Match[str] | None = None
     new_years = 0
     day = 0.0
-    known = modified
-    for block in blocks:
+    known = file.status().st_mtime
+    for block in peek_blocks(file):
         if header := block.global_header:
             if first is None:
                 return header.created
@@ -53,10 +68,10 @@ def start_of(blocks: Iterable[Block], modified: float) -> int:
                     known = stated
                     break
     if first is None or last is None:
-        return int(modified)
+        return int(known)
     year = int(last["year"] or _last_before(last, known + _YEAR_SLACK_SECONDS).year) - new_years
     # Counted from the month's start, since the year that was worked out may have no 29 February.
-    month_start = datetime(max(year, 1970), int(first["month"]), 1, tzinfo=UTC)
+    month_start = datetime(min(max(year, 1970), MAXYEAR), int(first["month"]), 1, tzinfo=UTC)
     return int(month_start.timestamp()) + 86_400 * (int(first["day"]) - 1)
 
 

@@ -5,19 +5,14 @@ This does not use HTCondor's reader, which parses and evaluates text that owners
 
 import re
 from contextlib import suppress
+from dataclasses import dataclass
 from enum import IntEnum
 from math import ceil
-from typing import Any, NamedTuple
+from typing import Any
 
-from jobledger_producers.htcondor.classads import expressions
+from jobledger_producers.htcondor.classads import expressions, literals
 from jobledger_producers.htcondor.classads.attributes import Attribute
 from jobledger_producers.htcondor.classads.expression_syntax import LONGEST_EXPRESSION
-from jobledger_producers.htcondor.classads.literals import (
-    NOT_A_LITERAL,
-    marked_expression,
-    parse_scalar,
-    parse_structure,
-)
 from jobledger_producers.htcondor.jobs.identity import UNKNOWN_SCHEDULER
 from jobledger_producers.htcondor.settings import is_scheduler_name
 from jobledger_schemas.events import Resources
@@ -28,6 +23,7 @@ _LARGEST_AMOUNT = 2**40
 _MAX_EXPRESSIONS = 16
 _ALIAS = re.compile(r"[?&]alias=([^&>]+)")
 _ADDRESS = re.compile(r"<(?:\[([^\]]+)\]|([^:?>]+))")
+_JOB_ID = re.compile(r"[0-9]{1,10}\.[0-9]{1,10}")
 _DAG_NODE = re.compile(r"DAG Node: (.+)")
 _USAGE = re.compile(r"(?:Usr|Sys) (\d{1,9}) (\d\d):(\d\d):(\d\d)")
 _PROPERTY = re.compile(r"^\t(cpus|gpus|memory|request\w*+) = (.*)", re.MULTILINE | re.IGNORECASE)
@@ -99,34 +95,26 @@ _BODIES = {
 }
 
 
-class RawEvent(NamedTuple):
-    """An event's text, with what its place in the log adds."""
+@dataclass
+class LogEvent:
+    """One parsed event of a log. Each method gives None for a value that is absent or out of range."""
 
-    text: str
-    heading: re.Match[str]
+    kind: EventType
+    job_id: str
+    node: int
+    whole_text: str
+    fields: dict[str, str]
     time: int
     # The same, but for the repeated hour, in which it does not depend on what else the log holds.
     epoch: int
     owner: str | None
     is_global: bool
 
-
-class LogEvent:
-    """One parsed event of a log. Each method gives None for a value that is absent or out of range."""
-
-    def __init__(self, kind: EventType, raw: RawEvent, fields: dict[str, str]) -> None:
-        self.kind = kind
-        self.raw = raw
-        self.time = raw.time
-        self.job_id = f"{int(raw.heading['cluster'])}.{int(raw.heading['proc'])}"
-        self.node = int(raw.heading["node"])
-        self._fields = fields
-
     def text(self, name: str) -> str | None:
-        return self._fields.get(name) or None
+        return self.fields.get(name) or None
 
     def integer(self, name: str) -> int | None:
-        value = parse_scalar(self._fields.get(name, ""))
+        value = literals.parse_scalar(self.fields.get(name, ""))
         return ceil(value) if type(value) in (int, float) and abs(value) <= _LARGEST_NUMBER else None
 
     def amount(self, name: str) -> int | None:
@@ -149,10 +137,10 @@ class LogEvent:
 
     def submit_note(self, key: str) -> str | None:
         """One of the few attributes that HTCondor 25 writes into a submit event, as a nested ad."""
-        for line in self.raw.text.split("\n", 4)[1:4]:
+        for line in self.whole_text.split("\n", 4)[1:4]:
             notes: Any = None
             with suppress(RecursionError):
-                notes = parse_structure(line.strip()) if len(line) <= LONGEST_EXPRESSION else None
+                notes = literals.parse_structure(line.strip()) if len(line) <= LONGEST_EXPRESSION else None
             for name, value in notes.items() if isinstance(notes, dict) else ():
                 if name.lower() == key and isinstance(value, str):
                     return value or None
@@ -162,6 +150,27 @@ class LogEvent:
         _, at, host = (self.text("slotname") or "").rpartition("@")
         return host[:255] if at and host else _host_of(self.text("executehost"))
 
+    def routed_to(self) -> str | None:
+        """The id of the copy that a router made, which it logs in place of an execute host."""
+        host = self.text("executehost") or ""
+        return host if _JOB_ID.fullmatch(host) else None
+
+    def is_mirrored_start(self) -> bool:
+        """Whether it repeats the start of a copy that a router or Condor-C made."""
+        return bool(self.routed_to()) or (self.text("executehost") or "").startswith("condor ")
+
+    def condor_c_copy(self) -> tuple[str, str] | None:
+        """The schedd and the id of the job that a grid submit event says was made."""
+        match (self.text("gridjobid") or "").split():
+            case ["condor", schedd, _, job_id] if _JOB_ID.fullmatch(job_id):
+                return schedd[:255], job_id
+        return None
+
+    def is_from_shadow(self) -> bool:
+        """Of a termination. A router or a grid manager counts no bytes, and does not say who ended the job."""
+        moved = self.integer("totalsentbytes") or self.integer("totalreceivedbytes")
+        return bool(moved) or "\n\tJob terminated " in self.whole_text
+
     def request(self) -> Resources | None:
         return self._resources("request")
 
@@ -170,11 +179,9 @@ class LogEvent:
 
     def has_refused_expression(self) -> bool:
         """Whether an unsafe expression stands in place of an amount. Only plain numbers are read as amounts."""
-        amounts = (
-            text for name, text in self._fields.items() if name.startswith(("cpus", "gpus", "memory", "request"))
-        )
-        texts = [text for text in amounts if text and parse_scalar(text) is NOT_A_LITERAL]
-        attributes = (Attribute("", "", marked_expression(text), text) for text in texts)
+        amounts = (text for name, text in self.fields.items() if name.startswith(("cpus", "gpus", "memory", "request")))
+        texts = [text for text in amounts if text and literals.parse_scalar(text) is literals.NOT_A_LITERAL]
+        attributes = (Attribute("", "", literals.marked_expression(text), text) for text in texts)
         return len(texts) > _MAX_EXPRESSIONS or any(expressions.is_refused(each, lambda _: None) for each in attributes)
 
     def _resources(self, prefix: str) -> Resources | None:
@@ -185,24 +192,29 @@ class LogEvent:
         return Resources(cores, gpus or 0, None if mebibytes is None else mebibytes * MEBIBYTE)
 
 
-def parse_event(raw: RawEvent) -> LogEvent | None:
+def parse_event(
+    heading: re.Match[str], time: int, epoch: int, owner: str | None, *, is_global: bool
+) -> LogEvent | None:
     """None for an event that does not matter. Raises ValueError for one that cannot be read."""
-    heading, text = raw.heading, raw.text
     kind = _EVENT_TYPES.get(heading["kind"])
+    cluster, proc, node = map(int, heading.group("cluster", "proc", "node"))
     # DAGMan writes events for a NOOP node, under cluster 0.
-    if kind is None or int(heading["cluster"]) <= 0 or int(heading["proc"]) < 0:
+    if kind is None or cluster <= 0 or proc < 0:
         return None
-    if kind not in _BODIES:
-        # An information event's lines are attributes, which must be redacted before anything else reads them.
-        return LogEvent(kind, raw, {})
-    if (body := _BODIES[kind].match(text, heading.end())) is None:
+    # An information event's lines are attributes, which must be redacted before anything else reads them.
+    fields = _fields_of(kind, heading.string, heading.end()) if kind in _BODIES else {}
+    return LogEvent(kind, f"{cluster}.{proc}", node, heading.string, fields, time, epoch, owner, is_global)
+
+
+def _fields_of(kind: EventType, text: str, start: int) -> dict[str, str]:
+    if (body := _BODIES[kind].match(text, start)) is None:
         raise ValueError("the event is not of the kind that its heading says")
     fields = {name: value.strip() for name, value in body.groupdict().items() if value is not None}
     if kind in (EventType.EXECUTE, EventType.NODE_EXECUTE):
-        fields |= {name.lower(): value.strip() for name, value in _PROPERTY.findall(text, body.end())}
-    elif kind in (EventType.EVICTED, EventType.TERMINATED, EventType.NODE_TERMINATED):
-        fields = _resource_table(text, body.end()) | fields
-    return LogEvent(kind, raw, fields)
+        return fields | {name.lower(): value.strip() for name, value in _PROPERTY.findall(text, body.end())}
+    if kind in (EventType.EVICTED, EventType.TERMINATED, EventType.NODE_TERMINATED):
+        return _resource_table(text, body.end()) | fields
+    return fields
 
 
 def _resource_table(text: str, start: int) -> dict[str, str]:

@@ -2,18 +2,21 @@
 
 import errno
 import logging
+import pwd
 import time
-from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
+
 from jobledger_producers.files.opening import InputFile, open_file
 from jobledger_producers.files.paths import name_of, unreadable
 from jobledger_producers.htcondor.eventlog import clock, files
-from jobledger_producers.htcondor.eventlog.blocks import HEADING, Block, GlobalHeader
+from jobledger_producers.htcondor.eventlog.blocks import HEADING, LONGEST_EVENT, Block, blocks_at, digest_of
 from jobledger_producers.htcondor.eventlog.checkpoint import EventLogPosition, FilePosition, RotatedFilePosition
-from jobledger_producers.htcondor.eventlog.parsing import LogEvent, RawEvent, parse_event
+from jobledger_producers.htcondor.eventlog.files import LogFile
+from jobledger_producers.htcondor.eventlog.parsing import LogEvent, parse_event
 from jobledger_producers.source import SourceStats
 from jobledger_runtime.errors import InputError
 from jobledger_schemas.events import Gap
@@ -34,14 +37,6 @@ class MissedPeriod(NamedTuple):
     def as_gap(self, scheduler: str | None) -> Gap:
         gap_id = f"{EVENT_LOG_PREFIX}{scheduler or ''}#{self.start}"
         return Gap(gap_id, "log_rotated", self.end, self.start or None, scheduler)
-
-
-class _ListedFile(NamedTuple):
-    """An open file of the log. Its name is the digest of its first event."""
-
-    file: InputFile
-    header: GlobalHeader | None
-    name: str
 
 
 class EventLogReader:
@@ -76,9 +71,13 @@ class EventLogReader:
         except NotADirectoryError as error:
             raise InputError(f"A part of {name_of(self.path)} is not a folder", "Check the path.") from error
         except OSError as error:
-            raise unreadable(Path(error.filename or self.path), error) from error
+            if error.errno != errno.ESTALE:
+                raise unreadable(Path(error.filename or self.path), error) from error
+            # Over NFS, an open file does not outlive its deletion on another host.
+            self.close()
+            events = None
         if self._stats.gaps > gaps_before:
-            return list(events or ()), MissedPeriod(time_before, max(self.position.newest_time, time_before))
+            return events or [], MissedPeriod(time_before, max(self.position.newest_time, time_before))
         return None if events is None else (events, None)
 
     def release_rotated_file(self, name: str) -> None:
@@ -102,42 +101,37 @@ class EventLogReader:
         self._file = self._rotated = None
 
     def _next_events(self) -> list[LogEvent] | None:
-        try:
+        blocks = _next_blocks(self._file, self.position)
+        while not blocks and self._move_to_next_file():
             blocks = _next_blocks(self._file, self.position)
-            while not blocks and self._move_to_next_file():
-                blocks = _next_blocks(self._file, self.position)
-            # Read last and given first, so that no event overtakes one that was written before it.
-            for name, file in self._rotated_files().items():
-                if late := _next_blocks(file, self.position.rotated[name]):
-                    return list(self._events_in(late, file, self.position.rotated[name]))
-        except OSError as error:
-            if error.errno != errno.ESTALE:
-                raise
-            # Over NFS, an open file does not outlive its deletion on another host.
-            self.close()
-            return None
-        return list(self._events_in(blocks, self._file, self.position)) if blocks and self._file else None
+        # Read last and given first, so that no event overtakes one that was written before it.
+        for name, file in self._rotated_files().items():
+            if late := _next_blocks(file, self.position.rotated[name]):
+                return self._events_in(late, file, self.position.rotated[name])
+        return self._events_in(blocks, self._file, self.position) if blocks and self._file else None
 
-    def _events_in(self, blocks: list[tuple[Block, str]], file: InputFile, at: FilePosition) -> Iterator[LogEvent]:
+    def _events_in(self, blocks: list[Block], file: InputFile, at: FilePosition) -> list[LogEvent]:
         # These ask the file, and so may fail. They come first, so that the position has not moved if they do.
-        owner = files.owner_of(file)
+        owner = _owner_of(file)
         text_start = file.text_start
-        for block, digest in blocks:
+        events = []
+        for block in blocks:
             self.bytes_read += block.end - at.offset
             # Closing dots come before any heading.
             at.is_cut |= at.offset == 0 and (block.start > text_start or (block.closed and not block.heading))
-            at.start, at.offset, at.digest = block.start, block.end, digest
+            at.start, at.offset, at.digest = block.start, block.end, digest_of(block.raw)
             if header := block.global_header:
                 self.position.is_global = True
                 # HTCondor rewrites the header, so the file must not be recognised by those bytes.
                 at.start = block.end
                 at.previous_time = header.created
-            elif not block.is_blank:
+            elif block.text or not block.closed:
                 try:
                     if event := self._parse(block, file, at, owner):
-                        yield event
+                        events.append(event)
                 except (ValueError, OverflowError):
                     self._note_damage(block, file)
+        return events
 
     def _parse(self, block: Block, file: InputFile, at: FilePosition, owner: str | None) -> LogEvent | None:
         """None for an event that does not matter, or was read before. Raises ValueError if the text is no event."""
@@ -152,19 +146,18 @@ class EventLogReader:
         if at is self.position and not self._is_new(block, event_time):
             return None
         is_global = self.position.is_global
-        job_owner = None if is_global or at.is_cut else owner
-        return parse_event(RawEvent(block.text, heading, event_time, epoch, job_owner, is_global=is_global))
+        return parse_event(heading, event_time, epoch, None if is_global or at.is_cut else owner, is_global=is_global)
 
     def _is_new(self, block: Block, event_time: int) -> bool:
         position = self.position
-        if position.rereading and (event_time < position.newest_time or block.digest in position.newest_digests):
+        if position.rereading and (event_time < position.newest_time or block.text_digest in position.newest_digests):
             return False
         if event_time > position.newest_time:
             position.newest_time = event_time
             position.newest_digests = []
             position.rereading = False
         if event_time == position.newest_time:
-            position.newest_digests.append(block.digest)
+            position.newest_digests.append(block.text_digest)
         return True
 
     def _list_files(self) -> list[tuple[Path, int]]:
@@ -188,7 +181,7 @@ class EventLogReader:
         """An archive does not grow, and must not be unpacked again at each poll of an empty log."""
         if self._archive_ends.get(file.inode) == self.position.offset:
             return False
-        has_more = bool(files.blocks_at(file, self.position.offset))
+        has_more = bool(blocks_at(file, self.position.offset))
         if file.is_archive and not has_more and not file.damage():
             self._archive_ends[file.inode] = self.position.offset
         return has_more
@@ -207,19 +200,15 @@ class EventLogReader:
             return bool(_next_blocks(self._file, self.position)) or self._choose_among(found)
 
     def _is_at_live_file(self) -> bool:
-        if self._file is None:
-            return False
-        try:
+        if self._file:
             # Opened anew, because only that makes an NFS client ask the server.
-            with open_file(self.path) as live:
+            with suppress(FileNotFoundError), open_file(self.path) as live:
                 return live.inode == self._file.inode and self._can_continue_in(live)
-        except FileNotFoundError:
-            return False
+        return False
 
-    def _open(self, path: Path, inode: int, opened: ExitStack) -> _ListedFile | None:
+    def _open(self, path: Path, inode: int, opened: ExitStack) -> LogFile | None:
         try:
-            file = opened.enter_context(open_file(path))
-            header, name = files.identify(file)
+            return files.identify(opened.enter_context(open_file(path)))
         except FileNotFoundError:
             return None
         except InputError as error:
@@ -227,31 +216,27 @@ class EventLogReader:
                 raise
             self._refuse(inode, f"Passed over a file that is named like a part of {self.path.name}: {error}")
             return None
-        return _ListedFile(file, header, name) if name else None
 
-    def _choose_among(self, found: list[_ListedFile]) -> bool:
+    def _choose_among(self, found: list[LogFile]) -> bool:
         """Continues in the current file under another name; else in the oldest unread; else in a rewritten live one."""
         unread = [each for each in found if each.name not in self.position.files]
         self._later_bytes = sum(each.file.status().st_size for each in unread)
-        copies = self._copies_of_current_file(found)
+        # The current file itself, under whatever name, and its copies.
+        current = [each.file for each in found if each.name in self.position.files[-1:]]
+        copies = list(filter(self._can_continue_in, current))
         is_intact = self._file is not None and self._can_continue_in(self._file)
         if self._continue_in_one_of(copies, is_intact=is_intact, is_newest=not unread):
             return True
         if unread:
             following = unread[0]
             self._later_bytes -= following.file.status().st_size
-            self._check_for_gap(following.header, is_end_read=is_intact or bool(copies))
+            self._check_for_gap(following, is_end_read=is_intact or bool(copies))
         elif found and found[-1].file.path == self.path and found[-1].file not in copies:
             following = found[-1]
         else:
             return False
         self._begin(following, found)
         return True
-
-    def _copies_of_current_file(self, found: list[_ListedFile]) -> list[InputFile]:
-        """They include the file itself, under whatever name."""
-        current = self.position.files[-1] if self.position.files else None
-        return [each.file for each in found if each.name == current and self._can_continue_in(each.file)]
 
     def _continue_in_one_of(self, copies: list[InputFile], *, is_intact: bool, is_newest: bool) -> bool:
         current = self._file
@@ -265,10 +250,10 @@ class EventLogReader:
             self._switch_to(copies[0])
         return False
 
-    def _check_for_gap(self, following: GlobalHeader | None, *, is_end_read: bool) -> None:
+    def _check_for_gap(self, following: LogFile, *, is_end_read: bool) -> None:
         """Events may be lost if the current file went before its end was read, or the global log skips a file."""
         sequence = self.position.sequence
-        skips_a_file = sequence is not None and following is not None and (following.sequence or 0) > sequence + 1
+        skips_a_file = sequence is not None and (following.sequence or 0) > sequence + 1
         if skips_a_file or (self.position.files and not is_end_read and not self.may_begin_again):
             self._stats.gaps += 1
             _log.warning(
@@ -279,9 +264,9 @@ class EventLogReader:
                 else "Keep jobledger running when a DAG is submitted again.",
             )
 
-    def _begin(self, following: _ListedFile, found: list[_ListedFile]) -> None:
+    def _begin(self, following: LogFile, found: list[LogFile]) -> None:
         position = self.position
-        start_time = files.start_time(following.file)
+        start_time = clock.start_of(following.file)
         self._keep_current_as_rotated()
         self.release_rotated_file(following.name)
         self._switch_to(following.file)
@@ -290,7 +275,7 @@ class EventLogReader:
         self._stats.files += not position.rereading
         kept = {each.name for each in found}.union(position.files[-_VANISHED_FILES_KEPT:]) - {following.name}
         position.files = [*(name for name in position.files if name in kept), following.name]
-        position.sequence = following.header.sequence if following.header else None
+        position.sequence = following.sequence
         position.start = position.offset = 0
         position.is_cut = False
         position.previous_time = start_time
@@ -302,14 +287,8 @@ class EventLogReader:
         if file and self._rotates and not (at.is_global or file.is_archive) and _has_last_read_bytes(file, at):
             self._file = None
             rotated[at.files[-1]] = file
-            at.rotated[at.files[-1]] = RotatedFilePosition(
-                start=at.start,
-                offset=at.offset,
-                digest=at.digest,
-                previous_time=at.previous_time,
-                is_cut=at.is_cut,
-                left_at=at.newest_time,
-            )
+            left = at.rotated[at.files[-1]] = msgspec.convert(at, RotatedFilePosition, from_attributes=True)
+            left.left_at = at.newest_time
             for oldest in list(rotated)[:-_ROTATED_FILES_KEPT]:
                 self.release_rotated_file(oldest)
 
@@ -329,20 +308,23 @@ class EventLogReader:
     def _note_damage(self, block: Block, file: InputFile) -> None:
         if self._stats.damaged_lines < _MAX_DAMAGE_WARNINGS:
             # Not the text itself: it may hold a secret.
-            limit = files.LONGEST_EVENT >> 20
-            what = "no whole event" if block.text else f"no event, or one over the limit of {limit} MiB"
+            what = "no whole event" if block.text else f"no event, or one over the limit of {LONGEST_EVENT >> 20} MiB"
             _log.warning("Skipped text that is %s, at byte %d of %s", what, block.start, file.path)
         self._stats.damaged_lines += block.text.count("\n") + 1
 
 
+def _owner_of(file: InputFile) -> str | None:
+    with suppress(KeyError):
+        return pwd.getpwuid(file.status().st_uid).pw_name
+    return None
+
+
 def _has_last_read_bytes(file: InputFile, at: FilePosition) -> bool:
-    return at.start == at.offset or files.digest_between(file, at.start, at.offset) == at.digest
+    return at.start == at.offset or digest_of(file.peek_at(at.start, at.offset - at.start)) == at.digest
 
 
-def _next_blocks(file: InputFile | None, at: FilePosition) -> list[tuple[Block, str]]:
-    """The blocks after that position, each with the digest of its bytes. Empty if the file has been rewritten."""
-    if file is None:
-        return []
-    blocks = [(each, files.digest_between(file, each.start, each.end)) for each in files.blocks_at(file, at.offset)]
+def _next_blocks(file: InputFile | None, at: FilePosition) -> list[Block]:
+    """The blocks after that position. Empty if the file has been rewritten."""
+    blocks = blocks_at(file, at.offset) if file else []
     # Checked afterwards, or the file could be rewritten between the check and the read.
-    return blocks if blocks and _has_last_read_bytes(file, at) else []
+    return blocks if file and blocks and _has_last_read_bytes(file, at) else []

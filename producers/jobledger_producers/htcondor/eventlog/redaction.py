@@ -23,22 +23,22 @@ _EVENT_FIELDS = keys("""
 """)
 
 
-class EventRedactor:
+class EventRedactor(Redactor):
     """Applies the `[attributes]` settings to the text of events."""
 
     def __init__(self, settings: AttributeSettings) -> None:
-        self._redactor = Redactor(settings)
-        self._reader = AttributeReader(self._redactor)
+        super().__init__(settings)
+        self._reader = AttributeReader(self)
 
     def redact(self, key: str, text: str | None) -> str | None:
         """`key` is the job attribute that holds the same text, so that the same settings apply."""
-        if text is None or self._redactor.is_dropped(key):
+        if text is None or self.is_dropped(key):
             return None
-        return str(self._redactor.scrub(key, text))[:LONGEST_TEXT]
+        return str(self.scrub(key, text))[:LONGEST_TEXT]
 
     def attributes(self, information: LogEvent) -> Attributes:
         """The job's attributes in a job ad information event, without the fields of the event itself."""
-        text = information.raw.text
+        text = information.whole_text
         if _OTHER_TRIGGER.search(text):
             return {}
         read = (self._reader.read(f"{name} {value}".encode()) for name, value in _ASSIGNMENT.findall(text))
@@ -46,7 +46,7 @@ class EventRedactor:
 
 
 def is_triggered_by_start(information: LogEvent) -> bool:
-    return _START_TRIGGER.search(information.raw.text) is not None
+    return _START_TRIGGER.search(information.whole_text) is not None
 
 
 def _is_needed(attribute: Attribute) -> bool:

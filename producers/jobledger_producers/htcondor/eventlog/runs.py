@@ -9,7 +9,8 @@ from msgspec.structs import replace
 from jobledger_producers.htcondor.eventlog.parsing import MEBIBYTE, LogEvent
 from jobledger_producers.htcondor.jobs.outcomes import Exit, stopped_with
 from jobledger_producers.htcondor.jobs.resources import MAX_HOSTS
-from jobledger_producers.htcondor.jobs.runs import transfers
+from jobledger_producers.htcondor.jobs.runs.figures import ended_run
+from jobledger_producers.htcondor.jobs.runs.state import TrackedRuns
 from jobledger_schemas.events import EarlierRuns, Resources, Run, Share
 from jobledger_schemas.terms import Flag, RunEnding
 
@@ -55,19 +56,12 @@ def charged(run: Run) -> Run:
 
 def stopped(run: Run, exit_: Exit, time: int | None) -> Run:
     """The run with its end and wall time. `time` is None if nothing says when it ended."""
-    wall = None if time is None or time < run.start_time else float(time - run.start_time)
-    return replace(
-        run,
-        ended=exit_.ended,
-        exit_code=exit_.code,
-        exit_signal=exit_.signal,
-        end_time=None if wall is None else time,
-        wall_seconds=wall,
-    )
+    end_time = None if time is None or time < run.start_time else time
+    return ended_run(run, exit_, end_time, run.cpu_seconds, run.memory_peak_bytes)
 
 
-def flagged(run: Run, flag: Flag) -> Run:
-    return replace(run, flags=tuple(sorted({*run.flags, flag.value})))
+def estimated(run: Run) -> Run:
+    return replace(run, flags=(Flag.WALL_ESTIMATED.value,))
 
 
 def with_checkpoint(run: Run, time: int) -> Run:
@@ -85,6 +79,8 @@ def with_usage(run: Run, event: LogEvent, nodes: Sequence[ParallelNode]) -> Run:
     """Adds the figures of a termination or an eviction, which for a parallel job are those of one node only."""
     if run.cores is None:
         run = _allocated(run, nodes or [ParallelNode(slot=event.allocation())])
+    if event.integer("checkpointed") and run.end_time:
+        run = with_checkpoint(run, run.end_time)
     cpu = _sum_of_all(node.cpu_seconds for node in nodes) if len(nodes) > 1 else event.cpu_seconds()
     # A job that runs in no slot is not measured, and its event says 0.
     return replace(with_memory(run, event), cpu_seconds=None if run.cores is None and not cpu else cpu)
@@ -133,12 +129,8 @@ def cause_of_eviction(event: LogEvent) -> Exit | None:
 
 def totals(earlier: EarlierRuns | None, runs: Iterable[Run]) -> EarlierRuns | None:
     """Adds what these runs are charged to the totals of those before them."""
-    for run in map(charged, runs):
-        before = earlier or EarlierRuns(0, run.start_time)
-        wall, cpu = _add(before.wall_seconds, run.wall_seconds), _add(before.cpu_seconds, run.cpu_seconds)
-        moved = transfers.add(before.input_bytes, run.input_bytes), transfers.add(before.output_bytes, run.output_bytes)
-        saved = _add(before.saved_seconds, run.saved_seconds)
-        earlier = EarlierRuns(before.count + 1, before.start_time, wall, cpu, *moved, saved)
+    for run in runs:
+        earlier = TrackedRuns(recent=(charged(run),), earlier=earlier).totals()
     return earlier
 
 
@@ -173,7 +165,3 @@ def _sum_of_all(figures: Iterable[Number | None]) -> Number | None:
     listed = list(figures)
     known = [figure for figure in listed if figure is not None]
     return sum(known) if known and len(known) == len(listed) else None
-
-
-def _add(total: float | None, figure: float | None) -> float | None:
-    return total if figure is None else (total or 0) + figure

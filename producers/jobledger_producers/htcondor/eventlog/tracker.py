@@ -1,12 +1,16 @@
-"""Finds the job that each event of a log belongs to, and the copy that is charged in its place."""
+"""Finds the job that each event of a log belongs to, and the copy that is charged in its place.
+
+A copy does the work of another job: the source of a routed pair, or a Condor-C job. The router or the grid manager
+logs the copy's runs as the source's own, and only the source's events show the link.
+"""
 
 import logging
 from collections.abc import Sequence
 from copy import deepcopy
+from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from jobledger_producers.htcondor.eventlog import copies
 from jobledger_producers.htcondor.eventlog.checkpoint import LoggedJob, LoggedJobs
 from jobledger_producers.htcondor.eventlog.lifecycle import LogEventHandler
 from jobledger_producers.htcondor.eventlog.parsing import EventType, LogEvent
@@ -24,17 +28,16 @@ _MAX_WARNINGS = 5
 _RESUBMIT_SECONDS = 3600
 
 
+@dataclass
 class EventLogTracker:
     """Turns the events of one log into ours, and keeps `jobs` up to date."""
 
-    def __init__(
-        self, name: str | None, labels: Sequence[str], redactor: EventRedactor, stats: SourceStats, jobs: LoggedJobs
-    ) -> None:
-        self.jobs = jobs
-        self._name = name
-        self._labels = labels
-        self._redactor = redactor
-        self._stats = stats
+    # Replaces the submit host's name.
+    name: str | None
+    labels: Sequence[str]
+    redactor: EventRedactor
+    stats: SourceStats
+    jobs: LoggedJobs
 
     def observe(self, event: LogEvent, now: float, dag: Dag | None = None) -> list[JobEvent]:
         """`dag` is what DAGMan's files say of the job that a submit event is of."""
@@ -43,7 +46,7 @@ class EventLogTracker:
                 return self._on_submit(event, now, dag)
             return self._on_later_event(event, now)
         except Exception as error:
-            self._stats.note_failed_job(event.job_id, error)
+            self.stats.note_failed_job(event.job_id, error)
             return []
 
     def abandon_queued(self, next_event: LogEvent, now: float) -> list[JobEvent]:
@@ -66,7 +69,7 @@ class EventLogTracker:
                 # A schedd that crashes before a job is on its disk makes the job again.
                 return []
             events = self._abandon(before, event, now)
-        self._stats.jobs += is_new
+        self.stats.jobs += is_new
         return events + self._apply(LoggedJob(job=job, time=event.time), event, now)
 
     def _on_later_event(self, event: LogEvent, now: float) -> list[JobEvent]:
@@ -75,31 +78,31 @@ class EventLogTracker:
             self._note_missing_submit(event)
             return []
         events = self._apply(logged, event, now)
-        copy = self._copy_of(logged, copies.routed_to(event))
+        copy = self._copy_of(logged, event.routed_to())
         if copy and copy.job.routed_from is None:
             copy.job = replace(copy.job, routed_from=event.job_id)
             copy.updates += 1
-            events.append(Updated(**copy.common_fields(now)))
+            events.append(Updated(**copy.header(now)))
         return events
 
     def _identify(self, submit: LogEvent, dag: Dag | None) -> Job:
-        scheduler = self._name or submit.submit_host()
-        node = self._redactor.redact("dagnodename", submit.dag_node())
+        scheduler = self.name or submit.submit_host()
+        node = self.redactor.redact("dagnodename", submit.dag_node())
         return Job(
-            id=f"{EVENT_LOG_PREFIX}{JobId(scheduler, submit.job_id, submit.raw.epoch)}",
+            id=f"{EVENT_LOG_PREFIX}{JobId(scheduler, submit.job_id, submit.epoch)}",
             system="htcondor",
             scheduler=scheduler,
             job_id=submit.job_id,
-            owner=submit.raw.owner,
-            name=self._redactor.redact("jobbatchname", submit.submit_note("jobbatchname")),
+            owner=submit.owner,
+            name=self.redactor.redact("jobbatchname", submit.submit_note("jobbatchname")),
             submit_time=submit.time,
             chargeable=not (dag and dag.manager),
             dag=replace(dag or Dag(), node=node) if node or dag else None,
         )
 
     def _apply(self, logged: LoggedJob, event: LogEvent, now: float) -> list[JobEvent]:
-        handler = LogEventHandler(logged, event, self._redactor, self._labels, now)
-        handler.apply(charged_to_copy=self._is_charged_to_copy(logged, event))
+        charged_to_copy = self._is_charged_to_copy(logged, event)
+        events = LogEventHandler(logged, event, self.redactor, self.labels, now, charged_to_copy).apply()
         if logged.end:
             self.jobs.queued.pop(event.job_id, None)
             self.jobs.ended[event.job_id] = logged
@@ -108,22 +111,20 @@ class EventLogTracker:
             self.jobs.queued[event.job_id] = logged
         if len(self.jobs.ended) > _ENDED_KEPT:
             del self.jobs.ended[next(iter(self.jobs.ended))]
-        return handler.events
+        return events
 
     def _abandon(self, logged: LoggedJob, next_event: LogEvent, now: float) -> list[JobEvent]:
-        handler = LogEventHandler(logged, next_event, self._redactor, self._labels, now)
-        handler.abandon()
-        return handler.events
+        return LogEventHandler(logged, next_event, self.redactor, self.labels, now).abandon()
 
     def _is_charged_to_copy(self, logged: LoggedJob, event: LogEvent) -> bool:
         """Whether a run that the event begins is charged to another job. In a job's own log it is the only record."""
-        if copy_id := copies.routed_to(event):
-            return event.raw.is_global or self._copy_of(logged, copy_id) is not None
-        may_be_mirrored = event.kind is EventType.TERMINATED and not copies.is_from_shadow(event)
-        if logged.grid_copy and (may_be_mirrored or copies.is_mirrored(event)):
+        if copy_id := event.routed_to():
+            return event.is_global or self._copy_of(logged, copy_id) is not None
+        may_be_mirrored = event.kind is EventType.TERMINATED and not event.is_from_shadow()
+        if logged.grid_copy and (may_be_mirrored or event.is_mirrored_start()):
             copy = self._copy_of(logged, logged.grid_copy.job_id)
             return bool(copy and copy.runs and logged.grid_copy.may_be(copy.job))
-        return may_be_mirrored and event.raw.is_global and not logged.on_grid
+        return may_be_mirrored and event.is_global and not logged.on_grid
 
     def _copy_of(self, source: LoggedJob, job_id: str | None) -> LoggedJob | None:
         copy = self.jobs.find(job_id) if job_id else None
@@ -138,8 +139,8 @@ class EventLogTracker:
         noted[event.job_id] = None
         if len(noted) > _WITHOUT_SUBMIT_KEPT:
             del noted[next(iter(noted))]
-        self._stats.failed_jobs += 1
-        if self._stats.failed_jobs <= _MAX_WARNINGS:
+        self.stats.failed_jobs += 1
+        if self.stats.failed_jobs <= _MAX_WARNINGS:
             _log.warning(
                 "Job %s is left out, because its submit event is not in the log. Put the older part of the log "
                 "beside it, with .old added to its name, and read it again.",

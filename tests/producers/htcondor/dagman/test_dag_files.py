@@ -311,3 +311,15 @@ def test_a_damaged_checkpoint_is_refused(checkpoint):
 def test_a_released_checkpoint(sample):
     found = rows(read_all(dag_source(FOLDER / "nested/my.dag", sample.read_bytes())))
     assert found == {job_id: NESTED[job_id] for job_id in ("8.0", "34.0", "35.0")}
+
+
+@pytest.mark.parametrize(
+    "members",
+    ['"jobs": "many"', '"jobs": null', '"jobs": -1', '"other": 2', f'"jobs": 2, "deep": {"[" * 60_000}'],
+    ids=["text", "null", "negative", "absent", "deep"],
+)
+def test_a_metrics_file_without_usable_counts_costs_no_job(tmp_path, members):
+    dag = copy_of("rescue/1", tmp_path)
+    (tmp_path / "my.dag.dagman.out").unlink()
+    (tmp_path / "my.dag.metrics").write_text(f'{{"dagman_id": "10", "end_time": 1, {members}}}')
+    assert rows(read_all(dag_source(dag, wait_limits=READING_ONCE)))["10.0"] == ("failed", *[None] * 6)

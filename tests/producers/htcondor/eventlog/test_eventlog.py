@@ -354,3 +354,9 @@ def test_the_bindings_are_silent_without_a_configuration(configuration):
     command = [sys.executable, "-c", script, LOGS / "basic.log"]
     done = subprocess.run(command, env=configuration, capture_output=True, check=False)
     assert (done.returncode, done.stdout, done.stderr) == (0, b"", b"")
+
+
+def test_a_date_at_the_end_of_the_calendar_does_not_stop_the_reader(log):
+    log.write_text(event(8, "01/01 00:00:01", "Note") + event(8, "9999-12-31 00:00:01", "Note") + event(0, 0, SUBMIT))
+    with source_of(log) as source:
+        assert [each.job.job_id for each in read_all(source)] == ["1.0"]
