@@ -14,7 +14,7 @@ def true_identity(state: JobState) -> AliasClaim | None:
     # An edit must not erase a job that really had this id: one seen submitted under it, or another user's.
     if not state.alias_of or state.description is None or state.submission_seen:
         return None
-    return next((claim for claim in state.alias_of if claim.owner == (state.description.job.owner or "")), None)
+    return next((claim for claim in state.alias_of if claim.owner == (state.owner or "")), None)
 
 
 def id_with_the_record(state: JobState) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import asdict, replace
 
 from jobledger_consumers.ledger.policy import MAX_VALUE_LENGTH
-from jobledger_consumers.ledger.precedence import attribution_rank, remembered_attribution_rank
+from jobledger_consumers.ledger.precedence import attribution_rank
 from jobledger_consumers.ledger.state import JobState, RunAttributes, RunAttribution, joined_ad
 from jobledger_schemas.events import Attribution, Finished, Job, Run, RunEnded, RunStarted
 
@@ -21,7 +21,7 @@ def attributions_in(event: EventWithRun, runs: Sequence[Run]) -> Iterator[RunAtt
     """What the event says that its runs ran under. The job's present values speak only for the last of them."""
     for run in runs:
         if run.attribution:
-            yield RunAttribution(run.start_time, remembered_attribution_rank(event, run), run.attribution)
+            yield RunAttribution(run.start_time, attribution_rank(event, run, is_remembered=True), run.attribution)
         elif run is runs[-1]:
             yield RunAttribution(run.start_time, attribution_rank(event, run), Attribution.of(event.job))
 

@@ -11,7 +11,7 @@ from jobledger_consumers.ledger import attribution, figures, holds
 from jobledger_consumers.ledger.aliases import true_identity
 from jobledger_consumers.ledger.figures import job_total
 from jobledger_consumers.ledger.forwarding import is_charged_elsewhere
-from jobledger_consumers.ledger.limits import possible_bytes, possible_start, possible_time
+from jobledger_consumers.ledger.limits import possible_bytes, possible_datetime, possible_start, possible_time
 from jobledger_consumers.ledger.policy import NO_POLICY, Policy
 from jobledger_consumers.ledger.runs import ReconciledRun, settle_runs
 from jobledger_consumers.ledger.samples import flags_of, metrics_of
@@ -23,6 +23,16 @@ from jobledger_schemas.terms import FailureClass, Flag, Outcome, State
 _UNKNOWN_END = End(Outcome.UNKNOWN, flags=(Flag.END_NOT_SEEN.value,))
 _START_OF_1970 = datetime.fromtimestamp(0, UTC)
 _MAX_INTEGER = 2**63 - 1
+# A run's record takes these from the run as they are.
+_ALLOCATION_FIELDS = ("hosts", "cores", "gpus", "memory_allocated_bytes")
+_USAGE_FIELDS = ("wall_seconds", "cpu_seconds", "memory_peak_bytes", "input_bytes", "output_bytes")
+_EXIT_FIELDS = ("exit_code", "exit_signal")
+# Reports group by these, which the records of jobs and of runs both take from the job.
+_IDENTITY_FIELDS = ("system", "scheduler", "job_id", "array_id", "name", "queue", "chargeable")
+_PAYER_FIELDS = ("owner", "user", "accounting_user", "group", "project", "vo", "account", "labels")
+# A job's record has the sums of these over its runs.
+_SUMMED_FIELDS = ("wall_seconds", "cpu_seconds", "core_seconds", "gpu_seconds", "wasted_core_seconds")
+_SUMMED_COUNTS = ("run_count", "input_bytes", "output_bytes")
 
 # Some fields of a record, by name.
 _Fields = dict[str, Any]
@@ -48,8 +58,7 @@ class _RecordBuilder:
     def __init__(self, state: JobState, description: JobDescription, policy: Policy) -> None:
         self._state = state
         self._policy = policy
-        self._is_charged_elsewhere = is_charged_elsewhere(state)
-        self._job = replace(description.job, chargeable=False) if self._is_charged_elsewhere else description.job
+        self._job = replace(description.job, chargeable=False) if is_charged_elsewhere(state) else description.job
         self._status = description.status
         self._is_running = description.status.state is State.RUNNING
         self._end = _end(state, description)
@@ -59,7 +68,7 @@ class _RecordBuilder:
         self._summaries = [each for each in state.watches if each.owner == self._job.owner]
 
     def records(self) -> Records:
-        if self._is_charged_elsewhere:
+        if is_charged_elsewhere(self._state):
             return Records(self._job_record([]), [])
         reconciled = settle_runs(self._state, self._job.submit_time, running=self._is_running)
         summaries = _summaries_by_run(self._summaries, reconciled)
@@ -73,15 +82,11 @@ class _RecordBuilder:
         self, reconciled: ReconciledRun, number: int, summaries: Sequence[SampleSummary], *, is_last: bool
     ) -> RunRecord:
         run = reconciled.run
+        stated_start = run.start_time if possible_start(run.start_time, self._job.submit_time) else None
+        start_time, end_time = possible_datetime(stated_start), possible_datetime(run.end_time)
         flags = {*run.flags, *map(str, reconciled.flags), *flags_of(summaries)}
-        start_time = _instant(run.start_time, flags) if possible_start(run.start_time, self._job.submit_time) else None
-        end_time = _instant(run.end_time, flags)
-        requested_bytes = self._memory_request(run, is_last=is_last)
-        usage = self._run_figures(run, requested_bytes, flags, is_last=is_last)
-        if start_time is None:
-            usage.rates = figures.NO_RATES
         is_open = run.ended is None
-        return RunRecord(
+        record = RunRecord(
             id=reconciled.id,
             timestamp=end_time or start_time or self._time_of_undated_runs(),
             job=self._job.id,
@@ -91,32 +96,28 @@ class _RecordBuilder:
             run_count=reconciled.count,
             start_time=start_time,
             end_time=end_time,
-            memory_requested_bytes=requested_bytes,
-            share_count=len(usage.shares) or None,
-            release_time=min(filter(None, (share.release_time for share in usage.shares)), default=None),
+            host=next(iter(run.hosts), None),
+            memory_requested_bytes=self._memory_request(run, is_last=is_last),
             followed=run.start_time == self._state.followed_start if is_open else None,
-            last_seen_time=_possible_instant(run.last_seen_time) if is_open else None,
-            queue_wait_seconds=self._queue_wait(run.start_time) if number == 1 and start_time else None,
+            last_seen_time=possible_datetime(run.last_seen_time) if is_open else None,
+            queue_wait_seconds=holds.queue_wait_seconds(self._state, self._job, run)
+            if number == 1 and start_time
+            else None,
             dag=self._dag_place,
             metrics=metrics_of(summaries, run.wall_seconds),
-            flags=tuple(sorted(flags)),
-            **_measured_fields(run),
-            **asdict(usage),
-            **_grouping_fields(self._job_as_charged_for(run)),
+            flags=tuple(sorted(flags | _time_flags(stated_start, run.end_time))),
+            **_copied(run, "ended", *_ALLOCATION_FIELDS, *_USAGE_FIELDS, *_EXIT_FIELDS),
+            **_copied(self._job_as_charged_for(run), *_IDENTITY_FIELDS, *_PAYER_FIELDS),
         )
+        if not self._job.chargeable:
+            return figures.uncharged(record, self._policy)
+        waste = figures.waste_of(run, self._end.outcome if self._end else None, is_last=is_last)
+        return figures.charged(record, run, waste, self._policy)
 
     def _memory_request(self, run: Run, *, is_last: bool) -> int | None:
         """The request is known only as it was at the last start. For other runs the allocation takes its place."""
         requested = self._request.memory_bytes
         return requested if is_last and requested and possible_bytes(requested) else run.memory_allocated_bytes
-
-    def _run_figures(
-        self, run: Run, requested_bytes: int | None, flags: set[str], *, is_last: bool
-    ) -> figures.RunFigures:
-        if not self._job.chargeable:
-            return figures.uncharged_figures(self._policy)
-        waste = figures.waste_of(run, self._end.outcome if self._end else None, is_last=is_last)
-        return figures.charged_figures(run, requested_bytes, waste, self._policy, flags)
 
     def _job_as_charged_for(self, run: Run) -> Job:
         if not self._job.chargeable:
@@ -126,19 +127,11 @@ class _RecordBuilder:
 
     def _time_of_undated_runs(self) -> datetime:
         """If no time of the job's is possible, the start of 1970, so that a report of all time still has them."""
-        return _possible_instant(self._job.submit_time) or _possible_instant(self._status.since) or _START_OF_1970
-
-    def _queue_wait(self, first_start: int) -> float | None:
-        submit_time = self._job.submit_time
-        if submit_time is None or not possible_time(submit_time):
-            return None
-        return holds.queue_wait_seconds(self._state, submit_time, first_start)
+        return possible_datetime(self._job.submit_time) or possible_datetime(self._status.since) or _START_OF_1970
 
     def _job_record(self, runs: list[RunRecord]) -> JobRecord:
-        flags = self._job_flags(runs)
         ended_at = self._end.time if self._end else None
-        submit_time = _instant(self._job.submit_time, flags)
-        end_time = _instant(ended_at, flags)
+        submit_time, end_time = possible_datetime(self._job.submit_time), possible_datetime(ended_at)
         is_held = self._status.state is State.HELD
         totals = self._total_fields(runs)
         return JobRecord(
@@ -153,27 +146,21 @@ class _RecordBuilder:
             routed_from=self._job.routed_from,
             dag=self._dag_record(),
             metrics=metrics_of(self._summaries, None if self._is_running else totals["wall_seconds"]),
-            flags=tuple(sorted(flags)),
+            flags=tuple(sorted(self._job_flags(runs) | _time_flags(self._job.submit_time, ended_at))),
             ad=self._state.ad,
             **totals,
             **self._hardware_fields(runs),
-            **_end_fields(self._end),
+            **(_end_fields(self._end) if self._end else {}),
             **_hold_fields(self._state),
-            **_grouping_fields(self._policy.attributed(self._job, self._state.ad)),
+            **_copied(self._policy.attributed(self._job, self._state.ad), *_IDENTITY_FIELDS, *_PAYER_FIELDS),
         )
 
     def _total_fields(self, runs: list[RunRecord]) -> _Fields:
         return {
-            "run_count": _as_integer(job_total(runs, "run_count")),
-            "wall_seconds": job_total(runs, "wall_seconds"),
-            "cpu_seconds": job_total(runs, "cpu_seconds"),
-            "core_seconds": job_total(runs, "core_seconds"),
-            "gpu_seconds": job_total(runs, "gpu_seconds"),
-            "input_bytes": _as_integer(job_total(runs, "input_bytes")),
-            "output_bytes": _as_integer(job_total(runs, "output_bytes")),
+            **{name: job_total(runs, name) for name in _SUMMED_FIELDS},
+            **{name: _as_integer(job_total(runs, name)) for name in _SUMMED_COUNTS},
             "hs23_seconds": job_total(runs, "hs23_seconds") if runs or self._policy.has_scores else None,
             "cost": job_total(runs, "cost") if runs or self._policy.has_prices else None,
-            "wasted_core_seconds": job_total(runs, "wasted_core_seconds"),
             "wasted": figures.waste_by_cause(runs),
             "cpu_efficiency": figures.cpu_efficiency(runs),
         }
@@ -190,11 +177,11 @@ class _RecordBuilder:
             "memory_requested_bytes": requested_bytes,
             "memory_allocated_bytes": given.memory_bytes,
             "memory_peak_bytes": peak,
-            "memory_efficiency": figures.share(peak, requested_bytes) if self._job.chargeable else None,
+            "memory_efficiency": figures.ratio(peak, requested_bytes) if self._job.chargeable else None,
         }
 
     def _latest_time(self, submit_time: datetime | None, runs: list[RunRecord]) -> datetime | None:
-        times = (submit_time, _possible_instant(self._status.since), *[run.timestamp for run in runs])
+        times = (submit_time, possible_datetime(self._status.since), *[run.timestamp for run in runs])
         return max(filter(None, times), default=None)
 
     def _job_flags(self, runs: list[RunRecord]) -> set[str]:
@@ -240,46 +227,6 @@ def _summaries_by_run(summaries: list[SampleSummary], runs: list[ReconciledRun])
     return by_run
 
 
-def _measured_fields(run: Run) -> _Fields:
-    """What a run's record takes from the run as it is."""
-    return {
-        "host": run.hosts[0] if run.hosts else None,
-        "hosts": run.hosts,
-        "cores": run.cores,
-        "gpus": run.gpus,
-        "memory_allocated_bytes": run.memory_allocated_bytes,
-        "memory_peak_bytes": run.memory_peak_bytes,
-        "ended": run.ended,
-        "exit_code": run.exit_code,
-        "exit_signal": run.exit_signal,
-        "wall_seconds": run.wall_seconds,
-        "cpu_seconds": run.cpu_seconds,
-        "input_bytes": run.input_bytes,
-        "output_bytes": run.output_bytes,
-    }
-
-
-def _grouping_fields(job: Job) -> _Fields:
-    """The fields that reports group by, which jobs and runs both have."""
-    return {
-        "system": job.system,
-        "scheduler": job.scheduler,
-        "job_id": job.job_id,
-        "owner": job.owner,
-        "user": job.user,
-        "accounting_user": job.accounting_user,
-        "group": job.group,
-        "project": job.project,
-        "vo": job.vo,
-        "account": job.account,
-        "queue": job.queue,
-        "name": job.name,
-        "array_id": job.array_id,
-        "labels": job.labels,
-        "chargeable": job.chargeable,
-    }
-
-
 def _dag_place(state: JobState, job: Job) -> DagPlace | None:
     node = job.dag.node if job.dag else None
     if link := state.dag_link:
@@ -296,16 +243,8 @@ def _end(state: JobState, description: JobDescription) -> End | None:
     return state.ending.end
 
 
-def _end_fields(end: End | None) -> _Fields:
-    if end is None:
-        return {}
-    return {
-        "outcome": end.outcome,
-        "exit_code": end.exit_code,
-        "exit_signal": end.exit_signal,
-        "end_reason": end.reason,
-        "failure_class": _failure_class(end),
-    }
+def _end_fields(end: End) -> _Fields:
+    return _copied(end, "outcome", *_EXIT_FIELDS) | {"end_reason": end.reason, "failure_class": _failure_class(end)}
 
 
 def _failure_class(end: End) -> FailureClass | None:
@@ -329,15 +268,12 @@ def _hold_fields(state: JobState) -> _Fields:
     }
 
 
-def _instant(seconds: int | None, flags: set[str]) -> datetime | None:
-    """As `_possible_instant`, but it flags an impossible time."""
-    if not possible_time(seconds):
-        flags.add(Flag.TIME_IMPOSSIBLE.value)
-    return _possible_instant(seconds)
+def _time_flags(*times: int | None) -> set[str]:
+    return set() if all(map(possible_time, times)) else {Flag.TIME_IMPOSSIBLE.value}
 
 
-def _possible_instant(seconds: int | None) -> datetime | None:
-    return datetime.fromtimestamp(seconds, UTC) if seconds is not None and possible_time(seconds) else None
+def _copied(source: object, *names: str) -> _Fields:
+    return {name: getattr(source, name) for name in names}
 
 
 def _as_integer(total: float | None) -> int | None:

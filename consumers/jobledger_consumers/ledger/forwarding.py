@@ -18,8 +18,8 @@ def is_charged_elsewhere(state: JobState) -> bool:
     """Whether the job is one of such a pair, and the other one is charged."""
     if state.outlived_its_source and not _has_ended(state):
         return True
-    remotes = _remote_jobs(state)
-    return any(remote.has_ended for remote in remotes) or (bool(remotes) and not _has_ended_with_usage(state))
+    has_ended_with_usage = _has_ended(state) and state.has_runs
+    return any(remote.has_ended or not has_ended_with_usage for remote in _remote_jobs(state))
 
 
 def states_passed_on(state: JobState) -> Iterator[JobState]:
@@ -50,10 +50,6 @@ def _remote_jobs(state: JobState) -> list[RemoteJob]:
 
 def _has_ended(state: JobState) -> bool:
     return state.ending is not None and state.ending.rank.progress.truly_ended
-
-
-def _has_ended_with_usage(state: JobState) -> bool:
-    return _has_ended(state) and state.has_runs
 
 
 def _short_name(scheduler: str) -> str:

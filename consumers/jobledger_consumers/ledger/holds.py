@@ -2,8 +2,9 @@
 
 from math import inf
 
+from jobledger_consumers.ledger.limits import possible_time
 from jobledger_consumers.ledger.state import JobState
-from jobledger_schemas.events import Hold
+from jobledger_schemas.events import Hold, Job, Run
 from jobledger_schemas.terms import FailureClass
 
 # Of older holds the state keeps only the times and the class.
@@ -44,8 +45,11 @@ def held_seconds(state: JobState, end_time: int | None, *, is_held: bool) -> flo
     return float(sum(lengths)) if len(lengths) == over else None
 
 
-def queue_wait_seconds(state: JobState, submit_time: int, first_start: int) -> float | None:
+def queue_wait_seconds(state: JobState, job: Job, first_run: Run) -> float | None:
     """The time until the first start, less the time held. None if a hold that may lie before it has unknown times."""
+    submit_time, first_start = job.submit_time, first_run.start_time
+    if submit_time is None or not possible_time(submit_time):
+        return None
     waited = first_start - submit_time
     spans = _hold_spans(state, None)
     for start, end in spans:

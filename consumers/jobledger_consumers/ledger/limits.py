@@ -1,5 +1,7 @@
 """Tells whether a value can be true. Each limit is far above anything real, and None passes them all."""
 
+from datetime import UTC, datetime
+
 # Schedulers round their times, so two that differ by no more than this are the same.
 ROUNDING_SECONDS = 2
 _MAX_WALL_SECONDS = 10 * 365 * 86_400
@@ -38,3 +40,8 @@ def possible_start(start_time: int | None, submit_time: int | None) -> bool:
 
 def possible_time(seconds: float | None) -> bool:
     return seconds is None or _YEAR_1990 <= seconds < _YEAR_10000
+
+
+def possible_datetime(seconds: int | None) -> datetime | None:
+    """The time, or None if it is unknown or cannot be true."""
+    return datetime.fromtimestamp(seconds, UTC) if seconds and possible_time(seconds) else None

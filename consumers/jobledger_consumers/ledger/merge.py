@@ -21,35 +21,19 @@ from jobledger_consumers.ledger.state import (
     DagLink,
     EarlierRunTotals,
     EndObservation,
-    EventRank,
     GuessedRuns,
     JobDescription,
     JobEnding,
     JobState,
     RunObservation,
-    SampleSummary,
     joined_ad,
     new_state,
 )
-from jobledger_schemas.events import (
-    Aliased,
-    EarlierRuns,
-    Finished,
-    Held,
-    Hold,
-    JobEvent,
-    Released,
-    Run,
-    RunEnded,
-    RunStarted,
-    Sample,
-    Submitted,
-    Updated,
-)
+from jobledger_schemas import events
+from jobledger_schemas.events import Finished, Hold, JobEvent, Run, Sample
 from jobledger_schemas.terms import FailureClass, Outcome
 
 Value = TypeVar("Value")
-Ordered = TypeVar("Ordered", int, str)
 
 _MAX_HOLD_TIMES = 20_000
 _MAX_REMOTE_JOBS = 100
@@ -60,8 +44,8 @@ def merge(state: JobState, event: JobEvent | Sample, rule_attributes: Collection
     """Adds what the event says to the state, in place. Each run keeps its own values of the ad's `rule_attributes`."""
     if isinstance(event, Sample):
         if summary := summary_of(event):
-            _merge_summaries(state, [summary])
-    elif isinstance(event, Aliased):
+            state.watches = merge_summary(state.watches, summary, state.owner)
+    elif isinstance(event, events.Aliased):
         _add_sorted(state.alias_of, [AliasClaim(event.job.id, event.job.owner or "", event.job.submit_time or 0)])
     else:
         merge_state(state, _state_of(event, rule_attributes))
@@ -72,24 +56,24 @@ def merge_state(state: JobState, other: JobState) -> None:
     state.description = winner(state.description, other.description)
     state.submission_seen |= other.submission_seen
     state.dag_link = winner(state.dag_link, other.dag_link)
-    state.rescue_of = precedence.winning_rescue(state.rescue_of, other.rescue_of)
-    precedence.take_winning_ad(state, other)
+    state.rescue_of = winner(state.rescue_of, other.rescue_of, precedence.rescue_rank)
+    if other.ad_source:
+        known = (state.ad_source, state.ad) if state.ad_source else None
+        state.ad_source, state.ad = winner(known, (other.ad_source, other.ad), lambda pair: pair[0].rank)
     _merge_runs(state, other)
     _merge_holds(state, other)
     _merge_related_jobs(state, other)
-    _merge_summaries(state, other.watches)
-    state.ending = winner(state.ending, other.ending)
-    for observation in other.end_views:
-        state.end_views = precedence.ranked_ends(state.end_views, observation)
-    precedence.complete_end(state)
+    for summary in other.watches:
+        state.watches = merge_summary(state.watches, summary, state.owner)
+    precedence.merge_ends(state, other)
     # Samples that came before their job may be in another's name.
-    if owner := _owner_of(state):
-        state.watches = [each for each in state.watches if each.owner == owner]
+    if state.owner:
+        state.watches = [each for each in state.watches if each.owner == state.owner]
 
 
 def is_news(state: JobState, event: JobEvent | Sample) -> bool:
     """Whether it is certain that the event has not been merged into the state before."""
-    if isinstance(event, Aliased):
+    if isinstance(event, events.Aliased):
         return False
     if isinstance(event, Sample):
         # A later summary may have replaced it since; but that one is then given again too.
@@ -99,41 +83,39 @@ def is_news(state: JobState, event: JobEvent | Sample) -> bool:
 
 def _state_of(event: JobEvent, rule_attributes: Collection[str]) -> JobState:
     """What the event alone says. It is only fit to be merged: its lists are neither sorted nor limited."""
-    state = new_state(event.job.id)
-    rank = precedence.rank_of(event)
-    _record_job(state, event, rank)
-    if isinstance(event, Submitted | Updated | Finished) and event.ad:
-        state.set_ad(event.ad, rank)
-    match event:
-        case Submitted():
-            state.submission_seen = event.observed
-        case RunStarted() | RunEnded():
-            _record_runs(state, event, (event.run,), rule_attributes)
-            if event.run.ended is None and event.run.last_seen_time is None:
-                state.followed_start = event.run.start_time
-        case Held():
-            state.holds = [event.hold]
-        case Released() if event.status.since is not None:
-            state.releases = [(event.status.hold_count, event.status.since)]
-        case Finished():
-            _record_end(state, event, rank, rule_attributes)
-    return state
-
-
-def _record_job(state: JobState, event: JobEvent, rank: EventRank) -> None:
-    job = event.job
+    job, rank = event.job, precedence.rank_of(event)
+    state = new_state(job.id)
     state.description = JobDescription(rank, job, event.status)
     state.forwarding = job.forwarding
     state.forwarded_from = job.forwarded_from or None
-    if event.observed:
-        state.hold_count = event.status.hold_count
+    state.hold_count = event.status.hold_count if event.observed else 0
     if job.dag:
         state.rescue_of = job.dag.rescue_of or None
-        if job.dag.parent:
-            state.dag_link = DagLink(rank, job.dag.parent, job.dag.root)
+        state.dag_link = DagLink(rank, job.dag.parent, job.dag.root) if job.dag.parent else None
+    if isinstance(event, events.Submitted | events.Updated | Finished) and event.ad:
+        state.set_ad(event.ad, rank)
+    _record_change(state, event, rule_attributes)
+    return state
 
 
-def _record_end(state: JobState, event: Finished, rank: EventRank, rule_attributes: Collection[str]) -> None:
+def _record_change(state: JobState, event: JobEvent, rule_attributes: Collection[str]) -> None:
+    match event:
+        case events.Submitted():
+            state.submission_seen = event.observed
+        case events.RunStarted() | events.RunEnded():
+            _record_runs(state, event, (event.run,), rule_attributes)
+            if event.run.ended is None and event.run.last_seen_time is None:
+                state.followed_start = event.run.start_time
+        case events.Held():
+            state.holds = [event.hold]
+        case events.Released() if event.status.since is not None:
+            state.releases = [(event.status.hold_count, event.status.since)]
+        case Finished():
+            _record_end(state, event, rule_attributes)
+
+
+def _record_end(state: JobState, event: Finished, rule_attributes: Collection[str]) -> None:
+    rank = precedence.rank_of(event)
     state.ending = JobEnding(rank=rank, observed=event.observed, end=event.end)
     state.holds = list(event.holds)
     if event.end.trust:
@@ -150,16 +132,10 @@ def _record_end(state: JobState, event: Finished, rank: EventRank, rule_attribut
 def _record_runs(state: JobState, event: EventWithRun, runs: tuple[Run, ...], rule_attributes: Collection[str]) -> None:
     if not runs:
         return
-    last = runs[-1]
     state.sightings = [_observation_of(run) for run in runs]
-    state.earlier_totals = EarlierRunTotals(
-        start_time=last.start_time,
-        observed=last.observed,
-        attempt=last.attempt,
-        earlier=event.earlier or EarlierRuns(count=0),
-    )
+    state.earlier_totals = EarlierRunTotals.before(runs[-1], event.earlier)
     state.attributions = list(attributions_in(event, runs))
-    if attributes := attributes_in(event, last, rule_attributes):
+    if attributes := attributes_in(event, runs[-1], rule_attributes):
         state.run_attributes = [attributes]
 
 
@@ -175,8 +151,8 @@ def _merge_runs(state: JobState, other: JobState) -> None:
     _add_sorted(state.run_attributes, other.run_attributes, key=_start_time)
     _add_sorted(state.doubted_starts, other.doubted_starts)
     state.earlier_totals = winner(state.earlier_totals, other.earlier_totals)
-    state.last_start_at_end = _maximum(state.last_start_at_end, other.last_start_at_end)
-    state.followed_start = _maximum(state.followed_start, other.followed_start)
+    state.last_start_at_end = winner(state.last_start_at_end, other.last_start_at_end)
+    state.followed_start = winner(state.followed_start, other.followed_start)
 
 
 def _merge_holds(state: JobState, other: JobState) -> None:
@@ -203,21 +179,12 @@ def _merge_hold(state: JobState, hold: Hold) -> None:
 def _merge_related_jobs(state: JobState, other: JobState) -> None:
     _add_sorted(state.alias_of, other.alias_of)
     state.forwarding = winner(state.forwarding, other.forwarding)
-    state.forwarded_from = _maximum(state.forwarded_from, other.forwarded_from)
+    state.forwarded_from = winner(state.forwarded_from, other.forwarded_from)
     state.outlived_its_source |= other.outlived_its_source
     _add_sorted(state.remote_jobs, other.remote_jobs)
     _add_sorted(state.known_as_by, other.known_as_by)
     del state.remote_jobs[_MAX_REMOTE_JOBS:]
     del state.known_as_by[_MAX_REMOTE_JOBS:]
-
-
-def _merge_summaries(state: JobState, summaries: list[SampleSummary]) -> None:
-    for summary in summaries:
-        state.watches = merge_summary(state.watches, summary, _owner_of(state))
-
-
-def _owner_of(state: JobState) -> str | None:
-    return state.description.job.owner if state.description else None
 
 
 def _add_sorted(known: list[Value], offered: Iterable[Value], key: Callable[[Value], Any] = lambda each: each) -> None:
@@ -228,9 +195,3 @@ def _add_sorted(known: list[Value], offered: Iterable[Value], key: Callable[[Val
             known[index] = winner(known[index], value)
         else:
             known.insert(index, value)
-
-
-def _maximum(first: Ordered | None, second: Ordered | None) -> Ordered | None:
-    if first is None or second is None:
-        return second if first is None else first
-    return max(first, second)

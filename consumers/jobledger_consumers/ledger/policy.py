@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Mapping, Sequence
 from datetime import UTC, date, datetime, time, tzinfo
 from fnmatch import fnmatchcase
-from math import inf, isfinite
+from math import inf
 from typing import Annotated, Any, TypeVar
 
 import msgspec
@@ -85,9 +85,7 @@ class Price(_Dated, frozen=True):
     ] = 0
 
     def __post_init__(self) -> None:
-        if not all(
-            isfinite(each) and 0 <= each < 1e12 for each in (self.core_hour, self.gpu_hour, self.memory_gib_hour)
-        ):
+        if not all(0 <= each < 1e12 for each in (self.core_hour, self.gpu_hour, self.memory_gib_hour)):
             raise ValueError("a price must be a number, 0 or more")
 
 

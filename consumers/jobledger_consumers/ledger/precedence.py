@@ -8,18 +8,11 @@ Events (`rank_of`). The job's description, status and ad come from the event wit
 4. then the later place in that source;
 5. then the later reading, so that reading a file again, perhaps with other settings, wins.
 
-Other parts of the state (`winner`):
-
-- The end: as for events, but after rule 2 an end that was seen happening beats one found in the queue later.
-- A run: the observation that knows the most of how the run ended.
-- The totals of earlier runs: those that came with the latest run.
-- Who is charged for a run: what the job showed nearest to that run's start.
-- Runs guessed from an incomplete ad: the guess from the ad with the most attributes.
-- A job's place in a DAG: a link that knows the top-level DAG, and then as for events.
-- Samples: the summary that covers the most of them.
+The other parts of a state each have a rule in `_rank`. Who is charged for a run is what the job showed nearest to that
+run's start (`attribution_rank`).
 
 Sources that each know a part, as OpenPBS's log and hook do, give their run or end a `trust` above 0. The state keeps
-all such observations as they came, and the whole is made anew from them (`combined_run`, `complete_end`):
+all such observations as they came, and the whole is made anew from them (`combined_run`, `merge_ends`):
 
 - Each field comes from the most trusted observation that has it.
 - But the earliest end time wins, since a source that repeats itself gives the time of the repeat.
@@ -27,10 +20,10 @@ all such observations as they came, and the whole is made anew from them (`combi
 - A measured wall time beats an estimate. Of two estimates the smaller wins, since it knows of a suspension.
 """
 
+from collections import ChainMap
 from collections.abc import Callable, Iterable, Sequence
-from enum import IntEnum
 from operator import attrgetter
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -40,15 +33,10 @@ from jobledger_consumers.ledger.shares import shares_after_releases
 from jobledger_consumers.ledger.state import (
     DagLink,
     EarlierRunTotals,
-    EndObservation,
     EventRank,
-    GuessedRuns,
-    JobDescription,
     JobEnding,
     JobProgress,
     JobState,
-    RunAttributes,
-    RunAttribution,
     RunObservation,
     SampleSummary,
 )
@@ -56,7 +44,10 @@ from jobledger_schemas.events import Ad, End, Finished, Forwarding, Hold, Job, J
 from jobledger_schemas.terms import Flag, Outcome, RunEnding, State
 
 Value = TypeVar("Value")
+_Partial = TypeVar("_Partial", Job, End, RunObservation)
 
+# When, in the life of a run, the job's attributes were seen. Stores keep these numbers.
+_AFTER_THE_END, _AT_THE_END, _WHILE_RUNNING, _AT_THE_START = range(4)
 # Two sources date one end this far apart at most, unless one of them heard of it late.
 _SAME_END_SECONDS = 120
 _WALL_DOUBTS = frozenset({Flag.WALL_ESTIMATED.value, Flag.WALL_INCONSISTENT.value})
@@ -76,49 +67,49 @@ def rank_of(event: JobEvent) -> EventRank:
     return EventRank(progress, event.read_time)
 
 
-class SeenWhen(IntEnum):
-    """When, in the life of a run, the job's attributes were seen. Stores keep these numbers."""
+def attribution_rank(event: JobEvent, run: Run, *, is_remembered: bool = False) -> tuple[int, ...]:
+    """How well the event's job and ad show what the run ran under. Stores keep the members in this order.
 
-    AFTER_THE_END = 0
-    AT_THE_END = 1
-    WHILE_RUNNING = 2
-    AT_THE_START = 3
-
-
-class AttributionRank(NamedTuple):
-    """How well an event knows whom a run is charged to. The greater wins. Stores keep these in this order."""
-
-    seen: SeenWhen
-    trust: int
-    offset: int
-    read_time: int
-
-
-def attribution_rank(event: RunStarted | RunEnded | Finished, run: Run) -> AttributionRank:
-    """The rank of the event's job and ad, as evidence of what the run ran under."""
-    if isinstance(event, RunStarted):
-        seen = SeenWhen.AT_THE_START if event.observed else SeenWhen.WHILE_RUNNING
+    With `is_remembered` it ranks `run.attribution`, which the producer has kept since it first saw the run.
+    """
+    if is_remembered:
+        seen = _AT_THE_START if run.observed else _WHILE_RUNNING
+    elif isinstance(event, RunStarted):
+        seen = _AT_THE_START if event.observed else _WHILE_RUNNING
     elif isinstance(event, RunEnded):
-        seen = SeenWhen.AT_THE_END if event.observed else SeenWhen.AFTER_THE_END
+        seen = _AT_THE_END if event.observed else _AFTER_THE_END
     else:
         ended_with_the_run = (event.status.since or 0) <= (run.end_time or 0) + ROUNDING_SECONDS
-        seen = SeenWhen.AT_THE_END if ended_with_the_run else SeenWhen.AFTER_THE_END
-    return AttributionRank(seen, run.trust, event.position.offset, int(event.read_time))
+        seen = _AT_THE_END if ended_with_the_run else _AFTER_THE_END
+    return seen, run.trust, event.position.offset, int(event.read_time)
 
 
-def remembered_attribution_rank(event: RunStarted | RunEnded | Finished, run: Run) -> AttributionRank:
-    """The rank of `run.attribution`, which the producer has remembered since it first saw the run."""
-    seen = SeenWhen.AT_THE_START if run.observed else SeenWhen.WHILE_RUNNING
-    return attribution_rank(event, run)._replace(seen=seen)
-
-
-def _ending_rank(ending: JobEnding) -> tuple[Any, ...]:
-    # Whoever watched the job end knows its first end time; the queue may show a later one afterwards.
-    return ending.rank.progress.attempt, ending.rank.progress.truly_ended, ending.observed, ending.rank
+def _rank(part: Any) -> Any:
+    """What a part of a state is ranked by. The greater wins, and in a tuple the first member that differs decides."""
+    match part:
+        case JobEnding():
+            # Whoever watched the job end knows its first end time; the queue may show a later one afterwards.
+            return part.rank.progress.attempt, part.rank.progress.truly_ended, part.observed, part.rank
+        case RunObservation():
+            return _run_rank(part)
+        case EarlierRunTotals():
+            return _totals_rank(part)
+        case DagLink():
+            # A source that has read only a sub-DAG does not know the top-level one.
+            return part.root is not None, part.rank
+        case Forwarding():
+            return part.job_id is not None
+        case SampleSummary():
+            return part.summary.samples, part.summary.final, part.time
+        case Hold():
+            return 0
+        case int() | str():
+            return part
+    return part.rank
 
 
 def _run_rank(run: RunObservation) -> tuple[Any, ...]:
-    """The first line on which two observations differ decides."""
+    """The observation that knows the most of how the run ended wins."""
     return (
         run.ended is not None,
         run.wall_seconds is not None,
@@ -136,58 +127,18 @@ def _run_rank(run: RunObservation) -> tuple[Any, ...]:
 
 
 def _totals_rank(totals: EarlierRunTotals) -> tuple[Any, ...]:
+    """The totals that came with the latest run win."""
     transferred = (totals.earlier.input_bytes or 0) + (totals.earlier.output_bytes or 0)
     return totals.start_time, totals.observed, totals.attempt, transferred, totals.earlier.saved_seconds or 0
 
 
-_stored_rank = attrgetter("rank")
-# For each part of a state, what it is ranked by. The greater wins.
-_RANK_OF: dict[type, Callable[[Any], Any]] = {
-    JobDescription: _stored_rank,
-    JobEnding: _ending_rank,
-    EndObservation: _stored_rank,
-    RunObservation: _run_rank,
-    EarlierRunTotals: _totals_rank,
-    GuessedRuns: _stored_rank,
-    RunAttribution: _stored_rank,
-    RunAttributes: _stored_rank,
-    # A source that has read only a sub-DAG does not know the top-level one.
-    DagLink: lambda link: (link.root is not None, link.rank),
-    Forwarding: lambda forwarding: forwarding.job_id is not None,
-    SampleSummary: attrgetter("summary.samples", "summary.final", "time"),
-    Hold: lambda _hold: 0,
-}
+def rescue_rank(dag_id: str) -> str:
+    """If sources disagree on which DAG job a rescue run continues, one has missed a run, so the later epoch wins."""
+    return dag_id.rpartition("#")[2].zfill(20)
 
 
-def winner(known: Value | None, offered: Value) -> Value:
+def winner(known: Value | None, offered: Value, rank: Callable[[Any], Any] = _rank) -> Value:
     """The one to keep, of two versions of the same part of a state. None loses to anything."""
-    return _greater(known, offered, lambda value: _RANK_OF[type(value)](value))
-
-
-def take_winning_ad(state: JobState, other: JobState) -> None:
-    if other.ad_source:
-        known = (state.ad_source, state.ad) if state.ad_source else None
-        state.ad_source, state.ad = _greater(known, (other.ad_source, other.ad), lambda pair: pair[0].rank)
-
-
-def winning_rescue(known_id: str | None, offered_id: str | None) -> str | None:
-    """The DAG job that a rescue run continues. If sources disagree, one has missed a run, so the later epoch wins."""
-    return _greater(known_id, offered_id, lambda job_id: job_id.rpartition("#")[2].zfill(20))
-
-
-def winning_guess(guesses: Iterable[GuessedRuns]) -> GuessedRuns | None:
-    return max(guesses, key=_stored_rank, default=None)
-
-
-def ranked_ends(known: list[EndObservation], offered: EndObservation) -> list[EndObservation]:
-    """The observations of the latest attempt's end: one for each degree of trust, the winner first."""
-    by_trust = {each.end.trust: each for each in known}
-    by_trust[offered.end.trust] = winner(by_trust.get(offered.end.trust), offered)
-    ranked = sorted(by_trust.values(), key=_stored_rank, reverse=True)
-    return [each for each in ranked if each.rank.progress.attempt == ranked[0].rank.progress.attempt]
-
-
-def _greater(known: Value | None, offered: Value, rank: Callable[[Any], Any]) -> Value:
     if known is None:
         return offered
     if offered is None or known == offered:
@@ -198,43 +149,46 @@ def _greater(known: Value | None, offered: Value, rank: Callable[[Any], Any]) ->
     return max(known, offered, key=lambda value: msgspec.json.encode(value, order="deterministic"))
 
 
-def complete_end(state: JobState) -> None:
+def merge_ends(state: JobState, other: JobState) -> None:
+    """Keeps the winning end, and one observation of the latest attempt's end for each degree of trust."""
+    state.ending = winner(state.ending, other.ending)
+    for offered in other.end_views:
+        by_trust = {each.end.trust: each for each in state.end_views}
+        by_trust[offered.end.trust] = winner(by_trust.get(offered.end.trust), offered)
+        ranked = sorted(by_trust.values(), key=_rank, reverse=True)
+        state.end_views = [each for each in ranked if each.rank.progress.attempt == ranked[0].rank.progress.attempt]
+    if len(state.end_views) > 1:
+        _complete_end(state)
+
+
+def _complete_end(state: JobState) -> None:
     """Where the state's job, end and ad are the most trusted source's, fills in what only the other sources know."""
-    observations = state.end_views
-    if len(observations) < 2:
-        return
-    best_rank = observations[0].rank
+    best_rank = state.end_views[0].rank
     if state.description and state.description.rank == best_rank:
-        state.description = replace(state.description, job=_combined_job(observations))
+        state.description = replace(state.description, job=_combined_job([each.job for each in state.end_views]))
     if state.ending and state.ending.rank == best_rank:
-        state.ending = replace(state.ending, end=_combined_end(observations))
-    if state.ad_source and state.ad_source.rank == best_rank and (ad := _combined_ad(observations)):
-        state.replace_ad(ad)
+        state.ending = replace(state.ending, end=_combined_end([each.end for each in state.end_views]))
+    ads = [each.ad for each in state.end_views if each.ad]
+    if ads and state.ad_source and state.ad_source.rank == best_rank:
+        state.replace_ad(_combined_ad(ads))
 
 
-def _combined_job(observations: list[EndObservation]) -> Job:
-    jobs = [each.job for each in observations]
-    labels = _first_of_each_key([job.labels for job in jobs])
+def _combined_job(jobs: list[Job]) -> Job:
+    labels = dict(ChainMap(*(job.labels for job in jobs)))
     flags = {flag for job in jobs for flag in job.flags}
     return replace(_filled_in(jobs), labels=labels, flags=tuple(sorted(flags)))
 
 
-def _combined_end(observations: list[EndObservation]) -> End:
-    ends = [each.end for each in observations]
+def _combined_end(ends: list[End]) -> End:
     agreeing = [end for end in ends if end.outcome is ends[0].outcome]
     seen = [end for end in ends if Flag.END_NOT_SEEN not in end.flags] or ends
     return replace(_filled_in(agreeing), time=_earliest(end.time for end in seen))
 
 
-def _combined_ad(observations: list[EndObservation]) -> Ad | None:
-    ads = [each.ad for each in observations if each.ad]
-    if not ads:
-        return None
-    return Ad(
-        attributes=_first_of_each_key([ad.attributes for ad in ads]),
-        bookkeeping=_first_of_each_key([ad.bookkeeping for ad in ads]),
-        truncated=any(ad.truncated for ad in ads),
-    )
+def _combined_ad(ads: list[Ad]) -> Ad:
+    attributes = dict(ChainMap(*(ad.attributes for ad in ads)))
+    bookkeeping = dict(ChainMap(*(ad.bookkeeping for ad in ads)))
+    return Ad(attributes, bookkeeping, truncated=any(ad.truncated for ad in ads))
 
 
 def combined_run(observations: list[RunObservation]) -> RunObservation:
@@ -309,9 +263,6 @@ def _unflagged(observations: list[RunObservation], *flags: str) -> list[RunObser
     return [each for each in observations if set(flags).isdisjoint(each.flags)]
 
 
-_Partial = TypeVar("_Partial", Job, End, RunObservation)
-
-
 def _filled_in(ranked: Sequence[_Partial]) -> _Partial:
     """The first, with each field that it lacks from the next that has it."""
     whole = ranked[0]
@@ -319,10 +270,6 @@ def _filled_in(ranked: Sequence[_Partial]) -> _Partial:
         lacking = (name for name in whole.__struct_fields__ if getattr(whole, name) is None)
         whole = replace(whole, **{name: getattr(other, name) for name in lacking})
     return whole
-
-
-def _first_of_each_key(ranked: list[dict[str, Value]]) -> dict[str, Value]:
-    return {key: value for each in reversed(ranked) for key, value in each.items()}
 
 
 def _earliest(times: Iterable[int | None]) -> int | None:

@@ -13,22 +13,17 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby, pairwise
 from math import ceil
 from operator import attrgetter
+from typing import TypeVar
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from jobledger_consumers.ledger import precedence
-from jobledger_consumers.ledger.limits import (
-    ROUNDING_SECONDS,
-    possible_bytes,
-    possible_count,
-    possible_cpu,
-    possible_start,
-    possible_wall,
-)
+from jobledger_consumers.ledger import limits, precedence
 from jobledger_consumers.ledger.state import EarlierRunTotals, GuessedRuns, JobState, RunObservation
 from jobledger_schemas.events import EarlierRuns
 from jobledger_schemas.terms import Flag, RunEnding
+
+Amount = TypeVar("Amount", int, float)
 
 # These end the ids of the two kinds of run that have no start time of their own.
 _RECONSTRUCTED = "reconstructed"
@@ -36,29 +31,36 @@ _REST_OF_GUESS = "rest"
 _ENDED_BY_ITSELF = (RunEnding.EXITED, RunEnding.SIGNALLED)
 
 
-class ReconciledRun(Struct, kw_only=True):
+class ReconciledRun(Struct):
     """A run as it is charged, or all of a job's runs that nobody observed."""
 
     id: str
     run: RunObservation
     flags: set[Flag] = field(default_factory=set)
-    reconstructed: bool = False
     # How many runs it counts as.
     count: int = 1
+
+    @property
+    def reconstructed(self) -> bool:
+        return Flag.RUNS_RECONSTRUCTED in self.flags
 
 
 def settle_runs(state: JobState, submit_time: int | None, *, running: bool) -> list[ReconciledRun]:
     """The job's runs in order of start, each once, with those that nobody observed as one."""
     observations = [run for run in state.sightings if not _is_disproved(state, run)]
-    guess = precedence.winning_guess(state.guessed_runs)
+    guess = max(state.guessed_runs, key=attrgetter("rank"), default=None)
+    totals = state.earlier_totals
     if guess and not observations:
-        runs = _reconcile(state.id, [guess.last], _totals_of_guess(guess), submit_time, running=running)
-    else:
-        runs = _reconcile(state.id, observations, state.earlier_totals, submit_time, running=running)
-        if guess and state.last_start_at_end is None and not running:
-            _add_rest_of_guess(state.id, runs, guess)
-    for each in runs:
-        _charge_until_last_seen(each)
+        # The guess is all that there is, so it counts whole.
+        observations, totals = [guess.last], EarlierRunTotals.before(guess.last, guess.earlier)
+        guess = None
+    runs = _possible_runs(state.id, observations, submit_time, running=running)
+    if totals and totals.earlier.count:
+        _account_for_totals(state.id, runs, totals, submit_time)
+        _share_checkpoint_savings(runs, totals)
+    if guess and state.last_start_at_end is None and not running:
+        _add_rest_of_guess(state.id, runs, guess)
+    _charge_until_last_seen(runs)
     return runs
 
 
@@ -85,26 +87,18 @@ def _is_disproved(state: JobState, run: RunObservation) -> bool:
     return is_after_the_last and run.start_time in state.doubted_starts
 
 
-def _reconcile(
-    job_id: str,
-    observations: list[RunObservation],
-    totals: EarlierRunTotals | None,
-    submit_time: int | None,
-    *,
-    running: bool,
+def _possible_runs(
+    job_id: str, observations: list[RunObservation], submit_time: int | None, *, running: bool
 ) -> list[ReconciledRun]:
     distinct = _distinct(_without_misdated(_with_parts_combined(observations)))
-    runs = [ReconciledRun(id=id_, run=run) for id_, run in zip(_run_ids(job_id, distinct), distinct, strict=True)]
+    runs = [ReconciledRun(id_, run) for id_, run in zip(_run_ids(job_id, distinct), distinct, strict=True)]
     for each in runs:
         if each.run.ended is None and not (running and each is runs[-1]):
             each.run = replace(each.run, ended=RunEnding.UNKNOWN)
-        if not possible_start(each.run.start_time, submit_time):
+        if not limits.possible_start(each.run.start_time, submit_time):
             each.run = replace(each.run, wall_seconds=None)
             each.flags.add(Flag.USAGE_IMPOSSIBLE)
         _drop_impossible_figures(each)
-    if totals and totals.earlier.count:
-        _account_for_totals(job_id, runs, totals, submit_time)
-        _share_checkpoint_savings(runs, totals)
     return runs
 
 
@@ -158,12 +152,12 @@ def _last_attempt(run: RunObservation) -> int:
 
 def _drop_impossible_figures(reconciled: ReconciledRun) -> None:
     run = reconciled.run
-    impossible = [] if possible_wall(run.wall_seconds) else ["wall_seconds", "end_time"]
-    if not possible_cpu(run.cpu_seconds, None if impossible else run.wall_seconds, run.cores):
+    impossible = [] if limits.possible_wall(run.wall_seconds) else ["wall_seconds", "end_time"]
+    if not limits.possible_cpu(run.cpu_seconds, None if impossible else run.wall_seconds, run.cores):
         impossible.append("cpu_seconds")
-    impossible += [name for name in ("cores", "gpus") if not possible_count(getattr(run, name))]
+    impossible += [name for name in ("cores", "gpus") if not limits.possible_count(getattr(run, name))]
     sizes = ("input_bytes", "output_bytes", "memory_peak_bytes", "memory_allocated_bytes")
-    impossible += [name for name in sizes if not possible_bytes(getattr(run, name))]
+    impossible += [name for name in sizes if not limits.possible_bytes(getattr(run, name))]
     if impossible:
         reconciled.run = replace(run, **dict.fromkeys(impossible))
         reconciled.flags.add(Flag.USAGE_IMPOSSIBLE)
@@ -182,14 +176,9 @@ def _account_for_totals(
         _share_among_unclosed(covered, rest.wall_seconds, rest.cpu_seconds)
         _give_rest_of_transfers(covered[-1], rest)
         return
-    first_start = rest.start_time if possible_start(rest.start_time, submit_time) else submit_time
-    missed = ReconciledRun(
-        id=f"{job_id}#{_RECONSTRUCTED}",
-        run=_reconstructed_run(known, rest, first_start),
-        flags={Flag.RUNS_RECONSTRUCTED},
-        reconstructed=True,
-        count=rest.count,
-    )
+    first_start = rest.start_time if limits.possible_start(rest.start_time, submit_time) else submit_time
+    run = _reconstructed_run(known, rest, first_start)
+    missed = ReconciledRun(f"{job_id}#{_RECONSTRUCTED}", run, {Flag.RUNS_RECONSTRUCTED}, rest.count)
     _drop_impossible_figures(missed)
     runs.append(missed)
     runs.sort(key=lambda each: (each.run.start_time, not each.reconstructed))
@@ -213,11 +202,11 @@ def _unexplained(earlier: EarlierRuns, known: list[RunObservation]) -> EarlierRu
     return EarlierRuns(
         count=min(earlier.count - len(before), attempts_left),
         start_time=earlier.start_time,
-        wall_seconds=_seconds_left(earlier.wall_seconds, [run.wall_seconds for run in before]),
-        cpu_seconds=_seconds_left(earlier.cpu_seconds, [run.cpu_seconds for run in before]),
-        core_seconds=_seconds_left(earlier.core_seconds, core_seconds),
-        input_bytes=_bytes_left(earlier.input_bytes, [run.input_bytes for run in before]),
-        output_bytes=_bytes_left(earlier.output_bytes, [run.output_bytes for run in before]),
+        wall_seconds=_left(earlier.wall_seconds, [run.wall_seconds for run in before]),
+        cpu_seconds=_left(earlier.cpu_seconds, [run.cpu_seconds for run in before]),
+        core_seconds=_left(earlier.core_seconds, core_seconds),
+        input_bytes=_left(earlier.input_bytes, [run.input_bytes for run in before]),
+        output_bytes=_left(earlier.output_bytes, [run.output_bytes for run in before]),
     )
 
 
@@ -257,7 +246,7 @@ def _with_core_seconds(run: RunObservation, core_seconds: float | None) -> RunOb
     if not (run.wall_seconds and core_seconds) or core_seconds < run.wall_seconds:
         return run
     assumed = (run.cores or 0) * run.wall_seconds
-    if abs(core_seconds - assumed) <= ROUNDING_SECONDS * (run.cores or 1):
+    if abs(core_seconds - assumed) <= limits.ROUNDING_SECONDS * (run.cores or 1):
         return run
     cores = ceil(core_seconds / run.wall_seconds - 1e-9)
     return replace(run, cores=cores, wall_seconds=core_seconds / cores)
@@ -274,21 +263,21 @@ def _share_among_unclosed(runs: list[ReconciledRun], wall: float | None, cpu: fl
             each.flags.add(Flag.WALL_ESTIMATED)
             _drop_impossible_figures(each)
             wall -= its_wall
-            cpu = _seconds_left(cpu, [its_cpu])
+            cpu = _left(cpu, [its_cpu])
 
 
 def _give_rest_of_transfers(last: ReconciledRun, rest: EarlierRuns) -> None:
     """An ad alone cannot tell its last run's transfers from the others', and counts all as the earlier runs'."""
     for name in ("input_bytes", "output_bytes"):
         amount = getattr(rest, name)
-        if amount and getattr(last.run, name) is None and possible_bytes(amount):
+        if amount and getattr(last.run, name) is None and limits.possible_bytes(amount):
             last.run = replace(last.run, **{name: amount})
 
 
 def _share_checkpoint_savings(runs: list[ReconciledRun], totals: EarlierRunTotals) -> None:
     """Gives what checkpoints saved beyond the known savings to the earlier runs that may have had them."""
     earlier = [each for each in runs if each.run.start_time < totals.start_time]
-    left = _seconds_left(totals.earlier.saved_seconds, [_committed_seconds(each.run) for each in earlier])
+    left = _left(totals.earlier.saved_seconds, [_committed_seconds(each.run) for each in earlier])
     for each in earlier:
         if left and each.run.wall_seconds and _may_have_saved_unseen(each.run):
             saved = min(left, each.run.wall_seconds)
@@ -306,15 +295,6 @@ def _may_have_saved_unseen(run: RunObservation) -> bool:
     return run.saved_seconds is None and not was_watched_to_its_end and run.ended not in _ENDED_BY_ITSELF
 
 
-def _totals_of_guess(guess: GuessedRuns) -> EarlierRunTotals | None:
-    if guess.earlier is None:
-        return None
-    last = guess.last
-    return EarlierRunTotals(
-        start_time=last.start_time, observed=last.observed, attempt=last.attempt, earlier=guess.earlier
-    )
-
-
 def _add_rest_of_guess(job_id: str, runs: list[ReconciledRun], guess: GuessedRuns) -> None:
     """No other source saw the job end, so the guess may hold time that the known runs lack.
 
@@ -322,8 +302,8 @@ def _add_rest_of_guess(job_id: str, runs: list[ReconciledRun], guess: GuessedRun
     """
     earlier_wall = guess.earlier.wall_seconds if guess.earlier else None
     guessed_wall = (guess.last.wall_seconds or 0) + (earlier_wall or 0)
-    rest = _seconds_left(guessed_wall, [each.run.wall_seconds for each in runs]) or 0.0
-    if rest <= ROUNDING_SECONDS or not possible_wall(rest):
+    rest = _left(guessed_wall, [each.run.wall_seconds for each in runs]) or 0.0
+    if rest <= limits.ROUNDING_SECONDS or not limits.possible_wall(rest):
         return
     last = runs[-1].run
     if not _is_unclosed(last):
@@ -334,13 +314,13 @@ def _add_rest_of_guess(job_id: str, runs: list[ReconciledRun], guess: GuessedRun
     runs[-1].flags.add(Flag.WALL_ESTIMATED)
 
 
-def _charge_until_last_seen(reconciled: ReconciledRun) -> None:
+def _charge_until_last_seen(runs: list[ReconciledRun]) -> None:
     """An unclosed run that got nothing from the totals lasted at least as long as it was seen to."""
-    run = reconciled.run
-    wall = float((run.last_seen_time or 0) - run.start_time)
-    if _is_unclosed(run) and wall > 0 and possible_wall(wall) and not reconciled.flags:
-        reconciled.run = replace(run, end_time=run.last_seen_time, wall_seconds=wall)
-        reconciled.flags.add(Flag.WALL_ESTIMATED)
+    for each in runs:
+        wall = float((each.run.last_seen_time or 0) - each.run.start_time)
+        if _is_unclosed(each.run) and wall > 0 and limits.possible_wall(wall) and not each.flags:
+            each.run = replace(each.run, end_time=each.run.last_seen_time, wall_seconds=wall)
+            each.flags.add(Flag.WALL_ESTIMATED)
 
 
 def _is_unclosed(run: RunObservation) -> bool:
@@ -348,9 +328,6 @@ def _is_unclosed(run: RunObservation) -> bool:
     return run.ended is RunEnding.UNKNOWN and run.wall_seconds is None
 
 
-def _seconds_left(total: float | None, known: Iterable[float | None]) -> float | None:
-    return None if total is None else max(total - sum(value or 0 for value in known), 0.0)
-
-
-def _bytes_left(total: int | None, known: Iterable[int | None]) -> int | None:
-    return None if total is None else max(total - sum(value or 0 for value in known), 0)
+def _left(total: Amount | None, known: Iterable[Amount | None]) -> Amount | None:
+    """The total less the known parts of it, and never below 0."""
+    return None if total is None else total - min(sum(value or 0 for value in known), total)

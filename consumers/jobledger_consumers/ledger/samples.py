@@ -81,7 +81,7 @@ def metrics_of(summaries: Sequence[SampleSummary], wall_seconds: float | None) -
     if not summaries:
         return None
     totals = [each.summary for each in sorted(summaries, key=attrgetter("time"))]
-    seconds = round(fsum(_covered_spans(summaries)), 3)
+    seconds = round(fsum(_covered_seconds(summaries)), 3)
     return Metrics(
         samples=sum(each.samples for each in totals),
         sampled_seconds=seconds,
@@ -100,7 +100,7 @@ def flags_of(summaries: Iterable[SampleSummary]) -> Iterator[str]:
             yield Flag.SCRIPT_FAILED.value
 
 
-def _covered_spans(summaries: Sequence[SampleSummary]) -> Iterator[float]:
+def _covered_seconds(summaries: Sequence[SampleSummary]) -> Iterator[float]:
     """The nodes of a parallel run are sampled side by side, which must not count as more time."""
     reached = -inf
     for start, end in sorted((each.summary.first_time, each.time) for each in summaries):
@@ -114,10 +114,9 @@ def _added_up(oldest_first: Iterable[Mapping[str, SeriesTotals]]) -> dict[str, S
         for name, totals in series.items():
             if totals.count > 0:
                 by_name[name].append(totals)
-    return {name: _series_summary(by_name[name]) for name in sorted(by_name)}
-
-
-def _series_summary(parts: list[SeriesTotals]) -> SeriesSummary:
-    count = sum(part.count for part in parts)
-    mean = fsum(part.total for part in parts) / count
-    return SeriesSummary(count, mean, max(part.peak for part in parts), parts[-1].last)
+    summaries = {}
+    for name, parts in sorted(by_name.items()):
+        count = sum(part.count for part in parts)
+        mean = fsum(part.total for part in parts) / count
+        summaries[name] = SeriesSummary(count, mean, max(part.peak for part in parts), parts[-1].last)
+    return summaries

@@ -8,6 +8,9 @@ from typing import NamedTuple
 
 from jobledger_schemas.events import Run, Share
 
+# The cores, GPUs and bytes of memory in a share.
+_Hardware = tuple[int, ...]
+
 
 class HostAllocation(NamedTuple):
     """Hardware on one host that a run held from its start. Amounts are fractions where hosts share alike."""
@@ -54,14 +57,6 @@ def _divided(total: int | None, stated: list[int | None], cores: list[int]) -> l
     return [None if total is None else total * weight / whole for weight in weights]
 
 
-class _Hardware(NamedTuple):
-    """The amounts in a share."""
-
-    cores: int
-    gpus: int
-    memory_bytes: int
-
-
 def shares_after_releases(run: Run, observations: Iterable[Run]) -> tuple[Share, ...]:
     """The run's shares, split wherever any of the observations shows that a host gave something back early."""
     releases = _releases_by_host(observations)
@@ -71,9 +66,10 @@ def shares_after_releases(run: Run, observations: Iterable[Run]) -> tuple[Share,
     for host, parts in _by_host(run.shares or _equal_shares(run)).items():
         held = _total(parts)
         for seconds, at_most in sorted(releases.get(host, ())):
-            left = _Hardware(*map(min, held, at_most))
+            left = tuple(map(min, held, at_most))
             if left != held:
-                shares.append(Share(host, *_Hardware(*map(sub, held, left)), seconds))
+                cores, gpus, memory_bytes = map(sub, held, left)
+                shares.append(Share(host, cores, gpus, memory_bytes, seconds))
             held = left
         if any(held):
             shares.append(Share(host, *held))
@@ -108,8 +104,4 @@ def _by_host(shares: Iterable[Share]) -> dict[str | None, list[Share]]:
 
 
 def _total(shares: list[Share]) -> _Hardware:
-    return _Hardware(
-        cores=sum(share.cores for share in shares),
-        gpus=sum(share.gpus or 0 for share in shares),
-        memory_bytes=sum(share.memory_bytes or 0 for share in shares),
-    )
+    return tuple(sum(getattr(share, name) or 0 for share in shares) for name in ("cores", "gpus", "memory_bytes"))

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from jobledger_schemas.events import Ad, Attribution, EarlierRuns, End, Forwarding, Hold, Job, Run, Status, Summary
 
 STATE_VERSION = 2
-# As a `precedence.AttributionRank`: from the run's end, and more trusted than any source.
+# As `precedence.attribution_rank` would put it: from the run's end, and more trusted than any source.
 _FORMAT_1_ATTRIBUTION_RANK = (1, 2**31)
 
 
@@ -80,12 +80,17 @@ class EarlierRunTotals(Struct, frozen=True, array_like=True, kw_only=True):
     attempt: int
     earlier: EarlierRuns
 
+    @classmethod
+    def before(cls, run: Run, earlier: EarlierRuns | None) -> "EarlierRunTotals":
+        earlier = earlier or EarlierRuns(count=0)
+        return cls(start_time=run.start_time, observed=run.observed, attempt=run.attempt, earlier=earlier)
+
 
 class GuessedRuns(Struct, frozen=True, array_like=True):
     """What can be guessed of a job's runs from an ad that lacks their dates or their count."""
 
     start_time: int
-    # Its one member is the number of attributes in that ad.
+    # Its one member is the number of attributes in that ad: the guess from the fullest ad wins.
     rank: tuple[int, ...]
     last: RunObservation
     earlier: EarlierRuns | None
@@ -95,7 +100,7 @@ class RunAttribution(Struct, frozen=True, array_like=True):
     """The group, project and labels under which the run that started in this second ran."""
 
     start_time: int
-    # A `precedence.AttributionRank`.
+    # From `precedence.attribution_rank`.
     rank: tuple[int, ...]
     # Stored as None where it is the same as the job's.
     attribution: Attribution | None
@@ -105,7 +110,7 @@ class RunAttributes(Struct, frozen=True, array_like=True):
     """The values that the ad had for one run, of the attributes that the site's rules read."""
 
     start_time: int
-    # A `precedence.AttributionRank`.
+    # From `precedence.attribution_rank`.
     rank: tuple[int, ...]
     # None for an attribute that the ad lacked.
     values: dict[str, str | int | None]
@@ -122,7 +127,7 @@ class SampleSummary(Struct, frozen=True, array_like=True):
     summary: Summary
 
 
-class AdSource(Struct, frozen=True, array_like=True, kw_only=True):
+class AdSource(Struct, frozen=True, array_like=True):
     """Which event the job's ad came from, and what is known of it besides its values."""
 
     rank: EventRank
@@ -195,6 +200,10 @@ class JobState(Struct, omit_defaults=True):
     ad: dict[str, Any] = field(default_factory=dict)
 
     @property
+    def owner(self) -> str | None:
+        return self.description.job.owner if self.description else None
+
+    @property
     def has_runs(self) -> bool:
         return bool(self.sightings or self.guessed_runs)
 
@@ -209,10 +218,7 @@ class JobState(Struct, omit_defaults=True):
     def set_ad(self, ad: Ad, rank: EventRank) -> None:
         self.ad = joined_ad(ad)
         self.ad_source = AdSource(
-            rank=rank,
-            attribute_count=len(ad.attributes),
-            truncated=ad.truncated,
-            expression_refused=ad.expression_refused,
+            rank, len(ad.attributes), truncated=ad.truncated, expression_refused=ad.expression_refused
         )
 
     def replace_ad(self, ad: Ad) -> None:
@@ -234,7 +240,7 @@ def encode_state(state: JobState) -> bytes:
     """The state as JSON, without its ad, which the record holds, and without what `decode_state` can work out."""
     own = Attribution.of(state.description.job) if state.description else None
     attributions = [replace(each, attribution=None) if each.attribution == own else each for each in state.attributions]
-    ends = [] if _is_end_implied(state) else state.end_views
+    ends = [] if state.end_views == _implied_ends(state) else state.end_views
     return msgspec.json.encode(replace(state, ad={}, end_views=ends, attributions=attributions))
 
 
@@ -264,21 +270,6 @@ def _migrate_from_format_1(state: JobState) -> None:
     # Its count may be history's, which must not overrule the holds that were watched.
     watched = [number for number, time, _ in state.hold_starts if time] + [number for number, _ in state.releases]
     state.hold_count = min(state.hold_count, max(watched, default=0))
-
-
-def _is_end_implied(state: JobState) -> bool:
-    """Whether the one observation of the end only repeats the rest of the state."""
-    if len(state.end_views) != 1:
-        return False
-    return _is_from_one_event(state, state.end_views[0]) or state.end_views == _implied_ends(state)
-
-
-def _is_from_one_event(state: JobState, observation: EndObservation) -> bool:
-    """Each event that is merged has a rank object of its own, which shows where each part of the state came from."""
-    if not (state.description and state.ending and state.ad_source):
-        return False
-    is_same_event = state.ad_source.rank is state.ending.rank is observation.rank
-    return is_same_event and state.description.job is observation.job and state.ending.end is observation.end
 
 
 def _implied_ends(state: JobState) -> list[EndObservation]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from jobledger_consumers.ledger.figures import share
+from jobledger_consumers.ledger.figures import ratio
 from jobledger_consumers.reports.report import Column, Unit
 from jobledger_consumers.reports.selection import Selection
 from jobledger_consumers.stores.queries import Bucket, Condition, Exists, In, LessThan
@@ -74,10 +74,10 @@ def _efficiency_row(sums: Sums) -> RawRow:
     runs_by_size = {int(size): runs for size, runs in _counts_by_value(sums, "fits").items()}
     measured = sum(runs_by_size.values())
     return {
-        "cpu_efficiency": share(sums.get("cpu_seconds"), sums.get("core_seconds")),
+        "cpu_efficiency": ratio(sums.get("cpu_seconds"), sums.get("core_seconds")),
         "memory_run_count": measured,
-        "memory_requested_bytes": share(sums.get("requested"), measured),
-        "memory_efficiency": share(sums.get("used"), sums.get("requested")),
+        "memory_requested_bytes": ratio(sums.get("requested"), measured),
+        "memory_efficiency": ratio(sums.get("used"), sums.get("requested")),
         "memory_suggested_bytes": _smallest_request(runs_by_size, _RUNS_THAT_MUST_FIT * measured),
     }
 
@@ -152,7 +152,7 @@ REPORT_KINDS = {
         [_CORE, _WASTED, Column("wasted_fraction", "share wasted", Unit.SHARE), *_CAUSES],
         charted=[cause.name for cause in _CAUSES],
         query=_waste,
-        derive=lambda sums: {"wasted_fraction": share(sums.get("wasted_core_seconds", 0), sums.get("core_seconds"))},
+        derive=lambda sums: {"wasted_fraction": ratio(sums.get("wasted_core_seconds", 0), sums.get("core_seconds"))},
         ranked_by="wasted_core_seconds",
         zero_if_absent=tuple(column.name for column in (_WASTED, *_CAUSES)),
     ),
@@ -182,7 +182,7 @@ REPORT_KINDS = {
         ],
         charted=["mean_queue_wait_seconds"],
         query=_waits,
-        derive=lambda sums: {"mean_queue_wait_seconds": share(sums.get("queue_wait_seconds"), sums.get("job_count"))},
+        derive=lambda sums: {"mean_queue_wait_seconds": ratio(sums.get("queue_wait_seconds"), sums.get("job_count"))},
         ranked_by="mean_queue_wait_seconds",
         zero_if_absent=("job_count",),
         left_out=[
@@ -216,7 +216,7 @@ REPORT_KINDS = {
         charted=["fast_failure_count"],
         query=_hosts,
         derive=lambda sums: {
-            "fast_failure_fraction": share(sums.get("fast_failure_count", 0), sums.get("run_count")),
+            "fast_failure_fraction": ratio(sums.get("fast_failure_count", 0), sums.get("run_count")),
             "fast_failure_owner_count": len(_counts_by_value(sums, "owner")),
         },
         ranked_by="fast_failure_count",
