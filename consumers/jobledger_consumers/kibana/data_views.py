@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 from urllib.parse import quote
 
-from jobledger_consumers.kibana.definitions import ALL_DAGS, ONE_JOB, about_dag, about_job
+from jobledger_consumers.kibana.definitions import ABOUT_DAG, ABOUT_JOB, ALL_DAGS, ONE_JOB
 from jobledger_consumers.kibana.deployment import Deployment
 from jobledger_consumers.kibana.panels import Dashboard, DataView
 from jobledger_consumers.stores.fields import Kind, fields_of
-from jobledger_consumers.stores.protocols import KINDS
+from jobledger_consumers.stores.protocols import CLASSES
 from jobledger_schemas.records import SeriesSummary
 from jobledger_schemas.terms import Series
 
@@ -57,8 +57,7 @@ def _indexed_fields(view: DataView, deployment: Deployment) -> Iterator[tuple[st
         "metrics.scripts": dict.fromkeys(summaries(deployment.script_series), "double"),
         "script_values": dict.fromkeys(deployment.script_series, "double"),
     }
-    (record_class,) = (each for each, kind in KINDS.items() if kind == view)
-    for field in fields_of(record_class):
+    for field in fields_of(CLASSES[view]):
         if field.kind in _INDEXED_AS:
             yield field.name, _INDEXED_AS[field.kind]
         yield from ((f"{field.name}.{name}", kind) for name, kind in members.get(field.name, {}).items())
@@ -76,11 +75,9 @@ def _format(name: str) -> dict[str, Any] | None:
     if name.startswith(("rates.", "labels.", "ad_typed.", "script_values.")):
         return None
     if name.endswith("_seconds"):
-        unit = {"outputFormat": "asMinutes" if name in _SHOWN_IN_MINUTES else "asHours", "outputPrecision": 2}
-        return {
-            "id": "duration",
-            "params": {"inputFormat": "seconds", "showSuffix": True, "useShortSuffix": True} | unit,
-        }
+        params = {"inputFormat": "seconds", "showSuffix": True, "useShortSuffix": True}
+        unit = "asMinutes" if name in _SHOWN_IN_MINUTES else "asHours"
+        return {"id": "duration", "params": params | {"outputFormat": unit, "outputPrecision": 2}}
     if name.endswith("_bytes"):
         return {"id": "bytes", "params": {"pattern": "0,0.[0]b"}}
     if name.endswith(("_efficiency", "_fraction", "_pressure")):
@@ -92,12 +89,12 @@ def _format(name: str) -> dict[str, Any] | None:
 
 def _links(view: DataView, deployment: Deployment) -> dict[str, Any]:
     def link(dashboard: Dashboard, query: str) -> dict[str, Any]:
-        state = f"(query:(language:kuery,query:'{quote(query, safe=':{}')}'))"
+        quoted = quote(query.format("{{value}}"), safe=":{}")
         # With no slash in front, the address is taken from .../app/, in whichever space or base path that is.
-        address = f"dashboards#/view/{deployment.id_of(dashboard.title)}?_a={state}"
+        address = f"dashboards#/view/{deployment.id_of(dashboard.title)}?_a=(query:(language:kuery,query:'{quoted}'))"
         return {"id": "url", "params": {"urlTemplate": address, "labelTemplate": "{{value}}"}}
 
-    job, dag = link(ONE_JOB, about_job("{{value}}")), link(ALL_DAGS, about_dag("{{value}}"))
+    job, dag = link(ONE_JOB, ABOUT_JOB), link(ALL_DAGS, ABOUT_DAG)
     links = {
         DataView.JOBS: {"id": job, "dag.root": dag},
         DataView.RUNS: {"job": job, "dag.root": dag},

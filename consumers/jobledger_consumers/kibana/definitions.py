@@ -1,17 +1,7 @@
 """This module defines the dashboards and saved searches. Run `make generated` after a change."""
 
-from jobledger_consumers.kibana.panels import (
-    Chart,
-    ChartType,
-    Dashboard,
-    DataView,
-    Measure,
-    OverTime,
-    Quarters,
-    Query,
-    SavedSearch,
-    Top,
-)
+from jobledger_consumers.kibana.panels import Chart, Dashboard, DataView, Query, SavedSearch
+from jobledger_consumers.kibana.visualizations import ChartType, measure, over_time, quarters, top
 
 NUMBERS, TABLE, COLUMNS, LINES = ChartType.NUMBERS, ChartType.TABLE, ChartType.COLUMNS, ChartType.LINES
 
@@ -26,74 +16,65 @@ WASTED = RUNS.where("waste:*")
 MEASURED = RUNS.where("cpu_efficiency:*")
 # A run that was cut short may not have reached its peak of memory.
 ENDED = RUNS.where("ended:*")
+FAILED_FAST = WASTED.where("(waste:failed OR ended:(lost OR not_started)) AND wall_seconds:<300 AND host:*")
+OVERSIZED = ENDED.where("memory_efficiency:<0.25")
+HEARTBEATS = Query(DataView.SCHEDULERS)
 SAMPLES = Query(DataView.SAMPLES)
 DAGS = Query(DataView.JOBS, "dag.cluster_id:*")
 NODES = JOBS.where("dag.root:*")
 
-JOB_COUNT = Measure("Jobs")
-RUN_COUNT = Measure("Runs", "sum", "run_count")
-CORE_HOURS = Measure("Core hours", "sum", "core_seconds")
-CPU_HOURS = Measure("CPU hours", "sum", "cpu_seconds")
-WASTED_HOURS = Measure("Wasted core hours", "sum", "wasted_core_seconds")
-USAGE = [
-    CORE_HOURS,
-    CPU_HOURS,
-    Measure("GPU hours", "sum", "gpu_seconds"),
-    Measure("HS23 hours", "sum", "hs23_seconds"),
-    Measure("Cost", "sum", "cost"),
-    RUN_COUNT,
+JOB_COUNT = measure("Jobs")
+RUN_COUNT = measure("Runs", "sum", "run_count")
+CORE_HOURS = measure("Core hours", "sum", "core_seconds")
+CPU_HOURS = measure("CPU hours", "sum", "cpu_seconds")
+WASTED_HOURS = measure("Wasted core hours", "sum", "wasted_core_seconds")
+GPU_HOURS = measure("GPU hours", "sum", "gpu_seconds")
+HS23_HOURS = measure("HS23 hours", "sum", "hs23_seconds")
+USAGE = [CORE_HOURS, CPU_HOURS, GPU_HOURS, HS23_HOURS, measure("Cost", "sum", "cost"), RUN_COUNT]
+DAG_USAGE = [CORE_HOURS, CPU_HOURS, WASTED_HOURS, JOB_COUNT]
+WAITS = [JOB_COUNT, measure("Mean", "avg", "queue_wait_seconds"), measure("Longest", "max", "queue_wait_seconds")]
+MEMORY = [
+    measure("Mean request", "avg", "memory_requested_bytes"),
+    measure("Highest peak", "max", "memory_peak_bytes"),
+    measure("Enough for these", "max", "memory_suggested_bytes"),
 ]
-OWNER, GROUP, HOST = Top("Owner", "owner"), Top("Group", "group"), Top("Host", "host")
-SCHEDULER = Top("Scheduler", "scheduler", size=100)
-FAILURE_CLASS = Top("Class", "failure_class")
+RUNS_AND_OWNERS = [measure("Runs"), measure("Owners hit", "cardinality", "owner")]
+LAST_HEARTBEAT = measure("Last heartbeat", "max", "@timestamp")
+TRANSFERS = [measure("Read", "max", "values.read_bytes"), measure("Written", "max", "values.written_bytes")]
+
+TIME, MINUTE = over_time(), over_time("1m")
+OWNER, GROUP, HOST = top("Owner", "owner"), top("Group", "group"), top("Host", "host")
+SOURCE_OLDEST_FIRST = [top("Scheduler", "scheduler", size=100, order="asc"), top("Source", "source")]
+SCHEDULER = top("Scheduler", "scheduler", size=100)
+CAUSE = top("Cause", "waste")
+FAILURE_CLASS = top("Class", "failure_class")
+EXIT_CODE = top("Exit code", "exit_code", missing=None)
+CPU_USED = quarters("CPU used", "cpu_efficiency")
+MEMORY_USED = quarters("Requested memory used", "memory_efficiency")
+DAG_RESULT = top("Result", "dag.result", missing="unfinished")
 
 _WHOLE_RUNS = (
     "A run counts wholly at its end, and has no hours before then. `jobledger report` splits runs at the edges of a "
     "period and counts running ones, so use that for bills."
 )
 _COUNTED_ONCE = "DAGMan jobs and the sources of routed jobs are left out."
+# What the search bar holds to show one job or one DAG, given its id.
+ABOUT_JOB = 'id:"{0}" OR job:"{0}"'
+ABOUT_DAG = 'id:"{0}" OR dag.root:"{0}"'
 
 OVERVIEW = Dashboard(
     "Pool overview",
     f"Heartbeats, and the panels that say *now*, ignore the time range. {_WHOLE_RUNS} {_COUNTED_ONCE}",
     [
-        [
-            Chart("Jobs now", NUMBERS, QUEUE, [JOB_COUNT], [Top("State", "state", missing=None)]),
-            Chart("Totals of the period", NUMBERS, RUNS, [CORE_HOURS, WASTED_HOURS, RUN_COUNT]),
-        ],
-        [
-            Chart(
-                "Last heartbeats, the oldest first",
-                TABLE,
-                Query(DataView.SCHEDULERS),
-                [Measure("Last heartbeat", "max", "@timestamp")],
-                [SCHEDULER._replace(order="asc"), Top("Source", "source")],
-            ),
-            Chart("Queues now", TABLE, QUEUE, [JOB_COUNT], [SCHEDULER, Top("State", "state")]),
-        ],
-        [
-            Chart("Finished jobs by outcome", COLUMNS, FINISHED, [JOB_COUNT], [OverTime(), Top("Outcome", "outcome")]),
-            Chart("Core hours by scheduler", COLUMNS, RUNS, [CORE_HOURS], [OverTime(), SCHEDULER._replace(size=10)]),
-        ],
-        [
-            Chart(
-                "Wait until the first start",
-                TABLE,
-                JOBS.where("queue_wait_seconds:*"),
-                [
-                    JOB_COUNT,
-                    Measure("Mean", "avg", "queue_wait_seconds"),
-                    Measure("Longest", "max", "queue_wait_seconds"),
-                ],
-                [GROUP],
-            ),
-            Chart("Flagged jobs", TABLE, JOBS.where("flags:*"), [JOB_COUNT], [Top("Flag", "flags")]),
-        ],
-        [
-            SavedSearch(
-                "Gaps in the record", Query(DataView.GAPS, "cause:*"), "scheduler cause start_time missed_events"
-            )
-        ],
+        Chart("Jobs now", NUMBERS, QUEUE, [JOB_COUNT], [top("State", "state", missing=None)]),
+        Chart("Totals of the period", NUMBERS, RUNS, [CORE_HOURS, WASTED_HOURS, RUN_COUNT]),
+        Chart("Last heartbeats, the oldest first", TABLE, HEARTBEATS, [LAST_HEARTBEAT], SOURCE_OLDEST_FIRST),
+        Chart("Queues now", TABLE, QUEUE, [JOB_COUNT], [SCHEDULER, top("State", "state")]),
+        Chart("Finished jobs by outcome", COLUMNS, FINISHED, [JOB_COUNT], [TIME, top("Outcome", "outcome")]),
+        Chart("Core hours by scheduler", COLUMNS, RUNS, [CORE_HOURS], [TIME, top("Scheduler", "scheduler", size=10)]),
+        Chart("Wait until the first start", TABLE, JOBS.where("queue_wait_seconds:*"), WAITS, [GROUP]),
+        Chart("Flagged jobs", TABLE, JOBS.where("flags:*"), [JOB_COUNT], [top("Flag", "flags")]),
+        SavedSearch("Gaps in the record", Query(DataView.GAPS, "cause:*"), "scheduler cause start_time missed_events"),
     ],
     since="now-7d",
 )
@@ -102,13 +83,12 @@ USAGE_BY_GROUP = Dashboard(
     "Usage by group",
     f"{_WHOLE_RUNS} Kibana shows 0 for HS23 hours and cost where there is no score or price. {_COUNTED_ONCE}",
     [
-        [Chart("Usage in all", NUMBERS, RUNS, USAGE)],
-        [Chart("Core hours by group", COLUMNS, RUNS, [CORE_HOURS], [OverTime(), GROUP._replace(size=10)])],
-        [Chart("Groups", TABLE, RUNS, USAGE, [GROUP]), Chart("Owners", TABLE, RUNS, USAGE, [OWNER])],
-        [
-            Chart("Projects", TABLE, RUNS, USAGE, [Top("Project", "project")]),
-            Chart("VOs", TABLE, RUNS, USAGE, [Top("VO", "vo")]),
-        ],
+        Chart("Usage in all", NUMBERS, RUNS, USAGE, is_wide=True),
+        Chart("Core hours by group", COLUMNS, RUNS, [CORE_HOURS], [TIME, top("Group", "group", size=10)], is_wide=True),
+        Chart("Groups", TABLE, RUNS, USAGE, [GROUP]),
+        Chart("Owners", TABLE, RUNS, USAGE, [OWNER]),
+        Chart("Projects", TABLE, RUNS, USAGE, [top("Project", "project")]),
+        Chart("VOs", TABLE, RUNS, USAGE, [top("VO", "vo")]),
     ],
 )
 
@@ -118,49 +98,20 @@ WASTE = Dashboard(
     "`jobledger report efficiency` prints that ratio. Memory is of runs that have ended. "
     f"{_WHOLE_RUNS} {_COUNTED_ONCE}",
     [
-        [
-            Chart("Waste in all", NUMBERS, RUNS, [WASTED_HOURS, CORE_HOURS]),
-            Chart("Runs with a known CPU time", NUMBERS, MEASURED, [CPU_HOURS, CORE_HOURS]),
-        ],
-        [
-            Chart("Waste by cause", COLUMNS, WASTED, [WASTED_HOURS], [OverTime(), Top("Cause", "waste")]),
-            Chart("Waste by owner", TABLE, WASTED, [WASTED_HOURS, RUN_COUNT], [OWNER, Top("Cause", "waste")]),
-        ],
-        [
-            Chart(
-                "Core hours by CPU efficiency", COLUMNS, RUNS, [CORE_HOURS], [Quarters("CPU used", "cpu_efficiency")]
-            ),
-            Chart("CPU hours against core hours", TABLE, MEASURED, [CORE_HOURS, CPU_HOURS], [OWNER]),
-        ],
-        [
-            Chart(
-                "Core hours by memory efficiency",
-                COLUMNS,
-                ENDED,
-                [CORE_HOURS],
-                [Quarters("Requested memory used", "memory_efficiency")],
-            ),
-            Chart(
-                "Runs that used under a quarter of their memory",
-                TABLE,
-                ENDED.where("memory_efficiency:<0.25"),
-                [
-                    CORE_HOURS,
-                    Measure("Mean request", "avg", "memory_requested_bytes"),
-                    Measure("Highest peak", "max", "memory_peak_bytes"),
-                    Measure("Enough for these", "max", "memory_suggested_bytes"),
-                ],
-                [OWNER],
-            ),
-        ],
-        [
-            SavedSearch(
-                "Most wasteful jobs",
-                JOBS.where("wasted_core_seconds:>0"),
-                "id owner outcome run_count wasted_core_seconds core_seconds",
-                sort=("wasted_core_seconds", "desc"),
-            )
-        ],
+        Chart("Waste in all", NUMBERS, RUNS, [WASTED_HOURS, CORE_HOURS]),
+        Chart("Runs with a known CPU time", NUMBERS, MEASURED, [CPU_HOURS, CORE_HOURS]),
+        Chart("Waste by cause", COLUMNS, WASTED, [WASTED_HOURS], [TIME, CAUSE]),
+        Chart("Waste by owner", TABLE, WASTED, [WASTED_HOURS, RUN_COUNT], [OWNER, CAUSE]),
+        Chart("Core hours by CPU efficiency", COLUMNS, RUNS, [CORE_HOURS], [CPU_USED]),
+        Chart("CPU hours against core hours", TABLE, MEASURED, [CORE_HOURS, CPU_HOURS], [OWNER]),
+        Chart("Core hours by memory efficiency", COLUMNS, ENDED, [CORE_HOURS], [MEMORY_USED]),
+        Chart("Runs that used under a quarter of their memory", TABLE, OVERSIZED, [CORE_HOURS, *MEMORY], [OWNER]),
+        SavedSearch(
+            "Most wasteful jobs",
+            JOBS.where("wasted_core_seconds:>0"),
+            "id owner outcome run_count wasted_core_seconds core_seconds",
+            sort=("wasted_core_seconds", "desc"),
+        ),
     ],
 )
 
@@ -169,86 +120,40 @@ FAILURES = Dashboard(
     "A job counts at its end, or at its latest change until then. One that was held for two reasons counts under both. "
     + _COUNTED_ONCE,
     [
-        [Chart("Failures over time", COLUMNS, UNSUCCESSFUL, [JOB_COUNT], [OverTime(), FAILURE_CLASS])],
-        [
-            Chart("Failures by owner", TABLE, UNSUCCESSFUL, [JOB_COUNT, WASTED_HOURS], [OWNER, FAILURE_CLASS]),
-            Chart(
-                "Exit codes",
-                TABLE,
-                UNSUCCESSFUL.where("exit_code:*"),
-                [JOB_COUNT],
-                [Top("Exit code", "exit_code", missing=None)],
-            ),
-        ],
-        [
-            Chart(
-                "Hosts where runs failed in under 5 minutes",
-                TABLE,
-                WASTED.where("(waste:failed OR ended:(lost OR not_started)) AND wall_seconds:<300 AND host:*"),
-                [Measure("Runs"), Measure("Owners hit", "cardinality", "owner")],
-                [HOST],
-            ),
-            Chart(
-                "Jobs that were held", TABLE, JOBS.where("hold_count:>0"), [JOB_COUNT], [Top("Class", "hold_classes")]
-            ),
-        ],
-        [SavedSearch("Jobs held now", QUEUE.where("state:held"), "id owner hold_class hold_code hold_reason")],
-        [
-            SavedSearch(
-                "Jobs that did not succeed",
-                UNSUCCESSFUL,
-                "id owner outcome failure_class exit_code exit_signal end_reason",
-            )
-        ],
+        Chart("Failures over time", COLUMNS, UNSUCCESSFUL, [JOB_COUNT], [TIME, FAILURE_CLASS], is_wide=True),
+        Chart("Failures by owner", TABLE, UNSUCCESSFUL, [JOB_COUNT, WASTED_HOURS], [OWNER, FAILURE_CLASS]),
+        Chart("Exit codes", TABLE, UNSUCCESSFUL.where("exit_code:*"), [JOB_COUNT], [EXIT_CODE]),
+        Chart("Hosts where runs failed in under 5 minutes", TABLE, FAILED_FAST, RUNS_AND_OWNERS, [HOST]),
+        Chart("Jobs that were held", TABLE, JOBS.where("hold_count:>0"), [JOB_COUNT], [top("Class", "hold_classes")]),
+        SavedSearch("Jobs held now", QUEUE.where("state:held"), "id owner hold_class hold_code hold_reason"),
+        SavedSearch(
+            "Jobs that did not succeed", UNSUCCESSFUL, "id owner outcome failure_class exit_code exit_signal end_reason"
+        ),
     ],
 )
-
-
-def about_job(job_id: str) -> str:
-    return f'id:"{job_id}" OR job:"{job_id}"'
-
-
-def about_dag(job_id: str) -> str:
-    return f'id:"{job_id}" OR dag.root:"{job_id}"'
-
-
-def _sampled(title: str, *measures: Measure) -> Chart:
-    return Chart(title, LINES, SAMPLES, measures, [OverTime("1m")])
 
 
 ONE_JOB = Dashboard(
     "One job",
     "Follow a job's id from any list, or put it twice in the search bar. Samples need the agent on the worker nodes.",
     [
-        [
-            SavedSearch(
-                "All jobs",
-                Query(DataView.JOBS),
-                "id owner name state outcome core_seconds cpu_efficiency memory_efficiency queue_wait_seconds flags",
-            )
-        ],
-        [
-            SavedSearch(
-                "All runs",
-                Query(DataView.RUNS),
-                "job number host start_time ended exit_code wall_seconds cpu_seconds memory_peak_bytes waste",
-            )
-        ],
-        [
-            _sampled("CPU", Measure("Cores in use", "avg", "values.cpu_cores")),
-            _sampled("Memory", Measure("In use", "max", "values.memory_bytes")),
-        ],
-        [
-            _sampled(
-                "Input and output of the run so far",
-                Measure("Read", "max", "values.read_bytes"),
-                Measure("Written", "max", "values.written_bytes"),
-            ),
-            _sampled("GPU", Measure("GPUs busy", "avg", "values.gpus_busy")),
-        ],
+        SavedSearch(
+            "All jobs",
+            Query(DataView.JOBS),
+            "id owner name state outcome core_seconds cpu_efficiency memory_efficiency queue_wait_seconds flags",
+        ),
+        SavedSearch(
+            "All runs",
+            Query(DataView.RUNS),
+            "job number host start_time ended exit_code wall_seconds cpu_seconds memory_peak_bytes waste",
+        ),
+        Chart("CPU", LINES, SAMPLES, [measure("Cores in use", "avg", "values.cpu_cores")], [MINUTE]),
+        Chart("Memory", LINES, SAMPLES, [measure("In use", "max", "values.memory_bytes")], [MINUTE]),
+        Chart("Input and output of the run so far", LINES, SAMPLES, TRANSFERS, [MINUTE]),
+        Chart("GPU", LINES, SAMPLES, [measure("GPUs busy", "avg", "values.gpus_busy")], [MINUTE]),
     ],
     since="now-10y",
-    query=about_job("the job's id"),
+    query=ABOUT_JOB.format("the job's id"),
 )
 
 ALL_DAGS = Dashboard(
@@ -256,31 +161,13 @@ ALL_DAGS = Dashboard(
     "Follow a link in the table of usage to see one DAG with its sub-DAGs. A node counts wholly at its end, and "
     "only within the time range: widen that to hold a long DAG. A DAGMan job itself is never usage.",
     [
-        [
-            Chart(
-                "DAGs and sub-DAGs by result",
-                NUMBERS,
-                DAGS,
-                [Measure("DAGs")],
-                [Top("Result", "dag.result", missing="unfinished")],
-            ),
-            Chart(
-                "Node jobs by outcome", NUMBERS, NODES, [JOB_COUNT], [Top("Outcome", "outcome", missing="unfinished")]
-            ),
-        ],
-        [
-            SavedSearch(
-                "DAGMan jobs",
-                DAGS,
-                "id owner dag.file state dag.result dag.nodes_total dag.nodes_done dag.nodes_failed",
-            )
-        ],
-        [
-            Chart(
-                "Usage by DAG", TABLE, NODES, [CORE_HOURS, CPU_HOURS, WASTED_HOURS, JOB_COUNT], [Top("DAG", "dag.root")]
-            )
-        ],
-        [SavedSearch("Node jobs", NODES, "dag.root dag.node id state outcome failure_class run_count core_seconds")],
+        Chart("DAGs and sub-DAGs by result", NUMBERS, DAGS, [measure("DAGs")], [DAG_RESULT]),
+        Chart("Node jobs by outcome", NUMBERS, NODES, [JOB_COUNT], [top("Outcome", "outcome", missing="unfinished")]),
+        SavedSearch(
+            "DAGMan jobs", DAGS, "id owner dag.file state dag.result dag.nodes_total dag.nodes_done dag.nodes_failed"
+        ),
+        Chart("Usage by DAG", TABLE, NODES, DAG_USAGE, [top("DAG", "dag.root")], is_wide=True),
+        SavedSearch("Node jobs", NODES, "dag.root dag.node id state outcome failure_class run_count core_seconds"),
     ],
 )
 

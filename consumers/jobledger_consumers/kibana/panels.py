@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
+from jobledger_consumers.kibana.visualizations import Aggregation, ChartType
+
 
 class DataView(StrEnum):
     """A data view, named as the indices that it reads."""
@@ -27,59 +29,16 @@ class Query(NamedTuple):
         return self._replace(text=f"{self.text} AND {condition}" if self.text else condition)
 
 
-class Measure(NamedTuple):
-    """A number that a chart shows. `aggregation` is Kibana's name for how it is computed."""
-
-    label: str
-    aggregation: str = "count"
-    field: str | None = None
-
-
-class Top(NamedTuple):
-    """A split into the values of a field that lead in the first measure, and all the others as one."""
-
-    label: str
-    field: str
-    size: int = 25
-    order: str = "desc"
-    # The name for records without the field, which Kibana can show only for text; None leaves them out.
-    missing: str | None = "(none)"
-
-
-class OverTime(NamedTuple):
-    """A split into intervals of time."""
-
-    interval: str = "auto"
-
-
-class Quarters(NamedTuple):
-    """A split of a fraction into four ranges. The last has no upper end."""
-
-    label: str
-    field: str
-
-
-Split = Top | OverTime | Quarters
-
-
-class ChartType(StrEnum):
-    """The types of visualization, with Kibana's names for them."""
-
-    NUMBERS = "metric"
-    TABLE = "table"
-    COLUMNS = "histogram"
-    LINES = "line"
-
-
 class Chart(NamedTuple):
     """A panel that aggregates records, which Kibana calls a visualization."""
 
     title: str
     type: ChartType
     query: Query
-    measures: Sequence[Measure]
+    measures: list[Aggregation]
     # Of columns and lines, the first is the x axis and the second gives the colours.
-    splits: Sequence[Split] = ()
+    splits: Sequence[Aggregation] = ()
+    is_wide: bool = False
 
 
 class SavedSearch(NamedTuple):
@@ -93,12 +52,12 @@ class SavedSearch(NamedTuple):
 
 
 class Dashboard(NamedTuple):
-    """A page of panels, in rows, under a note."""
+    """A page of panels under a note. A saved search or a wide chart fills a row, and other charts go two to a row."""
 
     title: str
     # Markdown, shown at the top.
     note: str
-    rows: Sequence[Sequence[Chart | SavedSearch]]
+    panels: Sequence[Chart | SavedSearch]
     since: str = "now-30d"
     # What the search bar holds at first. It must mean the same in KQL as in Lucene's syntax.
     query: str = ""

@@ -2,18 +2,20 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from jobledger_consumers.kibana.data_views import data_view
 from jobledger_consumers.kibana.definitions import DASHBOARDS, STANDALONE_SEARCHES
 from jobledger_consumers.kibana.deployment import Deployment
-from jobledger_consumers.kibana.panels import Chart, ChartType, Dashboard, DataView, Query, SavedSearch
-from jobledger_consumers.kibana.visualizations import chart_state, note_state
+from jobledger_consumers.kibana.panels import Chart, Dashboard, DataView, SavedSearch
+from jobledger_consumers.kibana.visualizations import ChartType, chart_state
 
 SavedObject = dict[str, Any]
+_Json = dict[str, Any]
 
 # Without these, an import would apply every migration since the oldest format.
 _VERSIONS = {"index-pattern": "7.6.0", "search": "7.9.3", "visualization": "7.10.0", "dashboard": "7.9.3"}
+_PANEL_VERSION = _VERSIONS["visualization"]
 _VIEW_REFERENCE = "kibanaSavedObjectMeta.searchSourceJSON.index"
 _GRID_WIDTH = 48
 _NOTE_HEIGHT, _NUMBERS_HEIGHT, _HEIGHT = 6, 7, 15
@@ -22,8 +24,8 @@ _ANY_TIME = {"from": "now-50y", "to": "now+1d"}
 
 def saved_objects(deployment: Deployment) -> list[SavedObject]:
     """Returns the data views, saved searches, visualizations and dashboards."""
-    objects = [_saved("index-pattern", deployment.id_of(view), data_view(view, deployment)) for view in DataView]
-    objects += (_search(search, deployment) for search in STANDALONE_SEARCHES)
+    objects = [_saved("index-pattern", deployment.id_of(view), data_view(view, deployment), []) for view in DataView]
+    objects += (_panel(search, deployment) for search in STANDALONE_SEARCHES)
     for dashboard in DASHBOARDS:
         objects += _dashboard_with_panels(dashboard, deployment)
     return objects
@@ -33,101 +35,75 @@ def as_ndjson(objects: Sequence[SavedObject]) -> str:
     return "".join(json.dumps(each) + "\n" for each in objects)
 
 
-class _Panel(NamedTuple):
-    """A visualization or a saved search, with its position and options on a dashboard."""
-
-    saved: SavedObject
-    position: dict[str, int]
-    options: dict[str, Any]
-
-
 def _dashboard_with_panels(dashboard: Dashboard, deployment: Deployment) -> list[SavedObject]:
-    panels = [_note(dashboard, deployment), *_lay_out(dashboard, deployment)]
-    layout = [
-        {
-            "version": _VERSIONS["visualization"],
-            "panelIndex": str(number),
-            "gridData": panel.position | {"i": str(number)},
-            "embeddableConfig": panel.options,
-            "panelRefName": f"panel_{number}",
-        }
-        for number, panel in enumerate(panels)
-    ]
+    members = [_note(dashboard, deployment), *(_panel(panel, deployment) for panel in dashboard.panels)]
+    layout, references = [], []
+    for number, (position, options) in enumerate(_lay_out(dashboard)):
+        name = f"panel_{number}"
+        references.append({"name": name, "type": members[number]["type"], "id": members[number]["id"]})
+        place = {"panelIndex": str(number), "gridData": position | {"i": str(number)}}
+        layout.append({"version": _PANEL_VERSION, **place, "embeddableConfig": options, "panelRefName": name})
     attributes = {
         "panelsJSON": json.dumps(layout),
         "optionsJSON": json.dumps({"useMargins": True, "hidePanelTitles": False}),
         "timeRestore": True,
         "timeFrom": dashboard.since,
         "timeTo": "now",
-        **_search_source({"query": dashboard.query, "language": "kuery"}),
+        **_search_source(dashboard.query, "kuery"),
     }
-    members = [panel.saved for panel in panels]
-    references = [
-        {"name": f"panel_{number}", "type": member["type"], "id": member["id"]} for number, member in enumerate(members)
-    ]
     return [*members, _titled("dashboard", dashboard.title, attributes, references, deployment)]
 
 
-def _note(dashboard: Dashboard, deployment: Deployment) -> _Panel:
+def _lay_out(dashboard: Dashboard) -> Iterator[tuple[_Json, _Json]]:
+    """Yields the position and the options of the note, and then of each panel."""
+    yield {"x": 0, "y": 0, "w": _GRID_WIDTH, "h": _NOTE_HEIGHT}, {"hidePanelTitles": True}
+    left, top = 0, _NOTE_HEIGHT
+    for panel in dashboard.panels:
+        width = _GRID_WIDTH // 2 if isinstance(panel, Chart) and not panel.is_wide else _GRID_WIDTH
+        height = _NUMBERS_HEIGHT if isinstance(panel, Chart) and panel.type is ChartType.NUMBERS else _HEIGHT
+        options = {"title": panel.title} | ({"timeRange": _ANY_TIME} if panel.query.ignores_time_range else {})
+        yield {"x": left, "y": top, "w": width, "h": height}, options
+        left += width
+        if left >= _GRID_WIDTH:
+            left, top = 0, top + height
+
+
+def _note(dashboard: Dashboard, deployment: Deployment) -> SavedObject:
+    title = f"About {dashboard.title}"
     menu = " | ".join(
         f"**{each.title}**" if each is dashboard else f"[{each.title}](#/view/{deployment.id_of(each.title)})"
         for each in DASHBOARDS
     )
-    saved = _visualization(f"About {dashboard.title}", note_state(f"{menu}\n\n{dashboard.note}"), None, deployment)
-    return _Panel(saved, {"x": 0, "y": 0, "w": _GRID_WIDTH, "h": _NOTE_HEIGHT}, {"hidePanelTitles": True})
+    params = {"markdown": f"{menu}\n\n{dashboard.note}", "fontSize": 11, "openLinksInNewTab": False}
+    attributes = _visualization(deployment.title_of(title), {"type": "markdown", "params": params, "aggs": []})
+    return _titled("visualization", title, attributes | _search_source("", "kuery"), [], deployment)
 
 
-def _lay_out(dashboard: Dashboard, deployment: Deployment) -> Iterator[_Panel]:
-    top = _NOTE_HEIGHT
-    for row in dashboard.rows:
-        only_numbers = all(isinstance(panel, Chart) and panel.type is ChartType.NUMBERS for panel in row)
-        width = _GRID_WIDTH // len(row)
-        height = _NUMBERS_HEIGHT if only_numbers else _HEIGHT
-        for column, panel in enumerate(row):
-            if isinstance(panel, Chart):
-                saved = _visualization(panel.title, chart_state(panel), panel.query, deployment)
-            else:
-                saved = _search(panel, deployment)
-            options = {"title": panel.title} | ({"timeRange": _ANY_TIME} if panel.query.ignores_time_range else {})
-            yield _Panel(saved, {"x": column * width, "y": top, "w": width, "h": height}, options)
-        top += height
+def _panel(panel: Chart | SavedSearch, deployment: Deployment) -> SavedObject:
+    if isinstance(panel, Chart):
+        state = chart_state(panel.type, panel.measures, panel.splits)
+        kind, attributes = "visualization", _visualization(deployment.title_of(panel.title), state)
+    else:
+        kind, attributes = "search", {"columns": panel.columns.split(), "sort": [list(panel.sort)]}
+    source = _search_source(panel.query.text, "lucene", indexRefName=_VIEW_REFERENCE)
+    view = {"name": _VIEW_REFERENCE, "type": "index-pattern", "id": deployment.id_of(panel.query.view)}
+    return _titled(kind, panel.title, attributes | source, [view], deployment)
 
 
-def _visualization(title: str, state: dict[str, Any], query: Query | None, deployment: Deployment) -> SavedObject:
-    attributes = {"visState": json.dumps({"title": deployment.title_of(title)} | state), "uiStateJSON": "{}"}
-    if query is None:
-        source = _search_source({"query": "", "language": "kuery"})
-        return _titled("visualization", title, attributes | source, [], deployment)
-    return _with_query("visualization", title, attributes, query, deployment)
+def _visualization(title: str, state: _Json) -> _Json:
+    return {"visState": json.dumps({"title": title} | state), "uiStateJSON": "{}"}
 
 
-def _search(search: SavedSearch, deployment: Deployment) -> SavedObject:
-    attributes = {"columns": search.columns.split(), "sort": [list(search.sort)]}
-    return _with_query("search", search.title, attributes, search.query, deployment)
+def _search_source(text: str, language: str, **more: str) -> _Json:
+    source = {"query": {"query": text, "language": language}, "filter": [], **more}
+    return {"kibanaSavedObjectMeta": {"searchSourceJSON": json.dumps(source)}}
 
 
-def _with_query(kind: str, title: str, attributes: dict[str, Any], query: Query, deployment: Deployment) -> SavedObject:
-    source = _search_source({"query": query.text, "language": "lucene"}, indexRefName=_VIEW_REFERENCE)
-    view = {"name": _VIEW_REFERENCE, "type": "index-pattern", "id": deployment.id_of(query.view)}
-    return _titled(kind, title, attributes | source, [view], deployment)
-
-
-def _search_source(query: dict[str, str], **more: str) -> dict[str, Any]:
-    return {"kibanaSavedObjectMeta": {"searchSourceJSON": json.dumps({"query": query, "filter": [], **more})}}
-
-
-def _titled(
-    kind: str, title: str, attributes: dict[str, Any], references: Sequence[dict[str, str]], deployment: Deployment
-) -> SavedObject:
+def _titled(kind: str, title: str, attributes: _Json, references: list[_Json], deployment: Deployment) -> SavedObject:
     common = {"title": deployment.title_of(title), "description": "", "version": 1}
     return _saved(kind, deployment.id_of(title), common | attributes, references)
 
 
-def _saved(kind: str, name: str, attributes: dict[str, Any], references: Sequence[dict[str, str]] = ()) -> SavedObject:
-    return {
-        "type": kind,
-        "id": name,
-        "attributes": attributes,
-        "references": list(references),
-        "migrationVersion": {kind: _VERSIONS[kind]},
-    }
+def _saved(kind: str, saved_id: str, attributes: _Json, references: list[_Json]) -> SavedObject:
+    saved = {"type": kind, "id": saved_id, "attributes": attributes, "references": references}
+    return saved | {"migrationVersion": {kind: _VERSIONS[kind]}}

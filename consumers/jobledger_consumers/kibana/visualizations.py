@@ -1,16 +1,29 @@
-"""This module turns a chart into the `visState` of an aggregation-based visualization, which both products draw."""
+"""Builds the `visState` of an aggregation-based visualization, which both products draw."""
 
+from collections.abc import Sequence
+from enum import StrEnum
 from typing import Any
 
-from jobledger_consumers.kibana.panels import Chart, ChartType, Measure, OverTime, Quarters, Split, Top
+# A measure or a split of the records: Kibana's name for its type, and its parameters.
+Aggregation = tuple[str, dict[str, Any]]
+
+
+class ChartType(StrEnum):
+    """The types of visualization, with Kibana's names for them."""
+
+    NUMBERS = "metric"
+    TABLE = "table"
+    COLUMNS = "histogram"
+    LINES = "line"
+
 
 _QUARTERS = [{"from": 0, "to": 0.25}, {"from": 0.25, "to": 0.5}, {"from": 0.5, "to": 0.75}, {"from": 0.75}]
 # Kibana's `schema` for the first split and for the second.
 _SCHEMAS = {
-    ChartType.NUMBERS: ("group",),
-    ChartType.TABLE: ("bucket", "bucket"),
-    ChartType.COLUMNS: ("segment", "group"),
-    ChartType.LINES: ("segment", "group"),
+    ChartType.NUMBERS: ["group"],
+    ChartType.TABLE: ["bucket", "bucket"],
+    ChartType.COLUMNS: ["segment", "group"],
+    ChartType.LINES: ["segment", "group"],
 }
 _TABLE = {
     "perPage": 10,
@@ -38,59 +51,57 @@ _NUMBERS = {
 }
 
 
-def chart_state(chart: Chart) -> dict[str, Any]:
-    aggregations = [("metric", *_measure(measure)) for measure in chart.measures]
-    aggregations += [(_SCHEMAS[chart.type][index], *_split(split)) for index, split in enumerate(chart.splits)]
-    return {
-        "type": chart.type,
-        "params": {ChartType.TABLE: _TABLE, ChartType.NUMBERS: _NUMBERS}.get(chart.type) or _plot(chart),
-        "aggs": [
-            {"id": str(number), "enabled": True, "type": kind, "schema": schema, "params": params}
-            for number, (schema, kind, params) in enumerate(aggregations, 1)
-        ],
+def measure(label: str, aggregation: str = "count", field: str | None = None) -> Aggregation:
+    """A number that a chart shows. `aggregation` is Kibana's name for how it is computed."""
+    return aggregation, {"customLabel": label} | ({"field": field} if field else {})
+
+
+def top(label: str, field: str, size: int = 25, order: str = "desc", missing: str | None = "(none)") -> Aggregation:
+    """A split into the values of a field that lead in the first measure, and all the others as one.
+
+    `missing` is the name for records without the field, which Kibana can show only for text; None leaves them out.
+    """
+    return "terms", {
+        "field": field,
+        "customLabel": label,
+        "size": size,
+        "orderBy": "1",
+        "order": order,
+        "otherBucket": True,
+        "otherBucketLabel": "All others",
+        "missingBucket": missing is not None,
+        "missingBucketLabel": missing or "",
     }
 
 
-def note_state(markdown: str) -> dict[str, Any]:
-    return {
-        "type": "markdown",
-        "params": {"markdown": markdown, "fontSize": 11, "openLinksInNewTab": False},
-        "aggs": [],
+def over_time(interval: str = "auto") -> Aggregation:
+    return "date_histogram", {
+        "field": "@timestamp",
+        "interval": interval,
+        "scaleMetricValues": False,
+        "drop_partials": False,
+        "min_doc_count": 1,
+        "extended_bounds": {},
     }
 
 
-def _measure(measure: Measure) -> tuple[str, dict[str, Any]]:
-    return measure.aggregation, {"customLabel": measure.label} | ({"field": measure.field} if measure.field else {})
+def quarters(label: str, field: str) -> Aggregation:
+    """A split of a fraction into four ranges. The last has no upper end."""
+    return "range", {"field": field, "customLabel": label, "ranges": _QUARTERS}
 
 
-def _split(split: Split) -> tuple[str, dict[str, Any]]:
-    match split:
-        case Top():
-            return "terms", {
-                "field": split.field,
-                "customLabel": split.label,
-                "size": split.size,
-                "orderBy": "1",
-                "order": split.order,
-                "otherBucket": True,
-                "otherBucketLabel": "All others",
-                "missingBucket": split.missing is not None,
-                "missingBucketLabel": split.missing or "",
-            }
-        case OverTime():
-            return "date_histogram", {
-                "field": "@timestamp",
-                "interval": split.interval,
-                "scaleMetricValues": False,
-                "drop_partials": False,
-                "min_doc_count": 1,
-                "extended_bounds": {},
-            }
-        case Quarters():
-            return "range", {"field": split.field, "customLabel": split.label, "ranges": _QUARTERS}
+def chart_state(chart_type: ChartType, measures: list[Aggregation], splits: Sequence[Aggregation]) -> dict[str, Any]:
+    schemas = ["metric"] * len(measures) + _SCHEMAS[chart_type]
+    aggregations = [
+        {"id": str(index + 1), "enabled": True, "type": kind, "schema": schemas[index], "params": params}
+        for index, (kind, params) in enumerate([*measures, *splits])
+    ]
+    labels = [params["customLabel"] for _, params in measures]
+    params = {ChartType.TABLE: _TABLE, ChartType.NUMBERS: _NUMBERS}.get(chart_type) or _plot(chart_type, labels, splits)
+    return {"type": chart_type, "params": params, "aggs": aggregations}
 
 
-def _plot(chart: Chart) -> dict[str, Any]:
+def _plot(chart_type: ChartType, labels: list[str], splits: Sequence[Aggregation]) -> dict[str, Any]:
     axis = {"show": True, "style": {}, "labels": {"show": True, "filter": True, "rotate": 0, "truncate": 100}}
     x_axis = {
         "id": "CategoryAxis-1",
@@ -105,12 +116,12 @@ def _plot(chart: Chart) -> dict[str, Any]:
         "type": "value",
         "position": "left",
         "scale": {"type": "linear", "mode": "normal"},
-        "title": {"text": ", ".join(measure.label for measure in chart.measures)},
+        "title": {"text": ", ".join(labels)},
     }
     series = {
         "show": True,
-        "type": chart.type,
-        "mode": "stacked" if chart.type is ChartType.COLUMNS else "normal",
+        "type": chart_type,
+        "mode": "stacked" if chart_type is ChartType.COLUMNS else "normal",
         "valueAxis": y_axis["id"],
         "drawLinesBetweenPoints": True,
         "interpolate": "linear",
@@ -118,15 +129,14 @@ def _plot(chart: Chart) -> dict[str, Any]:
         "showCircles": True,
     }
     return {
-        "type": chart.type,
+        "type": chart_type,
         "categoryAxes": [axis | x_axis],
         "valueAxes": [axis | y_axis],
         "seriesParams": [
-            series | {"data": {"id": str(number), "label": measure.label}}
-            for number, measure in enumerate(chart.measures, 1)
+            series | {"data": {"id": str(number), "label": label}} for number, label in enumerate(labels, 1)
         ],
         "grid": {"categoryLines": False, "valueAxis": y_axis["id"]},
-        "addLegend": len(chart.splits) > 1 or len(chart.measures) > 1,
+        "addLegend": len(splits) > 1 or len(labels) > 1,
         "legendPosition": "right",
         "addTooltip": True,
         "addTimeMarker": False,
