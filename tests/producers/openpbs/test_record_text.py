@@ -14,7 +14,7 @@ INSERTS = [*"\"' =\n0-", " user=root", " ctime=5", " session=1", " end=7", ' acc
 def is_read_quickly(text):
     if (quick := read_usual_text(text)) is not None:
         careful = read_text(text)
-        assert (list(quick.items()), False) == (list(careful.fields.items()), careful.ambiguous)
+        assert (list(quick[0].items()), False) == (list(careful[0].items()), careful[1])
     return quick is not None
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from jobledger_producers.openpbs.accounting.tracker import LogTracker
+from jobledger_producers.openpbs.accounting.tracker import AccountingTracker
 from jobledger_producers.source import SourceStats
 from tests.support.folding import fields, records_of
 from tests.support.openpbs import START, line, placed_on, read_apart, record, run_in_any_order, run_record, spool_line
@@ -81,8 +81,8 @@ def test_a_record_from_a_wrong_clock_misdates_no_other(tmp_path, time):
 
 
 def test_the_latest_time_of_a_log_is_that_of_any_record_that_is_not_in_the_future():
-    tracker, began = LogTracker(SourceStats()), 1_700_000_000
+    tracker, began = AccountingTracker(stats := SourceStats()), 1_700_000_000
     text = record("S", born=began) + line("L", "license", began + 5000, "") + line("L", "license", 4_000_000_000, "")
     for each in tracker.split(text.encode(), at_end=True, complete=True)[0]:
         tracker.observe(each)
-    assert tracker.latest_time == began + 5000
+    assert stats.latest_time == began + 5000

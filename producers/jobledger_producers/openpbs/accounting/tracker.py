@@ -1,4 +1,8 @@
-"""From accounting records to reports. A delete names only an id, so each job is remembered while it is queued."""
+"""Turns accounting records into reports. A delete names only an id, so each job is remembered while it is queued.
+
+The kinds of record are Q queued, S started, R requeued, E ended, D deleted, A aborted, M moved to another server,
+a altered, z suspended and r resumed. `jobs.phases` explains u, c, s and e.
+"""
 
 import re
 import time as clock
@@ -7,33 +11,24 @@ from itertools import chain, islice, takewhile
 
 from msgspec import Struct, field
 
-from jobledger_producers.openpbs.accounting.record_text import read_changes
-from jobledger_producers.openpbs.accounting.records import (
-    CLOSES_PHASE,
-    OF_PHASES,
-    OWN_TIME,
-    ZONE_STEP_SECONDS,
-    Record,
-    split_records,
-)
+from jobledger_producers.openpbs.accounting import record_text
+from jobledger_producers.openpbs.accounting.job_ids import JobIdResolver
+from jobledger_producers.openpbs.accounting.record_text import OWN_TIME, ZONE_STEP_SECONDS, Record
+from jobledger_producers.openpbs.accounting.records import split_records
 from jobledger_producers.openpbs.jobs import outcomes
-from jobledger_producers.openpbs.jobs.allocation import holds_more_than_placed, placed, sum_of
-from jobledger_producers.openpbs.jobs.outcomes import Verdict
-from jobledger_producers.openpbs.jobs.phases import Phases
-from jobledger_producers.openpbs.jobs.reports import JobName, Report, Step, Trust, job_name, verdict_of_end
-from jobledger_producers.openpbs.jobs.spellings import Spellings
-from jobledger_producers.openpbs.jobs.values import Fields, number, words
+from jobledger_producers.openpbs.jobs.allocation import holds_more_than_placed
+from jobledger_producers.openpbs.jobs.outcomes import Termination
+from jobledger_producers.openpbs.jobs.phases import RunPhases
+from jobledger_producers.openpbs.jobs.reports import JobChange, JobReport, PbsJobId, ReportRank, parse_pbs_job_id
+from jobledger_producers.openpbs.jobs.values import Fields, number, text_of
 from jobledger_producers.source import SourceStats
 from jobledger_schemas.events import Run
 
-MAX_REMEMBERED = 200_000
+_MAX_REMEMBERED = 200_000
 _MAX_SUBJOBS = 100_000
 _HOUR = 3600
 _MAX_CLOCK_STEP = 120
-_HALF_STEP = ZONE_STEP_SECONDS // 2
-_STEP_OF_KIND = {"Q": Step.QUEUED, "S": Step.STARTED, "R": Step.REQUEUED, "E": Step.ENDED}
-_AT_THE_START = Trust.START
-_FURTHEST_ZONE = 14 * _HOUR
+_MAX_ZONE_SECONDS = 14 * _HOUR
 # A running job that is deleted has its E record within this time, unless it was purged.
 _MAX_SECONDS_TO_END = 600
 _NODE_DOWN = re.compile(r"Job deleted, execution node .* down")
@@ -44,35 +39,61 @@ _FOLLOWED_KINDS = frozenset("QSERDAMazrsuce")
 _IGNORED_KINDS = frozenset("LUYBKkFCTPp")
 
 
-class Queued(Struct, omit_defaults=True):
+class QueuedJob(Struct, omit_defaults=True):
+    """What the log has shown of a job or an array that has not ended. Checkpoints store it."""
+
     fields: Fields
     running: bool = False
     earlier: tuple[Run, ...] = ()
     ambiguous: bool = False
     # A delete that is waiting for the run to end.
-    deleted: Verdict | None = None
+    deleted: Termination | None = None
     # Of an array: the subjobs that have ended, each with the start of its last run.
     ended: dict[str, int] = field(default_factory=dict)
     records: int = 0
     # Of its present run.
-    phases: Phases | None = None
+    phases: RunPhases | None = None
 
-    def report(self, step: Step, job_id: str, time: int, trust: Trust, verdict: Verdict | None = None) -> Report:
+    def report(self, change: JobChange, job_id: str, time: int, rank: ReportRank) -> JobReport:
         self.records += 1
-        return Report(step, job_id, self.fields, time, trust, verdict, self.earlier, self.ambiguous, self.records)
+        return JobReport(
+            change, job_id, self.fields, time, rank, earlier=self.earlier, ambiguous=self.ambiguous, order=self.records
+        )
 
-    def report_of_run(self, step: Step, job_id: str, time: int, trust: Trust, verdict: Verdict | None) -> Report:
-        """Of a run that ends with a record that has no fields."""
-        report = self.report(step, job_id, time, trust, verdict)
-        _add_what_was_held(report, self.phases or Phases(), self.fields)
+    def report_end(self, job_id: str, time: int, rank: ReportRank, termination: Termination) -> JobReport:
+        """Reports an end that has no E record."""
+        report = self.report(JobChange.ENDED, job_id, time, rank)
+        report.termination = termination
+        if self.running:
+            self.add_what_was_held(report, self.fields)
         return report
+
+    def add_what_was_held(self, report: JobReport, first: Fields) -> None:
+        """Completes the report of a run's end. `first` has the fields of that run's earliest record read."""
+        phases = self.phases or RunPhases()
+        report.allocation = phases.allocation_at_end(first, report.fields)
+        report.suspended_seconds = phases.suspended_until(report.time) if phases.is_start_seen else None
+
+    def take_fields(self, record: Record) -> None:
+        owner = self.fields.get("euser")
+        # No run changes its owner.
+        is_forged = self.running and record.kind != "Q" and owner != record.fields.get("euser")
+        self.fields = record.fields | {"euser": "" if owner is None else owner} if is_forged else record.fields
+        self.ambiguous = record.ambiguous or is_forged
+
+    def reset_run(self, *, running: bool, phases: RunPhases | None = None) -> None:
+        self.running = running
+        self.deleted = None
+        self.phases = phases
 
     def is_in_run(self, fields: Fields) -> bool:
         return self.running and all(self.fields.get(name) == fields.get(name) for name in ("ctime", "stime"))
 
 
-class LogMemory(Struct):
-    jobs: dict[str, Queued] = field(default_factory=dict)
+class AccountingState(Struct):
+    """All that is remembered of an accounting log. Checkpoints store it."""
+
+    jobs: dict[str, QueuedJob] = field(default_factory=dict)
     # How far the stamps are ahead of UTC, as the latest record with a true time showed.
     zone_seconds: int = 0
     latest: int = 0
@@ -81,270 +102,271 @@ class LogMemory(Struct):
     deletes: dict[str, int] = field(default_factory=dict)
 
 
-class LogTracker:
-    def __init__(self, stats: SourceStats) -> None:
-        self.memory = LogMemory()
-        self.spellings = Spellings()
-        # The latest time that the log has shown, in any record.
-        self.latest_time: int | None = None
-        self._is_zone_known = False
-        self._tally = stats
+class AccountingTracker:
+    """Follows the jobs of one accounting log, record by record."""
 
-    def restore(self, memory: LogMemory) -> None:
-        self.memory, self._is_zone_known = memory, bool(memory.latest or memory.zone_seconds)
-        for job_id, job in memory.jobs.items():
-            self.spellings.id_of(job_id, job.fields)
+    def __init__(self, stats: SourceStats) -> None:
+        self.state = AccountingState()
+        self.job_ids = JobIdResolver()
+        self._is_zone_known = False
+        self._stats = stats
+
+    def restore(self, state: AccountingState) -> None:
+        self.state = state
+        self._is_zone_known = bool(state.latest or state.zone_seconds)
+        for job_id, job in state.jobs.items():
+            self.job_ids.id_of(job_id, job.fields)
 
     def split(self, data: bytes, *, at_end: bool, complete: bool) -> tuple[list[Record], int]:
-        records, length = split_records(self.memory.long_accounts, data, at_end=at_end, complete=complete)
+        """The Splitter of this log. It also learns from the records what earlier ones among them need."""
+        records, length = split_records(self.state.long_accounts, data, at_end=at_end, complete=complete)
         if len({record.id.partition(".")[2] for record in records if record.is_whole}) > 1:
-            self.spellings.foresee(records)
+            self.job_ids.preview(records)
         # A record with only a local time may come before any that shows the zone.
         if not self._is_zone_known:
             any(map(self._learn_zone, records))
         return records, length
 
-    def observe(self, record: Record) -> list[Report]:
+    def observe(self, record: Record) -> list[JobReport]:
         reports = self._reports(record)
         if record.kind and self._is_zone_known:
-            time = record.stamp - self.memory.zone_seconds
-            if (self.latest_time or 0) < time <= clock.time():
-                self.latest_time = time
-            if self.memory.deletes:
-                reports += self._without_end_record(time - _MAX_SECONDS_TO_END)
+            time = record.stamp - self.state.zone_seconds
+            self._stats.note_time(time, clock.time())
+            if self.state.deletes:
+                reports += self._presume_ended(time - _MAX_SECONDS_TO_END)
         return reports
 
-    def _reports(self, record: Record) -> list[Report]:
+    def _reports(self, record: Record) -> list[JobReport]:
         kind = record.kind
-        if kind in _FOLLOWED_KINDS:
-            record.id = self.spellings.id_of(record.id, record.fields if record.is_whole else {})
-        name = job_name(record.id) if kind in _FOLLOWED_KINDS else None
-        if name and kind in OF_PHASES:
-            return self._of_phase(record, name)
-        if name and kind in OWN_TIME and (kind != "R" or "user=" in record.text):
-            return self._described(record, name)
         if not kind:
-            self._tally.damaged_lines += not record.text.isspace()
-        elif name is None:
-            self._tally.unknown_records += kind not in _IGNORED_KINDS and kind not in _FOLLOWED_KINDS
-            self._tally.damaged_lines += kind in "SE" and record.id[:1].isdigit()
-        elif (job := self._find(record.id, name)) is None:
-            self._tally.unmatched_deletes += kind in "DA"
-        else:
-            time = max(self._time_of(record), number(job.fields, "stime") or number(job.fields, "ctime") or 0)
-            job.ambiguous |= record.ambiguous
-            return self._undescribed(record, name, job, time)
-        return []
+            self._stats.damaged_lines += not record.text.isspace()
+            return []
+        if kind not in _FOLLOWED_KINDS:
+            self._stats.unknown_records += kind not in _IGNORED_KINDS
+            return []
+        record.id = self.job_ids.id_of(record.id, record.fields if record.is_whole else {})
+        if (name := parse_pbs_job_id(record.id)) is None:
+            self._stats.damaged_lines += kind in "SE" and record.id[:1].isdigit()
+            return []
+        if kind in record_text.OF_PHASES:
+            return self._on_phase_record(record, name)
+        if kind in OWN_TIME and (kind != "R" or "user=" in record.text):
+            return self._on_record_with_fields(record, name)
+        return self._on_record_without_fields(record, name)
 
-    def _undescribed(self, record: Record, name: JobName, job: Queued, time: int) -> list[Report]:
+    def _on_record_without_fields(self, record: Record, name: PbsJobId) -> list[JobReport]:
+        if (job := self._find(name)) is None:
+            self._stats.unmatched_deletes += record.kind in "DA"
+            return []
+        time = max(self._time_of(record), number(job.fields, "stime") or number(job.fields, "ctime") or 0)
+        job.ambiguous |= record.ambiguous
         if record.kind == "a":
-            return self._altered(record, name, job, time)
+            return self._on_alteration(record, name, job, time)
         if record.kind in "DAM":
-            return list(self._leaving(record, name, job, time))
-        if not job.running or name.subscript == "":
+            return list(self._on_leaving(record, name, job, time))
+        if not job.running or name.is_array:
             return []
         if record.kind == "R":
             # Torque and older servers write nothing in it.
-            report = job.report_of_run(Step.REQUEUED, record.id, time, Trust.LOG_INTERRUPTION, None)
-            self._requeue(report, name, job)
-            return [report]
-        job.phases = job.phases or Phases()
-        (job.phases.suspend if record.kind == "z" else job.phases.resume)(time)
+            return [self._requeue(name, job, time, job.fields)]
+        job.phases = job.phases or RunPhases()
+        if record.kind == "z":
+            job.phases.suspend(time)
+        else:
+            job.phases.resume(time)
         return []
 
     def _learn_zone(self, record: Record) -> bool:
-        if record.is_sound and (time := number(record.fields, OWN_TIME.get(record.kind, ""))):
-            zone = (record.stamp - time + _HALF_STEP) // ZONE_STEP_SECONDS * ZONE_STEP_SECONDS
-            if abs(zone) <= _FURTHEST_ZONE:
-                self.memory.zone_seconds, self._is_zone_known = zone, True
+        if record.is_consistent and (time := number(record.fields, OWN_TIME.get(record.kind, ""))):
+            zone = (record.stamp - time + ZONE_STEP_SECONDS // 2) // ZONE_STEP_SECONDS * ZONE_STEP_SECONDS
+            if abs(zone) <= _MAX_ZONE_SECONDS:
+                self.state.zone_seconds = zone
+                self._is_zone_known = True
                 return True
         return False
 
-    def _of_phase(self, record: Record, name: JobName) -> list[Report]:
-        fields, job = record.fields, self.memory.jobs.get(record.id)
-        if not record.is_whole or (number(fields, "ctime") or 0) <= 0 or name.subscript == "":
+    def _on_phase_record(self, record: Record, name: PbsJobId) -> list[JobReport]:
+        if not _identifies_job(record) or name.is_array:
             return []
-        if job is None or job.fields["ctime"] != fields["ctime"]:
-            job = self._remember(record.id, Queued(fields))
+        fields = record.fields
+        job = self._remembered(record.id, record.fields) or self._remember(record)
         if not job.is_in_run(fields):
-            job.fields, job.running, job.deleted, job.phases = fields, True, None, None
-        phases = job.phases = job.phases or Phases()
+            job.fields = fields
+            job.reset_run(running=True)
+        phases = job.phases = job.phases or RunPhases()
         job.ambiguous |= record.ambiguous
         time = self._time_of(record)
-        if record.kind in CLOSES_PHASE:
+        if record.kind in record_text.CLOSES_PHASE:
             phases.closing = fields
         # With the zone unknown, a release cannot be dated. It is left to the `e`.
         elif self._is_zone_known and phases.open_next(job.fields, fields, time):
-            report = job.report(Step.STARTED, record.id, time, Trust.RELEASE)
+            report = job.report(JobChange.STARTED, record.id, time, ReportRank.RELEASE)
             report.allocation = phases.latest_release(job.fields)
             return [report]
         return []
 
-    def _without_end_record(self, deleted_before: int) -> Iterator[Report]:
-        """The job stays remembered, since an E may still come, which then prevails."""
-        deletes = self.memory.deletes
+    def _presume_ended(self, deleted_before: int) -> Iterator[JobReport]:
+        """Ends the running jobs that were deleted long ago. They stay remembered, since a late E prevails."""
+        deletes = self.state.deletes
         for job_id in list(takewhile(lambda job_id: deletes[job_id] < deleted_before, deletes)):
-            time, job = deletes.pop(job_id), self.memory.jobs.get(job_id)
+            time, job = deletes.pop(job_id), self.state.jobs.get(job_id)
             if job and job.running and job.deleted:
-                yield job.report_of_run(Step.ENDED, job_id, time, Trust.PRESUMED, job.deleted)
+                yield job.report_end(job_id, time, ReportRank.PRESUMED, job.deleted)
 
     def _time_of(self, record: Record) -> int:
-        time = record.stamp - self.memory.zone_seconds
+        time = record.stamp - self.state.zone_seconds
         # Stamps go back when daylight saving ends.
-        return time + _HOUR if _MAX_CLOCK_STEP < self.memory.latest - time <= _HOUR else time
+        return time + _HOUR if _MAX_CLOCK_STEP < self.state.latest - time <= _HOUR else time
 
-    def _described(self, record: Record, name: JobName) -> list[Report]:
-        kind, fields, ambiguous, memory = record.kind, record.fields, record.ambiguous, self.memory
-        if not record.is_whole or type(created := fields["ctime"]) is not int or created <= 0:
+    def _on_record_with_fields(self, record: Record, name: PbsJobId) -> list[JobReport]:
+        if not _identifies_job(record):
             # Older servers write only the queue in a Q.
-            self._tally.damaged_lines += kind in "SE" or "user=" in record.text
+            self._stats.damaged_lines += record.kind in "SE" or "user=" in record.text
             return []
-        time = number(fields, OWN_TIME[kind]) or self._time_of(record)
+        time = number(record.fields, OWN_TIME[record.kind]) or self._time_of(record)
         if self._learn_zone(record):
-            memory.latest = time
-        job = memory.jobs.get(record.id)
-        is_new = job is None or job.fields["ctime"] != created
-        if job is None or is_new:
-            job = self._remember(record.id, Queued(fields))
-        elif job.running and job.fields.get("euser") != fields.get("euser") and kind != "Q":
-            # No run changes its owner.
-            fields, ambiguous = fields | {"euser": job.fields.get("euser", "")}, True
-        if name.subscript == "":
-            return self._of_array(record, name, job, time)
-        first = job.fields if job.is_in_run(fields) else None
-        job.fields, job.ambiguous = fields, ambiguous
-        report = job.report(
-            Step.CHANGED if kind == "Q" and not is_new else _STEP_OF_KIND[kind], record.id, time, _AT_THE_START
-        )
-        self._take_step(kind, report, name, job, first)
-        return [report]
+            self.state.latest = time
+        known = self._remembered(record.id, record.fields)
+        job = known or self._remember(record)
+        if name.is_array:
+            return self._on_array_record(record, name, job, time)
+        first = job.fields if job.is_in_run(record.fields) else None
+        job.take_fields(record)
+        if record.kind == "Q":
+            job.reset_run(running=False)
+            return [job.report(JobChange.CHANGED if known else JobChange.QUEUED, record.id, time, ReportRank.START)]
+        take_step = {"S": self._start, "R": self._requeue, "E": self._end}[record.kind]
+        return [take_step(name, job, time, first)]
 
-    def _take_step(self, kind: str, report: Report, name: JobName, job: Queued, first: Fields | None) -> None:
-        """`first` has the fields of the earliest record of this run, if one was read."""
-        if kind == "Q":
-            job.running, job.deleted, job.phases = False, None, None
-        elif kind == "S":
-            job.running, job.deleted, job.phases = True, None, (first and job.phases) or Phases(is_start_seen=True)
-            report.trust = Trust.EXCLUSIVE_START if holds_more_than_placed(job.fields) else _AT_THE_START
+    def _start(self, name: PbsJobId, job: QueuedJob, time: int, first: Fields | None) -> JobReport:
+        """Here and in the next two, `first` has the fields of this run's earliest record, if one was read."""
+        job.reset_run(running=True, phases=job.phases if first and job.phases else RunPhases(is_start_seen=True))
+        rank = ReportRank.EXCLUSIVE_START if holds_more_than_placed(job.fields) else ReportRank.START
+        return job.report(JobChange.STARTED, name.text, time, rank)
+
+    def _requeue(self, name: PbsJobId, job: QueuedJob, time: int, first: Fields | None) -> JobReport:
+        report = job.report(JobChange.REQUEUED, name.text, time, ReportRank.LOG_INTERRUPTION)
+        if first:
+            job.add_what_was_held(report, first)
+        array = self._array_of(name, job)
+        status = number(job.fields, "Exit_status")
+        # Rerunning an array writes an R for each subjob that had ended.
+        if array and array.ended.pop(name.subscript or "", None) == job.fields.get("stime"):
+            report.termination = outcomes.of_end_record(job.fields)
+            report.rank = ReportRank.REPEAT
+        elif outcomes.is_torque(job.fields):
+            report.termination = outcomes.of_requeue(status, in_torque=True)
         else:
-            if first:
-                _add_what_was_held(report, job.phases or Phases(), first)
-            (self._requeue if kind == "R" else self._end)(report, name, job)
+            # The server writes a false 0 for a run that was lost with its node.
+            report.termination = outcomes.of_requeue(outcomes.NODE_LOST if status == 0 else status)
+        job.fields = _between_runs(job.fields)
+        job.earlier = report.runs()
+        job.reset_run(running=False)
+        return report
 
-    def _end(self, report: Report, name: JobName, job: Queued) -> None:
-        deleted = job.deleted if job.deleted and outcomes.yields_to_delete(report.fields) else None
-        report.verdict = deleted or verdict_of_end(report.fields)
-        report.trust = Trust.LOG_DELETE if deleted else Trust.LOG_END
-        self._forget(report.id, name, report.fields)
+    def _end(self, name: PbsJobId, job: QueuedJob, time: int, first: Fields | None) -> JobReport:
+        deleted = job.deleted if job.deleted and outcomes.yields_to_delete(job.fields) else None
+        report = job.report(JobChange.ENDED, name.text, time, ReportRank.LOG_DELETE if deleted else ReportRank.LOG_END)
+        report.termination = deleted or outcomes.of_end_record(job.fields)
+        if first:
+            job.add_what_was_held(report, first)
+        self._forget(name, job)
+        return report
 
-    def _of_array(self, record: Record, name: JobName, array: Queued, time: int) -> list[Report]:
+    def _on_array_record(self, record: Record, name: PbsJobId, array: QueuedJob, time: int) -> list[JobReport]:
         if record.kind in "QS":
-            array.fields, array.ambiguous = array.fields | record.fields, record.ambiguous
+            array.fields = array.fields | record.fields
+            array.ambiguous = record.ambiguous
             array.running |= record.kind == "S"
         if record.kind != "E":
             return []
         # A range of subjobs can be deleted with no record at all.
-        unrecorded = list(self._without_waiting_subjobs(name, array, outcomes.deleted("Deleted as it waited"), time))
-        self.memory.jobs.pop(record.id, None)
+        unrecorded = list(self._end_waiting(name, array, outcomes.deleted("Deleted as it waited"), time))
+        self.state.jobs.pop(record.id, None)
         return unrecorded
 
-    def _requeue(self, report: Report, name: JobName, job: Queued) -> None:
-        fields, array = report.fields, self._array_of(name, report.fields)
-        status = number(fields, "Exit_status")
-        report.trust = Trust.LOG_INTERRUPTION
-        if array and array.ended.pop(name.subscript or "", None) == fields.get("stime"):
-            report.verdict, report.trust = verdict_of_end(fields), Trust.REPEAT
-        elif outcomes.is_torque(fields):
-            report.verdict = outcomes.of_requeue(status, in_torque=True)
-        else:
-            report.verdict = outcomes.of_requeue(outcomes.NODE_LOST if status == 0 else status)
-        job.fields, job.earlier, job.running, job.deleted = _between_runs(fields), report.runs(), False, None
-        job.phases = None
-
-    def _altered(self, record: Record, name: JobName, job: Queued, time: int) -> list[Report]:
-        changes = read_changes(record.text)
-        if job.running or not changes or record.id not in self.memory.jobs:
+    def _on_alteration(self, record: Record, name: PbsJobId, job: QueuedJob, time: int) -> list[JobReport]:
+        changes = record_text.read_changes(record.text)
+        if job.running or not changes or record.id not in self.state.jobs:
             return []
         job.fields = job.fields | changes
-        if name.subscript == "":
-            return []
-        return [job.report(Step.CHANGED, record.id, time, Trust.START)]
+        return [] if name.is_array else [job.report(JobChange.CHANGED, record.id, time, ReportRank.START)]
 
-    def _leaving(self, record: Record, name: JobName, job: Queued, time: int) -> Iterator[Report]:
-        requestor = record.text.removeprefix("requestor=").strip()
-        by_server = record.kind == "A" or not record.text.startswith("requestor=")
-        verdict = outcomes.deleted(requestor if by_server else f"Deleted by {requestor}", by_server=by_server)
-        if record.kind == "M":
-            verdict = outcomes.moved(record.text)
-        if name.subscript == "":
+    def _on_leaving(self, record: Record, name: PbsJobId, job: QueuedJob, time: int) -> Iterator[JobReport]:
+        cause = _cause_of_leaving(record)
+        if name.is_array:
             if record.kind != "M":
-                yield from self._without_waiting_subjobs(name, job, verdict, time)
+                yield from self._end_waiting(name, job, cause, time)
             if not job.running:
-                self.memory.jobs.pop(record.id, None)
+                self.state.jobs.pop(record.id, None)
         elif job.running and _NODE_DOWN.match(record.text):
-            self._forget(record.id, name, job.fields)
-            lost = outcomes.of_end(outcomes.NODE_LOST)
-            yield job.report_of_run(Step.ENDED, record.id, time, Trust.LOG_INTERRUPTION, lost)
+            self._forget(name, job)
+            yield job.report_end(record.id, time, ReportRank.LOG_INTERRUPTION, outcomes.LOST_WITH_NODE)
         elif job.running:
-            job.deleted = verdict
+            job.deleted = cause
             if record.kind == "A":
                 # An abort may be the last word, or an E may follow, which then prevails.
-                yield job.report_of_run(Step.ENDED, record.id, time, Trust.LOG_INTERRUPTION, verdict)
+                yield job.report_end(record.id, time, ReportRank.LOG_INTERRUPTION, cause)
             else:
-                self.memory.deletes.setdefault(record.id, time)
+                self.state.deletes.setdefault(record.id, time)
         else:
-            yield self._left_while_queued(record.id, name, job, verdict, time)
+            self._forget(name, job)
+            yield job.report_end(record.id, time, ReportRank.LEFT_WHILE_QUEUED, cause)
 
-    def _without_waiting_subjobs(self, name: JobName, array: Queued, verdict: Verdict, time: int) -> Iterator[Report]:
+    def _end_waiting(self, name: PbsJobId, array: QueuedJob, cause: Termination, time: int) -> Iterator[JobReport]:
         """The server writes nothing for the subjobs that were waiting when their array was deleted."""
-        ranges = _INDICES.findall((words(array.fields, "array_indices") or "").partition("%")[0])
+        ranges = _INDICES.findall(text_of(array.fields, "array_indices").partition("%")[0])
         indices = (range(int(first), int(last or first) + 1, int(step or 1)) for first, last, step in ranges)
         for index in islice(chain.from_iterable(indices), _MAX_SUBJOBS):
-            subjob_id, subjob_name = name.with_subscript(index), JobName(name.number, str(index), name.server)
-            if (subjob := self._find(subjob_id, subjob_name)) and not subjob.running:
-                yield self._left_while_queued(subjob_id, subjob_name, subjob, verdict, time)
+            subjob_name = name.with_subscript(str(index))
+            if (subjob := self._find(subjob_name)) and not subjob.running:
+                self._forget(subjob_name, subjob)
+                yield subjob.report_end(subjob_name.text, time, ReportRank.LEFT_WHILE_QUEUED, cause)
 
-    def _left_while_queued(self, job_id: str, name: JobName, job: Queued, verdict: Verdict, time: int) -> Report:
-        self._forget(job_id, name, job.fields)
-        return job.report(Step.ENDED, job_id, time, Trust.LEFT_WHILE_QUEUED, verdict)
-
-    def _find(self, job_id: str, name: JobName) -> Queued | None:
-        job = self.memory.jobs.get(job_id)
-        array = self.memory.jobs.get(name.with_subscript("")) if name.subscript else None
+    def _find(self, name: PbsJobId) -> QueuedJob | None:
+        """The job with that id. A waiting subjob has no record of its own, so it is made from its array."""
+        job = self.state.jobs.get(name.text)
+        array = self.state.jobs.get(name.with_subscript("").text) if name.subscript else None
         # A subjob with another ctime is left from before the ids wrapped.
         if array is None or (job and job.fields["ctime"] == array.fields["ctime"]):
             return job
         if name.subscript in array.ended:
             return None
         fields = {key: value for key, value in _between_runs(array.fields).items() if key != "array_indices"}
-        return Queued(fields, ambiguous=array.ambiguous)
+        return QueuedJob(fields, ambiguous=array.ambiguous)
 
-    def _array_of(self, name: JobName, fields: Fields) -> Queued | None:
-        array = self.memory.jobs.get(name.with_subscript("")) if name.subscript else None
-        return array if array and array.fields["ctime"] == fields["ctime"] else None
+    def _array_of(self, name: PbsJobId, job: QueuedJob) -> QueuedJob | None:
+        return self._remembered(name.with_subscript("").text, job.fields) if name.subscript else None
 
-    def _remember(self, job_id: str, job: Queued) -> Queued:
-        jobs = self.memory.jobs
-        jobs[job_id] = job
-        if len(jobs) > MAX_REMEMBERED:
-            for oldest in list(islice(jobs, MAX_REMEMBERED // 100)):
+    def _remembered(self, job_id: str, fields: Fields) -> QueuedJob | None:
+        job = self.state.jobs.get(job_id)
+        return job if job and job.fields["ctime"] == fields["ctime"] else None
+
+    def _remember(self, record: Record) -> QueuedJob:
+        jobs = self.state.jobs
+        job = jobs[record.id] = QueuedJob(record.fields)
+        if len(jobs) > _MAX_REMEMBERED:
+            for oldest in list(islice(jobs, _MAX_REMEMBERED // 100)):
                 del jobs[oldest]
         return job
 
-    def _forget(self, job_id: str, name: JobName, fields: Fields) -> None:
-        self.memory.jobs.pop(job_id, None)
-        self.memory.deletes.pop(job_id, None)
-        if name.subscript and (array := self._array_of(name, fields)):
-            array.ended[name.subscript] = number(fields, "stime") or 0
+    def _forget(self, name: PbsJobId, job: QueuedJob) -> None:
+        self.state.jobs.pop(name.text, None)
+        self.state.deletes.pop(name.text, None)
+        if name.subscript and (array := self._array_of(name, job)):
+            array.ended[name.subscript] = number(job.fields, "stime") or 0
 
 
-def _add_what_was_held(report: Report, phases: Phases, first: Fields) -> None:
-    if not phases.is_start_seen and sum_of(placed(report.fields)[0].values()) > sum_of(placed(first)[0].values()):
-        # The reading began after a release, and only the E has the first allocation.
-        phases, first = Phases(closing=phases.closing), report.fields
-    phases.close_last(first, number(report.fields, "resources_used.walltime"))
-    report.allocation = phases.allocation(first)
-    report.suspended_seconds = phases.suspended_until(report.time) if phases.is_start_seen else None
+def _identifies_job(record: Record) -> bool:
+    return record.is_whole and (number(record.fields, "ctime") or 0) > 0
+
+
+def _cause_of_leaving(record: Record) -> Termination:
+    if record.kind == "M":
+        return outcomes.moved(record.text)
+    requestor = record.text.removeprefix("requestor=").strip()
+    by_server = record.kind == "A" or not record.text.startswith("requestor=")
+    return outcomes.deleted(requestor if by_server else f"Deleted by {requestor}", by_server=by_server)
 
 
 def _between_runs(fields: Fields) -> Fields:

@@ -1,1 +1,1 @@
-"""The jobobit hook: its program, its installation, and the spool that it writes."""
+"""Holds the hook: `jobobit` runs inside the server, `installation` writes it out, and `spool` reads what it writes."""

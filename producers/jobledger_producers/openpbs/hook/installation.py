@@ -1,4 +1,4 @@
-"""Writing the hook with a site's settings in it, and the commands that turn it on."""
+"""Writes the hook with a site's settings in it, and gives the commands that turn it on."""
 
 import shlex
 from importlib.resources import files
@@ -6,8 +6,6 @@ from pathlib import Path
 
 from jobledger_producers.openpbs.settings import DEFAULT_SPOOL, OpenPbsSettings
 from jobledger_runtime.errors import JobledgerError, SettingsError
-
-HOOK_NAME = "jobledger"
 
 
 def hook_text(settings: OpenPbsSettings) -> str:
@@ -28,18 +26,15 @@ def install(folder: Path, settings: OpenPbsSettings, reader: str) -> str:
             path.write_bytes(text)
     except OSError as error:
         raise JobledgerError(f"Cannot write the hook in {folder}: {error.strerror}", "Name another folder.") from error
-    commands = (
-        f"create hook {HOOK_NAME}",
-        f"set hook {HOOK_NAME} event = jobobit",
-        f"set hook {HOOK_NAME} alarm = 5",
-        f"import hook {HOOK_NAME} application/x-python default {path}",
-    )
-    lines = (
-        "# Run these as root on the PBS server. To update the hook, only the last is needed.",
-        shlex.join(["install", "-d", "-m", "2770", "-g", reader, str(_spool(settings))]),
-        *(f'qmgr -c "{command}"' for command in commands),
-    )
-    return "".join(f"{line}\n" for line in lines)
+    make_spool = shlex.join(["install", "-d", "-m", "2770", "-g", reader, str(_spool(settings))])
+    return f"""\
+# Run these as root on the PBS server. To update the hook, only the last is needed.
+{make_spool}
+qmgr -c "create hook jobledger"
+qmgr -c "set hook jobledger event = jobobit"
+qmgr -c "set hook jobledger alarm = 5"
+qmgr -c "import hook jobledger application/x-python default {path}"
+"""
 
 
 def _spool(settings: OpenPbsSettings) -> Path:

@@ -15,9 +15,9 @@ SPOOL: str = ""
 MAX_BYTES: int = 0
 
 # The spool may share its disk with the server.
-LEAST_FREE_BYTES: int = 64 * 1024 * 1024
-LONGEST_VALUE: int = 200000
-LONGEST_LIST_OF_HOSTS: int = 4000000
+MIN_FREE_BYTES: int = 64 * 1024 * 1024
+MAX_VALUE_LENGTH: int = 200000
+MAX_HOST_LIST_LENGTH: int = 4000000
 MAX_RESOURCES: int = 100
 # Listed, so that no environment and no argument can slip in.
 TEXTS: "tuple[str, ...]" = (
@@ -31,10 +31,10 @@ NUMBERS: "tuple[str, ...]" = (
 
 
 class SpoolError(Exception):
-    pass
+    """The line cannot be written. The message says why, and what to do."""
 
 
-def text_of(value: object, longest: int = LONGEST_VALUE) -> str:
+def text_of(value: object, longest: int = MAX_VALUE_LENGTH) -> str:
     return str(value)[:longest].encode("utf-8", "replace").decode("utf-8")
 
 
@@ -45,7 +45,7 @@ def fields_of(job: object) -> "dict[str, str]":
         try:
             value = getattr(job, name)
             if value is not None:
-                longest = LONGEST_LIST_OF_HOSTS if name.startswith("exec_") else LONGEST_VALUE
+                longest = MAX_HOST_LIST_LENGTH if name.startswith("exec_") else MAX_VALUE_LENGTH
                 fields[name] = str(int(value)) if name in NUMBERS else text_of(value, longest)
         except Exception:
             continue
@@ -68,7 +68,8 @@ def fields_of(job: object) -> "dict[str, str]":
 
 def file_with_room(folder: int, length: int) -> str:
     # Never an earlier day than the last, even if the clock goes back: the reader may have left that behind.
-    newest, used = time.strftime("%Y%m%d.jobobit", time.gmtime()), 0
+    newest = time.strftime("%Y%m%d.jobobit", time.gmtime())
+    used = 0
     for name in os.listdir(folder):
         if name[8:] == ".jobobit" and name[:8].isdigit():
             newest = max(newest, name)
@@ -77,7 +78,7 @@ def file_with_room(folder: int, length: int) -> str:
             except FileNotFoundError:
                 continue
     disk = os.fstatvfs(folder)
-    if disk.f_blocks and disk.f_bavail * disk.f_frsize < LEAST_FREE_BYTES:
+    if disk.f_blocks and disk.f_bavail * disk.f_frsize < MIN_FREE_BYTES:
         raise SpoolError("its disk is nearly full; free some space")
     if used + length > MAX_BYTES:
         # The reader removes a file only once there is a later one.
@@ -87,7 +88,7 @@ def file_with_room(folder: int, length: int) -> str:
 
 
 def open_for_appending(folder: int, name: str) -> int:
-    """The reader may write in the folder, and must not be able to turn root's pen on another file."""
+    """The reader may write in the folder, and must not be able to make root write to another file."""
     flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
     file = os.open(name, flags, 0o640, dir_fd=folder)
     status = os.fstat(file)

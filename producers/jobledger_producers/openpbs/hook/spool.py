@@ -1,14 +1,13 @@
-"""From the lines that the hook writes to reports."""
+"""Turns the lines that the hook writes into reports."""
 
 import re
-from itertools import islice
 
 import msgspec
 from msgspec import Struct
 
 from jobledger_producers.openpbs.jobs import outcomes
-from jobledger_producers.openpbs.jobs.reports import Report, Step, Trust, job_name, verdict_of_end
-from jobledger_producers.openpbs.jobs.values import Fields, number, typing_of, words
+from jobledger_producers.openpbs.jobs.reports import JobChange, JobReport, ReportRank, parse_pbs_job_id
+from jobledger_producers.openpbs.jobs.values import Fields, number, text_of, typed_value
 from jobledger_producers.source import SourceStats
 from jobledger_runtime.errors import InputError
 from jobledger_schemas.events import Run
@@ -23,62 +22,64 @@ _TERMINATED = re.compile(r" and terminated by (\S+)")
 _MAX_REQUEUED = 20_000
 
 
-class _Call(Struct):
+class _SpoolLine(Struct):
+    """What the hook writes each time that the server calls it."""
+
     time: int
     id: str
     job: dict[str, str]
 
 
-_decode = msgspec.json.Decoder(_Call).decode
-
-
 def split_lines(data: bytes, *, at_end: bool, complete: bool) -> tuple[list[bytes], int]:
+    """The Splitter of a spool."""
     length = data.rfind(b"\n") + 1
     return [line for line in data[:length].split(b"\n") if line.strip()], length
 
 
 class SpoolTracker:
+    """Follows the jobs of one spool, line by line."""
+
     def __init__(self, stats: SourceStats) -> None:
-        self._tally = stats
+        self._stats = stats
         # The runs so far of each job that was requeued.
         self.requeued: dict[str, tuple[Run, ...]] = {}
 
-    def observe(self, line: bytes) -> list[Report]:
+    def observe(self, line: bytes) -> list[JobReport]:
         if (version := _VERSION.match(line)) and int(version[1]) > SPOOL_VERSION:
-            raise InputError(
-                f"The hook's spool has format {int(version[1])}, and this release reads up to {SPOOL_VERSION}",
-                "Upgrade jobledger; the spool is kept.",
-            )
+            cause = f"The hook's spool has format {int(version[1])}, and this release reads up to {SPOOL_VERSION}"
+            raise InputError(cause, "Upgrade jobledger; the spool is kept.")
         try:
-            call = _decode(line)
+            call = msgspec.json.decode(line, type=_SpoolLine)
         except (msgspec.DecodeError, UnicodeError):
-            self._tally.damaged_lines += 1
+            self._stats.damaged_lines += 1
             return []
-        fields = {name: typing_of(name)(value) for name, value in call.job.items()}
-        if (name := job_name(call.id)) is None or (number(fields, "ctime") or 0) <= 0:
-            self._tally.damaged_lines += 1
+        fields = {name: typed_value(name, value) for name, value in call.job.items()}
+        if (name := parse_pbs_job_id(call.id)) is None or (number(fields, "ctime") or 0) <= 0:
+            self._stats.damaged_lines += 1
             return []
-        if name.subscript == "":
+        if name.is_array:
             return []
-        key = f"{call.id}#{fields['ctime']}"
-        step, trust, verdict = _meaning(fields)
-        time = number(fields, "obittime") or call.time
-        report = Report(step, call.id, fields, time, trust, verdict, self.requeued.pop(key, ()))
-        if step is Step.REQUEUED:
-            self.requeued[key] = report.runs()
+        change, rank, termination = _interpret(fields)
+        report = JobReport(change, call.id, fields, number(fields, "obittime") or call.time, rank, termination)
+        report.earlier = self.requeued.pop(report.key, ())
+        if change is JobChange.REQUEUED:
+            self.requeued[report.key] = report.runs()
             # The hook never learns that a requeued job was deleted.
-            for oldest in list(islice(self.requeued, max(len(self.requeued) - _MAX_REQUEUED, 0))):
-                del self.requeued[oldest]
+            while len(self.requeued) > _MAX_REQUEUED:
+                del self.requeued[next(iter(self.requeued))]
         return [report]
 
 
-def _meaning(fields: Fields) -> tuple[Step, Trust, outcomes.Verdict]:
+def _interpret(fields: Fields) -> tuple[JobChange, ReportRank, outcomes.Termination]:
+    """What a call of the hook means. Only the state and the substate tell a rerun from a final end."""
     status = number(fields, "Exit_status")
     if fields.get("job_state") == _EXPIRED_STATE:
-        return Step.REQUEUED, Trust.REPEAT, verdict_of_end(fields)
+        return JobChange.REQUEUED, ReportRank.REPEAT, outcomes.of_end_record(fields)
     if fields.get("substate") in _RERUN_SUBSTATES:
-        return Step.REQUEUED, Trust.HOOK, outcomes.of_requeue(status)
-    trust = Trust.HOOK if "resources_used.walltime" in fields else Trust.HOOK_WITHOUT_USAGE
-    if outcomes.yields_to_delete(fields) and (by := _TERMINATED.search(words(fields, "comment") or "")):
-        return Step.ENDED, trust, outcomes.deleted(f"Deleted by {by[1]}")
-    return Step.ENDED, trust, outcomes.deleted("Deleted by force") if status is None else verdict_of_end(fields)
+        return JobChange.REQUEUED, ReportRank.HOOK, outcomes.of_requeue(status)
+    rank = ReportRank.HOOK if "resources_used.walltime" in fields else ReportRank.HOOK_WITHOUT_USAGE
+    if outcomes.yields_to_delete(fields) and (by := _TERMINATED.search(text_of(fields, "comment"))):
+        return JobChange.ENDED, rank, outcomes.deleted(f"Deleted by {by[1]}")
+    if status is None:
+        return JobChange.ENDED, rank, outcomes.deleted("Deleted by force")
+    return JobChange.ENDED, rank, outcomes.of_end_record(fields)

@@ -1,1 +1,1 @@
-"""The billing rules: what a record says about a job and its runs."""
+"""Holds the billing rules, which are the same for the accounting log and the hook. Start with `reports`."""

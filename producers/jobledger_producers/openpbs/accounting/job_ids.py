@@ -1,9 +1,9 @@
-"""One id for a job that a log names in several ways, such as `6`, `6.pbs1` and `6.pbs1.example.org`."""
+"""Gives one id to a job that a log names in several ways, such as `6`, `6.pbs1` and `6.pbs1.example.org`."""
 
 from collections.abc import Sequence
 from itertools import islice
 
-from jobledger_producers.openpbs.accounting.records import Record
+from jobledger_producers.openpbs.accounting.record_text import Record
 from jobledger_producers.openpbs.jobs.values import Fields, Value
 
 _MAX_REMEMBERED = 50_000
@@ -12,14 +12,15 @@ _MAX_REMEMBERED = 50_000
 _Submission = tuple[Value | None, Value | None]
 
 
-class Spellings:
-    """A job keeps the id under which it was first reported: the longest that had been foreseen by then."""
+class JobIdResolver:
+    """Keeps for each job the id under which it was first reported: the longest that had been seen by then."""
 
     def __init__(self) -> None:
         self._used: dict[str, tuple[str, _Submission]] = {}
         self._longest: dict[tuple[str, _Submission], str] = {}
 
-    def foresee(self, records: Sequence[Record]) -> None:
+    def preview(self, records: Sequence[Record]) -> None:
+        """Notes the ids in records that are yet to be reported."""
         if len(self._longest) > _MAX_REMEMBERED:
             self._longest.clear()
         for record in records:
@@ -28,10 +29,10 @@ class Spellings:
                 self._longest[key] = max(self._longest.get(key, ""), record.id, key=len)
 
     def id_of(self, written: str, fields: Fields) -> str:
-        """A record without fields, such as a delete, is of the latest job with its number."""
+        """The job's one id. A record without fields, such as a delete, is of the latest job with its number."""
         number, submission = written.partition(".")[0], _submission(fields)
         known, its_submission = self._used.get(number, ("", None))
-        if (submission == its_submission or submission[0] is None) and are_alike(written, known):
+        if (submission == its_submission or submission[0] is None) and _are_alike(written, known):
             return known
         if submission[0] is None:
             return written
@@ -44,7 +45,7 @@ class Spellings:
         return chosen
 
 
-def are_alike(first: str, second: str) -> bool:
+def _are_alike(first: str, second: str) -> bool:
     return first == second or first.startswith(f"{second}.") or second.startswith(f"{first}.")
 
 
