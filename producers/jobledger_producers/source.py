@@ -1,4 +1,4 @@
-"""The two ends of a producer."""
+"""Defines the two ends of a producer: a source that reads events, and a sink that makes them durable."""
 
 import logging
 import traceback
@@ -12,7 +12,7 @@ from jobledger_schemas.events import Event, Heartbeat
 
 @dataclass
 class SourceStats:
-    """What a source has met since it started."""
+    """Counts of what a source has read, and failed to read, since it started."""
 
     files: int = 0
     jobs: int = 0
@@ -33,7 +33,7 @@ class SourceStats:
     latest_time: int | None = None
 
     def note_time(self, time: int | None, now: float) -> None:
-        """One in the future says nothing of how far the input reaches."""
+        """Raise `latest_time`. A time in the future says nothing of how far the input reaches."""
         if time and (self.latest_time or 0) < time <= now:
             self.latest_time = time
 
@@ -43,7 +43,7 @@ class SourceStats:
         return not (self.damaged_lines or self.failed_jobs or self.failed_files)
 
     def note_failed_job(self, which: str, error: Exception) -> None:
-        """For a fault of ours that one odd ad brings out. It must not stop a whole schedd's feed."""
+        """Count and log a fault of ours that one odd job brings out. It must not stop the whole source."""
         self.failed_jobs += 1
         # Where it happened, but not the error's text, which may quote the ad.
         place = traceback.extract_tb(error.__traceback__)[-1]
@@ -53,7 +53,7 @@ class SourceStats:
 
 
 class Source(Protocol):
-    """`str()` names it for a person."""
+    """Reads a scheduler's files as events. `str()` names it for a person."""
 
     stats: SourceStats
 
@@ -70,7 +70,7 @@ class Source(Protocol):
 
 
 class LiveSource(Source, Protocol):
-    """One that goes on growing, and can be taken up again after a restart."""
+    """A source that goes on growing, and can be resumed after a restart."""
 
     def restore(self, checkpoint: bytes) -> None:
         """Before the first `read`: go on from where that checkpoint was taken. Raises CheckpointError."""
@@ -87,7 +87,7 @@ class SelfCleaningSource(Protocol):
     """A live source that removes input once it is no longer needed."""
 
     def remove_read_input(self) -> None:
-        """The checkpoint that was taken last is saved."""
+        """Called when the checkpoint that was taken last has been saved."""
 
 
 class CheckpointError(ValueError):
@@ -99,7 +99,7 @@ class DamagedCheckpointError(CheckpointError):
 
 
 class Sink(Protocol):
-    """`str()` names it for a person."""
+    """Makes events durable, in the order in which they are sent. `str()` names it for a person."""
 
     @property
     def sent(self) -> int:

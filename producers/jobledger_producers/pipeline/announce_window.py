@@ -23,11 +23,6 @@ class AnnounceWindow(Struct):
     def of_first_start(cls, now: float) -> "AnnounceWindow":
         return cls(now - NEWS_SECONDS, now - NEWS_SECONDS)
 
-    @classmethod
-    def of_one_reading(cls, now: float) -> "AnnounceWindow":
-        """Announce nothing reconstructed: files that are read once, such as epoch history, may show part of a job."""
-        return cls(now - NEWS_SECONDS, float("inf"))
-
     def note_all_read(self, now: float) -> None:
         """Move the window up, so that old jobs are not announced when history is read again after an outage."""
         self.reconstructed = max(self.reconstructed, now - LATE_SECONDS)

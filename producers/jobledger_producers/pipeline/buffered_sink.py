@@ -1,11 +1,10 @@
 """Sends samples to their topic through a disk queue: unlike a log, they cannot be read again after an outage."""
 
 import time
-from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from jobledger_producers.pipeline.registered_publisher import framed
+from jobledger_producers.pipeline.kafka_sink import TopicSink
 from jobledger_runtime.errors import UnavailableError
 from jobledger_runtime.kafka.publisher import Publisher
 from jobledger_runtime.service.logs import OutageLog
@@ -37,13 +36,13 @@ class BufferedSink:
         self._queue = queue
         self._backlog = backlog
         # Framed on the way out, so that the queue needs no registry, and outlives a change of it.
-        self._publisher = framed(publisher)
+        self._topic = TopicSink(publisher)
         self.sent = 0
         self._disk_outage = OutageLog("the disk queue")
         self._unqueued_drops = 0
         self._retry_at = 0.0
-        # For each queued message that Kafka has been given: its index at the publisher, and its number in the queue.
-        self._in_flight: deque[tuple[int, int]] = deque()
+        # For each queued message that Kafka has been given: how many were sent before it, and its number in the queue.
+        self._in_flight: list[tuple[int, int]] = []
 
     def __str__(self) -> str:
         return self._name
@@ -54,7 +53,7 @@ class BufferedSink:
 
     @property
     def problem(self) -> UnavailableError | None:
-        return self._publisher.problem
+        return self._topic.problem
 
     def send(self, events: Sequence[Event]) -> None:
         messages = [_queued(event) for event in events]
@@ -66,7 +65,7 @@ class BufferedSink:
             self._disk_outage.report(error)
             room = self._room()
             for message in messages[:room]:
-                self._publisher.publish(message.key, message.value)
+                self._topic.send_encoded(message.key, message.value)
             self._unqueued_drops += len(messages[room:])
         else:
             self._disk_outage.clear()
@@ -81,7 +80,7 @@ class BufferedSink:
         self._backlog.messages = self._queue.messages
         self._backlog.bytes = self._queue.bytes
         self._backlog.dropped = self._queue.dropped + self._unqueued_drops
-        self._publisher.poll(seconds)
+        self._topic.poll(seconds)
 
     def close(self) -> None:
         """Give Kafka a moment to take the rest. What it does not take stays queued for the next start."""
@@ -91,19 +90,18 @@ class BufferedSink:
         self._queue.close()
 
     def _room(self) -> int:
-        return _MAX_IN_FLIGHT - (self._publisher.published - self._publisher.acknowledged)
+        return _MAX_IN_FLIGHT - (self._topic.sent - self._topic.acknowledged)
 
     def _forward(self) -> None:
         """Publish the next queued messages, and remove from the queue those that Kafka has acknowledged."""
         if self._queue.messages > len(self._in_flight) and (room := self._room()):
             for number, key, value in self._queue.take(room):
-                self._in_flight.append((self._publisher.published, number))
-                self._publisher.publish(key, value)
-        acknowledged = self._publisher.acknowledged
-        if self._in_flight and self._in_flight[0][0] < acknowledged:
-            self._queue.remove_through(max(number for index, number in self._in_flight if index < acknowledged))
-            while self._in_flight and self._in_flight[0][0] < acknowledged:
-                self._in_flight.popleft()
+                self._in_flight.append((self._topic.sent, number))
+                self._topic.send_encoded(key, value)
+        acknowledged = self._topic.acknowledged
+        if done := [number for index, number in self._in_flight if index < acknowledged]:
+            self._queue.remove_through(max(done))
+            del self._in_flight[: len(done)]
 
 
 def _queued(event: Event) -> Queued:

@@ -6,18 +6,16 @@ A checkpoint is taken between two reads, and saved only when every event sent be
 import logging
 import time
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import msgspec
 from msgspec import Raw, Struct, field
+from msgspec.structs import replace
 from prometheus_client import CollectorRegistry
 
 from jobledger_producers.checkpoints import decode_checkpoint
 from jobledger_producers.pipeline.ack_timer import AckTimer
 from jobledger_producers.pipeline.announce_window import LATE_SECONDS, AnnounceWindow
-from jobledger_producers.pipeline.lag import Lag
-from jobledger_producers.pipeline.metrics import ProducerMetrics, SourceReading
-from jobledger_producers.pipeline.open_runs import merged_heartbeat, with_vouched_time
+from jobledger_producers.pipeline.metrics import Lag, ProducerMetrics, SourceReading
 from jobledger_producers.source import CheckpointError, DamagedCheckpointError, LiveSource, SelfCleaningSource, Sink
 from jobledger_runtime.errors import JobledgerError, UnavailableError
 from jobledger_runtime.service.health import HEALTH, SLOW_SECONDS
@@ -33,6 +31,10 @@ _STOP_SECONDS = 5
 _CHECKPOINT_SECONDS = 2
 # A large queue's checkpoint is saved less often, to spare the schedd's disk.
 _CHECKPOINT_BYTES_PER_SECOND = 100_000
+# A schedd with running jobs writes at least once an hour.
+_QUIET_SECONDS = 2 * 3600
+# A log that was only just copied has grown, but its times are old.
+_OLD_SECONDS = 86_400
 FEED_VERSION = 2
 _NOTHING_READ = Raw(b"null")
 
@@ -46,13 +48,6 @@ class _StoredCheckpoint(Struct):
     latest_time: int | None = None
 
 
-class _PendingCheckpoint(NamedTuple):
-    """A checkpoint that may be saved once the sink has acknowledged that many events."""
-
-    encoded: bytes
-    events_sent: int
-
-
 class CheckpointedSource:
     """A source, with the place where its checkpoint is kept."""
 
@@ -63,7 +58,9 @@ class CheckpointedSource:
         self._saved = saved
         self._outage = OutageLog("the checkpoint")
         self._checkpoint_due = self._retry_due = self._heartbeat_due = 0.0
-        self._pending: _PendingCheckpoint | None = None
+        # A checkpoint that may be saved once the sink has acknowledged that many events.
+        self._pending: bytes | None = None
+        self._pending_events = 0
         self._window = AnnounceWindow.of_first_start(time.time())
         self._bytes_read = 0
         self._grown_at = time.time()
@@ -94,9 +91,9 @@ class CheckpointedSource:
         is_due = self._heartbeat_seconds and time.monotonic() >= self._heartbeat_due and not sink.is_full
         if is_due and (heartbeat := self.source.heartbeat(time.time())):
             grown_at = self._grown_at if self._has_caught_up else None
-            self.last_heartbeat = with_vouched_time(heartbeat, self.source.stats.latest_time, grown_at)
+            self.last_heartbeat = _with_vouched_time(heartbeat, self.source.stats.latest_time, grown_at)
             latest = [each.last_heartbeat for each in all_sources if each.last_heartbeat]
-            sink.send([merged_heartbeat(self.last_heartbeat, latest)])
+            sink.send([_merged_heartbeat(self.last_heartbeat, latest)])
             self._heartbeat_due = time.monotonic() + self._heartbeat_seconds
 
     def take_checkpoint(self, sink: Sink, *, now: bool = False) -> None:
@@ -104,19 +101,18 @@ class CheckpointedSource:
         if not now and (self._pending or time.monotonic() < self._checkpoint_due):
             return
         if (checkpoint := self.source.checkpoint()) is not None:
-            self._pending = _PendingCheckpoint(self._wrap(Raw(checkpoint)), sink.sent)
-            self._checkpoint_due = time.monotonic() + max(
-                _CHECKPOINT_SECONDS, len(checkpoint) / _CHECKPOINT_BYTES_PER_SECOND
-            )
+            self._set_pending(Raw(checkpoint), sink.sent)
+            pause = max(_CHECKPOINT_SECONDS, len(checkpoint) / _CHECKPOINT_BYTES_PER_SECOND)
+            self._checkpoint_due = time.monotonic() + pause
 
     def save_if_acknowledged(self, sink: Sink, *, now: bool = False) -> None:
         """Save the pending checkpoint if its events are durable. `now` skips the pause after a failed save."""
-        if not self._pending or sink.acknowledged < self._pending.events_sent:
+        if not self._pending or sink.acknowledged < self._pending_events:
             return
         if not now and time.monotonic() < self._retry_due:
             return
         try:
-            self._saved.save(self._pending.encoded)
+            self._saved.save(self._pending)
         except UnavailableError as error:
             # Events keep flowing meanwhile.
             self._outage.report(error)
@@ -127,24 +123,22 @@ class CheckpointedSource:
         if isinstance(self.source, SelfCleaningSource):
             self.source.remove_read_input()
 
-    def _wrap(self, source: Raw) -> bytes:
-        return msgspec.json.encode(_StoredCheckpoint(FEED_VERSION, self._window, source, self.source.stats.latest_time))
+    def _set_pending(self, source: Raw, events_sent: int) -> None:
+        stored = _StoredCheckpoint(FEED_VERSION, self._window, source, self.source.stats.latest_time)
+        self._pending = msgspec.json.encode(stored)
+        self._pending_events = events_sent
 
     def _restore(self) -> None:
         if (encoded := self._saved.load()) is None:
             # Saved at once, so that what ends from now on is announced even if we stop before any acknowledgement.
-            self._pending = _PendingCheckpoint(self._wrap(_NOTHING_READ), 0)
+            self._set_pending(_NOTHING_READ, 0)
             return
         try:
             if (checkpoint := self._unwrap(encoded)) != _NOTHING_READ:
                 self.source.restore(bytes(checkpoint))
         except DamagedCheckpointError as error:
-            _log.warning(
-                "The checkpoint in %s is damaged (%s). Reading again from the oldest file that is kept; nothing will "
-                "count twice.",
-                self._saved,
-                error,
-            )
+            outcome = "Reading again from the oldest file that is kept; nothing will count twice."
+            _log.warning("The checkpoint in %s is damaged (%s). %s", self._saved, error, outcome)
         except CheckpointError as error:
             raise JobledgerError(
                 f"Cannot use the checkpoint in {self._saved}: {error}",
@@ -161,6 +155,30 @@ class CheckpointedSource:
         self._window = saved.window
         self.source.stats.latest_time = saved.latest_time
         return saved.source
+
+
+def _with_vouched_time(heartbeat: Heartbeat, latest_time: int | None, grown_at: float | None) -> Heartbeat:
+    """Say until when the open runs were running: now if the log is alive, else the latest time in the log.
+
+    `grown_at` is when the log last had something new, or None until it has all been read.
+    """
+    now = int(heartbeat.time)
+    is_alive = grown_at is not None and now - grown_at < _QUIET_SECONDS and now - (latest_time or 0) < _OLD_SECONDS
+    oldest = heartbeat.oldest_start_time or now
+    return replace(heartbeat, vouched_time=now if is_alive else latest_time or oldest, oldest_start_time=oldest)
+
+
+def _merged_heartbeat(heartbeat: Heartbeat, latest_of_each_log: Sequence[Heartbeat]) -> Heartbeat:
+    """Widen a heartbeat to cover all live logs of its scheduler, because their heartbeats share one record."""
+    record = heartbeat.scheduler, heartbeat.position.source
+    alike = [each for each in latest_of_each_log if (each.scheduler, each.position.source) == record]
+    alive = [each for each in alike if each.vouched_time == int(each.time)]
+    covered = alive or [max(alike, key=lambda each: each.vouched_time or 0)]
+    return replace(
+        heartbeat,
+        vouched_time=max(each.vouched_time or 0 for each in covered),
+        oldest_start_time=min(each.oldest_start_time or 0 for each in covered),
+    )
 
 
 def follow(sources: Sequence[CheckpointedSource], sink: Sink, registry: CollectorRegistry, stop: StopRequest) -> None:

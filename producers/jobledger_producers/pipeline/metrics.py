@@ -1,7 +1,7 @@
-"""Reports a producer's progress and problems to Prometheus."""
+"""Measures a producer's progress and problems for Prometheus."""
 
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -30,6 +30,46 @@ _SOURCE_COUNTERS = {
     "unknown_records": "OpenPBS records that were skipped because their type is unknown.",
     "unmatched_deletes": "OpenPBS deletes of a job that no earlier record had shown.",
 }
+
+
+class Lag:
+    """The input whose events are not acknowledged yet, in bytes and in time. Amounts are running totals of bytes."""
+
+    def __init__(self) -> None:
+        self._available = 0
+        self._acknowledged = 0
+        # Each amount, with the time at which it was first seen to exist.
+        self._appeared: deque[tuple[int, float]] = deque()
+        # Each amount, with the number of events that had been sent once it was read.
+        self._read: deque[tuple[int, int]] = deque()
+
+    def note_read(self, amount: int, events_sent: int) -> None:
+        if self._read and self._read[-1][1] == events_sent:
+            self._read.pop()
+        self._read.append((amount, events_sent))
+
+    def note_available(self, amount: int, now: float) -> None:
+        if amount > self._available:
+            # One entry a second keeps a long outage small.
+            if self._appeared and now - self._appeared[-1][1] < 1:
+                _, now = self._appeared.pop()
+            self._appeared.append((amount, now))
+        self._available = amount
+
+    def note_acknowledged(self, events: int) -> None:
+        while self._read and self._read[0][1] <= events:
+            self._acknowledged = self._read.popleft()[0]
+        while self._appeared and (self._appeared[0][0] <= self._acknowledged or not self.bytes):
+            self._appeared.popleft()
+
+    @property
+    def bytes(self) -> int:
+        return max(self._available - self._acknowledged, 0)
+
+    @property
+    def since(self) -> float | None:
+        """When the oldest of those bytes was first seen."""
+        return self._appeared[0][1] if self._appeared else None
 
 
 class SourceReading(NamedTuple):
@@ -78,16 +118,12 @@ class ProducerMetrics(Collector):
 
     def _values_of(self, source: str, reading: SourceReading) -> dict[str, float]:
         stats = reading.stats
-        return {
+        # The other counters have their names in SourceStats.
+        return vars(stats) | {
             "lag_bytes": reading.lag_bytes,
             "lag_seconds": 0.0 if reading.behind_since is None else time.monotonic() - reading.behind_since,
             "last_gap_timestamp_seconds": self._gaps[source].of(stats.gaps),
             "last_skip_timestamp_seconds": self._skips[source].of(stats.damaged_lines + stats.failed_jobs),
-            "gaps": stats.gaps,
-            "damaged_lines": stats.damaged_lines,
-            "failed_jobs": stats.failed_jobs,
             "resync_repairs": stats.repairs,
             "resync_failures": stats.failed_queries,
-            "unknown_records": stats.unknown_records,
-            "unmatched_deletes": stats.unmatched_deletes,
         }

@@ -3,7 +3,7 @@
 import json
 
 from jobledger_producers.pipeline.follow import CheckpointedSource
-from jobledger_producers.pipeline.lag import Lag
+from jobledger_producers.pipeline.metrics import Lag
 from jobledger_runtime.storage.state_files import StateFile
 from tests.support.folding import read_all, source_of
 
