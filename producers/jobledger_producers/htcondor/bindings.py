@@ -7,14 +7,11 @@ import os
 import resource
 import warnings
 from collections.abc import Iterator, Mapping
-from pathlib import Path
-
-Scalar = str | int | float | bool
 
 _USUAL_CONFIGURATIONS = ("/etc/condor/condor_config", "/usr/local/etc/condor_config", "~condor/condor_config")
 
 
-def evaluate(ad_text: str, name: str) -> Scalar | None:
+def evaluate(ad_text: str, name: str) -> str | float | bool | None:
     """Evaluates one attribute of an ad in the old `Name = value` syntax. None unless it gives a scalar.
 
     Only for the site's own configuration: some expressions crash the process.
@@ -37,8 +34,7 @@ def schedd_setting(name: str) -> str | None:
 
 def daemon_setting(daemon: str, name: str) -> str | None:
     """A daemon's setting in this host's HTCondor configuration. None if it is not set, or there is none."""
-    if (configuration := _configuration()) is None:
-        return None
+    configuration = _configuration() or {}
     value = configuration.get(f"{daemon}.{name}") or configuration.get(name)
     return str(value) if value else None
 
@@ -109,11 +105,6 @@ def _text_in(ad: Mapping[str, object], name: str) -> str | None:
 
 def _has_configuration() -> bool:
     configured = os.environ.get("CONDOR_CONFIG")
-    return configured == "ONLY_ENV" or any(map(_is_readable, [configured] if configured else _USUAL_CONFIGURATIONS))
-
-
-def _is_readable(path: str) -> bool:
-    try:
-        return os.access(Path(path).expanduser(), os.R_OK)
-    except RuntimeError:
-        return False
+    # Path.expanduser would raise where there is no account named condor.
+    paths = map(os.path.expanduser, [configured] if configured else _USUAL_CONFIGURATIONS)
+    return configured == "ONLY_ENV" or any(os.access(path, os.R_OK) for path in paths)

@@ -6,12 +6,11 @@ from typing import Annotated
 
 from msgspec import Meta, Struct, field
 
-ATTRIBUTE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,99}")
-SCHEDULER_NAME = re.compile(r"[^#\x00-\x1f\x7f]{1,255}")
+_ATTRIBUTE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,99}")
+_SCHEDULER_NAME = re.compile(r"[^#\x00-\x1f\x7f]{1,255}")
 _MAX_TYPED_ATTRIBUTES = 500
 _VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]{0,99}")
 _MAX_VARIABLES = 32
-
 _TYPES = ("keyword", "long", "double", "boolean", "date")
 
 
@@ -85,9 +84,9 @@ class AttributeSettings(Struct, frozen=True):
         for name, kind in self.types.items():
             if kind not in _TYPES:
                 raise ValueError(f"the type of {name} must be {', '.join(_TYPES[:-1])} or {_TYPES[-1]}")
-            if not ATTRIBUTE_NAME.fullmatch(name):
+            if not _ATTRIBUTE_NAME.fullmatch(name):
                 raise ValueError(f"{name!r} in types is not an attribute's name")
 
 
 def is_scheduler_name(name: str) -> bool:
-    return SCHEDULER_NAME.fullmatch(name) is not None and len(name.encode(errors="replace")) <= 255
+    return _SCHEDULER_NAME.fullmatch(name) is not None and len(name.encode(errors="replace")) <= 255

@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from math import ceil, isfinite
 from typing import Any
 
@@ -16,8 +17,8 @@ from jobledger_producers.htcondor.classads.packed import PackedAttributes
 from jobledger_schemas.events import Ad
 
 # With the rest of an event, this stays under Kafka's usual limit of 1 MB.
-LARGEST_AD_BYTES = 400_000
-_LARGEST_NUMBER = 2**53
+_MAX_AD_BYTES = 400_000
+_MAX_NUMBER = 2**53
 _YEAR_10000 = 253_402_300_800
 _NOT_DESCRIPTIVE = BOOKKEEPING | IDENTIFIERS
 # An owner can make up any number of requests, and each may take as many steps as an expression is allowed.
@@ -31,29 +32,23 @@ _READ_KEYS = expressions.PLAIN_KEYS | keys(
 Attributes = dict[str, Attribute]
 
 
+@dataclass(slots=True, eq=False, repr=False)
 class JobAd:
     """Reads a job's own attributes over those of its cluster, by their names in small letters.
 
     Each read gives None for what is absent or does not fit.
     """
 
-    __slots__ = ("cluster_id", "job_id", "own", "proc_id", "procs", "shared")
+    cluster_id: int
+    proc_id: int
+    own: Attributes | PackedAttributes
+    shared: Attributes | PackedAttributes = field(default_factory=dict)
+    # The jobs of its cluster that are in the queue.
+    procs: Mapping[int, "JobAd"] = field(default_factory=dict)
 
-    def __init__(
-        self,
-        cluster_id: int,
-        proc_id: int,
-        own: Attributes | PackedAttributes,
-        shared: Attributes | PackedAttributes,
-        procs: Mapping[int, "JobAd"],
-    ) -> None:
-        self.cluster_id = cluster_id
-        self.proc_id = proc_id
-        self.job_id = f"{cluster_id}.{proc_id}"
-        self.own = own
-        self.shared = shared
-        # The jobs of its cluster that are in the queue.
-        self.procs = procs
+    @property
+    def job_id(self) -> str:
+        return f"{self.cluster_id}.{self.proc_id}"
 
     @property
     def status(self) -> int:
@@ -71,7 +66,10 @@ class JobAd:
         attribute = self.own.get(key) or self.shared.get(key)
         if attribute is None:
             return None
-        return attribute.value if attribute.expression is None else expressions.evaluate(attribute, self.get)
+        try:
+            return attribute.value if attribute.expression is None else expressions.evaluate(attribute, self.get)
+        except RefusedError:
+            return None
 
     def number(self, key: str) -> float | None:
         """The value as a number, even if it is written as a string."""
@@ -82,7 +80,7 @@ class JobAd:
             number = float(value)
         except ValueError:
             return None
-        return number if abs(number) <= _LARGEST_NUMBER else None
+        return number if abs(number) <= _MAX_NUMBER else None
 
     def integer(self, key: str) -> int | None:
         """The number, rounded up."""
@@ -90,7 +88,7 @@ class JobAd:
         if attribute is None:
             return None
         # Most reads are of a plain count or time.
-        if type(attribute.value) is int and 0 <= attribute.value <= _LARGEST_NUMBER:
+        if type(attribute.value) is int and 0 <= attribute.value <= _MAX_NUMBER:
             return attribute.value
         number = self.number(key)
         return None if number is None else ceil(number)
@@ -126,19 +124,20 @@ class JobAd:
 
     def frozen(self) -> "JobAd":
         """A copy that later records do not change."""
-        return JobAd(self.cluster_id, self.proc_id, self.own.copy(), self.shared.copy(), {})
+        return JobAd(self.cluster_id, self.proc_id, self.own.copy(), self.shared.copy())
 
     def merged(self) -> Attributes:
-        """The job's and the cluster's attributes in one dictionary, which the caller must not change."""
-        own = self.own if isinstance(self.own, dict) else self.own.copy()
-        shared = self.shared if isinstance(self.shared, dict) else self.shared.copy()
-        return shared | own if shared else own
+        """The job's and the cluster's attributes in one new dictionary."""
+        return self.shared.copy() | self.own.copy()
 
 
 def sendable_ad(ad: JobAd, *, finished: bool, labels: Sequence[str] = ()) -> tuple[Ad, int]:
     """The ad for an event, and a checksum of it. Counters would go stale, so they join only when the job ends."""
     merged = ad.merged()
     sent = [merged[key] for key in sorted(merged if finished else merged.keys() - BOOKKEEPING)]
+    unevaluated = [each for each in sent if each.expression is not None]
+    numbers, refused = _evaluate_amounts(unevaluated, merged)
+    refused = refused or _record_needs_refused(unevaluated, labels, merged)
     attributes: dict[str, Any] = {}
     bookkeeping: dict[str, Any] = {}
     truncated = False
@@ -148,36 +147,32 @@ def sendable_ad(ad: JobAd, *, finished: bool, labels: Sequence[str] = ()) -> tup
         if each.too_large:
             truncated = True
         else:
-            (bookkeeping if each.key in _NOT_DESCRIPTIVE else attributes)[each.name] = each.value
-    unevaluated = [each for each in sent if each.expression is not None]
-    numbers, refused = _evaluate_amounts(unevaluated, merged)
-    for amount, number in numbers:
-        (bookkeeping if amount.key in _NOT_DESCRIPTIVE else attributes)[amount.name] = number
-    refused = refused or _record_needs_refused(unevaluated, labels, merged)
+            half = bookkeeping if each.key in _NOT_DESCRIPTIVE else attributes
+            half[each.name] = numbers.get(each.key, each.value)
     encoded = msgspec.json.encode((attributes, bookkeeping))
-    if len(encoded) > LARGEST_AD_BYTES:
+    if len(encoded) > _MAX_AD_BYTES:
         truncated = True
-        _drop_largest(len(encoded) - LARGEST_AD_BYTES, attributes, bookkeeping)
+        _drop_largest(len(encoded) - _MAX_AD_BYTES, attributes, bookkeeping)
     excerpt = ad.excerpt(ENVIRONMENT_KEYS)
     variables = excerpt.values if excerpt else {}
     sendable = Ad(attributes, bookkeeping, truncated=truncated, environment=variables, expression_refused=refused)
     return sendable, zlib.crc32(encoded, truncated + 2 * refused)
 
 
-def _evaluate_amounts(unevaluated: list[Attribute], merged: Attributes) -> tuple[list[tuple[Attribute, float]], bool]:
+def _evaluate_amounts(unevaluated: list[Attribute], merged: Attributes) -> tuple[dict[str, float], bool]:
     """The numbers to send in place of expressions that everyone reads as numbers, and whether any was refused."""
     amounts = [each for each in unevaluated if each.key.startswith("request") or each.key in _USUAL_AMOUNTS]
     amounts.sort(key=lambda amount: amount.key not in _USUAL_AMOUNTS)
     refused = len(amounts) > _MAX_EVALUATED_AMOUNTS
-    numbers = []
+    numbers = {}
     for amount in amounts[:_MAX_EVALUATED_AMOUNTS]:
         try:
-            value: Any = expressions.evaluate_or_refuse(amount, merged.get)
+            value: Any = expressions.evaluate(amount, merged.get)
         except RefusedError:
             refused = True
         else:
-            if type(value) in (int, float) and isfinite(value) and not amount.dropped:
-                numbers.append((amount, value))
+            if type(value) in (int, float) and isfinite(value):
+                numbers[amount.key] = value
     return numbers, refused
 
 

@@ -17,7 +17,7 @@ UNDEFINED, ERROR = Special.UNDEFINED, Special.ERROR
 Operation = Callable[..., Any]
 
 _NUMBERS = (int, float, bool)
-_LARGEST_EXACT = 2**53
+_MAX_EXACT = 2**53
 _MAX_SEPARATORS = 16
 _NUMERIC_TEXT = re.compile(rb"\s*+[-+]?(?:(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:e[-+]?[0-9]++)?|inf|nan)", re.IGNORECASE)
 
@@ -124,7 +124,7 @@ def _concatenate(*parts: Any) -> Any:
 
 def _power(base: Any, exponent: Any) -> Any:
     if type(base) is int and type(exponent) is int and exponent >= 0:
-        _require(base >= 0 and math.pow(base, exponent) < _LARGEST_EXACT / 2)
+        _require(base >= 0 and math.pow(base, exponent) < _MAX_EXACT / 2)
         return int(math.pow(base, exponent))
     reals = _real(base), _real(exponent)
     return ERROR if ERROR in reals else math.pow(*reals)
@@ -143,7 +143,7 @@ def _quantize(value: Any, steps: Any) -> Any:
                 return step
     if _real(step) is ERROR:
         return ERROR
-    _require(0 <= _real(value) < _LARGEST_EXACT and (step == 0 or 1e-6 < _real(step) < _LARGEST_EXACT))
+    _require(0 <= _real(value) < _MAX_EXACT and (step == 0 or 1e-6 < _real(step) < _MAX_EXACT))
     if step == 0:
         return value
     if type(value) is int and type(step) is int:
@@ -155,15 +155,10 @@ def _of_numbers(summary: Operation, if_none: Any, members: list[Any]) -> Any:
     numbers = [member for member in members if member is not UNDEFINED]
     if any(type(number) not in _NUMBERS for number in numbers):
         return ERROR
-    _require(all(type(number) is not bool and abs(number) < _LARGEST_EXACT for number in numbers))
+    _require(all(type(number) is not bool and abs(number) < _MAX_EXACT for number in numbers))
     if float in map(type, numbers):
         numbers = list(map(float, numbers))
     return summary(numbers) if numbers else if_none
-
-
-def _sum(numbers: list[float]) -> float:
-    # Python's own sum rounds otherwise from 3.12 on.
-    return reduce(operator.add, numbers)
 
 
 def _member(value: Any, members: Any) -> Any:
@@ -232,6 +227,8 @@ def _has_item(folded: Operation, item: Any, text: Any, separators: Any = b", ") 
 
 
 _RELATIONS = {"==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"}
+# Python's own sum rounds otherwise from 3.12 on.
+_sum = partial(reduce, operator.add)
 _TYPES = {"string": bytes, "integer": int, "real": float, "boolean": bool, "list": list}
 
 # By the kind of tree. They raise RefusedError; also TypeError, ValueError and ArithmeticError, which mean the same.

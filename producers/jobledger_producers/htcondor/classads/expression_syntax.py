@@ -10,7 +10,7 @@ from jobledger_producers.htcondor.classads.literals import NOT_A_LITERAL, parse_
 LONGEST_EXPRESSION = 8000
 MAX_TOKENS = 500
 # Far within Python's own limit, so that a result does not depend on who asks.
-DEEPEST_TREE = 100
+MAX_DEPTH = 100
 
 _TOKEN = re.compile(
     r"""
@@ -38,6 +38,9 @@ class Special(Enum):
     ERROR = "error"
 
 
+_WORDS = {"true": True, "false": False, "undefined": Special.UNDEFINED, "error": Special.ERROR}
+
+
 class Tree(NamedTuple):
     """Holds an operator or a function with its operands. A "literal" has its value, and a "reference" its key."""
 
@@ -45,28 +48,18 @@ class Tree(NamedTuple):
     operands: tuple[Any, ...]
 
 
-class Parsed(NamedTuple):
-    """Holds an expression's tree, and the number of its tokens, which is the cost of evaluating it."""
-
-    tree: Tree
-    tokens: int
-
-
-_WORDS = {"true": True, "false": False, "undefined": Special.UNDEFINED, "error": Special.ERROR}
-
-
-def parse(text: str) -> Parsed:
-    """Parses an expression. Raises RefusedError if it is too long, too deep or not valid."""
+def parse(text: str) -> tuple[Tree, int]:
+    """The tree, and the number of its tokens. Raises RefusedError if it is too long, too deep or not valid."""
     if len(text) > LONGEST_EXPRESSION or (parsed := _parse(text)) is None:
         raise RefusedError
     return parsed
 
 
 @lru_cache(maxsize=1024)
-def _parse(text: str) -> Parsed | None:
+def _parse(text: str) -> tuple[Tree, int] | None:
     tokens = _TOKEN.findall(text)
     try:
-        return Parsed(_Parser(tokens).whole(), len(tokens)) if len(tokens) <= MAX_TOKENS else None
+        return (_Parser(tokens).whole(), len(tokens)) if len(tokens) <= MAX_TOKENS else None
     except RefusedError:
         return None
 
@@ -98,12 +91,12 @@ class _Parser:
         return tree
 
     def _unary(self, depth: int) -> Tree:
-        if self._tokens[-1] in ("-", "+", "!", "~") and depth <= DEEPEST_TREE:
+        if self._tokens[-1] in ("-", "+", "!", "~") and depth <= MAX_DEPTH:
             return Tree(f"unary {self._tokens.pop()}", (self._unary(depth + 1),))
         return self._postfix(depth)
 
     def _postfix(self, depth: int) -> Tree:
-        if depth > DEEPEST_TREE:
+        if depth > MAX_DEPTH:
             raise RefusedError
         # Brackets and calls take the parser several frames deeper.
         tree = self._primary(depth + 2)

@@ -4,12 +4,13 @@ This does not use HTCondor's evaluator, which some expressions crash. Cost is co
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from jobledger_producers.htcondor.classads.attributes import Attribute
 from jobledger_producers.htcondor.classads.expression_operations import ERROR, OPERATIONS, UNDEFINED, truth
-from jobledger_producers.htcondor.classads.expression_syntax import DEEPEST_TREE, MAX_TOKENS, RefusedError, Tree, parse
-from jobledger_producers.htcondor.classads.literals import is_marked_expression
+from jobledger_producers.htcondor.classads.expression_syntax import MAX_DEPTH, MAX_TOKENS, RefusedError, Tree, parse
+from jobledger_producers.htcondor.classads.literals import EXPRESSION_MARK
 from jobledger_producers.htcondor.classads.names import BOOKKEEPING, IDENTIFIERS, keys
 
 Scalar = str | int | float | bool
@@ -35,15 +36,10 @@ class _UnknowableError(Exception):
 
 
 def evaluate(attribute: Attribute, lookup: Lookup) -> Scalar | None:
-    """The attribute's value. None if that is no scalar, needs a machine or the clock, or is refused."""
-    try:
-        return evaluate_or_refuse(attribute, lookup)
-    except RefusedError:
-        return None
+    """The attribute's value, or None if that is no scalar or needs a machine or the clock.
 
-
-def evaluate_or_refuse(attribute: Attribute, lookup: Lookup) -> Scalar | None:
-    """Like `evaluate`, but raises RefusedError if it is too costly, overflows, or calls an unknown function."""
+    Raises RefusedError if it is too costly, overflows, or calls an unknown function.
+    """
     if isinstance(attribute.value, list | dict):
         return None
     evaluation = _Evaluation(lookup, _MAX_STEPS.get(attribute.key, _MAX_STEPS_OTHERWISE))
@@ -60,18 +56,18 @@ def evaluate_or_refuse(attribute: Attribute, lookup: Lookup) -> Scalar | None:
 
 def is_refused(attribute: Attribute, lookup: Lookup) -> bool:
     try:
-        evaluate_or_refuse(attribute, lookup)
+        evaluate(attribute, lookup)
     except RefusedError:
         return True
     return False
 
 
+@dataclass
 class _Evaluation:
     """Evaluates one attribute, and all that it refers to, within a budget of steps."""
 
-    def __init__(self, lookup: Lookup, steps: int) -> None:
-        self._lookup = lookup
-        self._steps_left = steps
+    lookup: Lookup
+    steps_left: int
 
     def of_attribute(self, attribute: Attribute, depth: int) -> Any:
         if attribute.too_large:
@@ -91,7 +87,7 @@ class _Evaluation:
         if kind == "literal":
             return self._counted(operands[0])
         depth += 1
-        if depth > DEEPEST_TREE:
+        if depth > MAX_DEPTH:
             raise RefusedError
         if kind == "reference":
             return self._of_reference(operands[0], depth)
@@ -107,7 +103,7 @@ class _Evaluation:
             raise _UnknowableError
         if key in ("my", "self"):
             raise RefusedError
-        referred = self._lookup(key)
+        referred = self.lookup(key)
         # Text that the site drops must not come out under another name.
         if referred is None or (referred.dropped and isinstance(referred.value, str | list | dict)):
             return UNDEFINED
@@ -129,7 +125,7 @@ class _Evaluation:
         return right if right in decisive or left is not UNDEFINED else UNDEFINED
 
     def _of_member(self, member: Any) -> Any:
-        if isinstance(member, list | dict) or is_marked_expression(member):
+        if isinstance(member, list | dict) or str(member).startswith(EXPRESSION_MARK):
             raise RefusedError
         return self._of_stored(member)
 
@@ -147,6 +143,6 @@ class _Evaluation:
         return value
 
     def _spend(self, steps: int) -> None:
-        self._steps_left -= steps
-        if self._steps_left < 0:
+        self.steps_left -= steps
+        if self.steps_left < 0:
             raise RefusedError

@@ -5,13 +5,14 @@ crash the process. Anything but a literal stays text, marked as HTCondor marks e
 """
 
 import re
+from contextlib import suppress
 from math import isfinite
 from typing import Any
 
 import msgspec
 
-DEEPEST_NESTING = 32
-
+MAX_NESTING = 32
+EXPRESSION_MARK = "/Expr("
 NOT_A_LITERAL: Any = object()
 _WORDS = {"true": True, "false": False, "undefined": None}
 _NUMBER = re.compile(r"[-+]?(?:(?P<whole>[0-9]{1,19})|(?:[0-9]+\.[0-9]*|\.[0-9]+|[0-9]+(?=[eE]))(?:[eE][-+]?[0-9]+)?)")
@@ -25,11 +26,7 @@ _FLAT_AD = re.compile(rf"\[ {_MEMBER}(?:; {_MEMBER})*+ \]")
 
 
 def marked_expression(text: str) -> str:
-    return f"/Expr({text})/"
-
-
-def is_marked_expression(value: Any) -> bool:
-    return isinstance(value, str) and value.startswith("/Expr(")
+    return f"{EXPRESSION_MARK}{text})/"
 
 
 def parse_scalar(text: str) -> Any:
@@ -52,24 +49,14 @@ def parse_structure(text: str) -> Any:
     """A list or a nested ad; else NOT_A_LITERAL. Raises RecursionError if it is nested too deeply."""
     if not text.startswith(("{", "[")):
         return NOT_A_LITERAL
-    if flat_ad := _parse_flat_ad(text):
-        return flat_ad
-    reader = _StructureReader(text)
+    if _FLAT_AD.fullmatch(text):
+        # The fast path, for such ads as every job's transfer figures.
+        with suppress(ValueError):
+            return msgspec.json.decode('{"' + text[2:-2].replace(" = ", '":').replace("; ", ',"') + "}")
     try:
-        value = reader.structure(1)
+        return _StructureReader(text).whole()
     except (IndexError, ValueError):
         return NOT_A_LITERAL
-    return value if reader.is_done else NOT_A_LITERAL
-
-
-def _parse_flat_ad(text: str) -> Any:
-    """The fast path, for a nested ad of simple values such as every job's transfer figures. None for any other."""
-    if not _FLAT_AD.fullmatch(text):
-        return None
-    try:
-        return msgspec.json.decode('{"' + text[2:-2].replace(" = ", '":').replace("; ", ',"') + "}")
-    except ValueError:
-        return None
 
 
 class _StructureReader:
@@ -80,12 +67,12 @@ class _StructureReader:
         self._tokens = list(_TOKEN.finditer(text.rstrip()))
         self._next = 0
 
-    @property
-    def is_done(self) -> bool:
-        return self._next == len(self._tokens)
+    def whole(self) -> Any:
+        value = self._structure(1)
+        return value if self._next == len(self._tokens) else NOT_A_LITERAL
 
-    def structure(self, depth: int) -> list[Any] | dict[str, Any]:
-        if depth > DEEPEST_NESTING:
+    def _structure(self, depth: int) -> list[Any] | dict[str, Any]:
+        if depth > MAX_NESTING:
             raise RecursionError
         closer = _CLOSERS[self._take()]
         separator = "," if closer == "}" else ";"
@@ -108,7 +95,7 @@ class _StructureReader:
     def _member(self, depth: int, ends: tuple[str, str]) -> Any:
         first = self._next
         if self._peek() in _CLOSERS:
-            inner = self.structure(depth + 1)
+            inner = self._structure(depth + 1)
             if self._peek() in ends:
                 return inner
         unclosed = 0

@@ -1,4 +1,4 @@
-"""Splitting a file into ads, whether it has `Name = value` lines or JSON."""
+"""Recognises a file of ads and splits it into them, whether it has `Name = value` lines or JSON."""
 
 import codecs
 import json
@@ -12,27 +12,26 @@ from msgspec import Struct, field
 
 from jobledger_producers.files.line_reader import LONGEST_LINE
 from jobledger_producers.files.opening import InputFile
-from jobledger_producers.htcondor.classads.literals import DEEPEST_NESTING
+from jobledger_producers.htcondor.classads.literals import MAX_NESTING
 from jobledger_producers.htcondor.history import cuts
 from jobledger_runtime.errors import InputError
 
 _MAX_AD_BYTES, _MAX_AD_LINES, _MAX_JSON_VALUES = 32 * 1024 * 1024, 100_000, 1_000_000
 _MAX_WITHOUT_A_JOB = 1000
 _MAX_STRAY_LINES = 1000
-# In newlines.
-_BLANK_LINE = 2
+_COMMENTS = (b"#", b"--")
 _TOO_LARGE = f"an ad is over the limit of {_MAX_AD_BYTES >> 20} MiB or {_MAX_AD_LINES:,} lines"
 _TOO_LARGE_IN_JSON = f"an ad is over the limit of {_MAX_AD_BYTES >> 20} MiB or {_MAX_JSON_VALUES:,} values"
 _decode_json = json.JSONDecoder(strict=False).raw_decode
-_BETWEEN_JSON_ADS = re.compile(r"[\s\[\],]*")
+_NOT_BETWEEN_JSON_ADS = re.compile(r"[^\s\[\],]")
 # Nested ads are indented further, and a user's must not pass for a job's.
 _NEXT_JSON_AD = re.compile(r"\n(?:\[|(?: {0,2}|[\t,])\{)")
 _LOOKS_LIKE_ADS = re.compile(rb"\s*+(?:\w++\s*=|\*\*\*|--|[\[{])")
 # For text in small letters, after a newline.
 _NAMES_A_JOB = re.compile(rb'(?<!\\)(?:(?P<json>")clusterid"\s*:|[\r\n][ \t]{0,80}+clusterid\s*=)')
 _ATTRIBUTE = re.compile(rb"[ \t]*+[A-Za-z_'][^\s=]*+[ \t]*+=[ \t]*+[^\s=]")
-# Before each line that may be blank, indented, a comment or a banner.
-_GAP = re.compile(rb"(\n(?=[\s#*-])\s*+)")
+# Blank space, and after it either one line that may be a banner or a comment, or the lines up to the next such thing.
+_STRETCH = re.compile(rb"(\s*+)([#*-].*|.*(?:\n[^\s#*-].*)*+)")
 _BANNER = re.compile(rb"\*\*\*\s*+(?:$|(?:(?P<kind>\w+)\s+)?\w+\s*=)")
 _REAL_BANNER = re.compile(rb"\n(\*\*\* (?:Offset = |[A-Z]+ ClusterId=).*)")
 
@@ -49,11 +48,12 @@ class Closing(Enum):
 
 
 class RawAd(Struct, frozen=True, gc=False):
-    # Lines of `Name = value`, as far as the file is sound.
+    """One ad as lines of `Name = value`, which are not parsed yet."""
+
     text: bytes
     closing: Closing
     banner: bytes = b""
-    # Of JSON, where a value may have a newline in it.
+    # The lines of an ad from JSON, where a value may have a newline in it.
     members: list[bytes] | None = None
 
     def lines(self) -> list[bytes]:
@@ -76,13 +76,18 @@ class _Block(Struct):
     banner: bytes = b""
     # Of the last in a file: the newlines after it.
     newlines: int = 0
+    names: set[bytes] = field(default_factory=set)
+
+    def text(self) -> bytes:
+        return b"\n".join(self.stretches)
 
     @property
     def is_too_large(self) -> bool:
         return self.lines > _MAX_AD_LINES or self.size > _MAX_AD_BYTES
 
     def add(self, stretch: bytes, lines: int) -> None:
-        self.lines, self.size = self.lines + lines, self.size + len(stretch)
+        self.lines += lines
+        self.size += len(stretch)
         if self.is_too_large:
             self.stretches.clear()
         else:
@@ -109,7 +114,7 @@ def holds_ads(head: bytes) -> bool:
 
 
 def read_ads(file: InputFile) -> Iterator[RawAd | Skipped]:
-    """Raises InputError if the rest of the file cannot be read."""
+    """The ads, and the damage between them. Raises InputError if the rest of the file cannot be read."""
     head = next(file.unchecked_chunks(), b"")
     job = _first_job_in(head)
     is_json = job["json"] if job else head.lstrip().startswith((b"[", b"{"))
@@ -143,9 +148,9 @@ def _spacing_of(head: bytes) -> int:
 
 
 def _text_ads(file: InputFile, head: bytes) -> Iterator[RawAd | Skipped]:
-    banner = _REAL_BANNER.search(head)
-    stray, passages = _after_stray_lines(file.passages(LONGEST_LINE), banner[1] if banner else b"")
-    ads = _joined(_blocks(_without_floods(passages), _spacing_of(head)))
+    stray, passages = _after_stray_lines(file.passages(LONGEST_LINE), head)
+    ads = _ads_of(_blocks(_without_floods(passages), _spacing_of(head)))
+    # It takes three ads to tell whether the first is whole. If the file fails among them, those before still count.
     opening, error = list[RawAd | Skipped](), None
     try:
         opening += islice(ads, 3)
@@ -153,7 +158,7 @@ def _text_ads(file: InputFile, head: bytes) -> Iterator[RawAd | Skipped]:
         error = raised
     if opening and isinstance(first := opening[0], RawAd) and _lacks_its_start(stray, opening):
         opening[0] = Skipped(len(stray) + len(first.lines()), "the file begins in the middle of an ad")
-    elif lines := sum(not _is_comment(line) for line in stray):
+    elif lines := sum(not line.startswith(_COMMENTS) for line in map(bytes.strip, stray) if line):
         yield Skipped(lines, "it is no part of a whole ad")
     yield from opening
     if error:
@@ -161,16 +166,13 @@ def _text_ads(file: InputFile, head: bytes) -> Iterator[RawAd | Skipped]:
     yield from ads
 
 
-def _after_stray_lines(passages: Iterator[bytes], banner: bytes) -> tuple[list[bytes], Iterator[bytes]]:
-    """The lines before the first attribute, and the passages from there on. `banner` is any of the file's."""
+def _after_stray_lines(passages: Iterator[bytes], head: bytes) -> tuple[list[bytes], Iterator[bytes]]:
+    """The lines before the first attribute, and the passages from there on."""
     lines = next(passages).split(b"\n", _MAX_STRAY_LINES)
-    stray = [banner] if banner and cuts.ends_a_banner(lines[0], banner) else []
+    banner = _REAL_BANNER.search(head)
+    stray = [banner[1]] if banner and cuts.ends_a_banner(lines[0], banner[1]) else []
     stray += takewhile(lambda line: not _ATTRIBUTE.match(line), lines[len(stray) : _MAX_STRAY_LINES])
     return stray, chain([b"\n".join(lines[len(stray) :])], passages)
-
-
-def _is_comment(line: bytes) -> bool:
-    return not line.strip() or line.lstrip().startswith((b"#", b"--"))
 
 
 def _lacks_its_start(stray: list[bytes], opening: list[RawAd | Skipped]) -> bool:
@@ -202,123 +204,97 @@ def _without_floods(passages: Iterator[bytes]) -> Iterator[bytes | None]:
         yield held
 
 
-def _stretches(passages: Iterator[bytes | None]) -> Iterator[tuple[int, bytes | None]]:
-    """The lines, each with the blank ones before it. Those that are plainly attributes are left joined."""
-    blanks = 0
+def _blocks(passages: Iterator[bytes | None], spacing: int) -> Iterator[_Block]:
+    """Splits the text at banners, and at more than `spacing` blank lines. It leaves comments out."""
+    block, newlines = _Block(), 0
     for passage in passages:
         if passage is None:
-            yield 0, None
-            continue
-        plain, *pieces = _GAP.split(b"\n" + passage + b"\n\n")
-        if plain:
-            yield blanks, plain[1:]
-            blanks = 0
-        for gap, piece in zip(pieces[::2], pieces[1::2], strict=True):
-            blanks += gap.count(b"\n") - 1
-            if piece:
-                odd_line, _, plain = piece.partition(b"\n")
-                yield blanks, odd_line.rstrip()
-                blanks = 0
-                if plain:
-                    yield 0, plain
-        # The two newlines that were added.
-        blanks -= 1
-    yield blanks, b""
-
-
-def _blocks(passages: Iterator[bytes | None], spacing: int) -> Iterator[_Block]:
-    block = _Block()
-    for blanks, stretch in _stretches(passages):
-        if stretch is None:
             block.add(b"", _MAX_AD_LINES + 1)
-        elif _BANNER.match(stretch):
-            block.banner = stretch
-            yield block
-            block = _Block()
-        elif not stretch:
-            block.newlines = blanks
-        else:
-            if block.lines and blanks > spacing:
+            continue
+        for space, stretch in _STRETCH.findall(b"\n" + passage):
+            newlines += space.count(b"\n")
+            if not stretch:
+                continue
+            if _BANNER.match(stretch):
+                block.banner = stretch.rstrip()
                 yield block
                 block = _Block()
-            if not stretch.startswith((b"#", b"--")):
-                block.add(stretch, stretch.count(b"\n") + 1)
+            else:
+                if block.lines and newlines - 1 > spacing:
+                    yield block
+                    block = _Block()
+                if not stretch.startswith(_COMMENTS):
+                    block.add(stretch, stretch.count(b"\n") + 1)
+            newlines = 0
+    block.newlines = newlines
     yield block
 
 
-def _joined(blocks: Iterator[_Block]) -> Iterator[RawAd | Skipped]:
-    """A blank line may be a stray one. Two ads always have names in common; two parts of one have none."""
-    ad, previous = _Block(), b""
-    names: dict[bytes, None] = {}
-    has_banners = False
+def _ads_of(blocks: Iterator[_Block]) -> Iterator[RawAd | Skipped]:
+    """Joins the blocks that a stray blank line has parted. Two ads have names in common; two parts of one have none."""
+    ad, previous, has_banners = _Block(), b"", False
     for block in blocks:
-        block_names = cuts.names_in(b"\n".join(block.stretches)) if ad.lines or not block.banner else []
-        if ad.lines and (block.is_too_large or _is_another_ad(ad, names, block, block_names)):
-            yield RawAd(previous := b"\n".join(ad.stretches), Closing.NOTHING)
-            ad, names = _Block(), {}
+        names = cuts.names_in(block.text()) if ad.lines or not block.banner else []
+        if ad.lines and (block.is_too_large or _is_another_ad(ad, block, names)):
+            yield RawAd(previous := ad.text(), Closing.NOTHING)
+            ad = _Block()
         if block.is_too_large:
             yield Skipped(block.lines, _TOO_LARGE)
         elif block.lines:
-            ad.add(b"\n".join(block.stretches), block.lines)
-            names.update(dict.fromkeys(block_names))
+            ad.add(block.text(), block.lines)
+            ad.names.update(names)
         if ad.is_too_large:
             yield Skipped(ad.lines, _TOO_LARGE)
-            ad, names = _Block(), {}
+            ad = _Block()
         if banner := _BANNER.match(block.banner):
             has_banners, kind = True, banner["kind"]
             # Epoch history also holds ads of starts, transfers and checkpoints.
             if ad.lines and (kind is None or kind.upper() == b"EPOCH"):
-                closing = Closing.EPOCH_BANNER if kind else Closing.HISTORY_BANNER
-                yield RawAd(previous := b"\n".join(ad.stretches), closing, block.banner)
-            ad, names = _Block(), {}
-        ad.newlines = block.newlines if block_names else _BLANK_LINE
+                yield RawAd(ad.text(), Closing.EPOCH_BANNER if kind else Closing.HISTORY_BANNER, block.banner)
+            ad = _Block()
     if ad.lines:
-        yield _last_ad(ad, list(names), previous, has_banners=has_banners)
+        # A last block without names is a prompt or the like, which shows that the ad before it is whole.
+        is_cut = bool(names) and cuts.is_cut_short(ad.text(), block.newlines, previous)
+        yield _last_ad(ad, is_cut=is_cut, has_banners=has_banners)
 
 
-def _is_another_ad(ad: _Block, names: dict[bytes, None], block: _Block, block_names: list[bytes]) -> bool:
-    if not names.keys().isdisjoint(block_names):
-        return True
+def _is_another_ad(ad: _Block, block: _Block, names: list[bytes]) -> bool:
     # A few lines that a cut has left need have no name in common with their neighbour.
-    return len(ad.stretches) == 1 and cuts.are_of_two_ads(ad.stretches[0], b"\n".join(block.stretches))
+    return not ad.names.isdisjoint(names) or (len(ad.stretches) == 1 and cuts.are_of_two_ads(ad.text(), block.text()))
 
 
-def _last_ad(ad: _Block, names: list[bytes], previous: bytes, *, has_banners: bool) -> RawAd | Skipped:
-    if not names:
+def _last_ad(ad: _Block, *, is_cut: bool, has_banners: bool) -> RawAd | Skipped:
+    if not ad.names:
         return Skipped(ad.lines, "it is not `Name = value`")
-    text = b"\n".join(ad.stretches)
     if has_banners:
-        return RawAd(text, Closing.TORN)
-    # A query's output has a blank line after each ad.
-    ends_in_a_line = ad.newlines == 0 and cuts.only_begins_an_attribute(text.rpartition(b"\n")[2])
-    if ends_in_a_line or (ad.newlines < _BLANK_LINE and cuts.lacks_end(names, cuts.names_in(previous))):
-        return Skipped(ad.lines, "the file ends in the middle of an ad")
-    return RawAd(text, Closing.NOTHING)
+        return RawAd(ad.text(), Closing.TORN)
+    return Skipped(ad.lines, "the file ends in the middle of an ad") if is_cut else RawAd(ad.text(), Closing.NOTHING)
 
 
 def _json_ads(file: InputFile) -> Iterator[RawAd | Skipped]:
     """An array, several arrays, or an ad on each line. After damage, reading goes on at a line that begins an ad."""
-    to_text = codecs.getincrementaldecoder("utf-8")(errors="replace").decode
-    text, is_lost = "", False
-    for chunk in chain(file.chunks(), [None]):
-        text, start = text + to_text(chunk or b"", final=chunk is None), 0
-        while start < len(text):
-            if is_lost:
-                found = _NEXT_JSON_AD.search(text, start)
-                start, is_lost = (found.start(), False) if found else (max(len(text) - 3, start), True)
-                if is_lost:
-                    break
-            start = _skip_separators(text, start)
-            if start == len(text) or (decoded := _json_ad(text, start, may_go_on=chunk is not None)) is None:
+    text, is_after_damage = "", False
+    # iterdecode gives no empty chunk, so one can mark the end.
+    for chunk in chain(codecs.iterdecode(file.chunks(), "utf-8", "replace"), [""]):
+        text, start = text + chunk, 0
+        while found := (_NEXT_JSON_AD if is_after_damage else _NOT_BETWEEN_JSON_ADS).search(text, start):
+            start = found.start()
+            if is_after_damage:
+                is_after_damage = False
+            elif decoded := _json_ad(text, start, may_go_on=bool(chunk)):
+                each, start = decoded
+                is_after_damage = isinstance(each, Skipped)
+                yield each
+            else:
                 break
-            each, start = decoded
-            is_lost = isinstance(each, Skipped)
-            yield each
+        else:
+            # All but these few characters, which may begin the line of the next ad, is damage or separators.
+            start = max(len(text) - len("\n  "), start)
         text = text[start:]
 
 
 def _json_ad(text: str, start: int, *, may_go_on: bool) -> tuple[RawAd | Skipped, int] | None:
-    """With the place to go on from. None if the ad goes on in the next chunk."""
+    """The ad at `start`, and the place to go on from. None if the ad goes on in the next chunk."""
     if text[start] != "{":
         return Skipped(1, "it is not valid JSON"), start
     try:
@@ -335,11 +311,6 @@ def _json_ad(text: str, start: int, *, may_go_on: bool) -> tuple[RawAd | Skipped
     return RawAd(b"\n".join(lines), Closing.NOTHING, members=lines), end
 
 
-def _skip_separators(text: str, start: int) -> int:
-    found = _BETWEEN_JSON_ADS.match(text, start)
-    return found.end() if found else start
-
-
 def _in_old_syntax(value: Any, depth: int) -> str:
     if isinstance(value, str):
         if value.startswith("/Expr(") and value.endswith(")/"):
@@ -347,7 +318,7 @@ def _in_old_syntax(value: Any, depth: int) -> str:
         return '"' + value.replace('"', '\\"') + '"'
     if not isinstance(value, list | dict):
         return "undefined" if value is None else json.dumps(value)
-    if depth > DEEPEST_NESTING:
+    if depth > MAX_NESTING:
         # Deep enough already to be set aside.
         return "{}"
     if isinstance(value, list):

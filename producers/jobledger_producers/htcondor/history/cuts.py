@@ -1,4 +1,4 @@
-"""Whether the first or last ad of a file is only the rest of one, as `tail` and `head` leave it.
+"""Tells whether the first or last ad of a file is only the rest of one, as `tail` and `head` leave it.
 
 Half an ad can still name its job, but would charge the wrong group or the wrong time. Nothing marks where an ad
 begins, so each rule here looks for one trace of a cut. None of them may hold for a whole ad.
@@ -14,7 +14,7 @@ _IN_EVERY_JOB = frozenset(
 _OF_A_JOB = frozenset((b"ClusterId", b"JobStatus", b"ProcId", b"QDate", b"User"))
 _ARGUMENTS = frozenset((b"args", b"arguments"))
 # A shorter ad was projected or made by a program, and need have no arguments.
-_FEWEST_NAMES_OF_FULL_AD = 40
+_MIN_NAMES_OF_FULL_AD = 40
 # These sort before ClusterId, and not every job has them.
 _EARLY_NAMES = (b"accountinggroup", b"acctgroup", b"acctgroupuser", b"activationduration")
 # Outside its strings, a value has no two words in a row, and none of these characters.
@@ -31,7 +31,7 @@ _SLACK_BYTES = 40
 
 
 def names_in(text: bytes) -> list[bytes]:
-    """Of the lines that are attributes, in small letters."""
+    """The names of the lines that are attributes, in small letters."""
     return _spellings_in(text.lower())
 
 
@@ -56,25 +56,28 @@ def ends_a_banner(line: bytes, banner: bytes) -> bool:
     return bool(_END_OF_BANNER.search(line)) and whole_shape.endswith(shape) and shape != b"CompletionDate = 0"
 
 
-def only_begins_an_attribute(line: bytes) -> bool:
-    """For a file's last line, if that has no newline."""
-    return _BEGUN_ATTRIBUTE.fullmatch(line) is not None
+def is_cut_short(text: bytes, newlines: int, previous: bytes) -> bool:
+    """Whether a file without banners ends within its last ad, by the newlines after that and the ad before it."""
+    if newlines == 0 and _BEGUN_ATTRIBUTE.fullmatch(text.rpartition(b"\n")[2]):
+        return True
+    # A query's output has a blank line after each ad.
+    return newlines < 2 and lacks_end(list(dict.fromkeys(names_in(text))), names_in(previous))
 
 
 def lacks_start(names: Sequence[bytes], next_names: Sequence[bytes]) -> bool:
-    """By the names of a file's first two ads."""
+    """Whether a file's first ad is cut, by its names and those of the second."""
     return (
         _begins_in_a_name(names, next_names) or _begins_in_a_family(names) or _lacks_what_comes_first(names, next_names)
     )
 
 
 def lacks_end(names: Sequence[bytes], previous_names: Sequence[bytes]) -> bool:
-    """By the names of a file's last two ads."""
+    """Whether a file's last ad is cut, by its names and those of the ad before."""
     return _lacks_what_comes_first(names[::-1], previous_names[::-1])
 
 
 def is_whole_by_offsets(ads: Sequence[tuple[bytes, bytes]]) -> bool | None:
-    """From the text and banner of the first three ads; None if they do not tell.
+    """Whether the first ad is whole, by the text and banner of the first three; None if they do not tell.
 
     Each banner of a history file has the offset of the one before it, or 0.
     """
@@ -102,7 +105,7 @@ def _is_sorted(names: list[bytes]) -> bool:
 
 def _begins_in_a_family(names: Sequence[bytes]) -> bool:
     """HTCondor sets these together with others that sort before them."""
-    if len(names) < _FEWEST_NAMES_OF_FULL_AD:
+    if len(names) < _MIN_NAMES_OF_FULL_AD:
         return False
     if names[0].startswith(b"activation"):
         return b"activationteardownduration" in names and b"activationduration" not in names
@@ -119,5 +122,5 @@ def _begins_in_a_name(names: Sequence[bytes], next_names: Sequence[bytes]) -> bo
 def _lacks_what_comes_first(names: Sequence[bytes], other_names: Sequence[bytes]) -> bool:
     places = {name: place for place, name in enumerate(other_names)}
     lacking = set(other_names[: next((places[name] for name in names if name in places), 0)]).difference(names)
-    needs_arguments = len(names) >= _FEWEST_NAMES_OF_FULL_AD and _ARGUMENTS.isdisjoint(names)
+    needs_arguments = len(names) >= _MIN_NAMES_OF_FULL_AD and _ARGUMENTS.isdisjoint(names)
     return bool(lacking & _IN_EVERY_JOB or (needs_arguments and lacking & _ARGUMENTS))

@@ -1,4 +1,4 @@
-"""Epoch history: the job's ad as its shadow saw it at the end of each run, before the schedd credited that run."""
+"""Reads epoch history: a job's ad as its shadow saw it at the end of each run, before the schedd credited that."""
 
 import re
 from collections import OrderedDict
@@ -20,7 +20,7 @@ from jobledger_schemas.events import EarlierRuns, End, Finished, Job, JobEvent, 
 from jobledger_schemas.terms import Flag, Outcome, RunEnding, State
 
 _BANNER_TIME = re.compile(rb"CurrentTime\s*=\s*([0-9]{1,11})\b", re.IGNORECASE)
-_JOBS_REMEMBERED = 50_000
+_MAX_REMEMBERED_JOBS = 50_000
 
 
 class _Epoch(NamedTuple):
@@ -43,9 +43,10 @@ class EpochReader:
 
     def events_of_run(self, ad: JobAd, job: Job, banner: bytes, read_time: float) -> list[JobEvent]:
         """A `Finished` with this run, after a `RunEnded` that corrects the run before it, if that one was read."""
-        start, written = ad.time("jobcurrentstartdate"), _time_written(ad, banner)
-        if start is None:
+        if (start := ad.time("jobcurrentstartdate")) is None:
             return []
+        stamped = _BANNER_TIME.search(banner)
+        written = ad.time("epochwritedate") or (int(stamped[1]) if stamped else None)
         previous = self._last_epochs.pop(job.id, None)
         if previous and ad.time("joblaststartdate") != previous.run.start_time:
             previous = None
@@ -64,21 +65,13 @@ class EpochReader:
         else:
             # Nothing here says what became of the job. Any other source of it replaces this.
             end = End(Outcome.UNKNOWN, flags=(Flag.END_NOT_SEEN.value,))
-            self._remember(job.id, epoch)
+            self._last_epochs[job.id] = epoch
+            if len(self._last_epochs) > _MAX_REMEMBERED_JOBS:
+                self._last_epochs.popitem(last=False)
         sent_ad, _ = sendable_ad(ad, finished=True, labels=self._labels)
         finished = Finished(**header, end=end, runs=(epoch.run,), earlier=epoch.earlier, ad=sent_ad)
         correction = previous and _correction(previous, epoch, ad, header)
         return [correction, finished] if correction else [finished]
-
-    def _remember(self, job_id: str, epoch: _Epoch) -> None:
-        self._last_epochs[job_id] = epoch
-        if len(self._last_epochs) > _JOBS_REMEMBERED:
-            self._last_epochs.popitem(last=False)
-
-
-def _time_written(ad: JobAd, banner: bytes) -> int | None:
-    stamped = _BANNER_TIME.search(banner)
-    return ad.time("epochwritedate") or (int(stamped[1]) if stamped else None)
 
 
 def _epoch_of(ad: JobAd, scheduler: str, start: int, end: int | None, previous: _Epoch | None) -> _Epoch:
@@ -95,17 +88,11 @@ def _epoch_of(ad: JobAd, scheduler: str, start: int, end: int | None, previous: 
         run = figures.with_checkpoints(run, ad, previous.committed_seconds)
         if previous.run.attempt < attempt:
             run = transfers.of_run(run, ad, previous.transferred, complete=True)
-            earlier = _with_bytes_before(run, earlier, previous.transferred)
+            input_bytes = None if run.input_bytes is None else previous.transferred.input
+            output_bytes = None if run.output_bytes is None else previous.transferred.output
+            earlier = replace(earlier, input_bytes=input_bytes, output_bytes=output_bytes)
     committed = ad.number("committedtime") or 0.0
     return _Epoch(run, earlier, birth, holds.counted_in(ad).total, transfers.counters(ad), committed)
-
-
-def _with_bytes_before(run: Run, earlier: EarlierRuns, before: transfers.Counters) -> EarlierRuns:
-    return replace(
-        earlier,
-        input_bytes=None if run.input_bytes is None else before.input,
-        output_bytes=None if run.output_bytes is None else before.output,
-    )
 
 
 def _correction(previous: _Epoch, epoch: _Epoch, ad: JobAd, header: EventHeader) -> RunEnded | None:

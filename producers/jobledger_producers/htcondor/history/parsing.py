@@ -1,4 +1,4 @@
-"""From the lines of one ad to a job's ad."""
+"""Parses the lines of one printed ad, and tells whether it is a job's."""
 
 import re
 
@@ -11,44 +11,39 @@ _FIRST_TRANSFER_PROC = -1000
 _IDENTITY = re.compile(rb"^(clusterid|procid|globaljobid)\s*=\s*(.*)", re.IGNORECASE | re.MULTILINE)
 
 
-def parse_ad(lines: list[bytes], reader: AdLineReader) -> tuple[JobAd | None, int]:
-    """The ad, or None if it does not say which job it is of; and the number of lines left out."""
+def parse_ad(lines: list[bytes], reader: AdLineReader) -> tuple[JobAd, int, str]:
+    """The ad, the number of lines left out, and what it lacks to be a job's, which is empty if it is one."""
     attributes, damaged, secret = parse_attributes(lines, reader)
+    ad = JobAd(0, 0, attributes)
     if len(lines) - damaged - secret > len(attributes) and (second := _start_of_second_ad(lines)):
         # The first has lost its banner, and perhaps more.
-        ad, damaged = parse_ad(lines[second:], reader)
-        return ad, damaged + second
-    unplaced = JobAd(0, 0, attributes, {}, {})
-    if lacking_in(unplaced):
-        return None, damaged
-    return JobAd(unplaced.integer("clusterid") or 0, unplaced.integer("procid") or 0, attributes, {}, {}), damaged
+        last, damaged, lacking = parse_ad(lines[second:], reader)
+        return (ad, damaged, _lacking_in(ad) or "its start") if lacking else (last, damaged + second, "")
+    return JobAd(ad.integer("clusterid") or 0, ad.integer("procid") or 0, attributes), damaged, _lacking_in(ad)
 
 
-def lacking_in(ad: JobAd) -> list[str]:
-    """The attributes that an ad needs to be a job's, and does not have."""
-    cluster, proc = ad.integer("clusterid"), ad.integer("procid")
+def _lacking_in(ad: JobAd) -> str:
+    proc = ad.integer("procid")
     present = {
-        "ClusterId": cluster is not None and cluster > 0,
+        "ClusterId": (ad.integer("clusterid") or 0) > 0,
         "ProcId": proc is not None and proc >= 0,
         "JobStatus": "jobstatus" in ad.own,
         "GlobalJobId or QDate": "globaljobid" in ad.own or "qdate" in ad.own,
     }
-    return [name for name, is_present in present.items() if not is_present]
+    return ", ".join(name for name, is_present in present.items() if not is_present)
 
 
 def is_side_record(ad: JobAd, *, has_banner: bool) -> bool:
     """Whether it is one of the other records of epoch history: of a start, a transfer or a transfer's shadow."""
     if (ad.integer("procid") or 0) <= _FIRST_TRANSFER_PROC:
         return True
+    # An owner can set EpochAdType too, and must not hide a finished job by it.
     kind = ad.value("epochadtype")
-    # An owner can set the attribute too, and must not hide a finished job by it.
-    return (
-        not has_banner and isinstance(kind, str) and kind.upper() != "EPOCH" and ad.integer("jobstatus") not in TERMINAL
-    )
+    return isinstance(kind, str) and kind.upper() != "EPOCH" and not has_banner and ad.status not in TERMINAL
 
 
 def parse_attributes(lines: list[bytes], reader: AdLineReader) -> tuple[Attributes, int, int]:
-    """With the numbers of lines that are damaged, and that are not kept."""
+    """The attributes, the number of lines that are damaged, and the number that are not kept."""
     attributes: Attributes = {}
     damaged = secret = 0
     remembered = reader.remembered

@@ -1,4 +1,4 @@
-"""The events of a job of which we have one ad, by the same rules as for a job first met in a snapshot."""
+"""Makes the events of a job of which we have one ad, by the same rules as for a job first met in a snapshot."""
 
 from collections.abc import Iterator, Sequence
 
@@ -27,7 +27,7 @@ def last_change(ad: JobAd) -> int:
 def events_of_job(
     ad: JobAd, job: Job, shown_id: JobId, labels: Sequence[str], read_time: float, *, in_history: bool
 ) -> list[JobEvent]:
-    """Gives only `Finished` for a job that has ended. `shown_id` is the id in its ad, which may have been edited."""
+    """Its events: only `Finished` if it has ended. `shown_id` is the id in its ad, which may have been edited."""
     # Not the byte: one job can be in several files. With no origin, any event of the queue log ranks higher.
     position = Position("history", origin=0, generation=1, offset=last_change(ad))
     has_left = in_history or ad.status in TERMINAL

@@ -1,4 +1,4 @@
-"""Files of past jobs' ads, read once."""
+"""Reads files of past jobs' ads once, in two passes."""
 
 import logging
 import time
@@ -8,16 +8,14 @@ from pathlib import Path
 
 from jobledger_producers.files.opening import InputFile, open_file
 from jobledger_producers.files.paths import plain_or_archive, unreadable
-from jobledger_producers.htcondor.classads.ad import JobAd
 from jobledger_producers.htcondor.classads.attributes import AdLineReader
 from jobledger_producers.htcondor.classads.redact import Redactor
 from jobledger_producers.htcondor.history.ad_files import Closing, RawAd, Skipped, read_ads
 from jobledger_producers.htcondor.history.epochs import EpochReader
-from jobledger_producers.htcondor.history.parsing import is_side_record, lacking_in, parse_ad, parse_attributes
+from jobledger_producers.htcondor.history.parsing import is_side_record, parse_ad
 from jobledger_producers.htcondor.history.past_jobs import events_of_job, last_change
-from jobledger_producers.htcondor.history.survey import FileNames, KnownJob, Survey
+from jobledger_producers.htcondor.history.survey import KnownJob, Survey
 from jobledger_producers.htcondor.jobs.rescues import Rescues
-from jobledger_producers.htcondor.location import advertised_name
 from jobledger_producers.htcondor.settings import AttributeSettings
 from jobledger_producers.source import SourceStats
 from jobledger_runtime.errors import InputError
@@ -26,14 +24,14 @@ from jobledger_schemas.events import JobEvent
 _log = logging.getLogger(__name__)
 
 _BATCH_ADS = 500
-_DAMAGE_REPORTS = 5
+_MAX_DAMAGE_REPORTS = 5
 _PASSES = 2
-_MAX_HELD = 200
-_MAX_RECALLED_BYTES = 256 * 1024 * 1024
+_MAX_OPEN_FILES = 200
+_MAX_SEARCHED_BYTES = 256 * 1024 * 1024
 
 
 class HistorySource:
-    """A file that cannot be read is logged and counted, and the others are still read."""
+    """The source for files of ads. One that cannot be read is logged and counted, and the others are still read."""
 
     def __init__(
         self,
@@ -54,16 +52,15 @@ class HistorySource:
         self._paths = paths
         self._labels = labels
         self._reader = AdLineReader(Redactor(attributes))
-        self._survey = Survey(self._reader, name, known, rescues or Rescues())
-        self._names = {path: FileNames(advertised_name(path)) for path in paths}
+        self._survey = Survey(paths, self._reader, name, known, rescues or Rescues())
         self._epochs = EpochReader(labels)
-        self._work = _PASSES * sum(map(_size, paths))
-        self._work_done = self._reports = 0
-        # Held from the start, so that a rotation meanwhile hides nothing. A great many are no live spool.
-        self._held: dict[Path, InputFile] = {}
-        for path in paths if len(paths) <= _MAX_HELD else ():
+        self._total_bytes = sum(map(_size, paths))
+        self._bytes_of_passes = self._reports = 0
+        # Open from the start, so that a rotation meanwhile hides nothing. A great many are no live spool.
+        self._open_files: dict[Path, InputFile] = {}
+        for path in paths if len(paths) <= _MAX_OPEN_FILES else ():
             with suppress(OSError, InputError):
-                self._held[path] = open_file(path)
+                self._open_files[path] = open_file(path)
         self._batches = self._read_all()
 
     def __str__(self) -> str:
@@ -73,13 +70,13 @@ class HistorySource:
         return next(self._batches, None)
 
     def bytes_read(self) -> int:
-        return self._work_done // _PASSES
+        return self._bytes_of_passes // _PASSES
 
     def bytes_unread(self) -> int:
-        return max(self._work // _PASSES - self.bytes_read(), 0)
+        return max(self._total_bytes - self.bytes_read(), 0)
 
     def close(self) -> None:
-        for file in self._held.values():
+        for file in self._open_files.values():
             file.close()
 
     def survey(self) -> Iterator[list[JobEvent]]:
@@ -89,7 +86,7 @@ class HistorySource:
             with suppress(OSError, InputError):
                 for count, raw in enumerate(self._ads_in(path), 1):
                     if isinstance(raw, RawAd):
-                        self._survey.note(raw, self._names[path])
+                        self._survey.note(raw, path)
                     if count % _BATCH_ADS == 0:
                         yield []
         self._survey.finish()
@@ -102,12 +99,11 @@ class HistorySource:
                 number = 0
                 for raw in self._ads_in(path):
                     if isinstance(raw, Skipped):
-                        self.stats.damaged_lines += raw.lines
                         place = f"after ad {number}" if number else "at the start"
-                        self._report(f"Skipped text {place} of {path}: {raw.reason}")
+                        self._note_damage(raw.lines, f"Skipped text {place} of {path}: {raw.reason}")
                         continue
                     number += 1
-                    batch += self._events_of(raw, self._names[path], f"ad {number} of {path}")
+                    batch += self._events_of(raw, path, f"ad {number} of {path}")
                     if len(batch) >= _BATCH_ADS:
                         yield batch
                         batch = []
@@ -119,29 +115,27 @@ class HistorySource:
         yield batch
 
     def _ads_in(self, path: Path) -> Iterator[RawAd | Skipped]:
-        before = self._work_done
-        with nullcontext(self._held[path]) if path in self._held else open_file(path) as file:
+        before = self._bytes_of_passes
+        with nullcontext(self._open_files[path]) if path in self._open_files else open_file(path) as file:
             for raw in read_ads(file):
-                self._work_done = before + file.disk_offset
+                self._bytes_of_passes = before + file.disk_offset
                 yield raw
 
-    def _events_of(self, raw: RawAd, names: FileNames, place: str) -> list[JobEvent]:
+    def _events_of(self, raw: RawAd, path: Path, place: str) -> list[JobEvent]:
         if raw.closing is Closing.TORN:
             _log.warning("Left out %s, which has no banner yet: the schedd may still be writing it", place)
             return []
-        ad, damaged = parse_ad(raw.lines(), self._reader)
-        shown = ad or JobAd(0, 0, parse_attributes(raw.lines(), self._reader)[0], {}, {})
-        if is_side_record(shown, has_banner=raw.closing is not Closing.NOTHING):
+        ad, damaged, lacking = parse_ad(raw.lines(), self._reader)
+        if is_side_record(ad, has_banner=raw.closing is not Closing.NOTHING):
             return []
-        if ad is None:
-            self.stats.damaged_lines += max(len(raw.lines()), 1)
-            self._report(f"Skipped {place}: it lacks {', '.join(lacking_in(shown)) or 'its start'}")
+        if lacking:
+            self._note_damage(max(len(raw.lines()), 1), f"Skipped {place}: it lacks {lacking}")
             return []
         if damaged:
-            self.stats.damaged_lines += damaged
-            self._report(f"Skipped {damaged} lines of {place}: they are not `Name = value`, or an ad without its end")
+            reason = "they are not `Name = value`, or an ad without its end"
+            self._note_damage(damaged, f"Skipped {damaged} lines of {place}: {reason}")
         try:
-            shown_id = self._survey.id_of(ad, names)
+            shown_id = self._survey.id_of(ad, path)
             job = self._survey.identify(ad, shown_id)
             # `condor_history -epochs` prints no banners.
             if raw.closing is Closing.EPOCH_BANNER or (raw.closing is Closing.NOTHING and ad.get("epochwritedate")):
@@ -155,9 +149,10 @@ class HistorySource:
             self.stats.note_failed_job(f"{ad.job_id}, {place}", error)
             return []
 
-    def _report(self, problem: str) -> None:
+    def _note_damage(self, lines: int, problem: str) -> None:
+        self.stats.damaged_lines += lines
         self._reports += 1
-        if self._reports <= _DAMAGE_REPORTS:
+        if self._reports <= _MAX_DAMAGE_REPORTS:
             _log.warning("%s", problem)
 
 
@@ -173,7 +168,7 @@ def history_files(current: Path) -> list[Path]:
 def latest_with_dags(paths: Sequence[Path]) -> list[Path]:
     """Of files listed oldest first, as many of the newest as are quickly read, less those without a DAGMan job."""
     found: list[Path] = []
-    room = _MAX_RECALLED_BYTES
+    room = _MAX_SEARCHED_BYTES
     for path in reversed(paths):
         if (room := room - _size(path)) < 0:
             break

@@ -1,12 +1,13 @@
-"""A first pass over all files, for what one ad cannot say of itself.
+"""Finds in a first pass over all files what one ad cannot say of itself.
 
 That is its schedd's true name; its DAGMan job, which history lists after it; and the run that a DAG continues.
 """
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -20,6 +21,7 @@ from jobledger_producers.htcondor.jobs import dags, rescues
 from jobledger_producers.htcondor.jobs.describe import identify
 from jobledger_producers.htcondor.jobs.identity import UNKNOWN_SCHEDULER, epoch_of, parse_global_id
 from jobledger_producers.htcondor.jobs.rescues import Rescues
+from jobledger_producers.htcondor.location import advertised_name
 from jobledger_schemas.events import Job
 from jobledger_schemas.ids import JobId, parse_job_id
 
@@ -30,13 +32,14 @@ _MAX_NAMES = 10_000
 _KEPT_KEYS = rescues.READ_KEYS | keys("GlobalJobId Owner User JobUniverse Cmd DAGManJobId DAGNodeName")
 
 
-class FileNames:
+class _SchedulerNames:
     """Which names in one file's GlobalJobIds to believe. An owner can edit them, but only on their own jobs."""
 
     def __init__(self, advertised: str | None) -> None:
         self._advertised = advertised
         self._jobs: Counter[bytes] = Counter()
         self._first_owner: dict[bytes, bytes] = {}
+        # The names that the jobs of two owners have.
         self._shared: set[bytes] = set()
         self._of_one_schedd = False
 
@@ -56,10 +59,10 @@ class FileNames:
         if name and (name.encode() in self._shared or not self._of_one_schedd):
             return name
         # With only one owner's word against another's, nobody's job is moved.
-        return self._advertised or self._vouched_for or name or self._commonest or UNKNOWN_SCHEDULER
+        return self._advertised or self._commonest_shared or name or self._commonest or UNKNOWN_SCHEDULER
 
     @cached_property
-    def _vouched_for(self) -> str | None:
+    def _commonest_shared(self) -> str | None:
         return self._commonest_of(self._shared)
 
     @cached_property
@@ -79,30 +82,37 @@ class KnownJob(NamedTuple):
 
 
 class Survey:
-    def __init__(self, reader: AdLineReader, name: str | None, known: Iterable[KnownJob], past: Rescues) -> None:
+    """Collects the schedds' names and DAGMan jobs of some files, and then says which job each of their ads is of."""
+
+    def __init__(
+        self, paths: Sequence[Path], reader: AdLineReader, name: str | None, known: Iterable[KnownJob], past: Rescues
+    ) -> None:
+        self._names = {path: _SchedulerNames(advertised_name(path)) for path in paths}
         self._past = past
         self._rescue_of: dict[JobId, str] = {}
         self._reader = reader
         self._name = name
         self._known = {JobId(each.job.scheduler, each.job.job_id, each.shown_epoch): each.job for each in known}
-        self._unplaced: list[tuple[JobAd, FileNames]] = []
+        self._dagman_ads: list[tuple[JobAd, Path]] = []
         self._managers: dict[tuple[str, str], dict[int, JobAd | Job]] = defaultdict(dict)
         for job in self._known.values():
             if job.dag and job.dag.manager:
                 self._managers[job.scheduler, job.job_id][parse_job_id(job.id).epoch] = job
 
-    def note(self, raw: RawAd, names: FileNames) -> None:
+    def note(self, raw: RawAd, path: Path) -> None:
         text = b"\n" + raw.text
         lowered = text.lower()
-        names.note(raw, text, lowered)
-        if b"condor_dagman" in lowered and (ad := parse_ad(raw.lines(), self._reader)[0]):
-            kept = {key: attribute for key, attribute in ad.own.items() if key in _KEPT_KEYS}
-            self._unplaced.append((JobAd(ad.cluster_id, ad.proc_id, kept, {}, {}), names))
+        self._names[path].note(raw, text, lowered)
+        if b"condor_dagman" in lowered:
+            ad, _, lacking = parse_ad(raw.lines(), self._reader)
+            if not lacking:
+                ad.own = {key: attribute for key, attribute in ad.own.items() if key in _KEPT_KEYS}
+                self._dagman_ads.append((ad, path))
 
     def finish(self) -> None:
         """Call it when every ad has been noted."""
-        found = [(ad, self.id_of(ad, names)) for ad, names in self._unplaced if dags.is_manager(ad)]
-        self._unplaced.clear()
+        found = [(ad, self.id_of(ad, path)) for ad, path in self._dagman_ads if dags.is_manager(ad)]
+        self._dagman_ads.clear()
         for ad, job_id in found:
             self._managers[job_id.scheduler, job_id.job_id].setdefault(job_id.epoch, ad)
         for ad, job_id in sorted(found, key=lambda each: rescues.order_of(each[0])):
@@ -114,8 +124,8 @@ class Survey:
             if ad.status in TERMINAL:
                 self._past.note_end(job, ad)
 
-    def id_of(self, ad: JobAd, names: FileNames) -> JobId:
-        return JobId(self._name or names.scheduler_of(ad), ad.job_id, epoch_of(ad))
+    def id_of(self, ad: JobAd, path: Path) -> JobId:
+        return JobId(self._name or self._names[path].scheduler_of(ad), ad.job_id, epoch_of(ad))
 
     def identify(self, ad: JobAd, job_id: JobId, depth: int = 0) -> Job:
         def manager(number: str) -> Job | None:
@@ -138,4 +148,4 @@ class Survey:
             dag = replace(dag, parent=dag.parent or place.parent, root=place.root)
         if dag.manager:
             dag = replace(dag, rescue_of=dag.rescue_of or self._rescue_of.get(job_id))
-        return job if dag is job.dag else replace(job, dag=dag)
+        return replace(job, dag=dag)

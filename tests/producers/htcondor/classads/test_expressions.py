@@ -7,7 +7,7 @@ import pytest
 
 from jobledger_producers.htcondor.classads.attributes import AttributeReader
 from jobledger_producers.htcondor.classads.expression_syntax import RefusedError
-from jobledger_producers.htcondor.classads.expressions import evaluate_or_refuse
+from jobledger_producers.htcondor.classads.expressions import evaluate
 from jobledger_producers.htcondor.classads.redact import Redactor
 from jobledger_producers.htcondor.settings import AttributeSettings
 
@@ -39,7 +39,7 @@ FUNCTIONS = {
 
 
 def ours(text):
-    return evaluate_or_refuse(READER.read(f"RequestCpus {text}".encode()), ATTRIBUTES.get)
+    return evaluate(READER.read(f"RequestCpus {text}".encode()), ATTRIBUTES.get)
 
 
 def theirs(text):
