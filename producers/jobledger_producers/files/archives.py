@@ -51,8 +51,8 @@ class Extent(NamedTuple):
 def archive_in(path: Path, file: io.FileIO) -> "Archive | None":
     """The archive that an open file holds, by its first bytes and whatever its name. None for a plain file."""
     start = os.pread(file.fileno(), 8, 0)
-    for magic, opener in _OPENERS.items():
-        if start.startswith(magic):
+    for signature, opener in _OPENERS.items():
+        if start.startswith(signature):
             return Archive(path, file, opener)
     return Archive(path, file, io.BufferedReader) if _is_utf16(start) else None
 
@@ -107,7 +107,9 @@ class Archive:
                 if len(chunk) == CHUNK_BYTES:
                     yield bytes(chunk)
                     chunk.clear()
-                    self._refuse_bomb(size, packed.offset)
+                    if size > _UNPACKED_BYTES + _UNPACKED_PER_BYTE * packed.offset:
+                        cause = f"unpacks to over {_UNPACKED_PER_BYTE} times its size, so the rest is not read"
+                        raise ArchiveError(f"{self._path} {cause}", "If it is sound, unpack it first.")
         except (EOFError, OSError, zlib.error, lzma.LZMAError, MemoryError) as error:
             if chunk:
                 yield bytes(chunk)
@@ -148,21 +150,12 @@ class Archive:
         self._window.clear()
         self._after_window = None
 
-    def _refuse_bomb(self, unpacked: int, packed: int) -> None:
-        if unpacked > _UNPACKED_BYTES + _UNPACKED_PER_BYTE * packed:
-            raise ArchiveError(
-                f"{self._path} unpacks to over {_UNPACKED_PER_BYTE} times its size, so the rest is not read",
-                "If it is sound, unpack it first.",
-            )
-
     def _damage(self, error: Exception) -> ArchiveError:
         # gzip says "Not a gzipped file" of bytes that follow a whole archive.
         if isinstance(error, EOFError) or str(error).startswith("Not a gzipped file"):
             return ArchiveError(f"{self._path} cannot be unpacked to its end: {error}", "Copy it again.")
-        reason = str(error) or "it needs too much memory"
-        return CorruptArchiveError(
-            f"{self._path} cannot be unpacked, so none of it is read: {reason}", "Copy it again."
-        )
+        cause = f"{self._path} cannot be unpacked, so none of it is read: {str(error) or 'it needs too much memory'}"
+        return CorruptArchiveError(cause, "Copy it again.")
 
 
 class _PackedBytes(io.RawIOBase):

@@ -1,4 +1,4 @@
-"""The files that a search of folders left out, told in a few lines however many they are."""
+"""Reports the files that a search of folders left out, in a few lines however many they are."""
 
 import logging
 import re
@@ -12,6 +12,8 @@ _MAX_NAMED = 20
 
 
 class PassedOver:
+    """Collects those files by the reason for leaving them out."""
+
     def __init__(self) -> None:
         self._by_reason: dict[str, list[Path]] = defaultdict(list)
 

@@ -9,12 +9,10 @@ from contextlib import closing
 
 import pytest
 
-from jobledger_producers.catalog import find_inputs
 from jobledger_producers.files import archives
 from jobledger_producers.files.line_reader import LineReader
 from jobledger_producers.files.opening import open_file
 from jobledger_producers.htcondor.eventlog.source import EventLogSource
-from jobledger_producers.htcondor.schedd.source import ScheddSource
 from jobledger_producers.htcondor.settings import AttributeSettings
 from jobledger_schemas.events import Gap
 from tests.support import captures
@@ -160,7 +158,7 @@ def test_a_cut_generation_ends_no_job_and_stops_no_other(log, kept, caplog):
     log.run_through(51)
     archive = pack(log.path.with_name("job_queue.log.2"))
     archive.write_bytes(archive.read_bytes()[: int(archive.stat().st_size * kept)])
-    source = ScheddSource(*find_inputs([log.path]).queue_logs, None, (), AttributeSettings())
+    source = source_of(log.path)
     with closing(source):
         events = read_all(source)
     states = {job["job_id"]: job["state"] for job in records_of(events)[0]}

@@ -5,8 +5,9 @@ import re
 
 import pytest
 
-from jobledger_producers.catalog import find_inputs
 from jobledger_producers.htcondor.history import cuts
+from jobledger_producers.openpbs.kind import ACCOUNTING
+from jobledger_producers.recognition import find_inputs
 from tests.support import captures
 from tests.support.ingesting import ingested
 
@@ -138,7 +139,7 @@ def test_a_queue_log_without_its_start_is_refused_and_stops_no_other_generation(
 def test_an_accounting_log_is_recognised_after_stray_lines_and_a_cut(tmp_path, before):
     day = next(path for path in sorted((DATA / "openpbs").rglob("2*")) if path.name.isdigit())
     (tmp_path / "saved").write_bytes(before + day.read_bytes()[30:])
-    assert find_inputs([tmp_path / "saved"]).pbs_accounting == [tmp_path / "saved"]
+    assert find_inputs([tmp_path / "saved"]).of(ACCOUNTING) == [tmp_path / "saved"]
 
 
 @pytest.mark.parametrize("name", ["ClusterId", "ProcId", "JobStatus", "GlobalJobId|QDate"])
