@@ -12,8 +12,9 @@ import click
 from jobledger.commands.options import config_option, lookup_db_option, period_of
 from jobledger.wiring.service import start_command
 from jobledger.wiring.stores import Use, used_store
+from jobledger_consumers.maintenance.export import write_csv_rows, write_jsonl
 from jobledger_consumers.reports.building import ReportRequest, build_report
-from jobledger_consumers.reports.formats import html_page, table_lines, write_csv, write_json
+from jobledger_consumers.reports.formats import html_page, table_lines
 from jobledger_consumers.reports.kinds import REPORT_KINDS
 from jobledger_consumers.reports.report import Report
 from jobledger_runtime.timezones import zone_named
@@ -100,11 +101,12 @@ def _print_report(result: Report, layout: str) -> None:
         case "table":
             sys.stdout.writelines(f"{line}\n" for line in table_lines(result))
         case "json":
-            write_json(result, sys.stdout.buffer)
+            write_jsonl([{"rows": result.rows, "total": result.total, "warnings": result.warnings}], sys.stdout.buffer)
         case "html":
             sys.stdout.buffer.write(html_page(result).encode())
         case "csv":
-            write_csv(result, sys.stdout.buffer)
+            names = [column.name for column in result.columns]
+            write_csv_rows(names, ([row[name] for name in names] for row in result.rows), sys.stdout.buffer)
             # A spreadsheet has no place for them.
             for warning in result.warnings:
                 logging.getLogger(__name__).warning("%s", warning)

@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Callable, Collection, Iterator
 from contextlib import closing
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -87,22 +88,22 @@ def setup(
     return work.run(parts)
 
 
+@dataclass
 class Setup:
     """One run of the command. Each part has a method that does its work and yields the lines to print."""
 
-    def __init__(self, settings: Settings, db: Path | None, space: str | None, *, dry_run: bool) -> None:
-        self._settings = settings
-        self._db = db
-        self._space = space
-        self._dry_run = dry_run
-        self._status = 0
+    settings: Settings
+    db: Path | None
+    space: str | None
+    dry_run: bool = field(kw_only=True)
+    status: int = 0
 
     def run(self, named: Collection[str]) -> int:
         """Sets up the named parts, or all that are configured, and returns the exit status."""
-        settings = self._settings
+        settings = self.settings
         chosen = self._choose(named)
         # The servers' admin must not migrate a file that just lies in this folder, unless asked to.
-        ledger = choose_store(settings, self._db, Use.LOOKUP if "database" in named else Use.SITE)
+        ledger = choose_store(settings, self.db, Use.LOOKUP if "database" in named else Use.SITE)
         work: dict[str, Callable[[], Iterator[str]]] = {
             "topics": self._topics,
             "schemas": self._schemas,
@@ -113,35 +114,35 @@ class Setup:
         for part in chosen:
             for line in self._reporting_errors(work[part]()):
                 print(printable(line), flush=True)
-        if not self._status:
+        if not self.status:
             if servers := name_of_servers(settings, topics="topics" in chosen, indices="templates" in chosen):
-                say_store(settings, self._db, servers)
+                say_store(settings, self.db, servers)
             if "database" in chosen and ledger:
-                say_store(settings, self._db, ledger)
-        return self._status
+                say_store(settings, self.db, ledger)
+        return self.status
 
     def as_json(self, part: str) -> bytes:
         """Returns the dashboards or the templates, for a server's admin to install."""
         if part == "dashboards":
             return as_ndjson(saved_objects(self._deployment())).encode()
-        with closing(open_elasticsearch(self._elasticsearch(), self._settings)) as store:
+        with closing(open_elasticsearch(self._elasticsearch(), self.settings)) as store:
             return msgspec.json.format(msgspec.json.encode(store.templates().bodies())) + b"\n"
 
     def _choose(self, named: Collection[str]) -> list[str]:
         """Returns the parts to set up. It raises for a wrong call, before anything has changed."""
-        kafka = self._settings.kafka
+        kafka = self.settings.kafka
         required = {
             "topics": ("[kafka] bootstrap_servers", kafka),
             "schemas": ("[kafka] schema_registry_url", kafka and kafka.schema_registry_url),
-            "templates": ("[elasticsearch] url", self._settings.elasticsearch),
-            "dashboards": ("[kibana] url", self._settings.kibana),
+            "templates": ("[elasticsearch] url", self.settings.elasticsearch),
+            "dashboards": ("[kibana] url", self.settings.kibana),
         }
         missing = {part: setting for part, (setting, value) in required.items() if not value}
         for part in named:
             if part in missing:
                 raise SettingsError(f"The settings do not say where to set up {part}", f"Set {missing[part]}.")
         chosen = [part for part in _PARTS if (part in named if named else part not in missing)]
-        if "dashboards" in chosen or self._space is not None:
+        if "dashboards" in chosen or self.space is not None:
             self._kibana()
             self._elasticsearch()
         return chosen
@@ -152,15 +153,15 @@ class Setup:
             yield from lines
         except JobledgerError as error:
             print(f"jobledger: {printable(str(error))}", file=sys.stderr)
-            self._status = max(self._status, error.exit_status)
+            self.status = max(self.status, error.exit_status)
 
     def _done(self, what: str) -> str:
-        return f"would be {what}" if self._dry_run else what
+        return f"would be {what}" if self.dry_run else what
 
     def _topics(self) -> Iterator[str]:
-        kafka = self._settings.required_kafka()
+        kafka = self.settings.required_kafka()
         topics = Topics(kafka)
-        if not self._dry_run:
+        if not self.dry_run:
             for topic, created in topics.create_missing().items():
                 yield f"Topic {topic}: {'created' if created else 'exists'}"
             return
@@ -179,11 +180,11 @@ class Setup:
             yield f"Topic {topic}: would be created with {shape}" if topic in missing else f"Topic {topic}: exists"
 
     def _schemas(self) -> Iterator[str]:
-        for subject, was_missing in register_schemas(self._settings.required_kafka(), dry_run=self._dry_run).items():
+        for subject, was_missing in register_schemas(self.settings.required_kafka(), dry_run=self.dry_run).items():
             yield f"Schema {subject}: {self._done('registered') if was_missing else 'exists'}"
 
     def _templates(self) -> Iterator[str]:
-        with closing(open_elasticsearch(self._elasticsearch(), self._settings)) as store:
+        with closing(open_elasticsearch(self._elasticsearch(), self.settings)) as store:
             templates = store.templates()
             template_changes, index_changes = templates.plan()
             yield from self._install_templates(templates, template_changes)
@@ -192,10 +193,10 @@ class Setup:
     def _install_templates(self, templates: Templates, changes: list[TemplateChange]) -> Iterator[str]:
         forbidden = 0
         for template in changes:
-            if self._dry_run and template.exists is not None:
+            if self.dry_run and template.exists is not None:
                 how = f"for {template.body['index_patterns'][0]}, with priority {template.body['priority']}"
                 yield f"Index template {template.name}: would be {'replaced' if template.exists else 'installed'} {how}"
-            elif not self._dry_run and templates.install(template):
+            elif not self.dry_run and templates.install(template):
                 yield f"Index template {template.name}: installed"
             else:
                 forbidden += 1
@@ -208,7 +209,7 @@ class Setup:
     def _update_indices(self, templates: Templates, changes: list[IndexChange]) -> Iterator[str]:
         results = []
         for change in changes:
-            result = templates.update(change) if change.is_needed and not self._dry_run else change
+            result = templates.update(change) if change.is_needed and not self.dry_run else change
             results.append(result)
             if result.is_needed:
                 yield f"Index {result.name}: {self._done('updated')} {_describe_update(result)}"
@@ -218,20 +219,22 @@ class Setup:
 
     def _dashboards(self) -> Iterator[str]:
         kibana, deployment = self._kibana(), self._deployment()
-        if not self._dry_run:
+        if not self.dry_run:
             import_objects(saved_objects(deployment), kibana, self._elasticsearch())
         for dashboard in DASHBOARDS:
             address = f"{address_of(kibana)}/app/dashboards#/view/{deployment.id_of(dashboard.title)}"
             yield f"Dashboard {dashboard.title}: {self._done('installed')} at {address}"
 
     def _database(self, ledger: Path | None, *, is_named: bool) -> Iterator[str]:
-        settings = self._settings
-        outboxes = _existing_outboxes(settings, ledger)
+        settings = self.settings
+        of_run, of_notify = outbox_path(settings, ledger), outbox_path(settings, None if settings.kafka else ledger)
+        # Path.exists would raise where the folder is another account's.
+        outboxes = sorted(filter(os.path.exists, {of_run, of_notify}))
         if ledger and os.path.exists(ledger):  # noqa: PTH110
             store = partial(SqliteStore, ledger)
             lines = self._migrate(f"Database {ledger}", partial(store, writable=False), partial(store, writable=True))
             yield from self._reporting_errors(lines)
-        elif ledger and (self._db or is_named):
+        elif ledger and (self.db or is_named):
             yield f"Database {ledger}: there is none yet, and the first command that writes records makes it"
         elif not outboxes and is_named:
             yield "Database: there is none; name one with --db"
@@ -247,32 +250,32 @@ class Setup:
         try:
             open_to_read().close()
         except OlderFormatError as older:
-            if not self._dry_run:
+            if not self.dry_run:
                 open_to_write().close()
             yield f"{name}: {self._done('migrated')} from format {older.found} to {older.wanted}"
         else:
             yield f"{name}: up to date"
 
     def _elasticsearch(self) -> ElasticsearchSettings:
-        if self._settings.elasticsearch is None:
-            has = "[kibana] but no" if self._settings.kibana else "no"
+        if self.settings.elasticsearch is None:
+            has = "[kibana] but no" if self.settings.kibana else "no"
             raise SettingsError(
                 f"The settings have {has} [elasticsearch]",
                 "Set [elasticsearch] url: templates and dashboards are for its indices.",
             )
-        return self._settings.elasticsearch
+        return self.settings.elasticsearch
 
     def _kibana(self) -> KibanaSettings:
-        kibana = self._settings.kibana
+        kibana = self.settings.kibana
         if kibana is None:
             raise SettingsError("--space is for dashboards, and the settings have no [kibana]", "Set [kibana] url.")
-        if self._space is not None and kibana.tenant is not None:
+        if self.space is not None and kibana.tenant is not None:
             raise SettingsError("--space is for Kibana, and [kibana] tenant for OpenSearch Dashboards", "Give one.")
-        return kibana if self._space is None else msgspec.structs.replace(kibana, space=self._space)
+        return kibana if self.space is None else msgspec.structs.replace(kibana, space=self.space)
 
     def _deployment(self) -> Deployment:
-        settings, indices = self._settings, self._elasticsearch()
-        space = self._kibana().space if settings.kibana else self._space
+        settings, indices = self.settings, self._elasticsearch()
+        space = self._kibana().space if settings.kibana else self.space
         types = indexed_types(settings.attributes.types)
         return Deployment(indices.prefix, types, settings.labels, indices.script_series, space)
 
@@ -289,13 +292,6 @@ def register_schemas(kafka: KafkaSettings, *, dry_run: bool) -> dict[str, bool]:
         if missing[subject] and not dry_run:
             registry.register(subject, schema)
     return missing
-
-
-def _existing_outboxes(settings: Settings, ledger: Path | None) -> list[Path]:
-    of_run = outbox_path(settings, ledger)
-    of_notify = outbox_path(settings, None if settings.kafka else ledger)
-    # Path.exists would raise where the folder is another account's.
-    return sorted(filter(os.path.exists, {of_run, of_notify}))
 
 
 def _describe_update(change: IndexChange) -> str:

@@ -1,4 +1,4 @@
-"""Builds the `visState` of an aggregation-based visualization, which both products draw."""
+"""Builds the `visState` of an aggregation-based visualization, which Kibana and OpenSearch Dashboards both draw."""
 
 from collections.abc import Sequence
 from enum import StrEnum

@@ -9,7 +9,6 @@ from msgspec.structs import asdict, replace
 
 from jobledger_consumers.ledger import attribution, figures, holds
 from jobledger_consumers.ledger.aliases import true_identity
-from jobledger_consumers.ledger.figures import job_total
 from jobledger_consumers.ledger.forwarding import is_charged_elsewhere
 from jobledger_consumers.ledger.limits import possible_bytes, possible_datetime, possible_start, possible_time
 from jobledger_consumers.ledger.policy import NO_POLICY, Policy
@@ -22,7 +21,6 @@ from jobledger_schemas.terms import FailureClass, Flag, Outcome, State
 
 _UNKNOWN_END = End(Outcome.UNKNOWN, flags=(Flag.END_NOT_SEEN.value,))
 _START_OF_1970 = datetime.fromtimestamp(0, UTC)
-_MAX_INTEGER = 2**63 - 1
 # A run's record takes these from the run as they are.
 _ALLOCATION_FIELDS = ("hosts", "cores", "gpus", "memory_allocated_bytes")
 _USAGE_FIELDS = ("wall_seconds", "cpu_seconds", "memory_peak_bytes", "input_bytes", "output_bytes")
@@ -30,9 +28,6 @@ _EXIT_FIELDS = ("exit_code", "exit_signal")
 # Reports group by these, which the records of jobs and of runs both take from the job.
 _IDENTITY_FIELDS = ("system", "scheduler", "job_id", "array_id", "name", "queue", "chargeable")
 _PAYER_FIELDS = ("owner", "user", "accounting_user", "group", "project", "vo", "account", "labels")
-# A job's record has the sums of these over its runs.
-_SUMMED_FIELDS = ("wall_seconds", "cpu_seconds", "core_seconds", "gpu_seconds", "wasted_core_seconds")
-_SUMMED_COUNTS = ("run_count", "input_bytes", "output_bytes")
 
 # Some fields of a record, by name.
 _Fields = dict[str, Any]
@@ -85,6 +80,7 @@ class _RecordBuilder:
         stated_start = run.start_time if possible_start(run.start_time, self._job.submit_time) else None
         start_time, end_time = possible_datetime(stated_start), possible_datetime(run.end_time)
         flags = {*run.flags, *map(str, reconciled.flags), *flags_of(summaries)}
+        waited = holds.queue_wait_seconds(self._state, self._job, run) if number == 1 and start_time else None
         is_open = run.ended is None
         record = RunRecord(
             id=reconciled.id,
@@ -100,9 +96,7 @@ class _RecordBuilder:
             memory_requested_bytes=self._memory_request(run, is_last=is_last),
             followed=run.start_time == self._state.followed_start if is_open else None,
             last_seen_time=possible_datetime(run.last_seen_time) if is_open else None,
-            queue_wait_seconds=holds.queue_wait_seconds(self._state, self._job, run)
-            if number == 1 and start_time
-            else None,
+            queue_wait_seconds=waited,
             dag=self._dag_place,
             metrics=metrics_of(summaries, run.wall_seconds),
             flags=tuple(sorted(flags | _time_flags(stated_start, run.end_time))),
@@ -132,11 +126,12 @@ class _RecordBuilder:
     def _job_record(self, runs: list[RunRecord]) -> JobRecord:
         ended_at = self._end.time if self._end else None
         submit_time, end_time = possible_datetime(self._job.submit_time), possible_datetime(ended_at)
+        times = (submit_time, possible_datetime(self._status.since), *(run.timestamp for run in runs))
         is_held = self._status.state is State.HELD
-        totals = self._total_fields(runs)
+        totals = figures.job_totals(runs, self._policy)
         return JobRecord(
             id=self._job.id,
-            timestamp=end_time or self._latest_time(submit_time, runs),
+            timestamp=end_time or max(filter(None, times), default=None),
             state=self._status.state,
             submit_time=submit_time,
             start_time=runs[0].start_time if runs else None,
@@ -155,16 +150,6 @@ class _RecordBuilder:
             **_copied(self._policy.attributed(self._job, self._state.ad), *_IDENTITY_FIELDS, *_PAYER_FIELDS),
         )
 
-    def _total_fields(self, runs: list[RunRecord]) -> _Fields:
-        return {
-            **{name: job_total(runs, name) for name in _SUMMED_FIELDS},
-            **{name: _as_integer(job_total(runs, name)) for name in _SUMMED_COUNTS},
-            "hs23_seconds": job_total(runs, "hs23_seconds") if runs or self._policy.has_scores else None,
-            "cost": job_total(runs, "cost") if runs or self._policy.has_prices else None,
-            "wasted": figures.waste_by_cause(runs),
-            "cpu_efficiency": figures.cpu_efficiency(runs),
-        }
-
     def _hardware_fields(self, runs: list[RunRecord]) -> _Fields:
         """A job has what its last run was given, or else what it asked for."""
         request = self._request
@@ -179,10 +164,6 @@ class _RecordBuilder:
             "memory_peak_bytes": peak,
             "memory_efficiency": figures.ratio(peak, requested_bytes) if self._job.chargeable else None,
         }
-
-    def _latest_time(self, submit_time: datetime | None, runs: list[RunRecord]) -> datetime | None:
-        times = (submit_time, possible_datetime(self._status.since), *[run.timestamp for run in runs])
-        return max(filter(None, times), default=None)
 
     def _job_flags(self, runs: list[RunRecord]) -> set[str]:
         flags = {*self._job.flags, *flags_of(self._summaries)}
@@ -201,15 +182,10 @@ class _RecordBuilder:
     def _dag_record(self) -> DagRecord | None:
         if self._dag_place is None and self._job.dag is None:
             return None
-        dag = self._job.dag or Dag()
         return DagRecord(
             **asdict(self._dag_place or DagPlace()),
+            **_copied(self._job.dag or Dag(), "nodes_total", "nodes_done", "nodes_failed", "cluster_id", "file"),
             result=self._end.dag_result if self._end else None,
-            nodes_total=dag.nodes_total,
-            nodes_done=dag.nodes_done,
-            nodes_failed=dag.nodes_failed,
-            cluster_id=dag.cluster_id,
-            file=dag.file,
             rescue_of=self._state.rescue_of,
         )
 
@@ -274,7 +250,3 @@ def _time_flags(*times: int | None) -> set[str]:
 
 def _copied(source: object, *names: str) -> _Fields:
     return {name: getattr(source, name) for name in names}
-
-
-def _as_integer(total: float | None) -> int | None:
-    return None if total is None else min(round(total), _MAX_INTEGER)

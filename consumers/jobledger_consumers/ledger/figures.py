@@ -5,7 +5,7 @@ Each figure is worked out for each host of a run, and added up for the run. A jo
 
 from collections.abc import Sequence
 from math import fsum, inf
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -18,6 +18,7 @@ from jobledger_schemas.terms import Flag, Outcome, RunEnding, Waste
 
 # The figures that follow from holding hardware, and that each host of a run therefore has.
 HOST_FIGURES = ("core_seconds", "gpu_seconds", "hs23_seconds", "cost")
+_MAX_INTEGER = 2**63 - 1
 _GIB = 1024**3
 _MIN_SUGGESTED_BYTES = 32 * 1024**2
 _HEADROOM = 1.2
@@ -44,8 +45,12 @@ class _HostCharge(NamedTuple):
 
 def uncharged(record: RunRecord, policy: Policy) -> RunRecord:
     """The record with the figures of a run whose job only stands for others, as a DAGMan job does."""
-    record = replace(record, core_seconds=0.0, gpu_seconds=0.0, wasted_core_seconds=0.0)
-    return replace(record, hs23_seconds=0.0 if policy.has_scores else None, cost=0.0 if policy.has_prices else None)
+    return replace(record, core_seconds=0.0, gpu_seconds=0.0, wasted_core_seconds=0.0, **_free_of_charge(policy))
+
+
+def _free_of_charge(policy: Policy) -> _Figures:
+    """A site without scores or prices has no such figure, not even 0."""
+    return {"hs23_seconds": 0.0 if policy.has_scores else None, "cost": 0.0 if policy.has_prices else None}
 
 
 def charged(record: RunRecord, run: Run, waste: Waste | None, policy: Policy) -> RunRecord:
@@ -161,21 +166,30 @@ def _wasted_core_seconds(
     return None if core_seconds is None else core_seconds - (saved or 0)
 
 
-def waste_by_cause(runs: Sequence[RunRecord]) -> WasteRecord:
+def job_totals(runs: Sequence[RunRecord], policy: Policy) -> dict[str, Any]:
+    """The fields of a job's record that add up its runs."""
+    totals: dict[str, Any] = {}
+    for name in (*HOST_FIGURES, "wall_seconds", "cpu_seconds", "wasted_core_seconds"):
+        totals[name] = _total(runs, name)
+    for name in ("run_count", "input_bytes", "output_bytes"):
+        total = _total(runs, name)
+        totals[name] = None if total is None else min(round(total), _MAX_INTEGER)
+    if not runs:
+        totals |= _free_of_charge(policy)
+    measured = [run for run in runs if run.cpu_efficiency is not None]
+    totals["cpu_efficiency"] = ratio(_total(measured, "cpu_seconds"), _total(measured, "core_seconds"))
+    return totals | {"wasted": _waste_by_cause(runs)}
+
+
+def _waste_by_cause(runs: Sequence[RunRecord]) -> WasteRecord:
     wasted = {cause: fsum(run.wasted_core_seconds or 0 for run in runs if run.waste is cause) for cause in Waste}
     return WasteRecord(**{f"{cause}_core_seconds": seconds for cause, seconds in wasted.items()})
 
 
-def job_total(runs: Sequence[RunRecord], name: str) -> float | None:
+def _total(runs: Sequence[RunRecord], name: str) -> float | None:
     """A field's sum over the runs that have it. It is 0 for a job that never ran, but None if no run has the field."""
     known = [figure for run in runs if (figure := getattr(run, name)) is not None]
     return fsum(known) if known or not runs else None
-
-
-def cpu_efficiency(runs: Sequence[RunRecord]) -> float | None:
-    """CPU time over core time, each summed over the runs that have both."""
-    measured = [run for run in runs if run.cpu_efficiency is not None]
-    return ratio(job_total(measured, "cpu_seconds"), job_total(measured, "core_seconds"))
 
 
 def suggested_request(peak_bytes: int) -> int:

@@ -48,6 +48,7 @@ class ReconciledRun(Struct):
 def settle_runs(state: JobState, submit_time: int | None, *, running: bool) -> list[ReconciledRun]:
     """The job's runs in order of start, each once, with those that nobody observed as one."""
     observations = [run for run in state.sightings if not _is_disproved(state, run)]
+    # The guess from the fullest ad wins.
     guess = max(state.guessed_runs, key=attrgetter("rank"), default=None)
     totals = state.earlier_totals
     if guess and not observations:

@@ -90,7 +90,7 @@ class GuessedRuns(Struct, frozen=True, array_like=True):
     """What can be guessed of a job's runs from an ad that lacks their dates or their count."""
 
     start_time: int
-    # Its one member is the number of attributes in that ad: the guess from the fullest ad wins.
+    # Its one member is the number of attributes in that ad.
     rank: tuple[int, ...]
     last: RunObservation
     earlier: EarlierRuns | None

@@ -1,6 +1,6 @@
 """This package adds up a store's records into reports, which come out the same from either store.
 
-Computing: `building` makes a `report` from a request. It cuts the period with `periods`, runs the queries of one of the
-`kinds`, and adds `warnings`. Queries go through `selection`, which shares runs among days or months with the help of
-`open_runs` and `run_slices`. Printing: `formats` writes a report, with `charts` for the HTML page.
+`building` makes a `report`: it runs the queries of one of the `kinds`, and adds `warnings`. Queries go through
+`selection`, which shares runs among days or months with the help of `open_runs` and `run_slices`. `formats` prints the
+report, with `charts` for the HTML page.
 """

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import tzinfo
+from datetime import datetime, time, tzinfo
 from itertools import chain
 from math import fsum
 from typing import NamedTuple
@@ -10,16 +10,16 @@ from typing import NamedTuple
 from jobledger_consumers.amounts import local_time
 from jobledger_consumers.reports.kinds import REPORT_KINDS, RawRow, ReportKind
 from jobledger_consumers.reports.open_runs import OpenRuns
-from jobledger_consumers.reports.periods import TimeSteps, split_period
-from jobledger_consumers.reports.report import Column, Report, Row, Unit
+from jobledger_consumers.reports.report import Column, Report, Row, Unit, days_or_months
 from jobledger_consumers.reports.selection import DECIMALS, MAX_STEPS_AT_ONCE, Selection
-from jobledger_consumers.reports.warnings import empty_field_warnings, missing_record_warnings, run_warnings
+from jobledger_consumers.reports.warnings import missing_record_warnings, run_warnings
 from jobledger_consumers.stores.protocols import Store
 from jobledger_consumers.stores.queries import Bucket, In, Key
 from jobledger_runtime.errors import SettingsError
 from jobledger_runtime.timezones import END_OF_TIME
 
 _MAX_ROWS = 200_000
+_MAX_STEPS = 50_000
 _LONG_PERIOD_SECONDS = 400 * 86_400
 _FINE_DECIMALS = 4
 # Columns that only a site with such a policy has.
@@ -51,44 +51,63 @@ class ReportRequest(NamedTuple):
 def build_report(store: Store, request: ReportRequest, now: int) -> Report:
     kind = REPORT_KINDS[request.kind]
     store.require_undamaged([kind.reads, "gaps", "schedulers"])
-    steps = _steps(store, request, now)
+    edges, step_names = _steps(store, request, now)
     filters = [In(*each) for each in request.filters.items()]
-    selection = Selection(store, request.by, filters, steps.edges, OpenRuns(store, now))
+    selection = Selection(store, request.by, filters, edges, OpenRuns(store, now))
     buckets = _query(kind, selection)
 
-    total = _add_up(kind, chain.from_iterable(buckets.values())) | dict.fromkeys(kind.without_total)
+    total = {**_add_up(kind, chain.from_iterable(buckets.values())), **dict.fromkeys(kind.without_total)}
     keys = _key_columns(kind, request)
     figures = [each for each in kind.figures if each.name not in _OPTIONAL or total.get(each.name) is not None]
+    raw_rows = [(number, key, _add_up(kind, of_row)) for (number, key), of_row in buckets.items()]
     rows = []
-    for number, key, row in _ranked_rows(kind, buckets):
-        values = (steps.names[number], *key) if request.every else key
+    for number, key, row in sorted(raw_rows, key=lambda each: _rank(kind, *each)):
+        values = (step_names[number], *key) if request.every else key
         rows.append({column.name: value for column, value in zip(keys, values, strict=True)} | _rounded(row, figures))
 
     warnings = [
         *missing_record_warnings(store, request.period, now, request.filters.get("scheduler", ()), request.zone),
         *run_warnings(selection._replace(by=(), edges=request.period), kind),
-        *empty_field_warnings(rows, request.by),
     ]
+    empty_fields = [name for name in request.by if rows and all(row[name] is None for row in rows)]
+    warnings += (f"No job here has a value for {name}." for name in empty_fields)
     title = f"{kind.title} by {', '.join(key.heading for key in keys)}" if keys else kind.title
     scope = _scope(request)
     return Report(title, scope, keys, figures, kind.charted, rows, _rounded(total, figures), warnings, request.currency)
 
 
-def _steps(store: Store, request: ReportRequest, now: int) -> TimeSteps:
-    start, end = request.period
-    if request.every is None:
-        return TimeSteps([start, end], [""])
-    end = request.end or now + 1
+def _steps(store: Store, request: ReportRequest, now: int) -> tuple[list[int], list[str]]:
+    """Cuts the period into days or months. Step `n` lasts from `edges[n]` to `edges[n + 1]`, and has `names[n]`."""
+    every, zone = request.every, request.zone
+    if every is None:
+        return list(request.period), [""]
+    start, end = request.start or 0, request.end or now + 1
     if end - start > _LONG_PERIOD_SECONDS:
         # Steps with no record have no row, so those before the first need not be asked for.
         first = store.first_time()
         start = max(start, now if first is None else first)
-    return split_period(start, end, request.every, request.zone)
+    edges = [start]
+    names: list[str] = []
+    for name, following in days_or_months(datetime.fromtimestamp(start, zone).date(), every):
+        if edges[-1] >= end:
+            break
+        if len(names) >= _MAX_STEPS:
+            raise SettingsError(f"That period has more than {_MAX_STEPS:,} {every}s", "Narrow it with --from and --to.")
+        edge = min(int(datetime.combine(following, time(), zone).timestamp()), end)
+        # A zone can skip a whole day.
+        if edge > edges[-1]:
+            names.append(name)
+            edges.append(edge)
+    return edges, names
 
 
 def _query(kind: ReportKind, selection: Selection) -> _RowBuckets:
+    if selection.by and len(selection.edges) > 2:
+        # So few steps at once that a report which is too large shows it before the store has worked all of it out.
+        steps_at_once = _MAX_ROWS // (2 * len(selection.count_runs()) + 1)
+        selection = selection._replace(steps_at_once=min(max(steps_at_once, 1), MAX_STEPS_AT_ONCE))
     buckets: _RowBuckets = defaultdict(list)
-    for bucket in kind.query(selection._replace(steps_at_once=_steps_at_once(selection))):
+    for bucket in kind.query(selection):
         buckets[bucket.number, bucket.key].append(bucket)
         if len(buckets) > _MAX_ROWS:
             raise SettingsError(
@@ -96,14 +115,6 @@ def _query(kind: ReportKind, selection: Selection) -> _RowBuckets:
                 "Narrow it with --from, --to or a filter, or group it by less. `jobledger export runs` has no limit.",
             )
     return buckets
-
-
-def _steps_at_once(selection: Selection) -> int:
-    """Returns so few that a report which is too large shows it before the store has worked all of it out."""
-    if len(selection.edges) <= 2 or not selection.by:
-        return MAX_STEPS_AT_ONCE
-    groups = len(selection.count_runs())
-    return min(max(_MAX_ROWS // (2 * groups + 1), 1), MAX_STEPS_AT_ONCE)
 
 
 def _key_columns(kind: ReportKind, request: ReportRequest) -> list[Column]:
@@ -114,7 +125,9 @@ def _key_columns(kind: ReportKind, request: ReportRequest) -> list[Column]:
 
 
 def _add_up(kind: ReportKind, buckets: Iterable[Bucket]) -> RawRow:
-    terms: dict[str, list[float]] = defaultdict(list, {name: [] for name in kind.zero_if_absent})
+    # A count is 0 where nothing adds to it, and any other figure is unknown.
+    counts: dict[str, list[float]] = {column.name: [] for column in kind.figures if column.unit is Unit.COUNT}
+    terms = defaultdict(list, counts)
     peaks: dict[str, float] = {}
     for bucket in buckets:
         for name, value in bucket.sums.items():
@@ -125,14 +138,9 @@ def _add_up(kind: ReportKind, buckets: Iterable[Bucket]) -> RawRow:
     return {**figures, **kind.derive(figures)}
 
 
-def _ranked_rows(kind: ReportKind, buckets: _RowBuckets) -> list[tuple[int, Key, RawRow]]:
-    """Returns the rows in order of step, then of the kind's figure with the greatest first, then of key."""
-
-    def rank(number: int, key: Key, row: RawRow) -> tuple[object, ...]:
-        return number, -round(row.get(kind.ranked_by) or 0, DECIMALS), [(each is None, str(each)) for each in key]
-
-    rows = [(number, key, _add_up(kind, of_row)) for (number, key), of_row in buckets.items()]
-    return sorted(rows, key=lambda row: rank(*row))
+def _rank(kind: ReportKind, step: int, key: Key, row: RawRow) -> tuple[object, ...]:
+    """Rows go by step, then by the kind's figure with the greatest first, then by key."""
+    return step, -round(row.get(kind.ranked_by) or 0, DECIMALS), [(each is None, str(each)) for each in key]
 
 
 def _rounded(row: RawRow, columns: Sequence[Column]) -> Row:

@@ -3,13 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import date
-from itertools import groupby, islice
+from itertools import chain, groupby, islice, repeat
 from math import ceil, floor, fsum, log10
 from typing import NamedTuple
 
 from jobledger_consumers.amounts import counted
-from jobledger_consumers.reports.periods import days_or_months
-from jobledger_consumers.reports.report import Cell, Column, Report, Row, Unit, format_cell
+from jobledger_consumers.reports.report import Cell, Column, Report, Row, Unit, days_or_months, format_cell
 
 _ADDITIVE = (Unit.COUNT, Unit.HOURS, Unit.MONEY)
 # The template has a colour for each number below this, and one for the rest.
@@ -23,6 +22,9 @@ _VALUE_AXIS_STEPS = 4
 _MAX_COLUMN_PERCENT = 12.0
 # Beyond this, a stray date would squeeze all the others into a corner.
 _MAX_CALENDAR_LENGTH = 1200
+# The amounts in which people count a value: always the same, or the largest that it has twice.
+_FIXED_MEASURES = {Unit.HOURS: 3600, Unit.SHARE: 0.01}
+_SCALED_MEASURES = {Unit.DURATION: (86_400, 3600, 60), Unit.BYTES: (1024**4, 1024**3, 1024**2, 1024)}
 
 # The values of a row's keys, without its day or month.
 _Group = tuple[Cell, ...]
@@ -37,20 +39,13 @@ class LegendEntry(NamedTuple):
     colour: str
 
 
-class Tick(NamedTuple):
-    """A label on an axis."""
-
-    percent: float
-    label: str
-
-
 class Mark(NamedTuple):
-    """A block of a column, or a point of a line, which has no size."""
+    """A block of a column, a point of a line, or a segment of a bar, which has only a width."""
 
     colour: str
     tooltip: str
-    x: float
-    y: float
+    x: float = 0
+    y: float = 0
     width: float = 0
     height: float = 0
 
@@ -60,21 +55,13 @@ class Timeline(NamedTuple):
 
     title: str
     legend: list[LegendEntry]
-    values: list[Tick]
-    dates: list[Tick]
+    # The labels on the two axes, each after its position.
+    values: list[tuple[float, str]]
+    dates: list[tuple[float, str]]
     blocks: list[Mark]
     # Each is an unbroken stretch of one series.
     lines: list[list[Mark]]
     note: str
-    kind: str = "timeline"
-
-
-class Segment(NamedTuple):
-    """One figure's part of a bar. Its width is a percentage of the whole bar."""
-
-    colour: str
-    percent: float
-    tooltip: str
 
 
 class Bar(NamedTuple):
@@ -84,7 +71,7 @@ class Bar(NamedTuple):
     label: str
     # Of the chart's width. Only the bar for the rest may be longer than that.
     percent: float
-    segments: list[Segment]
+    segments: list[Mark]
     is_rest: bool = False
 
 
@@ -95,7 +82,6 @@ class BarChart(NamedTuple):
     legend: list[LegendEntry]
     bars: list[Bar]
     note: str
-    kind: str = "bars"
 
 
 def charts_of(report: Report) -> list[Timeline | BarChart]:
@@ -113,9 +99,8 @@ class _ChartData:
         self.adds_up = self.unit in _ADDITIVE
         self.period = next((key for key in report.keys if key.unit is Unit.PERIOD), None)
         self.keys = [key for key in report.keys if key is not self.period]
-        self.parts = [
-            LegendEntry(report.heading_of(each), str(index % _COLOURS)) for index, each in enumerate(self.figures)
-        ]
+        headings = map(report.heading_of, self.figures)
+        self.parts = [LegendEntry(heading, str(index % _COLOURS)) for index, heading in enumerate(headings)]
         self.groups = self._groups()
 
     def title(self, keys: list[Column]) -> str:
@@ -167,15 +152,20 @@ def _timeline(data: _ChartData) -> Timeline | None:
     series = _series(data, data.period.name)
     if not any(series.values()):
         return None
-    plot = _Plot(data, data.period.name, series)
+    periods = calendar({str(row[data.period.name]) for row in data.report.rows})
+    x_of = {period: round(100 * (index + 0.5) / len(periods), 3) for index, period in enumerate(periods)}
+    combine = fsum if data.adds_up else max
+    highest = max(combine(amounts.get(period, 0) for amounts in series.values()) for period in periods)
+    ticks = value_ticks(highest, data.unit)
+    plot = _Plot(series, data.unit, x_of, top=max(ticks))
     left_out = 0 if data.adds_up else len(data.groups) - len(series)
     return Timeline(
         title=data.title([data.period]),
         legend=list(series) if data.keys or len(series) > 1 else [],
-        values=plot.value_axis(),
-        dates=plot.date_axis(),
-        blocks=plot.blocks() if data.adds_up else [],
-        lines=[] if data.adds_up else plot.lines(),
+        values=[(plot.y_of(value), label) for value, label in ticks.items()],
+        dates=[(x_of[period], period) for period in periods[:: ceil(len(periods) / _MAX_DATES)]],
+        blocks=list(plot.blocks()) if data.adds_up else [],
+        lines=[] if data.adds_up else list(plot.lines()),
         note=f"The largest {len(series)} of {len(data.groups):,}; the table has them all." if left_out else "",
     )
 
@@ -203,61 +193,44 @@ def _series(data: _ChartData, period_field: str) -> dict[LegendEntry, _Amounts]:
     return series
 
 
-class _Plot:
-    """Places the series on two axes that are just large enough for them."""
+class _Plot(NamedTuple):
+    """The series on two axes: the position of each day or month, and the value at the top."""
 
-    def __init__(self, data: _ChartData, period_field: str, series: dict[LegendEntry, _Amounts]) -> None:
-        self._unit = data.unit
-        self._series = series
-        periods = calendar({str(row[period_field]) for row in data.report.rows})
-        self._x = {period: round(100 * (index + 0.5) / len(periods), 3) for index, period in enumerate(periods)}
-        combine = fsum if data.adds_up else max
-        highest = max(combine(amounts.get(period, 0) for amounts in series.values()) for period in periods)
-        self._ticks = value_ticks(highest, data.unit)
-        self._top = max(self._ticks)
+    series: dict[LegendEntry, _Amounts]
+    unit: Unit
+    x_of: dict[str, float]
+    top: float
 
-    def value_axis(self) -> list[Tick]:
-        return [Tick(self._y(value), label) for value, label in self._ticks.items()]
+    def y_of(self, value: float) -> float:
+        return round(100 - 100 * value / self.top, 3)
 
-    def date_axis(self) -> list[Tick]:
-        return [Tick(x, period) for period, x in self._x.items()][:: ceil(len(self._x) / _MAX_DATES)]
-
-    def blocks(self) -> list[Mark]:
-        width = round(min((80 if len(self._x) <= 100 else 100) / len(self._x), _MAX_COLUMN_PERCENT), 3)
-        blocks = []
-        for period, x in self._x.items():
+    def blocks(self) -> Iterator[Mark]:
+        width = round(min((80 if len(self.x_of) <= 100 else 100) / len(self.x_of), _MAX_COLUMN_PERCENT), 3)
+        for period, x in self.x_of.items():
             reached = 0.0
-            for entry, amounts in self._series.items():
+            for entry, amounts in self.series.items():
                 if amount := amounts.get(period):
                     reached += amount
-                    box = round(x - width / 2, 3), self._y(reached), width, round(100 * amount / self._top, 3)
-                    blocks.append(Mark(entry.colour, self._tooltip(entry, period), *box))
-        return blocks
+                    box = round(x - width / 2, 3), self.y_of(reached), width, round(100 * amount / self.top, 3)
+                    yield self._mark(entry, period, *box)
 
-    def lines(self) -> list[list[Mark]]:
+    def lines(self) -> Iterator[list[Mark]]:
         """A day or month without the figure breaks its line, since unknown is not 0."""
-        return [
-            [
-                Mark(entry.colour, self._tooltip(entry, period), self._x[period], self._y(amounts[period]))
-                for period in stretch
-            ]
-            for entry, amounts in reversed(self._series.items())
-            for is_known, stretch in groupby(self._x, amounts.__contains__)
-            if is_known
-        ]
+        for entry, amounts in reversed(self.series.items()):
+            for is_known, stretch in groupby(self.x_of, amounts.__contains__):
+                if is_known:
+                    yield [self._mark(entry, each, self.x_of[each], self.y_of(amounts[each])) for each in stretch]
 
-    def _y(self, value: float) -> float:
-        return round(100 - 100 * value / self._top, 3)
-
-    def _tooltip(self, entry: LegendEntry, period: str) -> str:
-        return f"{period}, {entry.name}: {format_cell(self._series[entry][period], self._unit)}"
+    def _mark(self, entry: LegendEntry, period: str, *box: float) -> Mark:
+        return Mark(entry.colour, f"{period}, {entry.name}: {format_cell(self.series[entry][period], self.unit)}", *box)
 
 
 def value_ticks(highest: float, unit: Unit) -> dict[float, str]:
     """Returns round values with their labels, from 0 to the first that is at least `highest`."""
     if unit is Unit.SHARE:
         highest = max(highest, 1)
-    measure = _measure(highest, unit)
+    larger = (each for each in _SCALED_MEASURES.get(unit, ()) if highest >= 2 * each)
+    measure = _FIXED_MEASURES.get(unit) or next(larger, 1)
     least_step = (highest or measure) / measure / _VALUE_AXIS_STEPS
     if unit in (Unit.COUNT, Unit.DURATION, Unit.BYTES):
         least_step = max(least_step, 1)
@@ -265,17 +238,10 @@ def value_ticks(highest: float, unit: Unit) -> dict[float, str]:
     factors = (1, 2, 2.5, 5, 10) if power > 1 else (1, 2, 5, 10)
     step = next(factor * power for factor in factors if factor * power >= least_step * (1 - 1e-9))
     rounds = [step * count for count in range(max(ceil(highest / measure / step - 1e-9), 1) + 1)]
-    if unit in (Unit.DURATION, Unit.BYTES):
+    if unit in _SCALED_MEASURES:
         return {value * measure: format_cell(value * measure, unit) for value in rounds}
     decimals = max(-floor(log10(step)), 0)
     return {value * measure: f"{value:,.{decimals}f}{'%' if unit is Unit.SHARE else ''}" for value in rounds}
-
-
-def _measure(highest: float, unit: Unit) -> float:
-    """Returns the amount in which people count a value of that size."""
-    larger = {Unit.DURATION: (86_400, 3600, 60), Unit.BYTES: (1024**4, 1024**3, 1024**2, 1024)}
-    fixed = {Unit.HOURS: 3600, Unit.SHARE: 0.01}
-    return fixed.get(unit) or next((measure for measure in larger.get(unit, ()) if highest >= 2 * measure), 1)
 
 
 def calendar(periods: set[str]) -> list[str]:
@@ -298,20 +264,26 @@ def _bar_chart(data: _ChartData) -> BarChart | None:
     groups = list(data.groups)
     # One group is not worth hiding as "the rest".
     shown = groups if len(groups) <= _MAX_BARS + 1 else groups[:_MAX_BARS]
-    bars = _bars(data, shown, groups[len(shown) :])
+    longest = max(sum(data.amounts(data.groups[group])) for group in shown)
+    full = max(longest, 1) if data.unit is Unit.SHARE else longest or 1
+    # Below a timeline, a group keeps the colour that it has there.
+    colours = chain(map(str, range(_COLOURS)), repeat(_REST)) if data.period else repeat("0")
+    bars = [_bar(data, data.name(group), data.groups[group], full, next(colours)) for group in shown]
+    if data.adds_up and (rest := groups[len(shown) :]):
+        bars.append(_bar(data, [counted(len(rest), "other")], data.rows_of(rest), full, _REST)._replace(is_rest=True))
     legend = data.parts if len(data.parts) > 1 else []
     return BarChart(data.title(data.keys), legend, bars, " ".join(_notes(data, bars)))
 
 
-def _bars(data: _ChartData, shown: list[_Group], rest: list[_Group]) -> list[Bar]:
-    longest = max(sum(data.amounts(data.groups[group])) for group in shown)
-    full = max(longest, 1) if data.unit is Unit.SHARE else longest or 1
-    bars = [
-        _bar(data, data.name(group), data.groups[group], full, _colour(data, rank)) for rank, group in enumerate(shown)
-    ]
-    if rest and data.adds_up:
-        bars.append(_bar(data, [counted(len(rest), "other")], data.rows_of(rest), full, _REST)._replace(is_rest=True))
-    return bars
+def _bar(data: _ChartData, name: list[str], rows: list[Row], full: float, colour: str) -> Bar:
+    amounts = data.amounts(rows)
+    whole = sum(amounts)
+    segments = []
+    for part, amount in zip(data.parts, amounts, strict=True):
+        if amount:
+            tooltip, width = f"{part.name}: {format_cell(amount, data.unit)}", round(100 * amount / whole, 2)
+            segments.append(Mark(part.colour if len(amounts) > 1 else colour, tooltip, width=width))
+    return Bar(name, format_cell(whole, data.unit), round(100 * whole / full, 2), segments)
 
 
 def _notes(data: _ChartData, bars: list[Bar]) -> Iterator[str]:
@@ -322,25 +294,3 @@ def _notes(data: _ChartData, bars: list[Bar]) -> Iterator[str]:
             yield f"The first {len(bars)} of {len(data.groups):,}; the table has them all."
         if (overall := _number(data.report.total, data.figures[0])) is not None:
             yield f"Over all rows: {format_cell(overall, data.unit)}."
-
-
-def _colour(data: _ChartData, rank: int) -> str:
-    """Below a timeline, a group keeps the colour that it has there."""
-    if data.period is None:
-        return "0"
-    return str(rank) if rank < _COLOURS else _REST
-
-
-def _bar(data: _ChartData, name: list[str], rows: list[Row], full: float, colour: str) -> Bar:
-    amounts = data.amounts(rows)
-    whole = sum(amounts)
-    segments = [
-        Segment(
-            part.colour if len(amounts) > 1 else colour,
-            round(100 * amount / whole, 2),
-            f"{part.name}: {format_cell(amount, data.unit)}",
-        )
-        for part, amount in zip(data.parts, amounts, strict=True)
-        if amount
-    ]
-    return Bar(name, format_cell(whole, data.unit), round(100 * whole / full, 2), segments)

@@ -1,15 +1,13 @@
-"""This module writes a report as a table, JSON, CSV or an HTML page. Users' text stays mere text in each."""
+"""This module writes a report as a table or an HTML page. Users' text stays mere text in both."""
 
 from collections.abc import Iterator
 from importlib.resources import files
-from typing import BinaryIO
 
 from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup
 from rich.cells import cell_len
 
 from jobledger_consumers.amounts import counted
-from jobledger_consumers.maintenance.export import write_csv_rows, write_jsonl
 from jobledger_consumers.reports.charts import charts_of
 from jobledger_consumers.reports.report import Report, format_cell
 from jobledger_runtime.service.logs import printable
@@ -40,15 +38,6 @@ def _aligned(cells: list[str], widths: list[int], keys: int) -> str:
     """Keys stand to the left of their columns, and figures to the right."""
     gaps = [" " * (width - cell_len(cell)) for cell, width in zip(cells, widths, strict=True)]
     return "  ".join(cell + gaps[index] if index < keys else gaps[index] + cell for index, cell in enumerate(cells))
-
-
-def write_json(report: Report, output: BinaryIO) -> None:
-    write_jsonl([{"rows": report.rows, "total": report.total, "warnings": report.warnings}], output)
-
-
-def write_csv(report: Report, output: BinaryIO) -> None:
-    names = [column.name for column in report.columns]
-    write_csv_rows(names, ([row[name] for name in names] for row in report.rows), output)
 
 
 def html_page(report: Report) -> str:

@@ -1,7 +1,6 @@
 """A run that has not ended is charged up to the last moment at which it is known to have been running."""
 
 from collections import defaultdict
-from typing import NamedTuple
 
 from jobledger_consumers.stores.protocols import Store
 from jobledger_consumers.stores.queries import AggregateQuery, Condition, Exists, In, LessThan, Present
@@ -14,24 +13,18 @@ IS_RUNNING = Exists("ended", is_present=False)
 _FRESH_SECONDS = 120
 
 
-class _Confirmation(NamedTuple):
-    """A heartbeat's statement that the open runs which started from `oldest_start` on were running at `time`."""
-
-    oldest_start: int
-    time: int
-
-
 class OpenRuns:
     """Decides from the schedulers' heartbeats how far each open run is counted."""
 
     def __init__(self, store: Store, now: int) -> None:
         self._store = store
-        self._confirmations: dict[str, list[_Confirmation]] = defaultdict(list)
+        # For each heartbeat of a scheduler: the open runs that started from the first time on ran at the second.
+        self._confirmations: dict[str, list[tuple[int, int]]] = defaultdict(list)
         for heartbeat in store.records(SchedulerRecord):
             time = int((heartbeat.vouched_time or heartbeat.timestamp).timestamp())
             oldest_start = int(heartbeat.oldest_start_time.timestamp()) if heartbeat.oldest_start_time else 0
-            confirmation = _Confirmation(oldest_start, now if time > now - _FRESH_SECONDS else time)
-            self._confirmations[heartbeat.scheduler].append(confirmation)
+            confirmed_until = now if time > now - _FRESH_SECONDS else time
+            self._confirmations[heartbeat.scheduler].append((oldest_start, confirmed_until))
         schedulers = self._with_open_runs()
         # The store adds up the runs that count up to now. The others are fetched, each to be cut at its own time.
         self.present = Present(now, {name for name in schedulers if self._all_run_now(name, now)})
@@ -43,12 +36,12 @@ class OpenRuns:
             return None
         start = int(run.start_time.timestamp())
         confirmations = () if run.followed is False else self._confirmations.get(run.scheduler, ())
-        confirmed = (each.time for each in confirmations if each.oldest_start <= start)
+        confirmed = (time for oldest_start, time in confirmations if oldest_start <= start)
         seen = int(run.last_seen_time.timestamp()) if run.last_seen_time else start
         return max(min(max([seen, *confirmed]), self.present.time), start)
 
     def _all_run_now(self, scheduler: str, now: int) -> bool:
-        oldest_starts = [each.oldest_start for each in self._confirmations.get(scheduler, ()) if each.time == now]
+        oldest_starts = [start for start, time in self._confirmations.get(scheduler, ()) if time == now]
         if not oldest_starts:
             return False
         unconfirmed = LessThan("start_time", min(oldest_starts)), In("followed", (False,))

@@ -1,5 +1,7 @@
 """This module defines a finished report, ready for any format, and how people read its values."""
 
+from collections.abc import Iterator
+from datetime import date, timedelta
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -79,3 +81,11 @@ def format_cell(value: Cell, unit: Unit) -> str:
         case Unit.MONEY:
             return f"{value:,.2f}"
     return f"{value:,.0f}"
+
+
+def days_or_months(day: date, every: str) -> Iterator[tuple[str, date]]:
+    """Yields the name of each day or month from this one on, with the date on which the next begins."""
+    while True:
+        following = day + timedelta(1) if every == "day" else (day.replace(day=28) + timedelta(4)).replace(day=1)
+        yield f"{day:%Y-%m-%d}" if every == "day" else f"{day:%Y-%m}", following
+        day = following

@@ -10,11 +10,9 @@ from itertools import pairwise, product
 from math import fsum
 from typing import Any, NamedTuple
 
+from jobledger_consumers.ledger.figures import HOST_FIGURES
 from jobledger_consumers.stores.queries import AggregateQuery, Bucket, Figures, Key, rate_of
 from jobledger_schemas.records import RunRecord, ShareRecord
-
-# The figures that a run's record has for each host.
-_OWN_FIGURES = ("core_seconds", "gpu_seconds", "hs23_seconds", "cost")
 
 
 class RunSlice(NamedTuple):
@@ -32,20 +30,15 @@ def slices_of(run: RunRecord, names: Sequence[str], until: int | None = None) ->
 
     The first slice has the figures without a rate, such as counts. They belong to the start and to the first host.
     """
-    start, end = _span(run, until)
-    yield RunSlice(
-        run, run.host, start, start, _known({name: getattr(run, name) for name in names if not rate_of(name)})
-    )
+    began = run.start_time or run.timestamp
+    start = int(began.timestamp()) if began else 0
+    ended = int(run.end_time.timestamp()) if run.start_time and run.end_time else until
+    end = max(ended or start, start)
+    counts = _known({name: getattr(run, name) for name in names if not rate_of(name)})
+    yield RunSlice(run, run.host, start, start, counts)
     usage = _known({name: _figure(run, name, end - start) for name in names if rate_of(name)})
     whole = RunSlice(run, run.host, start, end, usage)
     yield from _by_host(whole) if run.shares else [whole]
-
-
-def _span(run: RunRecord, until: int | None) -> tuple[int, int]:
-    began = run.start_time or run.timestamp
-    start = int(began.timestamp()) if began else 0
-    end = int(run.end_time.timestamp()) if run.start_time and run.end_time else until
-    return start, max(end or start, start)
 
 
 def _by_host(whole: RunSlice) -> Iterator[RunSlice]:
@@ -55,7 +48,7 @@ def _by_host(whole: RunSlice) -> Iterator[RunSlice]:
     weights = [(share.cores or 1) * max(each - start, 1) for share, each in zip(run.shares, ends, strict=True)]
     total = fsum(weights)
     for share, share_end, weight in zip(run.shares, ends, weights, strict=True):
-        own = {name: _own_figure(run, share, name, share_end - start) for name in usage if name in _OWN_FIGURES}
+        own = {name: _own_figure(run, share, name, share_end - start) for name in usage if name in HOST_FIGURES}
         others = {name: amount * weight / total for name, amount in usage.items() if name not in own}
         yield RunSlice(run, share.host, start, share_end, _known(own))
         yield RunSlice(run, share.host, start, end, others)

@@ -48,7 +48,10 @@ class Selection(NamedTuple):
             for bucket in self.store.totals(batch):
                 yield bucket._replace(number=first + bucket.number)
         if divides_runs:
-            yield from self._totals_by_host(query)
+            for run in self._runs(_HAS_SHARES, *where):
+                for piece, bucket in in_one_step(run, query):
+                    if self._is_on_a_wanted_host(piece):
+                        yield from (bucket._replace(key=key) for key in keys_of(piece, query.by))
 
     def prorated_totals(self, sums: Sequence[str], also_by: Sequence[str] = ()) -> Iterator[Bucket]:
         """Adds up runs. A figure that has a rate is shared among the steps by time, and any other is in the first."""
@@ -60,7 +63,9 @@ class Selection(NamedTuple):
         if schedulers := self.open_runs.unconfirmed_schedulers:
             runs = chain(runs, self._runs(IS_RUNNING, In("scheduler", schedulers), is_plain))
         from_store = self._prorated_by_store(query._replace(where=[is_plain]))
-        for bucket in chain(from_store, self._prorated_from_slices(runs, query)):
+        slices = (piece for run in runs for piece in slices_of(run, sums, self.open_runs.counted_until(run)))
+        from_slices = split_by_time(filter(self._is_on_a_wanted_host, slices), query.by, self.edges)
+        for bucket in chain(from_store, from_slices):
             # A run that ends at the very start of a step has nothing in it.
             if any(round(figure, DECIMALS) for figure in bucket.sums.values()):
                 yield bucket
@@ -78,21 +83,11 @@ class Selection(NamedTuple):
                 counts[bucket.key] += bucket.records
         return counts
 
-    def _totals_by_host(self, query: AggregateQuery) -> Iterator[Bucket]:
-        for run in self._runs(_HAS_SHARES, *query.where):
-            for piece, bucket in in_one_step(run, query):
-                if self._is_on_a_wanted_host(piece):
-                    yield from (bucket._replace(key=key) for key in keys_of(piece, query.by))
-
     def _prorated_by_store(self, query: AggregateQuery) -> Iterator[Bucket]:
         present = self.open_runs.present
         for first, batch in self._batches(query):
             for bucket in _usage_by_step(self.store.split_totals(batch, present), batch.edges, present.time):
                 yield bucket._replace(number=first + bucket.number)
-
-    def _prorated_from_slices(self, runs: Iterator[RunRecord], query: AggregateQuery) -> Iterator[Bucket]:
-        slices = (piece for run in runs for piece in slices_of(run, query.sums, self.open_runs.counted_until(run)))
-        return split_by_time(filter(self._is_on_a_wanted_host, slices), query.by, query.edges)
 
     def _runs(self, *where: Condition) -> Iterator[RunRecord]:
         """Fetches runs whatever their host, because a filter on hosts applies to their slices."""

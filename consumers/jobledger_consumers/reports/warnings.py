@@ -1,6 +1,6 @@
 """This module words the warnings that a reader must see before trusting a report."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from datetime import tzinfo
 
 from jobledger_consumers.amounts import counted, local_time
@@ -8,7 +8,6 @@ from jobledger_consumers.ledger.samples import SAMPLE_FLAGS
 from jobledger_consumers.maintenance.retention.marks import PRUNED, pruned_before
 from jobledger_consumers.reports.kinds import ReportKind
 from jobledger_consumers.reports.open_runs import IS_RUNNING
-from jobledger_consumers.reports.report import Row
 from jobledger_consumers.reports.selection import Selection
 from jobledger_consumers.stores.protocols import Store
 from jobledger_consumers.stores.queries import Exists
@@ -88,9 +87,3 @@ def run_warnings(selection: Selection, kind: ReportKind) -> Iterator[str]:
         if flag not in SAMPLE_FLAGS:
             meaning = f" {_FLAG_MEANINGS[flag]}" if flag in _FLAG_MEANINGS else ""
             yield f"Flagged {flag}: {counted(count, 'run')}{meaning}."
-
-
-def empty_field_warnings(rows: Sequence[Row], by: Sequence[str]) -> Iterator[str]:
-    for name in by:
-        if rows and all(row[name] is None for row in rows):
-            yield f"No job here has a value for {name}."

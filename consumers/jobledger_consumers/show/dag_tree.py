@@ -96,9 +96,8 @@ def _nodes_of(dag_ids: list[str], level: int, submitted_by: dict[str, list[JobOu
     nodes = []
     for name, by_cluster in by_name.items():
         attempts = list(by_cluster.values())
-        nodes.append(
-            DagNode(name, level, attempts[-1][0].dag_parent or "", status_of(worst_of(attempts[-1])), attempts)
-        )
+        last = attempts[-1]
+        nodes.append(DagNode(name, level, last[0].dag_parent or "", status_of(worst_of(last)), attempts))
     return sorted(nodes, key=lambda node: _urgency(node.status))
 
 

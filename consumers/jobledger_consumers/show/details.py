@@ -1,13 +1,13 @@
 """This module collects all that `show` prints about a job."""
 
-from datetime import UTC, datetime
+from datetime import datetime
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from jobledger_consumers.ledger.derive import derive
 from jobledger_consumers.ledger.holds import latest_holds
-from jobledger_consumers.ledger.limits import possible_time
+from jobledger_consumers.ledger.limits import possible_datetime
 from jobledger_consumers.ledger.state import JobState
 from jobledger_consumers.show.dag_tree import DagTree, dag_tree
 from jobledger_consumers.stores.protocols import Store
@@ -69,9 +69,5 @@ def for_json(details: JobDetails) -> JobDetails:
 
 
 def _span(hold: Hold, released: int | None) -> HoldSpan:
-    start, release = _datetime(hold.time), _datetime(released)
+    start, release = possible_datetime(hold.time), possible_datetime(released)
     return HoldSpan(hold.number, start, release, hold.code, hold.subcode, hold.reason, hold.failure_class)
-
-
-def _datetime(seconds: int | None) -> datetime | None:
-    return datetime.fromtimestamp(seconds, UTC) if seconds and possible_time(seconds) else None

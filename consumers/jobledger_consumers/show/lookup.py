@@ -71,15 +71,10 @@ def wait_for_job(store: Store, name: str, seconds: float) -> JobRecord | None:
 
 def _by_id(store: Store, job_id: str) -> JobState | None:
     """Follows an alias to the state that has the job's record."""
-    state = _state(store, job_id)
-    if state and (true_id := id_with_the_record(state)) != job_id:
-        state = _state(store, true_id)
-    return state if state and state.description and not true_identity(state) else None
-
-
-def _state(store: Store, job_id: str) -> JobState | None:
     stored = store.fetch([job_id]).get(job_id)
-    return stored.state if stored else None
+    if stored and (true_id := id_with_the_record(stored.state)) != job_id:
+        stored = store.fetch([true_id]).get(true_id)
+    return stored.state if stored and stored.state.description and not true_identity(stored.state) else None
 
 
 def _is_id(name: str) -> bool:

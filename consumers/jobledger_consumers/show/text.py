@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from jobledger_consumers.amounts import counted, duration, size
 from jobledger_consumers.show.chart import charts
-from jobledger_consumers.show.dag_tree import DagNode, DagTree, status_of, worst_of
+from jobledger_consumers.show.dag_tree import DagTree, status_of, worst_of
 from jobledger_consumers.show.details import HoldSpan, JobDetails, is_dag
 from jobledger_consumers.stores.protocols import JobOutline
 from jobledger_schemas.records import JobRecord, Metrics, RunRecord
@@ -141,14 +141,11 @@ def _usage(job: JobRecord) -> dict[str, object]:
     rows["Memory"] = _memory(job)
     rows["Waited"] = job.queue_wait_seconds and f"{duration(job.queue_wait_seconds)} for its first start"
     rows["Wasted"] = job.wasted_core_seconds and _hours(job.wasted_core_seconds)
-    rows["Charged"] = _charged(job)
+    if job.chargeable:
+        rows["Charged"] = job.core_seconds and _hours(job.core_seconds, job.gpu_seconds)
+    else:
+        rows["Charged"] = "nothing: a routed copy, or a job on another schedd, does its work"
     return rows | (_sampled(job.metrics) if job.metrics else {})
-
-
-def _charged(job: JobRecord) -> str:
-    if not job.chargeable:
-        return "nothing: a routed copy, or a job on another schedd, does its work"
-    return _hours(job.core_seconds, job.gpu_seconds) if job.core_seconds else ""
 
 
 def _memory(job: JobRecord) -> str:
@@ -162,11 +159,9 @@ def _memory(job: JobRecord) -> str:
     return f"{size(asked)} requested" if asked else ""
 
 
-def _sampled(metrics: Metrics) -> dict[str, object]:
+def _sampled(metrics: Metrics) -> dict[str, str]:
     share = "" if metrics.sampled_fraction is None else f", {metrics.sampled_fraction:.0%} of its wall time"
-    rows: dict[str, object] = {
-        "Sampled": f"{counted(metrics.samples, 'time')} over {duration(metrics.sampled_seconds)}{share}"
-    }
+    rows = {"Sampled": f"{counted(metrics.samples, 'time')} over {duration(metrics.sampled_seconds)}{share}"}
     for name, series in metrics.scripts.items():
         rows[f"Script {name}"] = f"last {series.last:g}, mean {series.mean:g}, peak {series.peak:g}"
     return rows | {f"Script problem ({name})": why for name, why in metrics.script_problems.items()}
@@ -183,7 +178,10 @@ def _dag_lines(job: JobRecord, tree: DagTree) -> Iterator[str]:
     names = [f"{'  ' * node.level}{node.name}" for node in tree.nodes]
     width = min(max(map(len, names), default=0), _MAX_NODE_NAME_WIDTH)
     for name, node in zip(names, tree.nodes, strict=True):
-        yield f"{name:<{width}}  {node.status:<9}  {_attempts(node)}"
+        attempts = [_attempt(jobs) for jobs in node.attempts]
+        if len(attempts) > 1:
+            attempts = [f"attempt {number}: {text}" for number, text in enumerate(attempts, 1)]
+        yield f"{name:<{width}}  {node.status:<9}  {'; '.join(attempts)}"
     totals = tree.totals
     yield from ("", f"Usage over all levels: {counted(totals.jobs, 'job')}, {counted(totals.run_count, 'run')}")
     yield f"  Wall time  {duration(totals.wall_seconds)}"
@@ -210,18 +208,11 @@ def _node_counts(job: JobRecord) -> str:
     return f"Nodes: {dag.nodes_total:,} in all, {dag.nodes_done or 0:,} done, {dag.nodes_failed or 0:,} failed"
 
 
-def _attempts(node: DagNode) -> str:
-    if len(node.attempts) == 1:
-        return _attempt(node.attempts[0])
-    return "; ".join(f"attempt {number}: {_attempt(jobs)}" for number, jobs in enumerate(node.attempts, 1))
-
-
 def _attempt(jobs: list[JobOutline]) -> str:
     if len(jobs) == 1:
         (job,) = jobs
-        if job.run_count and job.wall_seconds is not None:
-            return f"{_node_job(job)}, {duration(job.wall_seconds)}"
-        return _node_job(job)
+        wall = f", {duration(job.wall_seconds)}" if job.run_count and job.wall_seconds is not None else ""
+        return _node_job(job) + wall
     wall = duration(sum(job.wall_seconds or 0 for job in jobs))
     good = sum(status_of(job) == Outcome.SUCCEEDED for job in jobs)
     worst = f", {_node_job(worst_of(jobs))}" if good < len(jobs) else ""

@@ -54,7 +54,7 @@ def test_contradictory_events_fold_alike_in_any_order_and_through_storage(random
     assert ever_stored <= set(possible_run_ids(state))
 
 
-def event(kind, offset, state=State.FINISHED, attempt=1, observed=True, job=JOB, **own):
+def event(kind, offset, state=State.FINISHED, attempt=1, *, observed=True, job=JOB, **own):
     return kind(job, e.Status(state, None, attempt), e.Position("queue_log", 1, 1, offset), observed, 0.0, **own)
 
 

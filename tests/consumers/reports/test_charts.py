@@ -22,7 +22,7 @@ def test_several_figures_are_stacked_as_parts():
     over_time, by_owner = charts_of(report([MONTH, OWNER], CAUSES, rows, CAUSES))
     assert by_owner.title == "Evicted, Failed and Removed hours by Owner"
     assert [block.tooltip for block in over_time.blocks] == ["2026-03, Evicted: 2.00", "2026-03, Removed: 3.00"]
-    assert [[segment.percent for segment in bar.segments] for bar in by_owner.bars] == [[25, 75], [100]]
+    assert [[segment.width for segment in bar.segments] for bar in by_owner.bars] == [[25, 75], [100]]
 
 
 def test_shares_and_durations_are_never_added_and_unknown_is_not_drawn():
