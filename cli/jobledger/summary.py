@@ -22,11 +22,11 @@ _HEADINGS = ("jobs", "succeeded", "failed", "removed", "queued", "runs", "core h
 def print_what_was_read(by_kind: Mapping[str, Sequence[SourceStats]], sink: Sink) -> None:
     """Prints a line for each kind of source, one for the sink, and one for each kind of problem."""
     for kind, of_a_kind in by_kind.items():
-        jobs, runs, files = (sum(getattr(stats, name) for stats in of_a_kind) for name in ("jobs", "runs", "files"))
         if of_a_kind:
+            jobs, runs, files = (sum(getattr(stats, name) for stats in of_a_kind) for name in ("jobs", "runs", "files"))
             single_runs = f" and {counted(runs, 'run')}" if runs else ""
-            _print(f"Read {counted(jobs, 'job')}{single_runs} from {counted(files, f'{kind} file')}.")
-    _print(f"Sent {counted(sink.acknowledged, 'event')} to {sink}.")
+            print(f"Read {counted(jobs, 'job')}{single_runs} from {counted(files, f'{kind} file')}.")
+    print(printable(f"Sent {counted(sink.acknowledged, 'event')} to {sink}."))
     source_stats = [stats for of_a_kind in by_kind.values() for stats in of_a_kind]
     problems = (
         (sum(stats.gaps for stats in source_stats), "gap", "in the log, where jobs may be missing"),
@@ -37,11 +37,7 @@ def print_what_was_read(by_kind: Mapping[str, Sequence[SourceStats]], sink: Sink
     )
     for count, noun, rest in problems:
         if count:
-            _print(f"{counted(count, noun)} {rest}.")
-
-
-def print_what_is_stored(store: SqliteStore) -> None:
-    print_database_summary(Path(str(store)))
+            print(f"{counted(count, noun)} {rest}.")
 
 
 def print_database_summary(database: Path) -> None:
@@ -59,23 +55,16 @@ def print_database_summary(database: Path) -> None:
     for row in [*rows, everyone]:
         counts = (row.jobs, row.succeeded, row.failed, row.removed, row.unfinished, row.runs)
         hours = (row.core_seconds / 3600, row.cpu_seconds / 3600)
-        table.add_row(
-            Text(printable(row.owner or "(unknown)")),
-            *(f"{each:,.0f}" for each in counts),
-            *(f"{each:,.2f}" for each in hours),
-        )
-    _print("The database now holds:\n")
+        cells = [f"{each:,.0f}" for each in counts] + [f"{each:,.2f}" for each in hours]
+        table.add_row(Text(printable(row.owner or "(unknown)")), *cells)
+    print("The database now holds:\n")
     console = Console()
     # In a file or a pipe, no figure may be cut to fit a width.
     (console if console.is_terminal else Console(width=1000)).print(table)
     if everyone.flagged:
-        _print(f"\n{counted(int(everyone.flagged), 'job')} flagged: `flags` says which figure is missing or doubted.")
-    _print(f"\nTo see the records: jobledger export jobs --db {shlex.quote(str(store))}")
+        print(f"\n{counted(int(everyone.flagged), 'job')} flagged: `flags` says which figure is missing or doubted.")
+    print(f"\nTo see the records: jobledger export jobs --db {printable(shlex.quote(str(database)))}")
 
 
 def _sum(name: str, rows: Sequence[OwnerTotals]) -> OwnerTotals:
     return OwnerTotals(name, *map(sum, zip(*(row[1:] for row in rows), strict=True)))
-
-
-def _print(text: str) -> None:
-    print("\n".join(map(printable, text.split("\n"))))

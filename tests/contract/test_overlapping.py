@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from jobledger_consumers.indexer.indexer import Indexer
+from jobledger_consumers.indexer.fold import Indexer
 from jobledger_consumers.indexer.store_sink import StoreSink
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
 from jobledger_consumers.stores.elasticsearch.store import ElasticsearchStore

@@ -3,12 +3,12 @@
 from contextlib import contextmanager
 from unittest.mock import patch
 
-from jobledger_consumers.stores.elasticsearch import formats, indices
+from jobledger_consumers.stores.elasticsearch import indices
 from jobledger_consumers.stores.elasticsearch.templates import refuse_conflicts
 from jobledger_consumers.stores.fields import Field, Kind, fields_of
 from jobledger_schemas.records import JobRecord
 
-NEXT_FORMAT = formats.FORMAT_VERSION + 1
+NEXT_FORMAT = indices.FORMAT_VERSION + 1
 
 
 @contextmanager
@@ -16,7 +16,7 @@ def next_release():
     def with_energy(record_class):
         return (*fields_of(record_class), *[Field(("energy_joules",), Kind.REAL, "")] * (record_class is JobRecord))
 
-    with patch.object(formats, "FORMAT_VERSION", NEXT_FORMAT), patch.object(indices, "fields_of", with_energy):
+    with patch.object(indices, "FORMAT_VERSION", NEXT_FORMAT), patch.object(indices, "fields_of", with_energy):
         yield
 
 

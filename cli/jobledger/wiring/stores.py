@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from enum import Enum, auto
 from pathlib import Path
@@ -53,9 +53,7 @@ def choose_store(settings: Settings, db: Path | None, use: Use) -> Path | None:
 
 def own_database(settings: Settings, db: Path | None) -> Path:
     """Returns the file that `run` writes."""
-    file = choose_store(settings, db, Use.OWN)
-    assert file is not None
-    return file
+    return db or _DEFAULT_DB
 
 
 def say_store(settings: Settings, db: Path | None, used: Path | str) -> None:
@@ -85,14 +83,12 @@ def saying_store(settings: Settings, db: Path | None, used: Path | str) -> Itera
 def used_store(settings: Settings, db: Path | None, use: Use) -> Iterator[Store]:
     """Opens the chosen store, for a command that ends. It creates and migrates no file, but can be written."""
     file = choose_store(settings, db, use)
-    with (
-        closing(open_store(settings, file, writable=False)) as store,
-        saying_store(settings, db, file or name_of_search(settings)),
-    ):
+    used = file or name_of_search(settings)
+    with closing(open_store(settings, file, writable=False)) as store, saying_store(settings, db, used):
         yield store
 
 
-def open_store(settings: Settings, file: Path | None, *, writable: bool) -> "SqliteStore | ElasticsearchStore":
+def open_store(settings: Settings, file: Path | None, *, writable: bool) -> Store:
     """Opens what `choose_store` gave."""
     if file:
         return SqliteStore(file, settings.site_policy(), writable=writable)
@@ -102,15 +98,6 @@ def open_store(settings: Settings, file: Path | None, *, writable: bool) -> "Sql
     if not writable:
         store.expect_indices()
     return store
-
-
-def require_undamaged(store: Store, tables: Sequence[str] = ()) -> None:
-    store.require_undamaged(tables)
-
-
-@contextmanager
-def explaining_damage(_file: Path | None) -> Iterator[None]:
-    yield
 
 
 def name_of_search(settings: Settings) -> str:

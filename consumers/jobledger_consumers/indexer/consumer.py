@@ -13,8 +13,8 @@ from confluent_kafka import Message
 from jobledger_consumers.indexer.dead_letters import publish_dead_letter
 from jobledger_consumers.indexer.decoding import TopicDecoder
 from jobledger_consumers.indexer.duplicate_sources import DuplicateSourceGuard
+from jobledger_consumers.indexer.fold import Indexer
 from jobledger_consumers.indexer.framings import AwaitedFramings
-from jobledger_consumers.indexer.indexer import Indexer
 from jobledger_consumers.indexer.metrics import StoreMetrics
 from jobledger_consumers.indexer.sample_months import SampleMonthGuard
 from jobledger_consumers.stores.batches import batched

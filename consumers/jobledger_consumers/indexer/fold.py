@@ -1,32 +1,71 @@
 """Folds events into a store: fetches their jobs' states, merges the events in, and writes the derived records.
 
 A job is written only if nobody else has written it since it was fetched. Otherwise it is fetched and merged again.
+The order of events does not matter, so two threads that meet in one job settle it as two consumers would.
 """
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from datetime import UTC, datetime
 
 from jobledger_consumers.indexer.short_ids import under_stored_ids
-from jobledger_consumers.indexer.source_records import source_record_of
 from jobledger_consumers.ledger.aliases import state_for_true_job
 from jobledger_consumers.ledger.derive import derive
 from jobledger_consumers.ledger.forwarding import states_passed_on
+from jobledger_consumers.ledger.limits import possible_time
 from jobledger_consumers.ledger.merge import is_news, merge, merge_state
 from jobledger_consumers.ledger.policy import Policy
 from jobledger_consumers.ledger.runs import possible_run_ids
 from jobledger_consumers.ledger.samples import sample_record
 from jobledger_consumers.ledger.state import JobState, new_state
-from jobledger_consumers.stores.protocols import JobWrite, Store, StoredJob
+from jobledger_consumers.stores.protocols import JobWrite, SourceRecord, Store, StoredJob
 from jobledger_runtime.errors import UnavailableError
-from jobledger_schemas.events import Event, JobEvent, Sample, key_of
-from jobledger_schemas.records import RunRecord
+from jobledger_schemas.events import Event, Gap, Heartbeat, JobEvent, Sample, key_of
+from jobledger_schemas.records import GapRecord, RunRecord, SchedulerRecord
 from jobledger_schemas.terms import State
 
 _MAX_ROUNDS = 50
+# Each part takes three requests, so a smaller one would cost the server more than it gains.
+_MIN_PART_EVENTS = 200
 _NO_RECORDS: tuple[None, list[RunRecord]] = None, []
 
 # What can be merged into a state. Another state comes from a backup, an alias or a job on another scheduler.
 Fact = JobEvent | Sample | JobState
+
+
+class Indexer:
+    """Folds batches of events into a store, in as many threads as it allows, so that neither side waits."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._threads = ThreadPoolExecutor(store.max_writers)
+
+    def close(self) -> None:
+        """Waits for the writes that have begun, and cancels the others."""
+        self._threads.shutdown(cancel_futures=True)
+
+    def submit(self, events: Sequence[Event]) -> Future[None]:
+        """Starts a write. Its events are durable once the future has a result; after an error, submit them again.
+
+        A store that allows no second thread is written before this returns, and an error is then raised at once.
+        """
+        if self._store.max_writers > 1:
+            return self._threads.submit(index_events, self._store, events)
+        index_events(self._store, events)
+        done: Future[None] = Future()
+        done.set_result(None)
+        return done
+
+    def index(self, events: Sequence[Event]) -> None:
+        """Returns once the events are durable. Even after an error, no write of them is still in progress."""
+        count = max(min(len(events) // _MIN_PART_EVENTS, self._store.max_writers), 1)
+        parts: list[list[Event]] = [[] for _ in range(count)]
+        # All of a job's events go in one part, so that it is written once.
+        for event in events:
+            parts[hash(key_of(event)) % count].append(event)
+        for write in wait(map(self.submit, parts)).done:
+            write.result()
 
 
 def index_events(store: Store, events: Sequence[Event]) -> None:
@@ -42,7 +81,7 @@ def index_events(store: Store, events: Sequence[Event]) -> None:
             if event.summary:
                 facts.append(event)
         else:
-            source_records.append(source_record_of(event))
+            source_records.append(_source_record(event))
     # Before their summary, so that whoever sees that finds them.
     if samples:
         store.add_samples(samples)
@@ -77,9 +116,8 @@ def _fold_into(store: Store, facts: Iterable[Fact]) -> Iterable[JobState]:
         writes = [_folded(job_id, stored.get(job_id), batch, store.policy) for job_id, batch in waiting.items()]
         states |= {write.state.id: write.state for write in writes}
         waiting = {job_id: waiting[job_id] for job_id in store.write(writes)}
-    raise UnavailableError(
-        f"Another writer keeps changing {next(iter(waiting), 'a job')}", "Try again when it is done."
-    )
+    job_id = next(iter(waiting), "a job")
+    raise UnavailableError(f"Another writer keeps changing {job_id}", "Try again when it is done.")
 
 
 def _would_only_reprice(state: JobState, facts: list[Fact], policy: Policy) -> bool:
@@ -118,3 +156,30 @@ def _runs_certainly_stored(state: JobState, facts: list[Fact], policy: Policy) -
         return None
     records = derive(state, policy) if state.has_runs else None
     return {run.id: run for run in records.runs} if records else {}
+
+
+def _source_record(event: Gap | Heartbeat) -> SourceRecord:
+    if isinstance(event, Heartbeat):
+        source = event.position.source
+        return SchedulerRecord(
+            id=f"{event.scheduler}#{source}",
+            timestamp=_instant(event.time),
+            system=event.system,
+            scheduler=event.scheduler,
+            source=source,
+            vouched_time=None if event.vouched_time is None else _instant(event.vouched_time),
+            oldest_start_time=None if event.oldest_start_time is None else _instant(event.oldest_start_time),
+        )
+    return GapRecord(
+        id=event.id,
+        timestamp=_instant(event.end_time),
+        scheduler=event.scheduler,
+        cause=event.cause,
+        start_time=None if event.start_time is None else _instant(event.start_time),
+        end_time=_instant(event.end_time),
+        missed_events=event.missed_events,
+    )
+
+
+def _instant(seconds: float) -> datetime:
+    return datetime.fromtimestamp(int(seconds) if possible_time(seconds) else 0, UTC)

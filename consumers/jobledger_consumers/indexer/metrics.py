@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from functools import partial
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
@@ -14,12 +15,9 @@ class StoreMetrics:
     """Counts what `consume` or `run` has written to the store."""
 
     def __init__(self, registry: CollectorRegistry) -> None:
-        self._events = Counter(
-            "jobledger_store_events", "The number of events folded into the store.", registry=registry
-        )
-        self._samples = Counter(
-            "jobledger_store_samples", "The number of samples written to the store.", registry=registry
-        )
+        counter = partial(Counter, registry=registry)
+        self._events = counter("jobledger_store_events", "The number of events folded into the store.")
+        self._samples = counter("jobledger_store_samples", "The number of samples written to the store.")
         self._delay = Histogram(
             "jobledger_store_delay_seconds",
             "The time from a producer reading an event to the store acknowledging it.",
@@ -29,9 +27,7 @@ class StoreMetrics:
         self._last_write = Gauge(
             "jobledger_store_last_write_timestamp_seconds", "When the store last took a batch.", registry=registry
         )
-        self.errors = Counter(
-            "jobledger_store_errors", "The number of writes that failed and are retried.", registry=registry
-        )
+        self.errors = counter("jobledger_store_errors", "The number of writes that failed and are retried.")
 
     def note_stored(self, events: Sequence[Event]) -> None:
         now = time.time()

@@ -17,21 +17,25 @@ _RECENT_DAYS = 62
 _MAX_UNKNOWN_MONTHS = 6
 _LATEST_EPOCH = 2**33
 
-Month = tuple[int, int]
-
 
 class SampleMonthGuard:
     """Admits samples of recent months, of months in which the store knows their job, and of a few more."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._admitted: set[Month] = set()
+        self._admitted: set[tuple[int, ...]] = set()
         self._unknown_months_left = _MAX_UNKNOWN_MONTHS
 
     def objections(self, events: Sequence[Event]) -> list[JobledgerError | None]:
         """Returns for each event why it is refused, or None. It may raise UnavailableError."""
-        job_ids = dict.fromkeys(event.id for event in events if isinstance(event, Sample))
-        doubtful = self._doubtful(list(job_ids))
+        now = time.time()
+        # The month of each job that is neither recent nor of an admitted month.
+        doubtful = {}
+        for job_id in dict.fromkeys(event.id for event in events if isinstance(event, Sample)):
+            epoch = parse_job_id(job_id).epoch
+            month = time.gmtime(min(epoch, _LATEST_EPOCH))[:2]
+            if month not in self._admitted and not now - _RECENT_DAYS * _DAY <= epoch <= now + _DAY:
+                doubtful[job_id] = month
         if doubtful:
             known = self._store.fetch(doubtful)
             # Samples alone give a job a state, but no description.
@@ -42,22 +46,6 @@ class SampleMonthGuard:
                 self._unknown_months_left -= 1
         refusals = {job_id: _refusal(job_id) for job_id, month in doubtful.items() if month not in self._admitted}
         return [refusals.get(event.id) if isinstance(event, Sample) else None for event in events]
-
-    def _doubtful(self, job_ids: list[str]) -> dict[str, Month]:
-        """Returns the month of each job that is neither recent nor of an admitted month."""
-        now = time.time()
-        epochs = {job_id: parse_job_id(job_id).epoch for job_id in job_ids}
-        months = {
-            job_id: _month_of(epoch)
-            for job_id, epoch in epochs.items()
-            if not now - _RECENT_DAYS * _DAY <= epoch <= now + _DAY
-        }
-        return {job_id: month for job_id, month in months.items() if month not in self._admitted}
-
-
-def _month_of(epoch: int) -> Month:
-    moment = time.gmtime(min(epoch, _LATEST_EPOCH))
-    return moment.tm_year, moment.tm_mon
 
 
 def _refusal(job_id: str) -> JobledgerError:

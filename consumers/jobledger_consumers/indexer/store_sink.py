@@ -7,7 +7,7 @@ from concurrent.futures import Future, wait
 from dataclasses import dataclass
 
 from jobledger_consumers.indexer.duplicate_sources import DuplicateSourceGuard
-from jobledger_consumers.indexer.indexer import Indexer
+from jobledger_consumers.indexer.fold import Indexer
 from jobledger_consumers.stores.protocols import Store
 from jobledger_runtime.errors import UnavailableError
 from jobledger_schemas.events import Event, JobEvent
@@ -25,24 +25,21 @@ class _Batch:
     write: Future[None] | None = None
 
 
+@dataclass
 class StoreSink:
     """A producer's `Sink` that folds events straight into a store, and acknowledges them in order once durable.
 
     With a search server several batches are in progress at once, and the source is read meanwhile.
     """
 
-    def __init__(
-        self,
-        store: Store,
-        on_stored: Callable[[Sequence[Event]], None] = lambda _events: None,
-        on_retry: Callable[[], None] = lambda: None,
-    ) -> None:
-        """If `on_stored` raises UnavailableError, the events are not acknowledged, and it is given them again."""
-        self._store = store
-        self._indexer = Indexer(store)
-        self._guard = DuplicateSourceGuard(store)
-        self._on_stored = on_stored
-        self._on_retry = on_retry
+    store: Store
+    # If it raises UnavailableError, the events are not acknowledged, and it is given them again.
+    on_stored: Callable[[Sequence[Event]], None] = lambda _events: None
+    on_retry: Callable[[], None] = lambda: None
+
+    def __post_init__(self) -> None:
+        self._indexer = Indexer(self.store)
+        self._guard = DuplicateSourceGuard(self.store)
         self._waiting: list[Event] = []
         self._batches: deque[_Batch] = deque()
         self._retry_at = 0.0
@@ -51,7 +48,7 @@ class StoreSink:
         self.problem: UnavailableError | None = None
 
     def __str__(self) -> str:
-        return str(self._store)
+        return str(self.store)
 
     def close(self) -> None:
         """Ends its threads. Call it before the store is closed."""
@@ -76,10 +73,10 @@ class StoreSink:
         except UnavailableError as error:
             self.problem = error
             self._retry_at = time.monotonic() + _RETRY_SECONDS
-            self._on_retry()
+            self.on_retry()
 
     def _start_writes(self) -> None:
-        if self._waiting and len(self._batches) < self._store.max_writers:
+        if self._waiting and len(self._batches) < self.store.max_writers:
             self._batches.append(_Batch(self._waiting))
             self._waiting = []
         for batch in self._batches:
@@ -96,7 +93,7 @@ class StoreSink:
                 return
             batch.write = None
             write.result()
-            self._on_stored(batch.events)
+            self.on_stored(batch.events)
             self._batches.popleft()
             self.acknowledged += len(batch.events)
             self.problem = None

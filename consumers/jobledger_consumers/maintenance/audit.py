@@ -66,7 +66,11 @@ class HistoryAudit:
         self.oldest_end = min(filter(None, [self.oldest_end, *(event.end.time for event in ends)]), default=None)
         ends = list(filter(self._is_in_period, ends))
         found = list(differences(self._store, ends)) if ends else []
-        left = self._repair_jobs(found, events) if self._repair and found else found
+        left = found
+        if self._repair and found:
+            job_ids = {event.job.id for event, _ in found}
+            index_jobs(self._store, [event for event in events if event.job.id in job_ids])
+            left = list(differences(self._store, [event for event, _ in found]))
         self.checked += len(ends)
         self.different += len(found)
         self.unrepaired += len(left)
@@ -79,12 +83,6 @@ class HistoryAudit:
     def _is_in_period(self, event: Finished) -> bool:
         """A job with no end time is checked in any period."""
         return not event.end.time or (self._start or -inf) <= event.end.time < (self._end or inf)
-
-    def _repair_jobs(self, found: list[Difference], events: Sequence[JobEvent]) -> list[Difference]:
-        """Folds in the events of the jobs that differ, and returns the differences that are left."""
-        job_ids = {event.job.id for event, _ in found}
-        index_jobs(self._store, [event for event in events if event.job.id in job_ids])
-        return list(differences(self._store, [event for event, _ in found]))
 
 
 def differences(store: Store, events: Sequence[Finished]) -> Iterator[Difference]:
@@ -140,12 +138,10 @@ def _usage_problems(stored: JobRecord, alone: JobRecord, state: JobState) -> Ite
     # History's own totals are right unless the schedd was restarted under the job.
     if not any(run.reconnects for run in state.sightings) and _HARMLESS_FLAGS.issuperset(stored.flags):
         totals = ("wall_seconds",) if Flag.CPU_MISSING in alone.flags else ("wall_seconds", "cpu_seconds")
-        yield from _unequal(stored, alone, [name for name in totals if _are_apart(stored, alone, name)])
-
-
-def _are_apart(stored: JobRecord, expected: JobRecord, name: str) -> bool:
-    wanted = getattr(expected, name)
-    return wanted is not None and abs((getattr(stored, name) or 0) - wanted) > _ROUNDING_SECONDS
+        for name in totals:
+            wanted = getattr(alone, name)
+            if wanted is not None and abs((getattr(stored, name) or 0) - wanted) > _ROUNDING_SECONDS:
+                yield from _unequal(stored, alone, [name])
 
 
 def _job_after(state: JobState, event: Finished, policy: Policy) -> JobRecord:

@@ -14,7 +14,7 @@ from jobledger_consumers.indexer.duplicate_sources import DuplicateSourceGuard
 from jobledger_consumers.indexer.fold import index_jobs
 from jobledger_consumers.ledger.derive import derive
 from jobledger_consumers.ledger.state import JobState, encode_state
-from jobledger_consumers.stores.protocols import SourceRecord, Store, read_state
+from jobledger_consumers.stores.protocols import Store, read_state
 from jobledger_runtime.errors import InputError
 from jobledger_runtime.versions import NewerFormatError, require_known_format
 from jobledger_schemas.ids import parse_job_id
@@ -28,6 +28,7 @@ _BATCH_BYTES = 32 * 1024 * 1024
 _MAX_LINE_BYTES = 64 * 1024 * 1024
 _MAX_AD_BYTES = 4 * 1024 * 1024
 _MAX_BAD_LINES = 100_000
+_OTHER_RECORDS: dict[str, Any] = {"sample": SampleRecord, "gap": GapRecord, "scheduler": SchedulerRecord}
 
 
 class _JobRecord(Struct):
@@ -58,19 +59,15 @@ def backup_lines(store: Store) -> Iterator[dict[str, Any]]:
     """Yields the lines of a backup, as objects to encode."""
     yield {"jobledger_backup": BACKUP_VERSION}
     count = 0
-    for line in _content(store):
-        count += 1
-        yield line
-    yield {"lines": count}
-
-
-def _content(store: Store) -> Iterator[dict[str, Any]]:
     for state in store.states():
         records = derive(state, store.policy)
         yield (records._asdict() if records else {}) | {"fold": Raw(encode_state(state))}
-    yield from ({"sample": sample} for sample in store.records(SampleRecord))
-    yield from ({"gap": gap} for gap in store.records(GapRecord))
-    yield from ({"scheduler": scheduler} for scheduler in store.records(SchedulerRecord))
+        count += 1
+    for name, record_class in _OTHER_RECORDS.items():
+        for record in store.records(record_class):
+            yield {name: record}
+            count += 1
+    yield {"lines": count}
 
 
 def restore(name: str, lines: Iterable[bytes], store: Store) -> int:
@@ -78,63 +75,86 @@ def restore(name: str, lines: Iterable[bytes], store: Store) -> int:
 
     If the backup is damaged or cut short, every valid line is still restored, and then InputError is raised.
     """
-    batch = _RestoreBatch(store)
-    reader = _LineReader(name)
-    jobs = 0
-    content_lines = 0
-    # One for each backup, as several may have been joined into one file.
-    stated_counts = []
+    restoring = _Restore(name, store)
     try:
-        for line, state, size in reader.valid_lines(lines):
-            batch.add(line, state, size)
-            jobs += line.job is not None
-            if line.lines is not None:
-                stated_counts.append(line.lines)
-            elif line.jobledger_backup is None:
-                content_lines += 1
+        restoring.read(lines)
     except InputError:
-        batch.flush()
+        restoring.flush()
         raise
-    batch.flush()
-    if reader.first_damage or not stated_counts or sum(stated_counts) != content_lines:
-        cause = reader.first_damage or "is cut short, or lacks lines"
-        raise InputError(f"The backup {name} {cause}; its {jobs} sound jobs are restored", "Use a whole copy.")
-    return jobs
+    restoring.flush()
+    if restoring.damage:
+        cause = f"The backup {name} {restoring.damage}; its {restoring.jobs} sound jobs are restored"
+        raise InputError(cause, "Use a whole copy.")
+    return restoring.jobs
 
 
-class _LineReader:
-    """Decodes the lines of a backup, passes over those that are damaged, and remembers the first of them."""
+class _Restore:
+    """Writes the valid lines of a backup to the store in batches, and remembers the first damage."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, store: Store) -> None:
         self._name = name
-        self.first_damage: str | None = None
+        self._store = store
+        # A backup is restored whole into an empty store, whatever mix of sources it has.
+        self._guard = DuplicateSourceGuard(store) if next(store.states(), None) else None
+        self._batch: list[tuple[_BackupLine, JobState | None]] = []
+        self._batch_bytes = 0
+        self.jobs = 0
+        self.damage: str | None = None
 
-    def valid_lines(self, lines: Iterable[bytes]) -> Iterator[tuple[_BackupLine, JobState | None, int]]:
-        """Yields each valid line with its job's state, and its length."""
+    def read(self, texts: Iterable[bytes]) -> None:
+        content_lines = 0
+        # One for each backup, as several may have been joined into one file.
+        stated_counts = []
         last_valid = 0
-        for number, text in enumerate(lines, 1):
+        for number, text in enumerate(texts, 1):
             if number - last_valid > _MAX_BAD_LINES:
                 raise InputError(
                     f"The backup {self._name} has over {_MAX_BAD_LINES:,} blank or damaged lines after line "
                     f"{last_valid}, so the rest is not restored",
                     "Use a whole copy.",
                 )
-            if len(text) >= _MAX_LINE_BYTES:
-                self.first_damage = (
-                    self.first_damage or f"is over the limit of {_MAX_LINE_BYTES >> 20} MiB at line {number}"
-                )
-            elif text.strip():
-                try:
-                    line, state = _decoded(text)
-                    require_known_format(self._name, line.jobledger_backup or 0, BACKUP_VERSION)
-                except NewerFormatError as error:
-                    # As an error of this input, so that `ingest` goes on with its other files.
-                    raise InputError(error.cause, "Upgrade jobledger.") from error
-                except (msgspec.DecodeError, ValueError, RecursionError):
-                    self.first_damage = self.first_damage or f"is damaged at line {number}"
-                    continue
+            if line := self._add(text, number):
                 last_valid = number
-                yield line, state, len(text)
+                if line.lines is not None:
+                    stated_counts.append(line.lines)
+                elif line.jobledger_backup is None:
+                    content_lines += 1
+        if not stated_counts or sum(stated_counts) != content_lines:
+            self.damage = self.damage or "is cut short, or lacks lines"
+
+    def _add(self, text: bytes, number: int) -> _BackupLine | None:
+        """Adds a line to the batch and returns it, unless it is blank or damaged."""
+        if len(text) >= _MAX_LINE_BYTES:
+            self.damage = self.damage or f"is over the limit of {_MAX_LINE_BYTES >> 20} MiB at line {number}"
+            return None
+        try:
+            line, state = _decoded(text)
+            require_known_format(self._name, line.jobledger_backup or 0, BACKUP_VERSION)
+        except NewerFormatError as error:
+            # As an error of this input, so that `ingest` goes on with its other files.
+            raise InputError(error.cause, "Upgrade jobledger.") from error
+        except (msgspec.DecodeError, ValueError, RecursionError):
+            if text.strip():
+                self.damage = self.damage or f"is damaged at line {number}"
+            return None
+        self.jobs += line.job is not None
+        self._batch.append((line, state))
+        self._batch_bytes += len(text)
+        if len(self._batch) >= _BATCH_SIZE or self._batch_bytes >= _BATCH_BYTES:
+            self.flush()
+        return line
+
+    def flush(self) -> None:
+        states = [state for _, state in self._batch if state]
+        if self._guard:
+            self._guard.require_one_source(state.description.job for state in states if state.description)
+        index_jobs(self._store, states)
+        if samples := [line.sample for line, _ in self._batch if line.sample]:
+            self._store.add_samples(samples)
+        if source_records := [each for line, _ in self._batch for each in (line.gap, line.scheduler) if each]:
+            self._store.add_source_records(source_records)
+        self._batch = []
+        self._batch_bytes = 0
 
 
 def _decoded(text: bytes) -> tuple[_BackupLine, JobState | None]:
@@ -147,40 +167,3 @@ def _decoded(text: bytes) -> tuple[_BackupLine, JobState | None]:
     job_id = line.job.id if line.job else ""
     state = read_state(job_id, bytes(line.fold), ad) if line.fold else None
     return line, state
-
-
-class _RestoreBatch:
-    """Collects the lines of a backup, and writes them to the store whenever there are enough."""
-
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        # A backup is restored whole into an empty store, whatever mix of sources it has.
-        self._guard = DuplicateSourceGuard(store) if next(store.states(), None) else None
-        self._states: list[JobState] = []
-        self._samples: list[SampleRecord] = []
-        self._source_records: list[SourceRecord] = []
-        self._size = 0
-
-    def add(self, line: _BackupLine, state: JobState | None, size: int) -> None:
-        self._states += filter(None, (state,))
-        self._samples += filter(None, (line.sample,))
-        self._source_records += filter(None, (line.gap, line.scheduler))
-        self._size += size
-        if (
-            len(self._states) + len(self._samples) + len(self._source_records) >= _BATCH_SIZE
-            or self._size >= _BATCH_BYTES
-        ):
-            self.flush()
-
-    def flush(self) -> None:
-        if self._guard:
-            self._guard.require_one_source(state.description.job for state in self._states if state.description)
-        index_jobs(self._store, self._states)
-        if self._samples:
-            self._store.add_samples(self._samples)
-        if self._source_records:
-            self._store.add_source_records(self._source_records)
-        self._states = []
-        self._samples = []
-        self._source_records = []
-        self._size = 0

@@ -1,10 +1,9 @@
 """Writes records as JSON lines or CSV, in UTF-8. No terminal or spreadsheet will run a user's text as a command."""
 
+import codecs
 import csv
-import io
 import re
 from collections.abc import Iterable
-from itertools import chain
 from typing import Any, BinaryIO
 
 import msgspec
@@ -24,22 +23,15 @@ def write_jsonl(records: Iterable[Any], output: BinaryIO) -> None:
 
 
 def write_csv(records: Iterable[Struct], record_class: type[Struct], output: BinaryIO) -> None:
-    write_csv_rows(
-        [field.name for field in fields_of(record_class)],
-        (msgspec.to_builtins(flat_values(record)) for record in records),
-        output,
-    )
+    headings = [field.name for field in fields_of(record_class)]
+    write_csv_rows(headings, map(flat_values, records), output)
 
 
 def write_csv_rows(headings: list[str], rows: Iterable[list[Any]], output: BinaryIO) -> None:
     """Writes lists and objects as JSON, and text so that a spreadsheet does not take it for a formula."""
-    line = io.StringIO()
-    writer = csv.writer(line)
-    for cells in chain([headings], (list(map(_cell, row)) for row in rows)):
-        writer.writerow(cells)
-        output.write(line.getvalue().encode())
-        line.seek(0)
-        line.truncate()
+    writer = csv.writer(codecs.getwriter("utf-8")(output))
+    writer.writerow(headings)
+    writer.writerows(map(_cell, row) for row in rows)
 
 
 def _json(value: Any) -> str:

@@ -15,17 +15,13 @@ def reprocess(store: Store, since: int | None, *, may_remove_policy: bool = Fals
     """Rewrites all jobs, or those that had not ended before `since`. After each batch it yields how many are done."""
     done = 0
     for batch in batched(store.job_ids(since), _BATCH_SIZE):
-        if not (store.policy.checksum or may_remove_policy):
-            _refuse_to_remove_policy(store, batch)
+        may_lose_policy = not (store.policy.checksum or may_remove_policy)
+        if may_lose_policy and any(stored.state.policy_checksum for stored in store.fetch(batch).values()):
+            raise SettingsError(
+                "These settings have no [policy], so the records would lose their costs, scores and derived groups",
+                "Give the site's settings with --config; or, if that is meant, add --remove-policy.",
+            )
         # An empty state adds nothing, and has the job and all its runs derived and written anew.
         index_jobs(store, map(new_state, batch))
         done += len(batch)
         yield done
-
-
-def _refuse_to_remove_policy(store: Store, job_ids: list[str]) -> None:
-    if any(stored.state.policy_checksum for stored in store.fetch(job_ids).values()):
-        raise SettingsError(
-            "These settings have no [policy], so the records would lose their costs, scores and derived groups",
-            "Give the site's settings with --config; or, if that is meant, add --remove-policy.",
-        )

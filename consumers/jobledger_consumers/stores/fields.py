@@ -1,13 +1,12 @@
 """Lists the fields of a record flatly, for whatever needs columns or mappings."""
 
-from collections import Counter
 from datetime import datetime
 from enum import Enum, auto
 from functools import cache
 from types import NoneType, UnionType
 from typing import Any, NamedTuple, get_args, get_origin, get_type_hints
 
-from msgspec import Struct, structs
+from msgspec import Struct, structs, to_builtins
 
 
 class Kind(Enum):
@@ -58,20 +57,14 @@ def fields_of(record_class: type[Struct]) -> tuple[Field, ...]:
 
 
 def flat_values(record: Struct) -> list[Any]:
-    """Returns a value for each of the record's `fields_of`."""
-    values = list(structs.astuple(record))
-    for position, width in reversed(_nested_fields(type(record))):
-        nested = values[position]
-        values[position : position + 1] = [None] * width if nested is None else structs.astuple(nested)
-    return values
-
-
-@cache
-def _nested_fields(record_class: type[Struct]) -> list[tuple[int, int]]:
-    """Returns the position of each field that has fields of its own, and how many it has."""
-    widths = Counter(field.path[0] for field in fields_of(record_class) if len(field.path) > 1)
-    names = record_class.__struct_encode_fields__
-    return [(names.index(name), width) for name, width in widths.items()]
+    """Returns a value for each of the record's `fields_of`. Times and enums become text, as in JSON."""
+    values = []
+    for field in fields_of(type(record)):
+        value: Any = record
+        for name in field.path:
+            value = None if value is None else getattr(value, name.lstrip("@"))
+        values.append(value)
+    return list(to_builtins(values))
 
 
 def _kind(annotation: Any) -> Kind:

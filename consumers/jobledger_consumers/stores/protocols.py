@@ -25,9 +25,8 @@ KINDS: dict[type[Struct], str] = {
     SchedulerRecord: "schedulers",
 }
 CLASSES = {kind: record_class for record_class, kind in KINDS.items()}
-
-# An event log's submit event is written a moment after the job is made.
-SAME_SUBMISSION_SECONDS = 2
+# The kinds that belong to a job. A search server keeps them in monthly indices.
+JOB_KINDS = ("jobs", "runs", "samples")
 
 # It changes with each write of a job. Only the store that gave it knows what the numbers mean.
 Revision = tuple[int, ...]
@@ -186,14 +185,14 @@ class Expired(NamedTuple):
     revision: Revision | None
 
 
-class ExpiredJob(Struct, kw_only=True):
+class ExpiredJob(NamedTuple):
     """A job whose record may go, unless the job has been written since it was fetched."""
 
     stored: StoredJob
+    last_time: int
     # Whether its runs go too, and with them its state. Otherwise only its record goes.
     drops_state: bool
     has_record: bool
-    last_time: int
 
 
 class Pruner(Protocol):
@@ -202,11 +201,8 @@ class Pruner(Protocol):
     The caller may drop records while it goes through a listing.
     """
 
-    def lift_leftover_blocks(self) -> None:
-        """Unblocks any index that the first release's `prune` had blocked when it was killed."""
-
-    def require_visible(self, kinds: Collection[str]) -> None:
-        """Raises unless every record of these kinds can be seen."""
+    def prepare(self, kinds: Collection[str], *, dry_run: bool) -> None:
+        """Undoes what a killed `prune` has left, and raises unless every record of these kinds can be seen."""
 
     def dags_in_use(self, cutoff: int) -> Iterator[str | None]:
         """Lists the DAGs that are, or have, a job or run that is not old."""
@@ -232,11 +228,10 @@ class Pruner(Protocol):
     def drop_source_records(self, kind: str, records: Sequence[SourceRecord]) -> int:
         """Drops each gap or heartbeat, unless the store has a later one with its id, and returns how many."""
 
-    def empty_indices(self, kind: str, cutoff: int, planned: Mapping[str, int]) -> list[str]:
-        """Returns the past indices that are empty, or would be once each job has lost its `planned` records."""
-
-    def delete_indices(self, indices: Sequence[str]) -> list[str] | None:
-        """Deletes those that are still empty, and returns them. Returns None if this user may not."""
+    def delete_empty_indices(
+        self, cutoffs: Mapping[str, int], planned: Mapping[str, Counter[str]], *, dry_run: bool
+    ) -> dict[str, str]:
+        """Returns what became of each, in words. In a dry run, `planned` has what would go, by kind and by job."""
 
 
 def read_state(job_id: str, encoded: bytes, ad: dict[str, Any]) -> JobState:

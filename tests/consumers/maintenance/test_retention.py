@@ -17,9 +17,10 @@ from jobledger.commands.prune import prune_store
 from jobledger_consumers.indexer.fold import index_events
 from jobledger_consumers.maintenance.retention import pruning
 from jobledger_consumers.maintenance.retention.settings import RetentionSettings
-from jobledger_consumers.stores.elasticsearch import formats, markers
+from jobledger_consumers.stores.elasticsearch import markers
 from jobledger_consumers.stores.elasticsearch import pruning as search_pruning
 from jobledger_consumers.stores.elasticsearch.client import SearchClient
+from jobledger_consumers.stores.elasticsearch.indices import FORMAT_VERSION
 from jobledger_consumers.stores.sqlite.pruning import SqlitePruner
 from jobledger_runtime.errors import JobledgerError, UnavailableError
 from jobledger_schemas.events import Gap, Heartbeat, Position
@@ -32,6 +33,7 @@ from tests.support.samples import watch
 
 DAY = 86_400
 DAGMAN = {"JobUniverse": 7, "Cmd": text("/usr/bin/condor_dagman")}
+STAMP = {"jobledger_format": FORMAT_VERSION}
 EVERYTHING = {"jobs": 100, "runs": 100, "samples": 100}
 
 
@@ -312,7 +314,7 @@ def assert_stored(ledger, events):
     assert ledger.records() == records_of(events)
     assert (left(ledger, SampleRecord), marked(ledger), blocks(ledger)) == ({2: 1}, set(), {})
     for index in ledger.server.ask("GET", f"/{ledger.prefix}-*/_mapping").values():
-        assert index["mappings"]["_meta"] == formats.stamp()
+        assert index["mappings"]["_meta"] == STAMP
 
 
 def test_a_write_before_the_marker_keeps_its_index(any_server, late, prune, monkeypatch):
@@ -328,7 +330,7 @@ def test_a_write_between_the_count_and_the_deletion_is_kept(any_server, late, pr
     """The writer is held until the count is done, and the deletion until the writer is at that moment."""
     ledger, (earlier, events) = any_server, late
     ledger.index(earlier)
-    writer, ask = ledger.open(), SearchClient.request
+    writer, send = ledger.open(), SearchClient.request
     is_held, is_counted, may_delete, is_deleted = (threading.Event() for _ in range(4))
 
     def interposed(client, *request):
@@ -336,12 +338,12 @@ def test_a_write_between_the_count_and_the_deletion_is_kept(any_server, late, pr
             if deletes_an_index(*request):
                 is_counted.set()
                 assert may_delete.wait(60)
-            return ask(client, *request)
+            return send(client, *request)
         is_first_write = is_bulk(*request) and b"-jobs-" in request[2] and not is_held.is_set()
         if is_first_write or (moment == "before its look" and not is_held.is_set()):
             is_held.set()
             assert is_counted.wait(60)
-        answer = ask(client, *request)
+        answer = send(client, *request)
         if is_first_write and moment == "after its write":
             may_delete.set()
             assert is_deleted.wait(60)
@@ -406,7 +408,7 @@ def test_an_interrupted_prune_leaves_a_marker_only_where_its_deletion_may_land(o
 
     job(log, 1, 0, 1)
     one_server.ingest(log)
-    for fits, expected in ((lambda *ask: "_count" in ask[1], set()), (deletes_an_index, {"runs-2026.03"})):
+    for fits, expected in ((lambda *request: "_count" in request[1], set()), (deletes_an_index, {"runs-2026.03"})):
         with monkeypatch.context() as patch:
             before_first(patch, SearchClient, "request", fits, interrupt)
             with pytest.raises(KeyboardInterrupt):
@@ -441,7 +443,7 @@ def test_the_blocks_of_an_earlier_release_s_killed_prune_are_lifted(one_server, 
     job(log, 1, 0, None)
     one_server.ingest(log)
     index, ask = f"/{one_server.prefix}-runs-2026.03", one_server.server.ask
-    ask("PUT", f"{index}/_mapping", {"_meta": formats.stamp() | {"jobledger_removal": {"was_blocked": False}}})
+    ask("PUT", f"{index}/_mapping", {"_meta": STAMP | {"jobledger_removal": {"was_blocked": False}}})
     ask("PUT", f"{index}/_settings", {"index.blocks.write": True, "index.blocks.read": True})
     with pytest.raises(UnavailableError, match="run `prune` again"):
         one_server.ingest(log)

@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from jobledger_consumers.indexer.fold import index_events
-from jobledger_consumers.stores.elasticsearch import formats
+from jobledger_consumers.stores.elasticsearch import indices
 from jobledger_consumers.stores.elasticsearch.client import SearchClient
 from jobledger_runtime.errors import JobledgerError, SettingsError
 from tests.support.folding import events_of
@@ -21,7 +21,7 @@ def mappings(ledger):
 
 def test_the_next_release_adds_its_field_and_this_one_then_keeps_out(any_server, log, caplog, monkeypatch):
     ledger = any_server
-    monkeypatch.setattr(formats, "RECHECK_SECONDS", 0)
+    monkeypatch.setattr(indices, "_RECHECK_SECONDS", 0)
     log.run_through(1)
     ledger.ingest(log)
     with next_release(), closing(ledger.open()) as newer:
@@ -44,7 +44,7 @@ def test_the_next_release_adds_its_field_and_this_one_then_keeps_out(any_server,
         with pytest.raises(JobledgerError, match=NEWER):
             attempt()
     # As a user who may not see mappings finds out.
-    ledger.store._indices.format._may_see_mappings = False
+    ledger.store._indices._may_see_mappings = False
     with pytest.raises(JobledgerError, match=f"An index of .* {NEWER}"):
         ledger.ingest(log)
     assert mappings(ledger) == upgraded
@@ -66,11 +66,11 @@ def test_a_newer_template_or_closed_index_is_not_downgraded(one_server, log):
 
 
 def test_the_format_costs_no_request_for_each_batch(one_server, log, monkeypatch):
-    monkeypatch.setattr(formats, "RECHECK_SECONDS", 3600)
+    monkeypatch.setattr(indices, "_RECHECK_SECONDS", 3600)
     log.run_through(1)
     one_server.ingest(log)
-    asked, ask = [], SearchClient.request
-    monkeypatch.setattr(SearchClient, "request", lambda self, *request: asked.append(request[1]) or ask(self, *request))
+    asked, send = [], SearchClient.request
+    monkeypatch.setattr(SearchClient, "request", lambda self, *call: asked.append(call[1]) or send(self, *call))
     one_server.ingest(log)
     assert {target.partition("?")[0] for target in asked} == {"/_mget", "/_bulk"}
 

@@ -2,18 +2,70 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import NamedTuple
 
 from jobledger_consumers.ledger.aliases import id_with_the_record
-from jobledger_consumers.maintenance.retention.expiry import Cutoff, age_of
+from jobledger_consumers.ledger.derive import derive
+from jobledger_consumers.ledger.state import JobState
 from jobledger_consumers.maintenance.retention.marks import MARKED_KINDS, PRUNED, mark_of
 from jobledger_consumers.stores.batches import batched
-from jobledger_consumers.stores.protocols import Expired, ExpiredJob, SourceRecord, Store, StoredJob
+from jobledger_consumers.stores.protocols import JOB_KINDS, Expired, ExpiredJob, SourceRecord, Store, StoredJob
 from jobledger_schemas.ids import parse_job_id
 from jobledger_schemas.records import GapRecord, SchedulerRecord
+from jobledger_schemas.terms import State
 
 _BATCH_SIZE = 500
-# The kinds of record that belong to a job. A search server keeps them in monthly indices.
-_JOB_KINDS = ("jobs", "runs", "samples")
+
+
+class JobAge(NamedTuple):
+    """What decides when a job is due to be pruned. It comes from the job's state, which a search may not show yet."""
+
+    is_open: bool
+    last_time: int
+    # Its own id, and those of the DAGs above it.
+    family: frozenset[str | None]
+    has_record: bool
+
+
+def age_of(state: JobState) -> JobAge:
+    records = derive(state)
+    if records is None:
+        # An alias, or a job that only a worker node or another scheduler has reported.
+        times = [
+            *(watch.time for watch in state.watches),
+            *(claim.submit_time for claim in state.alias_of),
+            *(remote.submit_time for remote in state.remote_jobs),
+            *(parse_job_id(job_id).epoch for job_id in state.known_as_by),
+            state.description.status.since or 0 if state.description else 0,
+        ]
+        return JobAge(is_open=False, last_time=int(max(times)), family=frozenset(), has_record=False)
+    job = records.job
+    moments = [each for each in (job.timestamp, job.submit_time, *(run.timestamp for run in records.runs)) if each]
+    # With no time at all, nothing shows that it is old.
+    is_open = job.state is not State.FINISHED or not moments
+    family = frozenset({job.id, *((job.dag.parent, job.dag.root) if job.dag else ())})
+    last_time = int(max(moments).timestamp()) if moments else 0
+    return JobAge(is_open=is_open, last_time=last_time, family=family, has_record=True)
+
+
+class Cutoff:
+    """A time before which finished jobs are due. A DAG is kept whole, with its sub-DAGs, until its last job is due."""
+
+    def __init__(self, time: int, dags_in_use: Iterable[str | None], sub_dags: Iterable[tuple[str, str]]) -> None:
+        self.time = time
+        neighbours: dict[str, list[str]] = defaultdict(list)
+        for dag, parent in sub_dags:
+            neighbours[dag].append(parent)
+            neighbours[parent].append(dag)
+        self._kept_dags = {dag for dag in dags_in_use if dag}
+        unvisited = list(self._kept_dags)
+        while unvisited:
+            reached = set(neighbours.pop(unvisited.pop(), ())) - self._kept_dags
+            self._kept_dags |= reached
+            unvisited += reached
+
+    def is_due(self, job: JobAge) -> bool:
+        return not job.is_open and job.last_time < self.time and self._kept_dags.isdisjoint(job.family)
 
 
 class Pruning:
@@ -34,10 +86,8 @@ class Pruning:
 
     def drop_records(self) -> None:
         """Drops what is due, or in a dry run only counts it."""
-        if not self._dry_run:
-            self._pruner.lift_leftover_blocks()
-        if self._times.keys() & _JOB_KINDS:
-            self._pruner.require_visible({"jobs", "runs", *self._times})
+        kinds = {"jobs", "runs", *self._times} if self._times.keys() & JOB_KINDS else ()
+        self._pruner.prepare(kinds, dry_run=self._dry_run)
         # Samples first, while their jobs can still show when they ended.
         if "samples" in self._times:
             self._drop_details("samples")
@@ -53,18 +103,7 @@ class Pruning:
 
     def delete_empty_indices(self) -> dict[str, str]:
         """Deletes the indices that `drop_records` left empty, and returns for each what became of it, in words."""
-        empty = [
-            index
-            for kind in _JOB_KINDS
-            if kind in self._times
-            for index in self._pruner.empty_indices(kind, self._times[kind], self._planned[kind])
-        ]
-        if self._dry_run:
-            return dict.fromkeys(empty, "would be deleted")
-        deleted = self._pruner.delete_indices(empty)
-        if deleted is None:
-            return dict.fromkeys(empty, "empty, but this user may not delete it")
-        return dict.fromkeys(deleted, "deleted")
+        return self._pruner.delete_empty_indices(self._times, self._planned, dry_run=self._dry_run)
 
     def _drop_details(self, kind: str) -> None:
         """Drops the old runs or samples of the jobs that are due."""
@@ -112,11 +151,8 @@ class Pruning:
             drops_state = state_cutoff is not None and all(map(state_cutoff.is_due, ages))
             drops_record = record_cutoff is not None and age.has_record and record_cutoff.is_due(age)
             if drops_state or drops_record:
-                expired.append(
-                    ExpiredJob(
-                        stored=jobs[job_id], drops_state=drops_state, has_record=has_record, last_time=age.last_time
-                    )
-                )
+                stored = jobs[job_id]
+                expired.append(ExpiredJob(stored, age.last_time, drops_state=drops_state, has_record=has_record))
             elif has_record:
                 self.kept["jobs"] += 1
         return expired

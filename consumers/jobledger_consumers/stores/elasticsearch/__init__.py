@@ -1,10 +1,8 @@
 """The store for a site keeps records in monthly indices on Elasticsearch or OpenSearch.
 
-- `store`: the `Store` itself, which uses `totals` for reports and `pruning` for `prune`.
-- `attributes`, `shrinking`: make a job's ad searchable, and its document small enough.
+- `store`: the `Store` itself, which uses `job_documents` to write, `totals` for reports and `pruning` for `prune`.
 - `markers`: keeps writes safe while `prune` deletes empty indices.
 - `documents`, `dsl`: bulk gets, writes and searches, and the clauses of queries.
-- `indices`, `formats`, `templates`: names and mappings, their format version, and installing them.
-- `client`, `settings`: requests to the server, and the `[elasticsearch]` section.
-- `checks`: what `doctor` checks of the server.
+- `indices`, `templates`: names, mappings and their format version, and installing them.
+- `client`, `settings`, `checks`: requests to the server, the `[elasticsearch]` section, and what `doctor` checks.
 """

@@ -8,8 +8,7 @@ from datetime import UTC, datetime
 from urllib.parse import quote
 
 from jobledger_consumers.stores.elasticsearch.client import SearchClient
-from jobledger_consumers.stores.elasticsearch.formats import FormatGuard
-from jobledger_consumers.stores.elasticsearch.indices import indices_matching
+from jobledger_consumers.stores.elasticsearch.indices import Indices
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
 from jobledger_consumers.stores.protocols import KINDS
 from jobledger_runtime.checks.findings import Finding, fine, problem, skipped, warning
@@ -21,10 +20,10 @@ _HARMFUL_SKEW_SECONDS = 60
 def check_search_server(settings: ElasticsearchSettings, *, writes: bool) -> Iterator[Finding]:
     """Checks the indices, our rights on them (with `writes`, those of a consumer), the templates and the clock."""
     with closing(SearchClient(settings)) as client, client.checking_shape():
-        patterns = ",".join(f"{settings.prefix}-{kind}-*" for kind in KINDS.values())
-        indices = indices_matching(client, patterns)
-        yield fine(f"Elasticsearch at {settings.url} answers, and lets this client in; our indices: {len(indices)}")
-        if closed := [index.name for index in indices if not index.is_open]:
+        indices = Indices(client, settings, {})
+        found = indices.matching(",".join(map(indices.pattern, KINDS.values())))
+        yield fine(f"Elasticsearch at {settings.url} answers, and lets this client in; our indices: {len(found)}")
+        if closed := [index.name for index in found if not index.is_open]:
             yield problem(
                 f"Closed indices can be neither written nor added up: {', '.join(closed)}",
                 "Open each with POST /INDEX/_open.",
@@ -32,8 +31,8 @@ def check_search_server(settings: ElasticsearchSettings, *, writes: bool) -> Ite
         yield _check_rights(client, settings.prefix, ["read", "write", "create_index"] if writes else ["read"])
         yield _check_templates(client, settings.prefix)
         yield _check_clock(client, settings.prefix)
-        if indices:
-            FormatGuard(client, settings.prefix).require_known()
+        if found:
+            indices.require_known_format()
             yield fine("The indices have a format that this release reads")
 
 

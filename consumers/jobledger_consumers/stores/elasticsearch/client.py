@@ -10,24 +10,17 @@ import time
 from base64 import b64encode
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
-import elastic_transport
 import msgspec
-from elastic_transport import ApiResponseMeta, BaseNode, HttpHeaders, NodeConfig, Serializer
+from elastic_transport import ApiResponseMeta, BaseNode, HttpHeaders, NodeConfig, Serializer, TransportApiResponse
 from elastic_transport.client_utils import url_to_node_config
 from elasticsearch import Elasticsearch
 
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
+from jobledger_runtime import http_client
 from jobledger_runtime.errors import SettingsError, UnavailableError
-from jobledger_runtime.http_client import (
-    ClosedError,
-    HttpClient,
-    RequestError,
-    Response,
-    ResponseTooLongError,
-    tls_context,
-)
+from jobledger_runtime.http_client import ClosedError, RequestError, Response, ResponseTooLongError
 from jobledger_runtime.secret_files import read_secret
 from jobledger_runtime.urls import secrets_in, without_secrets
 
@@ -43,8 +36,7 @@ _MIN_PROXY_LIMIT_BYTES = 32 * 1024
 _ATTEMPTS = 3
 _GZIP_MAGIC = b"\x1f\x8b"
 _READ_BLOCK = "FORBIDDEN/7/"
-SHARD_NOT_READY = ("no_shard_available_action_exception", "illegal_index_shard_state_exception")
-_STARTING_SECONDS = 30
+_SHARD_NOT_READY = ("no_shard_available_action_exception", "illegal_index_shard_state_exception")
 _REMEDIES = {
     401: "Check [elasticsearch] username and password, or api_key.",
     403: "Check that this user has the rights in docs/reference/search-privileges.md on the indices that begin with "
@@ -84,19 +76,12 @@ class _BytesSerializer(Serializer):
         return data
 
 
-class _NodeResponse(NamedTuple):
-    """What the transport expects from a node."""
-
-    meta: ApiResponseMeta
-    body: bytes
-
-
 class _Node(BaseNode):
     """Makes the transport use our HTTP client. Its own nodes have no deadline for a whole request."""
 
     def __init__(self, config: NodeConfig) -> None:
         super().__init__(config)
-        self._http = HttpClient(self.base_url, config.ssl_context, _MAX_RESPONSE_BYTES)
+        self._http = http_client.HttpClient(self.base_url, config.ssl_context, _MAX_RESPONSE_BYTES)
 
     def close(self) -> None:
         self._http.close()
@@ -110,16 +95,10 @@ class _Node(BaseNode):
         request_timeout: Any = _TIMEOUT_SECONDS,
     ) -> Any:
         started = time.monotonic()
-        try:
-            response = self._http.request(method, target, dict(headers or {}), body, seconds=request_timeout)
-        except ResponseTooLongError:
-            raise
-        except RequestError as error:
-            # By this class the transport knows that the node has failed.
-            raise elastic_transport.ConnectionError(str(error)) from error
+        response = self._http.request(method, target, dict(headers or {}), body, seconds=request_timeout)
         # Without the headers, or the transport would parse a proxy's error page by its media type.
         meta = ApiResponseMeta(response.status, "1.1", HttpHeaders(), time.monotonic() - started, self.config)
-        return _NodeResponse(meta, response.body)
+        return TransportApiResponse(meta, response.body)
 
 
 class SearchClient:
@@ -132,12 +111,10 @@ class SearchClient:
         self._headers = {"accept": JSON, "user-agent": "jobledger"} | login
         self._secrets = secrets_in("", login.values())
         node = url_to_node_config(settings.url, use_default_ports_for_scheme=True)
-        self._transport = Elasticsearch(
-            [node.replace(ssl_context=tls_context(settings.ca_file)) if node.scheme == "https" else node],
-            node_class=_Node,
-            serializers={JSON: _BytesSerializer(), NDJSON: _BytesSerializer()},
-            meta_header=False,
-        ).transport
+        if node.scheme == "https":
+            node = node.replace(ssl_context=http_client.tls_context(settings.ca_file))
+        serializers = dict.fromkeys((JSON, NDJSON), _BytesSerializer())
+        self._transport = Elasticsearch([node], node_class=_Node, serializers=serializers, meta_header=False).transport
 
     def close(self) -> None:
         self._transport.close()
@@ -151,7 +128,7 @@ class SearchClient:
             encoding = {"content-encoding": "gzip"} if body.startswith(_GZIP_MAGIC) else {}
             headers = headers | {"content-type": media_type} | encoding
         try:
-            response = self._send_detecting_limit(method, target, headers, body, seconds)
+            response = self._send(method, target, headers, body, seconds)
         except RequestError as error:
             kind = ResponseLimitError if isinstance(error, ResponseTooLongError) else UnavailableError
             raise kind(f"Cannot reach Elasticsearch at {self._url}: {error}", error.remedy("elasticsearch")) from error
@@ -164,26 +141,17 @@ class SearchClient:
             return response._replace(body=text.encode())
         return response
 
-    def request_json(self, method: str, target: str, body: Any = None, shape: Any = dict[str, Any]) -> Any:
+    def request_json(self, method: str, target: str, body: Any = None) -> Any:
         """Sends a request that must succeed, and returns the decoded body of its response."""
-        return self.read(self.request(method, target, body), shape)
+        return self.read(self.request(method, target, body))
 
-    def get_when_shards_ready(self, target: str) -> Response:
-        """Sends a GET that needs a shard, which an index lacks for a moment after a consumer has made it."""
-        deadline = time.monotonic() + _STARTING_SECONDS
-        while True:
-            response = self.request("GET", target)
-            is_ready = response.status < 300 or error_in(response).get("type") not in SHARD_NOT_READY
-            if is_ready or time.monotonic() > deadline:
-                return response
-            time.sleep(0.2)
-
-    def read(self, response: Response, shape: Any = dict[str, Any]) -> Any:
-        """Decodes the body of a successful response into that type. Raises UnavailableError for any other."""
+    def read(self, response: Response, shape: Any = dict[str, Any], member: str | None = None) -> Any:
+        """Decodes a successful response, or that member of it, into that type. Raises UnavailableError otherwise."""
         if response.status >= 300:
             raise self.refusal(response.status, error_in(response))
         with self.checking_shape():
-            return msgspec.json.decode(response.body, type=shape)
+            text = msgspec.json.decode(response.body, type=dict[str, msgspec.Raw])[member] if member else response.body
+            return msgspec.json.decode(text, type=shape)
 
     @contextmanager
     def checking_shape(self) -> Iterator[None]:
@@ -206,31 +174,23 @@ class SearchClient:
             remedy = "If an earlier release's `jobledger prune` was killed and left this block, run `prune` again."
         return UnavailableError(f"Elasticsearch at {self._url} answered {status}: {describe(error)}", remedy)
 
-    def _send_detecting_limit(
-        self, method: str, target: str, headers: dict[str, str], body: bytes | None, seconds: float
-    ) -> Response:
+    def _send(self, method: str, target: str, headers: dict[str, str], body: bytes | None, seconds: float) -> Response:
         """Sends a request, and gives the status 413 if a proxy refuses its size by closing the connection.
 
         A server that stops closes it too. So it must happen several times, while small requests are answered.
         """
-        if len(body or b"") < _MIN_PROXY_LIMIT_BYTES:
-            return self._send(method, target, headers, body, seconds)
         for _ in range(_ATTEMPTS):
-            with suppress(ClosedError):
-                return self._send(method, target, headers, body, seconds)
+            try:
+                # No retries there: each would have a deadline of its own, and only we know what may be repeated.
+                meta, content = self._transport.perform_request(
+                    method, target, body=body, headers=headers, max_retries=0, request_timeout=seconds
+                )
+                return Response(meta.status, content, {})
+            except ClosedError:
+                if len(body or b"") < _MIN_PROXY_LIMIT_BYTES:
+                    raise
             self.request_json("GET", self._probe_target)
         return Response(TOO_LARGE, b"", {})
-
-    def _send(self, method: str, target: str, headers: dict[str, str], body: bytes | None, seconds: float) -> Response:
-        """Sends one request. Raises RequestError."""
-        try:
-            # No retries here: each would have a deadline of its own, and only the caller knows what may be repeated.
-            meta, response = self._transport.perform_request(
-                method, target, body=body, headers=headers, max_retries=0, request_timeout=seconds
-            )
-        except elastic_transport.ConnectionError as error:
-            raise error.__cause__ or error from None
-        return Response(meta.status, response, {})
 
 
 def compressed(body: Any) -> bytes:
@@ -261,6 +221,18 @@ def with_retries(request: Callable[[], _Result]) -> _Result:
             return request()
         time.sleep(attempt / 5)
     return request()
+
+
+def when_shards_ready(
+    request: Callable[[], _Result], errors_in: Callable[[_Result], Iterable[dict[str, Any]]], seconds: float
+) -> _Result:
+    """Repeats a request for at most that long, while an index lacks its shards because it is being made or deleted."""
+    deadline = time.monotonic() + seconds
+    while True:
+        result = request()
+        if time.monotonic() > deadline or not any(error.get("type") in _SHARD_NOT_READY for error in errors_in(result)):
+            return result
+        time.sleep(0.2)
 
 
 def error_in(response: Response) -> dict[str, Any]:

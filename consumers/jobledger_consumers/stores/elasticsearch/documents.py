@@ -1,36 +1,21 @@
 """Gets, writes and searches documents in batches, and checks that each response is complete."""
 
-import time
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
+from http import HTTPStatus
 from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Raw, Struct, field
 
-from jobledger_consumers.stores.elasticsearch.client import (
-    JSON,
-    NDJSON,
-    SHARD_NOT_READY,
-    TOO_LARGE,
-    ResponseLimitError,
-    SearchClient,
-    TooLargeError,
-    compressed,
-    in_accepted_parts,
-    with_retries,
-)
-from jobledger_consumers.stores.elasticsearch.dsl import Json, exists
+from jobledger_consumers.stores.elasticsearch import client
+from jobledger_consumers.stores.elasticsearch.client import ResponseLimitError, TooLargeError, with_retries
+from jobledger_consumers.stores.elasticsearch.dsl import Json
 from jobledger_consumers.stores.elasticsearch.indices import Indices
 from jobledger_runtime.http_client import Response
 
 _BULK_BYTES = 5 * 1024 * 1024
-_PAGE = 500
-# An index lacks its shards for a moment while it is being made or deleted.
 _SHARD_SECONDS = 5
-_NOT_FOUND, _CONFLICT = 404, 409
-# Other 400s, such as a closed index or the shard limit, are for the operator to fix.
-_BAD_DOCUMENT = ("document_parsing_exception", "mapper_parsing_exception")
 
 
 class Document(Struct, kw_only=True):
@@ -65,34 +50,6 @@ class WriteResult(Struct):
     seq_no: int = field(name="_seq_no", default=0)
     term: int = field(name="_primary_term", default=0)
 
-    @property
-    def is_conflict(self) -> bool:
-        return self.status == _CONFLICT
-
-    @property
-    def is_not_found(self) -> bool:
-        return self.status == _NOT_FOUND
-
-    @property
-    def is_bad_document(self) -> bool:
-        return self.error is not None and self.error.get("type") in _BAD_DOCUMENT
-
-    @property
-    def is_too_large(self) -> bool:
-        return self.status == TOO_LARGE
-
-
-class _GetResponse(Struct):
-    """The response to `_mget`."""
-
-    docs: list[Document]
-
-
-class _BulkResponse(Struct):
-    """The response to `_bulk`."""
-
-    items: list[dict[str, WriteResult]]
-
 
 class _Hits(Struct):
     """The documents that a search found."""
@@ -119,9 +76,9 @@ class SearchResponse(Struct, kw_only=True):
 class Documents:
     """Reads and writes the documents of one prefix. A batch that is too large for a proxy is sent in parts."""
 
-    def __init__(self, client: SearchClient, indices: Indices) -> None:
-        self._client = client
+    def __init__(self, indices: Indices) -> None:
         self.indices = indices
+        self.client = indices.client
         self._bulk_bytes = _BULK_BYTES
 
     def get(self, addresses: Iterable[tuple[str, str]]) -> Iterator[Document]:
@@ -130,13 +87,13 @@ class Documents:
 
     def get_all(self, addresses: Iterable[tuple[str, str]]) -> Iterator[Document]:
         """Like `get`, but yields an empty document for each that does not exist."""
-        for document in in_accepted_parts(list(addresses), self._mget_when_shards_ready):
+        for document in client.in_accepted_parts(list(addresses), self._mget_when_shards_ready):
             if document.error and document.error.get("type") == "index_not_found_exception":
-                self.indices.note_missing(document.index)
+                self.indices.missing.add(document.index)
             elif document.error:
                 # The document may well exist; taking it for new would overwrite it.
                 forbidden = document.error.get("type") == "security_exception"
-                raise self._client.refusal(403 if forbidden else 503, document.error)
+                raise self.client.refusal(403 if forbidden else 503, document.error)
             yield document
 
     def write(self, actions: list[bytes], *, may_compress: bool = True) -> list[WriteResult]:
@@ -153,9 +110,8 @@ class Documents:
                     self._bulk_bytes = min(self._bulk_bytes, sum(map(len, batch)) // 2)
                 else:
                     action = batch[0].partition(b"\n")[0].decode()
-                    items.append(
-                        WriteResult(TOO_LARGE, {"reason": f"{len(batch[0]):,} bytes are too many for {action}"})
-                    )
+                    reason = f"{len(batch[0]):,} bytes are too many for {action}"
+                    items.append(WriteResult(client.TOO_LARGE, {"reason": reason}))
         return items
 
     def write_ignoring_conflicts(self, actions: list[bytes]) -> None:
@@ -165,8 +121,8 @@ class Documents:
 
     def succeeded(self, item: WriteResult) -> bool:
         """Returns False for a conflict. Any other failure raises."""
-        if item.error and not item.is_conflict:
-            raise self._client.refusal(item.status, item.error)
+        if item.error and item.status != HTTPStatus.CONFLICT:
+            raise self.client.refusal(item.status, item.error)
         return item.error is None
 
     def aggregate(self, kind: str, request: Json) -> dict[str, Any]:
@@ -183,7 +139,7 @@ class Documents:
             for name, field in zip(names, fields, strict=True)
         ]
         page: Json = {"sources": sources, "size": page_size}
-        with self._client.checking_shape():
+        with self.client.checking_shape():
             while True:
                 grouping = {"composite": page, "aggs": aggregations or {}}
                 response = self.search(target, {"size": 0, "query": query, "aggs": {"groups": grouping}})
@@ -194,17 +150,17 @@ class Documents:
                     return
                 page = page | {"after": found["after_key"]}
 
-    def having(self, kind: str, key: str) -> Iterator[Document]:
-        """Yields every document of the kind that has that unique field, in the order of that field."""
-        return self.all_hits(kind, {"size": _PAGE, "query": exists(key), "sort": key})
+    def source_of(self, document: Document, shape: Any = Json) -> Any:
+        with self.client.checking_shape():
+            return msgspec.json.decode(document.source, type=shape)
 
-    def all_hits(self, kind: str, request: Json) -> Iterator[Document]:
-        """Yields every hit of a search that is sorted by a unique field."""
-        for page in self.pages(self.indices.complete_target(kind), request):
+    def all_hits(self, kind: str, query: Json, page_size: int, key: str = "id") -> Iterator[Document]:
+        """Yields every matching document of the kind, in the order of that unique field."""
+        for page in self.pages(self.indices.complete_target(kind), {"size": page_size, "query": query, "sort": key}):
             yield from page
 
     def pages(self, target: str, request: Json) -> Iterator[list[Document]]:
-        """Like `all_hits`, but by the page and in those indices. The pages get shorter if a response is too long."""
+        """Yields the hits of a search that is sorted by a unique field. Pages get shorter if a response is too long."""
         while True:
             try:
                 hits = self.search(target, request).hits.hits
@@ -225,79 +181,58 @@ class Documents:
 
     def _search_once(self, target: str, request: Json) -> SearchResponse:
         self.indices.require_readable()
-        response = self._post(f"/{target}/_search?allow_partial_search_results=false", request, JSON, may_compress=True)
-        found: SearchResponse = self._client.read(response, SearchResponse)
+        response = self._post(f"/{target}/_search?allow_partial_search_results=false", request)
+        found: SearchResponse = self.client.read(response, SearchResponse)
         if found.timed_out or found.shards.failed:
-            raise self._client.bad_response("a search gave only a part of its results")
+            raise self.client.bad_response("a search gave only a part of its results")
         if found.shards.total and request.get("aggs", {}).keys() - found.aggregations.keys():
-            raise self._client.bad_response("a search gave no totals")
+            raise self.client.bad_response("a search gave no totals")
         wants_source = request.get("_source", True) and "stored_fields" not in request
         if any((wants_source and not hit.source) or ("sort" in request and not hit.sort) for hit in found.hits.hits):
-            raise self._client.bad_response("a search gave a document without its content")
+            raise self.client.bad_response("a search gave a document without its content")
         return found
 
     def _mget_when_shards_ready(self, addresses: Sequence[tuple[str, str]]) -> list[Document]:
-        deadline = time.monotonic() + _SHARD_SECONDS
-        while True:
-            documents = with_retries(partial(self._mget, addresses))
-            is_ready = not any(each.error and each.error.get("type") in SHARD_NOT_READY for each in documents)
-            if is_ready or time.monotonic() > deadline:
-                return documents
-            time.sleep(0.1)
+        request = partial(with_retries, partial(self._mget, addresses))
+        return client.when_shards_ready(request, lambda found: (each.error or {} for each in found), _SHARD_SECONDS)
 
     def _mget(self, addresses: Sequence[tuple[str, str]]) -> list[Document]:
         self.indices.require_readable()
         wanted = [{"_index": index, "_id": document_id} for index, document_id in addresses]
-        documents: list[Document] = self._client.request_json("POST", "/_mget", {"docs": wanted}, _GetResponse).docs
+        response = self.client.request("POST", "/_mget", {"docs": wanted})
+        documents: list[Document] = self.client.read(response, list[Document], "docs")
         # A document is missing only if the server says so, and never because the response leaves it out.
         answered = [each.id for each in documents if each.source or each.error or each.found is False]
         if answered != [document_id for _, document_id in addresses]:
-            raise self._client.bad_response(
-                f"its {len(answered)} documents are not the {len(addresses)} that were asked for"
-            )
+            cause = f"its {len(answered)} documents are not the {len(addresses)} that were asked for"
+            raise self.client.bad_response(cause)
         return documents
 
     def _write_batch(self, actions: list[bytes], *, may_compress: bool) -> list[WriteResult]:
         """Sending a batch again is safe: what was written the first time conflicts, or is written the same."""
+        return with_retries(partial(self._bulk, actions, may_compress=may_compress))
 
-        def write() -> list[WriteResult]:
-            self.indices.require_writable()
-            target = "/_bulk?filter_path=items.*.status,items.*.error,items.*._seq_no,items.*._primary_term"
-            response = self._post(target, b"".join(actions), NDJSON, may_compress=may_compress)
-            items = [item for entry in self._client.read(response, _BulkResponse).items for item in entry.values()]
-            if len(items) != len(actions):
-                raise self._client.bad_response(f"it told of {len(items)} writes, and {len(actions)} were sent")
-            for item, action in zip(items, actions, strict=True):
-                was_gone = item.is_not_found and action.startswith(b'{"delete"')
-                if not (item.error or 200 <= item.status < 300 or was_gone):
-                    raise self._client.bad_response(f"a write has the status {item.status}, and no reason")
-            return items
+    def _bulk(self, actions: list[bytes], *, may_compress: bool) -> list[WriteResult]:
+        self.indices.require_writable()
+        target = "/_bulk?filter_path=items.*.status,items.*.error,items.*._seq_no,items.*._primary_term"
+        response = self._post(target, b"".join(actions), client.NDJSON, may_compress=may_compress)
+        entries = self.client.read(response, list[dict[str, WriteResult]], "items")
+        items = [item for entry in entries for item in entry.values()]
+        if len(items) != len(actions):
+            raise self.client.bad_response(f"it told of {len(items)} writes, and {len(actions)} were sent")
+        for item, action in zip(items, actions, strict=True):
+            was_gone = item.status == HTTPStatus.NOT_FOUND and action.startswith(b'{"delete"')
+            if not (item.error or 200 <= item.status < 300 or was_gone):
+                raise self.client.bad_response(f"a write has the status {item.status}, and no reason")
+        return items
 
-        return with_retries(write)
-
-    def _post(self, target: str, body: Any, media_type: str, *, may_compress: bool) -> Response:
+    def _post(self, target: str, body: Any, media_type: str = client.JSON, *, may_compress: bool = True) -> Response:
         try:
-            return self._client.request("POST", target, body, media_type)
+            return self.client.request("POST", target, body, media_type)
         except TooLargeError as error:
             if not may_compress or isinstance(error, ResponseLimitError):
                 raise
-        return self._client.request("POST", target, compressed(body), media_type)
-
-
-def bulk_action(verb: str, target: Json, document: Any = None) -> bytes:
-    """Encodes one action of a bulk request. A `delete` has no document."""
-    lines = [{verb: target}] if document is None else [{verb: target}, document]
-    return msgspec.json.Encoder().encode_lines(lines)
-
-
-def at_version(index: str, document_id: str, version: int) -> Json:
-    """Returns the target of an action that conflicts if the document has a later version."""
-    return {"_index": index, "_id": document_id, "version": version, "version_type": "external_gte"}
-
-
-def if_unchanged(index: str, document_id: str, seq_no: int, term: int) -> Json:
-    """Returns the target of an action that conflicts if the document has been written since it was read."""
-    return {"_index": index, "_id": document_id, "if_seq_no": seq_no, "if_primary_term": term}
+        return self.client.request("POST", target, client.compressed(body), media_type)
 
 
 def _batch(actions: list[bytes], start: int, max_bytes: int) -> list[bytes]:

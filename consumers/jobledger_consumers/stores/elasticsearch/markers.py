@@ -1,6 +1,6 @@
 """Lets `prune` delete empty indices while consumers write, without losing a write.
 
-`prune` (IndexRemover) writes a marker document into an index, waits, and deletes the index if it holds nothing else.
+`prune` writes a marker document into an index, waits, and deletes the index if it holds nothing else.
 A writer (GuardedDocuments) therefore checks for a marker twice:
 
 - Before a write, so as not to create the index again by writing, with no mapping.
@@ -14,19 +14,13 @@ import logging
 import time
 import uuid
 from collections.abc import Collection, Iterable, Sequence
+from http import HTTPStatus
 
 import msgspec
-from msgspec import Struct, field
 
-from jobledger_consumers.stores.batches import batched
-from jobledger_consumers.stores.elasticsearch.client import SearchClient, describe, error_in
-from jobledger_consumers.stores.elasticsearch.documents import (
-    Document,
-    Documents,
-    WriteResult,
-    bulk_action,
-    if_unchanged,
-)
+from jobledger_consumers.stores.elasticsearch.client import describe
+from jobledger_consumers.stores.elasticsearch.documents import Document, Documents, WriteResult
+from jobledger_consumers.stores.elasticsearch.dsl import bulk_action, if_unchanged
 from jobledger_consumers.stores.elasticsearch.indices import Indices
 from jobledger_runtime.errors import UnavailableError
 
@@ -44,37 +38,55 @@ GRACE_SECONDS = 5
 DELETE_WITHIN_SECONDS = EXPIRY_SECONDS / 2
 # The server drops the request if it has to queue for longer.
 _QUEUE_SECONDS = 3
-# Few enough to be counted in time, and for their names to fit in one URL.
-_INDICES_PER_REQUEST = 15
-# In an index's `_meta` while it has the first release's blocks, with whether it had a block on writes before.
-_BLOCK_MARK = "jobledger_removal"
-
-
-class _Target(Struct):
-    """The document that a bulk action is for."""
-
-    index: str = field(name="_index")
-    id: str = field(name="_id")
 
 
 class Markers:
-    """Places, removes and waits for the marker documents."""
+    """Deletes empty indices behind markers, and waits for the markers of others."""
 
-    def __init__(self, documents: Documents) -> None:
-        self._documents = documents
+    def __init__(self, indices: Indices) -> None:
+        self._documents = Documents(indices)
+        self._client = indices.client
         # By a marker's content, which is the same in all the indices that one `prune` marks together.
         self._first_seen: dict[bytes, float] = {}
 
-    def place(self, indices: Iterable[str], token: str) -> list[WriteResult]:
-        """Returns what became of each marker. It never replaces that of another `prune`."""
-        targets = ({"_index": index, "_id": MARKER_ID} for index in indices)
-        return self._documents.write([bulk_action("create", target, {"prune": token}) for target in targets])
+    def delete_if_empty(self, indices: Sequence[str]) -> list[str]:
+        """Returns the indices that it deleted."""
+        self.wait_until_gone(indices)
+        # Another prune may have deleted some, and a marker would make them again.
+        indices = [index for index in indices if index not in self._documents.indices.missing]
+        deadline = time.monotonic() + DELETE_WITHIN_SECONDS
+        deleted = []
+        markers = self.place(indices)
+        try:
+            time.sleep(GRACE_SECONDS if markers else 0)
+            empty = [marker.index for marker in markers if self._is_empty(marker.index)]
+            if empty and time.monotonic() >= deadline:
+                _log.warning("The server is too slow to delete %s safely now", ", ".join(empty))
+            elif empty:
+                deleted = empty
+                self._client.request_json("DELETE", f"/{','.join(deleted)}?master_timeout={_QUEUE_SECONDS}s")
+        finally:
+            # A request to delete that seems to have failed may yet be carried out, so those markers must expire.
+            self.remove(marker for marker in markers if marker.index not in deleted)
+        return deleted
+
+    def place(self, indices: Sequence[str]) -> list[Document]:
+        """Returns the markers that it could place. It never replaces that of another `prune`."""
+        content = {"prune": uuid.uuid4().hex}
+        actions = [bulk_action("create", {"_index": index, "_id": MARKER_ID}, content) for index in indices]
+        markers = []
+        for index, item in zip(indices, self._documents.write(actions), strict=True):
+            if item.error:
+                _log.warning("The index %s is not deleted, as it cannot be marked: %s", index, describe(item.error))
+            else:
+                markers.append(Document(index=index, seq_no=item.seq_no, term=item.term))
+        return markers
 
     def remove(self, markers: Iterable[Document]) -> None:
         """Removes each, unless it is gone or has been replaced."""
         targets = (if_unchanged(each.index, MARKER_ID, each.seq_no, each.term) for each in markers)
         for item in self._documents.write([bulk_action("delete", target) for target in targets]):
-            if not item.is_not_found:
+            if item.status != HTTPStatus.NOT_FOUND:
                 self._documents.succeeded(item)
 
     def wait_until_gone(self, indices: Collection[str]) -> None:
@@ -82,6 +94,12 @@ class Markers:
         while markers := list(self._documents.get((index, MARKER_ID) for index in indices)):
             self.remove(filter(self._has_expired, markers))
             time.sleep(_POLL_SECONDS)
+
+    def _is_empty(self, index: str) -> bool:
+        refreshed = self._client.request_json("POST", f"/{index}/_refresh")
+        counted = self._client.request_json("POST", f"/{index}/_count", {"query": NOT_A_MARKER})
+        is_complete = counted["_shards"]["successful"] == counted["_shards"]["total"]
+        return is_complete and not (counted["count"] or refreshed["_shards"]["failed"] or counted["_shards"]["failed"])
 
     def _has_expired(self, marker: Document) -> bool:
         content = bytes(marker.source)
@@ -94,12 +112,13 @@ class Markers:
 class GuardedDocuments(Documents):
     """Makes each write wait for a `prune` that is deleting its index, so that it is never deleted with the index."""
 
-    def __init__(self, client: SearchClient, indices: Indices) -> None:
-        super().__init__(client, indices)
-        self.markers = Markers(Documents(client, indices))
+    def __init__(self, indices: Indices) -> None:
+        super().__init__(indices)
+        self.markers = Markers(indices)
 
     def _write_batch(self, actions: list[bytes], *, may_compress: bool) -> list[WriteResult]:
-        heads = [_head_of(action) for action in actions]
+        # The verb and the target of each action.
+        heads = [msgspec.json.decode(each[: each.index(b"\n")], type=dict[str, Document]).popitem() for each in actions]
         kinds = self.indices.of_past_months({target.index for _, target in heads})
         for _ in range(_ATTEMPTS):
             self.markers.wait_until_gone(kinds)
@@ -111,7 +130,7 @@ class GuardedDocuments(Documents):
                 target.index: Document(index=target.index, id=target.id, seq_no=item.seq_no)
                 for (verb, target), item in zip(heads, items, strict=True)
                 if target.index in kinds and verb != "delete"
-                if not item.error or (verb == "create" and item.is_conflict)
+                if not item.error or (verb == "create" and item.status == HTTPStatus.CONFLICT)
             }
             if self._are_kept(written.values()):
                 return items
@@ -124,85 +143,3 @@ class GuardedDocuments(Documents):
             marker.found is False and stored.source and stored.seq_no >= each.seq_no
             for each, marker, stored in zip(written, found[::2], found[1::2], strict=True)
         )
-
-
-def _head_of(action: bytes) -> tuple[str, _Target]:
-    """Returns the verb and the target of a bulk action."""
-    return msgspec.json.decode(action[: action.index(b"\n")], type=dict[str, _Target]).popitem()
-
-
-class IndexRemover:
-    """Deletes empty indices for `prune`."""
-
-    def __init__(self, client: SearchClient, indices: Indices, markers: Markers) -> None:
-        self._client = client
-        self._indices = indices
-        self._markers = markers
-
-    def lift_leftover_blocks(self) -> None:
-        """Unblocks any index that the first release's `prune` had blocked when it was killed."""
-        for kind in ("jobs", "runs", "samples"):
-            response = self._client.request(
-                "GET", f"/{self._indices.search_target(kind)}/_mapping?filter_path=*.*._meta.{_BLOCK_MARK}"
-            )
-            # Who may not see mappings cannot have left a block.
-            for index in () if response.status == 403 else self._client.read(response):
-                with self._client.checking_shape():
-                    self._lift_blocks(index)
-
-    def remove(self, indices: Sequence[str]) -> list[str] | None:
-        """Deletes those that are empty, and returns them. Returns None if this user may not."""
-        if indices and not self._may_manage(indices[0]):
-            return None
-        groups = batched(indices, _INDICES_PER_REQUEST)
-        with self._client.checking_shape():
-            return [index for group in groups for index in self._remove_together(group)]
-
-    def _may_manage(self, index: str) -> bool:
-        # This changes nothing: every index of ours has that setting.
-        response = self._client.request("PUT", f"/{index}/_settings?preserve_existing=true", {"refresh_interval": "1s"})
-        return error_in(response).get("type") != "security_exception"
-
-    def _remove_together(self, indices: Sequence[str]) -> list[str]:
-        self._markers.wait_until_gone(indices)
-        # Another prune may have deleted some, and a marker would make them again.
-        indices = [index for index in indices if not self._indices.is_missing(index)]
-        deadline = time.monotonic() + DELETE_WITHIN_SECONDS
-        deleted = []
-        markers = self._mark(indices)
-        try:
-            time.sleep(GRACE_SECONDS if markers else 0)
-            empty = [marker.index for marker in markers if self._is_empty(marker.index)]
-            if empty and time.monotonic() >= deadline:
-                _log.warning("The server is too slow to delete %s safely now", ", ".join(empty))
-            elif empty:
-                deleted = empty
-                self._client.request_json("DELETE", f"/{','.join(deleted)}?master_timeout={_QUEUE_SECONDS}s")
-        finally:
-            # A request to delete that seems to have failed may yet be carried out, so those markers must expire.
-            self._markers.remove(marker for marker in markers if marker.index not in deleted)
-        return deleted
-
-    def _mark(self, indices: Sequence[str]) -> list[Document]:
-        """Returns the markers that it could place."""
-        markers = []
-        for index, item in zip(indices, self._markers.place(indices, uuid.uuid4().hex), strict=True):
-            if item.error:
-                _log.warning("The index %s is not deleted, as it cannot be marked: %s", index, describe(item.error))
-            else:
-                markers.append(Document(index=index, seq_no=item.seq_no, term=item.term))
-        return markers
-
-    def _is_empty(self, index: str) -> bool:
-        refreshed = self._client.request_json("POST", f"/{index}/_refresh")
-        counted = self._client.request_json("POST", f"/{index}/_count", {"query": NOT_A_MARKER})
-        is_complete = counted["_shards"]["successful"] == counted["_shards"]["total"]
-        return is_complete and not (counted["count"] or refreshed["_shards"]["failed"] or counted["_shards"]["failed"])
-
-    def _lift_blocks(self, index: str) -> None:
-        found = self._client.request_json("GET", f"/{index}/_mapping?ignore_unavailable=true&filter_path=*.*._meta")
-        meta = found[index]["mappings"]["_meta"] if index in found else {}
-        if mark := meta.pop(_BLOCK_MARK, None):
-            blocks = {"index.blocks.read": None} | ({} if mark["was_blocked"] else {"index.blocks.write": None})
-            self._client.request_json("PUT", f"/{index}/_settings", blocks)
-            self._client.request_json("PUT", f"/{index}/_mapping", {"_meta": meta})

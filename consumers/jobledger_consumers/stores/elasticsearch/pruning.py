@@ -7,57 +7,46 @@ that was finished also writes all its runs again.
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
 
 import msgspec
-from msgspec import Raw, Struct
 
-from jobledger_consumers.ledger.state import encode_state
-from jobledger_consumers.stores.elasticsearch.client import SearchClient, in_accepted_parts
-from jobledger_consumers.stores.elasticsearch.documents import (
-    Document,
-    JobRevision,
-    at_version,
-    bulk_action,
-    if_unchanged,
-)
+from jobledger_consumers.stores.batches import batched
+from jobledger_consumers.stores.elasticsearch import dsl
+from jobledger_consumers.stores.elasticsearch.client import error_in, in_accepted_parts
+from jobledger_consumers.stores.elasticsearch.documents import Document, JobRevision
 from jobledger_consumers.stores.elasticsearch.dsl import Json, all_of, exists, none_of, time_range
-from jobledger_consumers.stores.elasticsearch.indices import Indices
-from jobledger_consumers.stores.elasticsearch.markers import NOT_A_MARKER, GuardedDocuments, IndexRemover
-from jobledger_consumers.stores.protocols import Expired, ExpiredJob, SourceRecord
-from jobledger_runtime.errors import UnavailableError
+from jobledger_consumers.stores.elasticsearch.job_documents import job_document
+from jobledger_consumers.stores.elasticsearch.markers import NOT_A_MARKER, GuardedDocuments
+from jobledger_consumers.stores.protocols import JOB_KINDS, Expired, ExpiredJob, JobWrite, SourceRecord
 
 _PAGE_SIZE = 2000
 _DELETED = 200
+# Few enough to be counted in time, and for their names to fit in one URL.
+_INDICES_PER_REQUEST = 15
+# In an index's `_meta` while it has the first release's blocks, with whether it had a block on writes before.
+_BLOCK_MARK = "jobledger_removal"
 _IS_DAG = exists("dag.cluster_id")
 _IS_IN_DAG = exists("dag.parent")
-_IS_OVER: dict[str, list[Json]] = {
-    "jobs": [{"term": {"state": "finished"}}],
-    "runs": [exists("ended")],
-    "samples": [],
-}
-
-
-class _Detail(Struct):
-    """The one field of a run or a sample that pruning reads."""
-
-    job: str
+_IS_OVER: dict[str, list[Json]] = {"jobs": [{"term": {"state": "finished"}}], "runs": [exists("ended")], "samples": []}
 
 
 class ElasticsearchPruner:
     """The `Pruner` of a search server."""
 
-    def __init__(self, client: SearchClient, indices: Indices, documents: GuardedDocuments) -> None:
-        self._client = client
-        self._indices = indices
+    def __init__(self, documents: GuardedDocuments) -> None:
         self._documents = documents
-        self._remover = IndexRemover(client, indices, documents.markers)
+        self._indices = documents.indices
+        self._client = documents.client
 
-    def require_visible(self, kinds: Collection[str]) -> None:
+    def prepare(self, kinds: Collection[str], *, dry_run: bool) -> None:
+        if not dry_run:
+            with self._client.checking_shape():
+                for kind in JOB_KINDS:
+                    self._lift_leftover_blocks(kind)
         for kind in sorted(kinds):
-            self._refresh(self._indices.complete_target(kind))
+            self._indices.refresh(self._indices.complete_target(kind))
 
     def dags_in_use(self, cutoff: int) -> Iterator[str | None]:
         for kind, which, fields in (
@@ -103,7 +92,7 @@ class ElasticsearchPruner:
         # One that another prune has dropped needs no runs back.
         put_back = self._put_back(runs, self._revisions(failed))
         gone = [job for job, item in zip(jobs, items, strict=True) if self._documents.succeeded(item)]
-        self._refresh(*{run.index for run in runs})
+        self._indices.refresh(*{run.index for run in runs})
         return Counter(jobs=sum(job.has_record for job in gone), runs=len(runs) - put_back)
 
     def drop_source_records(self, kind: str, records: Sequence[SourceRecord]) -> int:
@@ -111,31 +100,54 @@ class ElasticsearchPruner:
         documents = [Document(index=index, id=each.id, version=int(each.timestamp.timestamp())) for each in records]
         return len(self._delete(documents))
 
-    def empty_indices(self, kind: str, cutoff: int, planned: Mapping[str, int]) -> list[str]:
+    def delete_empty_indices(
+        self, cutoffs: Mapping[str, int], planned: Mapping[str, Counter[str]], *, dry_run: bool
+    ) -> dict[str, str]:
+        empty = []
+        for kind in JOB_KINDS:
+            if kind in cutoffs:
+                empty += self._empty_indices(kind, cutoffs[kind], planned[kind])
+        if dry_run or not empty:
+            return dict.fromkeys(empty, "would be deleted")
+        # This changes nothing: every index of ours has that setting.
+        probe = self._client.request("PUT", f"/{empty[0]}/_settings?preserve_existing=true", {"refresh_interval": "1s"})
+        if error_in(probe).get("type") == "security_exception":
+            return dict.fromkeys(empty, "empty, but this user may not delete it")
+        with self._client.checking_shape():
+            groups = batched(empty, _INDICES_PER_REQUEST)
+            return {index: "deleted" for group in groups for index in self._documents.markers.delete_if_empty(group)}
+
+    def _lift_leftover_blocks(self, kind: str) -> None:
+        """Unblocks any index that the first release's `prune` had blocked when it was killed."""
+        response = self._client.request("GET", f"/{self._indices.search_target(kind)}/_mapping?filter_path=*.*._meta")
+        # Who may not see mappings cannot have left a block.
+        if response.status == 403:
+            return
+        for index, definition in self._client.read(response).items():
+            meta = definition["mappings"]["_meta"]
+            if mark := meta.pop(_BLOCK_MARK, None):
+                blocks = {"index.blocks.read": None} | ({} if mark["was_blocked"] else {"index.blocks.write": None})
+                self._client.request_json("PUT", f"/{index}/_settings", blocks)
+                self._client.request_json("PUT", f"/{index}/_mapping", {"_meta": meta})
+
+    def _empty_indices(self, kind: str, cutoff: int, planned: Counter[str]) -> list[str]:
         # Not the month of the cutoff, nor a later one or `undated`: a consumer may have just made it.
         first_in_use = self._indices.pattern(kind).replace("*", f"{datetime.fromtimestamp(cutoff, UTC):%Y.%m}")
         past = [index for index in self._indices.own(kind) if index < first_in_use]
-        self._refresh(*past)
+        self._indices.refresh(*past)
         planned_by_index: Counter[str] = Counter()
         for job_id, count in planned.items():
             planned_by_index[self._indices.name(kind, job_id)] += count
         return [index for index in past if self._count(index) <= planned_by_index[index]]
-
-    def delete_indices(self, indices: Sequence[str]) -> list[str] | None:
-        return self._remover.remove(indices)
-
-    def lift_leftover_blocks(self) -> None:
-        self._remover.lift_leftover_blocks()
 
     def _count(self, index: str) -> int:
         request = {"size": 0, "aggs": {"all": {"filter": NOT_A_MARKER}}}
         return int(self._documents.search(index, request).aggregations["all"]["doc_count"])
 
     def _job_ids(self, query: Json, field: str) -> Iterator[str]:
+        request = {"size": _PAGE_SIZE, "query": query, "sort": field, "_source": False}
         for index in self._indices.own("jobs"):
-            for page in self._documents.pages(
-                index, {"size": _PAGE_SIZE, "query": query, "sort": field, "_source": False}
-            ):
+            for page in self._documents.pages(index, request):
                 yield from (hit.id for hit in page)
 
     def _delete_details(
@@ -166,7 +178,7 @@ class ElasticsearchPruner:
 
     def _delete(self, documents: list[Document]) -> list[Document]:
         """Returns those that went. One that was written since has a later version, and stays."""
-        actions = [bulk_action("delete", at_version(each.index, each.id, each.version)) for each in documents]
+        actions = [dsl.bulk_action("delete", dsl.at_version(each.index, each.id, each.version)) for each in documents]
         return [
             document
             for document, item in zip(documents, self._documents.write(actions), strict=True)
@@ -178,31 +190,22 @@ class ElasticsearchPruner:
         actions = []
         for detail in details:
             if _job_of(detail) in job_ids:
-                one_line = Raw(msgspec.json.format(detail.source, indent=-1))
-                actions.append(bulk_action("index", at_version(detail.index, detail.id, detail.version), one_line))
+                one_line = msgspec.Raw(msgspec.json.format(detail.source, indent=-1))
+                actions.append(
+                    dsl.bulk_action("index", dsl.at_version(detail.index, detail.id, detail.version), one_line)
+                )
         self._documents.write_ignoring_conflicts(actions)
         return len(actions)
 
     def _job_action(self, job: ExpiredJob) -> bytes:
         state = job.stored.state
         revision = JobRevision._make(job.stored.revision)
-        target = if_unchanged(self._indices.name("jobs", state.id), state.id, revision.seq_no, revision.term)
+        target = dsl.if_unchanged(self._indices.name("jobs", state.id), state.id, revision.seq_no, revision.term)
         if job.drops_state:
-            return bulk_action("delete", target)
-        # As an alias is stored, which no search for jobs finds; and with the time by which a later prune finds it.
-        document = {
-            "revision": revision.version,
-            "fold": Raw(encode_state(state)),
-            "alias": state.id,
-            "end_time": datetime.fromtimestamp(job.last_time, UTC),
-        }
-        return bulk_action("index", target, document)
-
-    def _refresh(self, *targets: str) -> None:
-        """Without the right to do this, searches are a second behind, which leaves some work for the next prune."""
-        for target in targets:
-            with suppress(UnavailableError):
-                self._client.request("POST", f"/{target}/_refresh")
+            return dsl.bulk_action("delete", target)
+        # As an alias is stored, and with the time by which a later prune finds it.
+        alias = job_document(JobWrite(state, revision, None, [], []), revision.version, {})
+        return dsl.bulk_action("index", target, alias | {"end_time": datetime.fromtimestamp(job.last_time, UTC)})
 
 
 def _is_old(kind: str, cutoff: int) -> Json:
@@ -210,4 +213,4 @@ def _is_old(kind: str, cutoff: int) -> Json:
 
 
 def _job_of(detail: Document) -> str:
-    return msgspec.json.decode(detail.source, type=_Detail).job
+    return str(msgspec.json.decode(detail.source)["job"])

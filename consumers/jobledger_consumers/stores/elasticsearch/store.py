@@ -8,40 +8,30 @@ import logging
 import re
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
+from dataclasses import dataclass
 from itertools import chain, starmap
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct, field
 
 from jobledger_consumers.ledger.derive import derive
 from jobledger_consumers.ledger.policy import NO_POLICY, Policy
-from jobledger_consumers.ledger.state import JobState, encode_state
+from jobledger_consumers.ledger.state import JobState
 from jobledger_consumers.stores.batches import batched
-from jobledger_consumers.stores.elasticsearch import totals
-from jobledger_consumers.stores.elasticsearch.attributes import TypedAttributes, terms_of
-from jobledger_consumers.stores.elasticsearch.client import SearchClient, describe, in_accepted_parts
-from jobledger_consumers.stores.elasticsearch.documents import (
-    Document,
-    Documents,
-    JobRevision,
-    WriteResult,
-    at_version,
-    bulk_action,
-    if_unchanged,
-)
+from jobledger_consumers.stores.elasticsearch import dsl, totals
+from jobledger_consumers.stores.elasticsearch.client import TOO_LARGE, SearchClient, describe, in_accepted_parts
+from jobledger_consumers.stores.elasticsearch.documents import Document, Documents, JobRevision, WriteResult
 from jobledger_consumers.stores.elasticsearch.dsl import Json, all_of, any_of, exists, none_of, time_range
 from jobledger_consumers.stores.elasticsearch.indices import CHECKPOINTS, Indices
+from jobledger_consumers.stores.elasticsearch.job_documents import job_document, with_few_summaries, with_small_ad
 from jobledger_consumers.stores.elasticsearch.markers import GuardedDocuments
 from jobledger_consumers.stores.elasticsearch.pruning import ElasticsearchPruner
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
-from jobledger_consumers.stores.elasticsearch.shrinking import with_few_summaries, with_small_ad
 from jobledger_consumers.stores.elasticsearch.templates import Templates
 from jobledger_consumers.stores.fields import Kind, kinds_in
 from jobledger_consumers.stores.protocols import (
     KINDS,
-    SAME_SUBMISSION_SECONDS,
     JobOutline,
     JobWrite,
     Record,
@@ -49,17 +39,24 @@ from jobledger_consumers.stores.protocols import (
     StoredJob,
     read_state,
 )
-from jobledger_consumers.stores.queries import AggregateQuery, Bucket, Condition, Present, Split
-from jobledger_runtime.errors import UnavailableError
+from jobledger_consumers.stores.queries import (
+    SAME_SUBMISSION_SECONDS,
+    AggregateQuery,
+    Bucket,
+    Condition,
+    Present,
+    Split,
+)
 from jobledger_runtime.storage.state_files import SavedState
 from jobledger_schemas.ids import EVENT_LOG_PREFIX
 from jobledger_schemas.records import JobRecord, RunRecord, SampleRecord
-from jobledger_schemas.terms import Flag, State
+from jobledger_schemas.terms import State
 
 _log = logging.getLogger(__name__)
 
 # A get of this id shows whether the index exists.
 _NO_SUCH_ID = "-"
+_RECORDS_PER_PAGE = 500
 _LARGEST_PAGE = 10_000
 # Each takes up to three of the 1,024 clauses that a server may allow a query.
 _MAX_SUBMISSIONS = 300
@@ -70,8 +67,8 @@ _OUTLINE_SORT = [
     for name in (column.replace("dag_", "dag.") for column in JobOutline._fields)
 ]
 _WAYS_TO_SHRINK = ((with_small_ad, "the large values of its ad"), (with_few_summaries, "older sample totals"))
-
-_Shape = TypeVar("_Shape")
+# Other 400s, such as a closed index or the shard limit, are for the operator to fix.
+_BAD_DOCUMENT = ("document_parsing_exception", "mapper_parsing_exception")
 
 
 class _JobDocument(Struct):
@@ -91,44 +88,39 @@ class ElasticsearchStore:
         self, settings: ElasticsearchSettings, attribute_types: Mapping[str, str], policy: Policy = NO_POLICY
     ) -> None:
         self.policy = policy
-        self._name = f"Elasticsearch at {settings.url}"
-        self._prefix = settings.prefix
+        self._settings = settings
+        self._types = attribute_types
         self._client = SearchClient(settings)
         self._indices = Indices(self._client, settings, attribute_types)
-        self._documents = GuardedDocuments(self._client, self._indices)
-        self._typed = TypedAttributes(attribute_types)
+        self._documents = GuardedDocuments(self._indices)
 
     def __str__(self) -> str:
-        return self._name
+        return f"Elasticsearch at {self._settings.url}"
 
     def close(self) -> None:
         self._client.close()
 
     def identity(self) -> str:
-        return self._prefix
+        return self._settings.prefix
 
     def templates(self) -> Templates:
         """Returns what `setup` needs to install the index templates."""
-        return Templates(self._client, self._indices)
+        return Templates(self._indices)
 
     def pruner(self) -> ElasticsearchPruner:
-        return ElasticsearchPruner(self._client, self._indices, self._documents)
+        return ElasticsearchPruner(self._documents)
 
     def checkpoint_of(self, source: str) -> SavedState:
-        return _CheckpointDocument(self._client, self._documents, source)
+        return _CheckpointDocument(self._documents, self._indices.single(CHECKPOINTS), source)
 
     def require_reachable(self) -> None:
-        self._indices.existing("jobs")
-
-    require_server = require_reachable
+        self._indices.own("jobs")
 
     def require_undamaged(self, kinds: Sequence[str] = ()) -> None:
         """The server checks its own files, and a search that misses a shard raises."""
 
     def refresh(self) -> None:
-        """Without the right to refresh, what was written is searchable within a second."""
-        with suppress(UnavailableError):
-            self._client.request("POST", f"/{','.join(map(self._indices.pattern, KINDS.values()))}/_refresh")
+        self._indices.refresh(",".join(map(self._indices.pattern, KINDS.values())))
 
     def fetch(self, job_ids: Collection[str]) -> dict[str, StoredJob]:
         addresses = [(self._indices.name("jobs", job_id), job_id) for job_id in job_ids]
@@ -142,7 +134,7 @@ class ElasticsearchStore:
         # From the clock, so that runs are still replaced after a jobs index is deleted and filled again.
         now = time.time_ns() // 1_000_000
         versioned = [(write, max(now, _revision_of(write).version + 1)) for write in writes]
-        job_actions = [self._job_action(write, version, searchable_ad=True) for write, version in versioned]
+        job_actions = [self._job_action(write, version) for write, version in versioned]
         items = self._documents.write(job_actions, may_compress=False)
         for (write, version), item in zip(versioned, items, strict=True):
             if self._documents.succeeded(self._write_less(write, version, item) if item.error else item):
@@ -157,25 +149,23 @@ class ElasticsearchStore:
         self._create_if_missing({index: kind for kind, index in indices.items()})
         actions = []
         for record in records:
-            target = at_version(indices[KINDS[type(record)]], record.id, int(record.timestamp.timestamp()))
-            actions.append(bulk_action("index", target, record))
+            target = dsl.at_version(indices[KINDS[type(record)]], record.id, int(record.timestamp.timestamp()))
+            actions.append(dsl.bulk_action("index", target, record))
         self._documents.write_ignoring_conflicts(actions)
 
     def add_samples(self, samples: Sequence[SampleRecord]) -> None:
         indices = [self._indices.name("samples", sample.job) for sample in samples]
         self._create_if_missing(dict.fromkeys(indices, "samples"))
         actions = [
-            bulk_action("create", {"_index": index, "_id": sample.id}, sample)
+            dsl.bulk_action("create", {"_index": index, "_id": sample.id}, sample)
             for index, sample in zip(indices, samples, strict=True)
         ]
         self._documents.write_ignoring_conflicts(actions)
 
     def has_jobs_of(self, scheduler: str, *, from_event_logs: bool) -> bool:
         behind_a_name = "*@" + re.sub(r"([*?\\])", r"\\\1", scheduler)
-        named = any_of(
-            {"terms": {"scheduler": [scheduler, scheduler.rpartition("@")[2]]}},
-            {"wildcard": {"scheduler": behind_a_name}},
-        )
+        names = [scheduler, scheduler.rpartition("@")[2]]
+        named = any_of({"terms": {"scheduler": names}}, {"wildcard": {"scheduler": behind_a_name}})
         return self._has_job(named, from_event_logs=from_event_logs)
 
     def has_any_submission(self, submissions: Sequence[tuple[str, int]], *, from_event_logs: bool) -> bool:
@@ -196,12 +186,13 @@ class ElasticsearchStore:
         return self._has_job({"match_all": {}}, from_event_logs=True)
 
     def records(self, record_class: type[Record]) -> Iterator[Record]:
-        documents = self._documents.having(KINDS[record_class], "id")
-        return (self._source_of(document, record_class) for document in documents)
+        hits = self._documents.all_hits(KINDS[record_class], exists("id"), _RECORDS_PER_PAGE)
+        return (self._documents.source_of(hit, record_class) for hit in hits)
 
     def states(self) -> Iterator[JobState]:
-        documents = chain(self._documents.having("jobs", "id"), self._documents.having("jobs", "alias"))
-        return (self._stored_job(document).state for document in documents)
+        for key in ("id", "alias"):
+            for hit in self._documents.all_hits("jobs", exists(key), _RECORDS_PER_PAGE, key):
+                yield self._stored_job(hit).state
 
     def look_up(self, record_class: type[Record], job_of: Mapping[str, str]) -> dict[str, Record]:
         addresses = ((self._indices.name(KINDS[record_class], job_id), each) for each, job_id in job_of.items())
@@ -227,8 +218,8 @@ class ElasticsearchStore:
         )
 
     def samples_of(self, job_id: str) -> Iterator[SampleRecord]:
-        request = {"size": _LARGEST_PAGE, "query": {"term": {"job": job_id}}, "sort": "id"}
-        return (self._source_of(hit, SampleRecord) for hit in self._documents.all_hits("samples", request))
+        hits = self._documents.all_hits("samples", {"term": {"job": job_id}}, _LARGEST_PAGE)
+        return (self._documents.source_of(hit, SampleRecord) for hit in hits)
 
     def totals(self, query: AggregateQuery) -> list[Bucket]:
         with self._client.checking_shape():
@@ -239,7 +230,7 @@ class ElasticsearchStore:
             return totals.split_totals(self._documents, query, present)
 
     def runs_where(self, where: Sequence[Condition], since: int) -> Iterator[RunRecord]:
-        return (self._source_of(hit, RunRecord) for hit in totals.runs_where(self._documents, where, since))
+        return totals.runs_where(self._documents, where, since)
 
     def first_time(self) -> int | None:
         with self._client.checking_shape():
@@ -248,10 +239,6 @@ class ElasticsearchStore:
     def expect_indices(self) -> None:
         """Makes every read raise UnavailableError while the prefix has no index, as a mistyped one has not."""
         self._indices.expect_any()
-
-    def _source_of(self, document: Document, shape: type[_Shape]) -> _Shape:
-        with self._client.checking_shape():
-            return msgspec.json.decode(document.source, type=shape)
 
     def _stored_job(self, document: Document) -> StoredJob:
         with self._client.checking_shape():
@@ -283,40 +270,26 @@ class ElasticsearchStore:
         """Writes a job again without the parts that the server, or a proxy before it, has refused it for."""
         job_id = write.state.id
         for shrink, lost in _WAYS_TO_SHRINK:
-            if item.is_too_large:
+            if item.status == TOO_LARGE:
                 smaller = shrink(write)
                 if smaller != write:
                     _log.warning("The job %s is too large for one request, so it is stored without %s", job_id, lost)
                 write = smaller
-                (item,) = self._documents.write([self._job_action(write, version, searchable_ad=True)])
-        if item.is_bad_document:
-            _log.warning("The ad of %s is stored but not indexed: %s", job_id, describe(item.error or {}))
+                (item,) = self._documents.write([self._job_action(write, version)])
+        if item.error and item.error.get("type") in _BAD_DOCUMENT:
+            _log.warning("The ad of %s is stored but not indexed: %s", job_id, describe(item.error))
             (item,) = self._documents.write([self._job_action(write, version, searchable_ad=False)])
         return item
 
-    def _job_action(self, write: JobWrite, version: int, *, searchable_ad: bool) -> bytes:
+    def _job_action(self, write: JobWrite, version: int, *, searchable_ad: bool = True) -> bytes:
         job_id = write.state.id
         index = self._indices.name("jobs", job_id)
-        document = self._job_document(write, version, searchable_ad=searchable_ad)
+        document = job_document(write, version, self._types, searchable_ad=searchable_ad)
         if write.revision is None:
             self._indices.ensure("jobs", index)
-            return bulk_action("create", {"_index": index, "_id": job_id}, document)
+            return dsl.bulk_action("create", {"_index": index, "_id": job_id}, document)
         revision = _revision_of(write)
-        return bulk_action("index", if_unchanged(index, job_id, revision.seq_no, revision.term), document)
-
-    def _job_document(self, write: JobWrite, version: int, *, searchable_ad: bool) -> Json | Raw:
-        state, record = write.state, write.record
-        extras: Json = {"revision": version, "fold": Raw(encode_state(state))}
-        if record is None:
-            return extras | {"alias": state.id}
-        if searchable_ad:
-            ad = state.split_ad()
-            extras["ad_terms"] = terms_of(ad.attributes) if ad else []
-            extras["ad_typed"] = self._typed.values_in(record.ad)
-        else:
-            record = msgspec.structs.replace(record, flags=tuple(sorted({*record.flags, Flag.AD_NOT_INDEXED.value})))
-        # The two JSON objects, joined into one.
-        return Raw(msgspec.json.encode(record)[:-1] + b"," + msgspec.json.encode(extras)[1:])
+        return dsl.bulk_action("index", dsl.if_unchanged(index, job_id, revision.seq_no, revision.term), document)
 
     def _run_actions(self, write: JobWrite, version: int) -> Iterator[bytes]:
         runs = write.changed_runs
@@ -327,38 +300,33 @@ class ElasticsearchStore:
             return
         index = self._indices.name("runs", write.state.id)
         self._indices.ensure("runs", index)
-        yield from (bulk_action("index", at_version(index, run.id, version), run) for run in runs)
-        yield from (bulk_action("delete", at_version(index, run_id, version)) for run_id in write.dropped_run_ids)
+        yield from (dsl.bulk_action("index", dsl.at_version(index, run.id, version), run) for run in runs)
+        yield from (
+            dsl.bulk_action("delete", dsl.at_version(index, run_id, version)) for run_id in write.dropped_run_ids
+        )
 
 
-class _SavedCheckpoint(Struct):
-    """The document of a checkpoint."""
-
-    checkpoint: str
-
-
+@dataclass
 class _CheckpointDocument:
     """Keeps a consumer's checkpoint, which must be text, in one document beside the records."""
 
-    def __init__(self, client: SearchClient, documents: Documents, source: str) -> None:
-        self._client = client
-        self._documents = documents
-        self._index = documents.indices.single(CHECKPOINTS)
-        self._source = source
+    documents: Documents
+    index: str
+    source: str
 
     def __str__(self) -> str:
-        return f"the index {self._index}"
+        return f"the index {self.index}"
 
     def load(self) -> bytes | None:
-        with self._client.checking_shape():
-            for document in self._documents.get([(self._index, self._source)]):
-                return msgspec.json.decode(document.source, type=_SavedCheckpoint).checkpoint.encode()
+        with self.documents.client.checking_shape():
+            for document in self.documents.get([(self.index, self.source)]):
+                return bytes(msgspec.json.decode(document.source)["checkpoint"].encode())
         return None
 
     def save(self, value: bytes) -> None:
-        self._documents.indices.ensure(CHECKPOINTS, self._index)
-        action = bulk_action("index", {"_index": self._index, "_id": self._source}, _SavedCheckpoint(value.decode()))
-        self._documents.write_ignoring_conflicts([action])
+        self.documents.indices.ensure(CHECKPOINTS, self.index)
+        action = dsl.bulk_action("index", {"_index": self.index, "_id": self.source}, {"checkpoint": value.decode()})
+        self.documents.write_ignoring_conflicts([action])
 
 
 def _revision_of(write: JobWrite) -> JobRevision:

@@ -6,9 +6,9 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from jobledger_consumers.stores.elasticsearch import formats
-from jobledger_consumers.stores.elasticsearch.client import SearchClient, describe, error_in
-from jobledger_consumers.stores.elasticsearch.indices import Indices
+from jobledger_consumers.stores.elasticsearch import indices
+from jobledger_consumers.stores.elasticsearch.client import describe, error_in
+from jobledger_consumers.stores.elasticsearch.indices import Indices, formats_among, readable_format
 from jobledger_consumers.stores.protocols import CLASSES
 from jobledger_runtime.errors import SettingsError
 
@@ -43,8 +43,8 @@ class IndexChange(Struct, frozen=True, kw_only=True):
 class Templates:
     """Compares the server's templates and mappings with ours, and brings them up to date."""
 
-    def __init__(self, client: SearchClient, indices: Indices) -> None:
-        self._client = client
+    def __init__(self, indices: Indices) -> None:
+        self._client = indices.client
         self._indices = indices
 
     def bodies(self) -> dict[str, dict[str, Any]]:
@@ -55,25 +55,22 @@ class Templates:
             name = pattern.removesuffix("-*")
             # Where one prefix's pattern covers another's indices, the longer prefix wins.
             priority = 200 + len(name)
-            bodies[name] = {
-                "index_patterns": [pattern],
-                "priority": priority,
-                "template": self._indices.definition(kind),
-            }
+            definition = self._indices.definition(kind)
+            bodies[name] = {"index_patterns": [pattern], "priority": priority, "template": definition}
         return bodies
 
     def plan(self) -> tuple[list[TemplateChange], list[IndexChange]]:
         """Returns what would change, and changes nothing. Raises if a newer release made a template or an index."""
-        self._indices.format.require_known()
+        self._indices.require_known_format()
         templates = [
             TemplateChange(name=name, body=body, exists=self._exists(name)) for name, body in self.bodies().items()
         ]
-        indices = [
+        changes = [
             self._change_of_open(index, kind) if is_open else self._change_of_closed(index, kind)
             for kind in _KINDS
             for index, is_open in self._indices.own(kind).items()
         ]
-        return templates, indices
+        return templates, changes
 
     def install(self, template: TemplateChange) -> bool:
         """Returns False if this user may not."""
@@ -99,19 +96,20 @@ class Templates:
         if response.status in (403, 404):
             return None if response.status == 403 else False
         for found in self._client.read(response).get("index_templates", ()):
-            mappings = found["index_template"].get("template", {}).get("mappings", {})
-            formats.refuse_newer(f"The index template {name}", formats.format_of(mappings))
+            readable_format(
+                f"The index template {name}", {"mappings": {}} | found["index_template"].get("template", {})
+            )
         return True
 
     def _change_of_open(self, index: str, kind: str) -> IndexChange:
         # Not from the mapping itself: this way `read` is enough where there is nothing to change.
-        found = self._client.read(self._client.get_when_shards_ready(f"/{index}/_field_caps?fields=*"))["fields"]
+        found = self._indices.field_capabilities(index, "*")
         wanted = dict(_types_in(self._indices.definition(kind)["mappings"]))
         return IndexChange(
             name=index,
             kind=kind,
             new_fields=[name for name in wanted if name not in found],
-            is_older=any(map(formats.is_older, formats.formats_among(found))),
+            is_older=any(version < indices.FORMAT_VERSION for version in formats_among(found)),
             conflicts={
                 name: "/".join(found[name]) for name in wanted if name in found and wanted[name] not in found[name]
             },
@@ -119,7 +117,7 @@ class Templates:
 
     def _change_of_closed(self, index: str, kind: str) -> IndexChange:
         for each in self._client.request_json("GET", f"/{index}/_mapping").values():
-            formats.refuse_newer(f"The index {index}", formats.format_of(each["mappings"]))
+            readable_format(f"The index {index}", each)
         return IndexChange(name=index, kind=kind, new_fields=None, is_older=False, conflicts={})
 
 

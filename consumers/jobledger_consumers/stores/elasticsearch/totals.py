@@ -3,23 +3,13 @@
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-from jobledger_consumers.stores.elasticsearch.documents import Document, Documents
+from jobledger_consumers.stores import queries
+from jobledger_consumers.stores.elasticsearch.documents import Documents
 from jobledger_consumers.stores.elasticsearch.dsl import Json, all_of, any_of, exists, none_of, time_range
 from jobledger_consumers.stores.fields import Kind, kinds_in
 from jobledger_consumers.stores.protocols import CLASSES
-from jobledger_consumers.stores.queries import (
-    AggregateQuery,
-    Bucket,
-    Condition,
-    Figures,
-    In,
-    Key,
-    LessThan,
-    Present,
-    Split,
-    UnderWay,
-    rate_of,
-)
+from jobledger_consumers.stores.queries import AggregateQuery, Bucket, Condition, Figures, Key, Present, Split, rate_of
+from jobledger_schemas.records import RunRecord
 
 # Under the servers' limit of 65,535 in one response.
 _MAX_BUCKETS = 50_000
@@ -61,14 +51,14 @@ def split_totals(documents: Documents, query: AggregateQuery, present: Present) 
             if bucket["doc_count"]:
                 edge = number if number < len(edges) else None
                 sums = _sums_before(now if edge is None else edges[edge], bucket, query.sums)
-                split.under_way.append(UnderWay(key, edge, sums))
+                split.under_way.append(queries.UnderWay(key, edge, sums))
     return split
 
 
-def runs_where(documents: Documents, where: Sequence[Condition], since: int) -> Iterator[Document]:
-    """Finds the documents for `Store.runs_where`."""
+def runs_where(documents: Documents, where: Sequence[Condition], since: int) -> Iterator[RunRecord]:
+    """Implements `Store.runs_where`."""
     query = all_of(any_of(time_range("@timestamp", gte=since), _RUNNING), *(_condition("runs", each) for each in where))
-    return documents.all_hits("runs", {"size": _RUNS_PER_PAGE, "query": query, "sort": "id"})
+    return (documents.source_of(hit, RunRecord) for hit in documents.all_hits("runs", query, _RUNS_PER_PAGE))
 
 
 def first_time(documents: Documents) -> int | None:
@@ -89,9 +79,8 @@ def _groups(
             yield (), ungrouped
         return
     page_size = min(_MAX_BUCKETS // (len(aggregations) * (len(query.edges) + 2)), _MAX_GROUPS)
-    yield from documents.groups(
-        documents.indices.complete_target(query.kind), matching, query.by, page_size, aggregations
-    )
+    target = documents.indices.complete_target(query.kind)
+    yield from documents.groups(target, matching, query.by, page_size, aggregations)
 
 
 def _by_step(query: AggregateQuery) -> Json:
@@ -119,9 +108,8 @@ def _rate_aggregations(names: Sequence[str]) -> Json:
     for name in names:
         aggregations[name] = {"stats": {"field": rate_of(name) or name}}
         if rate := rate_of(name):
-            aggregations[f"{name}_since"] = {
-                "weighted_avg": {"value": {"field": "start_time"}, "weight": {"field": rate}}
-            }
+            mean_start = {"value": {"field": "start_time"}, "weight": {"field": rate}}
+            aggregations[f"{name}_since"] = {"weighted_avg": mean_start}
     return aggregations
 
 
@@ -141,9 +129,9 @@ def _in_progress_at(edge: int, live_runs: Json | None) -> Json:
 
 def _condition(kind: str, condition: Condition) -> Json:
     match condition:
-        case In(name, values):
+        case queries.In(name, values):
             return {"terms": {name: values}}
-        case LessThan(name, limit):
+        case queries.LessThan(name, limit):
             is_time = kinds_in(CLASSES[kind])[name] is Kind.TIME
             return none_of(time_range(name, gte=int(limit)) if is_time else {"range": {name: {"gte": limit}}})
         case _:

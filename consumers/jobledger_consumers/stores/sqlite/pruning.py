@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import chain
 
 from jobledger_consumers.stores.protocols import Expired, ExpiredJob, Revision, SourceRecord
@@ -30,16 +30,13 @@ _STATES_WITHOUT_RECORD = f"""
 
 
 class SqlitePruner:
-    """The `Pruner` of an SQLite file. It has no search indices, so the methods for those do nothing."""
+    """The `Pruner` of an SQLite file."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def lift_leftover_blocks(self) -> None:
-        pass
-
-    def require_visible(self, kinds: Collection[str]) -> None:
-        pass
+    def prepare(self, kinds: Collection[str], *, dry_run: bool) -> None:
+        """A killed `prune` leaves nothing behind, and every record can be seen."""
 
     def dags_in_use(self, cutoff: int) -> Iterator[str | None]:
         return chain.from_iterable(self._database.rows(_DAGS_IN_USE, {"cutoff": cutoff}))
@@ -81,11 +78,8 @@ class SqlitePruner:
         with self._database.transaction() as connection:
             return connection.executemany(f"DELETE FROM {kind} WHERE id = ? AND {_SECONDS} <= ?", values).rowcount
 
-    def empty_indices(self, kind: str, cutoff: int, planned: Mapping[str, int]) -> list[str]:
-        return []
-
-    def delete_indices(self, indices: Sequence[str]) -> list[str] | None:
-        return []
+    def delete_empty_indices(self, cutoffs: object, planned: object, *, dry_run: bool) -> dict[str, str]:
+        return {}
 
     def _ids(self, query: str, cutoff: int) -> Iterator[str]:
         return iter([job_id for (job_id,) in self._database.rows(query, {"cutoff": cutoff})])

@@ -1,6 +1,7 @@
 """The store that keeps records in one SQLite file. A batch of jobs is written in one transaction."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -9,16 +10,15 @@ import msgspec
 from jobledger_consumers.ledger.policy import NO_POLICY, Policy
 from jobledger_consumers.ledger.state import JobState, encode_state
 from jobledger_consumers.stores.batches import batched
-from jobledger_consumers.stores.protocols import (
+from jobledger_consumers.stores.protocols import JobOutline, JobWrite, Record, SourceRecord, StoredJob, read_state
+from jobledger_consumers.stores.queries import (
     SAME_SUBMISSION_SECONDS,
-    JobOutline,
-    JobWrite,
-    Record,
-    SourceRecord,
-    StoredJob,
-    read_state,
+    AggregateQuery,
+    Bucket,
+    Condition,
+    Present,
+    Split,
 )
-from jobledger_consumers.stores.queries import AggregateQuery, Bucket, Condition, Present, Split
 from jobledger_consumers.stores.sqlite import totals
 from jobledger_consumers.stores.sqlite.layout import LEDGER
 from jobledger_consumers.stores.sqlite.pruning import SqlitePruner
@@ -46,10 +46,10 @@ _JOBS_OF = """
     WHERE {} AND (scheduler IN (:name, :host) OR substr(scheduler, -1 - length(:name)) = '@' || :name) LIMIT 1
 """
 # CROSS keeps the order of the join, so that each number is looked up in the index.
-_SUBMISSIONS = """
+_SUBMISSIONS = f"""
     SELECT 1 FROM json_each(:submissions) CROSS JOIN jobs
-    WHERE {} AND job_id = json_extract(value, '$[0]')
-    AND abs(strftime('%s', submit_time) - json_extract(value, '$[1]')) <= :slack LIMIT 1
+    WHERE {{}} AND job_id = json_extract(value, '$[0]')
+    AND abs(strftime('%s', submit_time) - json_extract(value, '$[1]')) <= {SAME_SUBMISSION_SECONDS} LIMIT 1
 """
 _SUBMITTED_AS = f"""
     SELECT jobs.{", ".join(JobOutline._fields)} FROM json_each(:submissions) CROSS JOIN jobs
@@ -156,15 +156,12 @@ class SqliteStore:
             _SAMPLES.upsert(connection, samples)
 
     def has_jobs_of(self, scheduler: str, *, from_event_logs: bool) -> bool:
-        return self._has_job(
-            _JOBS_OF, from_event_logs=from_event_logs, name=scheduler, host=scheduler.rpartition("@")[2]
-        )
+        host = scheduler.rpartition("@")[2]
+        return self._has_job(_JOBS_OF, from_event_logs=from_event_logs, name=scheduler, host=host)
 
     def has_any_submission(self, submissions: Sequence[tuple[str, int]], *, from_event_logs: bool) -> bool:
         pairs = msgspec.json.encode(submissions).decode()
-        return self._has_job(
-            _SUBMISSIONS, from_event_logs=from_event_logs, submissions=pairs, slack=SAME_SUBMISSION_SECONDS
-        )
+        return self._has_job(_SUBMISSIONS, from_event_logs=from_event_logs, submissions=pairs)
 
     def jobs_submitted_as(self, submissions: Sequence[tuple[str, int]]) -> Iterator[JobOutline]:
         pairs = msgspec.json.encode(submissions).decode()
@@ -206,10 +203,10 @@ class SqliteStore:
         return self._decoded(_SAMPLES.record, self._database.rows(_SAMPLES_OF, {"job": job_id}))
 
     def totals(self, query: AggregateQuery) -> list[Bucket]:
-        return totals.totals(self._database, query)
+        return totals.totals(self._database, query).steps
 
     def split_totals(self, query: AggregateQuery, present: Present) -> Split:
-        return totals.split_totals(self._database, query, present)
+        return totals.totals(self._database, query, present)
 
     def runs_where(self, where: Sequence[Condition], since: int) -> Iterator[RunRecord]:
         return self._decoded(_RUNS.record, totals.run_rows(self._database, where, since))
@@ -241,20 +238,20 @@ def _id_and_job(row: Sequence[Any]) -> tuple[str, StoredJob]:
     return job_id, StoredJob(read_state(job_id, state, msgspec.json.decode(ad or "{}")), (revision,))
 
 
+@dataclass
 class _CheckpointRow:
     """Keeps a source's checkpoint in one row beside the records."""
 
-    def __init__(self, database: Database, source: str) -> None:
-        self._database = database
-        self._source = source
+    database: Database
+    source: str
 
     def __str__(self) -> str:
-        return f"the table checkpoints of {self._database.path}"
+        return f"the table checkpoints of {self.database.path}"
 
     def load(self) -> bytes | None:
-        rows = list(self._database.rows("SELECT checkpoint FROM checkpoints WHERE source = ?", (self._source,)))
+        rows = list(self.database.rows("SELECT checkpoint FROM checkpoints WHERE source = ?", (self.source,)))
         return bytes(rows[0][0]) if rows else None
 
     def save(self, value: bytes) -> None:
-        with self._database.transaction() as connection:
-            connection.execute("INSERT OR REPLACE INTO checkpoints VALUES (?, ?)", (self._source, value))
+        with self.database.transaction() as connection:
+            connection.execute("INSERT OR REPLACE INTO checkpoints VALUES (?, ?)", (self.source, value))

@@ -53,13 +53,12 @@ class Table:
             holder[field.path[-1]] = value
         return msgspec.convert(document, self._record_class)
 
-    def _row(self, record: Struct) -> Any:
+    def _row(self, record: Struct) -> list[Any]:
         values = flat_values(record)
         for position in self._json_positions:
             if values[position] is not None:
                 values[position] = msgspec.json.encode(values[position]).decode()
-        # Times and enums become text, as in JSON.
-        return msgspec.to_builtins(values)
+        return values
 
 
 TABLES = {record_class: Table(name, record_class) for record_class, name in KINDS.items()}

@@ -3,27 +3,16 @@
 import os
 import sqlite3
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from itertools import pairwise
 from typing import Any
 
+from jobledger_consumers.stores import queries
 from jobledger_consumers.stores.fields import Kind, kinds_in
 from jobledger_consumers.stores.protocols import CLASSES
-from jobledger_consumers.stores.queries import (
-    AggregateQuery,
-    Bucket,
-    Condition,
-    Exists,
-    Figures,
-    In,
-    LessThan,
-    Present,
-    Split,
-    UnderWay,
-    rate_of,
-)
+from jobledger_consumers.stores.queries import AggregateQuery, Bucket, Condition, Exists, In, Present, Split, UnderWay
 from jobledger_consumers.stores.sqlite.tables import TABLES, column_of
 from jobledger_runtime.storage.sqlite import Database
 from jobledger_schemas.events import LABEL_NAME
@@ -51,35 +40,26 @@ _PIECES = 24
 _NEVER = "~"
 
 
-def totals(database: Database, query: AggregateQuery) -> list[Bucket]:
-    """Implements `Store.totals`."""
-    return _in_threads(database, query, lambda part: Split(list(part.buckets()), [])).steps
-
-
-def split_totals(database: Database, query: AggregateQuery, present: Present) -> Split:
-    """Implements `Store.split_totals`."""
+def totals(database: Database, query: AggregateQuery, present: Present | None = None) -> Split:
+    """Implements `Store.split_totals`. With no `present`, the steps are those of `Store.totals`."""
 
     def run(part: _QueryPart) -> Split:
+        if present is None:
+            return Split(list(part.buckets()), [])
         return Split(list(part.buckets("ended IS NOT NULL")), list(part.runs_in_progress(present)))
 
-    return _in_threads(database, query, run)
+    count = min(os.cpu_count() or 1, _MAX_THREADS)
+    with database.readers(count) as readers, ThreadPoolExecutor(len(readers)) as threads:
+        parts = [_QueryPart(reader, query, number, len(readers)) for number, reader in enumerate(readers)]
+        results = list(threads.map(run, parts))
+    steps = [bucket for result in results for bucket in result.steps]
+    return Split(steps, [runs for result in results for runs in result.under_way])
 
 
 def run_rows(database: Database, where: Sequence[Condition], since: int) -> Iterator[Any]:
     """Finds the rows for `Store.runs_where`."""
     with database.explained():
         yield from _QueryPart(database.connection, AggregateQuery("runs", (), where, ()), 0, 1).runs(since)
-
-
-def _in_threads(database: Database, query: AggregateQuery, run: Callable[["_QueryPart"], Split]) -> Split:
-    with (
-        database.readers(min(os.cpu_count() or 1, _MAX_THREADS)) as readers,
-        ThreadPoolExecutor(len(readers)) as threads,
-    ):
-        parts = [_QueryPart(reader, query, number, len(readers)) for number, reader in enumerate(readers)]
-        results = list(threads.map(run, parts))
-    steps = [bucket for result in results for bucket in result.steps]
-    return Split(steps, [runs for result in results for runs in result.under_way])
 
 
 class _QueryPart:
@@ -133,8 +113,8 @@ class _QueryPart:
         width = len(self._keys) + 1
         keys = [f"key{index}" for index in range(width)]
         columns = [f"{key} AS {name}" for key, name in zip(["edge.number", *self._keys], keys, strict=True)]
-        columns += (f"{self._field(rate_of(name) or name)} AS {name}" for name in sums)
-        figures = (f"sum({name} * age)" if rate_of(name) else f"total({name})" for name in sums)
+        columns += (f"{self._field(queries.rate_of(name) or name)} AS {name}" for name in sums)
+        figures = (f"sum({name} * age)" if queries.rate_of(name) else f"total({name})" for name in sums)
         # The limit keeps SQLite from working the age out again for each figure.
         sql = f"""SELECT {", ".join([*keys, *figures])} FROM (
             SELECT {", ".join(columns)}, edge.seconds - strftime('%s', start_time) AS age
@@ -170,7 +150,7 @@ class _QueryPart:
         match condition:
             case In(_, values):
                 return f"{field} IN ({', '.join(map(self._bind, values))})"
-            case LessThan(name, limit):
+            case queries.LessThan(name, limit):
                 is_time = self._kinds[name] is Kind.TIME
                 return f"coalesce({field} < {self._bind(_time_text(limit) if is_time else limit)}, 1)"
             # Written as the partial indexes have them.
@@ -196,7 +176,7 @@ class _QueryPart:
         return f"json_extract(labels, '$.{label}')"
 
 
-def _named(names: Sequence[str], values: Sequence[float | None]) -> Figures:
+def _named(names: Sequence[str], values: Sequence[float | None]) -> queries.Figures:
     return {name: value for name, value in zip(names, values, strict=False) if value is not None}
 
 

@@ -1,3 +1,0 @@
-from jobledger_consumers.indexer.store_sink import StoreSink
-
-OverlappingSink = StoreSink
