@@ -10,9 +10,9 @@ import click
 from jobledger.commands.options import PATH, config_option, db_option, period_of
 from jobledger.wiring.pipes import as_plain_file
 from jobledger.wiring.service import start_command
-from jobledger.wiring.sources import open_history
 from jobledger.wiring.stores import Use, choose_store, name_of_search, open_store, saying_store
 from jobledger_consumers.maintenance.audit import HistoryAudit
+from jobledger_producers.htcondor.kinds import open_history
 from jobledger_runtime.service.logs import printable
 from jobledger_runtime.timezones import zone_named
 
@@ -47,7 +47,7 @@ def audit(
     first, last = period_of(start, end, zone_named(settings.timezone))
     file = choose_store(settings, db, Use.SITE)
     with saying_store(settings, db, file or name_of_search(settings)), ExitStack() as cleanup:
-        history = open_history([as_plain_file(path, cleanup) for path in paths], settings)
+        history = open_history([as_plain_file(path, cleanup) for path in paths], settings.source_context())
         store = cleanup.enter_context(closing(open_store(settings, file, writable=repair)))
         result = HistoryAudit(store, first, last, repair=repair)
         for events in iter(history.read, None):

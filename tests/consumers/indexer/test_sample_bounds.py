@@ -22,6 +22,7 @@ from jobledger_schemas.terms import Series
 from tests.support.folding import events_of
 from tests.support.queue_logs import T0
 from tests.support.samples import watch
+from tests.support.shared_kafka import Site
 
 (SAMPLE,) = watch("1.0", 0, [1.0])
 MONTH = 31 * 86_400
@@ -39,6 +40,13 @@ def taken(guard, samples):
 def store(tmp_path):
     with closing(SqliteStore(tmp_path / "ledger.db", writable=True)) as opened:
         yield opened
+
+
+@pytest.fixture
+def site(jobledger, secure_kafka, prefix):
+    with closing(Site(jobledger, secure_kafka, prefix)) as site:
+        site.make_topics()
+        yield site
 
 
 def test_made_up_months_run_out_and_real_jobs_still_get_their_samples(store, log, monkeypatch):

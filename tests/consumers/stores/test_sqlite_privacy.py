@@ -27,7 +27,7 @@ from tests.support.queue_logs import QueueLog
 
 # Everything is imported first, since this Python may itself be out of the account's reach.
 AS_ANOTHER = """
-import os, sys, jobledger.main, jobledger.commands.run, jobledger.commands.show
+import os, sys, jobledger.main, jobledger.commands.run, jobledger.commands.show, jobledger_runtime.service.http_server
 uid, gid, *groups = map(int, sys.argv.pop(1).split())
 os.setgroups(groups); os.setgid(gid); os.setuid(uid)
 jobledger.main.main()
