@@ -112,7 +112,8 @@ def test_a_job_removed_on_hold_was_held_to_its_end_and_never_stopped_waiting():
     record, _ = records(removed)
     assert fields(record, "queue_wait_seconds", "held_seconds") == (None, 40 * 60)
     assert fields(record, "hold_class", "hold_classes") == ("input_transfer", ["input_transfer", "user_hold"])
-    still_held = e.Held(removed.job, e.Status(State.HELD, at("09:00"), 0, 1), removed.position, True, 0, holds[0])
+    status = e.Status(State.HELD, at("09:00"), 0, 1)
+    still_held = e.Held(removed.job, status, removed.position, observed=True, read_time=0, hold=holds[0])
     assert records(replace(still_held, hold=hold(1, "09:00", None)))[0]["held_seconds"] == 0
 
 

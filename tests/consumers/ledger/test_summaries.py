@@ -1,4 +1,4 @@
-"""How watches add up, in the fold alone."""
+"""How sample summaries add up, in the fold alone."""
 
 import pytest
 from msgspec.structs import replace
