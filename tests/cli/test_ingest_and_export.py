@@ -15,6 +15,7 @@ from pathlib import Path
 
 import pytest
 
+from jobledger_producers.openpbs.hook.spool import SPOOL_MARK
 from tests.servers.machine import IS_ROOT, free_port
 from tests.support import captures
 from tests.support.queue_logs import QueueLog, text
@@ -251,3 +252,8 @@ def test_nodes_in_history_are_linked_to_a_dag_that_is_still_in_the_queue(jobledg
     jobledger("ingest", log.history, log.path)
     dag, node = jobledger.export("jobs")
     assert (dag["state"], node["dag"]["parent"]) == ("idle", dag["id"])
+
+
+def test_a_hook_spool_with_only_carriage_returns_is_refused(jobledger, tmp_path):
+    (tmp_path / "saved").write_bytes((SPOOL_MARK + b"1}\r") * 2)
+    assert "only carriage returns" in jobledger.error("ingest", "saved", status=1)

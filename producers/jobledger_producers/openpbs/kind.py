@@ -78,13 +78,14 @@ class OpenPbsKind(SourceKind):
     )
 
     def recognise(self, head: FileHead) -> FileFormat | None:
-        if head.text.startswith(SPOOL_MARK) or (SPOOL_FILE.fullmatch(head.path.name) and SPOOL_MARK in head.text):
-            return SPOOL
-        if _text_before_accounting(head.start) == head.start:
+        is_spool = head.text.startswith(SPOOL_MARK) or (
+            SPOOL_FILE.fullmatch(head.path.name) and SPOOL_MARK in head.text
+        )
+        if not is_spool and _text_before_accounting(head.start) == head.start:
             return None
         if b"\r" in head.text and b"\n" not in head.text:
             raise FormatError(head.path, "has only carriage returns to end its lines", "Give the original.")
-        return ACCOUNTING
+        return SPOOL if is_spool else ACCOUNTING
 
     def recognise_folder(self, folder: Path, format_of: Callable[[Path], FileFormat]) -> FileFormat | None:
         names = sorted(entry.name for entry in folder.iterdir())
