@@ -2,5 +2,5 @@
 
 - `main` is the entry point, and `commands` has one module for each command.
 - `settings` loads the settings file.
-- `wiring` builds logs, sources and stores from the settings.
+- `wiring` starts the log, and opens stores and pipes.
 """
