@@ -78,6 +78,13 @@ def test_a_log_saved_with_a_byte_order_mark(tmp_path, make, encoding, suffix):
     assert ingested(pack(main) if suffix else main) == plain
 
 
+def test_an_event_log_saved_with_a_space_after_each_line(tmp_path):
+    (path := tmp_path / "my.log").write_bytes(EVENTS)
+    plain = ingested(path)
+    path.write_bytes(EVENTS.replace(b"\n", b" \n"))
+    assert ingested(path) == plain
+
+
 @pytest.mark.parametrize("suffix", ["", ".gz"])
 def test_offsets_count_a_byte_order_mark_and_the_text_leaves_it_out(tmp_path, suffix):
     (path := tmp_path / "log").write_bytes(codecs.BOM_UTF8 + b"one\r\ntwo\n")

@@ -64,8 +64,8 @@ _EVENT_TYPES = {f"{kind:03}": kind for kind in EventType}
 _INTEGER = r"-?\d{1,18}+"
 _CODES = rf"Code (?P<code>{_INTEGER}) Subcode (?P<subcode>{_INTEGER})"
 _EXIT = (
-    rf"\n\s*+\(\d\) (?:Normal termination \(return value (?P<returnvalue>{_INTEGER})\)"
-    rf"|Abnormal termination \(signal (?P<terminatedbysignal>{_INTEGER})\)(?:\n\s*+\(\d\) .*+)?)"
+    rf"\n\s*+\(\d\) (?:Normal termination \(return value (?P<returnvalue>{_INTEGER})\) *+"
+    rf"|Abnormal termination \(signal (?P<terminatedbysignal>{_INTEGER})\) *+(?:\n\s*+\(\d\) .*+)?)"
 )
 _RUN_USAGE = r"\n\s*+(?P<runremoteusage>Usr .*+)\n\s*+Usr .*+"
 _BYTES = rf"\n\s*+(?P<{{0}}sentbytes>{_INTEGER}) .*+\n\s*+(?P<{{0}}receivedbytes>{_INTEGER}) .*+"
@@ -87,7 +87,7 @@ _BODIES = {
         rf"(?:\n\s*+(?P<memoryusage>{_INTEGER})  -  MemoryUsage.*+)?"
         rf"(?:\n\s*+(?P<residentsetsize>{_INTEGER})  -  ResidentSetSize)?",
         EventType.ABORTED: r"Job was aborted.*+(?:\n(?P<reason>.*+))?",
-        EventType.HELD: rf"Job was held\..*+(?:\n(?:\s*+Reason unspecified|(?P<reason>.*+)))?(?:\n\s*+{_CODES})?",
+        EventType.HELD: rf"Job was held\..*+(?:\n(?:\s*+Reason unspecified *+|(?P<reason>.*+)))?(?:\n\s*+{_CODES})?",
         EventType.DISCONNECTED: r".*+(?:\n(?P<reason>.*+))?",
         EventType.GRID_SUBMIT: r".*+(?:\n\s*+GridResource: .*+\n\s*+GridJobId: (?P<gridjobid>.*+))?",
         EventType.FILE_TRANSFER: r"(?P<stage>.*+)",
