@@ -17,10 +17,9 @@ from contextlib import closing, redirect_stdout
 from pathlib import Path
 from unittest.mock import patch
 
-from jobledger.ingestion import ingest_paths
-
 from benchmarks import load
 from benchmarks.measuring import cpu_of_children, report
+from jobledger.commands.ingest import ingest_paths
 from jobledger.settings.sections import load_settings
 from jobledger_consumers.stores.elasticsearch.client import SearchClient
 from tests.servers import machine, search
@@ -49,14 +48,14 @@ def run_adstash(home, history, server):
 
 def recorded_requests(jobledger, history):
     """Those of an `ingest` that write: its bulk bodies, and the creation of their indices."""
-    requests, ask = [], SearchClient.ask
+    requests, send = [], SearchClient.request
 
     def recording(client, method, target, body=None, *more):
         if method == "PUT" or "_bulk" in target or "_refresh" in target:
             requests.append((method, target, body))
-        return ask(client, method, target, body, *more)
+        return send(client, method, target, body, *more)
 
-    with patch.object(SearchClient, "ask", recording), patch.dict(os.environ, jobledger.environment, clear=True):
+    with patch.object(SearchClient, "request", recording), patch.dict(os.environ, jobledger.environment, clear=True):
         assert ingest_paths((history,), load_settings(jobledger.config), None)
     # Two batches may each have made the same index.
     return [each for at, each in enumerate(requests) if each[0] != "PUT" or each not in requests[:at]]

@@ -86,14 +86,8 @@ def _settings_sections(shape: type[Struct], path: tuple[str, ...]) -> Iterator[s
             name = ".".join((*path, field.name))
             heading = f"[[{name}]]" if get_origin(_bare(field.type)) is tuple else f"[{name}]"
             yield f"{'#' * (len(path) + 2)} `{heading}`"
-            yield _section_introduction(field, section)
+            yield inspect.cleandoc(section.__doc__ or "")
             yield from _settings_sections(section, (*path, field.name))
-
-
-def _section_introduction(field: structs.FieldInfo, section: type[Struct]) -> str:
-    """The field's description if it has one, in place of the first paragraph of the class's docstring."""
-    summary, _, details = inspect.cleandoc(section.__doc__ or "").partition("\n\n")
-    return f"{_meaning(field) or summary}\n\n{details}".strip()
 
 
 def _default(field: structs.FieldInfo) -> str:

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from jobledger_producers.htcondor.schedd import queue_log
+from jobledger_producers.htcondor.schedd import parser
 from tests.support import captures
 from tests.support.ingesting import ingested
 
@@ -44,8 +44,8 @@ def test_a_flood_in_a_file(tmp_path, caplog, around, start, piece, count, end, w
 
 @pytest.fixture
 def low_limits(monkeypatch):
-    monkeypatch.setattr(queue_log, "_MAX_LINES", 1000)
-    monkeypatch.setattr(queue_log, "_MAX_ADS", 20_000)
+    monkeypatch.setattr(parser, "_MAX_LINES", 1000)
+    monkeypatch.setattr(parser, "_MAX_ADS", 20_000)
 
 
 @pytest.mark.usefixtures("low_limits")

@@ -115,7 +115,7 @@ class LoggedJob(Struct, omit_defaults=True, kw_only=True):
 
     def ad(self) -> JobAd:
         cluster, proc = map(int, self.job.job_id.split("."))
-        return JobAd(cluster, proc, self.attributes, {}, {})
+        return JobAd(cluster, proc, self.attributes)
 
     def header(self, now: float) -> EventHeader:
         # Nothing in the position depends on the file, so two logs of one job compare.

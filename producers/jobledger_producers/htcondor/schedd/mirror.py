@@ -11,7 +11,7 @@ from jobledger_producers.htcondor.classads.ad import Attributes, JobAd
 from jobledger_producers.htcondor.classads.attributes import GLOBAL_ID, Attribute
 from jobledger_producers.htcondor.classads.names import BOOKKEEPING
 from jobledger_producers.htcondor.classads.packed import PackedAttributes
-from jobledger_producers.htcondor.schedd.queue_log import (
+from jobledger_producers.htcondor.schedd.parser import (
     DeleteAttribute,
     DestroyAd,
     NewAd,

@@ -8,7 +8,7 @@ from msgspec import Struct
 from jobledger_producers.files.line_reader import LineReader
 from jobledger_producers.htcondor.classads.attributes import AttributeReader
 from jobledger_producers.htcondor.schedd.generations import Generation, OpenGeneration, QueueLogFiles, generation_of
-from jobledger_producers.htcondor.schedd.queue_log import QueueLogParser, SnapshotPart, Transaction
+from jobledger_producers.htcondor.schedd.parser import QueueLogParser, SnapshotPart, Transaction
 from jobledger_producers.source import SourceStats
 from jobledger_runtime.errors import InputError
 

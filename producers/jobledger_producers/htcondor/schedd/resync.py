@@ -100,8 +100,8 @@ class Resync:
         """Parses them one at a time: a large queue's would take much memory."""
         for text in filter(None, output.split(b"\n\n")):
             attributes = parse_attributes(text.split(b"\n"), self._reader)[0]
-            unplaced = JobAd(0, 0, attributes, {}, {})
-            yield JobAd(unplaced.integer("clusterid") or 0, unplaced.integer("procid") or 0, attributes, {}, {})
+            unplaced = JobAd(0, 0, attributes)
+            yield JobAd(unplaced.integer("clusterid") or 0, unplaced.integer("procid") or 0, attributes)
 
 
 def _run(command: list[str], output: Future[bytes]) -> None:

@@ -17,7 +17,7 @@ from jobledger_producers.htcondor.schedd import reader
 from jobledger_producers.htcondor.schedd.checkpoint import ScheddCheckpoint
 from jobledger_producers.htcondor.schedd.generations import Generation, QueueLogFiles
 from jobledger_producers.htcondor.schedd.mirror import Mirror
-from jobledger_producers.htcondor.schedd.queue_log import SecondHeaderError, SnapshotPart
+from jobledger_producers.htcondor.schedd.parser import SecondHeaderError, SnapshotPart
 from jobledger_producers.htcondor.schedd.reader import QueueLogPosition, QueueLogReader
 from jobledger_producers.htcondor.schedd.recovery import Recovery
 from jobledger_producers.htcondor.schedd.resync import Resync

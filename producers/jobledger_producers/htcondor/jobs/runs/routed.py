@@ -52,7 +52,7 @@ def without_copys_runs(ad: JobAd, *, in_a_run: bool = False) -> JobAd:
     changes = _attributes_of_runs_here(ad, in_a_run=in_a_run)
     kept = {key: each for key, each in ad.merged().items() if key not in changes}
     kept |= {key: Attribute(key, key, value) for key, value in changes.items() if value is not None}
-    return JobAd(ad.cluster_id, ad.proc_id, kept, {}, {})
+    return JobAd(ad.cluster_id, ad.proc_id, kept)
 
 
 def _attributes_of_runs_here(ad: JobAd, *, in_a_run: bool) -> dict[str, float | None]:
