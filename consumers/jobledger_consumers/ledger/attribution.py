@@ -44,7 +44,7 @@ def job_at(state: JobState, job: Job, start_time: int) -> Job:
     if attribution is None or attribution == Attribution.of(job):
         return job
     fields = asdict(attribution)
-    if index == len(state.attributions) - 1 and len(state.end_views) > 1:
+    if index == len(state.attributions) - 1 and len(state.end_observations) > 1:
         # Each source's observation of the end may lack something, and the job has the whole.
         fields = {name: value for name, value in fields.items() if value is not None}
         fields["labels"] = job.labels | attribution.labels

@@ -12,7 +12,7 @@ from jobledger_consumers.ledger.aliases import true_identity
 from jobledger_consumers.ledger.forwarding import is_charged_elsewhere
 from jobledger_consumers.ledger.limits import possible_bytes, possible_datetime, possible_start, possible_time
 from jobledger_consumers.ledger.policy import NO_POLICY, Policy
-from jobledger_consumers.ledger.runs import ReconciledRun, settle_runs
+from jobledger_consumers.ledger.runs import ReconciledRun, reconcile_runs
 from jobledger_consumers.ledger.samples import flags_of, metrics_of
 from jobledger_consumers.ledger.state import JobDescription, JobState, SampleSummary
 from jobledger_schemas.events import Dag, End, Hold, Job, Resources, Run
@@ -60,12 +60,12 @@ class _RecordBuilder:
         self._request = self._job.request or Resources()
         self._dag_place = _dag_place(state, self._job)
         # An owner can edit the id that a node sees, but not the account that it runs the job for.
-        self._summaries = [each for each in state.watches if each.owner == self._job.owner]
+        self._summaries = [each for each in state.sample_summaries if each.owner == self._job.owner]
 
     def records(self) -> Records:
         if is_charged_elsewhere(self._state):
             return Records(self._job_record([]), [])
-        reconciled = settle_runs(self._state, self._job.submit_time, running=self._is_running)
+        reconciled = reconcile_runs(self._state, self._job.submit_time, running=self._is_running)
         summaries = _summaries_by_run(self._summaries, reconciled)
         runs = [
             self._run_record(run, number, summaries[run.id], is_last=number == len(reconciled))

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from jobledger_consumers.ledger.limits import possible_datetime
 from jobledger_consumers.ledger.policy import Policy
-from jobledger_consumers.ledger.shares import HostAllocation, holdings_of
+from jobledger_consumers.ledger.shares import HostAllocation, host_allocations
 from jobledger_schemas.events import Run
 from jobledger_schemas.records import Rates, RunRecord, ShareRecord, WasteRecord
 from jobledger_schemas.terms import Flag, Outcome, RunEnding, Waste
@@ -55,7 +55,7 @@ def _free_of_charge(policy: Policy) -> _Figures:
 
 def charged(record: RunRecord, run: Run, waste: Waste | None, policy: Policy) -> RunRecord:
     """The record with the run's figures, and a flag for each that cannot be worked out in full."""
-    allocations = holdings_of(run, run.memory_allocated_bytes or record.memory_requested_bytes)
+    allocations = host_allocations(run, run.memory_allocated_bytes or record.memory_requested_bytes)
     hosts = [_charge_for_host(run, allocation, policy) for allocation in allocations]
     usage = _added_up([host.usage for host in hosts])
     per_second = _added_up([host.per_second for host in hosts])

@@ -67,7 +67,7 @@ def _hold_spans(state: JobState, end_time: int | None) -> list[tuple[int | None,
     starts = {number: time for number, time, _ in state.hold_starts if time}
     ends = dict(state.releases)
     # A job that is removed on hold is held until its end. But a run after the hold shows a release that nobody saw.
-    last_run_start = state.sightings[-1].start_time if state.sightings else 0
+    last_run_start = state.run_observations[-1].start_time if state.run_observations else 0
     if end_time and last_run_start <= starts.get(count, inf):
         ends.setdefault(count, end_time)
     numbers = range(1, min(count, len(state.hold_starts) + 1) + 1)

@@ -44,7 +44,7 @@ def merge(state: JobState, event: JobEvent | Sample, rule_attributes: Collection
     """Adds what the event says to the state, in place. Each run keeps its own values of the ad's `rule_attributes`."""
     if isinstance(event, Sample):
         if summary := summary_of(event):
-            state.watches = merge_summary(state.watches, summary, state.owner)
+            state.sample_summaries = merge_summary(state.sample_summaries, summary, state.owner)
     elif isinstance(event, events.Aliased):
         _add_sorted(state.alias_of, [AliasClaim(event.job.id, event.job.owner or "", event.job.submit_time or 0)])
     else:
@@ -63,12 +63,12 @@ def merge_state(state: JobState, other: JobState) -> None:
     _merge_runs(state, other)
     _merge_holds(state, other)
     _merge_related_jobs(state, other)
-    for summary in other.watches:
-        state.watches = merge_summary(state.watches, summary, state.owner)
+    for summary in other.sample_summaries:
+        state.sample_summaries = merge_summary(state.sample_summaries, summary, state.owner)
     precedence.merge_ends(state, other)
     # Samples that came before their job may be in another's name.
     if state.owner:
-        state.watches = [each for each in state.watches if each.owner == state.owner]
+        state.sample_summaries = [each for each in state.sample_summaries if each.owner == state.owner]
 
 
 def is_news(state: JobState, event: JobEvent | Sample) -> bool:
@@ -77,7 +77,7 @@ def is_news(state: JobState, event: JobEvent | Sample) -> bool:
         return False
     if isinstance(event, Sample):
         # A later summary may have replaced it since; but that one is then given again too.
-        return summary_of(event) not in state.watches
+        return summary_of(event) not in state.sample_summaries
     return state.description is None or precedence.rank_of(event).progress > state.description.rank.progress
 
 
@@ -119,7 +119,7 @@ def _record_end(state: JobState, event: Finished, rule_attributes: Collection[st
     state.ending = JobEnding(rank=rank, observed=event.observed, end=event.end)
     state.holds = list(event.holds)
     if event.end.trust:
-        state.end_views = [EndObservation(rank, event.job, event.end, event.ad)]
+        state.end_observations = [EndObservation(rank, event.job, event.end, event.ad)]
     if not event.runs_guessed:
         _record_runs(state, event, event.runs, rule_attributes)
         if event.end.outcome is not Outcome.UNKNOWN:
@@ -132,7 +132,7 @@ def _record_end(state: JobState, event: Finished, rule_attributes: Collection[st
 def _record_runs(state: JobState, event: EventWithRun, runs: tuple[Run, ...], rule_attributes: Collection[str]) -> None:
     if not runs:
         return
-    state.sightings = [_observation_of(run) for run in runs]
+    state.run_observations = [_observation_of(run) for run in runs]
     state.earlier_totals = EarlierRunTotals.before(runs[-1], event.earlier)
     state.attributions = list(attributions_in(event, runs))
     if attributes := attributes_in(event, runs[-1], rule_attributes):
@@ -145,7 +145,7 @@ def _observation_of(run: Run) -> RunObservation:
 
 
 def _merge_runs(state: JobState, other: JobState) -> None:
-    _add_sorted(state.sightings, other.sightings, key=attrgetter("start_time", "attempt", "trust"))
+    _add_sorted(state.run_observations, other.run_observations, key=attrgetter("start_time", "attempt", "trust"))
     _add_sorted(state.guessed_runs, other.guessed_runs, key=_start_time)
     _add_sorted(state.attributions, other.attributions, key=_start_time)
     _add_sorted(state.run_attributes, other.run_attributes, key=_start_time)

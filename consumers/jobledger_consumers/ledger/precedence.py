@@ -152,23 +152,25 @@ def winner(known: Value | None, offered: Value, rank: Callable[[Any], Any] = _ra
 def merge_ends(state: JobState, other: JobState) -> None:
     """Keeps the winning end, and one observation of the latest attempt's end for each degree of trust."""
     state.ending = winner(state.ending, other.ending)
-    for offered in other.end_views:
-        by_trust = {each.end.trust: each for each in state.end_views}
+    for offered in other.end_observations:
+        by_trust = {each.end.trust: each for each in state.end_observations}
         by_trust[offered.end.trust] = winner(by_trust.get(offered.end.trust), offered)
         ranked = sorted(by_trust.values(), key=_rank, reverse=True)
-        state.end_views = [each for each in ranked if each.rank.progress.attempt == ranked[0].rank.progress.attempt]
-    if len(state.end_views) > 1:
+        state.end_observations = [
+            each for each in ranked if each.rank.progress.attempt == ranked[0].rank.progress.attempt
+        ]
+    if len(state.end_observations) > 1:
         _complete_end(state)
 
 
 def _complete_end(state: JobState) -> None:
     """Where the state's job, end and ad are the most trusted source's, fills in what only the other sources know."""
-    best_rank = state.end_views[0].rank
+    best_rank = state.end_observations[0].rank
     if state.description and state.description.rank == best_rank:
-        state.description = replace(state.description, job=_combined_job([each.job for each in state.end_views]))
+        state.description = replace(state.description, job=_combined_job([each.job for each in state.end_observations]))
     if state.ending and state.ending.rank == best_rank:
-        state.ending = replace(state.ending, end=_combined_end([each.end for each in state.end_views]))
-    ads = [each.ad for each in state.end_views if each.ad]
+        state.ending = replace(state.ending, end=_combined_end([each.end for each in state.end_observations]))
+    ads = [each.ad for each in state.end_observations if each.ad]
     if ads and state.ad_source and state.ad_source.rank == best_rank:
         state.replace_ad(_combined_ad(ads))
 

@@ -45,9 +45,9 @@ class ReconciledRun(Struct):
         return Flag.RUNS_RECONSTRUCTED in self.flags
 
 
-def settle_runs(state: JobState, submit_time: int | None, *, running: bool) -> list[ReconciledRun]:
+def reconcile_runs(state: JobState, submit_time: int | None, *, running: bool) -> list[ReconciledRun]:
     """The job's runs in order of start, each once, with those that nobody observed as one."""
-    observations = [run for run in state.sightings if not _is_disproved(state, run)]
+    observations = [run for run in state.run_observations if not _is_disproved(state, run)]
     # The guess from the fullest ad wins.
     guess = max(state.guessed_runs, key=attrgetter("rank"), default=None)
     totals = state.earlier_totals
@@ -67,10 +67,10 @@ def settle_runs(state: JobState, submit_time: int | None, *, running: bool) -> l
 
 def possible_run_ids(state: JobState) -> list[str]:
     """Every id that a run of this job has had at any stage of the fold."""
-    ids = list(_run_ids(state.id, state.sightings))
+    ids = list(_run_ids(state.id, state.run_observations))
     if state.guessed_runs:
         ids += [*(f"{state.id}#{each.start_time}" for each in state.guessed_runs), f"{state.id}#{_REST_OF_GUESS}"]
-    if state.guessed_runs or any(run.attempt > 1 for run in state.sightings):
+    if state.guessed_runs or any(run.attempt > 1 for run in state.run_observations):
         ids.append(f"{state.id}#{_RECONSTRUCTED}")
     return ids
 

@@ -29,7 +29,7 @@ class HostAllocation(NamedTuple):
         return min(self.released_after, wall_seconds)
 
 
-def holdings_of(run: Run, memory_bytes: int | None) -> list[HostAllocation]:
+def host_allocations(run: Run, memory_bytes: int | None) -> list[HostAllocation]:
     """Divides the run's cores and GPUs, and this memory, among its hosts: by its shares if they add up, else alike."""
     if not _do_shares_add_up(run):
         hosts: tuple[str | None, ...] = run.hosts or (None,)

@@ -162,7 +162,7 @@ class JobState(Struct, omit_defaults=True):
     submission_seen: bool = False
     dag_link: DagLink | None = None
     rescue_of: str | None = None
-    sightings: list[RunObservation] = field(default_factory=list, name="sightings")
+    run_observations: list[RunObservation] = field(default_factory=list, name="sightings")
     earlier_totals: EarlierRunTotals | None = field(default=None, name="credit")
     guessed_runs: list[GuessedRuns] = field(default_factory=list)
     # The start of the last run, as a whole ad or a log gave it with the job's end; 0 if the job never ran.
@@ -190,9 +190,9 @@ class JobState(Struct, omit_defaults=True):
     releases: list[tuple[int, int]] = field(default_factory=list)
     ending: JobEnding | None = None
     # Those of the latest end: one for each degree of trust, the winner first.
-    end_views: list[EndObservation] = field(default_factory=list, name="end_views")
+    end_observations: list[EndObservation] = field(default_factory=list, name="end_views")
     alias_of: list[AliasClaim] = field(default_factory=list)
-    watches: list[SampleSummary] = field(default_factory=list, name="watches")
+    sample_summaries: list[SampleSummary] = field(default_factory=list, name="watches")
     ad_source: AdSource | None = None
     # The checksum of the policy under which the job's records were last written.
     policy_checksum: int = 0
@@ -205,7 +205,7 @@ class JobState(Struct, omit_defaults=True):
 
     @property
     def has_runs(self) -> bool:
-        return bool(self.sightings or self.guessed_runs)
+        return bool(self.run_observations or self.guessed_runs)
 
     def split_ad(self) -> Ad | None:
         """The ad in its two halves."""
@@ -240,8 +240,8 @@ def encode_state(state: JobState) -> bytes:
     """The state as JSON, without its ad, which the record holds, and without what `decode_state` can work out."""
     own = Attribution.of(state.description.job) if state.description else None
     attributions = [replace(each, attribution=None) if each.attribution == own else each for each in state.attributions]
-    ends = [] if state.end_views == _implied_ends(state) else state.end_views
-    return msgspec.json.encode(replace(state, ad={}, end_views=ends, attributions=attributions))
+    ends = [] if state.end_observations == _implied_ends(state) else state.end_observations
+    return msgspec.json.encode(replace(state, ad={}, end_observations=ends, attributions=attributions))
 
 
 def decode_state(encoded: bytes | str | msgspec.Raw, ad: dict[str, Any]) -> JobState:
@@ -251,7 +251,7 @@ def decode_state(encoded: bytes | str | msgspec.Raw, ad: dict[str, Any]) -> JobS
     if not ad:
         # The record was an alias's, or was deleted. The state takes the next ad that comes.
         state.ad_source = None
-    state.end_views = state.end_views or _implied_ends(state)
+    state.end_observations = state.end_observations or _implied_ends(state)
     if state.version == 1:
         _migrate_from_format_1(state)
     if state.description:
@@ -263,9 +263,11 @@ def decode_state(encoded: bytes | str | msgspec.Raw, ad: dict[str, Any]) -> JobS
 def _migrate_from_format_1(state: JobState) -> None:
     state.version = STATE_VERSION
     # Its runs keep what they have been charged to, unless a log that shows their start is read again.
-    starts = sorted({run.start_time for run in state.sightings})
+    starts = sorted({run.start_time for run in state.run_observations})
     state.attributions = [RunAttribution(start, _FORMAT_1_ATTRIBUTION_RANK, None) for start in starts]
-    state.doubted_starts = [run.start_time for run in state.sightings if not (run.observed or run.trust) and run.ended]
+    state.doubted_starts = [
+        run.start_time for run in state.run_observations if not (run.observed or run.trust) and run.ended
+    ]
     state.followed_start = max(starts, default=None)
     # Its count may be history's, which must not overrule the holds that were watched.
     watched = [number for number, time, _ in state.hold_starts if time] + [number for number, _ in state.releases]

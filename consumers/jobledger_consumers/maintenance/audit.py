@@ -136,7 +136,7 @@ def _usage_problems(stored: JobRecord, alone: JobRecord, state: JobState) -> Ite
     if alone.run_count and Flag.CORES_MISSING not in alone.flags:
         yield from _unequal(stored, alone, [name for name in ("cores", "gpus") if getattr(alone, name) is not None])
     # History's own totals are right unless the schedd was restarted under the job.
-    if not any(run.reconnects for run in state.sightings) and _HARMLESS_FLAGS.issuperset(stored.flags):
+    if not any(run.reconnects for run in state.run_observations) and _HARMLESS_FLAGS.issuperset(stored.flags):
         totals = ("wall_seconds",) if Flag.CPU_MISSING in alone.flags else ("wall_seconds", "cpu_seconds")
         for name in totals:
             wanted = getattr(alone, name)

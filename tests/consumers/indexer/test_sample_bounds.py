@@ -82,7 +82,7 @@ def test_made_up_owners_push_out_none_of_a_jobs_own_summaries_in_any_order(log):
         state, events = new_state(own[0].id), [*events_of(log.path), *own, *strangers]
         for event in random.Random(seed).sample(events, len(events)):
             merge(state, event)
-        assert [(each.owner, each.summary.samples) for each in state.watches] == [("alice", 3)]
+        assert [(each.owner, each.summary.samples) for each in state.sample_summaries] == [("alice", 3)]
 
 
 def test_summaries_that_come_before_their_job_take_bounded_room_and_the_largest_name_gives_way(monkeypatch):

@@ -130,4 +130,4 @@ def test_the_only_view_of_an_end_is_not_stored_twice():
     ad = e.Ad({"queue": "workq"}, {"ctime": T0})
     (state,) = states_of([event(e.Finished, 1, end=e.End(Outcome.FAILED, T0, trust=40), ad=ad)]).values()
     assert b"workq" not in encode_state(state)
-    assert decode_state(encode_state(state), state.ad).end_views[0].ad == ad
+    assert decode_state(encode_state(state), state.ad).end_observations[0].ad == ad

@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jobledger_consumers.ledger.runs import settle_runs
-from jobledger_consumers.ledger.shares import holdings_of
+from jobledger_consumers.ledger.runs import reconcile_runs
+from jobledger_consumers.ledger.shares import host_allocations
 from jobledger_consumers.ledger.state import encode_state
 from jobledger_schemas import decode, encode
 from jobledger_schemas.events import Finished
@@ -51,8 +51,8 @@ def end(after, last_wall, first, last, **options):
 def core_seconds_by_host(events):
     (state,) = states_of(decode(encode(event)) for event in events).values()
     held = Counter()
-    for settled in settle_runs(state, T0, running=False):
-        for each in holdings_of(settled.run, None):
+    for settled in reconcile_runs(state, T0, running=False):
+        for each in host_allocations(settled.run, None):
             held[each.host] += each.cores * each.seconds(settled.run.wall_seconds)
     return held
 

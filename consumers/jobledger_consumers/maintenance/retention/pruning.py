@@ -32,7 +32,7 @@ def age_of(state: JobState) -> JobAge:
     if records is None:
         # An alias, or a job that only a worker node or another scheduler has reported.
         times = [
-            *(watch.time for watch in state.watches),
+            *(summary.time for summary in state.sample_summaries),
             *(claim.submit_time for claim in state.alias_of),
             *(remote.submit_time for remote in state.remote_jobs),
             *(parse_job_id(job_id).epoch for job_id in state.known_as_by),

@@ -49,7 +49,9 @@ def job_document(write: JobWrite, version: int, types: Mapping[str, str], *, sea
 def with_small_ad(write: JobWrite) -> JobWrite:
     """Returns the job with only the shortest values of its ad, and flagged if that is not all of them."""
     state, record = write.state, write.record
-    state = replace(state, end_views=[replace(end, ad=end.ad and _shortened(end.ad)) for end in state.end_views])
+    state = replace(
+        state, end_observations=[replace(end, ad=end.ad and _shortened(end.ad)) for end in state.end_observations]
+    )
     ad = state.split_ad()
     if ad and (short_ad := _shortened(ad)) is not ad:
         state.replace_ad(short_ad)
@@ -61,9 +63,9 @@ def with_few_summaries(write: JobWrite) -> JobWrite:
     """Returns the job with only its owner's latest sample summaries, of which any worker node can send megabytes."""
     state = write.state
     owner = state.description.job.owner if state.description else None
-    own = [summary for summary in state.watches if owner in (None, summary.owner)]
+    own = [summary for summary in state.sample_summaries if owner in (None, summary.owner)]
     latest = sorted(own, key=attrgetter("time"))[-_SUMMARIES_KEPT:]
-    return write._replace(state=replace(state, watches=[summary for summary in own if summary in latest]))
+    return write._replace(state=replace(state, sample_summaries=[summary for summary in own if summary in latest]))
 
 
 def _shortened(ad: Ad) -> Ad:

@@ -76,8 +76,7 @@ class NodeSource:
             saved = decode_checkpoint(checkpoint, _NodeCheckpoint, CHECKPOINT_VERSION)
         except DamagedCheckpointError as error:
             logging.getLogger(__name__).warning(
-                "The saved state of the running jobs is damaged (%s). Each job is taken up again when its hook next calls.",
-                error,
+                "The checkpoint is damaged (%s). Each job is taken up again when its hook next calls.", error
             )
             return
         with self._agent.lock:
