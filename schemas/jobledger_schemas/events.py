@@ -160,6 +160,7 @@ class Run(_Value, frozen=True):
     saved_seconds: Annotated[float | None, _doc("Its wall time up to the last checkpoint that it saved")] = None
     last_seen_time: Annotated[int | None, _doc("If no producer follows the open run: when it was last seen")] = None
     attribution: Annotated[Attribution | None, _doc("Who was charged at its start, if that was edited since")] = None
+    gpu_type: Annotated[str | None, _doc("The model of its GPUs, as the machine or the scheduler names it")] = None
 
 
 class EarlierRuns(_Value, frozen=True):

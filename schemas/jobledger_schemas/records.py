@@ -83,6 +83,7 @@ class Rates(Struct, frozen=True, kw_only=True):
     core_seconds: Annotated[float | None, _doc("Core seconds per second of the run's span")] = None
     gpu_seconds: Annotated[float | None, _doc("GPU seconds per second of the run's span")] = None
     hs23_seconds: Annotated[float | None, _doc("HS23 seconds per second of the run's span")] = None
+    memory_gib_seconds: Annotated[float | None, _doc("GiB seconds per second of the run's span")] = None
     cost: Annotated[float | None, _doc("Cost per second of the run's span")] = None
     saved_core_seconds: Annotated[float | None, _doc("`saved_core_seconds` per second of the run's span")] = None
 
@@ -98,7 +99,9 @@ class ShareRecord(Struct, frozen=True, kw_only=True):
     gpu_seconds: Annotated[float | None, _doc("The host's part of the run's `gpu_seconds`")]
     hs23_seconds: Annotated[float | None, _doc("The host's part of the run's `hs23_seconds`")]
     cost: Annotated[float | None, _doc("The host's part of the run's `cost`")]
-    rates: Annotated[dict[str, float], _doc("While the run is going: those four figures per second, in their place")]
+    rates: Annotated[dict[str, float], _doc("While the run is going: its figures per second, in their place")]
+    memory_gib_seconds: Annotated[float | None, _doc("The host's part of the run's `memory_gib_seconds`")] = None
+    tariff: Annotated[str | None, _doc("The unit prices on this host")] = None
 
 
 class _Identified(Struct, frozen=True, kw_only=True):
@@ -208,6 +211,11 @@ class RunRecord(_Identified, frozen=True, kw_only=True):
     wasted_core_seconds: Annotated[float | None, _doc("The core seconds that were [wasted](figures.md#waste)")] = None
     hs23_seconds: Annotated[float | None, _doc("Core seconds times the [score](../guides/policy.md#scores)")] = None
     cost: Annotated[float | None, _doc("The cost at the site's [prices](../guides/policy.md#prices)")] = None
+    tariff: Annotated[
+        str | None, _doc("Its unit prices, such as `core_hour=0.05 gpu_hour=1.2`; `mixed` if its `shares` differ")
+    ] = None
+    memory_gib_seconds: Annotated[float | None, _doc("Its GiB of memory times wall time, if memory has a price")] = None
+    gpu_type: Annotated[str | None, _doc("The model of its GPUs, as the machine or the scheduler names it")] = None
     memory_requested_bytes: Annotated[int | None, _doc("The job's request on its last run; else the allocation")] = None
     memory_suggested_bytes: Annotated[int | None, _doc("A [request](figures.md#efficiency) that fits its peak")] = None
     waste: Annotated[Waste | None, _doc("Why the run was wasted: `evicted`, `failed` or `removed`; else null")] = None

@@ -133,7 +133,9 @@ def _share_record(run: Run, charge: _HostCharge) -> ShareRecord:
     if released_after is not None and released_after < (run.wall_seconds or inf):
         release_time = possible_datetime(run.start_time + round(released_after))
     rates = {} if run.ended else {name: rate for name, rate in charge.per_second.items() if rate is not None}
-    return ShareRecord(host=host, cores=cores, gpus=gpus, release_time=release_time, rates=rates, **charge.usage)
+    return ShareRecord(
+        host=host, cores=cores, gpus=gpus, release_time=release_time, rates=rates, tariff=None, **charge.usage
+    )
 
 
 def waste_of(run: Run, outcome: Outcome | None, *, is_last: bool) -> Waste | None:

@@ -189,10 +189,18 @@ Entry = TypeVar("Entry", Score, Price)
 
 
 class Policy:
-    """Applies the policy settings to jobs and runs. Their dates begin at midnight in `zone`."""
+    """Applies the policy settings to jobs and runs. Their dates begin at midnight in `zone`.
 
-    def __init__(self, settings: PolicySettings, zone: tzinfo = UTC) -> None:
-        self._settings = settings
+    Runs that started before `since` keep the `earlier` policy.
+    """
+
+    def __init__(
+        self, settings: PolicySettings, zone: tzinfo = UTC, earlier: "Policy | None" = None, since: int | None = None
+    ) -> None:
+        self.settings = settings
+        self.zone = zone
+        self.earlier = earlier
+        self.since = since
         self._scores = _latest_first(settings.scores, zone)
         self._prices = _latest_first(settings.prices, zone)
         self.has_scores = bool(self._scores)
@@ -211,8 +219,8 @@ class Policy:
         if not self.checksum:
             return job
         job = msgspec.structs.replace(job, vo=job.vo or self._vo_of_issuer.get((job.token_issuer or "").rstrip("/")))
-        group = _apply_rules(self._settings.groups, job, ad, default=job.group)
-        project = _apply_rules(self._settings.projects, job, ad, default=job.project)
+        group = _apply_rules(self.settings.groups, job, ad, default=job.group)
+        project = _apply_rules(self.settings.projects, job, ad, default=job.project)
         return msgspec.structs.replace(job, group=group, project=project)
 
     def score(self, start_time: int, host: str | None, machine: Mapping[str, float]) -> float | None:

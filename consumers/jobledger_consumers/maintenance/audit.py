@@ -14,8 +14,8 @@ from jobledger_consumers.ledger.merge import merge
 from jobledger_consumers.ledger.policy import Policy
 from jobledger_consumers.ledger.samples import SAMPLE_FLAGS
 from jobledger_consumers.ledger.state import JobState, new_state
-from jobledger_consumers.maintenance.retention.marks import pruned_before
 from jobledger_consumers.stores.protocols import Store
+from jobledger_consumers.stores.prune_marks import pruned_before
 from jobledger_schemas.events import Finished, JobEvent
 from jobledger_schemas.records import GapRecord, JobRecord, RunRecord
 from jobledger_schemas.terms import Flag

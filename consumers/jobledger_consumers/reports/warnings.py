@@ -5,11 +5,11 @@ from datetime import tzinfo
 
 from jobledger_consumers.amounts import counted, local_time
 from jobledger_consumers.ledger.samples import SAMPLE_FLAGS
-from jobledger_consumers.maintenance.retention.marks import PRUNED, pruned_before
 from jobledger_consumers.reports.kinds import ReportKind
 from jobledger_consumers.reports.open_runs import IS_RUNNING
 from jobledger_consumers.reports.selection import Selection
 from jobledger_consumers.stores.protocols import Store
+from jobledger_consumers.stores.prune_marks import PRUNED, pruned_before
 from jobledger_consumers.stores.queries import Exists
 from jobledger_schemas.records import GapRecord, SchedulerRecord
 from jobledger_schemas.terms import Flag

@@ -3,6 +3,7 @@
 - `protocols`: the `Store` and `Pruner` interfaces. Start here.
 - `queries`: what a report asks of a store, and what it gets back.
 - `fields`: a record's fields as a flat list, from which columns and mappings are made.
+- `policies`: the policy that a store holds. `prune_marks`: how far it has been pruned.
 - `batches`: splits a series into batches.
 - `sqlite`, `elasticsearch`: the two stores.
 """

@@ -121,6 +121,17 @@ class Store(Protocol):
 
     def pruner(self) -> "Pruner": ...
 
+    # Billing documents: the versions of the policy, and the closed months. Each is JSON, and is never changed.
+
+    def document(self, document_id: str) -> bytes | None:
+        """Returns the document, however recently it was added. None means that it is certain not to exist."""
+
+    def add_document(self, document_id: str, body: bytes) -> bool:
+        """Stores the document, unless one has that id already. Returns whether it did."""
+
+    def documents(self) -> Iterator[tuple[str, bytes]]:
+        """Lists every document with its id, in order of id."""
+
     # Finding a job that would otherwise be stored under two ids.
 
     def has_event_logs(self) -> bool:

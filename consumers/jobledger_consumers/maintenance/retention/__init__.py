@@ -1,6 +1,5 @@
 """Retention drops the records that are older than the site wants to keep.
 
 - `pruning`: which jobs are due, and one pass over a store.
-- `marks`: the gap that records what was pruned.
 - `settings`: the `[retention]` section.
 """

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from jobledger_consumers.ledger.aliases import id_with_the_record
 from jobledger_consumers.ledger.derive import derive
 from jobledger_consumers.ledger.state import JobState
-from jobledger_consumers.maintenance.retention.marks import MARKED_KINDS, PRUNED, mark_of
 from jobledger_consumers.stores.batches import batched
 from jobledger_consumers.stores.protocols import JOB_KINDS, Expired, ExpiredJob, SourceRecord, Store, StoredJob
+from jobledger_consumers.stores.prune_marks import MARKED_KINDS, PRUNED, mark_of
 from jobledger_schemas.ids import parse_job_id
 from jobledger_schemas.records import GapRecord, SchedulerRecord
 from jobledger_schemas.terms import State

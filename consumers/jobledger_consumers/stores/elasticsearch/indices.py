@@ -29,7 +29,7 @@ from jobledger_schemas.terms import Series
 _log = logging.getLogger(__name__)
 
 # Raise it with each new record field: an older consumer would drop that field from the documents that it rewrites.
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _FORMAT_KEY = "jobledger_format"
 _RECHECK_SECONDS = 30
 _STARTING_SECONDS = 30
@@ -38,6 +38,8 @@ _DATED_EPOCHS = range(946_684_800, 2_524_608_000)
 _MONTH = "%Y.%m"
 # The kind of index that holds the consumers' checkpoints, which are no records.
 CHECKPOINTS = "checkpoints"
+# The kind that holds the billing documents.
+BILLING = "billing"
 _KEYWORD = {"type": "keyword", "ignore_above": MAX_TERM_LENGTH}
 _UNINDEXED = {"type": "object", "enabled": False}
 _MAPPED_KINDS: dict[Kind, dict[str, Any]] = {
@@ -190,6 +192,9 @@ class Indices:
         """Returns the settings and mappings of a new index. `without` names fields under `ad_typed` to leave out."""
         if kind == CHECKPOINTS:
             return {"settings": {"auto_expand_replicas": "0-1"}, "mappings": {"dynamic": False}}
+        if kind == BILLING:
+            mappings = {"dynamic": False, "properties": {"name": _KEYWORD}}
+            return {"settings": {"auto_expand_replicas": "0-1"}, "mappings": mappings}
         properties: dict[str, Any] = {}
         # Only these names are indexed. Any other that a script prints is stored, and adds no field.
         by_series = {

@@ -23,7 +23,7 @@ from jobledger_consumers.stores.elasticsearch import dsl, totals
 from jobledger_consumers.stores.elasticsearch.client import TOO_LARGE, SearchClient, describe, in_accepted_parts
 from jobledger_consumers.stores.elasticsearch.documents import Document, Documents, JobRevision, WriteResult
 from jobledger_consumers.stores.elasticsearch.dsl import Json, all_of, any_of, exists, none_of, time_range
-from jobledger_consumers.stores.elasticsearch.indices import CHECKPOINTS, Indices
+from jobledger_consumers.stores.elasticsearch.indices import BILLING, CHECKPOINTS, Indices
 from jobledger_consumers.stores.elasticsearch.job_documents import job_document, with_few_summaries, with_small_ad
 from jobledger_consumers.stores.elasticsearch.markers import GuardedDocuments
 from jobledger_consumers.stores.elasticsearch.pruning import ElasticsearchPruner
@@ -57,6 +57,7 @@ _log = logging.getLogger(__name__)
 # A get of this id shows whether the index exists.
 _NO_SUCH_ID = "-"
 _RECORDS_PER_PAGE = 500
+_DOCUMENTS_PER_PAGE = 20
 _LARGEST_PAGE = 10_000
 # Each takes up to three of the 1,024 clauses that a server may allow a query.
 _MAX_SUBMISSIONS = 300
@@ -77,6 +78,13 @@ class _JobDocument(Struct):
     fold: Raw
     revision: int = 0
     ad: dict[str, Any] = field(default_factory=dict)
+
+
+class _BillingDocument(Struct):
+    """A billing document as the index holds it. The body is text, so that it comes back byte for byte."""
+
+    name: str
+    body: str
 
 
 class ElasticsearchStore:
@@ -113,6 +121,21 @@ class ElasticsearchStore:
     def checkpoint_of(self, source: str) -> SavedState:
         return _CheckpointDocument(self._documents, self._indices.single(CHECKPOINTS), source)
 
+    def document(self, document_id: str) -> bytes | None:
+        found = self._documents.get([(self._indices.single(BILLING), document_id)])
+        return next((self._documents.source_of(each, _BillingDocument).body.encode() for each in found), None)
+
+    def add_document(self, document_id: str, body: bytes) -> bool:
+        index = self._indices.single(BILLING)
+        self._create_if_missing({index: BILLING})
+        document = _BillingDocument(document_id, body.decode())
+        (item,) = self._documents.write([dsl.bulk_action("create", {"_index": index, "_id": document_id}, document)])
+        return self._documents.succeeded(item)
+
+    def documents(self) -> Iterator[tuple[str, bytes]]:
+        for hit in self._documents.all_hits(BILLING, exists("name"), _DOCUMENTS_PER_PAGE, "name"):
+            yield hit.id, self._documents.source_of(hit, _BillingDocument).body.encode()
+
     def require_reachable(self) -> None:
         self._indices.own("jobs")
 
@@ -120,7 +143,7 @@ class ElasticsearchStore:
         """The server checks its own files, and a search that misses a shard raises."""
 
     def refresh(self) -> None:
-        self._indices.refresh(",".join(map(self._indices.pattern, KINDS.values())))
+        self._indices.refresh(",".join(map(self._indices.pattern, (*KINDS.values(), BILLING))))
 
     def fetch(self, job_ids: Collection[str]) -> dict[str, StoredJob]:
         addresses = [(self._indices.name("jobs", job_id), job_id) for job_id in job_ids]

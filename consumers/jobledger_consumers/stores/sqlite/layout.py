@@ -8,9 +8,10 @@ _RUNS_BY_TIME = """CREATE INDEX runs_by_time ON runs (
     "timestamp", start_time, chargeable, ended, waste, owner, "group", host, core_seconds, cpu_seconds,
     wall_seconds, gpu_seconds, hs23_seconds, cost, run_count, first, project, scheduler, vo, labels,
     cpu_efficiency, memory_efficiency, memory_requested_bytes, memory_peak_bytes, memory_suggested_bytes,
-    queue_wait_seconds, saved_core_seconds, share_count, release_time
+    queue_wait_seconds, saved_core_seconds, share_count, release_time, memory_gib_seconds
 )"""
 _RUNS_WITH_SHARES = 'CREATE INDEX runs_with_shares ON runs ("timestamp") WHERE share_count IS NOT NULL'
+_BILLING = "CREATE TABLE billing (id TEXT PRIMARY KEY, body TEXT NOT NULL)"
 # For each format, the statements that make it from the one before.
 _MIGRATIONS: dict[int, tuple[str, ...]] = {
     2: (
@@ -23,10 +24,17 @@ _MIGRATIONS: dict[int, tuple[str, ...]] = {
         "ALTER TABLE runs ADD COLUMN rates_saved_core_seconds REAL",
         "ALTER TABLE schedulers ADD COLUMN vouched_time TEXT",
         "ALTER TABLE schedulers ADD COLUMN oldest_start_time TEXT",
+        _RUNS_WITH_SHARES,
+    ),
+    3: (
+        "ALTER TABLE runs ADD COLUMN memory_gib_seconds REAL",
+        "ALTER TABLE runs ADD COLUMN gpu_type TEXT",
+        "ALTER TABLE runs ADD COLUMN tariff TEXT",
+        "ALTER TABLE runs ADD COLUMN rates_memory_gib_seconds REAL",
         "DROP INDEX runs_by_time",
         _RUNS_BY_TIME,
-        _RUNS_WITH_SHARES,
-    )
+        _BILLING,
+    ),
 }
 FORMAT_VERSION = max(_MIGRATIONS, default=1)
 _SCHEMA = (
@@ -51,6 +59,7 @@ _SCHEMA = (
     FROM jobs WHERE dag_cluster_id IS NOT NULL""",
     "CREATE TABLE fold_states (id TEXT PRIMARY KEY, revision INTEGER NOT NULL, state TEXT NOT NULL)",
     "CREATE TABLE checkpoints (source TEXT PRIMARY KEY, checkpoint BLOB NOT NULL)",
+    _BILLING,
 )
 LEDGER = Layout(
     noun="database",

@@ -222,6 +222,18 @@ class SqliteStore:
     def pruner(self) -> SqlitePruner:
         return SqlitePruner(self._database)
 
+    def document(self, document_id: str) -> bytes | None:
+        rows = list(self._database.rows("SELECT CAST(body AS BLOB) FROM billing WHERE id = ?", (document_id,)))
+        return bytes(rows[0][0]) if rows else None
+
+    def add_document(self, document_id: str, body: bytes) -> bool:
+        with self._database.transaction() as connection:
+            added = connection.execute("INSERT OR IGNORE INTO billing VALUES (?, ?)", (document_id, body.decode()))
+            return added.rowcount == 1
+
+    def documents(self) -> Iterator[tuple[str, bytes]]:
+        return self._database.rows("SELECT id, CAST(body AS BLOB) FROM billing ORDER BY id")
+
     def checkpoint_of(self, source: str) -> SavedState:
         return _CheckpointRow(self._database, source)
 
