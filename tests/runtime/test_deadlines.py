@@ -75,7 +75,7 @@ def test_every_kind_of_request_has_a_deadline(monkeypatch):
     with closing(RawServer(ENDLESS["headers"])) as server:
         search, kibana = ElasticsearchSettings(server.url), KibanaSettings(server.url)
         for ask in (
-            ElasticsearchStore(search, {}).require_server,
+            ElasticsearchStore(search, {}).require_reachable,
             lambda: registry.SchemaRegistry(KafkaSettings("unused", schema_registry_url=server.url)).schema(1),
             lambda: importing.import_objects([], kibana, search),
             lambda: list(kibana_checks.check_kibana(kibana, search)),
