@@ -28,6 +28,8 @@ CLASSES = {kind: record_class for record_class, kind in KINDS.items()}
 # The kinds that belong to a job. A search server keeps them in monthly indices.
 JOB_KINDS = ("jobs", "runs", "samples")
 
+# An event log's submit event is written a moment after the job is made.
+SAME_SUBMISSION_SECONDS = 2
 # It changes with each write of a job. Only the store that gave it knows what the numbers mean.
 Revision = tuple[int, ...]
 

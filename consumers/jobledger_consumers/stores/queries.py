@@ -8,9 +8,6 @@ from typing import NamedTuple
 
 from jobledger_schemas.records import Rates
 
-# An event log's submit event is written a moment after the job is made.
-SAME_SUBMISSION_SECONDS = 2
-
 # A group's values of the fields in a query's `by`.
 Key = tuple[str | int | None, ...]
 # By the name of the field. Where no record has a value there is no entry.

@@ -7,7 +7,7 @@ An index's format is stamped in two places. `_meta` is the usual one, but seeing
 import logging
 import re
 import time
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -110,13 +110,6 @@ class Indices:
         found = {index.name: index.is_open for index in self.matching(self.search_target(kind))}
         return {index: found[index] for index in sorted(found) if self._is_own(kind, index)}
 
-    def of_past_months(self, indices: Iterable[str]) -> dict[str, str]:
-        """Returns those that `prune` may delete, each with its kind."""
-        this_month = time.strftime(_MONTH, time.gmtime())
-        parts = {index: index.rsplit("-", 2) for index in indices}
-        # Digits sort before `undated` and `all`.
-        return {index: kind for index, (_, kind, month) in parts.items() if month < this_month}
-
     def complete_target(self, kind: str) -> str:
         """Returns a target in which a search finds each record once. Raises for a closed index, which it would skip."""
         copies = []
@@ -178,9 +171,10 @@ class Indices:
             with suppress(UnavailableError):
                 self.client.request("POST", f"/{target}/_refresh")
 
-    def ensure(self, kind: str, index: str) -> None:
+    def ensure(self, index: str) -> None:
         """Creates a missing index with our mapping, which a write would not do where `setup` has not been run."""
         if index in self.missing:
+            _, kind, _ = index.rsplit("-", 2)
             response = self.client.request("PUT", f"/{index}", self.definition(kind))
             if error_in(response).get("type") != "resource_already_exists_exception":
                 self.client.read(response, bool, "acknowledged")
@@ -247,6 +241,11 @@ class Indices:
         formats = formats_among(self.field_capabilities(target, "id"))
         require_known_format(f"An index of {prefix}-*", max(formats, default=1), FORMAT_VERSION)
         return formats
+
+
+def is_of_past_month(index: str) -> bool:
+    """Returns whether `prune` may delete that index. Digits sort before `undated` and `all`."""
+    return index.rpartition("-")[2] < time.strftime(_MONTH, time.gmtime())
 
 
 def readable_format(what: str, definition: dict[str, Any]) -> int:

@@ -21,7 +21,7 @@ import msgspec
 from jobledger_consumers.stores.elasticsearch.client import describe
 from jobledger_consumers.stores.elasticsearch.documents import Document, Documents, WriteResult
 from jobledger_consumers.stores.elasticsearch.dsl import bulk_action, if_unchanged
-from jobledger_consumers.stores.elasticsearch.indices import Indices
+from jobledger_consumers.stores.elasticsearch.indices import Indices, is_of_past_month
 from jobledger_runtime.errors import UnavailableError
 
 _log = logging.getLogger(__name__)
@@ -119,17 +119,17 @@ class GuardedDocuments(Documents):
     def _write_batch(self, actions: list[bytes], *, may_compress: bool) -> list[WriteResult]:
         # The verb and the target of each action.
         heads = [msgspec.json.decode(each[: each.index(b"\n")], type=dict[str, Document]).popitem() for each in actions]
-        kinds = self.indices.of_past_months({target.index for _, target in heads})
+        prunable = set(filter(is_of_past_month, {target.index for _, target in heads}))
         for _ in range(_ATTEMPTS):
-            self.markers.wait_until_gone(kinds)
-            for index, kind in kinds.items():
-                self.indices.ensure(kind, index)
+            self.markers.wait_until_gone(prunable)
+            for index in prunable:
+                self.indices.ensure(index)
             items = super()._write_batch(actions, may_compress=may_compress)
             # One for each index. A `create` that conflicts may have met its own earlier attempt.
             written = {
                 target.index: Document(index=target.index, id=target.id, seq_no=item.seq_no)
                 for (verb, target), item in zip(heads, items, strict=True)
-                if target.index in kinds and verb != "delete"
+                if target.index in prunable and verb != "delete"
                 if not item.error or (verb == "create" and item.status == HTTPStatus.CONFLICT)
             }
             if self._are_kept(written.values()):

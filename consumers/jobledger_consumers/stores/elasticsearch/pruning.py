@@ -82,9 +82,8 @@ class ElasticsearchPruner:
         return dropped
 
     def drop_jobs(self, jobs: Sequence[ExpiredJob], runs_cutoff: int) -> Counter[str]:
-        losing_runs = [
-            Expired(job.stored.state.id, job.stored.state.id, job.stored.revision) for job in jobs if job.drops_state
-        ]
+        whole_jobs = [job.stored for job in jobs if job.drops_state]
+        losing_runs = [Expired(state.id, state.id, revision) for state, revision in whole_jobs]
         # Before their jobs, so that a prune that is cut short leaves no run without the state that knows of it.
         runs = [run for gone, _ in self._delete_details("runs", losing_runs, runs_cutoff) for run in gone]
         items = self._documents.write([self._job_action(job) for job in jobs])

@@ -18,6 +18,7 @@ from msgspec import Raw, Struct, field
 from jobledger_consumers.ledger.derive import derive
 from jobledger_consumers.ledger.policy import NO_POLICY, Policy
 from jobledger_consumers.ledger.state import JobState
+from jobledger_consumers.stores import protocols
 from jobledger_consumers.stores.batches import batched
 from jobledger_consumers.stores.elasticsearch import dsl, totals
 from jobledger_consumers.stores.elasticsearch.client import TOO_LARGE, SearchClient, describe, in_accepted_parts
@@ -30,23 +31,8 @@ from jobledger_consumers.stores.elasticsearch.pruning import ElasticsearchPruner
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
 from jobledger_consumers.stores.elasticsearch.templates import Templates
 from jobledger_consumers.stores.fields import Kind, kinds_in
-from jobledger_consumers.stores.protocols import (
-    KINDS,
-    JobOutline,
-    JobWrite,
-    Record,
-    SourceRecord,
-    StoredJob,
-    read_state,
-)
-from jobledger_consumers.stores.queries import (
-    SAME_SUBMISSION_SECONDS,
-    AggregateQuery,
-    Bucket,
-    Condition,
-    Present,
-    Split,
-)
+from jobledger_consumers.stores.protocols import KINDS, JobOutline, JobWrite, Record, SourceRecord, StoredJob
+from jobledger_consumers.stores.queries import AggregateQuery, Bucket, Condition, Present, Split
 from jobledger_runtime.storage.state_files import SavedState
 from jobledger_schemas.ids import EVENT_LOG_PREFIX
 from jobledger_schemas.records import JobRecord, RunRecord, SampleRecord
@@ -145,22 +131,15 @@ class ElasticsearchStore:
         return conflicts
 
     def add_source_records(self, records: Sequence[SourceRecord]) -> None:
-        indices = {kind: self._indices.single(kind) for kind in {KINDS[type(record)] for record in records}}
-        self._create_if_missing({index: kind for kind, index in indices.items()})
-        actions = []
+        documents = []
         for record in records:
-            target = dsl.at_version(indices[KINDS[type(record)]], record.id, int(record.timestamp.timestamp()))
-            actions.append(dsl.bulk_action("index", target, record))
-        self._documents.write_ignoring_conflicts(actions)
+            index = self._indices.single(KINDS[type(record)])
+            documents.append((dsl.at_version(index, record.id, int(record.timestamp.timestamp())), record))
+        self._add("index", documents)
 
     def add_samples(self, samples: Sequence[SampleRecord]) -> None:
-        indices = [self._indices.name("samples", sample.job) for sample in samples]
-        self._create_if_missing(dict.fromkeys(indices, "samples"))
-        actions = [
-            dsl.bulk_action("create", {"_index": index, "_id": sample.id}, sample)
-            for index, sample in zip(indices, samples, strict=True)
-        ]
-        self._documents.write_ignoring_conflicts(actions)
+        documents = [({"_index": self._indices.name("samples", each.job), "_id": each.id}, each) for each in samples]
+        self._add("create", documents)
 
     def has_jobs_of(self, scheduler: str, *, from_event_logs: bool) -> bool:
         behind_a_name = "*@" + re.sub(r"([*?\\])", r"\\\1", scheduler)
@@ -243,7 +222,7 @@ class ElasticsearchStore:
     def _stored_job(self, document: Document) -> StoredJob:
         with self._client.checking_shape():
             job = msgspec.json.decode(document.source, type=_JobDocument)
-            state = read_state(document.id, bytes(job.fold), job.ad)
+            state = protocols.read_state(document.id, bytes(job.fold), job.ad)
         was_finished = state.description is not None and state.description.status.state is State.FINISHED
         return StoredJob(state, JobRevision(document.seq_no, document.term, job.revision, was_finished=was_finished))
 
@@ -253,10 +232,11 @@ class ElasticsearchStore:
         request = {"size": 1, "_source": False, "query": query}
         return bool(self._documents.search(self._indices.search_target("jobs"), request).hits.hits)
 
-    def _create_if_missing(self, kind_of_index: Mapping[str, str]) -> None:
-        list(self._documents.get((index, _NO_SUCH_ID) for index in kind_of_index))
-        for index, kind in kind_of_index.items():
-            self._indices.ensure(kind, index)
+    def _add(self, verb: str, documents: Sequence[tuple[Json, Struct]]) -> None:
+        """Writes each record to its target, after creating the indices that are missing."""
+        for probe in self._documents.get_all({(target["_index"], _NO_SUCH_ID) for target, _ in documents}):
+            self._indices.ensure(probe.index)
+        self._documents.write_ignoring_conflicts([dsl.bulk_action(verb, *document) for document in documents])
 
     def _outlines(self, query: Json, target: str | None = None) -> Iterator[JobOutline]:
         # The fields come as the values to sort by, which is several times faster than any other way to get them.
@@ -286,7 +266,7 @@ class ElasticsearchStore:
         index = self._indices.name("jobs", job_id)
         document = job_document(write, version, self._types, searchable_ad=searchable_ad)
         if write.revision is None:
-            self._indices.ensure("jobs", index)
+            self._indices.ensure(index)
             return dsl.bulk_action("create", {"_index": index, "_id": job_id}, document)
         revision = _revision_of(write)
         return dsl.bulk_action("index", dsl.if_unchanged(index, job_id, revision.seq_no, revision.term), document)
@@ -299,11 +279,11 @@ class ElasticsearchStore:
         if not runs and not write.dropped_run_ids:
             return
         index = self._indices.name("runs", write.state.id)
-        self._indices.ensure("runs", index)
-        yield from (dsl.bulk_action("index", dsl.at_version(index, run.id, version), run) for run in runs)
-        yield from (
-            dsl.bulk_action("delete", dsl.at_version(index, run_id, version)) for run_id in write.dropped_run_ids
-        )
+        self._indices.ensure(index)
+        for run in runs:
+            yield dsl.bulk_action("index", dsl.at_version(index, run.id, version), run)
+        for run_id in write.dropped_run_ids:
+            yield dsl.bulk_action("delete", dsl.at_version(index, run_id, version))
 
 
 @dataclass
@@ -324,7 +304,7 @@ class _CheckpointDocument:
         return None
 
     def save(self, value: bytes) -> None:
-        self.documents.indices.ensure(CHECKPOINTS, self.index)
+        self.documents.indices.ensure(self.index)
         action = dsl.bulk_action("index", {"_index": self.index, "_id": self.source}, {"checkpoint": value.decode()})
         self.documents.write_ignoring_conflicts([action])
 
@@ -334,5 +314,5 @@ def _revision_of(write: JobWrite) -> JobRevision:
 
 
 def _submitted_about(number: str, seconds: int) -> Json:
-    about = time_range("submit_time", gte=seconds - SAME_SUBMISSION_SECONDS, lte=seconds + SAME_SUBMISSION_SECONDS)
-    return all_of({"term": {"job_id": number}}, about)
+    slack = protocols.SAME_SUBMISSION_SECONDS
+    return all_of({"term": {"job_id": number}}, time_range("submit_time", gte=seconds - slack, lte=seconds + slack))

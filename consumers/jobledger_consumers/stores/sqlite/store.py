@@ -9,16 +9,10 @@ import msgspec
 
 from jobledger_consumers.ledger.policy import NO_POLICY, Policy
 from jobledger_consumers.ledger.state import JobState, encode_state
+from jobledger_consumers.stores import protocols
 from jobledger_consumers.stores.batches import batched
 from jobledger_consumers.stores.protocols import JobOutline, JobWrite, Record, SourceRecord, StoredJob, read_state
-from jobledger_consumers.stores.queries import (
-    SAME_SUBMISSION_SECONDS,
-    AggregateQuery,
-    Bucket,
-    Condition,
-    Present,
-    Split,
-)
+from jobledger_consumers.stores.queries import AggregateQuery, Bucket, Condition, Present, Split
 from jobledger_consumers.stores.sqlite import totals
 from jobledger_consumers.stores.sqlite.layout import LEDGER
 from jobledger_consumers.stores.sqlite.pruning import SqlitePruner
@@ -49,7 +43,7 @@ _JOBS_OF = """
 _SUBMISSIONS = f"""
     SELECT 1 FROM json_each(:submissions) CROSS JOIN jobs
     WHERE {{}} AND job_id = json_extract(value, '$[0]')
-    AND abs(strftime('%s', submit_time) - json_extract(value, '$[1]')) <= {SAME_SUBMISSION_SECONDS} LIMIT 1
+    AND abs(strftime('%s', submit_time) - json_extract(value, '$[1]')) <= {protocols.SAME_SUBMISSION_SECONDS} LIMIT 1
 """
 _SUBMITTED_AS = f"""
     SELECT jobs.{", ".join(JobOutline._fields)} FROM json_each(:submissions) CROSS JOIN jobs
