@@ -28,7 +28,7 @@ from tests.servers.search import PRIVILEGES_PAGE, documented_roles
 from tests.support.folding import events_of
 from tests.support.probes import probe
 from tests.support.queue_logs import T0, job_id
-from tests.support.releases import NEXT_FORMAT, next_release
+from tests.support.releases import NEXT_FORMAT, next_release, set_up_templates
 from tests.support.samples import watch
 
 # The page's first table: each role, its commands and its privileges.
@@ -168,7 +168,7 @@ def test_no_role_can_spare_a_privilege(site, settings, log, capsys, role, lackin
     work = {
         "jobledger_reader": lambda store: store.fetch([job_id("1.0")]),
         "jobledger_writer": lambda store: index_events(store, events_of(log.path)),
-        "jobledger_setup": ElasticsearchStore.set_up,
+        "jobledger_setup": set_up_templates,
         "jobledger_pruner": prune,
     }[role]
     with store_of(f"{role}-{lacking}", settings, Energy="long") as store:
@@ -196,15 +196,15 @@ def test_an_upgrade_needs_no_templates_and_keeps_an_older_writer_out(site, setti
     with store_of("jobledger_writer", settings) as store:
         index_events(store, events_of(log.path))
     with next_release(), store_of("jobledger_setup", settings) as store:
-        assert store.set_up() == []
+        assert set_up_templates(store) == []
     upgraded = secure_elasticsearch.ask("GET", f"/{prefix}-jobs-*/_mapping")
     assert ["energy_joules" in each["mappings"]["properties"] for each in upgraded.values()] == [True, True]
     assert f"has format {NEXT_FORMAT}, and this release" in site("ingest", log.path, status=1).stderr
     with store_of("jobledger_setup", settings) as store, pytest.raises(JobledgerError, match="Upgrade jobledger"):
-        store.set_up()
+        set_up_templates(store)
     assert secure_elasticsearch.ask("GET", f"/{prefix}-jobs-*/_mapping") == upgraded
     with next_release(), store_of("jobledger_templates", settings) as store:
-        assert len(store.set_up()) == 5
+        assert len(set_up_templates(store)) == 5
 
 
 def test_a_wrong_password_and_an_unknown_authority_are_named(jobledger, settings):

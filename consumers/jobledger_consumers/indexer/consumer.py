@@ -14,7 +14,6 @@ from jobledger_consumers.indexer.dead_letters import publish_dead_letter
 from jobledger_consumers.indexer.decoding import TopicDecoder
 from jobledger_consumers.indexer.duplicate_sources import DuplicateSourceGuard
 from jobledger_consumers.indexer.fold import Indexer
-from jobledger_consumers.indexer.framings import AwaitedFramings
 from jobledger_consumers.indexer.metrics import StoreMetrics
 from jobledger_consumers.indexer.sample_months import SampleMonthGuard
 from jobledger_consumers.stores.batches import batched
@@ -56,8 +55,7 @@ class Consumer:
         self._dead_letter_outage = OutageLog("the dead-letter topic")
         self._guard = SampleMonthGuard(store) if topic == settings.samples_topic else DuplicateSourceGuard(store)
         self._dead_letters: Publisher | None = None
-        self._framings = AwaitedFramings(settings, topic, topic_metrics)
-        self._decoder = TopicDecoder(settings, topic, self._framings)
+        self._decoder = TopicDecoder(settings, topic, topic_metrics)
         group = settings.group("consume", topic, store.identity())
         self._reader = TopicReader(settings, topic, group, store.checkpoint_of, topic_metrics, stop)
 
@@ -68,7 +66,7 @@ class Consumer:
 
     def _handle(self, messages: list[Message], expiries: list[Expiry]) -> bool:
         """Returns True once the messages' offsets may be committed, or False if a stop was requested first."""
-        if not self._framings.prepare_for(messages, self._reader):
+        if not self._decoder.await_schemas(messages, self._reader):
             return False
         gaps = self._gaps(expiries)
         if gaps and not self._reader.until_stored(partial(self._store_events, [], gaps)):
@@ -118,7 +116,7 @@ class Consumer:
     def _dead_letter(self, message: Message, reason: Exception) -> None:
         self._dead_letters = self._dead_letters or Publisher(self._settings, self._settings.dead_topic)
         publish_dead_letter(self._dead_letters, message, str(reason))
-        self._reader.dead_letters.inc()
+        self._reader.count_dead_letter()
 
     def _await_dead_letters(self) -> bool:
         """Returns False if a stop was requested before Kafka acknowledged them."""

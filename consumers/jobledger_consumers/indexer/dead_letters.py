@@ -8,11 +8,10 @@ from typing import NamedTuple
 from confluent_kafka import Message
 
 from jobledger_consumers.indexer.decoding import TopicDecoder
-from jobledger_consumers.indexer.framings import Framings
 from jobledger_runtime.errors import UnavailableError
 from jobledger_runtime.kafka.publisher import Publisher
 from jobledger_runtime.kafka.settings import KafkaSettings
-from jobledger_runtime.kafka.whole_topic import read_whole_topic
+from jobledger_runtime.kafka.topics import read_whole_topic
 from jobledger_schemas.codec import DecodeError
 from jobledger_schemas.events import Event, Sample, key_of
 
@@ -48,15 +47,17 @@ def publish_dead_letter(publisher: Publisher, message: Message, reason: str) -> 
 
 def read_dead_letters(settings: KafkaSettings) -> Iterator[DeadLetter]:
     """Yields all that are in the dead-letter topic now."""
-    framings = Framings(settings)
+    events = TopicDecoder(settings, settings.events_topic)
+    samples = TopicDecoder(settings, settings.samples_topic)
     for message in read_whole_topic(settings, settings.dead_topic):
         headers = dict(message.headers() or ())
         value = message.value() or b""
         origin = _text(headers.get("from"))
-        for schema_id in framings.unknown_ids([value]):
-            framings.look_up(schema_id)
+        decoder = samples if origin.partition("/")[0] == settings.samples_topic else events
+        for schema_id in decoder.unknown_ids([value]):
+            decoder.look_up(schema_id)
         try:
-            event: Event | None = TopicDecoder(settings, origin.partition("/")[0], framings).decode(value)
+            event: Event | None = decoder.decode(value)
         except DecodeError:
             event = None
         yield DeadLetter(origin, _text(headers.get("reason")), value, event)

@@ -7,7 +7,6 @@ from functools import partial
 from confluent_kafka import Message
 
 from jobledger_consumers.indexer.decoding import TopicDecoder
-from jobledger_consumers.indexer.framings import AwaitedFramings
 from jobledger_consumers.notify.dispatcher import Dispatcher
 from jobledger_consumers.notify.intake import Intake
 from jobledger_runtime.errors import UnavailableError
@@ -31,8 +30,7 @@ class TopicIntake:
         self._topic = topic
         self._dispatcher = dispatcher
         self._has_warned = False
-        self._framings = AwaitedFramings(settings, topic, metrics)
-        self._decoder = TopicDecoder(settings, topic, self._framings)
+        self._decoder = TopicDecoder(settings, topic, metrics)
         group = settings.group("notify", topic, dispatcher.identity)
         self._reader = TopicReader(settings, topic, group, dispatcher.checkpoint_of, metrics, stop)
 
@@ -48,7 +46,7 @@ class TopicIntake:
             # At a first start the topic may hold weeks of events, which would delay the first notification.
             earliest_milliseconds = 1000 * intake.earliest_time
             messages = [each for each in messages if not 0 < each.timestamp()[1] < earliest_milliseconds]
-        if not self._framings.prepare_for(messages, self._reader):
+        if not self._decoder.await_schemas(messages, self._reader):
             return False
         events = self._decode(messages, intake.event_classes)
         if events and not self._reader.until_stored(partial(intake.take, events)):
@@ -62,7 +60,7 @@ class TopicIntake:
         events = []
         for message in messages:
             try:
-                value = self._framings.single_object(message.value() or b"")
+                value = self._decoder.single_object(message.value() or b"")
                 if (event_class := event_class_of(value)) is None or event_class in wanted:
                     events.append(self._decoder.decode(value))
             except DecodeError as error:
@@ -70,7 +68,7 @@ class TopicIntake:
                     events.append(without_ad)
                     continue
                 # `consume` keeps it as a dead letter, which can be replayed.
-                self._reader.dead_letters.inc()
+                self._reader.count_dead_letter()
                 if not self._has_warned:
                     self._has_warned = True
                     _log.warning("Passing over messages of %s that cannot be used, such as: %s", self._topic, error)

@@ -1,9 +1,8 @@
 """Writes and reads Kafka topics without losing a message.
 
 - `settings` has the `[kafka]` section, and `clients` builds clients from it and explains their errors.
-- `topics` creates and inspects topics, and `registry` talks to a schema registry.
+- `topics` creates, inspects and reads whole topics, and `registry` talks to a schema registry.
 - `publisher` sends messages until they are acknowledged.
 - `reader` is the loop of a service that reads a topic. It fetches through `subscriber`, and saves `positions`.
-- `whole_topic` reads a topic once, outside any group.
 - `checks` has the checks of `doctor`.
 """

@@ -55,18 +55,6 @@ class TopicMetrics:
         self.last_dead_letter = gauge("last_dead_letter_timestamp_seconds", "When the last unusable message was read.")
 
 
-class _DeadLetterCounter:
-    """Counts an unusable message, and records its time."""
-
-    def __init__(self, metrics: TopicMetrics, topic: str) -> None:
-        self._count = metrics.dead_letters.labels(topic)
-        self._last_time = metrics.last_dead_letter.labels(topic)
-
-    def inc(self) -> None:
-        self._count.inc()
-        self._last_time.set_to_current_time()
-
-
 class _Backlog(NamedTuple):
     """The messages that were waiting at one time."""
 
@@ -137,12 +125,12 @@ class TopicReader:
         self._fetched_at = time.monotonic()
         # Whether nothing was left to read when Kafka last reported the lag.
         self.is_caught_up = False
-        for gauge in (metrics.lag, metrics.caught_up, metrics.partitions, metrics.measured, metrics.last_expiry):
+        for gauge in (metrics.lag, metrics.caught_up, metrics.partitions, metrics.measured):
             gauge.labels(self._label)
-        metrics.expired.labels(self._label)
+        for rare in (metrics.expired, metrics.last_expiry, metrics.dead_letters, metrics.last_dead_letter):
+            rare.labels(self._label)
         # Worked out when it is asked for, so that it keeps growing even if the loop is stuck.
         metrics.lag_seconds.labels(self._label).set_function(self._lag_seconds)
-        self.dead_letters = _DeadLetterCounter(metrics, self._label)
         self._waiting_on_kafka = metrics.waiting.labels(self._label, "kafka")
         self._waiting_on_store = metrics.waiting.labels(self._label, "store")
         self._subscriber = Subscriber(settings, topic, group)
@@ -194,6 +182,10 @@ class TopicReader:
             if time.monotonic() >= deadline:
                 return True
         return False
+
+    def count_dead_letter(self) -> None:
+        self._metrics.dead_letters.labels(self._label).inc()
+        self._metrics.last_dead_letter.labels(self._label).set_to_current_time()
 
     def _keep_unread(self, expiries: list[Expiry], topic_id: str) -> None:
         expiries[:] = [self._positions.unread(expiry, topic_id) for expiry in expiries]

@@ -6,7 +6,6 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from jobledger_consumers.indexer.decoding import TopicDecoder
-from jobledger_consumers.indexer.framings import Framings
 from jobledger_runtime.kafka.settings import KafkaSettings
 from jobledger_schemas import DecodeError, encode
 from jobledger_schemas.events import Ad, Finished, Held, RunEnded, RunStarted, Submitted, Updated
@@ -14,8 +13,8 @@ from tests.support import released
 from tests.support.arbitrary import arbitrary_event
 
 KAFKA = KafkaSettings(bootstrap_servers="127.0.0.1:1")
-EVENTS = TopicDecoder(KAFKA, KAFKA.events_topic, Framings(KAFKA))
-SAMPLES = TopicDecoder(KAFKA, KAFKA.samples_topic, Framings(KAFKA))
+EVENTS = TopicDecoder(KAFKA, KAFKA.events_topic)
+SAMPLES = TopicDecoder(KAFKA, KAFKA.samples_topic)
 
 
 def with_damaged_ad(event):

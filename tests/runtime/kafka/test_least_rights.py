@@ -9,8 +9,7 @@ from confluent_kafka.admin import NewPartitions
 from jobledger_runtime.errors import UnavailableError
 from jobledger_runtime.kafka.publisher import Publisher
 from jobledger_runtime.kafka.subscriber import Subscriber
-from jobledger_runtime.kafka.topics import Topics
-from jobledger_runtime.kafka.whole_topic import read_whole_topic
+from jobledger_runtime.kafka.topics import Topics, read_whole_topic
 from jobledger_schemas import encode
 from tests.servers.machine import wait_for
 from tests.support import captures

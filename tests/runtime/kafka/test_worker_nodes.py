@@ -7,7 +7,7 @@ from confluent_kafka import KafkaError
 from msgspec.structs import replace
 
 from jobledger_runtime.errors import UnavailableError
-from jobledger_runtime.kafka.whole_topic import read_whole_topic
+from jobledger_runtime.kafka.topics import read_whole_topic
 from jobledger_schemas import encode
 from jobledger_schemas.events import Aliased, Gap, Heartbeat, SeriesTotals
 from tests.support.folding import events_of
