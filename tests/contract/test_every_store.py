@@ -28,7 +28,10 @@ class Intercepted:
     """The store, with something happening between its fetch and its write."""
 
     def __init__(self, store, change):
-        self._store, self._change, self.fetch, self.policy = store, change, store.fetch, store.policy
+        self._store, self._change = store, change
+
+    def __getattr__(self, name):
+        return getattr(self._store, name)
 
     def write(self, writes):
         return self._store.write(self._change(writes))
@@ -311,7 +314,7 @@ def test_a_second_feed_is_refused_though_only_one_late_job_is_in_common(ledger, 
         guard.require_one_source(event.job for event in offered[250:])
 
 
-def test_a_late_summary_does_not_price_a_finished_job_anew(ledger, log):
+def test_a_late_summary_reaches_a_finished_job_under_any_policy(ledger, log):
     for cluster in (1, 2):
         log.start(log.submit(cluster), 5)
     log.complete("1.0", 3605)
@@ -319,8 +322,8 @@ def test_a_late_summary_does_not_price_a_finished_job_anew(ledger, log):
     with closing(ledger.open(Policy(PolicySettings(prices=(Price(core_hour=2),))))) as store:
         index_events(store, [*watch("1.0", 5, [1.0]), *watch("2.0", 5, [1.0])])
     finished, running = ledger.records()[0]
-    assert fields(finished, "cost", "metrics") == (None, None)
-    assert running["metrics"]["samples"] == 1
+    assert finished["cost"] == 2
+    assert finished["metrics"]["samples"] == running["metrics"]["samples"] == 1
 
 
 def test_a_value_that_is_no_longer_known_is_cleared(ledger, log):

@@ -33,8 +33,7 @@ def reprocess(*, start: str | None, remove_policy: bool, db: Path | None, config
     with used_store(settings, db, Use.SITE) as store:
         store.require_undamaged()
         done = 0
-        for done in reprocessing.reprocess(store, since, may_remove_policy=remove_policy):
+        for done in reprocessing.reprocess(store, since, remove_policy=remove_policy):
             if done % _REPORT_EVERY_JOBS == 0:
                 click.echo(f"{done:,} so far", err=True)
-        store.refresh()
         click.echo(printable(f"Wrote {counted(done, 'job')} again in {store}."))

@@ -2,6 +2,9 @@
 
 A job is written only if nobody else has written it since it was fetched. Otherwise it is fetched and merged again.
 The order of events does not matter, so two threads that meet in one job settle it as two consumers would.
+
+Records are derived under the store's policy. A writer looks for a newer version after its write, and `reprocess`
+lists the jobs after it has installed one. So one of the two rewrites a job that was written under the old version.
 """
 
 from collections import defaultdict
@@ -19,7 +22,8 @@ from jobledger_consumers.ledger.policy import Policy
 from jobledger_consumers.ledger.runs import possible_run_ids
 from jobledger_consumers.ledger.samples import sample_record
 from jobledger_consumers.ledger.state import JobState, new_state
-from jobledger_consumers.stores.protocols import JobWrite, SourceRecord, Store, StoredJob
+from jobledger_consumers.stores.policies import is_superseded, latest, log_policy_warning, versions_for_writing
+from jobledger_consumers.stores.protocols import JobWrite, PolicyVersion, SourceRecord, Store, StoredJob
 from jobledger_runtime.errors import UnavailableError
 from jobledger_schemas.events import Event, Gap, Heartbeat, JobEvent, Sample, key_of
 from jobledger_schemas.records import GapRecord, RunRecord, SchedulerRecord
@@ -73,6 +77,7 @@ def index_events(store: Store, events: Sequence[Event]) -> None:
     facts: list[Fact] = []
     samples = []
     source_records = []
+    known_policies = store.known_policies
     for event in under_stored_ids(store, events):
         if isinstance(event, JobEvent):
             facts.append(event)
@@ -87,20 +92,35 @@ def index_events(store: Store, events: Sequence[Event]) -> None:
         store.add_samples(samples)
     index_jobs(store, facts)
     if source_records:
+        # So that a heartbeat is enough for a store to adopt a policy, and for a notifier to find it there.
+        versions_for_writing(store)
         store.add_source_records(source_records)
+    if store.known_policies != known_policies:
+        log_policy_warning(store)
 
 
 def index_jobs(store: Store, facts: Iterable[Fact]) -> None:
+    """Folds facts into their jobs. On return, those have the policy that is in force in the store."""
+    facts = list(facts)
+    while facts:
+        versions = versions_for_writing(store)
+        _fold_and_pass_on(store, facts, versions)
+        if not is_superseded(store, versions):
+            return
+
+
+def _fold_and_pass_on(store: Store, facts: list[Fact], versions: Sequence[PolicyVersion]) -> None:
     """Folds facts into their jobs, and passes the result on to the jobs that those are aliases of or linked to."""
-    states = list(_fold_into(store, facts))
+    states = list(_fold_into(store, facts, versions))
     # One step only: two ids can each be called the other's alias.
-    states += _fold_into(store, [true for state in states if state.alias_of and (true := state_for_true_job(state))])
+    true_states = [true for state in states if state.alias_of and (true := state_for_true_job(state))]
+    states += _fold_into(store, true_states, versions)
     # From a remote job to the id by which it knows the job that made it, from there to that job's own, and back.
     for _ in range(3):
-        states = list(_fold_into(store, [passed_on for state in states for passed_on in states_passed_on(state)]))
+        states = list(_fold_into(store, [each for state in states for each in states_passed_on(state)], versions))
 
 
-def _fold_into(store: Store, facts: Iterable[Fact]) -> Iterable[JobState]:
+def _fold_into(store: Store, facts: Iterable[Fact], versions: Sequence[PolicyVersion]) -> Iterable[JobState]:
     """Writes each job that the facts concern, again after each conflict, and returns the new states."""
     waiting: dict[str, list[Fact]] = defaultdict(list)
     for fact in facts:
@@ -111,18 +131,18 @@ def _fold_into(store: Store, facts: Iterable[Fact]) -> Iterable[JobState]:
             return states.values()
         stored = store.fetch(waiting)
         for job_id, job in stored.items():
-            if _would_only_reprice(job.state, waiting[job_id], store.policy):
+            if not versions and _would_only_lose_prices(job.state, waiting[job_id]):
                 del waiting[job_id]
-        writes = [_folded(job_id, stored.get(job_id), batch, store.policy) for job_id, batch in waiting.items()]
+        writes = [_folded(job_id, stored.get(job_id), batch, latest(versions)) for job_id, batch in waiting.items()]
         states |= {write.state.id: write.state for write in writes}
         waiting = {job_id: waiting[job_id] for job_id in store.write(writes)}
     job_id = next(iter(waiting), "a job")
     raise UnavailableError(f"Another writer keeps changing {job_id}", "Try again when it is done.")
 
 
-def _would_only_reprice(state: JobState, facts: list[Fact], policy: Policy) -> bool:
-    """A summary has its job written again, under today's policy. That must not change what a job was charged."""
-    if state.policy_checksum == policy.checksum or state.description is None:
+def _would_only_lose_prices(state: JobState, facts: list[Fact]) -> bool:
+    """An earlier release priced jobs without storing its policy. A late summary must not take those prices away."""
+    if not state.policy_checksum or state.description is None:
         return False
     # An alias passes what it learns on to its true job, which may have ended.
     is_settled = state.description.status.state is State.FINISHED or bool(state.alias_of)
@@ -144,7 +164,7 @@ def _folded(job_id: str, stored: StoredJob | None, facts: list[Fact], policy: Po
     may_be_stored = possible_run_ids(state) if stored_runs is None else stored_runs
     run_ids = {run.id for run in runs}
     dropped = [run_id for run_id in may_be_stored if run_id not in run_ids]
-    return JobWrite(state, stored.revision if stored else None, job, changed, dropped)
+    return JobWrite(state, stored.revision if stored else None, job, changed, dropped, runs)
 
 
 def _runs_certainly_stored(state: JobState, facts: list[Fact], policy: Policy) -> dict[str, RunRecord] | None:

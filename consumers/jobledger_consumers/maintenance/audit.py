@@ -14,6 +14,7 @@ from jobledger_consumers.ledger.merge import merge
 from jobledger_consumers.ledger.policy import Policy
 from jobledger_consumers.ledger.samples import SAMPLE_FLAGS
 from jobledger_consumers.ledger.state import JobState, new_state
+from jobledger_consumers.stores.policies import policy_for_reading
 from jobledger_consumers.stores.protocols import Store
 from jobledger_consumers.stores.prune_marks import pruned_before
 from jobledger_schemas.events import Finished, JobEvent
@@ -96,7 +97,8 @@ def differences(store: Store, events: Sequence[Finished]) -> Iterator[Difference
 
 def _differences(store: Store, events: Sequence[Finished]) -> Iterator[Difference]:
     states = _states(store, [event.job.id for event in events])
-    derived = {job_id: records for job_id, state in states.items() if (records := derive(state, store.policy))}
+    policy = policy_for_reading(store)
+    derived = {job_id: records for job_id, state in states.items() if (records := derive(state, policy))}
     jobs = store.look_up(JobRecord, {records.job.id: records.job.id for records in derived.values()})
     runs = store.look_up(RunRecord, {run.id: run.job for records in derived.values() for run in records.runs})
     for event in events:
@@ -105,7 +107,7 @@ def _differences(store: Store, events: Sequence[Finished]) -> Iterator[Differenc
             yield Difference(event, "missing")
             continue
         stored = Records(jobs[records.job.id], [runs[run.id] for run in records.runs if run.id in runs])
-        if problems := list(_problems(event, states[event.job.id], records, stored, store.policy)):
+        if problems := list(_problems(event, states[event.job.id], records, stored, policy)):
             yield Difference(event, "; ".join(dict.fromkeys(problems)))
 
 

@@ -14,6 +14,7 @@ from jobledger_consumers.indexer.duplicate_sources import DuplicateSourceGuard
 from jobledger_consumers.indexer.fold import index_jobs
 from jobledger_consumers.ledger.derive import derive
 from jobledger_consumers.ledger.state import JobState, encode_state
+from jobledger_consumers.stores.policies import policy_for_reading
 from jobledger_consumers.stores.protocols import Store, read_state
 from jobledger_runtime.errors import InputError
 from jobledger_runtime.versions import NewerFormatError, require_known_format
@@ -59,8 +60,9 @@ def backup_lines(store: Store) -> Iterator[dict[str, Any]]:
     """Yields the lines of a backup, as objects to encode."""
     yield {"jobledger_backup": BACKUP_VERSION}
     count = 0
+    policy = policy_for_reading(store)
     for state in store.states():
-        records = derive(state, store.policy)
+        records = derive(state, policy)
         yield (records._asdict() if records else {}) | {"fold": Raw(encode_state(state))}
         count += 1
     for name, record_class in _OTHER_RECORDS.items():

@@ -1,27 +1,83 @@
-"""Derives and writes the stored jobs again, under today's policy."""
+"""Installs the policy in the settings as the store's, and derives and writes the stored jobs again under it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from jobledger_consumers.indexer.fold import index_jobs
+from jobledger_consumers.ledger.policy import NO_POLICY, Policy
 from jobledger_consumers.ledger.state import new_state
+from jobledger_consumers.stores import policies
 from jobledger_consumers.stores.batches import batched
-from jobledger_consumers.stores.protocols import Store
+from jobledger_consumers.stores.protocols import PolicyVersion, Store
 from jobledger_runtime.errors import SettingsError
 
-_BATCH_SIZE = 500
+BATCH_SIZE = 500
 
 
-def reprocess(store: Store, since: int | None, *, may_remove_policy: bool = False) -> Iterator[int]:
-    """Rewrites all jobs, or those that had not ended before `since`. After each batch it yields how many are done."""
-    done = 0
-    for batch in batched(store.job_ids(since), _BATCH_SIZE):
-        may_lose_policy = not (store.policy.checksum or may_remove_policy)
-        if may_lose_policy and any(stored.state.policy_checksum for stored in store.fetch(batch).values()):
+class Plan(NamedTuple):
+    """What a `reprocess` is to do."""
+
+    # The store's versions, and after them any that is to be installed.
+    versions: Sequence[PolicyVersion]
+    installs: bool
+    # The jobs that ended before this are left alone.
+    since: int | None
+
+
+def plan_reprocess(store: Store, since: int | None, *, remove_policy: bool = False) -> Plan:
+    """Plans for the settings' policy to hold for all runs, or for those that start from `since`. It writes nothing."""
+    wanted = NO_POLICY if remove_policy else store.settings_policy
+    versions = policies.policy_versions(store)
+    unfinished = policies.unfinished_versions(store, versions)
+    # An earlier release priced records without storing its policy.
+    has_unknown_policy = not versions and any(state.policy_checksum for state in store.states())
+    installs = has_unknown_policy or not _holds_since(policies.latest(versions), wanted, since)
+    if installs and policies.is_empty(wanted) and not remove_policy:
+        if not unfinished:
             raise SettingsError(
                 "These settings have no [policy], so the records would lose their costs, scores and derived groups",
                 "Give the site's settings with --config; or, if that is meant, add --remove-policy.",
             )
+        installs = False
+    if has_unknown_policy and since is not None:
+        raise SettingsError(
+            "The store does not hold the policy that its records were priced by, so runs before --from cannot keep it",
+            "First run `jobledger reprocess` without --from, with the settings that priced them.",
+        )
+    if installs:
+        versions = (*versions, policies.next_version(versions, policies.encode_version(wanted, since), str(store)))
+    return Plan(versions, installs, min(each or 0 for each in (since, *(v.policy.since for v in unfinished))) or None)
+
+
+def _holds_since(in_force: Policy, wanted: Policy, since: int | None) -> bool:
+    return policies.has_same_settings(in_force, wanted) and (in_force.since or 0) <= (since or 0)
+
+
+def reprocess(store: Store, since: int | None, *, remove_policy: bool = False) -> Iterator[int]:
+    """Carries out `plan_reprocess`. After each batch it yields how many jobs are done."""
+    while not _begin(store, plan := plan_reprocess(store, since, remove_policy=remove_policy)):
+        pass
+    # Whoever writes a job after this takes up the new version, and whatever was written before is listed.
+    store.refresh()
+    done = 0
+    for batch in batched(store.job_ids(plan.since), BATCH_SIZE):
         # An empty state adds nothing, and has the job and all its runs derived and written anew.
         index_jobs(store, map(new_state, batch))
         done += len(batch)
         yield done
+    store.refresh()
+    if _covers_latest_version(plan):
+        policies.add_mark(store, policies.DONE, len(plan.versions))
+
+
+def _begin(store: Store, plan: Plan) -> bool:
+    """Returns False if another process has installed a version since the plan was made."""
+    number = len(plan.versions)
+    # Before the version, so that a kill leaves none without its mark.
+    if _covers_latest_version(plan):
+        policies.add_mark(store, policies.BEGUN, number)
+    return not plan.installs or store.add_document(f"{policies.POLICY}/{number}", plan.versions[-1].body)
+
+
+def _covers_latest_version(plan: Plan) -> bool:
+    return bool(plan.versions) and (plan.since or 0) <= (policies.latest(plan.versions).since or 0)

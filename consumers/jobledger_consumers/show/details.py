@@ -10,6 +10,7 @@ from jobledger_consumers.ledger.holds import latest_holds
 from jobledger_consumers.ledger.limits import possible_datetime
 from jobledger_consumers.ledger.state import JobState
 from jobledger_consumers.show.dag_tree import DagTree, dag_tree
+from jobledger_consumers.stores.policies import policy_for_reading
 from jobledger_consumers.stores.protocols import Store
 from jobledger_schemas.events import Hold
 from jobledger_schemas.records import JobRecord, RunRecord, SampleRecord
@@ -39,7 +40,7 @@ class JobDetails(Struct):
 
 
 def load_details(store: Store, state: JobState) -> JobDetails:
-    records = derive(state, store.policy)
+    records = derive(state, policy_for_reading(store))
     assert records is not None
     job = records.job
     releases = dict(state.releases)

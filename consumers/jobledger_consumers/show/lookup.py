@@ -8,6 +8,7 @@ from itertools import islice
 from jobledger_consumers.ledger.aliases import id_with_the_record, true_identity
 from jobledger_consumers.ledger.derive import derive
 from jobledger_consumers.ledger.state import JobState
+from jobledger_consumers.stores.policies import policy_for_reading
 from jobledger_consumers.stores.protocols import JobOutline, Store
 from jobledger_runtime.errors import SettingsError, UnavailableError
 from jobledger_runtime.service.logs import OutageLog
@@ -58,7 +59,7 @@ def wait_for_job(store: Store, name: str, seconds: float) -> JobRecord | None:
         try:
             # Once it is found, ask by id: another job may take the same number meanwhile.
             state = find_job(store, job.id if job else name)
-            if state and (records := derive(state, store.policy)):
+            if state and (records := derive(state, policy_for_reading(store))):
                 job = records.job
             outage.clear()
         except UnavailableError as error:

@@ -1,9 +1,181 @@
-"""The policy that a store holds, with its earlier versions."""
+"""The policy that a store holds, with its earlier versions.
 
-from jobledger_consumers.ledger.policy import Policy
-from jobledger_consumers.stores.protocols import Store
+Each version is the billing document `policy/N`. Only one process can add the next number, so none needs a lock.
+`reprocess-begun/N` and `reprocess-done/N` say whether the records that were stored before version N have it yet.
+"""
+
+import logging
+import time
+from collections.abc import Sequence
+from datetime import datetime
+from functools import cache
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from jobledger_consumers.ledger.policy import NO_POLICY, Policy, PolicySettings
+from jobledger_consumers.stores.protocols import PolicyVersion, Store
+from jobledger_runtime.errors import JobledgerError
+from jobledger_runtime.timezones import zone_named
+from jobledger_runtime.versions import require_known_format, version_of_json
+
+POLICY_VERSION = 1
+# The ids of the documents are these, a slash, and the number of the version.
+POLICY = "policy"
+BEGUN = "reprocess-begun"
+DONE = "reprocess-done"
+
+
+class _PolicyDocument(Struct, kw_only=True):
+    """One version of the policy, as it is stored. Times are seconds since 1970."""
+
+    version: int
+    installed_time: int
+    timezone: str
+    # If it is given, the runs that started earlier keep the version before.
+    since: int | None
+    settings: PolicySettings
 
 
 def stored_policy(store: Store) -> Policy:
-    """Returns the policy that is in force in the store now."""
-    return store.policy
+    """Returns the policy that is in force in the store now, or NO_POLICY if it holds none."""
+    return latest(policy_versions(store))
+
+
+def policy_for_reading(store: Store) -> Policy:
+    """Returns the policy by which this process would write: the store's, or else the one that it would adopt."""
+    versions = policy_versions(store)
+    return latest(versions) if versions else store.settings_policy
+
+
+def versions_for_writing(store: Store) -> Sequence[PolicyVersion]:
+    """Returns the store's versions. If it has none, it first adopts the policy in this process's settings."""
+    versions = policy_versions(store)
+    if versions or is_empty(store.settings_policy):
+        return versions
+    # Another writer may be first, and then its policy holds.
+    store.add_document(f"{POLICY}/1", encode_version(store.settings_policy, since=None))
+    return policy_versions(store)
+
+
+def policy_versions(store: Store) -> Sequence[PolicyVersion]:
+    """Returns the store's versions, oldest first. It reads on from those that it has read before."""
+    versions = store.known_policies
+    # Indices can be deleted and filled again under a running service.
+    if versions and store.document(f"{POLICY}/{len(versions)}") != versions[-1].body:
+        versions = ()
+    while (body := store.document(f"{POLICY}/{len(versions) + 1}")) is not None:
+        versions = (*versions, next_version(versions, body, str(store)))
+    store.known_policies = versions
+    return versions
+
+
+def latest(versions: Sequence[PolicyVersion]) -> Policy:
+    return versions[-1].policy if versions else NO_POLICY
+
+
+def is_superseded(store: Store, versions: Sequence[PolicyVersion]) -> bool:
+    """Returns whether the store has a version after these."""
+    return store.document(f"{POLICY}/{len(versions) + 1}") is not None
+
+
+def next_version(versions: Sequence[PolicyVersion], body: bytes, place: str) -> PolicyVersion:
+    """Decodes the document that follows these versions. `place` names the store or backup that has it."""
+    number = len(versions) + 1
+    what = f"Version {number} of the policy in {place}"
+    try:
+        require_known_format(what, version_of_json(body), POLICY_VERSION)
+        document = msgspec.json.decode(body, type=_PolicyDocument)
+        zone = zone_named(document.timezone)
+    except (msgspec.DecodeError, ValueError) as error:
+        raise JobledgerError(f"{what} cannot be read: {error}", "Restore a sound backup into a new store.") from error
+    earlier = None if document.since is None else latest(versions)
+    return PolicyVersion(number, Policy(document.settings, zone, earlier, document.since), body)
+
+
+def encode_version(policy: Policy, since: int | None) -> bytes:
+    document = _PolicyDocument(
+        version=POLICY_VERSION,
+        installed_time=int(time.time()),
+        timezone=str(policy.zone),
+        since=since,
+        settings=_stored_settings(policy),
+    )
+    return msgspec.json.encode(document)
+
+
+def add_mark(store: Store, mark: str, number: int) -> None:
+    """Records that the rewriting of the records under that version is BEGUN, or DONE."""
+    store.add_document(f"{mark}/{number}", msgspec.json.encode({"version": POLICY_VERSION, "time": int(time.time())}))
+
+
+def unfinished_versions(store: Store, versions: Sequence[PolicyVersion]) -> list[PolicyVersion]:
+    """Returns those that may not have reached all of their records. A `reprocess` finishes all before its own too."""
+    unfinished: list[PolicyVersion] = []
+    for version in reversed(versions):
+        if store.document(f"{DONE}/{version.number}"):
+            break
+        if store.document(f"{BEGUN}/{version.number}"):
+            unfinished.insert(0, version)
+    return unfinished
+
+
+def is_empty(policy: Policy) -> bool:
+    """Returns whether its own settings, without any earlier version, leave every record as it is."""
+    return _stored_settings(policy) == PolicySettings()
+
+
+def has_same_settings(one: Policy, other: Policy) -> bool:
+    """Compares their own settings, and the moments at which the dates in those begin."""
+    first, second = (Policy(_stored_settings(each), each.zone) for each in (one, other))
+    return first.settings == second.settings and first.checksum == second.checksum
+
+
+def _stored_settings(policy: Policy) -> PolicySettings:
+    """Budgets are left out, because they change no record."""
+    settings: dict[str, Any] = msgspec.to_builtins(policy.settings)
+    settings.pop("budgets", None)
+    return msgspec.convert(settings, PolicySettings)
+
+
+def unfinished_reprocess(store: Store) -> str | None:
+    """Returns a sentence if some records may still have an earlier policy than the store."""
+    versions = policy_versions(store)
+    if not unfinished_versions(store, versions):
+        return None
+    policy = latest(versions)
+    start = "" if policy.since is None else f" --from {datetime.fromtimestamp(policy.since, policy.zone).isoformat()}"
+    return (
+        "Some records may not have the store's policy yet, because a reprocess is still running or was interrupted: "
+        f"finish it with `jobledger reprocess{start}`."
+    )
+
+
+def policy_warning(store: Store, own: Policy) -> str | None:
+    """Returns a sentence if the settings have another policy than the store, or its records may have."""
+    if unfinished := unfinished_reprocess(store):
+        return unfinished
+    if is_empty(own):
+        return None
+    if not (versions := policy_versions(store)):
+        if store.first_time() is None:
+            return None
+        return "The store holds no policy yet: `jobledger reprocess` applies the one in the settings to its records."
+    if has_same_settings(own, latest(versions)):
+        return None
+    return (
+        "The [policy] in the settings differs from the store's, which is the one in force: "
+        "`jobledger reprocess --dry-run` shows what installing it would change."
+    )
+
+
+def log_policy_warning(store: Store) -> None:
+    """Logs the warning about this process's settings, once for each version of the store's policy."""
+    if sentence := policy_warning(store, store.settings_policy):
+        _log_once(sentence, (store.identity(), len(store.known_policies)))
+
+
+@cache
+def _log_once(sentence: str, _occasion: object) -> None:
+    logging.getLogger(__name__).warning("%s", sentence)

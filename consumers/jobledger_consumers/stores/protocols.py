@@ -51,6 +51,18 @@ class JobWrite(NamedTuple):
     record: JobRecord | None
     changed_runs: list[RunRecord]
     dropped_run_ids: list[str]
+    # Changed or not, for a store that cannot be sure which it has.
+    all_runs: Sequence[RunRecord] = ()
+
+
+class PolicyVersion(NamedTuple):
+    """One version of a store's policy. The first has the number 1."""
+
+    number: int
+    # It includes the earlier versions that still hold for some runs.
+    policy: Policy
+    # The document that it was read from.
+    body: bytes
 
 
 class JobOutline(NamedTuple):
@@ -82,8 +94,10 @@ class Store(Protocol):
     listing or a total raises rather than leave a record out.
     """
 
-    # The policy under which this process derives records.
-    policy: Policy
+    # The policy in this process's settings. It prices nothing, unless a store that holds none adopts it.
+    settings_policy: Policy
+    # The versions of the store's own policy that `policies` has read so far. Ask that module for the one in force.
+    known_policies: Sequence[PolicyVersion]
     # How many threads may fetch and write at once. If it is 1, only one thread may use the store at all.
     max_writers: int
 

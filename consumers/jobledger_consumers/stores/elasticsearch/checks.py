@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from urllib.parse import quote
 
 from jobledger_consumers.stores.elasticsearch.client import SearchClient
-from jobledger_consumers.stores.elasticsearch.indices import Indices
+from jobledger_consumers.stores.elasticsearch.indices import BILLING, Indices
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
 from jobledger_consumers.stores.protocols import KINDS
 from jobledger_runtime.checks.findings import Finding, fine, problem, skipped, warning
@@ -21,7 +21,7 @@ def check_search_server(settings: ElasticsearchSettings, *, writes: bool) -> Ite
     """Checks the indices, our rights on them (with `writes`, those of a consumer), the templates and the clock."""
     with closing(SearchClient(settings)) as client, client.checking_shape():
         indices = Indices(client, settings, {})
-        found = indices.matching(",".join(map(indices.pattern, KINDS.values())))
+        found = indices.matching(",".join(map(indices.pattern, (*KINDS.values(), BILLING))))
         yield fine(f"Elasticsearch at {settings.url} answers, and lets this client in; our indices: {len(found)}")
         if closed := [index.name for index in found if not index.is_open]:
             yield problem(
@@ -37,17 +37,19 @@ def check_search_server(settings: ElasticsearchSettings, *, writes: bool) -> Ite
 
 
 def _check_rights(client: SearchClient, prefix: str, privileges: list[str]) -> Finding:
-    patterns = [f"{prefix}-{kind}-*" for kind in KINDS.values()]
+    patterns = [f"{prefix}-{kind}-*" for kind in (*KINDS.values(), BILLING)]
     wanted = {"index": [{"names": patterns, "privileges": privileges}]}
     response = client.request("POST", "/_security/user/_has_privileges", wanted)
     if response.status != 200:
         # OpenSearch, or a server with no security. Only reading can be tried without a trace.
         client.request_json("GET", f"/{patterns[0]}/_search?size=0&terminate_after=1")
         return skipped(f"This account's rights on {prefix}-*, beyond searching", "the server does not tell them")
-    granted = client.read(response)["index"].values()
-    if lacking := [name for name in privileges if not all(each.get(name) for each in granted)]:
+    granted = client.read(response)["index"]
+    if lacking := [name for name in privileges if not all(each.get(name) for each in granted.values())]:
+        barred = [pattern for pattern, rights in granted.items() if not all(map(rights.get, privileges))]
+        where = f"{prefix}-*" if len(barred) == len(granted) else ", ".join(barred)
         return problem(
-            f"This account lacks {', '.join(lacking)} on the indices {prefix}-*",
+            f"This account lacks {', '.join(lacking)} on the indices {where}",
             "Ask the server's admin for that, or check [elasticsearch] prefix.",
         )
     return fine(f"This account has {', '.join(privileges)} on the indices {prefix}-*")

@@ -76,7 +76,9 @@ class SearchResponse(Struct, kw_only=True):
 class Documents:
     """Reads and writes the documents of one prefix. A batch that is too large for a proxy is sent in parts."""
 
-    def __init__(self, indices: Indices) -> None:
+    def __init__(self, indices: Indices, *, refreshes: bool = False) -> None:
+        # Whether a search finds each write at once. That is slow, but takes only the right to write.
+        self._refreshes = refreshes
         self.indices = indices
         self.client = indices.client
         self._bulk_bytes = _BULK_BYTES
@@ -215,6 +217,7 @@ class Documents:
     def _bulk(self, actions: list[bytes], *, may_compress: bool) -> list[WriteResult]:
         self.indices.require_writable()
         target = "/_bulk?filter_path=items.*.status,items.*.error,items.*._seq_no,items.*._primary_term"
+        target += "&refresh=true" if self._refreshes else ""
         response = self._post(target, b"".join(actions), client.NDJSON, may_compress=may_compress)
         entries = self.client.read(response, list[dict[str, WriteResult]], "items")
         items = [item for entry in entries for item in entry.values()]

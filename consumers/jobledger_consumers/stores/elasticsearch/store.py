@@ -8,14 +8,15 @@ import logging
 import re
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from http import HTTPStatus
 from itertools import chain, starmap
 from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct, field
 
-from jobledger_consumers.ledger.derive import derive
 from jobledger_consumers.ledger.policy import NO_POLICY, Policy
 from jobledger_consumers.ledger.state import JobState
 from jobledger_consumers.stores import protocols
@@ -31,8 +32,17 @@ from jobledger_consumers.stores.elasticsearch.pruning import ElasticsearchPruner
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
 from jobledger_consumers.stores.elasticsearch.templates import Templates
 from jobledger_consumers.stores.fields import Kind, kinds_in
-from jobledger_consumers.stores.protocols import KINDS, JobOutline, JobWrite, Record, SourceRecord, StoredJob
+from jobledger_consumers.stores.protocols import (
+    KINDS,
+    JobOutline,
+    JobWrite,
+    PolicyVersion,
+    Record,
+    SourceRecord,
+    StoredJob,
+)
 from jobledger_consumers.stores.queries import AggregateQuery, Bucket, Condition, Present, Split
+from jobledger_runtime.errors import UnavailableError
 from jobledger_runtime.storage.state_files import SavedState
 from jobledger_schemas.ids import EVENT_LOG_PREFIX
 from jobledger_schemas.records import JobRecord, RunRecord, SampleRecord
@@ -45,6 +55,8 @@ _NO_SUCH_ID = "-"
 _RECORDS_PER_PAGE = 500
 _DOCUMENTS_PER_PAGE = 20
 _LARGEST_PAGE = 10_000
+# An account that may not refresh an index waits for it to do so by itself, which it does every second.
+_SELF_REFRESH_SECONDS = 2
 # Each takes up to three of the 1,024 clauses that a server may allow a query.
 _MAX_SUBMISSIONS = 300
 # The sort value that stands for a missing number.
@@ -79,9 +91,10 @@ class ElasticsearchStore:
     max_writers = 3
 
     def __init__(
-        self, settings: ElasticsearchSettings, attribute_types: Mapping[str, str], policy: Policy = NO_POLICY
+        self, settings: ElasticsearchSettings, attribute_types: Mapping[str, str], settings_policy: Policy = NO_POLICY
     ) -> None:
-        self.policy = policy
+        self.settings_policy = settings_policy
+        self.known_policies: Sequence[PolicyVersion] = ()
         self._settings = settings
         self._types = attribute_types
         self._client = SearchClient(settings)
@@ -113,12 +126,16 @@ class ElasticsearchStore:
 
     def add_document(self, document_id: str, body: bytes) -> bool:
         index = self._indices.single(BILLING)
-        self._create_if_missing({index: BILLING})
+        self.document(_NO_SUCH_ID)
+        self._indices.ensure(index)
         document = _BillingDocument(document_id, body.decode())
-        (item,) = self._documents.write([dsl.bulk_action("create", {"_index": index, "_id": document_id}, document)])
+        action = dsl.bulk_action("create", {"_index": index, "_id": document_id}, document)
+        (item,) = Documents(self._indices, refreshes=True).write([action])
         return self._documents.succeeded(item)
 
     def documents(self) -> Iterator[tuple[str, bytes]]:
+        # A search passes over an index that this account may not read, and a get raises.
+        self.document(_NO_SUCH_ID)
         for hit in self._documents.all_hits(BILLING, exists("name"), _DOCUMENTS_PER_PAGE, "name"):
             yield hit.id, self._documents.source_of(hit, _BillingDocument).body.encode()
 
@@ -129,7 +146,10 @@ class ElasticsearchStore:
         """The server checks its own files, and a search that misses a shard raises."""
 
     def refresh(self) -> None:
-        self._indices.refresh(",".join(map(self._indices.pattern, (*KINDS.values(), BILLING))))
+        target = ",".join(map(self._indices.pattern, KINDS.values()))
+        with suppress(UnavailableError):
+            if self._client.request("POST", f"/{target}/_refresh").status != HTTPStatus.OK:
+                time.sleep(_SELF_REFRESH_SECONDS)
 
     def fetch(self, job_ids: Collection[str]) -> dict[str, StoredJob]:
         addresses = [(self._indices.name("jobs", job_id), job_id) for job_id in job_ids]
@@ -295,10 +315,8 @@ class ElasticsearchStore:
         return dsl.bulk_action("index", dsl.if_unchanged(index, job_id, revision.seq_no, revision.term), document)
 
     def _run_actions(self, write: JobWrite, version: int) -> Iterator[bytes]:
-        runs = write.changed_runs
         # A prune may have dropped the runs of a job that was finished, and been killed before it could put them back.
-        if _revision_of(write).was_finished and (records := derive(write.state, self.policy)):
-            runs = records.runs
+        runs = write.all_runs if _revision_of(write).was_finished else write.changed_runs
         if not runs and not write.dropped_run_ids:
             return
         index = self._indices.name("runs", write.state.id)

@@ -28,7 +28,7 @@ _HEADER_BYTES = 20
 _WAL_MARK = b"\2\2"
 _SEARCH_SECONDS = 30
 # Values that can fill pages of their own, into which SQLite's checks do not look.
-_LONG_JSON = {"jobs": "ad", "fold_states": "state", "notices": "body"}
+_LONG_JSON = {"jobs": "ad", "fold_states": "state", "billing": "body", "notices": "body"}
 
 
 def check_database(path: Path, layout: Layout, seconds: float = _SEARCH_SECONDS) -> Iterator[Finding]:

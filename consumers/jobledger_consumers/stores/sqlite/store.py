@@ -11,7 +11,15 @@ from jobledger_consumers.ledger.policy import NO_POLICY, Policy
 from jobledger_consumers.ledger.state import JobState, encode_state
 from jobledger_consumers.stores import protocols
 from jobledger_consumers.stores.batches import batched
-from jobledger_consumers.stores.protocols import JobOutline, JobWrite, Record, SourceRecord, StoredJob, read_state
+from jobledger_consumers.stores.protocols import (
+    JobOutline,
+    JobWrite,
+    PolicyVersion,
+    Record,
+    SourceRecord,
+    StoredJob,
+    read_state,
+)
 from jobledger_consumers.stores.queries import AggregateQuery, Bucket, Condition, Present, Split
 from jobledger_consumers.stores.sqlite import totals
 from jobledger_consumers.stores.sqlite.layout import LEDGER
@@ -93,8 +101,9 @@ class SqliteStore:
 
     max_writers = 1
 
-    def __init__(self, path: Path, policy: Policy = NO_POLICY, *, writable: bool) -> None:
-        self.policy = policy
+    def __init__(self, path: Path, settings_policy: Policy = NO_POLICY, *, writable: bool) -> None:
+        self.settings_policy = settings_policy
+        self.known_policies: Sequence[PolicyVersion] = ()
         self._database = Database(path, LEDGER, writable=writable)
 
     def __str__(self) -> str:
