@@ -1,9 +1,8 @@
 """This module writes a report as a table or an HTML page. Users' text stays mere text in both."""
 
-from collections.abc import Iterator
-from importlib.resources import files
+from collections.abc import Iterable, Iterator, Sequence
 
-from jinja2 import Environment, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 from rich.cells import cell_len
 
@@ -21,35 +20,51 @@ def table_lines(report: Report) -> Iterator[str]:
 
 
 def _table(report: Report) -> Iterator[str]:
-    """No cell is cut to fit a width."""
     keys = len(report.keys)
-    headings = [printable(report.heading_of(column)) for column in report.columns]
-    body = [[printable(format_cell(row[each.name], each.unit)) for each in report.columns] for row in report.rows]
+    headings = [report.heading_of(column) for column in report.columns]
+    body = [[format_cell(row[each.name], each.unit) for each in report.columns] for row in report.rows]
     total = ["" if index else "all" for index in range(keys)]
     total += [format_cell(report.total[figure.name], figure.unit) for figure in report.figures]
-    footer = [total] if len(body) > 1 else []
-    widths = [max(map(cell_len, column)) for column in zip(headings, *body, *footer, strict=True)]
+    return aligned_table(headings, body, [total] if len(body) > 1 else [], keys=keys)
+
+
+def aligned_table(
+    headings: Sequence[str], body: Iterable[Sequence[str]], footer: Iterable[Sequence[str]] = (), *, keys: int
+) -> Iterator[str]:
+    """Yields a table's lines, safe for a terminal. No cell is cut to fit a width.
+
+    The first `keys` columns stand to the left, and the others to the right. The footer's rows are under a rule.
+    """
+    top, rows, bottom = ([list(map(printable, row)) for row in part] for part in ([headings], body, footer))
+    widths = [max(map(cell_len, column)) for column in zip(*top, *rows, *bottom, strict=True)]
     rule = ["-" * width for width in widths]
-    for line in [headings, rule, *body, *([rule, total] if footer else [])]:
-        yield _aligned(line, widths, keys)
-
-
-def _aligned(cells: list[str], widths: list[int], keys: int) -> str:
-    """Keys stand to the left of their columns, and figures to the right."""
-    gaps = [" " * (width - cell_len(cell)) for cell, width in zip(cells, widths, strict=True)]
-    return "  ".join(cell + gaps[index] if index < keys else gaps[index] + cell for index, cell in enumerate(cells))
+    for cells in [*top, rule, *rows, *([rule, *bottom] if bottom else [])]:
+        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(cells, widths, strict=True)]
+        yield "  ".join(cell + gaps[index] if index < keys else gaps[index] + cell for index, cell in enumerate(cells))
 
 
 def html_page(report: Report) -> str:
     """Returns a page that needs no other file and runs no script."""
-    environment = Environment(
-        autoescape=True, undefined=StrictUndefined, finalize=_as_text, trim_blocks=True, lstrip_blocks=True
-    )
-    template = environment.from_string(files(__package__).joinpath("page.html.jinja").read_text("utf-8"))
     totals = [figure for figure in report.figures if report.total.get(figure.name) is not None]
-    page = template.render(
-        report=report, totals=totals, charts=charts_of(report), format_cell=format_cell, counted=counted
+    return render_page(__package__, "page.html.jinja", report=report, totals=totals, charts=charts_of(report))
+
+
+def page_environment(package: str) -> Environment:
+    """Loads the templates that lie beside a package's modules. Whatever they print is escaped."""
+    environment = Environment(
+        loader=PackageLoader(package, ""),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=_as_text,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
+    environment.globals.update(format_cell=format_cell, counted=counted)
+    return environment
+
+
+def render_page(package: str, template: str, /, **values: object) -> str:
+    page = page_environment(package).get_template(template).render(values)
     # In ASCII it survives any locale that it is printed in, and any mail program.
     return page.encode("ascii", "xmlcharrefreplace").decode() + "\n"
 
