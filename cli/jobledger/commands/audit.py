@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from jobledger.commands.options import PATH, config_option, db_option, period_of
+from jobledger.commands.options import PATH, config_option, db_option, period_of, period_options
 from jobledger.wiring.pipes import as_plain_file
 from jobledger.wiring.service import start_command
 from jobledger.wiring.stores import Use, choose_store, name_of_search, open_store, saying_store
@@ -21,13 +21,19 @@ _log = logging.getLogger(__name__)
 
 @click.command()
 @click.argument("paths", metavar="[HISTORY]...", nargs=-1, type=PATH)
-@click.option("--from", "start", metavar="TIME", help="Check only the jobs that ended then or later.")
-@click.option("--to", "end", metavar="TIME", help="Check only the jobs that ended before then.")
+@period_options("Check only the jobs that ended then or later.", "Check only the jobs that ended before then.")
 @click.option("--repair", is_flag=True, help="Write what history knows of the listed jobs straight to the store.")
 @db_option
 @config_option
 def audit(
-    *, paths: tuple[Path, ...], start: str | None, end: str | None, repair: bool, db: Path | None, config: Path | None
+    *,
+    paths: tuple[Path, ...],
+    start: str | None,
+    end: str | None,
+    month: str | None,
+    repair: bool,
+    db: Path | None,
+    config: Path | None,
 ) -> int:
     """Compare a schedd's history with the store, and list each job that is missing or differs.
 
@@ -44,7 +50,7 @@ def audit(
     after --from, there is a warning, and the audit fails if that leaves nothing to check.
     """
     settings = start_command(config)
-    first, last = period_of(start, end, zone_named(settings.timezone))
+    first, last = period_of(start, end, month, zone_named(settings.timezone))
     file = choose_store(settings, db, Use.SITE)
     with saying_store(settings, db, file or name_of_search(settings)), ExitStack() as cleanup:
         history = open_history([as_plain_file(path, cleanup) for path in paths], settings.source_context())

@@ -1,14 +1,19 @@
 """Options that several commands share."""
 
 import os
+import time
+from collections.abc import Callable
 from datetime import tzinfo
 from math import ceil
 from pathlib import Path
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import click
 
-from jobledger_runtime.timezones import parse_time
+from jobledger_runtime.timezones import month_period, parse_month, parse_time
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
 
 
 class _NamedPath(click.Path):
@@ -44,16 +49,39 @@ lookup_db_option = click.option(
 )
 
 
-def period_of(start: str | None, end: str | None, zone: tzinfo) -> tuple[int | None, int | None]:
-    """--from and --to, in seconds."""
+def period_options(start_help: str, end_help: str | None) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
+    """Adds --from, --to and --month, to be read with `period_of`. Without `end_help` there is no --to."""
+    times = "TIME is such as 2026, 2026-03, 2026-03-01T12:00, today, yesterday, or 12h, 7d or 2w before now."
+    month = "in place of --from and --to" if end_help else "in place of --from. Later months are included too"
+
+    def add(command: Callable[_P, _R]) -> Callable[_P, _R]:
+        command = click.option("--month", metavar="MONTH", help=f"A month, such as 2026-03 or last, {month}.")(command)
+        if end_help:
+            command = click.option("--to", "end", metavar="TIME", help=end_help)(command)
+        return click.option("--from", "start", metavar="TIME", help=f"{start_help} {times}")(command)
+
+    return add
+
+
+def period_of(start: str | None, end: str | None, month: str | None, zone: tzinfo) -> tuple[int | None, int | None]:
+    """--from and --to, or --month, in seconds. None leaves that end open."""
+    now = int(time.time())
 
     def seconds(option: str, text: str | None) -> int | None:
         try:
-            return None if text is None else max(ceil(parse_time(text, zone)), 1)
+            return None if text is None else max(ceil(parse_time(text, zone, now)), 1)
         except ValueError as error:
             raise click.UsageError(f"For {option}, {error}.") from None
 
+    if month is not None:
+        if start is not None or end is not None:
+            raise click.UsageError(f"Give --month or {'--to' if start is None else '--from'}, not both.")
+        try:
+            begins, ends = month_period(parse_month(month, zone, now), zone)
+        except ValueError as error:
+            raise click.UsageError(f"For --month, {error}.") from None
+        return max(begins, 1), ends
     first, last = seconds("--from", start), seconds("--to", end)
     if first and last and first >= last:
-        raise click.UsageError("--from must be before --to.")
+        raise click.UsageError("--from must be before --to, which is the first moment that is left out.")
     return first, last

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import click
 
-from jobledger.commands.options import config_option, lookup_db_option, period_of
+from jobledger.commands.options import config_option, lookup_db_option, period_of, period_options
 from jobledger.wiring.service import start_command
 from jobledger.wiring.stores import Use, used_store
 from jobledger_consumers.maintenance.export import write_csv_rows, write_jsonl
@@ -39,8 +39,7 @@ def _filter_options(command: Callable[..., None]) -> Callable[..., None]:
     metavar="FIELD,...",
     help=f"Group by one or more of {', '.join(_FIELDS)}, labels.NAME, and day or month. Default: owner.",
 )
-@click.option("--from", "start", metavar="TIME", help="The start, as 2026, 2026-03 or 2026-03-01T12:00.")
-@click.option("--to", "end", metavar="TIME", help="The end: the first moment that is left out.")
+@period_options("The start.", "The end: the first moment that is left out.")
 @click.option("--timezone", metavar="ZONE", help="The zone of times, days and months. Default: the setting.")
 @_filter_options
 @click.option("--label", multiple=True, metavar="NAME=VALUE", help="Count only jobs with this label.")
@@ -58,6 +57,7 @@ def report(
     by: tuple[str, ...],
     start: str | None,
     end: str | None,
+    month: str | None,
     timezone: str | None,
     label: tuple[str, ...],
     layout: str,
@@ -91,7 +91,8 @@ def report(
     wanted = _filters(filters, label, settings.labels)
     if kind == "failures" and "host" in (*fields, *wanted):
         raise click.UsageError("A job has no one host; ask for the report `hosts`.")
-    request = ReportRequest(kind, fields, every, *period_of(start, end, zone), wanted, zone, settings.policy.currency)
+    period = period_of(start, end, month, zone)
+    request = ReportRequest(kind, fields, every, *period, wanted, zone, settings.policy.currency)
     with used_store(settings, db, Use.LOOKUP) as store:
         _print_report(build_report(store, request, int(time.time())), layout)
 

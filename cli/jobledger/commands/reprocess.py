@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from jobledger.commands.options import config_option, db_option, period_of
+from jobledger.commands.options import config_option, db_option, period_of, period_options
 from jobledger.wiring.service import start_command
 from jobledger.wiring.stores import Use, used_store
 from jobledger_consumers.amounts import counted
@@ -16,11 +16,13 @@ _REPORT_EVERY_JOBS = 100_000
 
 
 @click.command()
-@click.option("--from", "start", metavar="TIME", help="Leave alone the jobs that ended before then.")
+@period_options("Leave alone the jobs that ended before then.", None)
 @click.option("--remove-policy", is_flag=True, help="Go on although the records have a policy and the settings none.")
 @db_option
 @config_option
-def reprocess(*, start: str | None, remove_policy: bool, db: Path | None, config: Path | None) -> None:
+def reprocess(
+    *, start: str | None, month: str | None, remove_policy: bool, db: Path | None, config: Path | None
+) -> None:
     """Apply the [policy] in the settings to the records that are stored already.
 
     Restart the consumers with the same settings first. They can go on meanwhile, and no webhook is sent. It is safe to
@@ -29,7 +31,7 @@ def reprocess(*, start: str | None, remove_policy: bool, db: Path | None, config
     If the settings have no [policy], it refuses to strip records of theirs, unless given --remove-policy.
     """
     settings = start_command(config)
-    since, _ = period_of(start, None, zone_named(settings.timezone))
+    since, _ = period_of(start, None, month, zone_named(settings.timezone))
     with used_store(settings, db, Use.SITE) as store:
         store.require_undamaged()
         done = 0
