@@ -43,9 +43,9 @@ def missing_record_warnings(
     for kind, cutoff in pruned_before(gaps).items():
         if start < cutoff:
             yield f"The {kind} that ended before {local_time(cutoff, zone)} are pruned, so {_PRUNED[kind]} before then."
-    yield from _gap_warnings([gap for gap in filter(matters, gaps) if _overlaps(gap, start, end)], zone)
+    yield from gap_warnings(filter(matters, gaps), period, zone)
     heartbeats = filter(matters, store.records(SchedulerRecord))
-    yield from _silence_warnings(heartbeats, min(end, now - _SILENT_SECONDS), zone)
+    yield from silence_warnings(heartbeats, min(end, now - _SILENT_SECONDS), zone)
 
 
 def _overlaps(gap: GapRecord, start: int, end: int) -> bool:
@@ -53,7 +53,9 @@ def _overlaps(gap: GapRecord, start: int, end: int) -> bool:
     return gap.cause != PRUNED and has_begun and gap.end_time.timestamp() >= start
 
 
-def _gap_warnings(gaps: list[GapRecord], zone: tzinfo) -> Iterator[str]:
+def gap_warnings(gaps: Iterable[GapRecord], period: tuple[int, int], zone: tzinfo) -> Iterator[str]:
+    """Warns of those gaps that overlap the period."""
+    gaps = [gap for gap in gaps if _overlaps(gap, *period)]
     for gap in gaps[:_MAX_GAPS_LISTED]:
         since = local_time(gap.start_time.timestamp(), zone) if gap.start_time else "an unknown time"
         until = local_time(gap.end_time.timestamp(), zone)
@@ -62,7 +64,8 @@ def _gap_warnings(gaps: list[GapRecord], zone: tzinfo) -> Iterator[str]:
         yield f"The period has {counted(len(gaps) - _MAX_GAPS_LISTED, 'more gap')}; `jobledger export gaps` lists them."
 
 
-def _silence_warnings(heartbeats: Iterable[SchedulerRecord], expected: int, zone: tzinfo) -> Iterator[str]:
+def silence_warnings(heartbeats: Iterable[SchedulerRecord], expected: int, zone: tzinfo) -> Iterator[str]:
+    """Warns of each scheduler whose last heartbeat is from before `expected`."""
     latest: dict[str, float] = {}
     for each in heartbeats:
         latest[each.scheduler] = max(latest.get(each.scheduler, 0), each.timestamp.timestamp())
