@@ -11,6 +11,7 @@ from math import fsum
 from typing import Any, NamedTuple
 
 from jobledger_consumers.ledger.figures import HOST_FIGURES
+from jobledger_consumers.ledger.tariff import MIXED
 from jobledger_consumers.stores.queries import AggregateQuery, Bucket, Figures, Key, rate_of
 from jobledger_schemas.records import RunRecord, ShareRecord
 
@@ -20,6 +21,7 @@ class RunSlice(NamedTuple):
 
     run: RunRecord
     host: str | None
+    tariff: str | None
     start: int
     end: int
     figures: Figures
@@ -35,28 +37,29 @@ def slices_of(run: RunRecord, names: Sequence[str], until: int | None = None) ->
     ended = int(run.end_time.timestamp()) if run.start_time and run.end_time else until
     end = max(ended or start, start)
     counts = _known({name: getattr(run, name) for name in names if not rate_of(name)})
-    yield RunSlice(run, run.host, start, start, counts)
+    tariff = _tariff(run, run.shares[0]) if run.shares else run.tariff
+    yield RunSlice(run, run.host, tariff, start, start, counts)
     usage = _known({name: _figure(run, name, end - start) for name in names if rate_of(name)})
-    whole = RunSlice(run, run.host, start, end, usage)
+    whole = RunSlice(run, run.host, tariff, start, end, usage)
     yield from _by_host(whole) if run.shares else [whole]
 
 
 def _by_host(whole: RunSlice) -> Iterator[RunSlice]:
     """A host has its own figures until it is released, and a part of the others by its cores and time."""
-    run, _, start, end, usage = whole
+    run, _, _, start, end, usage = whole
     ends = [min(int(share.release_time.timestamp()), end) if share.release_time else end for share in run.shares]
     weights = [(share.cores or 1) * max(each - start, 1) for share, each in zip(run.shares, ends, strict=True)]
     total = fsum(weights)
     for share, share_end, weight in zip(run.shares, ends, weights, strict=True):
         own = {name: _own_figure(run, share, name, share_end - start) for name in usage if name in HOST_FIGURES}
         others = {name: amount * weight / total for name, amount in usage.items() if name not in own}
-        yield RunSlice(run, share.host, start, share_end, _known(own))
-        yield RunSlice(run, share.host, start, end, others)
+        yield RunSlice(run, share.host, _tariff(run, share), start, share_end, _known(own))
+        yield RunSlice(run, share.host, _tariff(run, share), start, end, others)
 
 
 def keys_of(piece: RunSlice, by: Sequence[str]) -> Iterator[Key]:
     """Returns the groups that a slice is in: one for each member of a field that is a list."""
-    values = (piece.host if name == "host" else _value(piece.run, name) for name in by)
+    values = (getattr(piece, name) if name in ("host", "tariff") else _value(piece.run, name) for name in by)
     return product(*(value if isinstance(value, tuple) else (value,) for value in values))
 
 
@@ -140,6 +143,10 @@ def _figure(run: RunRecord, name: str, seconds: int) -> float | None:
 
 def _own_figure(run: RunRecord, share: ShareRecord, name: str, seconds: int) -> float | None:
     return getattr(share, name) if run.ended else share.rates.get(name, 0.0) * seconds
+
+
+def _tariff(run: RunRecord, share: ShareRecord) -> str | None:
+    return share.tariff if run.tariff == MIXED else run.tariff
 
 
 def _value(run: RunRecord, name: str) -> Any:

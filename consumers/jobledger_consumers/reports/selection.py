@@ -2,11 +2,12 @@
 
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from math import fsum
 from typing import NamedTuple
 
+from jobledger_consumers.ledger.tariff import MIXED
 from jobledger_consumers.reports.open_runs import IS_CHARGEABLE, IS_RUNNING, OpenRuns
 from jobledger_consumers.reports.run_slices import RunSlice, in_one_step, keys_of, slices_of, split_by_time
 from jobledger_consumers.stores.protocols import Store
@@ -60,9 +61,17 @@ class Selection(NamedTuple):
         needs_slicing = _HAS_SHARES if self._tells_hosts_apart else Exists("release_time")
         is_plain = needs_slicing._replace(is_present=False)
         runs = self._runs(_HAS_SHARES, needs_slicing)
-        if schedulers := self.open_runs.unconfirmed_schedulers:
-            runs = chain(runs, self._runs(IS_RUNNING, In("scheduler", schedulers), is_plain))
         from_store = self._prorated_by_store(query._replace(where=[is_plain]))
+        unconfirmed: Iterable[RunRecord] = ()
+        if schedulers := self.open_runs.unconfirmed_schedulers:
+            unconfirmed = self._runs(IS_RUNNING, In("scheduler", schedulers), is_plain)
+        if "tariff" in query.by:
+            # Only its shares say what a run with a mixed tariff paid for what.
+            place = query.by.index("tariff")
+            from_store = (bucket for bucket in from_store if bucket.key[place] != MIXED)
+            unconfirmed = (run for run in unconfirmed if run.tariff != MIXED)
+            runs = chain(runs, self._runs(_HAS_SHARES, In("tariff", (MIXED,)), is_plain))
+        runs = chain(runs, unconfirmed)
         slices = (piece for run in runs for piece in slices_of(run, sums, self.open_runs.counted_until(run)))
         from_slices = split_by_time(filter(self._is_on_a_wanted_host, slices), query.by, self.edges)
         for bucket in chain(from_store, from_slices):

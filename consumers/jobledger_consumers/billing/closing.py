@@ -1,0 +1,175 @@
+"""Closes a month, and gives any month as it was closed or as a draft.
+
+A month's adjustments are, for each month that was closed before it, the usage now less all that has been billed for
+that month. So all statements together equal all usage, whatever has happened to the records.
+"""
+
+from collections.abc import Iterator, Sequence
+from datetime import tzinfo
+from math import fsum
+
+from jobledger_consumers.billing.adjustments import adjustments_of, differences
+from jobledger_consumers.billing.calendar import CLOSING, Closing, closings_in, edges_of, month_after
+from jobledger_consumers.billing.documents import BILLING_VERSION, add_numbered, count_of, read_parts, write_parts
+from jobledger_consumers.billing.live import live_usage
+from jobledger_consumers.billing.months import Adjustment, BilledMonth, UsageLine
+from jobledger_consumers.billing.problems import problems_of
+from jobledger_consumers.billing.usage import Usage
+from jobledger_consumers.stores.policies import stored_policy
+from jobledger_consumers.stores.protocols import Store
+from jobledger_consumers.stores.prune_marks import pruned_before
+from jobledger_runtime.errors import JobledgerError, SettingsError
+from jobledger_schemas.records import GapRecord
+
+_HOURS = {"core_seconds": "core", "cpu_seconds": "CPU", "gpu_seconds": "GPU", "hs23_seconds": "HS23"}
+
+
+class NotReadyError(JobledgerError):
+    """The month has problems, and was not closed."""
+
+    def __init__(self, month: str, problems: Sequence[str]) -> None:
+        super().__init__(
+            f"{month} was not closed. {' '.join(problems)}",
+            "Put that right, or give --force to close it anyway and say so on the statement.",
+        )
+        self.problems = problems
+
+
+def closed_months(store: Store) -> list[str]:
+    return [closing.month for closing in closings_in(store)]
+
+
+def billed_month(store: Store, month: str, zone: tzinfo, now: int) -> BilledMonth:
+    """Returns the month as it was closed, or else a draft of it."""
+    closings = closings_in(store)
+    if closing := next((each for each in closings if each.month == month), None):
+        return _as_closed(store, closing)
+    store.require_undamaged(["runs", "gaps", "schedulers"])
+    return _draft(store, month, closings, zone, now)
+
+
+def close_month(store: Store, month: str, zone: tzinfo, now: int, *, force: bool) -> bool:
+    """Closes the month. Returns False if it was closed already. Raises NotReadyError unless `force` is given."""
+    while True:
+        closings = closings_in(store)
+        if any(each.month == month for each in closings):
+            return False
+        if reason := _out_of_order(month, closings):
+            raise SettingsError(reason, "Months close in order, even with --force.")
+        if now < edges_of([month], closings, zone)[0]:
+            raise SettingsError(f"{month} has not begun, so it is not over", "Not even --force closes such a month.")
+        store.require_undamaged(["runs", "gaps", "schedulers"])
+        store.refresh()
+        policy_version = _policy_version(store)
+        draft = _draft(store, month, closings, zone, now)
+        if draft.problems and not force:
+            raise NotReadyError(month, draft.problems)
+        closing = Closing(
+            version=BILLING_VERSION,
+            month=month,
+            start=draft.start,
+            end=draft.end,
+            timezone=draft.timezone,
+            currency=draft.currency,
+            closed_time=now,
+            problems=draft.problems,
+            line_parts=write_parts(store, draft.lines),
+            adjustment_parts=write_parts(store, draft.adjustments),
+            policy_version=policy_version,
+        )
+        if add_numbered(store, CLOSING, len(closings) + 1, closing):
+            return True
+
+
+def closed_month_warnings(store: Store, period: tuple[int, int], now: int) -> list[str]:
+    """Returns a sentence for each closed month in the period whose usage now differs from its statement."""
+    closings = [each for each in closings_in(store) if each.start < period[1] and period[0] < each.end]
+    if not closings:
+        return []
+    edges = [closings[0].start, *(each.end for each in closings)]
+    usage = live_usage(store, [each.month for each in closings], edges, now)
+    warnings = []
+    for closing in closings:
+        stated = Usage(read_parts(store, closing.line_parts, UsageLine))
+        if changes := list(differences(usage[closing.month], stated)):
+            warnings.append(
+                f"{closing.month} is closed, and the site's usage in it now differs from its statement "
+                f"{_in_words(changes, closing.currency)}. A later statement has that as an adjustment."
+            )
+    cutoff = pruned_before(store.records(GapRecord)).get("runs", 0)
+    if pruned := [each.month for each in closings if each.start < cutoff]:
+        months = pruned[0] if len(pruned) == 1 else f"{pruned[0]} to {pruned[-1]}"
+        warnings.append(f"For {months}, `jobledger statement` still has the usage that was pruned after closing.")
+    return warnings
+
+
+def _as_closed(store: Store, closing: Closing) -> BilledMonth:
+    return BilledMonth(
+        month=closing.month,
+        start=closing.start,
+        end=closing.end,
+        timezone=closing.timezone,
+        currency=closing.currency,
+        closed_time=closing.closed_time,
+        problems=closing.problems,
+        lines=list(read_parts(store, closing.line_parts, UsageLine)),
+        adjustments=list(read_parts(store, closing.adjustment_parts, Adjustment)),
+    )
+
+
+def _draft(store: Store, month: str, closings: Sequence[Closing], zone: tzinfo, now: int) -> BilledMonth:
+    out_of_order = _out_of_order(month, closings)
+    adjusted = () if out_of_order else closings
+    months = [*(each.month for each in adjusted), month]
+    *_, start, end = edges = edges_of(months, closings, zone)
+    usage = live_usage(store, months, edges, now)
+    # After the usage, so that a prune or a reprocess that began meanwhile is among them.
+    problems = list(problems_of(store, month, (start, end), zone, now, is_first=not adjusted))
+    return BilledMonth(
+        month=month,
+        start=start,
+        end=end,
+        timezone=str(zone),
+        currency=stored_policy(store).settings.currency,
+        closed_time=None,
+        problems=[out_of_order, *problems] if out_of_order else problems,
+        lines=usage[month].billed_lines(),
+        adjustments=list(_adjustments(store, adjusted, usage)) if adjusted else [],
+    )
+
+
+def _adjustments(store: Store, closings: Sequence[Closing], usage: dict[str, Usage]) -> Iterator[Adjustment]:
+    billed: dict[str, Usage] = {}
+    for closing in closings:
+        billed[closing.month] = Usage(read_parts(store, closing.line_parts, UsageLine))
+        for adjustment in read_parts(store, closing.adjustment_parts, Adjustment):
+            billed[adjustment.month].add_lines([adjustment])
+    version = _policy_version(store)
+    has_new_policy = version is None or version != closings[-1].policy_version
+    for month, so_far in billed.items():
+        yield from adjustments_of(month, usage[month], so_far, has_new_policy=has_new_policy)
+
+
+def _out_of_order(month: str, closings: Sequence[Closing]) -> str | None:
+    """Says why this open month is not the next to close, if it is not."""
+    if not closings or month == (following := month_after(closings[-1].month)):
+        return None
+    if month > following:
+        return f"{following} must be closed before {month}."
+    return f"{month} is before {closings[0].month}, the first month that was closed, so it is on no closed statement."
+
+
+def _policy_version(store: Store) -> int | None:
+    return count_of(store, "policy")
+
+
+def _in_words(changes: Sequence[UsageLine], currency: str | None) -> str:
+    def total(name: str) -> float:
+        return fsum(line.figures.get(name, 0.0) for line in changes)
+
+    amounts = {f"{word} hours": total(name) / 3600 for name, word in _HOURS.items()}
+    amounts[currency or "in cost"] = total("cost")
+    words = [f"{amount:+,.2f} {unit}" for unit, amount in amounts.items() if round(amount, 2)]
+    if jobs := round(total("job_count")):
+        words.insert(0, f"{jobs:+,} {'job' if abs(jobs) == 1 else 'jobs'}")
+    return f"by {', '.join(words)}" if words else "in who pays for what, but hardly or not at all in total"
