@@ -4,6 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
+from jobledger_consumers.billing.calendar import closings_in
+from jobledger_consumers.billing.pruned import summarise
 from jobledger_consumers.ledger.aliases import id_with_the_record
 from jobledger_consumers.ledger.derive import derive
 from jobledger_consumers.ledger.state import JobState
@@ -11,7 +13,7 @@ from jobledger_consumers.stores.batches import batched
 from jobledger_consumers.stores.protocols import JOB_KINDS, Expired, ExpiredJob, SourceRecord, Store, StoredJob
 from jobledger_consumers.stores.prune_marks import MARKED_KINDS, PRUNED, mark_of
 from jobledger_schemas.ids import parse_job_id
-from jobledger_schemas.records import GapRecord, SchedulerRecord
+from jobledger_schemas.records import GapRecord, RunRecord, SchedulerRecord
 from jobledger_schemas.terms import State
 
 _BATCH_SIZE = 500
@@ -78,6 +80,8 @@ class Pruning:
         self._dry_run = dry_run
         self._cutoffs: dict[int, Cutoff] = {}
         self._marked_kinds: set[str] = set()
+        # The jobs whose runs are in a summary for billing. None while no month is closed, and none is needed.
+        self._summarised: set[str] | None = None
         # In a dry run, by kind and then by job: how many documents would be deleted.
         self._planned: dict[str, Counter[str]] = defaultdict(Counter)
         # By kind: the records that are dropped, or would be; and the old ones that their job or DAG keeps.
@@ -107,6 +111,22 @@ class Pruning:
 
     def _drop_details(self, kind: str) -> None:
         """Drops the old runs or samples of the jobs that are due."""
+        for counts, due_jobs in self._old_details(kind):
+            expired = due_jobs
+            if expired and not self._dry_run:
+                self._mark_as_pruned(kind)
+                if kind == "runs":
+                    unbilled = self._not_summarised(job.id for job in due_jobs)
+                    expired = [job for job in due_jobs if job.id not in unbilled]
+                self.dropped[kind] += self._pruner.drop_details(kind, expired, self._times[kind])
+            due = Counter({job.id: counts[job.id] for job in expired})
+            self.kept[kind] += sum(counts.values()) - due.total()
+            if self._dry_run:
+                self.dropped[kind] += due.total()
+                self._planned[kind].update(due)
+
+    def _old_details(self, kind: str) -> Iterator[tuple[dict[str, int], list[Expired]]]:
+        """Yields, for a batch of jobs at a time, how many old runs or samples each has, and the jobs that are due."""
         cutoff = self._cutoff(self._times[kind])
         for batch in batched(self._pruner.old_details(kind, cutoff.time), _BATCH_SIZE):
             counts = {job_id: count for job_id, count in batch if _is_job_id(job_id)}
@@ -116,14 +136,25 @@ class Pruning:
                 # Without a job, they go by their own age.
                 if true_job is None or cutoff.is_due(age_of(true_job.state))
             ]
-            due = Counter({job.id: counts[job.id] for job in expired})
-            self.kept[kind] += sum(counts.values()) - due.total()
-            if self._dry_run:
-                self.dropped[kind] += due.total()
-                self._planned[kind].update(due)
-            elif expired:
-                self._mark_as_pruned(kind)
-                self.dropped[kind] += self._pruner.drop_details(kind, expired, cutoff.time)
+            yield counts, expired
+
+    def _not_summarised(self, job_ids: Iterable[str]) -> set[str]:
+        """Returns the jobs that must keep their runs, because dropping them would take usage out of the bills.
+
+        Until there is a closing, each batch looks for one: the first month may be closed while this goes on.
+        """
+        if self._summarised is None and closings_in(self._store):
+            due = {job.id for _, expired in self._old_details("runs") for job in expired}
+            self._summarised = summarise(self._store, due, self._times["runs"])
+        return set() if self._summarised is None else set(job_ids) - self._summarised
+
+    def _without_unbilled(self, jobs: list[ExpiredJob]) -> list[ExpiredJob]:
+        """Leaves out the jobs that would lose a run that is in no summary. They arrived since, and go the next time."""
+        states = {job.stored.state.id: job.stored.state for job in jobs if job.drops_state}
+        records = filter(None, (derive(states[job_id]) for job_id in self._not_summarised(states)))
+        runs = self._store.look_up(RunRecord, {run.id: run.job for each in records for run in each.runs})
+        unbilled = {run.job for run in runs.values()}
+        return [job for job in jobs if job.stored.state.id not in unbilled]
 
     def _drop_jobs(self) -> None:
         record_cutoff = self._cutoff(self._times["jobs"])
@@ -166,6 +197,7 @@ class Pruning:
             self._mark_as_pruned("jobs")
             if losing_state:
                 self._mark_as_pruned("runs")
+                jobs = self._without_unbilled(jobs)
             self.dropped += self._pruner.drop_jobs(jobs, self._times.get("runs", 0))
 
     def _drop_source_records(self, kind: str, records: Iterable[SourceRecord]) -> None:
