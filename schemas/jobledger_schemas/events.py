@@ -17,6 +17,7 @@ LABEL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,99}")
 MAX_LABELS = 32
 SERIES_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")
 MAX_SERIES = 64
+MAX_GPU_TYPE_LENGTH = 255
 # At a first start, what happened no longer ago than this still causes a webhook.
 NEWS_SECONDS = 900
 

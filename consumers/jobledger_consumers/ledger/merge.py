@@ -25,12 +25,13 @@ from jobledger_consumers.ledger.state import (
     JobDescription,
     JobEnding,
     JobState,
+    RunGpuType,
     RunObservation,
     joined_ad,
     new_state,
 )
 from jobledger_schemas import events
-from jobledger_schemas.events import Finished, Hold, JobEvent, Run, Sample
+from jobledger_schemas.events import MAX_GPU_TYPE_LENGTH, Finished, Hold, JobEvent, Run, Sample
 from jobledger_schemas.terms import FailureClass, Outcome
 
 Value = TypeVar("Value")
@@ -125,7 +126,7 @@ def _record_end(state: JobState, event: Finished, rule_attributes: Collection[st
         if event.end.outcome is not Outcome.UNKNOWN:
             state.last_start_at_end = event.runs[-1].start_time if event.runs else 0
     elif event.runs:
-        last = _observation_of(event.runs[-1])
+        last = replace(_observation_of(event.runs[-1]), gpu_type=_gpu_type_of(event.runs[-1]))
         state.guessed_runs = [GuessedRuns(last.start_time, (len(joined_ad(event.ad)),), last, event.earlier)]
 
 
@@ -135,13 +136,20 @@ def _record_runs(state: JobState, event: EventWithRun, runs: tuple[Run, ...], ru
     state.run_observations = [_observation_of(run) for run in runs]
     state.earlier_totals = EarlierRunTotals.before(runs[-1], event.earlier)
     state.attributions = list(attributions_in(event, runs))
+    state.gpu_types = [
+        RunGpuType(run.start_time, precedence.gpu_type_rank(run), _gpu_type_of(run)) for run in runs if run.gpus
+    ]
     if attributes := attributes_in(event, runs[-1], rule_attributes):
         state.run_attributes = [attributes]
 
 
 def _observation_of(run: Run) -> RunObservation:
-    """The run without its attribution, which the state keeps apart."""
-    return RunObservation(*astuple(replace(run, attribution=None)))
+    """The run without its attribution and its GPU type, which the state keeps apart."""
+    return RunObservation(*astuple(replace(run, attribution=None, gpu_type=None)))
+
+
+def _gpu_type_of(run: Run) -> str | None:
+    return run.gpu_type[:MAX_GPU_TYPE_LENGTH] if run.gpus and run.gpu_type else None
 
 
 def _merge_runs(state: JobState, other: JobState) -> None:
@@ -149,6 +157,7 @@ def _merge_runs(state: JobState, other: JobState) -> None:
     _add_sorted(state.guessed_runs, other.guessed_runs, key=_start_time)
     _add_sorted(state.attributions, other.attributions, key=_start_time)
     _add_sorted(state.run_attributes, other.run_attributes, key=_start_time)
+    _add_sorted(state.gpu_types, other.gpu_types, key=_start_time)
     _add_sorted(state.doubted_starts, other.doubted_starts)
     state.earlier_totals = winner(state.earlier_totals, other.earlier_totals)
     state.last_start_at_end = winner(state.last_start_at_end, other.last_start_at_end)

@@ -9,7 +9,7 @@ Events (`rank_of`). The job's description, status and ad come from the event wit
 5. then the later reading, so that reading a file again, perhaps with other settings, wins.
 
 The other parts of a state each have a rule in `_rank`. Who is charged for a run is what the job showed nearest to that
-run's start (`attribution_rank`).
+run's start (`attribution_rank`), and so is the type of its GPUs (`gpu_type_rank`).
 
 Sources that each know a part, as OpenPBS's log and hook do, give their run or end a `trust` above 0. The state keeps
 all such observations as they came, and the whole is made anew from them (`combined_run`, `merge_ends`):
@@ -82,6 +82,14 @@ def attribution_rank(event: JobEvent, run: Run, *, is_remembered: bool = False) 
         ended_with_the_run = (event.status.since or 0) <= (run.end_time or 0) + ROUNDING_SECONDS
         seen = _AT_THE_END if ended_with_the_run else _AFTER_THE_END
     return seen, run.trust, event.position.offset, int(event.read_time)
+
+
+def gpu_type_rank(run: Run) -> tuple[int, ...]:
+    """How well the run shows the type that its GPUs had at its start. Stores keep the members in this order.
+
+    An owner can edit the type afterwards. So a source that saw the start wins even if it saw no type there.
+    """
+    return int(run.observed), int(bool(run.gpu_type)), int(run.ended is None), run.attempt, run.trust
 
 
 def _rank(part: Any) -> Any:

@@ -19,7 +19,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from jobledger_consumers.ledger import limits, precedence
-from jobledger_consumers.ledger.state import EarlierRunTotals, GuessedRuns, JobState, RunObservation
+from jobledger_consumers.ledger.state import EarlierRunTotals, GuessedRuns, JobState, RunGpuType, RunObservation
 from jobledger_schemas.events import EarlierRuns
 from jobledger_schemas.terms import Flag, RunEnding
 
@@ -62,6 +62,7 @@ def reconcile_runs(state: JobState, submit_time: int | None, *, running: bool) -
     if guess and state.last_start_at_end is None and not running:
         _add_rest_of_guess(state.id, runs, guess)
     _charge_until_last_seen(runs)
+    _add_gpu_types(runs, state.gpu_types)
     return runs
 
 
@@ -322,6 +323,15 @@ def _charge_until_last_seen(runs: list[ReconciledRun]) -> None:
         if _is_unclosed(each.run) and wall > 0 and limits.possible_wall(wall) and not each.flags:
             each.run = replace(each.run, end_time=each.run.last_seen_time, wall_seconds=wall)
             each.flags.add(Flag.WALL_ESTIMATED)
+
+
+def _add_gpu_types(runs: list[ReconciledRun], types: list[RunGpuType]) -> None:
+    """A guessed run has its own. Missed runs have none, since they may have been on any machine."""
+    names = {each.start_time: each.name for each in types}
+    for each in runs:
+        name = names.get(each.run.start_time, each.run.gpu_type) if each.run.gpus and not each.reconstructed else None
+        if name != each.run.gpu_type:
+            each.run = replace(each.run, gpu_type=name)
 
 
 def _is_unclosed(run: RunObservation) -> bool:

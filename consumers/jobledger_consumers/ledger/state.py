@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from jobledger_schemas.events import Ad, Attribution, EarlierRuns, End, Forwarding, Hold, Job, Run, Status, Summary
 
-STATE_VERSION = 2
+STATE_VERSION = 3
 # As `precedence.attribution_rank` would put it: from the run's end, and more trusted than any source.
 _FORMAT_1_ATTRIBUTION_RANK = (1, 2**31)
 
@@ -116,6 +116,16 @@ class RunAttributes(Struct, frozen=True, array_like=True):
     values: dict[str, str | int | None]
 
 
+class RunGpuType(Struct, frozen=True, array_like=True):
+    """The type of the GPUs of the run that started in this second."""
+
+    start_time: int
+    # From `precedence.gpu_type_rank`.
+    rank: tuple[int, ...]
+    # None if the source named none.
+    name: str | None
+
+
 class SampleSummary(Struct, frozen=True, array_like=True):
     """The latest totals of the samples that one worker node took of one run without a break."""
 
@@ -173,6 +183,7 @@ class JobState(Struct, omit_defaults=True):
     doubted_starts: list[int] = field(default_factory=list)
     attributions: list[RunAttribution] = field(default_factory=list)
     run_attributes: list[RunAttributes] = field(default_factory=list)
+    gpu_types: list[RunGpuType] = field(default_factory=list)
     forwarding: Forwarding | None = None
     forwarded_from: str | None = None
     remote_jobs: list[RemoteJob] = field(default_factory=list)
@@ -254,6 +265,7 @@ def decode_state(encoded: bytes | str | msgspec.Raw, ad: dict[str, Any]) -> JobS
     state.end_observations = state.end_observations or _implied_ends(state)
     if state.version == 1:
         _migrate_from_format_1(state)
+    state.version = STATE_VERSION
     if state.description:
         own = Attribution.of(state.description.job)
         state.attributions = [replace(each, attribution=each.attribution or own) for each in state.attributions]
@@ -261,7 +273,6 @@ def decode_state(encoded: bytes | str | msgspec.Raw, ad: dict[str, Any]) -> JobS
 
 
 def _migrate_from_format_1(state: JobState) -> None:
-    state.version = STATE_VERSION
     # Its runs keep what they have been charged to, unless a log that shows their start is read again.
     starts = sorted({run.start_time for run in state.run_observations})
     state.attributions = [RunAttribution(start, _FORMAT_1_ATTRIBUTION_RANK, None) for start in starts]
