@@ -29,7 +29,7 @@ from jobledger_schemas.events import NEWS_SECONDS, Event, Gap, Heartbeat, Positi
 
 _log = logging.getLogger(__name__)
 
-CHECKPOINT_VERSION = 2
+CHECKPOINT_VERSION = 3
 _LOG, _HOOK = "accounting_log", "jobobit_hook"
 _EARLIER_DAYS_READ = 31
 _MAX_DEFERRED = 50_000

@@ -6,6 +6,9 @@ from collections.abc import Sequence
 from functools import lru_cache, partial
 from itertools import islice
 
+from msgspec.structs import replace
+
+from jobledger_producers.openpbs.jobs import gpu_types
 from jobledger_producers.openpbs.jobs.allocation import requested
 from jobledger_producers.openpbs.jobs.reports import JobChange, JobReport, ReportRank, parse_pbs_job_id
 from jobledger_producers.openpbs.jobs.values import Fields, number, text_of
@@ -32,6 +35,7 @@ class Describer:
         self._labels = labels
         dropped = re.compile("|".join(fnmatch.translate(pattern.lower()) for pattern in drop) or "(?!)")
         self._is_dropped = lru_cache(maxsize=1024)(lambda field: bool(dropped.match(field.lower())))
+        self._drops_gpu_type = any(map(self._is_dropped, gpu_types.REQUEST_FIELDS))
         # The server that is followed, as far as its jobs show, and by how many of them it leads any other.
         self.scheduler = name
         self._lead = 0
@@ -45,6 +49,8 @@ class Describer:
         job = self._job(report)
         runs = report.runs(job.request)
         run = _own_run(report, runs)
+        if self._drops_gpu_type:
+            run, runs = run and replace(run, gpu_type=None), tuple(replace(each, gpu_type=None) for each in runs)
         status = partial(e.Status, since=report.time, attempt=_attempt(report, runs))
         position = e.Position(source, 0, report.time, report.order)
         if run and report.change is JobChange.STARTED:
@@ -68,8 +74,8 @@ class Describer:
         return [run_ended(job, status(State.RUNNING), position, run=run), finished]
 
     def attribution(self, fields: Fields) -> tuple[object, ...]:
-        """What a run is charged to."""
-        return *map(fields.get, _CHARGED_TO), self._labels and self._labels_of(fields)
+        """What a run is charged to, and the type of GPU that it is charged for."""
+        return *map(fields.get, _CHARGED_TO), self._labels and self._labels_of(fields), gpu_types.gpu_type_of(fields)
 
     def _job(self, report: JobReport) -> e.Job:
         fields, name = report.fields, parse_pbs_job_id(report.id)

@@ -7,6 +7,7 @@ from functools import lru_cache
 from msgspec import Struct, field
 
 from jobledger_producers.openpbs.jobs.allocation import Allocation, allocated, requested
+from jobledger_producers.openpbs.jobs.gpu_types import gpu_type_of
 from jobledger_producers.openpbs.jobs.outcomes import Termination
 from jobledger_producers.openpbs.jobs.values import Fields, number
 from jobledger_producers.openpbs.jobs.wall_time import charged_wall
@@ -134,6 +135,7 @@ class JobReport(Struct, omit_defaults=True):
             flags=self._flags(allocation, doubt),
             trust=self.rank + _release_number(allocation) if self.rank is ReportRank.RELEASE else int(self.rank),
             shares=allocation.shares,
+            gpu_type=gpu_type_of(fields) if allocation.total.gpus else None,
         )
 
     def _wall_seconds(self, cores: int | None) -> tuple[int | None, Flag | None]:
