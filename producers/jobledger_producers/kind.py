@@ -93,6 +93,8 @@ class SourceContext:
     find_inputs: Callable[[Sequence[Path]], Inputs]
     inputs_to_follow: Callable[[Sequence[Path], FileFormat], Inputs]
     format_to_follow: Callable[[Path], FileFormat | None]
+    # Whether any price of the policy depends on the type of a run's GPUs.
+    prices_gpu_types: bool = False
 
     def section(self, shape: type[Section]) -> Section:
         """That section of the settings, or its defaults if the settings lack it."""

@@ -9,6 +9,7 @@ from jobledger_producers.files.paths import unreadable
 from jobledger_producers.htcondor import bindings
 from jobledger_producers.htcondor.classads.redact import Redactor
 from jobledger_producers.htcondor.history.source import history_files
+from jobledger_producers.htcondor.jobs.runs.machines import GPU_TYPE_ATTRIBUTES
 from jobledger_producers.htcondor.recognition import DAG, EVENT_LOG, QUEUE_LOG
 from jobledger_producers.htcondor.schedd.generations import QueueLogFiles
 from jobledger_producers.htcondor.settings import AttributeSettings
@@ -72,18 +73,24 @@ def check_history(path: Path) -> Iterator[Finding]:
     yield allowed(f"read the history {path}")
 
 
-def check_scores_are_sent(scores: Sequence[str], attributes: AttributeSettings) -> Iterator[Finding]:
-    """Checks that the producer drops none of the machine attributes from which the policy takes scores."""
-    for name in scores:
+def check_machine_attributes_are_sent(context: SourceContext) -> Iterator[Finding]:
+    """Checks that the producer drops none of the machine attributes from which the policy takes scores or GPU types."""
+    attributes = context.section(AttributeSettings)
+    needed = dict.fromkeys(context.score_attributes, "score")
+    if context.prices_gpu_types:
+        needed |= dict.fromkeys(GPU_TYPE_ATTRIBUTES, "GPU type")
+    for name, use in needed.items():
         key = f"machineattr{name.lower()}0"
         for pattern in (each for each in attributes.drop if Redactor(AttributeSettings(drop=(each,))).is_dropped(key)):
             yield problem(
-                f"[attributes] drop removes MachineAttr{name}0, so no run gets its score from {name}",
+                f"[attributes] drop removes MachineAttr{name}0, so no run gets its {use} from {name}",
                 f'Take "{pattern}" out of it, or make that narrower.',
             )
 
 
-def check_configuration(queue_log: Path, scores: Sequence[str] = (), *, resyncs: bool = True) -> Iterator[Finding]:
+def check_configuration(
+    queue_log: Path, scores: Sequence[str] = (), *, resyncs: bool = True, prices_gpu_types: bool = False
+) -> Iterator[Finding]:
     """Checks this host's HTCondor configuration, if it is that of the schedd which writes the queue log."""
     configured = bindings.schedd_setting("JOB_QUEUE_LOG")
     if configured is None or os.path.realpath(configured) != os.path.realpath(queue_log):
@@ -98,6 +105,9 @@ def check_configuration(queue_log: Path, scores: Sequence[str] = (), *, resyncs:
     yield _check_submits()
     if scores:
         yield _check_machine_attributes(scores)
+    if prices_gpu_types:
+        yield _check_gpu_type_is_copied()
+        yield _check_gpu_type_edits()
     if resyncs:
         yield from _check_channel_binding(queue_log.with_name(".schedd_address"))
 
@@ -123,9 +133,7 @@ def _check_flush_delay() -> Finding:
 
 
 def _check_edits() -> Finding:
-    lists = (f"{kind}_JOB_ATTRS" for level in ("IMMUTABLE", "PROTECTED") for kind in (level, f"SYSTEM_{level}"))
-    closed = {word.lower() for name in lists for word in _words(name)}
-    if editable := [name for name in _IMMUTABLE if name.lower() not in closed]:
+    if editable := _editable(_IMMUTABLE):
         cause = f"Owners can edit {' and '.join(editable)}, and so the id or the submit time in a record"
         return warning(cause, _ADD, _extending("IMMUTABLE_JOB_ATTRS", *editable))
     return fine(f"Owners cannot edit {' or '.join(_IMMUTABLE)}")
@@ -144,11 +152,36 @@ def _check_submits() -> Finding:
 
 
 def _check_machine_attributes(scores: Sequence[str]) -> Finding:
-    copied = {word.lower() for word in _words("SYSTEM_JOB_MACHINE_ATTRS")}
-    if missing := [name for name in scores if name.lower() not in copied]:
+    if missing := _not_copied(scores):
         cause = f"The schedd does not copy {' or '.join(missing)} to jobs, so [[policy.scores]] gets no score from it"
         return problem(cause, _ADD, _extending("SYSTEM_JOB_MACHINE_ATTRS", *missing))
     return fine(f"The schedd copies {' and '.join(scores)} to jobs, for their scores")
+
+
+def _check_gpu_type_is_copied() -> Finding:
+    # Both, even where machines have only one: the schedd then overwrites whatever a job was submitted with.
+    if missing := _not_copied(GPU_TYPE_ATTRIBUTES):
+        cause = f"The schedd does not copy {' or '.join(missing)} to jobs, which gpu_types in [[policy.prices]] needs"
+        return problem(cause, _ADD, _extending("SYSTEM_JOB_MACHINE_ATTRS", *missing))
+    return fine("The schedd copies the type of their GPUs to jobs")
+
+
+def _check_gpu_type_edits() -> Finding:
+    if editable := _editable([f"MachineAttr{name}0" for name in GPU_TYPE_ATTRIBUTES]):
+        cause = "Owners can edit a job's GPU type, and so the price of a run whose start the producer misses"
+        return warning(cause, _ADD, _extending("PROTECTED_JOB_ATTRS", *editable))
+    return fine("Owners cannot edit a job's GPU type")
+
+
+def _editable(job_attributes: Sequence[str]) -> list[str]:
+    lists = (f"{kind}_JOB_ATTRS" for level in ("IMMUTABLE", "PROTECTED") for kind in (level, f"SYSTEM_{level}"))
+    closed = {word.lower() for name in lists for word in _words(name)}
+    return [name for name in job_attributes if name.lower() not in closed]
+
+
+def _not_copied(machine_attributes: Sequence[str]) -> list[str]:
+    copied = {word.lower() for word in _words("SYSTEM_JOB_MACHINE_ATTRS")}
+    return [name for name in machine_attributes if name.lower() not in copied]
 
 
 def _check_channel_binding(address_file: Path) -> Iterator[Finding]:

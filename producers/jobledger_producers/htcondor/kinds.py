@@ -96,12 +96,13 @@ class ScheddKind(SourceKind):
         schedd = context.section(ScheddSettings)
         queue_log = queue_log_of(schedd)
         history = _configured_history(queue_log, context)
-        scores = context.score_attributes
+        scores, prices_gpu_types = context.score_attributes, context.prices_gpu_types
         resyncs = schedd.resync_seconds > 0
         yield str(queue_log), partial(checks.check_queue_log, queue_log, context)
         yield str(history), partial(checks.check_history, history)
-        yield "the settings", partial(checks.check_scores_are_sent, scores, context.section(AttributeSettings))
-        yield "HTCondor's configuration", partial(checks.check_configuration, queue_log, scores, resyncs=resyncs)
+        yield "the settings", partial(checks.check_machine_attributes_are_sent, context)
+        check = partial(checks.check_configuration, resyncs=resyncs, prices_gpu_types=prices_gpu_types)
+        yield "HTCondor's configuration", partial(check, queue_log, scores)
 
 
 class EventLogKind(SourceKind):

@@ -16,7 +16,7 @@ from jobledger_producers.htcondor.eventlog.source import LogSource
 from jobledger_producers.source import DamagedCheckpointError
 from jobledger_schemas.events import Event
 
-CHECKPOINT_VERSION = 2
+CHECKPOINT_VERSION = 3
 FOLLOWING, READING_ONCE = WaitLimits(), WaitLimits(0, 0)
 _BATCH_EVENTS = 1000
 # How often a sub-DAG that has ended is polled, unless the DAG above submits it again.

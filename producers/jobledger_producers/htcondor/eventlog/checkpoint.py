@@ -12,7 +12,7 @@ from jobledger_producers.htcondor.jobs.observation import EventHeader
 from jobledger_schemas.events import EarlierRuns, End, Hold, Job, Position, Run, Status
 from jobledger_schemas.terms import State
 
-CHECKPOINT_VERSION = 2
+CHECKPOINT_VERSION = 3
 # The ranks that events can have at one change of a job.
 _RANKS_PER_CHANGE = 2**16
 # How long before the grid manager's event the far schedd can have logged the job that it made.

@@ -14,6 +14,7 @@ from jobledger_producers.htcondor.jobs import dags, failures, holds
 from jobledger_producers.htcondor.jobs.describe import describe
 from jobledger_producers.htcondor.jobs.observation import EventHeader
 from jobledger_producers.htcondor.jobs.outcomes import Exit
+from jobledger_producers.htcondor.jobs.runs.machines import GPU_TYPE_KEYS
 from jobledger_schemas import events as e
 from jobledger_schemas.terms import Flag, Outcome, RunEnding, State
 
@@ -126,7 +127,8 @@ class LogEventHandler:
         logged, event = self.logged, self.event
         if logged.end and logged.end.outcome is Outcome.REMOVED:
             return
-        node = runs.ParallelNode(event.execute_host(), event.allocation())
+        gpu_type = self.redactor.redact(GPU_TYPE_KEYS[0], event.gpu_type())
+        node = runs.ParallelNode(event.execute_host(), event.allocation(), gpu_type=gpu_type)
         if logged.is_running:
             last = logged.runs[-1]
             is_same_start = last.start_time == event.time and node.host in (None, *last.hosts)

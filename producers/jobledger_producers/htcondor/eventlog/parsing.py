@@ -15,7 +15,7 @@ from jobledger_producers.htcondor.classads.attributes import Attribute
 from jobledger_producers.htcondor.classads.expression_syntax import LONGEST_EXPRESSION
 from jobledger_producers.htcondor.jobs.identity import UNKNOWN_SCHEDULER
 from jobledger_producers.htcondor.settings import is_scheduler_name
-from jobledger_schemas.events import Resources
+from jobledger_schemas.events import MAX_GPU_TYPE_LENGTH, Resources
 
 MEBIBYTE = 1024 * 1024
 _LARGEST_NUMBER = 2**53
@@ -27,6 +27,9 @@ _JOB_ID = re.compile(r"[0-9]{1,10}\.[0-9]{1,10}")
 _DAG_NODE = re.compile(r"DAG Node: (.+)")
 _USAGE = re.compile(r"(?:Usr|Sys) (\d{1,9}) (\d\d):(\d\d):(\d\d)")
 _PROPERTY = re.compile(r"^\t(cpus|gpus|memory|request\w*+) = (.*)", re.MULTILINE | re.IGNORECASE)
+# Each GPU of the slot is a nested ad, on a line of its own.
+_GPU = re.compile(r"^\tGPUs_\w++ = \[(.*)", re.MULTILINE | re.IGNORECASE)
+_DEVICE_NAME = re.compile(r'(?:^|;) DeviceName = ("(?:[^"\\]|\\.)*+")(?:;| \])', re.IGNORECASE)
 _TABLE_TITLE = re.compile(r"^\tPartitionable Resources *+:( *+Usage)( ++Request)( ++Allocated)?", re.MULTILINE)
 _TABLE_ROW = re.compile(r"^\t ++(\w++)[^:\n]*+:(.*)", re.MULTILINE)
 
@@ -176,6 +179,13 @@ class LogEvent:
 
     def allocation(self) -> Resources | None:
         return self._resources("")
+
+    def gpu_type(self) -> str | None:
+        """Of an execute event: the model of the slot's GPUs, if all are of one."""
+        found = map(_DEVICE_NAME.search, _GPU.findall(self.whole_text))
+        names = {each and literals.parse_scalar(each[1]) for each in found}
+        name = names.pop() if len(names) == 1 else None
+        return name[:MAX_GPU_TYPE_LENGTH] if name and isinstance(name, str) else None
 
     def has_refused_expression(self) -> bool:
         """Whether an unsafe expression stands in place of an amount. Only plain numbers are read as amounts."""

@@ -26,6 +26,7 @@ class ParallelNode(Struct, omit_defaults=True):
     host: str | None = None
     slot: Resources | None = None
     cpu_seconds: float | None = None
+    gpu_type: str | None = None
 
 
 def started(time: int, attempt: int, nodes: Sequence[ParallelNode]) -> Run:
@@ -137,7 +138,9 @@ def totals(earlier: EarlierRuns | None, runs: Iterable[Run]) -> EarlierRuns | No
 def _allocated(run: Run, nodes: Sequence[ParallelNode]) -> Run:
     whole = _total_slot(nodes)
     shares = _shares(nodes) if len(nodes) > 1 and whole.cores is not None else ()
-    return replace(run, cores=whole.cores, gpus=whole.gpus, memory_allocated_bytes=whole.memory_bytes, shares=shares)
+    types = {node.gpu_type for node in nodes if node.slot and node.slot.gpus}
+    run = replace(run, shares=shares, gpu_type=types.pop() if whole.gpus and len(types) == 1 else None)
+    return replace(run, cores=whole.cores, gpus=whole.gpus, memory_allocated_bytes=whole.memory_bytes)
 
 
 def _shares(nodes: Sequence[ParallelNode]) -> tuple[Share, ...]:

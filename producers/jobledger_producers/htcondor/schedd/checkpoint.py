@@ -13,7 +13,7 @@ from jobledger_producers.htcondor.jobs.rescues import Rescues
 from jobledger_producers.htcondor.schedd.reader import QueueLogPosition
 from jobledger_producers.source import DamagedCheckpointError
 
-CHECKPOINT_VERSION = 3
+CHECKPOINT_VERSION = 4
 MAX_PLAIN_JOBS = 5000
 _JOBS_IN_A_PACK = 1000
 

@@ -341,7 +341,7 @@ def test_unusable_checkpoints(log):
     with pytest.raises(DamagedCheckpointError):
         source_of(log, b'{"version": 1')
     with pytest.raises(CheckpointError, match="format 3"):
-        source_of(log, b'{"version": 3}')
+        source_of(log, b'{"version": 99}')
 
 
 @pytest.mark.parametrize("configuration", [{}, {"CONDOR_CONFIG": "/nonexistent"}])

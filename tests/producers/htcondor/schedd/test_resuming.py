@@ -309,7 +309,7 @@ def test_checkpoints_that_must_not_be_used(log, tmp_path):
     with pytest.raises(DamagedCheckpointError):
         source_of(log.path, checkpoint[:-9])
     with pytest.raises(CheckpointError, match="format 99"):
-        source_of(log.path, checkpoint.replace(b'"version":3', b'"version":99'))
+        source_of(log.path, checkpoint.replace(b'"version":4', b'"version":99'))
     with pytest.raises(CheckpointError, match="another schedd"):
         source_of(QueueLog(tmp_path / "other", birth=5).path, checkpoint)
     moved = shutil.copytree(log.path.parent, tmp_path / "moved")

@@ -1,6 +1,6 @@
 """Reads a run's figures from the job's ad: its allocation, its CPU time and what its checkpoints saved."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 
 from msgspec.structs import replace
 
@@ -17,7 +17,7 @@ ROUNDING_SECONDS = 2
 
 
 def new_run(
-    ad: JobAd, scheduler: str, start: int, attempt: int, given: Resources, written: Iterable[str], *, observed: bool
+    ad: JobAd, scheduler: str, start: int, attempt: int, given: Resources, written: Collection[str], *, observed: bool
 ) -> Run:
     """A run that has just started. `written` are the keys that the schedd may have written for this run."""
     hosts = (scheduler.rpartition("@")[2],) if ad.universe in ON_THE_ACCESS_POINT else resources.hosts_of(ad)
@@ -32,6 +32,7 @@ def new_run(
         shares=resources.shares_of(ad, given),
         # The ad describes one machine only.
         machine=machines.numbers_of(ad, written) if len(hosts) <= 1 else {},
+        gpu_type=machines.gpu_type_of(ad, written) if given.gpus else None,
     )
 
 

@@ -14,7 +14,7 @@ from jobledger_producers.htcondor.classads.names import COMPLETED, ON_A_SLOT, ON
 from jobledger_producers.htcondor.jobs import outcomes, resources
 from jobledger_producers.htcondor.jobs.observation import Observation
 from jobledger_producers.htcondor.jobs.outcomes import Exit
-from jobledger_producers.htcondor.jobs.runs import figures, routed, transfers, unobserved
+from jobledger_producers.htcondor.jobs.runs import figures, machines, routed, transfers, unobserved
 from jobledger_producers.htcondor.jobs.runs.state import OpenRun, RunChange, TrackedRuns
 from jobledger_schemas.terms import Flag, RunEnding
 
@@ -71,12 +71,14 @@ def _start_shadow(runs: TrackedRuns, ad: JobAd, scheduler: str, written: set[str
     runs.attempt = max(runs.attempt + 1, runs.shown_count)
     # The write counts, not a change: two runs can start in one second.
     if "jobcurrentstartdate" in written:
+        gpu_type = machines.gpu_type_of(ad, written)
         if previous := runs.open:
             if previous.shadow_birth:
                 # The schedd starts no shadow beside a living one, so this is the owner's edit, and the job ran on.
                 previous.stopped_at = birth
+                gpu_type = previous.slot_gpu_type
             yield _close(runs, previous, ad)
-        yield runs.begin(_new_run(ad, scheduler, written, birth, runs.attempt), runs.totals())
+        yield runs.begin(_new_run(ad, scheduler, written, birth, runs.attempt, gpu_type), runs.totals())
     elif reconnected := runs.open:
         reconnected.run = replace(reconnected.run, reconnects=runs.attempt - reconnected.run.attempt)
         reconnected.shadow_ended = False
@@ -87,13 +89,15 @@ def _start_shadow(runs: TrackedRuns, ad: JobAd, scheduler: str, written: set[str
         yield from catch_up(runs, ad, scheduler)
 
 
-def _new_run(ad: JobAd, scheduler: str, written: set[str], birth: int, attempt: int) -> OpenRun:
+def _new_run(ad: JobAd, scheduler: str, written: set[str], birth: int, attempt: int, gpu_type: str | None) -> OpenRun:
     start, given = ad.time("jobcurrentstartdate") or birth, resources.allocated(ad, written)
+    run = figures.new_run(ad, scheduler, start, attempt, given, written, observed=True)
     return OpenRun(
-        figures.new_run(ad, scheduler, start, attempt, given, written, observed=True),
+        replace(run, gpu_type=gpu_type if given.gpus else None),
         completions_before=ad.integer("numjobcompletions") or 0,
         transferred_before=transfers.counters(ad),
         committed_before=ad.number("committedtime") or 0.0,
+        slot_gpu_type=gpu_type,
     )
 
 
@@ -112,7 +116,8 @@ def _gather_evidence(run: OpenRun, ad: JobAd, written: set[str]) -> None:
     if is_first_report:
         given = resources.allocated(ad, run.fresh)
         run.run = replace(run.run, cores=given.cores, gpus=given.gpus, memory_allocated_bytes=given.memory_bytes)
-        run.run = replace(run.run, shares=resources.shares_of(ad, given))
+        gpu_type = run.slot_gpu_type if given.gpus else None
+        run.run = replace(run.run, shares=resources.shares_of(ad, given), gpu_type=gpu_type)
     if "jobstatus" in written and ad.status in outcomes.INTERRUPTIONS and run.interrupted is None:
         run.interrupted = outcomes.INTERRUPTIONS[ad.status]
         run.stopped_at = run.stopped_at or ad.time("enteredcurrentstatus")

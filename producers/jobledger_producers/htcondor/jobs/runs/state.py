@@ -49,6 +49,8 @@ class OpenRun(Struct, omit_defaults=True, gc=False):
     transfers_partly_counted: bool = False
     # CommittedTime, likewise.
     committed_before: float = 0.0
+    # As the schedd wrote it at the start, when it was not yet known whether the run would be given GPUs.
+    slot_gpu_type: str | None = None
 
     def as_last_seen(self) -> Run:
         """The run with the last time that it was going, for when nothing more will be heard of it."""

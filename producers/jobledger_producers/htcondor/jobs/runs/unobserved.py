@@ -9,7 +9,7 @@ from jobledger_producers.htcondor.classads.names import EARLIEST_TIME, ON_A_SLOT
 from jobledger_producers.htcondor.jobs import outcomes, resources, routing
 from jobledger_producers.htcondor.jobs.identity import epoch_of
 from jobledger_producers.htcondor.jobs.outcomes import Exit
-from jobledger_producers.htcondor.jobs.runs import earlier, figures, last_run, transfers
+from jobledger_producers.htcondor.jobs.runs import earlier, figures, last_run, machines, transfers
 from jobledger_producers.htcondor.jobs.runs.state import OpenRun, RunChange, TrackedRuns
 from jobledger_schemas.events import EarlierRuns, Run
 from jobledger_schemas.terms import Flag, RunEnding
@@ -73,6 +73,7 @@ def _begin(runs: TrackedRuns, ad: JobAd, scheduler: str, start: int, *, is_known
     runs.attempt = max(runs.attempt, before.count + 1 if before else 1)
     found = figures.new_run(ad, scheduler, start, runs.attempt, resources.allocated(ad), ad.own, observed=False)
     run = found_open(found, ad, before, known)
+    run.slot_gpu_type = machines.gpu_type_of(ad, ad.own)
     run.completions_before = (ad.integer("numjobcompletions") or 0) - ad.is_true("terminationpending")
     if before and before.saved_seconds:
         run.committed_before = before.saved_seconds
