@@ -12,7 +12,8 @@
     figures      core time, cost, waste and efficiency
     shares       what each host gave to a run
     attribution  which group and project each run is charged to
-    policy       the site's scores, prices and rules
+    policy       the site's scores, prices, rules and budgets
+    tariff       a run's unit prices as text
     holds        holds, and the time spent held and waiting
     samples      measurements from worker nodes
     aliases      second ids that an owner's edit made up

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from math import inf
 from typing import Any, NamedTuple
 
 from msgspec.structs import asdict, replace
@@ -22,7 +23,7 @@ from jobledger_schemas.terms import FailureClass, Flag, Outcome, State
 _UNKNOWN_END = End(Outcome.UNKNOWN, flags=(Flag.END_NOT_SEEN.value,))
 _START_OF_1970 = datetime.fromtimestamp(0, UTC)
 # A run's record takes these from the run as they are.
-_ALLOCATION_FIELDS = ("hosts", "cores", "gpus", "memory_allocated_bytes")
+_ALLOCATION_FIELDS = ("hosts", "cores", "gpus", "gpu_type", "memory_allocated_bytes")
 _USAGE_FIELDS = ("wall_seconds", "cpu_seconds", "memory_peak_bytes", "input_bytes", "output_bytes")
 _EXIT_FIELDS = ("exit_code", "exit_signal")
 # Reports group by these, which the records of jobs and of runs both take from the job.
@@ -64,14 +65,14 @@ class _RecordBuilder:
 
     def records(self) -> Records:
         if is_charged_elsewhere(self._state):
-            return Records(self._job_record([]), [])
+            return Records(self._job_record([], None), [])
         reconciled = reconcile_runs(self._state, self._job.submit_time, running=self._is_running)
         summaries = _summaries_by_run(self._summaries, reconciled)
         runs = [
             self._run_record(run, number, summaries[run.id], is_last=number == len(reconciled))
             for number, run in enumerate(reconciled, 1)
         ]
-        return Records(self._job_record(runs), runs)
+        return Records(self._job_record(runs, reconciled[-1].run.start_time if reconciled else None), runs)
 
     def _run_record(
         self, reconciled: ReconciledRun, number: int, summaries: Sequence[SampleSummary], *, is_last: bool
@@ -103,10 +104,11 @@ class _RecordBuilder:
             **_copied(run, "ended", *_ALLOCATION_FIELDS, *_USAGE_FIELDS, *_EXIT_FIELDS),
             **_copied(self._job_as_charged_for(run), *_IDENTITY_FIELDS, *_PAYER_FIELDS),
         )
+        policy = self._policy.at(run.start_time)
         if not self._job.chargeable:
-            return figures.uncharged(record, self._policy)
+            return figures.uncharged(record, policy)
         waste = figures.waste_of(run, self._end.outcome if self._end else None, is_last=is_last)
-        return figures.charged(record, run, waste, self._policy)
+        return figures.charged(record, run, waste, policy)
 
     def _memory_request(self, run: Run, *, is_last: bool) -> int | None:
         """The request is known only as it was at the last start. For other runs the allocation takes its place."""
@@ -115,20 +117,23 @@ class _RecordBuilder:
 
     def _job_as_charged_for(self, run: Run) -> Job:
         if not self._job.chargeable:
-            return self._policy.attributed(self._job, self._state.ad)
+            return self._policy.attributed(self._job, self._state.ad, run.start_time)
         job = attribution.job_at(self._state, self._job, run.start_time)
-        return self._policy.attributed(job, attribution.ad_at(self._state, run.start_time))
+        return self._policy.attributed(job, attribution.ad_at(self._state, run.start_time), run.start_time)
 
     def _time_of_undated_runs(self) -> datetime:
         """If no time of the job's is possible, the start of 1970, so that a report of all time still has them."""
         return possible_datetime(self._job.submit_time) or possible_datetime(self._status.since) or _START_OF_1970
 
-    def _job_record(self, runs: list[RunRecord]) -> JobRecord:
+    def _job_record(self, runs: list[RunRecord], last_start: int | None) -> JobRecord:
+        # The job has the policy of its last run, so that the two agree on who pays.
+        policy_time = last_start or self._job.submit_time or self._status.since or inf
         ended_at = self._end.time if self._end else None
         submit_time, end_time = possible_datetime(self._job.submit_time), possible_datetime(ended_at)
         times = (submit_time, possible_datetime(self._status.since), *(run.timestamp for run in runs))
         is_held = self._status.state is State.HELD
-        totals = figures.job_totals(runs, self._policy)
+        totals = figures.job_totals(runs, self._policy.at(policy_time))
+        attributed = self._policy.attributed(self._job, self._state.ad, policy_time)
         return JobRecord(
             id=self._job.id,
             timestamp=end_time or max(filter(None, times), default=None),
@@ -147,7 +152,7 @@ class _RecordBuilder:
             **self._hardware_fields(runs),
             **(_end_fields(self._end) if self._end else {}),
             **_hold_fields(self._state),
-            **_copied(self._policy.attributed(self._job, self._state.ad), *_IDENTITY_FIELDS, *_PAYER_FIELDS),
+            **_copied(attributed, *_IDENTITY_FIELDS, *_PAYER_FIELDS),
         )
 
     def _hardware_fields(self, runs: list[RunRecord]) -> _Fields:

@@ -1,6 +1,7 @@
 """Works out what follows from usage: core time, benchmark time, cost, waste and efficiency.
 
 Each figure is worked out for each host of a run, and added up for the run. A job's is the sum over its runs.
+Every `policy` here is the version for that run, as `Policy.at` gives it.
 """
 
 from collections.abc import Sequence
@@ -11,13 +12,24 @@ from msgspec.structs import replace
 
 from jobledger_consumers.ledger.limits import possible_datetime
 from jobledger_consumers.ledger.policy import Policy
+from jobledger_consumers.ledger.policy.prices import UnitPrices
 from jobledger_consumers.ledger.shares import HostAllocation, host_allocations
+from jobledger_consumers.ledger.tariff import MIXED, PRICED_FIGURES
 from jobledger_schemas.events import Run
 from jobledger_schemas.records import Rates, RunRecord, ShareRecord, WasteRecord
 from jobledger_schemas.terms import Flag, Outcome, RunEnding, Waste
 
 # The figures that follow from holding hardware, and that each host of a run therefore has.
-HOST_FIGURES = ("core_seconds", "gpu_seconds", "hs23_seconds", "cost")
+HOST_FIGURES = ("core_seconds", "gpu_seconds", "hs23_seconds", "memory_gib_seconds", "cost")
+_JOB_SUMS = (
+    "core_seconds",
+    "gpu_seconds",
+    "hs23_seconds",
+    "cost",
+    "wall_seconds",
+    "cpu_seconds",
+    "wasted_core_seconds",
+)
 _MAX_INTEGER = 2**63 - 1
 _GIB = 1024**3
 _MIN_SUGGESTED_BYTES = 32 * 1024**2
@@ -38,6 +50,7 @@ class _HostCharge(NamedTuple):
 
     allocation: HostAllocation
     score: float | None
+    tariff: str | None
     is_fully_priced: bool
     per_second: _Figures
     usage: _Figures
@@ -50,13 +63,14 @@ def uncharged(record: RunRecord, policy: Policy) -> RunRecord:
 
 def _free_of_charge(policy: Policy) -> _Figures:
     """A site without scores or prices has no such figure, not even 0."""
-    return {"hs23_seconds": 0.0 if policy.has_scores else None, "cost": 0.0 if policy.has_prices else None}
+    settings = policy.settings
+    return {"hs23_seconds": 0.0 if settings.scores else None, "cost": 0.0 if settings.prices else None}
 
 
 def charged(record: RunRecord, run: Run, waste: Waste | None, policy: Policy) -> RunRecord:
     """The record with the run's figures, and a flag for each that cannot be worked out in full."""
     allocations = host_allocations(run, run.memory_allocated_bytes or record.memory_requested_bytes)
-    hosts = [_charge_for_host(run, allocation, policy) for allocation in allocations]
+    hosts = _charges(run, record.group, allocations, policy)
     usage = _added_up([host.usage for host in hosts])
     per_second = _added_up([host.per_second for host in hosts])
     saved = _saved_core_seconds(run, usage["core_seconds"]) if waste is Waste.EVICTED else None
@@ -64,6 +78,7 @@ def charged(record: RunRecord, run: Run, waste: Waste | None, policy: Policy) ->
     record = replace(
         record,
         **usage,
+        tariff=hosts[0].tariff if len({host.tariff for host in hosts}) == 1 else MIXED,
         waste=waste,
         wasted_core_seconds=_wasted_core_seconds(run, waste, usage["core_seconds"], saved),
         saved_core_seconds=saved,
@@ -77,19 +92,38 @@ def charged(record: RunRecord, run: Run, waste: Waste | None, policy: Policy) ->
     return _with_shares(record, run, hosts)
 
 
-def _charge_for_host(run: Run, allocation: HostAllocation, policy: Policy) -> _HostCharge:
-    score = policy.score(run.start_time, allocation.host, run.machine)
-    cores, gpus = allocation.cores, allocation.gpus
-    cost, is_fully_priced = None, False
-    if price := policy.price(run.start_time):
-        gibibytes = ratio(allocation.memory_bytes, _GIB)
-        priced = (cores, price.core_hour), (gpus, price.gpu_hour), (gibibytes, price.memory_gib_hour)
-        cost = fsum((amount or 0) * hourly for amount, hourly in priced) / 3600
-        is_fully_priced = all(amount is not None for amount, hourly in priced if hourly)
-    per_second = {"core_seconds": cores, "gpu_seconds": gpus, "hs23_seconds": _product(cores, score), "cost": cost}
+def _charges(run: Run, group: str | None, allocations: list[HostAllocation], policy: Policy) -> list[_HostCharge]:
+    """A priced quantity is known for all hosts or for none, so that the run's record shows all that it pays for."""
+    gpu_type = run.gpu_type if run.gpus else None
+    prices = [policy.prices(run.start_time, group, gpu_type, each.host) for each in allocations]
+    scores = [policy.score(run.start_time, each.host, run.machine) for each in allocations]
+    priced = {name for each in prices if each for name in each.hourly}
+    if "hs23_hour" in priced and None in scores:
+        scores = [None] * len(scores)
+    if "memory_gib_hour" not in priced:
+        allocations = [each._replace(memory_bytes=None) for each in allocations]
+    return [_charge_for_host(run, *each) for each in zip(allocations, scores, prices, strict=True)]
+
+
+def _charge_for_host(
+    run: Run, allocation: HostAllocation, score: float | None, prices: UnitPrices | None
+) -> _HostCharge:
+    per_second = {
+        "core_seconds": allocation.cores,
+        "gpu_seconds": allocation.gpus,
+        "hs23_seconds": _product(allocation.cores, score),
+        "memory_gib_seconds": ratio(allocation.memory_bytes, _GIB),
+        "cost": None,
+    }
+    is_fully_priced = False
+    if prices:
+        priced = [(per_second[PRICED_FIGURES[name]], hourly) for name, hourly in prices.hourly.items()]
+        per_second["cost"] = fsum((amount or 0) * hourly for amount, hourly in priced) / 3600
+        holds_unpriced = any(getattr(allocation, hardware) for hardware in prices.unpriced)
+        is_fully_priced = not holds_unpriced and all(amount is not None for amount, _ in priced)
     seconds = allocation.seconds(run.wall_seconds)
     usage = {name: _product(rate, seconds) for name, rate in per_second.items()}
-    return _HostCharge(allocation, score, is_fully_priced, per_second, usage)
+    return _HostCharge(allocation, score, prices.tariff if prices else None, is_fully_priced, per_second, usage)
 
 
 def _flags(run: Run, hosts: list[_HostCharge], policy: Policy) -> list[str]:
@@ -97,8 +131,8 @@ def _flags(run: Run, hosts: list[_HostCharge], policy: Policy) -> list[str]:
         Flag.CORES_MISSING: run.cores is None,
         Flag.WALL_MISSING: run.ended is not None and run.wall_seconds is None,
         Flag.CPU_MISSING: run.ended is not None and run.cpu_seconds is None,
-        Flag.SCORE_MISSING: policy.has_scores and any(host.score is None for host in hosts),
-        Flag.COST_INCOMPLETE: policy.has_prices and not all(host.is_fully_priced for host in hosts),
+        Flag.SCORE_MISSING: bool(policy.settings.scores) and any(host.score is None for host in hosts),
+        Flag.COST_INCOMPLETE: bool(policy.settings.prices) and not all(host.is_fully_priced for host in hosts),
     }
     return [flag.value for flag in applies if applies[flag]]
 
@@ -134,7 +168,7 @@ def _share_record(run: Run, charge: _HostCharge) -> ShareRecord:
         release_time = possible_datetime(run.start_time + round(released_after))
     rates = {} if run.ended else {name: rate for name, rate in charge.per_second.items() if rate is not None}
     return ShareRecord(
-        host=host, cores=cores, gpus=gpus, release_time=release_time, rates=rates, tariff=None, **charge.usage
+        host=host, cores=cores, gpus=gpus, release_time=release_time, rates=rates, tariff=charge.tariff, **charge.usage
     )
 
 
@@ -171,7 +205,7 @@ def _wasted_core_seconds(
 def job_totals(runs: Sequence[RunRecord], policy: Policy) -> dict[str, Any]:
     """The fields of a job's record that add up its runs."""
     totals: dict[str, Any] = {}
-    for name in (*HOST_FIGURES, "wall_seconds", "cpu_seconds", "wasted_core_seconds"):
+    for name in _JOB_SUMS:
         totals[name] = _total(runs, name)
     for name in ("run_count", "input_bytes", "output_bytes"):
         total = _total(runs, name)
@@ -208,11 +242,11 @@ def ratio(part: float | None, whole: float | None) -> float | None:
 
 
 def _added_up(hosts: list[_Figures]) -> _Figures:
-    """A figure is unknown if it is unknown for any host."""
+    """A figure is unknown if it is unknown for any host. But the hosts that have a price are paid for."""
     totals: _Figures = {}
     for name in HOST_FIGURES:
         known = [figure for host in hosts if (figure := host[name]) is not None]
-        totals[name] = fsum(known) if len(known) == len(hosts) else None
+        totals[name] = fsum(known) if len(known) == len(hosts) or (known and name == "cost") else None
     return totals
 
 

@@ -168,7 +168,7 @@ def test_a_score_comes_from_the_machine_or_the_table_and_is_never_guessed(given,
 
 def test_each_run_costs_what_was_in_force_at_its_start_by_the_sites_midnight():
     prices = [
-        {"since": "2026-04-01", "core_hour": 1},
+        {"since": "2026-04-01", "core_hour": 1, "gpu_hour": 0, "memory_gib_hour": 0},
         {"since": "2026-03-01", "core_hour": 0.02, "gpu_hour": 0.5, "memory_gib_hour": 0.001},
     ]
     record, runs = records(

@@ -1,0 +1,124 @@
+"""Applies a policy, with its earlier versions, to jobs and runs."""
+
+import zlib
+from collections.abc import Mapping, Sequence
+from datetime import UTC, tzinfo
+from math import inf
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from jobledger_consumers.ledger.policy.prices import Dated, PriceList, UnitPrices, midnight
+from jobledger_consumers.ledger.policy.settings import PolicySettings, Rule
+from jobledger_schemas.events import Job
+
+Entry = TypeVar("Entry", bound=Dated)
+
+# Stored checksums were made from prices with these keys, in this order, and with these defaults.
+_CHECKSUMMED_PRICE = {"core_hour": 0, "gpu_hour": 0, "memory_gib_hour": 0, "since": None}
+
+
+class Policy:
+    """Applies the policy settings to jobs and runs. Their dates begin at midnight in `zone`.
+
+    Runs that started before `since` keep the `earlier` policy, or have none if there is none.
+    """
+
+    def __init__(
+        self, settings: PolicySettings, zone: tzinfo = UTC, earlier: "Policy | None" = None, since: int | None = None
+    ) -> None:
+        self.settings = settings
+        self.zone = zone
+        self.earlier = earlier
+        self.since = since
+        self._scores = _latest_first(settings.scores, zone)
+        self._groups = _latest_first(settings.groups, zone)
+        self._projects = _latest_first(settings.projects, zone)
+        self._prices = PriceList(settings.prices, zone)
+        self._vo_of_issuer = {issuer.rstrip("/"): vo for issuer, vo in settings.vo_of_issuer.items()}
+        # These four are of all versions that some run may have. For one run, ask the `settings` of `at`.
+        self.has_scores: bool = bool(settings.scores)
+        self.has_prices: bool = bool(settings.prices)
+        # The attributes of the ad that rules read, in lower case.
+        self.ruled_attributes: frozenset[str] = _ruled_attributes(settings)
+        # Kept with each job, so that all of its runs are written again when it meets another policy. 0 for none.
+        self.checksum: int = _checksum(settings, zone)
+        if since is not None:
+            self._take_in(earlier or NO_POLICY)
+
+    def _take_in(self, earlier: "Policy") -> None:
+        self.has_scores |= earlier.has_scores
+        self.has_prices |= earlier.has_prices
+        self.ruled_attributes |= earlier.ruled_attributes
+        if self.checksum != earlier.checksum:
+            self.checksum = zlib.crc32(f"{earlier.checksum} {self.since} {self.checksum}".encode())
+
+    def at(self, start_time: float) -> "Policy":
+        """The version whose own settings hold for a run that started then."""
+        version = self
+        while version.since is not None and start_time < version.since:
+            version = version.earlier or NO_POLICY
+        return version
+
+    def attributed(self, job: Job, ad: Mapping[str, Any], start_time: float = inf) -> Job:
+        """The job with its VO, group and project as the site has them for a run that started then."""
+        version = self.at(start_time)
+        if not version.checksum:
+            return job
+        job = replace(job, vo=job.vo or version._vo_of_issuer.get((job.token_issuer or "").rstrip("/")))
+        group = _apply_rules(_in_force(version._groups, start_time), job, ad, default=job.group)
+        project = _apply_rules(_in_force(version._projects, start_time), job, ad, default=job.project)
+        return replace(job, group=group, project=project)
+
+    def score(self, start_time: int, host: str | None, machine: Mapping[str, float]) -> float | None:
+        """The score of a core on the host, for a run that started then."""
+        entries = _in_force(self.at(start_time)._scores, start_time)
+        return next(filter(None, (entry.for_host(host, machine) for entry in entries)), None)
+
+    def prices(self, start_time: int, group: str | None, gpu_type: str | None, host: str | None) -> UnitPrices | None:
+        """The prices on the host for a run that started then, or None if no entry fits it."""
+        return self.at(start_time)._prices.for_run(start_time, group, gpu_type, host)
+
+
+def _latest_first(entries: Sequence[Entry], zone: tzinfo) -> list[tuple[float, Entry]]:
+    dated = [(midnight(each.since, zone) if each.since else -inf, each) for each in entries]
+    return sorted(dated, key=lambda pair: -pair[0])
+
+
+def _in_force(entries: Sequence[tuple[float, Entry]], start_time: float) -> list[Entry]:
+    return [entry for since, entry in entries if since <= start_time]
+
+
+def _apply_rules(rules: Sequence[Rule], job: Job, ad: Mapping[str, Any], default: str | None) -> str | None:
+    for rule in rules:
+        if (result := rule.applied_to(job, ad)) is not None:
+            return result or None
+    return default
+
+
+def _ruled_attributes(settings: PolicySettings) -> frozenset[str]:
+    fields = (rule.field.lower() for rule in (*settings.groups, *settings.projects))
+    return frozenset(name.removeprefix("ad.") for name in fields if name.startswith("ad."))
+
+
+def _checksum(settings: PolicySettings, zone: tzinfo) -> int:
+    """Covers all but the budgets. A key that a policy does not use must not change it, as jobs have it stored."""
+    # By way of JSON, as a store keeps them, so that 2 and 2.0 are the same.
+    stored = msgspec.json.decode(msgspec.json.encode(replace(settings, budgets=())), type=PolicySettings)
+    described = msgspec.to_builtins(stored, order="deterministic")
+    if not described:
+        return 0
+    rules = (*settings.groups, *settings.projects)
+    for rule in (*described.get("groups", ()), *described.get("projects", ())):
+        if rule["since"] is None:
+            del rule["since"]
+    if settings.prices:
+        described["prices"] = [_CHECKSUMMED_PRICE | price for price in described["prices"]]
+    starts = [since for since, _ in (*_latest_first(settings.scores, zone), *_latest_first(settings.prices, zone))]
+    days = (*(rule.since for rule in rules), *(price.until for price in settings.prices))
+    starts += [midnight(day, zone) for day in filter(None, days)]
+    return zlib.crc32(msgspec.json.encode((described, list(map(repr, starts)))))
+
+
+NO_POLICY = Policy(PolicySettings())
