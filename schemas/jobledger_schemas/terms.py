@@ -166,7 +166,8 @@ class Flag(StrEnum):
     """The slot is unknown and the request gives no number, so there are no core seconds. Or an OpenPBS run had
     exclusive nodes whose size no record gives, and is charged for its chunks."""
     COST_INCOMPLETE = "cost_incomplete"
-    """`cost` lacks a part: a run's cores, GPUs or memory are unknown, or it started before the first price."""
+    """`cost` lacks a part. A run's cores, GPUs, memory or score have a price but are unknown, or no
+    [price](../guides/policy.md#prices) fits the run, its cores or its GPUs, as when their type is unknown."""
     CPU_MISSING = "cpu_missing"
     """No CPU time was reported. The scheduler universe never reports any."""
     DAG_PARENT_UNKNOWN = "dag_parent_unknown"
