@@ -26,6 +26,10 @@ def prune(*, dry_run: bool, db: Path | None, config: Path | None) -> None:
     A job that is idle, running or held keeps its record, runs and samples, and so do the other jobs of its DAG. On a
     search server, an index of a past month is deleted once it is empty. Reports of a pruned period carry a warning.
 
+    Once a month is closed, it first stores a summary of the runs that it drops, and keeps that for ever: their usage by
+    month, payer and price, and a digest of each job's id. So pruning changes no bill, and a pruned job that is read
+    again is not billed again. Neither a new policy nor a late correction reaches the usage in a summary.
+
     Consumers can go on meanwhile, and it is safe to interrupt the command and to repeat it.
     """
     settings = start_command(config)

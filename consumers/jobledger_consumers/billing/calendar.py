@@ -1,12 +1,13 @@
 """Which months are closed, and when each month begins. A month is text such as `2026-10`, which sorts by time."""
 
 from collections.abc import Sequence
-from datetime import datetime, tzinfo
+from datetime import tzinfo
 
 from msgspec import Struct
 
 from jobledger_consumers.billing.documents import numbered
 from jobledger_consumers.stores.protocols import Store
+from jobledger_runtime.timezones import month_period
 
 CLOSING = "closing"
 
@@ -24,8 +25,8 @@ class Closing(Struct, frozen=True, kw_only=True):
     problems: list[str]
     line_parts: list[str]
     adjustment_parts: list[str]
-    # The version of the policy that all records had. None if a `reprocess` was under way.
-    policy_version: int | None
+    # The last version of the policy that had reached all its records, or 0.
+    policy_version: int
 
 
 def closings_in(store: Store) -> list[Closing]:
@@ -51,9 +52,4 @@ def edges_of(months: Sequence[str], closings: Sequence[Closing], zone: tzinfo) -
     A closed month keeps its edges if the time zone changes, so that no hour is in two months or in none.
     """
     fixed = {each.month: each.start for each in closings} | {month_after(each.month): each.end for each in closings}
-    return [fixed.get(month, _start_of(month, zone)) for month in (*months, month_after(months[-1]))]
-
-
-def _start_of(month: str, zone: tzinfo) -> int:
-    year, number = map(int, month.split("-"))
-    return max(int(datetime(year, number, 1, tzinfo=zone).timestamp()), 0)
+    return [fixed.get(month, month_period(month, zone)[0]) for month in (*months, month_after(months[-1]))]

@@ -10,12 +10,12 @@ from math import fsum
 
 from jobledger_consumers.billing.adjustments import adjustments_of, differences
 from jobledger_consumers.billing.calendar import CLOSING, Closing, closings_in, edges_of, month_after
-from jobledger_consumers.billing.documents import BILLING_VERSION, add_numbered, count_of, read_parts, write_parts
+from jobledger_consumers.billing.documents import BILLING_VERSION, add_numbered, read_parts, write_parts
 from jobledger_consumers.billing.live import live_usage
 from jobledger_consumers.billing.months import Adjustment, BilledMonth, UsageLine
 from jobledger_consumers.billing.problems import problems_of
 from jobledger_consumers.billing.usage import Usage
-from jobledger_consumers.stores.policies import stored_policy
+from jobledger_consumers.stores.policies import policy_for_reading, policy_versions, unfinished_versions
 from jobledger_consumers.stores.protocols import Store
 from jobledger_consumers.stores.prune_marks import pruned_before
 from jobledger_runtime.errors import JobledgerError, SettingsError
@@ -60,7 +60,7 @@ def close_month(store: Store, month: str, zone: tzinfo, now: int, *, force: bool
             raise SettingsError(f"{month} has not begun, so it is not over", "Not even --force closes such a month.")
         store.require_undamaged(["runs", "gaps", "schedulers"])
         store.refresh()
-        policy_version = _policy_version(store)
+        policy_version = _applied_policy_version(store)
         draft = _draft(store, month, closings, zone, now)
         if draft.problems and not force:
             raise NotReadyError(month, draft.problems)
@@ -130,7 +130,7 @@ def _draft(store: Store, month: str, closings: Sequence[Closing], zone: tzinfo, 
         start=start,
         end=end,
         timezone=str(zone),
-        currency=stored_policy(store).settings.currency,
+        currency=policy_for_reading(store).settings.currency,
         closed_time=None,
         problems=[out_of_order, *problems] if out_of_order else problems,
         lines=usage[month].billed_lines(),
@@ -144,10 +144,11 @@ def _adjustments(store: Store, closings: Sequence[Closing], usage: dict[str, Usa
         billed[closing.month] = Usage(read_parts(store, closing.line_parts, UsageLine))
         for adjustment in read_parts(store, closing.adjustment_parts, Adjustment):
             billed[adjustment.month].add_lines([adjustment])
-    version = _policy_version(store)
-    has_new_policy = version is None or version != closings[-1].policy_version
-    for month, so_far in billed.items():
-        yield from adjustments_of(month, usage[month], so_far, has_new_policy=has_new_policy)
+    new_versions = policy_versions(store)[closings[-1].policy_version :]
+    for closing in closings:
+        month = closing.month
+        has_new_policy = any((version.policy.since or 0) < closing.end for version in new_versions)
+        yield from adjustments_of(month, usage[month], billed[month], has_new_policy=has_new_policy)
 
 
 def _out_of_order(month: str, closings: Sequence[Closing]) -> str | None:
@@ -159,8 +160,9 @@ def _out_of_order(month: str, closings: Sequence[Closing]) -> str | None:
     return f"{month} is before {closings[0].month}, the first month that was closed, so it is on no closed statement."
 
 
-def _policy_version(store: Store) -> int | None:
-    return count_of(store, "policy")
+def _applied_policy_version(store: Store) -> int:
+    versions = policy_versions(store)
+    return min((each.number - 1 for each in unfinished_versions(store, versions)), default=len(versions))
 
 
 def _in_words(changes: Sequence[UsageLine], currency: str | None) -> str:

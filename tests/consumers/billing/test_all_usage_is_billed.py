@@ -56,7 +56,9 @@ class Simulation:
         if len(runs) == 1 and dice.random() < 0.4:
             # It is first seen running, for too short or too long a time.
             seen = runs[0].start_time + dice.randrange(1, 30 * DAY)
-            running = replace(run("10:00", None, cores=runs[0].cores), start_time=runs[0].start_time, last_seen_time=seen)
+            running = replace(
+                run("10:00", None, cores=runs[0].cores), start_time=runs[0].start_time, last_seen_time=seen
+            )
             events.insert(0, replace(job(running, **payer), job=events[0].job))
         self.jobs.append(PaperJob(events, runs))
         self.send(self.jobs[-1])

@@ -161,7 +161,13 @@ def test_every_problem_is_named_and_force_keeps_them(site):
     with pytest.raises(NotReadyError) as refusal:
         site.close("2026-09")
     assert closed_months(site.store) == []
-    expected = ("2026-09-02 are pruned", "gap from 2026-09-07", "ap2 has been silent", "3 unpriced", "bob (2), alice (1)")
+    expected = (
+        "2026-09-02 are pruned",
+        "gap from 2026-09-07",
+        "ap2 has been silent",
+        "3 unpriced",
+        "bob (2), alice (1)",
+    )
     for words, problem in zip(expected, site.close("2026-09", force=True).problems, strict=True):
         assert words in problem
         assert problem in str(refusal.value)
@@ -176,15 +182,14 @@ def test_a_scheduler_must_be_heard_after_the_month_has_ended(local):
     assert local.close("2026-09", now=at("2026-10-01T00:01")).problems == []
 
 
-def test_a_site_without_prices_bills_in_hours_until_it_has_some(ledger):
+def test_a_site_without_prices_bills_in_hours_until_it_has_some(ledger, monkeypatch):
     ledger.index([hours_on("09-05", 2), hours_on("10-05", 2)])
     assert close_month(ledger.store, "2026-09", UTC, NOW, force=False)
     (line,) = billed_month(ledger.store, "2026-09", UTC, NOW).lines
     assert (line.tariff, line.figures["core_seconds"], "cost" in line.figures) == (None, 2 * HOUR, False)
     with closing(ledger.open(policy(prices=[{"core_hour": 1}]))) as priced:
-        priced.refresh()
-        with pytest.MonkeyPatch.context() as patch, pytest.raises(KilledError):
-            before_call(patch, priced, "job_ids", 0, kill)
+        before_call(monkeypatch, priced, "job_ids", 0, kill)
+        with pytest.raises(KilledError):
             list(reprocess(priced, None))
     with pytest.raises(NotReadyError, match=r"reprocess` is not finished.*1 unpriced run"):
         close_month(ledger.store, "2026-10", UTC, NOW, force=False)

@@ -98,7 +98,8 @@ def test_a_store_without_a_closing_and_a_dry_run_store_no_summary(site):
 
 
 @pytest.mark.parametrize(
-    ("step", "number"), [("add_document", 0), ("add_document", 1), ("add_document", 2), ("drop_jobs", 0), ("drop_jobs", 1)]
+    ("step", "number"),
+    [("add_document", 0), ("add_document", 1), ("add_document", 2), ("drop_jobs", 0), ("drop_jobs", 1)],
 )
 def test_a_killed_prune_changes_no_bill(site, monkeypatch, step, number):
     site.add(hours_on("09-05", 1), hours_on("09-06", 2))
@@ -118,7 +119,7 @@ def test_a_job_that_arrives_after_the_summary_is_kept_for_the_next(site, monkeyp
     site.add(hours_on("09-05", 1))
     site.close("2026-09")
     with monkeypatch.context() as patch:
-        # The first pass drops the states that have no record, and the summary is made before the listing of jobs.
+        # With only a state left, the job has its summary made before the jobs with a record are listed.
         site.prune(OCTOBER, ["jobs"])
         before_call(patch, site.store, "add_document", 0, lambda: site.add(hours_on("09-06", 2)))
         site.prune(OCTOBER)
