@@ -1,6 +1,7 @@
 """A store adds up runs by their unit prices, also if an earlier release made it."""
 
 import shutil
+from collections import Counter, defaultdict
 from contextlib import closing
 from pathlib import Path
 from unittest.mock import patch
@@ -28,7 +29,10 @@ def sums_by(store, *by):
     store.refresh()
     sums = ["core_seconds", "memory_gib_seconds", "cost"]
     query = AggregateQuery("runs", by, [Exists("ended")], [0, 2**32], sums)
-    return {bucket.key: bucket.sums for bucket in store.totals(query)}
+    found = defaultdict(Counter)
+    for bucket in store.totals(query):
+        found[bucket.key].update(bucket.sums)
+    return found
 
 
 def assert_priced_when_written_again(store):

@@ -70,7 +70,10 @@ class Price(Dated, frozen=True, omit_defaults=True):
         tuple[str, ...],
         Meta(
             description="The values of a run's `gpu_type` that it is for, as patterns with `*` and `?`, in any case, "
-            "such as `*A100*`. GPUs of unknown type pay the general `gpu_hour`. If that is 0 or missing, the run "
+            "such as `*A100*`. In HTCondor, add `GPUs_DeviceName CUDADeviceName` to the schedd's "
+            "`SYSTEM_JOB_MACHINE_ATTRS`. OpenPBS needs a resource named `gpu_type`, `gpu_model` or `gputype`. "
+            "The type is unknown for a run with several types, a reconstructed run, and HTCondor's parallel and grid "
+            "runs. Such a run pays the general `gpu_hour`, so make that the highest. If it is 0 or missing, the run "
             "gets the flag `cost_incomplete`."
         ),
     ] = ()
