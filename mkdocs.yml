@@ -27,6 +27,7 @@ nav:
       - guides/find-a-job.md
       - guides/reports.md
       - guides/policy.md
+      - guides/billing.md
       - guides/queries.md
       - guides/kibana.md
       - guides/webhooks.md
