@@ -32,8 +32,9 @@ def export(kind: str, output_format: str, db: Path | None, config: Path | None) 
     In CSV, columns have the fields' names, and lists and objects are JSON. Control characters are written as escapes,
     and text that a spreadsheet would take for a formula gets a leading apostrophe.
 
-    `all` prints a backup, which `ingest` restores into either kind of store. It has every job with its ad, runs and
-    state, and the samples, gaps and heartbeats, but no checkpoints. It is always JSON lines.
+    `all` prints a backup, which `ingest` restores into either kind of store. It has the policy, the closed months,
+    every job with its ad, runs and state, and the samples, gaps and heartbeats, but no checkpoints. It is always JSON
+    lines.
     """
     if kind == "all" and output_format == "csv":
         raise click.UsageError("A backup is only written as jsonl.")

@@ -19,6 +19,7 @@ from jobledger.wiring.service import start_command
 from jobledger.wiring.stores import Use, choose_store, name_of_search, open_store, say_store
 from jobledger_consumers.indexer.store_sink import StoreSink
 from jobledger_consumers.maintenance.backup import is_backup, restore
+from jobledger_consumers.stores.policies import log_policy_warning
 from jobledger_consumers.stores.protocols import Store
 from jobledger_producers.files.opening import open_file
 from jobledger_producers.kind import FileFormat, SourceKind
@@ -49,6 +50,9 @@ def ingest(paths: tuple[Path, ...], db: Path | None, config: Path | None) -> int
 
     Without --db, event logs and DAGs go to jobledger.db in this folder. The rest goes to Kafka or Elasticsearch if one
     is configured, else to jobledger.db too.
+
+    A backup brings its policy and closed months. A store that has another policy keeps it, and one whose closed months
+    contradict the backup's refuses it.
 
     A damaged line or file does not stop the rest from being read, but it makes the exit status 1.
     """
@@ -116,6 +120,7 @@ def _restore(path: Path, settings: Settings, db: Path | None) -> bool:
             return False
         finally:
             store.refresh()
+        log_policy_warning(store)
     return True
 
 

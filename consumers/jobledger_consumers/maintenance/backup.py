@@ -1,6 +1,7 @@
 """Writes a store's whole content as lines of JSON, and restores that into either kind of store.
 
 The first line has the format's version and the last the number of lines between, so a copy cut short is noticed.
+The billing documents come first, so that a restore prices the jobs by the backup's policy.
 """
 
 import re
@@ -14,6 +15,7 @@ from jobledger_consumers.indexer.duplicate_sources import DuplicateSourceGuard
 from jobledger_consumers.indexer.fold import index_jobs
 from jobledger_consumers.ledger.derive import derive
 from jobledger_consumers.ledger.state import JobState, encode_state
+from jobledger_consumers.maintenance.backup_documents import BackupDocument, DocumentRestore, documents_to_back_up
 from jobledger_consumers.stores.policies import policy_for_reading
 from jobledger_consumers.stores.protocols import Store, read_state
 from jobledger_runtime.errors import InputError
@@ -21,7 +23,7 @@ from jobledger_runtime.versions import NewerFormatError, require_known_format
 from jobledger_schemas.ids import parse_job_id
 from jobledger_schemas.records import GapRecord, SampleRecord, SchedulerRecord
 
-BACKUP_VERSION = 2
+BACKUP_VERSION = 3
 _FIRST_LINE = re.compile(rb'\s*\{\s*"jobledger_backup"\s*:')
 _BATCH_SIZE = 500
 _BATCH_BYTES = 32 * 1024 * 1024
@@ -40,9 +42,10 @@ class _JobRecord(Struct):
 
 
 class _BackupLine(Struct):
-    """Any line of a backup: the first, the last, a job with its state, or one other record."""
+    """Any line of a backup: the first, the last, a billing document, a job with its state, or one other record."""
 
     jobledger_backup: int | None = None
+    document: BackupDocument | None = None
     fold: Raw = Raw()
     job: _JobRecord | None = None
     sample: SampleRecord | None = None
@@ -60,16 +63,23 @@ def backup_lines(store: Store) -> Iterator[dict[str, Any]]:
     """Yields the lines of a backup, as objects to encode."""
     yield {"jobledger_backup": BACKUP_VERSION}
     count = 0
+    for line in _content_lines(store):
+        yield line
+        count += 1
+    yield {"lines": count}
+
+
+def _content_lines(store: Store) -> Iterator[dict[str, Any]]:
+    document_ids: set[str] = set()
+    yield from ({"document": each} for each in documents_to_back_up(store, document_ids))
     policy = policy_for_reading(store)
     for state in store.states():
         records = derive(state, policy)
         yield (records._asdict() if records else {}) | {"fold": Raw(encode_state(state))}
-        count += 1
     for name, record_class in _OTHER_RECORDS.items():
-        for record in store.records(record_class):
-            yield {name: record}
-            count += 1
-    yield {"lines": count}
+        yield from ({name: record} for record in store.records(record_class))
+    # A prune may have dropped jobs meanwhile, and then only its summary has their usage.
+    yield from ({"document": each} for each in documents_to_back_up(store, document_ids, "pruned/"))
 
 
 def restore(name: str, lines: Iterable[bytes], store: Store) -> int:
@@ -98,6 +108,8 @@ class _Restore:
         self._store = store
         # A backup is restored whole into an empty store, whatever mix of sources it has.
         self._guard = DuplicateSourceGuard(store) if next(store.states(), None) else None
+        self._documents = DocumentRestore(name, store)
+        self._has_written_jobs = False
         self._batch: list[tuple[_BackupLine, JobState | None]] = []
         self._batch_bytes = 0
         self.jobs = 0
@@ -139,6 +151,9 @@ class _Restore:
             if text.strip():
                 self.damage = self.damage or f"is damaged at line {number}"
             return None
+        if line.document:
+            self._documents.take(line.document)
+            return line
         self.jobs += line.job is not None
         self._batch.append((line, state))
         self._batch_bytes += len(text)
@@ -147,16 +162,17 @@ class _Restore:
         return line
 
     def flush(self) -> None:
-        states = [state for _, state in self._batch if state]
+        batch, self._batch, self._batch_bytes = self._batch, [], 0
+        states = [state for _, state in batch if state]
         if self._guard:
             self._guard.require_one_source(state.description.job for state in states if state.description)
+        self._documents.finish(has_jobs=self._guard is not None or self._has_written_jobs)
+        self._has_written_jobs |= bool(states)
         index_jobs(self._store, states)
-        if samples := [line.sample for line, _ in self._batch if line.sample]:
+        if samples := [line.sample for line, _ in batch if line.sample]:
             self._store.add_samples(samples)
-        if source_records := [each for line, _ in self._batch for each in (line.gap, line.scheduler) if each]:
+        if source_records := [each for line, _ in batch for each in (line.gap, line.scheduler) if each]:
             self._store.add_source_records(source_records)
-        self._batch = []
-        self._batch_bytes = 0
 
 
 def _decoded(text: bytes) -> tuple[_BackupLine, JobState | None]:
