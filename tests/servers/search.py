@@ -30,11 +30,16 @@ def documented_roles():
 def _roles_and_users():
     """A user for each documented role, and `<role>-<privilege>` for that role without that privilege."""
     roles = documented_roles()
-    for name, role in documented_roles().items():
+    # Each test has a longer prefix.
+    roles["jobledger_notifier"]["indices"][0]["names"] = ["jobledger-*-billing-*"]
+    for name, role in list(roles.items()):
         for rights in role.get("indices", ()):
             for lacking in rights["privileges"]:
                 rest = [each for each in rights["privileges"] if each != lacking]
                 roles[f"{name}-{lacking}"] = {"indices": [rights | {"privileges": rest}] if rest else []}
+    kinds = ("jobs", "runs", "samples", "gaps", "schedulers", "checkpoints")
+    writer = roles["jobledger_writer"]["indices"][0]
+    roles["without_billing"] = {"indices": [writer | {"names": [f"jobledger-*-{kind}-*" for kind in kinds]}]}
     users = {"admin": ["superuser"], "tenant": ["jobledger_writer"]} | {name: [name] for name in roles}
     users["jobledger_templates"].append("jobledger_setup")
     return roles, users

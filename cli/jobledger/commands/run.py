@@ -16,6 +16,7 @@ from jobledger.wiring.stores import outbox_path, own_database
 from jobledger_consumers.indexer.metrics import StoreMetrics
 from jobledger_consumers.indexer.store_sink import StoreSink
 from jobledger_consumers.notify.dispatcher import Dispatcher
+from jobledger_consumers.stores.policies import stored_policy
 from jobledger_consumers.stores.sqlite.store import SqliteStore
 from jobledger_producers.catalog import SOURCE_KINDS
 from jobledger_producers.htcondor.node.kind import start_agent
@@ -61,7 +62,7 @@ def run(paths: tuple[Path, ...], db: Path | None, config: Path | None) -> None:
             for source in sources
         ]
         metrics = StoreMetrics(registry)
-        dispatcher = _open_dispatcher(settings, db, registry) if settings.webhooks else None
+        dispatcher = _open_dispatcher(settings, db, store, registry) if settings.webhooks else None
         intake = dispatcher.open_intake(cleanup) if dispatcher else None
 
         def on_stored(events: Sequence[Event]) -> None:
@@ -105,9 +106,9 @@ def _open_configured(context: SourceContext, stop: StopRequest) -> list[LiveSour
         return []
 
 
-def _open_dispatcher(settings: Settings, db: Path, registry: CollectorRegistry) -> Dispatcher:
+def _open_dispatcher(settings: Settings, db: Path, store: SqliteStore, registry: CollectorRegistry) -> Dispatcher:
     for endpoint in settings.webhooks:
         for setting, unlisted in endpoint.unmet_wishes(settings.labels, settings.attributes.environment).items():
             cause = f"The webhook {endpoint.name} asks for {unlisted[0]}, which no job will have"
             raise SettingsError(cause, f"Add it to {setting}.")
-    return Dispatcher(outbox_path(settings, db), settings.webhooks, settings.site_policy(), registry)
+    return Dispatcher(outbox_path(settings, db), settings.webhooks, partial(stored_policy, store), registry)

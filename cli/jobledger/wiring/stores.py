@@ -100,6 +100,11 @@ def open_store(settings: Settings, file: Path | None, *, writable: bool) -> Stor
     return store
 
 
+def open_for_policy(settings: Settings, file: Path | None) -> Store:
+    """Opens a store to read its policy, which takes no right on the records, and need not find any."""
+    return open_store(settings, file, writable=file is None)
+
+
 def name_of_search(settings: Settings) -> str:
     """Names the search server's indices for a person. It is empty if the settings have no such server."""
     search = settings.elasticsearch

@@ -6,7 +6,7 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
@@ -34,9 +34,13 @@ class Dispatcher:
     """Owns an outbox and a worker for each endpoint. Intakes fill the outbox, and `run` empties it."""
 
     def __init__(
-        self, path: Path, endpoints: Sequence[WebhookSettings], policy: Policy, registry: CollectorRegistry
+        self,
+        path: Path,
+        endpoints: Sequence[WebhookSettings],
+        policy_in_force: Callable[[], Policy],
+        registry: CollectorRegistry,
     ) -> None:
-        self._policy = policy
+        self._policy_in_force = policy_in_force
         self._path = path
         self._endpoints = endpoints
         self._metrics = NotifyMetrics(registry, (endpoint.name for endpoint in endpoints))
@@ -60,7 +64,7 @@ class Dispatcher:
     def open_intake(self, cleanup: ExitStack) -> Intake:
         """An intake into this outbox, which only the calling thread may use."""
         outbox = cleanup.enter_context(closing(Outbox(self._path, create=True)))
-        return Intake(outbox, self._endpoints, self._metrics, self._woken.set, self._policy)
+        return Intake(outbox, self._endpoints, self._metrics, self._woken.set, self._policy_in_force)
 
     def checkpoint_of(self, source: str) -> SavedState:
         """A checkpoint that is kept beside the outbox. A new outbox in the same place starts without it."""

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 from msgspec.structs import replace
 
@@ -25,7 +26,8 @@ class Intake:
     endpoints: Sequence[WebhookSettings]
     metrics: NotifyMetrics
     wake: Callable[[], None]
-    policy: Policy = NO_POLICY
+    # It is called once for each batch that has news, so that a change of policy needs no restart.
+    policy_in_force: Callable[[], Policy] = lambda: NO_POLICY
 
     def __post_init__(self) -> None:
         # Other events are ignored, so they need not be decoded.
@@ -65,10 +67,11 @@ class Intake:
             self._earliest_times = self.outbox.earliest_times()
 
     def _notifications(self, events: Sequence[Event]) -> Iterator[Notification]:
+        policy = cache(self.policy_in_force)
         for event in events:
             if isinstance(event, Aliased):
                 self.outbox.add_alias(event.alias, event.job.owner, event.job.id)
-            elif isinstance(event, JobEvent) and event.news and (notification := notice_of(event, self.policy)):
+            elif isinstance(event, JobEvent) and event.news and (notification := notice_of(event, policy())):
                 true_id = self.outbox.true_id(event.job.id, event.job.owner)
                 notification.event = replace(notification.event, job=replace(event.job, id=true_id))
                 yield notification

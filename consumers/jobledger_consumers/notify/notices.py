@@ -64,7 +64,7 @@ class Notification:
             return False
         if endpoint.outcomes and isinstance(event, Finished) and _outcomes(event.end).isdisjoint(endpoint.outcomes):
             return False
-        job = self._policy.attributed(event.job, joined_ad(event.ad)) if endpoint.groups else event.job
+        job = msgspec.structs.replace(event.job, group=self._data["group"]) if endpoint.groups else event.job
         return _passes_filters(job, endpoint)
 
     def body_for(self, endpoint: WebhookSettings) -> bytes:

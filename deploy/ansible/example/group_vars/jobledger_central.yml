@@ -11,6 +11,7 @@ jobledger_central_settings:
   notify:
     kafka:
       properties: {sasl.username: jobledger-notify, sasl.password_file: kafka-password}
+    elasticsearch: {username: jobledger-notify, password_file: elasticsearch-password}
   prune:
     elasticsearch: {username: jobledger-prune, password_file: elasticsearch-password}
 
@@ -23,6 +24,7 @@ jobledger_central_secrets:
     elasticsearch-password: "{{ vault_elasticsearch_consume }}"
   notify:
     kafka-password: "{{ vault_kafka_notify }}"
+    elasticsearch-password: "{{ vault_elasticsearch_notify }}"
     portal-secret: "{{ vault_portal }}"
   prune:
     elasticsearch-password: "{{ vault_elasticsearch_prune }}"

@@ -21,7 +21,7 @@ jobledger_central_services:
     unit: jobledger-notify.service
     unit_files: [jobledger-notify.service]
     account: jobledger-notify
-    reads: [policy]
+    reads: [elasticsearch, policy]
     port: "{{ jobledger_central_notify_port }}"
   prune:
     unit: jobledger-prune.timer
