@@ -17,6 +17,7 @@ from jobledger_consumers.indexer.fold import index_events
 from jobledger_consumers.stores.elasticsearch import markers
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
 from jobledger_consumers.stores.elasticsearch.store import ElasticsearchStore
+from jobledger_consumers.stores.policies import log_policy_warning, stored_policy
 from jobledger_producers.htcondor.classads.names import indexed_types
 from jobledger_runtime.errors import JobledgerError, UnavailableError
 from jobledger_runtime.kafka.settings import KafkaSettings
@@ -97,6 +98,7 @@ def test_each_command_works_with_just_its_role(site, log, jobledger):
     assert "(repaired)" in says("audit --repair", log.history)
     says("ingest", log.path)
     assert "Wrote 2 jobs" in says("reprocess")
+    assert "no new policy" in says("reprocess --dry-run")
     assert len(says("export", "jobs").splitlines()) == 2
     assert [row["core_seconds"] for row in json.loads(says("report", "--format", "json"))["rows"]] == [100]
     assert "succeeded" in says("show", "1.0")
@@ -113,7 +115,28 @@ def test_each_command_works_with_just_its_role(site, log, jobledger):
     assert says("prune --dry-run").count("would be deleted") == 2
     assert says("prune").count(": deleted") == 2
     assert [job["job_id"] for job in jobledger.export("jobs")] == ["2.0"]
-    assert ran | {"consume"} == ROLE_OF.keys()
+    assert ran | {"consume", "notify", "close", "statement"} == ROLE_OF.keys()
+
+
+def test_billing_works_with_just_its_roles(site, log, jobledger, settings, prefix):
+    jobledger.configure(elasticsearch=settings, policy={"prices": [{"core_hour": 36}]})
+    site("ingest", log.path)
+    month = jobledger.export("runs")[0]["end_time"][:7]
+    site("close", month, "--force")
+    assert json.loads(site("statement", month, "--format", "json").stdout)["closed_time"]
+    assert '"closing/1"' in site("export", "all").stdout
+    with store_of(ROLE_OF["notify"], settings) as store:
+        assert stored_policy(store).has_prices
+        log_policy_warning(store)
+        with pytest.raises(UnavailableError, match="403"):
+            store.fetch([job_id("1.0")])
+
+    for command in (("ingest", log.path), ("export", "all")):
+        said = site(*command, user="without_billing", status=1).stderr
+        assert f"{prefix}-billing-all" in said
+        assert "search-privileges.md" in said
+    said = site("doctor elasticsearch", user="without_billing", status=1).stdout
+    assert f"lacks read on the indices {prefix}-billing-*" in said
 
 
 def test_a_wrong_prefix_is_an_error_and_an_empty_period_is_none(site, jobledger, log, prefix):
@@ -168,6 +191,7 @@ def test_no_role_can_spare_a_privilege(site, settings, log, capsys, role, lackin
     work = {
         "jobledger_reader": lambda store: store.fetch([job_id("1.0")]),
         "jobledger_writer": lambda store: index_events(store, events_of(log.path)),
+        "jobledger_notifier": stored_policy,
         "jobledger_setup": set_up_templates,
         "jobledger_pruner": prune,
     }[role]

@@ -21,6 +21,7 @@ from msgspec.structs import asdict
 
 from jobledger.commands.options import PATH, config_option
 from jobledger.settings.sections import Settings, default_file
+from jobledger.wiring.policy_checks import check_notifier_policy, check_server_and_policy, check_stored_policy
 from jobledger.wiring.service import CONSUME_PORT, NOTIFY_PORT, default_listen, start_command
 from jobledger.wiring.stores import Use, choose_store, name_of_servers, outbox_path, own_database, say_store
 from jobledger_consumers.kibana.checks import check_kibana
@@ -70,7 +71,7 @@ _SECRET_FILE = re.compile(r"(?<!ca\.pem)(?<!certificate\.pem)(?<!username)_file$
 
 @click.command()
 @click.argument("parts", metavar="[PART]...", nargs=-1, type=click.Choice(ROLES))
-@click.option("--db", type=PATH, metavar="FILE", help="The SQLite file that `run` or `consume` is given.")
+@click.option("--db", type=PATH, metavar="FILE", help="The SQLite file that `run`, `consume` or `notify` is given.")
 @click.option(
     "--timeout",
     type=click.IntRange(1, 3600),
@@ -206,6 +207,7 @@ class RoleChecks:
         kafka = self.settings.required_kafka()
         if file := choose_store(self.settings, self.db, Use.SITE):
             yield str(file), partial(sqlite_checks.check_database, file, LEDGER, self.search_seconds)
+            yield from self._policy_of_file(file)
             store = sqlite_checks.identity_of(file)
         elif search := self.settings.elasticsearch:
             yield from self._search_server(writes=True)
@@ -223,6 +225,7 @@ class RoleChecks:
         outbox = outbox_path(self.settings, None)
         yield from self._state_folder(_NOTIFIER_LOCK, f"{outbox.name}*")
         yield from self._webhooks(outbox, own_producers=False)
+        yield "the store's policy", partial(check_notifier_policy, self.settings, self.db)
         topics = [kafka.events_topic, *([kafka.samples_topic] if any(each.metrics for each in endpoints) else [])]
         groups = [kafka.group("notify", topic, sqlite_checks.identity_of(outbox) or "new") for topic in topics]
         yield from self._kafka(Needs(reads=topics, groups=groups))
@@ -231,6 +234,7 @@ class RoleChecks:
     def _run(self) -> NamedChecks:
         db = own_database(self.settings, self.db)
         yield str(db), partial(sqlite_checks.check_database, db, LEDGER, self.search_seconds)
+        yield from self._policy_of_file(db)
         if self.settings.webhooks:
             outbox = outbox_path(self.settings, db)
             files = sqlite_checks.files_of(outbox)
@@ -246,12 +250,12 @@ class RoleChecks:
         yield f"Kibana at {kibana.url}", partial(check_kibana, kibana, search)
 
     def _search_server(self, *, writes: bool) -> NamedChecks:
-        # Elasticsearch's client is slow to load, and most hosts do not use it.
-        from jobledger_consumers.stores.elasticsearch.checks import check_search_server
-
         if (search := self.settings.elasticsearch) is None:
             raise SettingsError("The settings have no [elasticsearch]", "Set its url.")
-        yield f"Elasticsearch at {search.url}", partial(check_search_server, search, writes=writes)
+        yield f"Elasticsearch at {search.url}", partial(check_server_and_policy, self.settings, search, writes=writes)
+
+    def _policy_of_file(self, file: Path) -> NamedChecks:
+        yield f"the policy in {file}", partial(check_stored_policy, self.settings, file)
 
     def _webhooks(self, outbox: Path, *, own_producers: bool) -> NamedChecks:
         sent = self.settings.labels, self.settings.attributes.environment

@@ -103,6 +103,7 @@ class Settings(_SourceSections, frozen=True):
             labels=self.labels,
             dropped_attributes=self.attributes.drop,
             score_attributes=list(dict.fromkeys(score.attribute for score in self.policy.scores if score.attribute)),
+            prices_gpu_types=any(price.gpu_types for price in self.policy.prices),
             find_inputs=find_inputs,
             inputs_to_follow=inputs_to_follow,
             format_to_follow=format_to_follow,

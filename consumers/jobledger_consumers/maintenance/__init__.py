@@ -2,6 +2,7 @@
 
 - `audit`: compares history with the store.
 - `export`, `backup`: write records as text, and write and restore a backup.
-- `reprocess`: derives the records again.
+- `backup_documents`: the policy and the closed months in a backup.
+- `reprocess`: installs a policy, and derives the records again. `preview` is its dry run.
 - `retention`: drops old records, for `prune`.
 """

@@ -50,7 +50,9 @@ def plan_reprocess(store: Store, since: int | None, *, remove_policy: bool = Fal
 
 
 def _holds_since(in_force: Policy, wanted: Policy, since: int | None) -> bool:
-    return policies.has_same_settings(in_force, wanted) and (in_force.since or 0) <= (since or 0)
+    # The store has the budgets too, for readers whose settings have no [policy]. They alone are no policy.
+    has_budgets = policies.is_empty(wanted) or in_force.settings.budgets == wanted.settings.budgets
+    return has_budgets and policies.has_same_settings(in_force, wanted) and (in_force.since or 0) <= (since or 0)
 
 
 def reprocess(store: Store, since: int | None, *, remove_policy: bool = False) -> Iterator[int]:

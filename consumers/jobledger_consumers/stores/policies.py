@@ -6,16 +6,18 @@ Each version is the billing document `policy/N`. Only one process can add the ne
 
 import logging
 import time
-from collections.abc import Sequence
+import uuid
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from functools import cache
-from typing import Any
+from typing import Any, Protocol
 
 import msgspec
 from msgspec import Struct
 
 from jobledger_consumers.ledger.policy import NO_POLICY, Policy, PolicySettings
 from jobledger_consumers.stores.protocols import PolicyVersion, Store
+from jobledger_runtime.checks.findings import Finding, Level, fine
 from jobledger_runtime.errors import JobledgerError
 from jobledger_runtime.timezones import zone_named
 from jobledger_runtime.versions import require_known_format, version_of_json
@@ -27,11 +29,23 @@ BEGUN = "reprocess-begun"
 DONE = "reprocess-done"
 
 
+class PolicyHolder(Protocol):
+    """As much of a `Store` as it takes to read its policy."""
+
+    known_policies: Sequence[PolicyVersion]
+
+    def document(self, document_id: str) -> bytes | None: ...
+
+    def first_time(self) -> int | None: ...
+
+
 class _PolicyDocument(Struct, kw_only=True):
     """One version of the policy, as it is stored. Times are seconds since 1970."""
 
     version: int
     installed_time: int
+    # Random, so that two stores have the same document only if one was restored from the other.
+    token: str
     timezone: str
     # If it is given, the runs that started earlier keep the version before.
     since: int | None
@@ -59,7 +73,7 @@ def versions_for_writing(store: Store) -> Sequence[PolicyVersion]:
     return policy_versions(store)
 
 
-def policy_versions(store: Store) -> Sequence[PolicyVersion]:
+def policy_versions(store: PolicyHolder) -> Sequence[PolicyVersion]:
     """Returns the store's versions, oldest first. It reads on from those that it has read before."""
     versions = store.known_policies
     # Indices can be deleted and filled again under a running service.
@@ -98,9 +112,10 @@ def encode_version(policy: Policy, since: int | None) -> bytes:
     document = _PolicyDocument(
         version=POLICY_VERSION,
         installed_time=int(time.time()),
+        token=uuid.uuid4().hex,
         timezone=str(policy.zone),
         since=since,
-        settings=_stored_settings(policy),
+        settings=policy.settings,
     )
     return msgspec.json.encode(document)
 
@@ -110,7 +125,7 @@ def add_mark(store: Store, mark: str, number: int) -> None:
     store.add_document(f"{mark}/{number}", msgspec.json.encode({"version": POLICY_VERSION, "time": int(time.time())}))
 
 
-def unfinished_versions(store: Store, versions: Sequence[PolicyVersion]) -> list[PolicyVersion]:
+def unfinished_versions(store: PolicyHolder, versions: Sequence[PolicyVersion]) -> list[PolicyVersion]:
     """Returns those that may not have reached all of their records. A `reprocess` finishes all before its own too."""
     unfinished: list[PolicyVersion] = []
     for version in reversed(versions):
@@ -123,23 +138,23 @@ def unfinished_versions(store: Store, versions: Sequence[PolicyVersion]) -> list
 
 def is_empty(policy: Policy) -> bool:
     """Returns whether its own settings, without any earlier version, leave every record as it is."""
-    return _stored_settings(policy) == PolicySettings()
+    return _without_budgets(policy) == PolicySettings()
 
 
 def has_same_settings(one: Policy, other: Policy) -> bool:
-    """Compares their own settings, and the moments at which the dates in those begin."""
-    first, second = (Policy(_stored_settings(each), each.zone) for each in (one, other))
+    """Compares their own settings but for the budgets, and the moments at which the dates in those begin."""
+    first, second = (Policy(_without_budgets(each), each.zone) for each in (one, other))
     return first.settings == second.settings and first.checksum == second.checksum
 
 
-def _stored_settings(policy: Policy) -> PolicySettings:
-    """Budgets are left out, because they change no record."""
+def _without_budgets(policy: Policy) -> PolicySettings:
+    """Budgets change no record. The rest is converted as if it were stored, so that 1 and 1.0 are the same."""
     settings: dict[str, Any] = msgspec.to_builtins(policy.settings)
     settings.pop("budgets", None)
     return msgspec.convert(settings, PolicySettings)
 
 
-def unfinished_reprocess(store: Store) -> str | None:
+def unfinished_reprocess(store: PolicyHolder) -> str | None:
     """Returns a sentence if some records may still have an earlier policy than the store."""
     versions = policy_versions(store)
     if not unfinished_versions(store, versions):
@@ -152,7 +167,7 @@ def unfinished_reprocess(store: Store) -> str | None:
     )
 
 
-def policy_warning(store: Store, own: Policy) -> str | None:
+def policy_warning(store: PolicyHolder, own: Policy) -> str | None:
     """Returns a sentence if the settings have another policy than the store, or its records may have."""
     if unfinished := unfinished_reprocess(store):
         return unfinished
@@ -168,6 +183,15 @@ def policy_warning(store: Store, own: Policy) -> str | None:
         "The [policy] in the settings differs from the store's, which is the one in force: "
         "`jobledger reprocess --dry-run` shows what installing it would change."
     )
+
+
+def check_policy(store: PolicyHolder, own: Policy) -> Iterator[Finding]:
+    """Checks for `doctor` that the store's policy can be read, and is the one in the settings."""
+    if sentence := policy_warning(store, own):
+        yield Finding(Level.WARNING, sentence)
+    elif versions := policy_versions(store):
+        agreement = "" if is_empty(own) else ", which is the one in the settings"
+        yield fine(f"The store prices by version {len(versions)} of its policy{agreement}")
 
 
 def log_policy_warning(store: Store) -> None:

@@ -5,11 +5,13 @@ import shlex
 import sqlite3
 import stat
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from jobledger_consumers.stores.protocols import PolicyVersion
 from jobledger_runtime.checks.files import check_writing
 from jobledger_runtime.checks.findings import Finding, fine, problem, skipped, warning
 from jobledger_runtime.errors import JobledgerError
@@ -27,6 +29,7 @@ from jobledger_runtime.versions import NewerFormatError
 _HEADER_BYTES = 20
 _WAL_MARK = b"\2\2"
 _SEARCH_SECONDS = 30
+_UNREADABLE = (OSError, sqlite3.Error, IndexError, UnicodeDecodeError)
 # Values that can fill pages of their own, into which SQLite's checks do not look.
 _LONG_JSON = {"jobs": "ad", "fold_states": "state", "billing": "body", "notices": "body"}
 
@@ -136,6 +139,30 @@ def _broken_json(connection: sqlite3.Connection) -> str | None:
     return None
 
 
+@dataclass
+class PeekedPolicy:
+    """Reads a file's policy without changing the file. It finds none in a file that cannot be read."""
+
+    path: Path
+    known_policies: Sequence[PolicyVersion] = ()
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    def document(self, document_id: str) -> bytes | None:
+        with suppress(*_UNREADABLE):
+            return bytes(peek(self.path, "SELECT CAST(body AS BLOB) FROM billing WHERE id = ?", document_id)[0][0])
+        return None
+
+    def first_time(self) -> int | None:
+        with suppress(*_UNREADABLE):
+            # With `billing`, so that a file which is still to be migrated counts as unreadable.
+            query = "SELECT strftime('%s', min(\"timestamp\")) + 0, (SELECT count(*) FROM billing) FROM runs"
+            seconds: int | None = peek(self.path, query)[0][0]
+            return seconds
+        return None
+
+
 def files_of(path: Path) -> list[Path]:
     """Returns the file, and those that SQLite or we may keep beside it."""
     return [Path(f"{path}{ending}") for ending in ("", "-wal", "-shm", "-journal", ".lock")]
@@ -147,15 +174,15 @@ def has_content(path: Path) -> bool:
 
 def identity_of(path: Path) -> str | None:
     """Returns the database's lasting name, or None until the file is made or if it cannot be read."""
-    with suppress(OSError, sqlite3.Error, IndexError, UnicodeDecodeError):
+    with suppress(*_UNREADABLE):
         return str(peek(path, "SELECT name FROM identity")[0][0])
     return None
 
 
-def peek(path: Path, query: str) -> list[Any]:
+def peek(path: Path, query: str, *values: str) -> list[Any]:
     """Runs one query without changing the file, or leaving any beside it."""
     with closing(_connect(path)) as connection:
-        return connection.execute(query).fetchall()
+        return connection.execute(query, values).fetchall()
 
 
 def _connect(path: Path) -> sqlite3.Connection:
