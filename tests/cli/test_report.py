@@ -2,6 +2,9 @@
 
 import csv
 import json
+import re
+import time
+from datetime import datetime
 
 import pytest
 
@@ -39,15 +42,18 @@ def test_the_captures_add_up_to_their_chargeable_records(jobledger):
 
 
 def test_the_table(site):
-    assert site("report", "--by", "owner", "--by", "day", "--from", "2026-03").stdout.splitlines() == [
+    assert site(
+        "report", "--by", "owner", "--by", "day", "--from", "2026-03", "--to", "2026-03-04"
+    ).stdout.splitlines() == [
         "Usage by day, owner",
-        "From 2026-03-01 until now, Pacific/Honolulu time",
+        "From 2026-03-01 to 2026-03-03, Pacific/Honolulu time",
         "",
         "day         owner  jobs  runs  core hours  CPU hours  wall hours  GPU hours",
         "----------  -----  ----  ----  ----------  ---------  ----------  ---------",
         "2026-03-01  alice     1     1        1.00       0.00        0.50       0.00",
         "2026-03-02  alice     0     0        3.00       0.00        1.50       0.00",
         "2026-03-02  bob       1     1        0.25       0.00        0.25       0.00",
+        "2026-03-03            0     0        0.00       0.00        0.00       0.00",
         "----------  -----  ----  ----  ----------  ---------  ----------  ---------",
         "all                   2     2        4.25       0.00        2.25       0.00",
     ]
@@ -66,6 +72,81 @@ def test_times_zones_labels_and_filters(site):
     assert [row["labels.PortalId"] for row in rows(site, "--by", "PortalId")] == ["7", None]
 
 
+def test_a_month_has_its_last_day_in_the_heading_and_a_row_for_each_day(site):
+    month = "report", "--month", "2026-03", "--by", "day,owner", "--format"
+    assert "\nFrom 2026-03-01 to 2026-03-31, Pacific/Honolulu time\n" in site(*month, "table").stdout
+    assert site(*month, "csv").stdout.splitlines()[-1] == "2026-03-31,,0,0,0.0,0.0,0.0,0.0"
+    page = site(*month, "html").stdout
+    assert ("All 32 rows" in page, "(none)" in page) == (True, False)
+    assert "From the first record to 2026-03-02 12:30, " in site("report", "--to", "2026-03-02T12:30").stdout
+
+
+def test_json_says_what_it_is_of(site):
+    found = json.loads(site("report", "--month", "2026-03", "--format", "json").stdout)
+    assert found["period"] == {"from": "2026-03-01T00:00:00-10:00", "to": "2026-04-01T00:00:00-10:00"}
+    assert (found["timezone"], found["currency"]) == ("Pacific/Honolulu", None)
+    assert datetime.fromisoformat(found["created_time"]).timestamp() == pytest.approx(time.time(), abs=300)
+    found = json.loads(site("report", "--from", "yesterday", "--to", "today", "--by", "day", "--format", "json").stdout)
+    assert [f"{row['day']}T00:00:00-10:00" for row in found["rows"]] == [found["period"]["from"]]
+
+
+def test_audit_takes_the_same_periods(site, log):
+    assert "Jobs checked: 2." in site("audit", log.history, "--month", "2026-03", status=None).stdout
+    assert "Jobs checked: 0." in site("audit", log.history, "--from", "12h").stdout
+
+
+def test_budgets_are_those_of_the_settings_or_else_of_the_store(site):
+    def budgets(hours):
+        site.config.write_text(
+            '[policy]\ncurrency = "EUR"\nprices = [{core_hour = 2}]\n'
+            "projects = [{field = 'owner', value = '=higgs'}]\n[[policy.budgets]]\n"
+            f"project = '=higgs'\ncore_hours = {hours}\ncost = 10\nsince = 2026-03-01\nuntil = 2026-04-01\n"
+        )
+
+    assert "No budget is set." in site("report", "budgets").stdout
+    budgets(4)
+    site("reprocess")
+    headings, _, *lines = (re.split("  +", line) for line in site("report", "budgets").stdout.splitlines()[3:])
+    assert headings == ["holder", "resource", "period", "budget", "used", "left", "share used", "rate a day", "outlook"]
+    assert [(line[0], line[2]) for line in lines] == 2 * [("project =higgs", "2026-03-01 to 2026-03-31")]
+    assert [[line[1], *line[3:]] for line in lines] == [
+        ["core hours", "4.00", "4.25", "-0.25", "106.2%", "-", "ran out 2026-03-02"],
+        ["cost (EUR)", "10.00", "8.50", "1.50", "85.0%", "-", "ended"],
+    ]
+    assert site("report", "budgets", "--format", "csv").stdout.splitlines()[:2] == [
+        "group,project,since,until,resource,budget,used,left,used_fraction,daily_rate,status,runs_out_day",
+        ",'=higgs,2026-03-01,2026-04-01,core_hours,4.0,4.25,-0.25,1.0625,,ran_out,2026-03-02",
+    ]
+    assert "ran out 2026-03-02" in site("report", "budgets", "--format", "html").stdout
+    budgets(5)
+    assert rows(site, "budgets")[0]["budget"] == 5
+    site.configure()
+    found = json.loads(site("report", "budgets", "--format", "json").stdout)
+    assert (found["rows"][0]["budget"], found["currency"], found["timezone"]) == (4, "EUR", "UTC")
+
+
+def test_it_says_when_the_settings_differ_from_the_store_and_a_closed_month_has_changed(site, log):
+    def report(*arguments):
+        return json.loads(site("report", *arguments, "--format", "json").stdout)
+
+    site.config.write_text('[policy]\ncurrency = "EUR"\nprices = [{core_hour = 2}]\n')
+    site("reprocess")
+    site("close", "2026-03", "--force")
+    assert report()["warnings"] == []
+    log.start(job := log.submit(3, owner="bob"), 0)
+    log.complete(job, 900)
+    site("ingest", log.path)
+    site.config.write_text('[policy]\ncurrency = "CHF"\nprices = [{core_hour = 3}]\n')
+    found = report("--month", "2026-03")
+    policy, month = found["warnings"]
+    assert (found["currency"], "differs from the store's" in policy, "2026-03 is closed" in month) == (
+        "EUR",
+        True,
+        True,
+    )
+    assert report("--month", "2026-04")["warnings"] == report("waits")["warnings"] == [policy]
+
+
 def test_users_text_stays_text(site):
     assert rows(site, "--by", "group")[0]["group"] == HOSTILE
     for layout in ("table", "csv", "html", "json"):
@@ -82,6 +163,9 @@ def test_users_text_stays_text(site):
         (("--by", "day,month"), "not both"),
         (("--from", "March"), "such as 2026-03"),
         (("--from", "2026-04", "--to", "2026-03"), "before --to"),
+        (("--month", "2026-13"), "is no month"),
+        (("--month", "2026-03", "--to", "2026-04"), "--month or --to, not both"),
+        (("budgets", "--month", "2026-03", "--owner", "bob"), "takes no --month or --owner"),
         (("--timezone", "../../etc/passwd"), "is no timezone"),
         (("--label", "7"), "NAME=VALUE"),
         (("failures", "--by", "host"), "the report `hosts`"),

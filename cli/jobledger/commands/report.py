@@ -4,19 +4,23 @@ import logging
 import re
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import click
 
 from jobledger.commands.options import config_option, lookup_db_option, period_of, period_options
+from jobledger.settings.sections import Settings
 from jobledger.wiring.service import start_command
 from jobledger.wiring.stores import Use, used_store
+from jobledger_consumers.billing.closing import closed_month_warnings
 from jobledger_consumers.maintenance.export import write_csv_rows, write_jsonl
+from jobledger_consumers.reports.budgets import BudgetRequest, build_budget_report, for_people
 from jobledger_consumers.reports.building import ReportRequest, build_report
-from jobledger_consumers.reports.formats import html_page, table_lines
+from jobledger_consumers.reports.formats import html_page, json_document, table_lines
 from jobledger_consumers.reports.kinds import REPORT_KINDS
 from jobledger_consumers.reports.report import Report
+from jobledger_consumers.stores.policies import policy_warning, stored_policy
 from jobledger_runtime.timezones import zone_named
 
 _FIELDS = ("owner", "group", "project", "scheduler", "host", "vo", "user", "accounting_user", "account", "queue")
@@ -27,12 +31,13 @@ _LABEL = re.compile(r"labels?[.:]([A-Za-z_][A-Za-z0-9_]{0,99})")
 def _filter_options(command: Callable[..., None]) -> Callable[..., None]:
     for name in reversed(_FIELDS):
         flag = f"--{name.replace('_', '-')}"
-        command = click.option(flag, multiple=True, metavar="NAME", help=f"Count only this {name}.")(command)
+        subgroups = " 'physics.*' is physics with its subgroups." if name == "group" else ""
+        command = click.option(flag, multiple=True, metavar="NAME", help=f"Count only this {name}.{subgroups}")(command)
     return command
 
 
 @click.command()
-@click.argument("kind", type=click.Choice(list(REPORT_KINDS)), default="usage", required=False)
+@click.argument("kind", type=click.Choice([*REPORT_KINDS, "budgets"]), default="usage", required=False)
 @click.option(
     "--by",
     multiple=True,
@@ -48,7 +53,8 @@ def _filter_options(command: Callable[..., None]) -> Callable[..., None]:
     "layout",
     type=click.Choice(["table", "json", "csv", "html"]),
     default="table",
-    help="Tables and pages show hours; JSON and CSV have seconds. JSON is one object with rows, total and warnings.",
+    help="Tables and pages show hours; JSON and CSV have seconds. JSON is one object with period (from and to), "
+    "timezone, currency, created_time, rows, total and warnings.",
 )
 @lookup_db_option
 @config_option
@@ -65,7 +71,7 @@ def report(
     config: Path | None,
     **filters: tuple[str, ...],
 ) -> None:
-    """Add up who used what, what was wasted, how long jobs waited and why they failed.
+    """Add up who used what, what was wasted, how long jobs waited, why they failed, and what budgets have left.
 
     \b
     usage       The default. job_count, run_count, and core_, cpu_, wall_ and gpu_seconds; with a policy,
@@ -78,11 +84,24 @@ def report(
                 ended or last changed in the period.
     hosts       run_count, failed_run_count and fast_failure_count (under 5 minutes) for each host, of the
                 runs that ended in the period.
+    budgets     budget, used, left, used_fraction and daily_rate for each resource of each [[policy.budgets]]
+                table, in hours or money. The status is ran_out or runs_out, with a runs_out_day; or lasts,
+                not_begun, ended, or unknown if no run has a price. The budgets are those in the settings,
+                or else the store's. Only --group and --project select among them.
+
+    By day or month, one that has no record has a row of zeros, with no value in the other --by fields. Such rows reach
+    from the period's start, or else the first record, to its end or today. With no period they stop at the last record.
 
     A run that is still running counts so far. A filter that is given twice lets both values through. A report of more
     than 200,000 rows or 50,000 days is refused, and never cut short.
     """
     settings = start_command(config)
+    if kind == "budgets":
+        others = {"by": by, "from": start, "to": end, "month": month, "timezone": timezone, "label": label, **filters}
+        _refuse_for_budgets(name for name, value in others.items() if value not in (None, ()))
+        budgets = _budget_report(settings, db, _filters(filters, (), ()))
+        _print_report(for_people(budgets) if layout in ("table", "html") else budgets, layout)
+        return
     try:
         zone = zone_named(timezone or settings.timezone)
     except ValueError as error:
@@ -92,9 +111,37 @@ def report(
     if kind == "failures" and "host" in (*fields, *wanted):
         raise click.UsageError("A job has no one host; ask for the report `hosts`.")
     period = period_of(start, end, month, zone)
-    request = ReportRequest(kind, fields, every, *period, wanted, zone, settings.policy.currency)
+    _print_report(_record_report(settings, db, ReportRequest(kind, fields, every, *period, wanted, zone)), layout)
+
+
+def _record_report(settings: Settings, db: Path | None, request: ReportRequest) -> Report:
     with used_store(settings, db, Use.LOOKUP) as store:
-        _print_report(build_report(store, request, int(time.time())), layout)
+        now = int(time.time())
+        currency = stored_policy(store).settings.currency or settings.policy.currency
+        result = build_report(store, request._replace(currency=currency), now)
+        closed = closed_month_warnings(store, request.period, now) if request.kind == "usage" else []
+        return _warned(result, [policy_warning(store, settings.site_policy()), *closed])
+
+
+def _budget_report(settings: Settings, db: Path | None, filters: dict[str, list[str]]) -> Report:
+    with used_store(settings, db, Use.LOOKUP) as store:
+        own, stored = settings.site_policy(), stored_policy(store)
+        source = stored if stored.settings.budgets and not own.settings.budgets else own
+        currency = stored.settings.currency or own.settings.currency
+        request = BudgetRequest(source.settings.budgets, filters, source.zone, currency)
+        return _warned(build_budget_report(store, request, int(time.time())), [policy_warning(store, own)])
+
+
+def _warned(result: Report, warnings: Iterable[str | None]) -> Report:
+    return result._replace(warnings=[*filter(None, warnings), *result.warnings])
+
+
+def _refuse_for_budgets(given: Iterable[str]) -> None:
+    if flags := [f"--{name.replace('_', '-')}" for name in given if name not in ("group", "project")]:
+        raise click.UsageError(
+            f"The report `budgets` takes no {' or '.join(flags)}: each budget has its own period, and counts all "
+            "that its group or project used. Select budgets with --group or --project."
+        )
 
 
 def _print_report(result: Report, layout: str) -> None:
@@ -102,7 +149,7 @@ def _print_report(result: Report, layout: str) -> None:
         case "table":
             sys.stdout.writelines(f"{line}\n" for line in table_lines(result))
         case "json":
-            write_jsonl([{"rows": result.rows, "total": result.total, "warnings": result.warnings}], sys.stdout.buffer)
+            write_jsonl([json_document(result)], sys.stdout.buffer)
         case "html":
             sys.stdout.buffer.write(html_page(result).encode())
         case "csv":

@@ -2,24 +2,24 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import datetime, time, tzinfo
+from datetime import tzinfo
 from itertools import chain
 from math import fsum
 from typing import NamedTuple
 
-from jobledger_consumers.amounts import local_time
+from jobledger_consumers.reports.filters import KnownValues, conditions_of, unmatched_warnings
 from jobledger_consumers.reports.kinds import REPORT_KINDS, RawRow, ReportKind
 from jobledger_consumers.reports.open_runs import OpenRuns
-from jobledger_consumers.reports.report import Column, Report, Row, Unit, days_or_months
+from jobledger_consumers.reports.periods import cut_into_steps, period_in_words
+from jobledger_consumers.reports.report import ADDITIVE_UNITS, Column, Report, Row, Unit
 from jobledger_consumers.reports.selection import DECIMALS, MAX_STEPS_AT_ONCE, Selection
 from jobledger_consumers.reports.warnings import missing_record_warnings, run_warnings
 from jobledger_consumers.stores.protocols import Store
-from jobledger_consumers.stores.queries import Bucket, In, Key
+from jobledger_consumers.stores.queries import Bucket, Key
 from jobledger_runtime.errors import SettingsError
-from jobledger_runtime.timezones import END_OF_TIME
+from jobledger_runtime.timezones import END_OF_TIME, parse_time
 
 _MAX_ROWS = 200_000
-_MAX_STEPS = 50_000
 _LONG_PERIOD_SECONDS = 400 * 86_400
 _FINE_DECIMALS = 4
 # Columns that only a site with such a policy has.
@@ -52,8 +52,9 @@ def build_report(store: Store, request: ReportRequest, now: int) -> Report:
     kind = REPORT_KINDS[request.kind]
     store.require_undamaged([kind.reads, "gaps", "schedulers"])
     edges, step_names = _steps(store, request, now)
-    filters = [In(*each) for each in request.filters.items()]
-    selection = Selection(store, request.by, filters, edges, OpenRuns(store, now))
+    open_runs = OpenRuns(store, now)
+    known = KnownValues(store, kind.reads, open_runs)
+    selection = Selection(store, request.by, conditions_of(request.filters, known), edges, open_runs)
     buckets = _query(kind, selection)
 
     total = {**_add_up(kind, chain.from_iterable(buckets.values())), **dict.fromkeys(kind.without_total)}
@@ -66,39 +67,63 @@ def build_report(store: Store, request: ReportRequest, now: int) -> Report:
         rows.append({column.name: value for column, value in zip(keys, values, strict=True)} | _rounded(row, figures))
 
     warnings = [
+        *unmatched_warnings(request.filters, known, has_rows=bool(rows)),
         *missing_record_warnings(store, request.period, now, request.filters.get("scheduler", ()), request.zone),
         *run_warnings(selection._replace(by=(), edges=request.period), kind),
     ]
     empty_fields = [name for name in request.by if rows and all(row[name] is None for row in rows)]
     warnings += (f"No job here has a value for {name}." for name in empty_fields)
-    title = f"{kind.title} by {', '.join(key.heading for key in keys)}" if keys else kind.title
-    scope = _scope(request)
-    return Report(title, scope, keys, figures, kind.charted, rows, _rounded(total, figures), warnings, request.currency)
+    report = Report(
+        title=f"{kind.title} by {', '.join(key.heading for key in keys)}" if keys else kind.title,
+        scope=_scope(request),
+        keys=keys,
+        figures=figures,
+        charted=kind.charted,
+        rows=rows,
+        total=_rounded(total, figures),
+        warnings=warnings,
+        currency=request.currency,
+        period=(request.start, request.end),
+        zone=request.zone,
+        created_time=now,
+    )
+    return _with_empty_steps(report, request.every, now) if request.every else report
 
 
 def _steps(store: Store, request: ReportRequest, now: int) -> tuple[list[int], list[str]]:
-    """Cuts the period into days or months. Step `n` lasts from `edges[n]` to `edges[n + 1]`, and has `names[n]`."""
-    every, zone = request.every, request.zone
-    if every is None:
+    """Returns the edges and names of the days or months to ask the store for."""
+    if request.every is None:
         return list(request.period), [""]
     start, end = request.start or 0, request.end or now + 1
     if end - start > _LONG_PERIOD_SECONDS:
-        # Steps with no record have no row, so those before the first need not be asked for.
+        # The steps before the first record are empty, so they need not be asked for.
         first = store.first_time()
         start = max(start, now if first is None else first)
-    edges = [start]
-    names: list[str] = []
-    for name, following in days_or_months(datetime.fromtimestamp(start, zone).date(), every):
-        if edges[-1] >= end:
-            break
-        if len(names) >= _MAX_STEPS:
-            raise SettingsError(f"That period has more than {_MAX_STEPS:,} {every}s", "Narrow it with --from and --to.")
-        edge = min(int(datetime.combine(following, time(), zone).timestamp()), end)
-        # A zone can skip a whole day.
-        if edge > edges[-1]:
-            names.append(name)
-            edges.append(edge)
-    return edges, names
+    return cut_into_steps(start, end, request.every, request.zone)
+
+
+def _with_empty_steps(report: Report, every: str, now: int) -> Report:
+    """Adds one row of zeros, with no other key, for each day or month that has begun and has no row.
+
+    With no start they begin at the first row. With no end either, they stop at the last, so that a report of an old
+    log does not end in years of zeros.
+    """
+    start, end = report.period
+    filled = {str(row[every]) for row in report.rows}
+    if start is None and not filled:
+        return report
+    first = start or int(parse_time(min(filled), report.zone))
+    last = min(end or END_OF_TIME, now + 1) if start or end else int(parse_time(max(filled), report.zone)) + 1
+    empty = frozenset(cut_into_steps(first, last, every, report.zone)[1]) - filled
+    # A share, a mean or a peak of nothing is unknown.
+    zeros = {each.name: _round(0, each.unit) if each.unit in ADDITIVE_UNITS else None for each in report.figures}
+    no_keys = dict.fromkeys(key.name for key in report.keys)
+    rows = [*report.rows, *({**no_keys, every: name, **zeros} for name in empty)]
+    return report._replace(
+        rows=sorted(rows, key=lambda row: str(row[every])),
+        total={**zeros} if empty and not filled else report.total,
+        empty_steps=empty,
+    )
 
 
 def _query(kind: ReportKind, selection: Selection) -> _RowBuckets:
@@ -157,7 +182,5 @@ def _round(value: float | None, unit: Unit) -> float | None:
 
 
 def _scope(request: ReportRequest) -> str:
-    start = local_time(request.start, request.zone) if request.start else "the first record"
-    end = local_time(request.end, request.zone) if request.end else "now"
     filters = (f"{name} is {' or '.join(values)}" for name, values in request.filters.items())
-    return "; ".join([f"From {start} until {end}, {request.zone} time", *filters])
+    return "; ".join([period_in_words(request.start, request.end, request.zone), *filters])

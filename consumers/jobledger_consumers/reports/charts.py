@@ -3,14 +3,23 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import date
+from functools import partial
 from itertools import chain, groupby, islice, repeat
 from math import ceil, floor, fsum, log10
 from typing import NamedTuple
 
 from jobledger_consumers.amounts import counted
-from jobledger_consumers.reports.report import Cell, Column, Report, Row, Unit, days_or_months, format_cell
+from jobledger_consumers.reports.report import (
+    ADDITIVE_UNITS,
+    Cell,
+    Column,
+    Report,
+    Row,
+    Unit,
+    days_or_months,
+    format_cell,
+)
 
-_ADDITIVE = (Unit.COUNT, Unit.HOURS, Unit.MONEY)
 # The template has a colour for each number below this, and one for the rest.
 _COLOURS = 7
 _REST = "rest"
@@ -96,7 +105,7 @@ class _ChartData:
         self.report = report
         self.figures = [figure for figure in report.figures if figure.name in report.charted]
         self.unit = self.figures[0].unit
-        self.adds_up = self.unit in _ADDITIVE
+        self.adds_up = self.unit in ADDITIVE_UNITS
         self.period = next((key for key in report.keys if key.unit is Unit.PERIOD), None)
         self.keys = [key for key in report.keys if key is not self.period]
         headings = map(report.heading_of, self.figures)
@@ -116,19 +125,21 @@ class _ChartData:
         return [row for group in groups for row in self.groups[group]]
 
     def amounts(self, rows: list[Row]) -> list[float]:
-        """Returns the sum of each figure. For a figure that does not add up, give one row."""
-        return [fsum(max(_number(row, figure) or 0, 0) for row in rows) for figure in self.figures]
+        """Returns the sum of each figure. Of a figure that does not add up, it returns the greatest."""
+        combine = fsum if self.adds_up else partial(max, default=0)
+        return [combine(max(_number(row, figure) or 0, 0) for row in rows) for figure in self.figures]
 
     def _groups(self) -> dict[_Group, list[Row]]:
         """Returns the rows of each group, with the most notable group first."""
         groups: dict[_Group, list[Row]] = defaultdict(list)
         for row in self.report.rows:
-            if any(_number(row, figure) is not None for figure in self.figures):
+            is_known = any(_number(row, figure) is not None for figure in self.figures)
+            if is_known and not self.report.is_empty_step(row):
                 groups[tuple(row[key.name] for key in self.keys)].append(row)
         if self.period is None:
             return dict(groups)
         # Rows are ranked only within a period, so rank the groups by a figure that can be summed over periods.
-        weights = self.figures if self.adds_up else [f for f in self.report.figures if f.unit in _ADDITIVE][:1]
+        weights = self.figures if self.adds_up else [f for f in self.report.figures if f.unit in ADDITIVE_UNITS][:1]
 
         def size(group: _Group) -> tuple[float, int]:
             return fsum(_number(row, figure) or 0 for row in groups[group] for figure in weights), len(groups[group])
@@ -152,7 +163,8 @@ def _timeline(data: _ChartData) -> Timeline | None:
     series = _series(data, data.period.name)
     if not any(series.values()):
         return None
-    periods = calendar({str(row[data.period.name]) for row in data.report.rows})
+    names = {str(row[data.period.name]) for row in data.report.rows}
+    periods = calendar(names if len(names) <= _MAX_CALENDAR_LENGTH else names - data.report.empty_steps)
     x_of = {period: round(100 * (index + 0.5) / len(periods), 3) for index, period in enumerate(periods)}
     combine = fsum if data.adds_up else max
     highest = max(combine(amounts.get(period, 0) for amounts in series.values()) for period in periods)
@@ -265,7 +277,7 @@ def _bar_chart(data: _ChartData) -> BarChart | None:
     # One group is not worth hiding as "the rest".
     shown = groups if len(groups) <= _MAX_BARS + 1 else groups[:_MAX_BARS]
     longest = max(sum(data.amounts(data.groups[group])) for group in shown)
-    full = max(longest, 1) if data.unit is Unit.SHARE else longest or 1
+    full = data.report.full_bar or (max(longest, 1) if data.unit is Unit.SHARE else longest or 1)
     # Below a timeline, a group keeps the colour that it has there.
     colours = chain(map(str, range(_COLOURS)), repeat(_REST)) if data.period else repeat("0")
     bars = [_bar(data, data.name(group), data.groups[group], full, next(colours)) for group in shown]
@@ -287,7 +299,7 @@ def _bar(data: _ChartData, name: list[str], rows: list[Row], full: float, colour
 
 
 def _notes(data: _ChartData, bars: list[Bar]) -> Iterator[str]:
-    if bars[-1].percent > 100:
+    if bars[-1].is_rest and bars[-1].percent > 100:
         yield "The last bar is longer than the chart."
     if not data.adds_up:
         if len(bars) < len(data.groups):

@@ -1,12 +1,13 @@
-"""This module writes a report as a table or an HTML page. Users' text stays mere text in both."""
+"""This module writes a report as a table, an HTML page or JSON. Users' text stays mere text."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 from rich.cells import cell_len
 
-from jobledger_consumers.amounts import counted
+from jobledger_consumers.amounts import counted, local_time
 from jobledger_consumers.reports.charts import charts_of
 from jobledger_consumers.reports.report import Report, format_cell
 from jobledger_runtime.service.logs import printable
@@ -14,7 +15,7 @@ from jobledger_runtime.service.logs import printable
 
 def table_lines(report: Report) -> Iterator[str]:
     yield from (report.title, printable(report.scope), "")
-    yield from _table(report) if report.rows else ["There are no such records."]
+    yield from _table(report) if report.rows else [report.if_empty]
     if report.warnings:
         yield from ("", *(f"Warning: {printable(warning)}" for warning in report.warnings))
 
@@ -22,10 +23,10 @@ def table_lines(report: Report) -> Iterator[str]:
 def _table(report: Report) -> Iterator[str]:
     keys = len(report.keys)
     headings = [report.heading_of(column) for column in report.columns]
-    body = [[format_cell(row[each.name], each.unit) for each in report.columns] for row in report.rows]
+    body = [[report.text_of(row, each) for each in report.columns] for row in report.rows]
     total = ["" if index else "all" for index in range(keys)]
-    total += [format_cell(report.total[figure.name], figure.unit) for figure in report.figures]
-    return aligned_table(headings, body, [total] if len(body) > 1 else [], keys=keys)
+    total += [format_cell(report.total.get(figure.name), figure.unit) for figure in report.figures]
+    return aligned_table(headings, body, [total] if report.total and len(body) > 1 else [], keys=keys)
 
 
 def aligned_table(
@@ -46,7 +47,25 @@ def aligned_table(
 def html_page(report: Report) -> str:
     """Returns a page that needs no other file and runs no script."""
     totals = [figure for figure in report.figures if report.total.get(figure.name) is not None]
-    return render_page(__package__, "page.html.jinja", report=report, totals=totals, charts=charts_of(report))
+    made = local_time(report.created_time // 60 * 60, report.zone)
+    charts = charts_of(report)
+    return render_page(__package__, "page.html.jinja", report=report, totals=totals, charts=charts, made=made)
+
+
+def json_document(report: Report) -> dict[str, object]:
+    def moment(seconds: int | None) -> str | None:
+        return None if seconds is None else datetime.fromtimestamp(seconds, report.zone).isoformat()
+
+    start, end = report.period
+    return {
+        "period": {"from": moment(start), "to": moment(end)},
+        "timezone": str(report.zone),
+        "currency": report.currency,
+        "created_time": moment(report.created_time),
+        "rows": report.rows,
+        "total": report.total,
+        "warnings": report.warnings,
+    }
 
 
 def page_environment(package: str) -> Environment:

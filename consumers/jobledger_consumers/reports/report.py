@@ -1,7 +1,7 @@
 """This module defines a finished report, ready for any format, and how people read its values."""
 
 from collections.abc import Iterator
-from datetime import date, timedelta
+from datetime import UTC, date, timedelta, tzinfo
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -27,6 +27,11 @@ class Unit(Enum):
     # 1 is all.
     SHARE = auto()
     MONEY = auto()
+    # Hours or money, as another column of the row says.
+    AMOUNT = auto()
+
+
+ADDITIVE_UNITS = (Unit.COUNT, Unit.HOURS, Unit.MONEY)
 
 
 class Column(NamedTuple):
@@ -50,14 +55,32 @@ class Report(NamedTuple):
     charted: list[str]
     # In order of period, then the most notable first. None is unknown, and in a key it means that the job has none.
     rows: list[Row]
-    # The figures over all rows.
+    # The figures over all rows. It is empty if they do not add up.
     total: Row
     warnings: list[str]
     currency: str | None = None
+    # The start, and the first moment that is left out, in seconds since 1970. None is an open end.
+    period: tuple[int | None, int | None] = (None, None)
+    zone: tzinfo = UTC
+    created_time: int = 0
+    # The days or months that have no record, and so one row of zeros.
+    empty_steps: frozenset[str] = frozenset()
+    # The value that fills a bar's track, if it is not that of the longest bar.
+    full_bar: float | None = None
+    # What people read in place of a table with no rows.
+    if_empty: str = "There are no such records."
 
     @property
     def columns(self) -> list[Column]:
         return self.keys + self.figures
+
+    def is_empty_step(self, row: Row) -> bool:
+        return bool(self.empty_steps) and row[self.keys[0].name] in self.empty_steps
+
+    def text_of(self, row: Row, column: Column) -> str:
+        """An empty day's row is nobody's, which is not the same as that of the jobs with no value."""
+        is_blank = column.unit is Unit.TEXT and self.is_empty_step(row)
+        return "" if is_blank else format_cell(row[column.name], column.unit)
 
     def heading_of(self, column: Column) -> str:
         return f"{column.heading} ({self.currency})" if column.unit is Unit.MONEY and self.currency else column.heading
@@ -78,7 +101,7 @@ def format_cell(value: Cell, unit: Unit) -> str:
             return size(value)
         case Unit.SHARE:
             return f"{value:.1%}"
-        case Unit.MONEY:
+        case Unit.MONEY | Unit.AMOUNT:
             return f"{value:,.2f}"
     return f"{value:,.0f}"
 

@@ -1,0 +1,38 @@
+"""This module cuts a period into days or months, and words it for a heading."""
+
+from datetime import datetime, tzinfo
+
+from jobledger_consumers.amounts import local_time
+from jobledger_consumers.reports.report import days_or_months
+from jobledger_runtime.errors import SettingsError
+from jobledger_runtime.timezones import start_of_day
+
+_MAX_STEPS = 50_000
+
+
+def cut_into_steps(start: int, end: int, every: str, zone: tzinfo) -> tuple[list[int], list[str]]:
+    """Returns edges and names. Step `n` lasts from `edges[n]` to `edges[n + 1]`, and is the day or month `names[n]`."""
+    edges = [start]
+    names: list[str] = []
+    for name, following in days_or_months(datetime.fromtimestamp(start, zone).date(), every):
+        if edges[-1] >= end:
+            break
+        if len(names) >= _MAX_STEPS:
+            raise SettingsError(f"That period has more than {_MAX_STEPS:,} {every}s", "Narrow it with --from and --to.")
+        edge = min(start_of_day(following, zone), end)
+        # A zone can skip a whole day.
+        if edge > edges[-1]:
+            names.append(name)
+            edges.append(edge)
+    return edges, names
+
+
+def period_in_words(start: int | None, end: int | None, zone: tzinfo) -> str:
+    """An end at midnight is shown as the last day that is included."""
+    first = local_time(start, zone) if start else "the first record"
+    last = "now"
+    if end:
+        last_day = datetime.fromtimestamp(end - 1, zone).date()
+        is_midnight = datetime.fromtimestamp(end, zone).date() != last_day
+        last = str(last_day) if is_midnight else local_time(end, zone)
+    return f"From {first} to {last}, {zone} time"
