@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
+from functools import cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
@@ -68,6 +69,7 @@ def json_document(report: Report) -> dict[str, object]:
     }
 
 
+@cache
 def page_environment(package: str) -> Environment:
     """Loads the templates that lie beside a package's modules. Whatever they print is escaped."""
     environment = Environment(
