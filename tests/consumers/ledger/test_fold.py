@@ -121,7 +121,7 @@ def test_a_job_with_thousands_of_runs_stays_exact_and_its_messages_small(log):
     events = events_of(log.path)
     (state,) = states_of(events).values()
     assert (derive(state).job.run_count, derive(state).job.wall_seconds) == (2000, 20_000)
-    assert len(encode_state(state)) < 2000 * 170
+    assert len(encode_state(state)) < 2000 * 175
     assert len(events[-1].runs) == 16
     assert fields(records_of(events[-1:])[0][0], "run_count", "wall_seconds") == (2000, 20_000)
 

@@ -47,10 +47,7 @@ class Describer:
     def events(self, report: JobReport, source: str, now: float, *, only_the_end: bool = False) -> list[e.JobEvent]:
         """With `only_the_end`, a job's last run is sent only as a part of its Finished event."""
         job = self._job(report)
-        runs = report.runs(job.request)
-        run = _own_run(report, runs)
-        if self._drops_gpu_type:
-            run, runs = run and replace(run, gpu_type=None), tuple(replace(each, gpu_type=None) for each in runs)
+        run, runs = self._runs(report, job.request)
         status = partial(e.Status, since=report.time, attempt=_attempt(report, runs))
         position = e.Position(source, 0, report.time, report.order)
         if run and report.change is JobChange.STARTED:
@@ -76,6 +73,14 @@ class Describer:
     def attribution(self, fields: Fields) -> tuple[object, ...]:
         """What a run is charged to, and the type of GPU that it is charged for."""
         return *map(fields.get, _CHARGED_TO), self._labels and self._labels_of(fields), gpu_types.gpu_type_of(fields)
+
+    def _runs(self, report: JobReport, request: e.Resources | None) -> tuple[e.Run | None, tuple[e.Run, ...]]:
+        """The report's own run if it has one, and the job's latest runs, as they may be sent."""
+        runs = report.runs(request)
+        run = _own_run(report, runs)
+        if self._drops_gpu_type:
+            return run and replace(run, gpu_type=None), tuple(replace(each, gpu_type=None) for each in runs)
+        return run, runs
 
     def _job(self, report: JobReport) -> e.Job:
         fields, name = report.fields, parse_pbs_job_id(report.id)

@@ -37,14 +37,19 @@ def _in_chunks(text: str) -> set[str]:
     # The fast path: most jobs name no type.
     if not any(map(text.lower().__contains__, _RESOURCES)):
         return set()
+    chunks = _chunks_of(text)
+    if not any(name in chunk for chunk in chunks for name in _RESOURCES):
+        return set()
+    # At some sites the number of GPUs is only in the request of the whole job.
+    with_gpus = [chunk for chunk in chunks if chunk.get("ngpus", "").strip("0")] or chunks
+    return {name for chunk in with_gpus for name in _in_fields(chunk, _RESOURCES) or {""}}
+
+
+def _chunks_of(text: str) -> list[dict[str, str]]:
     chunks: list[dict[str, str]] = [{}]
     for name, value in _TOKEN.findall(text):
         if name:
             chunks[-1][name.lower()] = value.strip("\"'")
         else:
             chunks.append({})
-    if not any(name in chunk for chunk in chunks for name in _RESOURCES):
-        return set()
-    # At some sites the number of GPUs is only in the request of the whole job.
-    with_gpus = [chunk for chunk in chunks if chunk.get("ngpus", "").strip("0")] or chunks
-    return {name for chunk in with_gpus for name in _in_fields(chunk, _RESOURCES) or {""}}
+    return chunks

@@ -340,7 +340,7 @@ def test_other_files_are_refused(log, data, cause):
 def test_unusable_checkpoints(log):
     with pytest.raises(DamagedCheckpointError):
         source_of(log, b'{"version": 1')
-    with pytest.raises(CheckpointError, match="format 3"):
+    with pytest.raises(CheckpointError, match="format 99"):
         source_of(log, b'{"version": 99}')
 
 

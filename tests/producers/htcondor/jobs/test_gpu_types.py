@@ -67,6 +67,13 @@ def test_a_start_that_was_seen_outweighs_an_edit_in_history_across_a_restart(tmp
         assert types_of(read_all(source))["3.0"] == [A100]
 
 
+def test_each_run_is_priced_by_its_type(jobledger):
+    jobledger.configure(policy={"prices": [{"gpu_hour": 3.5}, {"gpu_types": ["*T4"], "gpu_hour": 1.5}]})
+    jobledger("ingest", CAPTURE / "job_queue.log", CAPTURE / "history")
+    priced = {(run["gpu_type"], run["tariff"]) for run in jobledger.export("runs") if run["gpus"]}
+    assert priced == {(A100, "gpu_hour=3.5"), (T4, "gpu_hour=1.5"), (None, "gpu_hour=3.5")}
+
+
 def test_a_dropped_type_is_in_no_event():
     drop = ("MachineAttr*",)
     for events in events_of(CAPTURE / "job_queue.log", drop=drop), logged_events(CAPTURE / "event.log", drop=drop):
