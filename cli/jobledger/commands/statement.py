@@ -158,7 +158,7 @@ def _write_files(billed: BilledMonth, by: list[str], groups: tuple[str, ...], fo
         print(printable(f"Wrote {kind} and a CSV file for each of these into {folder}:"), end="\n\n")
         print(*aligned_table(["group", "page", "included in", "total"], listed, keys=3), sep="\n")
     else:
-        print(f"Wrote no file, because there is nothing to bill for {billed.month}.")
+        print(f"Wrote no file, because {'no such group' if groups else 'nobody'} has usage to bill in {billed.month}.")
     for problem in billed.problems:
         _log.warning("%s", problem)
     # As of a group that a draft had, and whose usage has since moved to another.
