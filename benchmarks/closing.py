@@ -29,7 +29,7 @@ from jobledger_consumers.stores.sqlite.store import SqliteStore
 from jobledger_schemas.events import Share
 from tests.servers import search
 from tests.support.command import Jobledger
-from tests.support.paper import policy
+from tests.support.paper import GIB, policy
 
 PRICES = [
     {"core_hour": 0.013, "memory_gib_hour": 0.001},
@@ -37,6 +37,11 @@ PRICES = [
     {"core_hour": 0.02, "hosts": ["node9*"]},
     {"core_hour": 0.01, "groups": ["group1.*"]},
 ]
+TWO_HOSTS = {
+    "hosts": ("node1", "node900"),
+    "cores": 8,
+    "shares": (Share("node1", 4, 0, GIB), Share("node900", 4, 0, GIB)),
+}
 
 
 def varied_jobs(count):
@@ -53,8 +58,8 @@ def varied_jobs(count):
             group=f"group{owner % 20}.team{owner % 100}",
             project=f"project{(owner + dice.randrange(2)) % 300}",
         )
-        spread = {"hosts": ("node1", "node900"), "cores": 8, "shares": (Share("node1", 4, 0), Share("node900", 4, 0))}
-        runs = tuple(replace(run, **spread) for run in event.runs) if dice.random() < 1 / 200 else event.runs
+        place = TWO_HOSTS if dice.random() < 1 / 200 else {}
+        runs = tuple(replace(run, memory_allocated_bytes=2 * GIB, **place) for run in event.runs)
         yield replace(event, job=about, runs=runs)
 
 
