@@ -1,8 +1,8 @@
 """Compares a month's usage with what has been billed for it, and says why they differ."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from math import fsum
+from collections.abc import Iterator, Sequence
+from math import fsum, isclose
 
 from jobledger_consumers.billing.months import Adjustment, Cause, UsageLine
 from jobledger_consumers.billing.usage import Usage, in_order, line_of, rounded
@@ -19,12 +19,10 @@ _MEASURED = ("job_count", "run_count", "core_seconds", "cpu_seconds", "wall_seco
 
 def differences(usage: Usage, billed: Usage) -> Iterator[UsageLine]:
     """Yields what must be added to each billed line to make it the usage."""
-    new, old = usage.totals(), billed.totals()
-    for key in in_order(new.keys() | old.keys()):
+    new, old = usage.totals, billed.totals
+    for key in in_order(key for key in new.keys() | old.keys() if _differ(new.get(key, {}), old.get(key, {}))):
         now, before = rounded(new.get(key, {})), old.get(key, {})
-        change = {name: now.get(name, 0.0) - before.get(name, 0.0) for name in (*now, *before)}
-        if any(abs(change[name]) > _noise(name, before) for name in change):
-            yield line_of(key, rounded(change))
+        yield line_of(key, rounded({name: now.get(name, 0.0) - before.get(name, 0.0) for name in (*now, *before)}))
 
 
 def adjustments_of(month: str, usage: Usage, billed: Usage, *, has_new_policy: bool) -> list[Adjustment]:
@@ -45,8 +43,16 @@ def adjustments_of(month: str, usage: Usage, billed: Usage, *, has_new_policy: b
     ]
 
 
-def _noise(name: str, figures: Mapping[str, float]) -> float:
-    return _NOISE.get(name, _NOISE_OF_OTHERS) + _RELATIVE_NOISE * abs(figures.get(name, 0.0))
+def _differ(now: Figures, before: Figures) -> bool:
+    return not all(
+        isclose(
+            now.get(name, 0.0),
+            before.get(name, 0.0),
+            rel_tol=_RELATIVE_NOISE,
+            abs_tol=_NOISE.get(name, _NOISE_OF_OTHERS),
+        )
+        for name in now.keys() | before.keys()
+    )
 
 
 def _cause(changes: Sequence[Figures], *, has_new_policy: bool) -> Cause:

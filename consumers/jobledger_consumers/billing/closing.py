@@ -4,6 +4,7 @@ A month's adjustments are, for each month that was closed before it, the usage n
 that month. So all statements together equal all usage, whatever has happened to the records.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import tzinfo
 from math import fsum
@@ -11,7 +12,7 @@ from math import fsum
 from jobledger_consumers.billing.adjustments import adjustments_of, differences
 from jobledger_consumers.billing.calendar import CLOSING, Closing, closings_in, edges_of, month_after
 from jobledger_consumers.billing.documents import BILLING_VERSION, add_numbered, read_parts, write_parts
-from jobledger_consumers.billing.live import live_usage
+from jobledger_consumers.billing.live import LiveUsage
 from jobledger_consumers.billing.months import Adjustment, BilledMonth, UsageLine
 from jobledger_consumers.billing.problems import problems_of
 from jobledger_consumers.billing.usage import Usage
@@ -86,12 +87,11 @@ def closed_month_warnings(store: Store, period: tuple[int, int], now: int) -> li
     closings = [each for each in closings_in(store) if each.start < period[1] and period[0] < each.end]
     if not closings:
         return []
-    edges = [closings[0].start, *(each.end for each in closings)]
-    usage = live_usage(store, [each.month for each in closings], edges, now)
+    live = LiveUsage(store, now)
     warnings = []
     for closing in closings:
         stated = Usage(read_parts(store, closing.line_parts, UsageLine))
-        if changes := list(differences(usage[closing.month], stated)):
+        if changes := list(differences(live.of(closing.month, closing.start, closing.end), stated)):
             warnings.append(
                 f"{closing.month} is closed, and the site's usage in it now differs from its statement "
                 f"{_in_words(changes, closing.currency)}. A later statement has that as an adjustment."
@@ -119,12 +119,13 @@ def _as_closed(store: Store, closing: Closing) -> BilledMonth:
 
 def _draft(store: Store, month: str, closings: Sequence[Closing], zone: tzinfo, now: int) -> BilledMonth:
     out_of_order = _out_of_order(month, closings)
-    adjusted = () if out_of_order else closings
-    months = [*(each.month for each in adjusted), month]
-    *_, start, end = edges = edges_of(months, closings, zone)
-    usage = live_usage(store, months, edges, now)
+    follows_closed = bool(closings) and not out_of_order
+    start, end = edges_of([month], closings, zone)
+    live = LiveUsage(store, now)
+    lines = live.of(month, start, end).billed_lines()
+    adjustments = list(_adjustments(store, closings, live)) if follows_closed else []
     # After the usage, so that a prune or a reprocess that began meanwhile is among them.
-    problems = list(problems_of(store, month, (start, end), zone, now, is_first=not adjusted))
+    problems = list(problems_of(store, month, (start, end), zone, now, is_first=not follows_closed))
     return BilledMonth(
         month=month,
         start=start,
@@ -133,22 +134,23 @@ def _draft(store: Store, month: str, closings: Sequence[Closing], zone: tzinfo, 
         currency=policy_for_reading(store).settings.currency,
         closed_time=None,
         problems=[out_of_order, *problems] if out_of_order else problems,
-        lines=usage[month].billed_lines(),
-        adjustments=list(_adjustments(store, adjusted, usage)) if adjusted else [],
+        lines=lines,
+        adjustments=adjustments,
     )
 
 
-def _adjustments(store: Store, closings: Sequence[Closing], usage: dict[str, Usage]) -> Iterator[Adjustment]:
-    billed: dict[str, Usage] = {}
+def _adjustments(store: Store, closings: Sequence[Closing], live: LiveUsage) -> Iterator[Adjustment]:
+    earlier: dict[str, Usage] = defaultdict(Usage)
     for closing in closings:
-        billed[closing.month] = Usage(read_parts(store, closing.line_parts, UsageLine))
         for adjustment in read_parts(store, closing.adjustment_parts, Adjustment):
-            billed[adjustment.month].add_lines([adjustment])
-    new_versions = policy_versions(store)[closings[-1].policy_version :]
+            earlier[adjustment.month].add_lines([adjustment])
     for closing in closings:
-        month = closing.month
+        billed = earlier.pop(closing.month, Usage())
+        billed.add_lines(read_parts(store, closing.line_parts, UsageLine))
+        usage = live.of(closing.month, closing.start, closing.end)
+        new_versions = policy_versions(store)[closings[-1].policy_version :]
         has_new_policy = any((version.policy.since or 0) < closing.end for version in new_versions)
-        yield from adjustments_of(month, usage[month], billed[month], has_new_policy=has_new_policy)
+        yield from adjustments_of(closing.month, usage, billed, has_new_policy=has_new_policy)
 
 
 def _out_of_order(month: str, closings: Sequence[Closing]) -> str | None:

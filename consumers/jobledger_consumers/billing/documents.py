@@ -6,7 +6,6 @@ last, so a command that is killed, or that loses a race, leaves only parts that 
 
 from collections.abc import Iterable, Iterator
 from hashlib import sha256
-from itertools import count
 from typing import Any, TypeVar
 
 import msgspec
@@ -38,11 +37,10 @@ class DamagedDocumentError(JobledgerError):
 
 def numbered(store: Store, kind: str, shape: type[_Shape]) -> list[_Shape]:
     """Returns the documents `kind/1`, `kind/2` and so on."""
-    return [_decoded(store, *each, shape) for each in _bodies(store, kind)]
-
-
-def count_of(store: Store, kind: str) -> int:
-    return sum(1 for _ in _bodies(store, kind))
+    documents: list[_Shape] = []
+    while (body := store.document(document_id := f"{kind}/{len(documents) + 1}")) is not None:
+        documents.append(_decoded(store, document_id, body, shape))
+    return documents
 
 
 def add_numbered(store: Store, kind: str, number: int, document: Struct) -> bool:
@@ -68,13 +66,6 @@ def read_parts(store: Store, ids: Iterable[str], shape: type[_Shape]) -> Iterato
         if body is None or _id_of(body) != part_id:
             raise DamagedDocumentError(store, part_id, "missing" if body is None else "damaged")
         yield from msgspec.json.decode(_decoded(store, part_id, body, _Part).items, type=list_of[shape])
-
-
-def _bodies(store: Store, kind: str) -> Iterator[tuple[str, bytes]]:
-    for number in count(1):
-        if (body := store.document(f"{kind}/{number}")) is None:
-            return
-        yield f"{kind}/{number}", body
 
 
 def _decoded(store: Store, document_id: str, body: bytes, shape: type[_Shape]) -> _Shape:

@@ -1,11 +1,10 @@
-"""Works out what months have used as far as the store knows now, with the runs that `prune` has dropped."""
+"""Works out what a month has used as far as the store knows now, with the runs that `prune` has dropped."""
 
-from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from jobledger_consumers.billing.documents import count_of, read_parts
+from jobledger_consumers.billing.documents import read_parts
 from jobledger_consumers.billing.months import UsageLine
-from jobledger_consumers.billing.pruned import SUMMARY, Summary, by_summarised_time, summaries_in, usage_between
+from jobledger_consumers.billing.pruned import by_summarised_time, is_superseded, summaries_in, usage_between
 from jobledger_consumers.billing.usage import LINE_KEY, SUMMED_FIELDS, Usage
 from jobledger_consumers.reports.open_runs import OpenRuns
 from jobledger_consumers.reports.selection import Selection
@@ -13,33 +12,35 @@ from jobledger_consumers.stores.protocols import Store
 from jobledger_consumers.stores.queries import Bucket, LessThan
 
 
-def live_usage(store: Store, months: Sequence[str], edges: Sequence[int], now: int) -> dict[str, Usage]:
-    """Returns the usage of each of these consecutive months."""
-    while True:
-        summaries = summaries_in(store)
-        usage = {month: Usage() for month in months}
-        for bucket in _not_summarised(store, summaries, edges, OpenRuns(store, now)):
-            usage[months[bucket.number]].add_bucket(bucket)
-        # Otherwise a prune has begun meanwhile, and may have dropped runs before they were counted.
-        if count_of(store, SUMMARY) == len(summaries):
-            break
-    for summary in summaries:
-        for month in usage.keys() & summary.line_parts:
-            usage[month].add_lines(read_parts(store, summary.line_parts[month], UsageLine))
-    return usage
+class LiveUsage:
+    """Gives one month at a time, so that years of closed months need no more memory than one."""
 
+    def __init__(self, store: Store, now: int) -> None:
+        self._store = store
+        self._open_runs = OpenRuns(store, now)
+        self._summaries = summaries_in(store)
 
-def _not_summarised(
-    store: Store, summaries: Sequence[Summary], edges: Sequence[int], open_runs: OpenRuns
-) -> Iterator[Bucket]:
-    """The store adds up the time after the last cutoff. The few runs that are left of the time before are fetched."""
-    cutoff = min(max([edges[0], *(summary.cutoff for summary in summaries)]), edges[-1])
-    if cutoff > edges[0]:
-        old_runs = store.runs_where([LessThan("start_time", cutoff)], edges[0])
-        for since, runs in by_summarised_time(store, summaries, old_runs):
-            yield from usage_between(runs, edges, since, cutoff, open_runs)
-    following = bisect_right(edges, cutoff)
-    for bucket in Selection(store, LINE_KEY, (), [cutoff, *edges[following:]], open_runs).prorated_totals(
-        SUMMED_FIELDS
-    ):
-        yield bucket._replace(number=following - 1 + bucket.number)
+    def of(self, month: str, start: int, end: int) -> Usage:
+        while True:
+            usage = Usage()
+            for bucket in self._not_summarised(start, end):
+                usage.add_bucket(bucket)
+            if not is_superseded(self._store, self._summaries):
+                break
+            # A prune has begun meanwhile, and may have dropped runs before they were counted.
+            self._summaries = summaries_in(self._store)
+        for summary in self._summaries:
+            usage.add_lines(read_parts(self._store, summary.line_parts.get(month, ()), UsageLine))
+        return usage
+
+    def _not_summarised(self, start: int, end: int) -> Iterator[Bucket]:
+        """The store adds up the time after the last cutoff. The few runs that are left from before are fetched."""
+        cutoff = min(max([start, *(summary.cutoff for summary in self._summaries)]), end)
+        if start < cutoff:
+            old_runs = self._store.runs_where([LessThan("start_time", cutoff)], start)
+            for since, runs in by_summarised_time(self._store, self._summaries, old_runs):
+                yield from usage_between(runs, (start, end), since, cutoff, self._open_runs)
+        if cutoff < end:
+            yield from Selection(self._store, LINE_KEY, (), (cutoff, end), self._open_runs).prorated_totals(
+                SUMMED_FIELDS
+            )

@@ -42,6 +42,11 @@ def summaries_in(store: Store) -> list[Summary]:
     return numbered(store, SUMMARY, Summary)
 
 
+def is_superseded(store: Store, summaries: Sequence[Summary]) -> bool:
+    """Returns whether the store has a summary after these."""
+    return store.document(f"{SUMMARY}/{len(summaries) + 1}") is not None
+
+
 def summarise(store: Store, job_ids: Collection[str], cutoff: int) -> set[str]:
     """Stores the usage of these jobs' runs from before the cutoff, and returns the jobs whose runs may now be dropped.
 

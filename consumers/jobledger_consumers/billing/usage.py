@@ -1,8 +1,6 @@
 """Adds up usage by the fields and unit prices that it is billed by."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from math import fsum
 
 from jobledger_consumers.billing.months import BILLED_FIELDS, BILLED_FIGURES, UsageLine
 from jobledger_consumers.stores.queries import Bucket, Figures, Key
@@ -19,7 +17,8 @@ class Usage:
     """The usage of one month, not rounded."""
 
     def __init__(self, lines: Iterable[UsageLine] = ()) -> None:
-        self._terms: dict[Key, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+        # By the values of LINE_KEY.
+        self.totals: dict[Key, Figures] = {}
         self.add_lines(lines)
 
     def add_lines(self, lines: Iterable[UsageLine]) -> None:
@@ -32,22 +31,18 @@ class Usage:
             bucket.key, {figure: bucket.sums[name] for name, figure in _FIGURE_OF_FIELD.items() if name in bucket.sums}
         )
 
-    def totals(self) -> dict[Key, Figures]:
-        return {key: {name: fsum(terms) for name, terms in of_key.items()} for key, of_key in self._terms.items()}
-
     def exact_lines(self) -> list[UsageLine]:
-        totals = self.totals()
-        return [line_of(key, totals[key]) for key in in_order(totals)]
+        return [line_of(key, self.totals[key]) for key in in_order(self.totals)]
 
     def billed_lines(self) -> list[UsageLine]:
         """Returns the lines rounded, so that they are the same from either store."""
-        totals = {key: rounded(figures) for key, figures in self.totals().items()}
+        totals = {key: rounded(figures) for key, figures in self.totals.items()}
         return [line_of(key, totals[key]) for key in in_order(totals) if any(totals[key].values())]
 
     def _add(self, key: Key, figures: Figures) -> None:
-        terms = self._terms[key]
+        sums = self.totals.setdefault(key, {})
         for name, figure in figures.items():
-            terms[name].append(figure)
+            sums[name] = sums.get(name, 0.0) + figure
 
 
 def in_order(keys: Iterable[Key]) -> list[Key]:
