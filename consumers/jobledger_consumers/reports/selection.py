@@ -82,13 +82,16 @@ class Selection(NamedTuple):
     def count_runs(self, *where: Condition, also_by: Sequence[str] = ()) -> Counter[Key]:
         """Counts, for each key, the runs that overlap the whole period."""
         start, end = self.edges[0], self.edges[-1]
-        searches: list[tuple[tuple[int, int], Condition]] = [((start, END_OF_TIME), LessThan("start_time", end))]
+        searches: list[tuple[tuple[int, int], Sequence[Condition]]] = [((start, end), [])]
+        if end < END_OF_TIME:
+            # A later run with no known start belongs wholly to its own time.
+            searches.append(((end, END_OF_TIME), [Exists("start_time"), LessThan("start_time", end)]))
         if 0 < start < self.open_runs.present.time:
             # An open run has the time of its start, which may be long before the period.
-            searches.append(((0, start), IS_RUNNING))
+            searches.append(((0, start), [IS_RUNNING]))
         counts: Counter[Key] = Counter()
         for edges, overlaps in searches:
-            for bucket in self._replace(edges=edges).totals("runs", *where, overlaps, also_by=also_by):
+            for bucket in self._replace(edges=edges).totals("runs", *where, *overlaps, also_by=also_by):
                 counts[bucket.key] += bucket.records
         return counts
 

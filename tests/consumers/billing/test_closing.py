@@ -174,6 +174,14 @@ def test_every_problem_is_named_and_force_keeps_them(site):
     assert site.close("2026-10").problems == []
 
 
+def test_an_unpriced_run_with_no_known_start_holds_up_only_its_own_month(local):
+    undated = replace(run("2026-10-05T00:00", "2026-10-05T01:00"), start_time=0)
+    local.install(prices=[{"core_hour": 1, "hosts": ["big*"]}])
+    local.add(job(undated, submitted="2026-10-04T00:00"))
+    assert local.close("2026-09").problems == []
+    assert "1 unpriced run" in local.month("2026-10").problems[0]
+
+
 def test_a_scheduler_must_be_heard_after_the_month_has_ended(local):
     local.add(heartbeat("ap1", "2026-09-30T23:58"))
     with pytest.raises(NotReadyError, match="ap1 has been silent"):
