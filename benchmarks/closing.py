@@ -9,6 +9,7 @@ job in 200 runs on two hosts with different prices, and must be fetched by itsel
 The next month is then closed after late jobs, which compares all of the first month with what was billed.
 """
 
+import gc
 import random
 import sys
 import tempfile
@@ -64,6 +65,8 @@ def varied_jobs(count):
 
 
 def main(count=1_000_000, *kinds):
+    # As the command does. It makes filling the store a quarter quicker.
+    gc.set_threshold(100_000)
     for kind in kinds or ("sqlite", "elasticsearch"):
         with ExitStack() as stack:
             jobledger = Jobledger(folder := Path(stack.enter_context(tempfile.TemporaryDirectory())))
