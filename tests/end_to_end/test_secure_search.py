@@ -121,7 +121,8 @@ def test_each_command_works_with_just_its_role(site, log, jobledger):
 def test_billing_works_with_just_its_roles(site, log, jobledger, settings, prefix):
     jobledger.configure(elasticsearch=settings, policy={"prices": [{"core_hour": 36}]})
     site("ingest", log.path)
-    month = jobledger.export("runs")[0]["end_time"][:7]
+    (run,) = jobledger.export("runs")
+    month = run["end_time"][:7]
     site("close", month, "--force")
     assert json.loads(site("statement", month, "--format", "json").stdout)["closed_time"]
     assert '"closing/1"' in site("export", "all").stdout
@@ -129,7 +130,7 @@ def test_billing_works_with_just_its_roles(site, log, jobledger, settings, prefi
         assert stored_policy(store).has_prices
         log_policy_warning(store)
         with pytest.raises(UnavailableError, match="403"):
-            store.fetch([job_id("1.0")])
+            store.fetch([run["job"]])
 
     for command in (("ingest", log.path), ("export", "all")):
         said = site(*command, user="without_billing", status=1).stderr

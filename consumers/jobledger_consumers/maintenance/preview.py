@@ -63,6 +63,7 @@ def preview(store: Store, plan: Plan, zone: tzinfo, now: int) -> Report:
         total=total,
         warnings=warnings,
         currency=policy.settings.currency,
+        if_empty="No group's hours or cost would change.",
     )
 
 

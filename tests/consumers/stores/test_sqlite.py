@@ -39,7 +39,7 @@ def test_jobs_and_runs_are_tables_of_plain_stored_columns(path):
 
 def test_at_rest_it_is_one_file_with_a_format_version(path):
     assert [each.name for each in path.parent.glob("odd*")] == [path.name]
-    assert (query(path, "PRAGMA user_version"), query(path, "PRAGMA journal_mode")) == ([(2,)], [("delete",)])
+    assert (query(path, "PRAGMA user_version"), query(path, "PRAGMA journal_mode")) == ([(3,)], [("delete",)])
 
 
 @pytest.mark.parametrize("writable", [True, False])

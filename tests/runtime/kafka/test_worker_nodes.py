@@ -95,7 +95,7 @@ def test_nothing_in_the_samples_topic_changes_a_charge(site, search, log, tmp_pa
     assert len(messages_in(site.kafka, f"{site.prefix}.events")) == true_events
     assert charges(len(samples)) == (report, records, True)
 
-    # Only `reprocess` may bring a new price to a job that has ended.
+    # A consumer's own settings bring no new price to a job.
     consumer.stop()
     site.settings["policy"] = {"prices": [{"core_hour": 72}]}
     consumer, true_events = site.start("consume"), 0
