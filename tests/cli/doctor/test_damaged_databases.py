@@ -77,10 +77,10 @@ def test_doctor_fails_for_it(jobledger, db):
 
 
 def test_a_damaged_outbox(tmp_path):
-    with closing(Outbox(tmp_path / "outbox.db", create=True)) as outbox:
+    with closing(Outbox(path := tmp_path / "outbox.db", create=True)) as outbox:
         outbox.register(["portal"], 0)
-    lose_last_block_of(outbox.path, "endpoints")
-    assert "outbox.db is damaged" in found(check_outbox, outbox.path, []).problem
+    lose_last_block_of(path, "endpoints")
+    assert "outbox.db is damaged" in found(check_outbox, path, []).problem
 
 
 def test_a_search_that_runs_out_of_time_says_so(db, monkeypatch):

@@ -80,7 +80,7 @@ def test_nothing_in_the_samples_topic_changes_a_charge(site, search, log, tmp_pa
         sampled = [record.pop("metrics") for record in records["jobs"] + records["runs"]]
         for record in records["jobs"] + records["runs"]:
             record["flags"] = [flag for flag in record["flags"] if flag != "stalled"]
-        return json.loads(report), records, any(sampled)
+        return json.loads(report) | {"created_time": None}, records, any(sampled)
 
     report, records, is_sampled = charges(0)
     assert ([(row["core_seconds"], row["cost"]) for row in report["rows"]], is_sampled) == ([(100, 1)], False)
