@@ -104,4 +104,6 @@ def test_nothing_in_the_samples_topic_changes_a_charge(site, search, log, tmp_pa
     consumer.wait_until(
         lambda: len(search.documents(f"{site.prefix}-samples-*")) == len(samples) + 2, "the late samples"
     )
-    assert charges(2) == (report, records, True)
+    later_report, *later = charges(2)
+    assert "differs from the store's" in later_report["warnings"].pop(0)
+    assert (later_report, *later) == (report, records, True)
