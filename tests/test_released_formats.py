@@ -74,6 +74,17 @@ def test_a_backup(sample, tmp_path):
         )
 
 
+@samples("billing.*")
+def test_closed_months_print_as_they_did_and_their_pruned_jobs_are_not_billed_again(sample, jobledger):
+    jobledger("ingest", sample / "backup.jsonl")
+    jobledger("ingest", released.BILLING_EXAMPLES / "history", released.BILLING_EXAMPLES / "late-history")
+    statements = sorted(sample.glob("2026-*"))
+    assert len(statements) == 4
+    for path in statements:
+        assert jobledger("statement", path.stem, "--format", path.suffix[1:]).stdout == path.read_text()
+    assert json.loads(jobledger("statement", "2026-12", "--format", "json").stdout)["adjustments"] == []
+
+
 @samples("event-log-checkpoint.*")
 def test_an_event_logs_checkpoint(sample):
     with closing(released.event_log_source()) as source:

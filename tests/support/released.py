@@ -7,6 +7,7 @@ import json
 import tempfile
 from contextlib import closing
 from enum import Enum
+from itertools import product
 from pathlib import Path
 from types import SimpleNamespace, UnionType
 from typing import Annotated, Any, get_args, get_origin, get_type_hints
@@ -14,6 +15,7 @@ from typing import Annotated, Any, get_args, get_origin, get_type_hints
 import msgspec
 from prometheus_client import CollectorRegistry
 
+from jobledger_consumers.billing.documents import BILLING_VERSION
 from jobledger_consumers.indexer.fold import index_events
 from jobledger_consumers.ledger.state import STATE_VERSION, encode_state
 from jobledger_consumers.maintenance.backup import BACKUP_VERSION, backup_lines
@@ -34,12 +36,19 @@ from jobledger_runtime.storage.state_files import StateFile
 from jobledger_schemas import encode
 from jobledger_schemas._avro import EVENT_CLASSES, shipped_schemas
 from tests.support import captures
+from tests.support.command import Jobledger
 from tests.support.dag_files import dag_source, nested_in_mid_run
 from tests.support.folding import read_all, source_of, states_of
 
 FOLDER = captures.DATA / "released"
 # The other samples are of this capture, read up to a byte where jobs are idle, running, held and finished.
 CAPTURE, CUT = "reruns", 150_000
+BILLING_EXAMPLES = Path(__file__).parents[2] / "examples/billing"
+_BILLING_SETTINGS = """
+timezone = "Europe/Berlin"
+retention = { jobs_days = 1, runs_days = 1 }
+policy = { currency = "EUR", prices = [{ core_hour = 0.05, gpu_hour = 1.2 }] }
+"""
 _NAMED_VALUES = {
     "id": "ap.example.org#1.0#1772445600",
     "alias": "ap.example.org#1.0#7",
@@ -110,6 +119,27 @@ def add_missing_samples():
             )
 
 
+def add_missing_billing_sample():
+    """A store with two policies, two closed months, an adjustment and pruned runs, and what it printed."""
+    folder = FOLDER / f"billing.v{BILLING_VERSION}"
+    if folder.exists():
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        jobledger = Jobledger(Path(scratch))
+        jobledger.config.write_text(_BILLING_SETTINGS)
+        jobledger("ingest", BILLING_EXAMPLES / "history")
+        jobledger("close", "2026-10")
+        jobledger("ingest", BILLING_EXAMPLES / "late-history")
+        jobledger.config.write_text(_BILLING_SETTINGS.replace("0.05", "0.06"))
+        jobledger("reprocess", "--from", "2026-10-10")
+        jobledger("close", "2026-11")
+        jobledger("prune")
+        folder.mkdir()
+        (folder / "backup.jsonl").write_text(jobledger("export", "all").stdout)
+        for month, layout in product(("2026-10", "2026-11"), ("json", "csv")):
+            (folder / f"{month}.{layout}").write_text(jobledger("statement", month, "--format", layout).stdout)
+
+
 def notifying(outbox, events):
     """Offers the events, as news, to an endpoint that has been there since before them."""
     outbox.register(["portal"], 0)
@@ -148,3 +178,4 @@ def _add(path, content):
 
 if __name__ == "__main__":
     add_missing_samples()
+    add_missing_billing_sample()

@@ -119,7 +119,8 @@ def _record_report(settings: Settings, db: Path | None, request: ReportRequest) 
         now = int(time.time())
         currency = stored_policy(store).settings.currency or settings.policy.currency
         result = build_report(store, request._replace(currency=currency), now)
-        closed = closed_month_warnings(store, request.period, now) if request.kind == "usage" else []
+        fields = (*request.by, *request.filters)
+        closed = closed_month_warnings(store, request.period, now, fields) if request.kind == "usage" else []
         return _warned(result, [policy_warning(store, settings.site_policy()), *closed])
 
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from math import fsum, isclose
+from math import fsum, isclose, sqrt
 
 from jobledger_consumers.billing.months import Adjustment, Cause, UsageLine
 from jobledger_consumers.billing.usage import Usage, in_order, line_of, rounded
@@ -17,10 +17,13 @@ _RELATIVE_NOISE = 1e-11
 _MEASURED = ("job_count", "run_count", "core_seconds", "cpu_seconds", "wall_seconds", "gpu_seconds")
 
 
-def differences(usage: Usage, billed: Usage) -> Iterator[UsageLine]:
-    """Yields what must be added to each billed line to make it the usage."""
+def differences(usage: Usage, billed: Usage, merged_lines: int = 1) -> Iterator[UsageLine]:
+    """Yields what must be added to each billed line to make it the usage. Each is the sum of up to `merged_lines`."""
     new, old = usage.totals, billed.totals
-    for key in in_order(key for key in new.keys() | old.keys() if _differ(new.get(key, {}), old.get(key, {}))):
+    # Errors of rounding add up like a random walk.
+    noise_factor = sqrt(max(merged_lines, 1))
+    changed = (key for key in new.keys() | old.keys() if _differ(new.get(key, {}), old.get(key, {}), noise_factor))
+    for key in in_order(changed):
         now, before = rounded(new.get(key, {})), old.get(key, {})
         yield line_of(key, rounded({name: now.get(name, 0.0) - before.get(name, 0.0) for name in (*now, *before)}))
 
@@ -43,13 +46,13 @@ def adjustments_of(month: str, usage: Usage, billed: Usage, *, has_new_policy: b
     ]
 
 
-def _differ(now: Figures, before: Figures) -> bool:
+def _differ(now: Figures, before: Figures, noise_factor: float) -> bool:
     return not all(
         isclose(
             now.get(name, 0.0),
             before.get(name, 0.0),
             rel_tol=_RELATIVE_NOISE,
-            abs_tol=_NOISE.get(name, _NOISE_OF_OTHERS),
+            abs_tol=_NOISE.get(name, _NOISE_OF_OTHERS) * noise_factor,
         )
         for name in now.keys() | before.keys()
     )

@@ -5,7 +5,7 @@ that month. So all statements together equal all usage, whatever has happened to
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from datetime import tzinfo
 from math import fsum
 
@@ -13,7 +13,7 @@ from jobledger_consumers.billing.adjustments import adjustments_of, differences
 from jobledger_consumers.billing.calendar import CLOSING, Closing, closings_in, edges_of, month_after
 from jobledger_consumers.billing.documents import BILLING_VERSION, add_numbered, read_parts, write_parts
 from jobledger_consumers.billing.live import LiveUsage
-from jobledger_consumers.billing.months import Adjustment, BilledMonth, UsageLine
+from jobledger_consumers.billing.months import BILLED_FIELDS, Adjustment, BilledMonth, UsageLine
 from jobledger_consumers.billing.problems import problems_of
 from jobledger_consumers.billing.usage import Usage
 from jobledger_consumers.stores.policies import policy_for_reading, policy_versions, unfinished_versions
@@ -82,16 +82,21 @@ def close_month(store: Store, month: str, zone: tzinfo, now: int, *, force: bool
             return True
 
 
-def closed_month_warnings(store: Store, period: tuple[int, int], now: int) -> list[str]:
-    """Returns a sentence for each closed month in the period whose usage now differs from its statement."""
+def closed_month_warnings(store: Store, period: tuple[int, int], now: int, fields: Collection[str] = ()) -> list[str]:
+    """Returns a sentence for each closed month in the period whose usage now differs from its statement.
+
+    It compares the usage by group and owner, and by any of these fields that a statement has.
+    """
     closings = [each for each in closings_in(store) if each.start < period[1] and period[0] < each.end]
     if not closings:
         return []
-    live = LiveUsage(store, now)
+    by = [name for name in BILLED_FIELDS if name in ("group", "owner", *fields)]
+    live = LiveUsage(store, now, by)
     warnings = []
     for closing in closings:
         stated = Usage(read_parts(store, closing.line_parts, UsageLine))
-        if changes := list(differences(live.of(closing.month, closing.start, closing.end), stated)):
+        usage = live.of(closing.month, closing.start, closing.end)
+        if changes := list(differences(usage, stated.merged(by), merged_lines=len(stated.totals))):
             warnings.append(
                 f"{closing.month} is closed, and the site's usage in it now differs from its statement "
                 f"{_in_words(changes, closing.currency)}. A later statement has that as an adjustment."
@@ -126,12 +131,14 @@ def _draft(store: Store, month: str, closings: Sequence[Closing], zone: tzinfo, 
     adjustments = list(_adjustments(store, closings, live)) if follows_closed else []
     # After the usage, so that a prune or a reprocess that began meanwhile is among them.
     problems = list(problems_of(store, month, (start, end), zone, now, is_first=not follows_closed))
+    currency = policy_for_reading(store).settings.currency
+    problems += _currency_problems(closings, adjustments, currency)
     return BilledMonth(
         month=month,
         start=start,
         end=end,
         timezone=str(zone),
-        currency=policy_for_reading(store).settings.currency,
+        currency=currency,
         closed_time=None,
         problems=[out_of_order, *problems] if out_of_order else problems,
         lines=lines,
@@ -151,6 +158,15 @@ def _adjustments(store: Store, closings: Sequence[Closing], live: LiveUsage) -> 
         new_versions = policy_versions(store)[closings[-1].policy_version :]
         has_new_policy = any((version.policy.since or 0) < closing.end for version in new_versions)
         yield from adjustments_of(closing.month, usage, billed, has_new_policy=has_new_policy)
+
+
+def _currency_problems(
+    closings: Sequence[Closing], adjustments: Sequence[Adjustment], currency: str | None
+) -> Iterator[str]:
+    adjusted = {each.month for each in adjustments if each.figures.get("cost")}
+    for closing in closings:
+        if closing.month in adjusted and closing.currency not in (None, currency):
+            yield f"{closing.month} was billed in {closing.currency}, and its adjustments are not converted from that."
 
 
 def _out_of_order(month: str, closings: Sequence[Closing]) -> str | None:

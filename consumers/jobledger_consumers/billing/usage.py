@@ -1,6 +1,6 @@
 """Adds up usage by the fields and unit prices that it is billed by."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from jobledger_consumers.billing.months import BILLED_FIELDS, BILLED_FIGURES, UsageLine
 from jobledger_consumers.stores.queries import Bucket, Figures, Key
@@ -30,6 +30,15 @@ class Usage:
         self._add(
             bucket.key, {figure: bucket.sums[name] for name, figure in _FIGURE_OF_FIELD.items() if name in bucket.sums}
         )
+
+    def merged(self, by: Collection[str]) -> "Usage":
+        """Returns the usage with the lines added up that differ only in other fields than these."""
+        merged = Usage()
+        for key, figures in self.totals.items():
+            merged._add(
+                tuple(value if name in by else None for name, value in zip(LINE_KEY, key, strict=True)), figures
+            )
+        return merged
 
     def exact_lines(self) -> list[UsageLine]:
         return [line_of(key, self.totals[key]) for key in in_order(self.totals)]

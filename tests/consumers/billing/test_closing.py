@@ -291,3 +291,26 @@ def test_the_command_refuses_forces_and_repeats(local, jobledger):
     done, problem = close("2026-09", "--force").stdout.splitlines()
     assert (done.startswith("Closed 2026-09."), "there is a gap" in problem, "\x1b" in problem) == (True, True, False)
     assert close("2026-09").stdout.startswith("2026-09 is already closed")
+
+
+def test_a_report_compares_by_its_own_fields_and_takes_no_rounding_for_a_difference(local):
+    prices = [{"core_hour": 1 / 3}]
+    local.install(prices=prices, scores=[{"per_core": 1 / 7}])
+    local.add(*(hours_on("09-05", 1, project=f"p{number}") for number in range(400)))
+    local.close("2026-09")
+    assert closed_month_warnings(local.store, ALL_TIME, NOW) == []
+    local.install(prices=prices, scores=[{"per_core": 1 / 7}], projects=[{"field": "owner"}])
+    assert closed_month_warnings(local.store, ALL_TIME, NOW, ["host"]) == []
+    (warning,) = closed_month_warnings(local.store, ALL_TIME, NOW, ["project"])
+    assert "in who pays for what" in warning
+
+
+def test_an_adjustment_in_another_currency_keeps_a_month_from_closing(local):
+    local.price(1, currency="EUR")
+    local.add(hours_on("09-05", 2))
+    local.close("2026-09")
+    local.price(1, currency="CHF")
+    assert local.month("2026-10").problems == []
+    local.add(hours_on("09-06", 2))
+    with pytest.raises(NotReadyError, match="2026-09 was billed in EUR"):
+        local.close("2026-10")

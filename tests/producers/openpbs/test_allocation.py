@@ -184,9 +184,10 @@ def test_a_state_does_not_grow_by_every_host_at_every_release(tmp_path):
     assert len(encode_state(*states_of(events).values())) < 250_000
 
 
-def test_the_released_checkpoint_of_a_suspended_run_that_gave_nodes_back(tmp_path, monkeypatch):
+@pytest.mark.parametrize("sample", ["checkpoint.v2.json", "checkpoint.v3.json"])
+def test_the_released_checkpoint_of_a_suspended_run_that_gave_nodes_back(sample, tmp_path, monkeypatch):
     shutil.copytree(DATA / "released_openpbs/v2", tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
     append(Path("accounting/20261222"), line("r", "1.pbs1", START + 5000, "") + run_record("R", 6000, ONE, status=-11))
-    (run,) = records_of(pbs_events(Path("accounting"), checkpoint=Path("checkpoint.v2.json").read_bytes()))[1]
+    (run,) = records_of(pbs_events(Path("accounting"), checkpoint=Path(sample).read_bytes()))[1]
     assert fields(run, "wall_seconds", "core_seconds") == (3000, 128 * 1000 + 32 * 2000)
