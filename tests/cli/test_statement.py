@@ -89,3 +89,12 @@ def test_wrong_calls(site):
     assert "'October' is no month" in site.error("statement", "October", status=2)
     assert "Did you mean owner?" in site.error("statement", "2026-10", "--by", "ownr", status=2)
     assert "Cannot write jobledger.toml/" in site.error("statement", "2026-10", "--out", "jobledger.toml", status=1)
+
+
+def test_without_the_sites_settings_a_month_is_closed_in_the_stores_zone(site):
+    draft = as_json(site, "statement", "2026-10")
+    site.configure()
+    assert "usage from before 2026-10" in site("close", "2026-10").stdout
+    closed = as_json(site, "statement", "2026-10")
+    assert (closed["timezone"], closed["total"]) == ("Europe/Berlin", draft["total"])
+    assert as_json(site, "statement", "2026-11")["timezone"] == "Europe/Berlin"

@@ -7,6 +7,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
+from jobledger_consumers.billing.closing import NotReadyError, close_month
 from jobledger_consumers.indexer import fold
 from jobledger_consumers.indexer.fold import index_events
 from jobledger_consumers.ledger.policy import NO_POLICY
@@ -150,6 +151,26 @@ def test_records_that_an_earlier_release_priced_keep_their_prices(ledger, log, m
     with pytest.raises(SettingsError, match="without --from"):
         install(ledger, priced(3), NOVEMBER)
     assert (of_runs(ledger), list(ledger.store.documents())) == ([2], [])
+
+
+@pytest.mark.parametrize(("own", "is_doubtful"), [(NO_POLICY, True), (priced(3), True), (priced(2), False)])
+@pytest.mark.parametrize("writes_first", [False, True])
+def test_a_month_that_an_earlier_release_priced_closes_only_under_that_policy(
+    ledger, monkeypatch, own, is_doubtful, writes_first
+):
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr(fold, "versions_for_writing", lambda _store: [PolicyVersion(1, priced(2), b"")])
+        ledger.index([hours_on("09-05", 1)])
+    ledger.store.refresh()
+    if writes_first:
+        write(ledger, own, hours_on("09-06", 1))
+    with closing(ledger.open(own)) as store:
+        if is_doubtful:
+            with pytest.raises(NotReadyError, match="reprocess"):
+                close_month(store, "2026-09", UTC, NOW, force=False)
+            install(ledger, priced(2))
+        assert close_month(store, "2026-09", UTC, NOW, force=False)
+    assert stored_policy(ledger.store).checksum == priced(2).checksum
 
 
 @pytest.mark.parametrize(("body", "cause"), [({"version": 99}, "Upgrade"), ({"version": 1}, "cannot be read")])

@@ -39,8 +39,9 @@ def reprocess(
     also fills in new record fields.
 
     With --from, the runs that started earlier keep the policy that they had, even if their events come late. Without
-    it the policy holds for all runs, also if it was first installed with --from. A closed month's statement never
-    changes: the difference becomes an adjustment.
+    it the policy holds for all runs, unless the last one was installed with --from and an earlier month is closed. That
+    start is then kept, and `--from 1970` overrules it. A closed month's statement never changes: the difference becomes
+    an adjustment.
 
     If the settings have no [policy], it refuses to strip records of theirs, unless given --remove-policy.
     """
@@ -61,6 +62,8 @@ def reprocess(
                 click.echo(f"{done:,} so far", err=True)
         if len(after := policy_versions(store)) > len(before):
             click.echo(f"Installed {_latest(after, zone)}.", err=True)
+        elif since is None and latest(after).since:
+            click.echo(f"Kept {_latest(after, zone)}.", err=True)
         click.echo(printable(f"Wrote {counted(done, 'job')} again in {store}."))
 
 

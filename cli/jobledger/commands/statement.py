@@ -11,6 +11,7 @@ import click
 from jobledger.commands.options import PATH, config_option, lookup_db_option
 from jobledger.wiring.service import start_command
 from jobledger.wiring.stores import Use, used_store
+from jobledger_consumers.billing.calendar import zone_of_months
 from jobledger_consumers.billing.closing import billed_month
 from jobledger_consumers.billing.months import BILLED_FIELDS, BilledMonth
 from jobledger_consumers.billing.statement import Statement, group_statements, groups_in, parents_of, statement_of
@@ -96,7 +97,7 @@ def statement(
     # What the terminal could not decode is in no record either.
     groups = tuple(dict.fromkeys(name.encode(errors="replace").decode() for name in groups))
     with used_store(settings, db, Use.LOOKUP) as store:
-        billed = billed_month(store, month, zone, int(time.time()))
+        billed = billed_month(store, month, zone_of_months(store), int(time.time()))
         _warn_of_unknown(groups, billed, with_parents=out is not None)
         if out:
             _write_files(billed, [name for name in fields if name != "group"] or ["owner"], groups, out)

@@ -1,13 +1,14 @@
 """Which months are closed, and when each month begins. A month is text such as `2026-10`, which sorts by time."""
 
 from collections.abc import Sequence
-from datetime import tzinfo
+from datetime import UTC, tzinfo
 
 from msgspec import Struct
 
 from jobledger_consumers.billing.documents import numbered
+from jobledger_consumers.stores.policies import is_empty, stored_policy
 from jobledger_consumers.stores.protocols import Store
-from jobledger_runtime.timezones import month_period
+from jobledger_runtime.timezones import month_period, zone_named
 
 CLOSING = "closing"
 
@@ -32,6 +33,15 @@ class Closing(Struct, frozen=True, kw_only=True):
 def closings_in(store: Store) -> list[Closing]:
     """Returns the closings in order. Each is of the month after the one before."""
     return numbered(store, CLOSING, Closing)
+
+
+def zone_of_months(store: Store) -> tzinfo:
+    """Returns the time zone of the settings; or the store's, if they have neither a zone nor a policy of their own."""
+    own = store.settings_policy
+    if own.zone is not UTC or not is_empty(own):
+        return own.zone
+    closings = closings_in(store)
+    return zone_named(closings[-1].timezone) if closings else stored_policy(store).zone
 
 
 def month_after(month: str) -> str:

@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterator, Sequence
 from datetime import tzinfo
 from math import fsum
 
+from jobledger_consumers.amounts import counted
 from jobledger_consumers.billing.adjustments import adjustments_of, differences
 from jobledger_consumers.billing.calendar import CLOSING, Closing, closings_in, edges_of, month_after
 from jobledger_consumers.billing.documents import BILLING_VERSION, add_numbered, read_parts, write_parts
@@ -16,7 +17,12 @@ from jobledger_consumers.billing.live import LiveUsage
 from jobledger_consumers.billing.months import BILLED_FIELDS, Adjustment, BilledMonth, UsageLine
 from jobledger_consumers.billing.problems import problems_of
 from jobledger_consumers.billing.usage import Usage
-from jobledger_consumers.stores.policies import policy_for_reading, policy_versions, unfinished_versions
+from jobledger_consumers.stores.policies import (
+    policy_for_reading,
+    policy_versions,
+    unfinished_versions,
+    versions_for_writing,
+)
 from jobledger_consumers.stores.protocols import Store
 from jobledger_consumers.stores.prune_marks import pruned_before
 from jobledger_runtime.errors import JobledgerError, SettingsError
@@ -65,6 +71,8 @@ def close_month(store: Store, month: str, zone: tzinfo, now: int, *, force: bool
         draft = _draft(store, month, closings, zone, now)
         if draft.problems and not force:
             raise NotReadyError(month, draft.problems)
+        # A closing is a write too, and what comes late must be priced as the month was.
+        policy_version = policy_version if policy_versions(store) else len(versions_for_writing(store))
         closing = Closing(
             version=BILLING_VERSION,
             month=month,
@@ -132,7 +140,7 @@ def _draft(store: Store, month: str, closings: Sequence[Closing], zone: tzinfo, 
     # After the usage, so that a prune or a reprocess that began meanwhile is among them.
     problems = list(problems_of(store, month, (start, end), zone, now, is_first=not follows_closed))
     currency = policy_for_reading(store).settings.currency
-    problems += _currency_problems(closings, adjustments, currency)
+    problems += _adjustment_problems(closings, adjustments, currency)
     return BilledMonth(
         month=month,
         start=start,
@@ -160,9 +168,11 @@ def _adjustments(store: Store, closings: Sequence[Closing], live: LiveUsage) -> 
         yield from adjustments_of(closing.month, usage, billed, has_new_policy=has_new_policy)
 
 
-def _currency_problems(
+def _adjustment_problems(
     closings: Sequence[Closing], adjustments: Sequence[Adjustment], currency: str | None
 ) -> Iterator[str]:
+    if (runs := round(fsum(each.figures.get("run_count", 0) for each in adjustments))) < 0:
+        yield f"The closed months have {counted(-runs, 'run')} fewer than were billed, as after a restore in part."
     adjusted = {each.month for each in adjustments if each.figures.get("cost")}
     for closing in closings:
         if closing.month in adjusted and closing.currency not in (None, currency):

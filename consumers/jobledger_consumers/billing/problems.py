@@ -8,7 +8,12 @@ from jobledger_consumers.amounts import counted, local_time
 from jobledger_consumers.reports.open_runs import OpenRuns
 from jobledger_consumers.reports.selection import Selection
 from jobledger_consumers.reports.warnings import gap_warnings, silence_warnings
-from jobledger_consumers.stores.policies import policy_for_reading, unfinished_reprocess
+from jobledger_consumers.stores.policies import (
+    is_priced_otherwise,
+    policy_for_reading,
+    policy_versions,
+    unfinished_reprocess,
+)
 from jobledger_consumers.stores.protocols import Store
 from jobledger_consumers.stores.prune_marks import pruned_before
 from jobledger_consumers.stores.queries import Condition, Exists
@@ -18,6 +23,7 @@ from jobledger_schemas.terms import Flag
 _SILENT_SECONDS = 600
 # Before the first month to be closed, a scheduler that has been silent for this long is taken to be retired.
 _RETIRED_SECONDS = 31 * 86_400
+_YEAR_SECONDS = 365 * 86_400
 _MAX_OWNERS_LISTED = 10
 # Such runs were stored before the policy had prices, and so have no flag.
 _NEVER_PRICED = (
@@ -34,6 +40,8 @@ def problems_of(
     start, end = period
     if now < end:
         yield f"{month} is not over: it has usage only up to {local_time(now, zone)}."
+    if is_first and end < (first_time := store.first_time() or 0) - _YEAR_SECONDS:
+        yield f"{month} is over a year before the first record, which is of {local_time(first_time, zone)}."
     gaps = list(store.records(GapRecord))
     if start < (cutoff := pruned_before(gaps).get("runs", 0)):
         yield f"The runs that ended before {local_time(cutoff, zone)} are pruned, so usage may be missing before then."
@@ -44,6 +52,8 @@ def problems_of(
     yield from silence_warnings(heartbeats, end if end <= now else now - _SILENT_SECONDS, zone)
     if unfinished_reprocess(store):
         yield "A `jobledger reprocess` is not finished, so some runs may be charged by an earlier policy."
+    elif not policy_versions(store) and is_priced_otherwise(store):
+        yield "The store does not hold the policy that its runs were priced by: `jobledger reprocess` has not run."
     if policy_for_reading(store).has_prices:
         yield from _unpriced_runs(Selection(store, ["owner"], (), period, OpenRuns(store, now)))
 

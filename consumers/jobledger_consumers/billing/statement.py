@@ -26,7 +26,7 @@ _ALWAYS_LISTED = ("core_hour", "gpu_hour")
 # Enough for sums of floats to be exact, so that their order cannot matter.
 _DIGITS = 100
 _FIELDS_OF_SITE = ("scheduler", "queue")
-_WITHHELD = "The site's statement has a warning that is left out here, because it names other groups or their users."
+_WITHHELD = "The site's statement has a warning that is left out here, because it names groups or users."
 
 # The values of the fields that a statement is by. None means that the jobs have none.
 Key = tuple[str | None, ...]
@@ -173,11 +173,8 @@ def _names_in_problems(billed: BilledMonth) -> list[set[str]]:
 
 
 def _part(billed: BilledMonth, lines: list[UsageLine], names_in_problems: list[set[str]]) -> BilledMonth:
-    """The month with only these lines, and nothing that names the payers of the others."""
-    own = _payers_in(lines)
-    problems = (
-        text if names <= own else _WITHHELD for text, names in zip(billed.problems, names_in_problems, strict=True)
-    )
+    """The month with only these lines, and no problem that names a payer: it may be about that one's other jobs."""
+    problems = (_WITHHELD if names else text for text, names in zip(billed.problems, names_in_problems, strict=True))
     return replace(
         billed,
         problems=list(dict.fromkeys(problems)),

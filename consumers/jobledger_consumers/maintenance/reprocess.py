@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from jobledger_consumers.billing.calendar import closings_in
 from jobledger_consumers.indexer.fold import index_jobs
 from jobledger_consumers.ledger.policy import NO_POLICY, Policy
 from jobledger_consumers.ledger.state import new_state
@@ -31,7 +32,8 @@ def plan_reprocess(store: Store, since: int | None, *, remove_policy: bool = Fal
     unfinished = policies.unfinished_versions(store, versions)
     # An earlier release priced records without storing its policy.
     has_unknown_policy = not versions and any(state.policy_checksum for state in store.states())
-    installs = has_unknown_policy or not _holds_since(policies.latest(versions), wanted, since)
+    holds_since = since or _start_to_keep(store, policies.latest(versions))
+    installs = has_unknown_policy or not _holds_since(policies.latest(versions), wanted, holds_since)
     if installs and policies.is_empty(wanted) and not remove_policy:
         if not unfinished:
             raise SettingsError(
@@ -45,8 +47,16 @@ def plan_reprocess(store: Store, since: int | None, *, remove_policy: bool = Fal
             "First run `jobledger reprocess` without --from, with the settings that priced them.",
         )
     if installs:
-        versions = (*versions, policies.next_version(versions, policies.encode_version(wanted, since), str(store)))
+        body = policies.encode_version(wanted, holds_since)
+        versions = (*versions, policies.next_version(versions, body, str(store)))
     return Plan(versions, installs, min(each or 0 for each in (since, *(v.policy.since for v in unfinished))) or None)
+
+
+def _start_to_keep(store: Store, in_force: Policy) -> int | None:
+    """An earlier --from has kept a change out of closed months. They are not billed for it unless that is asked for."""
+    if in_force.since and any(closing.start < in_force.since for closing in closings_in(store)):
+        return in_force.since
+    return None
 
 
 def _holds_since(in_force: Policy, wanted: Policy, since: int | None) -> bool:

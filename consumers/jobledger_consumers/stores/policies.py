@@ -10,6 +10,7 @@ import uuid
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from functools import cache
+from itertools import islice
 from typing import Any, Protocol
 
 import msgspec
@@ -17,6 +18,7 @@ from msgspec import Struct
 
 from jobledger_consumers.ledger.policy import NO_POLICY, Policy, PolicySettings
 from jobledger_consumers.stores.protocols import PolicyVersion, Store
+from jobledger_consumers.stores.queries import Exists
 from jobledger_runtime.checks.findings import Finding, Level, fine
 from jobledger_runtime.errors import JobledgerError
 from jobledger_runtime.timezones import zone_named
@@ -27,6 +29,7 @@ POLICY_VERSION = 1
 POLICY = "policy"
 BEGUN = "reprocess-begun"
 DONE = "reprocess-done"
+_SAMPLED_RUNS = 500
 
 
 class PolicyHolder(Protocol):
@@ -68,9 +71,21 @@ def versions_for_writing(store: Store) -> Sequence[PolicyVersion]:
     versions = policy_versions(store)
     if versions or is_empty(store.settings_policy):
         return versions
+    has_other_prices = is_priced_otherwise(store)
     # Another writer may be first, and then its policy holds.
-    store.add_document(f"{POLICY}/1", encode_version(store.settings_policy, since=None))
+    if store.add_document(f"{POLICY}/1", encode_version(store.settings_policy, since=None)) and has_other_prices:
+        add_mark(store, BEGUN, 1)
     return policy_versions(store)
+
+
+def is_priced_otherwise(store: Store) -> bool:
+    """Returns whether a store that holds no policy has runs that an earlier release priced by other settings.
+
+    It looks only at a sample of the priced runs, so that a writer's first batch is not held up.
+    """
+    runs = list(islice(store.runs_where([Exists("cost")], 0), _SAMPLED_RUNS))
+    jobs = store.fetch({run.job for run in runs}).values()
+    return any(job.state.policy_checksum != store.settings_policy.checksum for job in jobs)
 
 
 def policy_versions(store: PolicyHolder) -> Sequence[PolicyVersion]:
@@ -162,7 +177,7 @@ def unfinished_reprocess(store: PolicyHolder) -> str | None:
     policy = latest(versions)
     start = "" if policy.since is None else f" --from {datetime.fromtimestamp(policy.since, policy.zone).isoformat()}"
     return (
-        "Some records may not have the store's policy yet, because a reprocess is still running or was interrupted: "
+        "Some records may not have the store's policy yet, because a reprocess is due, running or was interrupted: "
         f"finish it with `jobledger reprocess{start}`."
     )
 

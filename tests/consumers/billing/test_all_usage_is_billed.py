@@ -72,7 +72,9 @@ class Simulation:
 
     def change_policy(self):
         since, prefix = self.dice.choice([0, *STARTS[1:4]]), self.dice.choice(["", "our_"])
-        self.versions = [*self.versions, (since, price := self.dice.randrange(1, 1000) / 997, prefix)]
+        # Without a start of its own, a change keeps that of the last one if a closed month lies before it.
+        kept = self.versions[-1][0] if self.closed else 0
+        self.versions = [*self.versions, (since or kept, price := self.dice.randrange(1, 1000) / 997, prefix)]
         self.site.price(price, since or None, groups=[{"field": "group", "value": prefix + r"\g<0>"}])
 
     def close(self):

@@ -314,3 +314,32 @@ def test_an_adjustment_in_another_currency_keeps_a_month_from_closing(local):
     local.add(hours_on("09-06", 2))
     with pytest.raises(NotReadyError, match="2026-09 was billed in EUR"):
         local.close("2026-10")
+
+
+def test_a_later_reprocess_keeps_a_change_out_of_the_closed_month_that_it_was_kept_out_of(local):
+    local.add(hours_on("09-05", 2), hours_on("10-05", 3))
+    local.close("2026-09")
+    local.price(2, since=at("2026-10-01T00:00"))
+    local.price(2, budgets=[{"group": "physics", "cost": 5, "since": "2026-01-01", "until": "2027-01-01"}])
+    october = local.month("2026-10")
+    assert (costs(october.lines), october.adjustments) == ({"alice": 6}, [])
+    local.price(2, since=1)
+    assert costs(local.month("2026-10").adjustments) == {"alice": 2}
+
+
+def test_a_store_that_was_restored_in_part_does_not_refund_the_missing_jobs(local, tmp_path):
+    local.add(hours_on("09-05", 2), hours_on("09-06", 3))
+    local.close("2026-09")
+    cut = list(map(msgspec.json.encode, backup_lines(local.store)))[:-2]
+    with closing(SqliteStore(tmp_path / "restored.db", writable=True)) as store:
+        with pytest.raises(JobledgerError, match="cut short"):
+            restore("backup", cut, store)
+        with pytest.raises(NotReadyError, match="1 run fewer than were billed"):
+            close_month(store, "2026-10", UTC, NOW, force=False)
+
+
+def test_a_mistyped_year_is_not_the_first_month_closed(local):
+    local.add(hours_on("09-05", 2))
+    with pytest.raises(NotReadyError, match="over a year before the first record"):
+        local.close("2016-09")
+    assert local.close("2026-08").problems == []

@@ -168,15 +168,16 @@ def test_a_parent_has_files_even_if_only_subgroups_ran_and_each_says_so():
     assert [part.group for part in group_statements(month, ["owner"], ["a.b.*"])] == ["a.b", "a.b.c"]
 
 
-def test_a_group_sees_no_problem_that_names_another_or_its_users():
+def test_a_group_sees_no_problem_that_names_a_group_or_user():
     problems = ["ap1 was silent.", "biology has unpriced runs.", "So has dave.", "And so has physics.cms."]
     month = billed(*LINES, problems=problems)
     seen = {part.group: part.by_group.billed.problems for part in group_statements(month, ["owner"])}
     assert "chemistry" not in seen, "a change of CPU time alone is worth no page"
-    assert seen["physics"][::2] == ["ap1 was silent.", "And so has physics.cms."]
-    assert "left out here" in seen["physics"][1]
+    silence, withheld = seen["physics"]
+    assert (silence, "left out here" in withheld) == ("ap1 was silent.", True)
     assert seen["physics"] == seen["physics.cms"] == statement_of(month, ["owner"], ["physics.*"]).billed.problems
-    assert seen["biology"][:3] == problems[:3]
+    assert seen["biology"] == seen["physics"]
+    assert statement_of(month, ["owner"]).billed.problems == problems
 
 
 def test_file_names_are_safe_and_differ_in_more_than_case():
