@@ -27,7 +27,7 @@ SUMMARY = "pruned"
 _RUNS_AT_ONCE = 50_000
 
 
-class Summary(Struct, frozen=True, kw_only=True):
+class PruneSummary(Struct, frozen=True, kw_only=True):
     """The document `pruned/N`. It has only the usage that no earlier summary has."""
 
     version: int
@@ -38,11 +38,11 @@ class Summary(Struct, frozen=True, kw_only=True):
     job_parts: list[str]
 
 
-def summaries_in(store: Store) -> list[Summary]:
-    return numbered(store, SUMMARY, Summary)
+def summaries_in(store: Store) -> list[PruneSummary]:
+    return numbered(store, SUMMARY, PruneSummary)
 
 
-def is_superseded(store: Store, summaries: Sequence[Summary]) -> bool:
+def is_superseded(store: Store, summaries: Sequence[PruneSummary]) -> bool:
     """Returns whether the store has a summary after these."""
     return store.document(f"{SUMMARY}/{len(summaries) + 1}") is not None
 
@@ -69,7 +69,7 @@ def summarise(store: Store, job_ids: Collection[str], cutoff: int) -> set[str]:
                 usage[months[bucket.number]].add_bucket(bucket)
         if not new:
             return found
-        summary = Summary(
+        summary = PruneSummary(
             version=BILLING_VERSION,
             cutoff=cutoff,
             line_parts={month: write_parts(store, usage[month].exact_lines()) for month in sorted(usage)},
@@ -80,7 +80,7 @@ def summarise(store: Store, job_ids: Collection[str], cutoff: int) -> set[str]:
 
 
 def by_summarised_time(
-    store: Store, summaries: Sequence[Summary], runs: Iterable[RunRecord]
+    store: Store, summaries: Sequence[PruneSummary], runs: Iterable[RunRecord]
 ) -> Iterator[tuple[int, list[RunRecord]]]:
     """Groups runs by the time before which their job's usage is in a summary. For a job that is in none, it is 0."""
     for batch in batched(runs, _RUNS_AT_ONCE):

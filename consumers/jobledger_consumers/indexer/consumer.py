@@ -94,7 +94,7 @@ class Consumer:
                 _log.warning("Kafka removed %d samples of partition %d unread", count, partition)
                 continue
             _log.error(
-                "Kafka removed %d messages of partition %d unread, so records may be missing. Mend them with "
+                "Kafka removed %d messages of partition %d unread, so records may be missing. Fill them in with "
                 "`jobledger audit --repair` on each schedd's history, and raise the topic's retention.",
                 count,
                 partition,

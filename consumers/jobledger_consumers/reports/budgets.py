@@ -42,7 +42,7 @@ _RESOURCES = {
 }
 
 
-class Status(StrEnum):
+class BudgetStatus(StrEnum):
     """How a limit stands. Rows are in this order, the most urgent first."""
 
     RAN_OUT = auto()
@@ -56,12 +56,12 @@ class Status(StrEnum):
 
 
 _OUTLOOKS = {
-    Status.RAN_OUT: "ran out {}",
-    Status.RUNS_OUT: "runs out {}",
-    Status.UNKNOWN: "unknown",
-    Status.LASTS: "lasts",
-    Status.NOT_BEGUN: "not begun",
-    Status.ENDED: "ended",
+    BudgetStatus.RAN_OUT: "ran out {}",
+    BudgetStatus.RUNS_OUT: "runs out {}",
+    BudgetStatus.UNKNOWN: "unknown",
+    BudgetStatus.LASTS: "lasts",
+    BudgetStatus.NOT_BEGUN: "not begun",
+    BudgetStatus.ENDED: "ended",
 }
 _KEYS = [Column(name, name, Unit.TEXT) for name in ("group", "project", "since", "until", "resource")]
 _FIGURES = [
@@ -150,16 +150,16 @@ class _Usage:
 
     def _outlook(
         self, account: _Account, resource: _Resource, limit: float, used: float | None, rate: float | None
-    ) -> tuple[Status, str | None]:
+    ) -> tuple[BudgetStatus, str | None]:
         if used is None:
-            return Status.UNKNOWN, None
+            return BudgetStatus.UNKNOWN, None
         if _has_reached(used, limit):
-            return Status.RAN_OUT, self._day_it_ran_out(account, resource, limit)
+            return BudgetStatus.RAN_OUT, self._day_it_ran_out(account, resource, limit)
         if rate is None:
-            return Status.NOT_BEGUN if self._now < account.start else Status.ENDED, None
+            return BudgetStatus.NOT_BEGUN if self._now < account.start else BudgetStatus.ENDED, None
         if rate > 0 and (moment := self._now + round((limit - used) / rate * _DAY_SECONDS)) < account.end:
-            return Status.RUNS_OUT, str(datetime.fromtimestamp(moment, self._zone).date())
-        return Status.LASTS, None
+            return BudgetStatus.RUNS_OUT, str(datetime.fromtimestamp(moment, self._zone).date())
+        return BudgetStatus.LASTS, None
 
     def _day_it_ran_out(self, account: _Account, resource: _Resource, limit: float) -> str:
         start = max(account.start, self._store.first_time() or 0)
@@ -231,7 +231,11 @@ def build_budget_report(store: Store, request: BudgetRequest, now: int) -> Repor
 
 def _urgency(row: Row, today: str) -> tuple[bool, int, str]:
     """Ended budgets go last, even those that ran out."""
-    return str(row["until"]) <= today, list(Status).index(Status(str(row["status"]))), str(row["runs_out_day"])
+    return (
+        str(row["until"]) <= today,
+        list(BudgetStatus).index(BudgetStatus(str(row["status"]))),
+        str(row["runs_out_day"]),
+    )
 
 
 def _pairs(filters: Mapping[str, Sequence[str]]) -> Iterator[tuple[str, str]]:
@@ -272,7 +276,7 @@ def for_people(report: Report) -> Report:
             "name": f"project {row['project']}" if row["group"] is None else f"group {row['group']}",
             "period": _period_of(date.fromisoformat(str(row["since"])), date.fromisoformat(str(row["until"]))),
             "resource": f"cost ({report.currency})" if resource == "cost" and report.currency else resource,
-            "outlook": _OUTLOOKS[Status(str(row["status"]))].format(row["runs_out_day"]),
+            "outlook": _OUTLOOKS[BudgetStatus(str(row["status"]))].format(row["runs_out_day"]),
         }
         rows.append({**row, **words})
     keys = [

@@ -2,7 +2,7 @@
 
 from jobledger_producers.files.opening import InputFile
 
-LONGEST_LINE = 16 * 1024 * 1024
+MAX_LINE_BYTES = 16 * 1024 * 1024
 _CHUNK_BYTES = 512 * 1024
 
 
@@ -17,7 +17,7 @@ class LineReader:
     def read_lines(self, up_to: int | None = None) -> tuple[int, list[bytes]] | None:
         """The offset of the next lines, and those lines without their newlines. None at the end, or at `up_to`.
 
-        A last line without its newline waits for it. One over LONGEST_LINE loses its middle; the offset is then
+        A last line without its newline waits for it. One over MAX_LINE_BYTES loses its middle; the offset is then
         moved on by as much, so that the ends of the lines can still be counted from it.
         """
         length = _CHUNK_BYTES if up_to is None else min(_CHUNK_BYTES, max(up_to - self.offset, 0))
@@ -26,7 +26,7 @@ class LineReader:
             return None
         start = self.offset - len(self._partial)
         self.offset += len(chunk)
-        if b"\n" not in chunk and len(self._partial) >= LONGEST_LINE:
+        if b"\n" not in chunk and len(self._partial) >= MAX_LINE_BYTES:
             return start, []
         *lines, self._partial = (self._partial + chunk).split(b"\n")
         return start, lines

@@ -12,7 +12,7 @@ from jobledger_producers.files.archives import CHUNK_BYTES, ArchiveError, Corrup
 from jobledger_runtime.errors import InputError
 
 # That of a backup, whose reader knows a longer line by its length.
-_DEFAULT_LONGEST_LINE = 64 * 1024 * 1024
+_DEFAULT_MAX_LINE_BYTES = 64 * 1024 * 1024
 
 
 def open_file(path: Path) -> "InputFile":
@@ -121,12 +121,12 @@ class InputFile:
                 offset += len(chunk)
                 yield chunk
 
-    def lines(self, longest: int = _DEFAULT_LONGEST_LINE) -> Iterator[bytes]:
+    def lines(self, longest: int = _DEFAULT_MAX_LINE_BYTES) -> Iterator[bytes]:
         """The lines, however they are ended. One over `longest` loses its middle, but stays at least that long."""
         for passage in self.passages(longest):
             yield from passage.split(b"\n")
 
-    def passages(self, longest: int = _DEFAULT_LONGEST_LINE) -> Iterator[bytes]:
+    def passages(self, longest: int = _DEFAULT_MAX_LINE_BYTES) -> Iterator[bytes]:
         """The same lines as `lines`, many at a time, with a newline between them."""
         partial = bytearray()
         after_return = False

@@ -11,7 +11,7 @@ from typing import Generic, Protocol, TypeVar
 
 from msgspec import Struct
 
-from jobledger_producers.files.line_reader import LONGEST_LINE
+from jobledger_producers.files.line_reader import MAX_LINE_BYTES
 from jobledger_producers.files.opening import InputFile, open_file
 from jobledger_producers.files.paths import name_of, unreadable
 from jobledger_producers.source import SourceStats
@@ -212,7 +212,7 @@ class DayFiles(Generic[Piece]):
         return pieces
 
     def _take_pieces(self, *, at_end: bool, complete: bool) -> list[Piece]:
-        is_huge = len(self._unsplit) > LONGEST_LINE
+        is_huge = len(self._unsplit) > MAX_LINE_BYTES
         pieces, length = self._split(self._unsplit, at_end=at_end or is_huge, complete=complete or is_huge)
         self._advance(length)
         return pieces
@@ -239,8 +239,8 @@ class DayFiles(Generic[Piece]):
             return []
         whole = unsplit.rfind(b"\n") + 1
         begins = unsplit.rfind(b"\n", 0, len(unsplit) - len(chunk)) + 1
-        if (unsplit.find(b"\n", begins) + 1 or len(unsplit)) - begins > LONGEST_LINE:
-            _log.error("%s has a line of more than %d MB, which is skipped", file.path, LONGEST_LINE // _MEGABYTE)
+        if (unsplit.find(b"\n", begins) + 1 or len(unsplit)) - begins > MAX_LINE_BYTES:
+            _log.error("%s has a line of more than %d MB, which is skipped", file.path, MAX_LINE_BYTES // _MEGABYTE)
             self._stats.damaged_lines += 1
             pieces, _ = self._split(unsplit[:begins], at_end=True, complete=True)
             self._is_in_long_line = whole == begins

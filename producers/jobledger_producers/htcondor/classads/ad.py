@@ -12,7 +12,7 @@ from jobledger_producers.htcondor.classads import expressions
 from jobledger_producers.htcondor.classads.attributes import Attribute
 from jobledger_producers.htcondor.classads.excerpts import ENVIRONMENT_KEYS, Excerpt
 from jobledger_producers.htcondor.classads.expression_syntax import RefusedError
-from jobledger_producers.htcondor.classads.names import BOOKKEEPING, IDENTIFIERS, IDLE, LONGEST_TEXT, keys
+from jobledger_producers.htcondor.classads.names import BOOKKEEPING, IDENTIFIERS, IDLE, MAX_TEXT_LENGTH, keys
 from jobledger_producers.htcondor.classads.packed import PackedAttributes
 from jobledger_schemas.events import Ad
 
@@ -113,7 +113,7 @@ class JobAd:
         value = self.value(key)
         if isinstance(value, bool):
             return "true" if value else "false"
-        return None if value in (None, "") else str(value)[:LONGEST_TEXT]
+        return None if value in (None, "") else str(value)[:MAX_TEXT_LENGTH]
 
     def excerpt(self, spellings: tuple[str, str]) -> Excerpt | None:
         """The excerpt of the first of those attributes that has one."""

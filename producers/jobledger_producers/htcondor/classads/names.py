@@ -15,7 +15,7 @@ ON_THE_ACCESS_POINT = frozenset({SCHEDULER_UNIVERSE, LOCAL_UNIVERSE})
 EARLIEST_TIME = 631_152_000
 
 # Of a name, label or reason in an event.
-LONGEST_TEXT = 1024
+MAX_TEXT_LENGTH = 1024
 
 
 def keys(names: str) -> frozenset[str]:

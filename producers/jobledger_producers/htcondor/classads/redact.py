@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from jobledger_producers.htcondor.classads.excerpts import ARGUMENT_KEYS, Excerpt, dagman_options, listed_variables
-from jobledger_producers.htcondor.classads.names import LONGEST_TEXT, keys
+from jobledger_producers.htcondor.classads.names import MAX_TEXT_LENGTH, keys
 from jobledger_producers.htcondor.settings import AttributeSettings
 
 # HTCondor copies attributes under these prefixes: when it expands $$(), spools a job, or hands it to another schedd.
@@ -88,7 +88,7 @@ class Redactor:
 
 
 def _bounded(values: dict[str, str]) -> dict[str, str]:
-    return {name: value[:LONGEST_TEXT] for name, value in values.items()}
+    return {name: value[:MAX_TEXT_LENGTH] for name, value in values.items()}
 
 
 def _original(key: str) -> str:

@@ -30,8 +30,8 @@ _FIRST_FILE_PREFIX = "0."
 _DEEPEST_INCLUDE = 20
 # A file's lines count each time that it is spliced.
 _MAX_LINES = 200_000
-_LONGEST_LINE = 64 * 1024
-_LONGEST_SUBMIT_FILE = 1024 * 1024
+_MAX_LINE_BYTES = 64 * 1024
+_MAX_SUBMIT_FILE_BYTES = 1024 * 1024
 
 
 def is_dag_text(name: str, head: bytes) -> bool:
@@ -137,7 +137,7 @@ def with_sub_dags(dag: Path) -> set[Path]:
 def _submitted_with(dag: Path) -> list[str]:
     """The other DAG files of the same `condor_submit_dag`, from the submit file that it wrote."""
     with suppress(OSError, InputError), open_file(plain_or_archive(beside(dag, SUBMIT_FILE))) as opened:
-        if arguments := _ARGUMENTS.search(opened.head(_LONGEST_SUBMIT_FILE)):
+        if arguments := _ARGUMENTS.search(opened.head(_MAX_SUBMIT_FILE_BYTES)):
             return [os.fsdecode(file).replace("'", "") for file in _DAG_ARGUMENT.findall(arguments[1])[1:]]
     return []
 
@@ -146,11 +146,11 @@ def _lines_naming_dags(file: Path) -> Iterator[_Declaration]:
     # Without the file, sub-DAGs are still recorded, as plain nodes.
     with suppress(OSError, InputError), open_file(plain_or_archive(file)) as opened:
         begun = b""
-        for passage in opened.passages(_LONGEST_LINE):
+        for passage in opened.passages(_MAX_LINE_BYTES):
             if not (begun or passage.endswith(b"\\") or any(map(passage.upper().__contains__, _KEYWORDS))):
                 continue
             for line in passage.split(b"\n"):
-                line, begun = (begun + line.rstrip())[:_LONGEST_LINE], b""
+                line, begun = (begun + line.rstrip())[:_MAX_LINE_BYTES], b""
                 if line.endswith(b"\\") and not line.lstrip().startswith(b"#"):
                     begun = line[:-1] + b" "
                 elif _NAMES_A_DAG.match(line) and b"\0" not in line:

@@ -14,7 +14,7 @@ UNKNOWN_CLUSTER = 0
 _SUBMIT, _EXECUTE = "000", "001"
 # The schedd logs a start at once, but DAGMan may take a while to write its first line.
 _SLACK_SECONDS = 60
-_LONGEST_OPENING = 256 * 1024
+_MAX_OPENING_BYTES = 256 * 1024
 _END_OF_OPENING = re.compile(rb" Default node log file is: | EXITING WITH STATUS |\(CONDOR_DAGMAN\) STARTING UP")
 # A sub-DAG has the batch id of the DAG at the top, which is the one that is no node.
 _BATCH_ID = re.compile(rb" Workflow batch-id: <([0-9]{1,10})\.0>")
@@ -39,9 +39,9 @@ class StartIndex:
 
         `counted` has the number of each cluster's starts that came before this one.
         """
-        end = _END_OF_OPENING.search(text, text.find(b"\n") + 1, _LONGEST_OPENING)
+        end = _END_OF_OPENING.search(text, text.find(b"\n") + 1, _MAX_OPENING_BYTES)
         if end is None:
-            return None if len(text) < _LONGEST_OPENING else UNKNOWN_CLUSTER
+            return None if len(text) < _MAX_OPENING_BYTES else UNKNOWN_CLUSTER
         opening = text[: end.start()]
         batch = int(found[1]) if (found := _BATCH_ID.search(opening)) else None
         if batch and (_IS_NO_NODE in opening or batch in self.submitted):

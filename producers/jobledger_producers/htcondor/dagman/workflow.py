@@ -18,7 +18,7 @@ from msgspec.structs import replace
 
 from jobledger_producers.files.opening import open_file
 from jobledger_producers.files.paths import name_of, plain_or_archive
-from jobledger_producers.htcondor.classads.names import LONGEST_TEXT
+from jobledger_producers.htcondor.classads.names import MAX_TEXT_LENGTH
 from jobledger_producers.htcondor.dagman.declarations import SubDags
 from jobledger_producers.htcondor.dagman.managers import DagmanJobs, LastSubmit, cluster_of, with_result
 from jobledger_producers.htcondor.dagman.names import DEBUG_LOG, MANAGER_LOG, METRICS, NODES_LOG, beside
@@ -317,7 +317,7 @@ class Workflow:
 
     def _as_manager(self, dag: Dag, submit: LogEvent, file: Path | None) -> Dag:
         is_withheld = self.manager_log.tracker.redactor.withholds_dag_files
-        shown = None if file is None or is_withheld else name_of(file)[:LONGEST_TEXT]
+        shown = None if file is None or is_withheld else name_of(file)[:MAX_TEXT_LENGTH]
         return replace(dag, manager=True, cluster_id=cluster_of(submit.job_id), file=shown)
 
     def _warn_of_what_is_missing(self, ended: LoggedJob, progress: DagProgress | None) -> None:

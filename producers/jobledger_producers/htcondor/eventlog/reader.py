@@ -117,7 +117,7 @@ class EventLogReader:
         events = []
         for block in blocks:
             self.bytes_read += block.end - at.offset
-            # Closing dots come before any heading.
+            # AdEnd dots come before any heading.
             at.is_cut |= at.offset == 0 and (block.start > text_start or (block.closed and not block.heading))
             at.start, at.offset, at.digest = block.start, block.end, digest_of(block.raw)
             if header := block.global_header:

@@ -5,7 +5,7 @@ import re
 from jobledger_producers.htcondor.classads.ad import Attributes
 from jobledger_producers.htcondor.classads.attributes import Attribute, AttributeReader
 from jobledger_producers.htcondor.classads.excerpts import ENVIRONMENT_KEYS
-from jobledger_producers.htcondor.classads.names import LONGEST_TEXT, keys
+from jobledger_producers.htcondor.classads.names import MAX_TEXT_LENGTH, keys
 from jobledger_producers.htcondor.classads.redact import Redactor
 from jobledger_producers.htcondor.eventlog.parsing import LogEvent
 from jobledger_producers.htcondor.settings import AttributeSettings
@@ -34,7 +34,7 @@ class EventRedactor(Redactor):
         """`key` is the job attribute that holds the same text, so that the same settings apply."""
         if text is None or self.is_dropped(key):
             return None
-        return str(self.scrub(key, text))[:LONGEST_TEXT]
+        return str(self.scrub(key, text))[:MAX_TEXT_LENGTH]
 
     def attributes(self, information: LogEvent) -> Attributes:
         """The job's attributes in a job ad information event, without the fields of the event itself."""

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct, field
 
-from jobledger_producers.files.line_reader import LONGEST_LINE
+from jobledger_producers.files.line_reader import MAX_LINE_BYTES
 from jobledger_producers.files.opening import InputFile
 from jobledger_producers.htcondor.classads.literals import MAX_NESTING
 from jobledger_producers.htcondor.history import cuts
@@ -36,7 +36,7 @@ _BANNER = re.compile(rb"\*\*\*\s*+(?:$|(?:(?P<kind>\w+)\s+)?\w+\s*=)")
 _REAL_BANNER = re.compile(rb"\n(\*\*\* (?:Offset = |[A-Z]+ ClusterId=).*)")
 
 
-class Closing(Enum):
+class AdEnd(Enum):
     """What followed an ad."""
 
     # In the output of a query, and in per-job files.
@@ -51,7 +51,7 @@ class RawAd(Struct, frozen=True, gc=False):
     """One ad as lines of `Name = value`, which are not parsed yet."""
 
     text: bytes
-    closing: Closing
+    closing: AdEnd
     banner: bytes = b""
     # The lines of an ad from JSON, where a value may have a newline in it.
     members: list[bytes] | None = None
@@ -148,7 +148,7 @@ def _spacing_of(head: bytes) -> int:
 
 
 def _text_ads(file: InputFile, head: bytes) -> Iterator[RawAd | Skipped]:
-    stray, passages = _after_stray_lines(file.passages(LONGEST_LINE), head)
+    stray, passages = _after_stray_lines(file.passages(MAX_LINE_BYTES), head)
     ads = _ads_of(_blocks(_without_floods(passages), _spacing_of(head)))
     # It takes three ads to tell whether the first is whole. If the file fails among them, those before still count.
     opening, error = list[RawAd | Skipped](), None
@@ -236,7 +236,7 @@ def _ads_of(blocks: Iterator[_Block]) -> Iterator[RawAd | Skipped]:
     for block in blocks:
         names = cuts.names_in(block.text()) if ad.lines or not block.banner else []
         if ad.lines and (block.is_too_large or _is_another_ad(ad, block, names)):
-            yield RawAd(previous := ad.text(), Closing.NOTHING)
+            yield RawAd(previous := ad.text(), AdEnd.NOTHING)
             ad = _Block()
         if block.is_too_large:
             yield Skipped(block.lines, _TOO_LARGE)
@@ -250,7 +250,7 @@ def _ads_of(blocks: Iterator[_Block]) -> Iterator[RawAd | Skipped]:
             has_banners, kind = True, banner["kind"]
             # Epoch history also holds ads of starts, transfers and checkpoints.
             if ad.lines and (kind is None or kind.upper() == b"EPOCH"):
-                yield RawAd(ad.text(), Closing.EPOCH_BANNER if kind else Closing.HISTORY_BANNER, block.banner)
+                yield RawAd(ad.text(), AdEnd.EPOCH_BANNER if kind else AdEnd.HISTORY_BANNER, block.banner)
             ad = _Block()
     if ad.lines:
         # A last block without names is a prompt or the like, which shows that the ad before it is whole.
@@ -267,8 +267,8 @@ def _last_ad(ad: _Block, *, is_cut: bool, has_banners: bool) -> RawAd | Skipped:
     if not ad.names:
         return Skipped(ad.lines, "it is not `Name = value`")
     if has_banners:
-        return RawAd(ad.text(), Closing.TORN)
-    return Skipped(ad.lines, "the file ends in the middle of an ad") if is_cut else RawAd(ad.text(), Closing.NOTHING)
+        return RawAd(ad.text(), AdEnd.TORN)
+    return Skipped(ad.lines, "the file ends in the middle of an ad") if is_cut else RawAd(ad.text(), AdEnd.NOTHING)
 
 
 def _json_ads(file: InputFile) -> Iterator[RawAd | Skipped]:
@@ -308,7 +308,7 @@ def _json_ad(text: str, start: int, *, may_go_on: bool) -> tuple[RawAd | Skipped
     except (ValueError, RecursionError):
         return Skipped(1, "a value is too long or too deep"), start
     lines = [f"{name} = {_in_old_syntax(value, 0)}".encode(errors="replace") for name, value in ad.items()]
-    return RawAd(b"\n".join(lines), Closing.NOTHING, members=lines), end
+    return RawAd(b"\n".join(lines), AdEnd.NOTHING, members=lines), end
 
 
 def _in_old_syntax(value: Any, depth: int) -> str:

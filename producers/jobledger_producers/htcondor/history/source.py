@@ -10,7 +10,7 @@ from jobledger_producers.files.opening import InputFile, open_file
 from jobledger_producers.files.paths import plain_or_archive, unreadable
 from jobledger_producers.htcondor.classads.attributes import AdLineReader
 from jobledger_producers.htcondor.classads.redact import Redactor
-from jobledger_producers.htcondor.history.ad_files import Closing, RawAd, Skipped, read_ads
+from jobledger_producers.htcondor.history.ad_files import AdEnd, RawAd, Skipped, read_ads
 from jobledger_producers.htcondor.history.epochs import EpochReader
 from jobledger_producers.htcondor.history.parsing import is_side_record, parse_ad
 from jobledger_producers.htcondor.history.past_jobs import events_of_job, last_change
@@ -122,11 +122,11 @@ class HistorySource:
                 yield raw
 
     def _events_of(self, raw: RawAd, path: Path, place: str) -> list[JobEvent]:
-        if raw.closing is Closing.TORN:
+        if raw.closing is AdEnd.TORN:
             _log.warning("Left out %s, which has no banner yet: the schedd may still be writing it", place)
             return []
         ad, damaged, lacking = parse_ad(raw.lines(), self._reader)
-        if is_side_record(ad, has_banner=raw.closing is not Closing.NOTHING):
+        if is_side_record(ad, has_banner=raw.closing is not AdEnd.NOTHING):
             return []
         if lacking:
             self._note_damage(max(len(raw.lines()), 1), f"Skipped {place}: it lacks {lacking}")
@@ -138,12 +138,12 @@ class HistorySource:
             shown_id = self._survey.id_of(ad, path)
             job = self._survey.identify(ad, shown_id)
             # `condor_history -epochs` prints no banners.
-            if raw.closing is Closing.EPOCH_BANNER or (raw.closing is Closing.NOTHING and ad.get("epochwritedate")):
+            if raw.closing is AdEnd.EPOCH_BANNER or (raw.closing is AdEnd.NOTHING and ad.get("epochwritedate")):
                 self.stats.runs += 1
                 return self._epochs.events_of_run(ad, job, raw.banner, time.time())
             self.stats.jobs += 1
             self.begins = self.begins or last_change(ad) or None
-            in_history = raw.closing is Closing.HISTORY_BANNER
+            in_history = raw.closing is AdEnd.HISTORY_BANNER
             return events_of_job(ad, job, shown_id, self._labels, time.time(), in_history=in_history)
         except Exception as error:
             self.stats.note_failed_job(f"{ad.job_id}, {place}", error)

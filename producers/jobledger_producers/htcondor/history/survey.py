@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from jobledger_producers.htcondor.classads.ad import JobAd
 from jobledger_producers.htcondor.classads.attributes import AdLineReader
 from jobledger_producers.htcondor.classads.names import TERMINAL, keys
-from jobledger_producers.htcondor.history.ad_files import Closing, RawAd
+from jobledger_producers.htcondor.history.ad_files import AdEnd, RawAd
 from jobledger_producers.htcondor.history.parsing import parse_ad
 from jobledger_producers.htcondor.jobs import dags, rescues
 from jobledger_producers.htcondor.jobs.describe import identify
@@ -44,7 +44,7 @@ class _SchedulerNames:
         self._of_one_schedd = False
 
     def note(self, raw: RawAd, text: bytes, lowered: bytes) -> None:
-        self._of_one_schedd |= raw.closing is not Closing.NOTHING
+        self._of_one_schedd |= raw.closing is not AdEnd.NOTHING
         found, owner = _NAME.search(lowered), _OWNER.search(lowered)
         name = text[found.start(1) : found.end(1)] if found else None
         if name and (name in self._jobs or len(self._jobs) < _MAX_NAMES):

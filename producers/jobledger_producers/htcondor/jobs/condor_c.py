@@ -1,7 +1,7 @@
 """Condor-C: a grid job that makes a job on another schedd, and shows that job's usage as its own."""
 
 from jobledger_producers.htcondor.classads.ad import JobAd
-from jobledger_producers.htcondor.classads.names import GRID_UNIVERSE, LONGEST_TEXT
+from jobledger_producers.htcondor.classads.names import GRID_UNIVERSE, MAX_TEXT_LENGTH
 from jobledger_producers.htcondor.jobs.identity import parse_global_id
 from jobledger_schemas.events import Forwarding
 from jobledger_schemas.ids import JobId, parse_job_id
@@ -34,7 +34,7 @@ def forwarded_from(ad: JobAd, own_id: str) -> str | None:
 
 
 def _words(ad: JobAd, key: str) -> list[str]:
-    words = (ad.text(key) or "")[:LONGEST_TEXT].split()
+    words = (ad.text(key) or "")[:MAX_TEXT_LENGTH].split()
     return words if len(words) > 1 and words[0].lower() == "condor" else []
 
 

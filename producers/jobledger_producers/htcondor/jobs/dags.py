@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from jobledger_producers.htcondor.classads.ad import JobAd
 from jobledger_producers.htcondor.classads.excerpts import ARGUMENT_KEYS
-from jobledger_producers.htcondor.classads.names import LONGEST_TEXT, SCHEDULER_UNIVERSE, keys
+from jobledger_producers.htcondor.classads.names import MAX_TEXT_LENGTH, SCHEDULER_UNIVERSE, keys
 from jobledger_schemas.events import Dag, End, Job
 from jobledger_schemas.terms import DagResult, FailureClass, Outcome
 
@@ -116,4 +116,4 @@ def _folder_key(ad: JobAd) -> str:
 def _sendable_path(ad: JobAd) -> str | None:
     excerpt, folder, path = ad.excerpt(ARGUMENT_KEYS), ad.get(_folder_key(ad)), path_of(ad)
     withheld = (excerpt and excerpt.withheld) or (folder and folder.dropped)
-    return None if withheld or path is None else path[:LONGEST_TEXT]
+    return None if withheld or path is None else path[:MAX_TEXT_LENGTH]

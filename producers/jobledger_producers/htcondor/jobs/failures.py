@@ -3,7 +3,7 @@
 import errno
 import re
 
-from jobledger_producers.htcondor.classads.names import LONGEST_TEXT
+from jobledger_producers.htcondor.classads.names import MAX_TEXT_LENGTH
 from jobledger_schemas.terms import FailureClass
 
 _CANNOT_EXECUTE, _OUT_OF_RESOURCES = 6, 34
@@ -90,7 +90,7 @@ _WITH_ITS_DAG = re.compile(r"OtherJobRemoveRequirements")
 
 def of_hold(code: int | None, subcode: int | None, reason: str | None, program: str | None = None) -> FailureClass:
     """The class of a hold. `program` is the path of the job's executable."""
-    text = (reason or "")[:LONGEST_TEXT]
+    text = (reason or "")[:MAX_TEXT_LENGTH]
     if not code:
         return _by_text(text)
     kind = _by_code(code, subcode, text)
@@ -118,9 +118,9 @@ def of_removal(reason: str | None, held_for: FailureClass | None) -> FailureClas
         return FailureClass.OTHER
     if _BY_DAGMAN.match(reason):
         return FailureClass.POLICY
-    if _BY_A_USER.search(reason[-LONGEST_TEXT:]) or _WITH_ITS_DAG.search(reason):
+    if _BY_A_USER.search(reason[-MAX_TEXT_LENGTH:]) or _WITH_ITS_DAG.search(reason):
         return FailureClass.USER_REMOVAL
-    return _limit_in(reason[:LONGEST_TEXT]) or FailureClass.POLICY
+    return _limit_in(reason[:MAX_TEXT_LENGTH]) or FailureClass.POLICY
 
 
 def _by_code(code: int, subcode: int | None, text: str) -> FailureClass:

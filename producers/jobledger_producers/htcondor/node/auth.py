@@ -17,7 +17,7 @@ from jobledger_producers.htcondor.node.protocol import Hello
 from jobledger_producers.htcondor.node.startd import Slot
 from jobledger_schemas.ids import MAX_ID_BYTES, JobId
 
-_LONGEST_NAME = 255
+_MAX_NAME_LENGTH = 255
 
 
 class Refusal(StrEnum):
@@ -90,9 +90,9 @@ def verify(
         str(
             JobId(schedd_names.get(scheduler, scheduler), slot.job_id, reported.submit_time if epoch is None else epoch)
         ),
-        host=slot.name.rpartition("@")[2][:_LONGEST_NAME],
-        slot=(slot_name or "slot1")[:_LONGEST_NAME],
-        owner=slot.remote_user.rsplit("@", 1)[0][:_LONGEST_NAME],
+        host=slot.name.rpartition("@")[2][:_MAX_NAME_LENGTH],
+        slot=(slot_name or "slot1")[:_MAX_NAME_LENGTH],
+        owner=slot.remote_user.rsplit("@", 1)[0][:_MAX_NAME_LENGTH],
     )
     return verified if verified.owner and len(verified.id.encode()) <= MAX_ID_BYTES else None
 

@@ -117,7 +117,7 @@ def _check_hooks(settings: NodeSettings) -> Iterator[Finding]:
         yield from _check_hook(keyword, site.update_hooks.get(keyword), settings)
     for name, path in settings.named_scripts.items():
         if reason := why_users_cannot_run(path):
-            yield problem(f"The script {path} {reason}", "Mend that, or take it out of [node] scripts.")
+            yield problem(f"The script {path} {reason}", "Fix that, or take it out of [node] scripts.")
         else:
             yield fine(f"Every user can run the script {name}")
 
@@ -176,7 +176,7 @@ def _check_hook(keyword: str, program: str | None, settings: NodeSettings) -> It
     elif reason := why_it_cannot_run(path) or why_users_cannot_run(ours.python):
         yield problem(f"The hook {path} does not run with {ours.python}: {reason}", "Write it again with --python.")
     elif ours.chained and (reason := why_users_cannot_run(Path(ours.chained))):
-        yield problem(f"The site's hook {ours.chained}, which {path} runs, {reason}", "Mend that.")
+        yield problem(f"The site's hook {ours.chained}, which {path} runs, {reason}", "Fix that.")
     elif ours.runs_user_scripts and not settings.user_scripts:
         yield problem(
             f"The hook {path} runs users' scripts outside their jobs' cgroups and containers, though [node] "

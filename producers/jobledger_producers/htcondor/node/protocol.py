@@ -15,8 +15,8 @@ from jobledger_producers.htcondor.node.settings import MAX_SITE_SCRIPTS
 
 VERSION = 1
 GREETING = b"jobledger "
-LONGEST_MESSAGE = 16 * 1024
-LONGEST_WITH_SCRIPTS = 160 * 1024
+MAX_MESSAGE_BYTES = 16 * 1024
+MAX_BYTES_WITH_SCRIPTS = 160 * 1024
 
 _Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 _ScriptName = Annotated[str, Meta(pattern=r"\A[A-Za-z_][A-Za-z0-9_]{0,63}\Z")]

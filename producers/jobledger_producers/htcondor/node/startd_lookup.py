@@ -10,7 +10,7 @@ from jobledger_producers.htcondor.node.startd import Slot
 from jobledger_runtime.service.logs import OutageLog
 
 _PAUSE_SECONDS = 2
-_LONGEST_PAUSE_SECONDS = 60
+_MAX_PAUSE_SECONDS = 60
 
 
 class StartdLookup:
@@ -36,7 +36,7 @@ class StartdLookup:
             return
         response, self._response = self._response, None
         error = response.exception()
-        self._pause = min(self._pause * 2, _LONGEST_PAUSE_SECONDS) if error else _PAUSE_SECONDS
+        self._pause = min(self._pause * 2, _MAX_PAUSE_SECONDS) if error else _PAUSE_SECONDS
         self._due = now + self._pause
         if error:
             self._metrics.startd_failures += 1

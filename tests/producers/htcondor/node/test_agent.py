@@ -15,7 +15,7 @@ from jobledger_consumers.stores.sqlite.store import SqliteStore
 from jobledger_producers.htcondor.node import source
 from jobledger_producers.htcondor.node.hook import server as hook_server
 from jobledger_producers.htcondor.node.measure import cgroups
-from jobledger_producers.htcondor.node.protocol import LONGEST_MESSAGE
+from jobledger_producers.htcondor.node.protocol import MAX_MESSAGE_BYTES
 from jobledger_producers.htcondor.node.settings import NodeSettings
 from jobledger_producers.pipeline.follow import CheckpointedSource, follow
 from jobledger_producers.source import CheckpointError
@@ -281,7 +281,7 @@ def test_unread_samples_are_bounded_and_summaries_go_last(node, monkeypatch):
     [
         b"\xff\n",
         b"[" * 10_000 + b"\n",
-        b"x" * (LONGEST_MESSAGE + 1),
+        b"x" * (MAX_MESSAGE_BYTES + 1),
         message(kind="report"),
         message(kind="hello", ad={}, version=2),
         message(kind="hello", ad={"jobpid": "1e400", "globaljobid": '"a#1.0#1"', "jobcurrentstartdate": "1"}),

@@ -126,7 +126,7 @@ class HookServer:
         self._selector.register(client, selectors.EVENT_READ, partial(self._receive, connection))
 
     def _receive(self, connection: HookConnection, now: float) -> None:
-        longest = protocol.LONGEST_WITH_SCRIPTS if connection.may_report_scripts else protocol.LONGEST_MESSAGE
+        longest = protocol.MAX_BYTES_WITH_SCRIPTS if connection.may_report_scripts else protocol.MAX_MESSAGE_BYTES
         try:
             more = connection.socket.recv(longest + 1 - len(connection.received))
         except BlockingIOError:

@@ -7,7 +7,7 @@ from msgspec import Struct, field
 from jobledger_schemas.events import SeriesTotals, Summary
 from jobledger_schemas.terms import Series
 
-_LONGEST_PAUSE_SECONDS = 3600
+_MAX_PAUSE_SECONDS = 3600
 
 
 class SampleTotals(Struct):
@@ -43,7 +43,7 @@ class SampleTotals(Struct):
     def summarise(self, problems: Mapping[str, str], *, final: bool) -> Summary:
         """Makes a summary. The next is due when the run is twice as old, or in an hour if that is sooner."""
         age = self.last_time - self.first_time
-        self.due_age = age + min(age, _LONGEST_PAUSE_SECONDS)
+        self.due_age = age + min(age, _MAX_PAUSE_SECONDS)
         return Summary(
             first_time=self.first_time,
             samples=self.samples,
