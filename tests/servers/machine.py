@@ -27,7 +27,7 @@ LIGHT_JAVA = [
     "-XX:-BytecodeVerificationRemote",
     "-XX:-AlwaysPreTouch",
 ]
-SHORTEST_PAUSE = MAX_PAUSE = 0.05
+SHORTEST_PAUSE = LONGEST_PAUSE = 0.05
 
 
 class CannotRunHereError(Exception):
@@ -170,7 +170,7 @@ def wait_for(condition, what, seconds=120):
         if (waited := time.monotonic() - began) > seconds:
             raise TimeoutError(f"gave up waiting for {what() if callable(what) else what}")
         # Asking may start a program or a search, which takes the CPU from what we wait for.
-        time.sleep(min(max(waited / 4, SHORTEST_PAUSE), MAX_PAUSE))
+        time.sleep(min(max(waited / 4, SHORTEST_PAUSE), LONGEST_PAUSE))
     return value
 
 
