@@ -127,7 +127,11 @@ class Simulation:
                 assert billed[key] == pytest.approx(usage[key], abs=1e-4 if key[-1] == "cost" else 0.1, rel=0), key
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize(
+    ("ledger", "seed"),
+    [*(("sqlite", seed) for seed in range(6)), pytest.param("elasticsearch8", 1, marks=pytest.mark.slow)],
+    indirect=["ledger"],
+)
 def test_all_statements_together_equal_all_usage(ledger, seed):
     simulation = Simulation(Site(ledger), seed)
     simulation.new_job()

@@ -42,12 +42,12 @@ def of_runs(ledger, field="cost"):
     return [each[field] for each in sorted(ledger.records()[1], key=lambda each: each["start_time"])]
 
 
-def test_a_document_is_added_once_and_comes_back_byte_for_byte(ledger):
-    store, body = ledger.store, '{ "version": 1, "name": "é\u2028\\u0000", "cost": 1.10 }'.encode()
+def test_a_document_is_added_once_and_comes_back_byte_for_byte(any_ledger):
+    store, body = any_ledger.store, '{ "version": 1, "name": "é\u2028\\u0000", "cost": 1.10 }'.encode()
     assert (store.document("closing/1"), list(store.documents())) == (None, [])
     names = [f"closing/{number}" for number in range(1, 23)]
     assert all(store.add_document(name, body) for name in names)
-    with closing(ledger.open()) as other:
+    with closing(any_ledger.open()) as other:
         assert not other.add_document("closing/1", b"{}")
         assert other.document("closing/1") == body
         assert list(other.documents()) == [(name, body) for name in sorted(names)]
@@ -181,8 +181,8 @@ def test_nothing_is_written_under_a_policy_that_cannot_be_read(ledger, body, cau
     assert ledger.records() == ([], [])
 
 
-def test_a_service_notices_that_the_indices_were_deleted_and_filled_again(search_ledger):
-    ledger = search_ledger
+def test_a_service_notices_that_the_indices_were_deleted_and_filled_again(any_server):
+    ledger = any_server
     write(ledger, priced(1), hours_on("10-01", 1))
     ledger.index([hours_on("10-02", 1)])
     ledger.server.drop_indices(ledger.prefix)
@@ -191,8 +191,8 @@ def test_a_service_notices_that_the_indices_were_deleted_and_filled_again(search
     assert of_runs(ledger) == [2, 2]
 
 
-def test_a_closed_billing_index_stops_writes_and_backups(search_ledger):
-    ledger = search_ledger
+def test_a_closed_billing_index_stops_writes_and_backups(any_server):
+    ledger = any_server
     write(ledger, priced(1), hours_on("10-01", 1))
     ledger.server.ask("POST", f"/{ledger.prefix}-billing-all/_close")
     for work in (lambda: ledger.index([hours_on("10-02", 1)]), lambda: list(ledger.store.documents())):

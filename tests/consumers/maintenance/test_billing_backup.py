@@ -56,7 +56,7 @@ def test_a_store_keeps_its_own_policy_and_says_so(source, ledger, caplog):
 def test_a_later_backup_brings_a_later_policy_and_asks_for_a_reprocess(source, ledger):
     restore("first", backup(source.store), ledger.store)
     ledger.store.refresh()
-    source.price(5)
+    source.price(5, since=1)
     for _ in range(2):
         restore("second", backup(source.store), ledger.store)
     assert job_costs(ledger) == [5, 15]
