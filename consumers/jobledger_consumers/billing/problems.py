@@ -7,7 +7,7 @@ from datetime import tzinfo
 from jobledger_consumers.amounts import counted, local_time
 from jobledger_consumers.reports.open_runs import OpenRuns
 from jobledger_consumers.reports.selection import Selection
-from jobledger_consumers.reports.warnings import gap_warnings, silence_warnings
+from jobledger_consumers.reports.warnings import SILENT_SECONDS, gap_warnings, silence_warnings
 from jobledger_consumers.stores.policies import (
     is_priced_otherwise,
     policy_for_reading,
@@ -20,7 +20,6 @@ from jobledger_consumers.stores.queries import Condition, Exists
 from jobledger_schemas.records import GapRecord, SchedulerRecord
 from jobledger_schemas.terms import Flag
 
-_SILENT_SECONDS = 600
 # Before the first month to be closed, a scheduler that has been silent for this long is taken to be retired.
 _RETIRED_SECONDS = 31 * 86_400
 _YEAR_SECONDS = 365 * 86_400
@@ -49,7 +48,7 @@ def problems_of(
     # A silence that began earlier is on the statement of the month before, and must not hold up every later one.
     heard_since = start - _RETIRED_SECONDS if is_first else start
     heartbeats = (each for each in store.records(SchedulerRecord) if each.timestamp.timestamp() >= heard_since)
-    yield from silence_warnings(heartbeats, end if end <= now else now - _SILENT_SECONDS, zone)
+    yield from silence_warnings(heartbeats, end if end <= now else now - SILENT_SECONDS, zone)
     if unfinished_reprocess(store):
         yield "A `jobledger reprocess` is not finished, so some runs may be charged by an earlier policy."
     elif not policy_versions(store) and is_priced_otherwise(store):

@@ -14,7 +14,7 @@ from jobledger_consumers.stores.queries import Exists
 from jobledger_schemas.records import GapRecord, SchedulerRecord
 from jobledger_schemas.terms import Flag
 
-_SILENT_SECONDS = 600
+SILENT_SECONDS = 600
 _MAX_GAPS_LISTED = 10
 _PRUNED = {"jobs": "failures and holds are missing", "runs": "usage is missing"}
 _FLAG_MEANINGS: dict[str, str] = {
@@ -45,7 +45,7 @@ def missing_record_warnings(
             yield f"The {kind} that ended before {local_time(cutoff, zone)} are pruned, so {_PRUNED[kind]} before then."
     yield from gap_warnings(filter(matters, gaps), period, zone)
     heartbeats = filter(matters, store.records(SchedulerRecord))
-    yield from silence_warnings(heartbeats, min(end, now - _SILENT_SECONDS), zone)
+    yield from silence_warnings(heartbeats, min(end, now - SILENT_SECONDS), zone)
 
 
 def _overlaps(gap: GapRecord, start: int, end: int) -> bool:
