@@ -12,8 +12,7 @@ BENCHMARKS := start openpbs ingest_scaling history_to_search queue_log_to_kafka 
 .PHONY: demo test quick lint docs bench generated frozen constraints
 
 demo: .venv/.product
-	rm -f demo.db
-	JOBLEDGER_CONFIG=/dev/null $(BIN)/jobledger ingest examples/capture --db demo.db
+	@$(BIN)/python -m examples.demo
 
 test: .venv/.tools
 	$(PYTEST)
