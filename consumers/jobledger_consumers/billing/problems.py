@@ -6,8 +6,9 @@ from datetime import tzinfo
 
 from jobledger_consumers.amounts import counted, local_time
 from jobledger_consumers.reports.open_runs import OpenRuns
+from jobledger_consumers.reports.queues import SILENT_SECONDS
 from jobledger_consumers.reports.selection import Selection
-from jobledger_consumers.reports.warnings import SILENT_SECONDS, gap_warnings, silence_warnings
+from jobledger_consumers.reports.warnings import gap_warnings, silence_warnings
 from jobledger_consumers.stores.policies import (
     is_priced_otherwise,
     policy_for_reading,

@@ -7,6 +7,7 @@ from jobledger_consumers.amounts import counted, local_time
 from jobledger_consumers.ledger.samples import SAMPLE_FLAGS
 from jobledger_consumers.reports.kinds import ReportKind
 from jobledger_consumers.reports.open_runs import IS_RUNNING
+from jobledger_consumers.reports.queues import SILENT_SECONDS
 from jobledger_consumers.reports.selection import Selection
 from jobledger_consumers.stores.protocols import Store
 from jobledger_consumers.stores.prune_marks import PRUNED, pruned_before
@@ -14,7 +15,6 @@ from jobledger_consumers.stores.queries import Exists
 from jobledger_schemas.records import GapRecord, SchedulerRecord
 from jobledger_schemas.terms import Flag
 
-SILENT_SECONDS = 600
 _MAX_GAPS_LISTED = 10
 _PRUNED = {"jobs": "failures and holds are missing", "runs": "usage is missing"}
 _FLAG_MEANINGS: dict[str, str] = {
