@@ -14,7 +14,7 @@ from datetime import UTC, datetime
 
 from jobledger_consumers.indexer.short_ids import under_stored_ids
 from jobledger_consumers.ledger.aliases import state_for_true_job
-from jobledger_consumers.ledger.derive import derive
+from jobledger_consumers.ledger.derive import derive, derive_runs
 from jobledger_consumers.ledger.forwarding import states_passed_on
 from jobledger_consumers.ledger.limits import possible_time
 from jobledger_consumers.ledger.merge import is_news, merge, merge_state
@@ -174,8 +174,7 @@ def _runs_certainly_stored(state: JobState, facts: list[Fact], policy: Policy) -
     # If the state may hold one of these facts already, a crash may have come before its runs were written.
     if any(isinstance(fact, JobState) or not is_news(state, fact) for fact in facts):
         return None
-    records = derive(state, policy) if state.has_runs else None
-    return {run.id: run for run in records.runs} if records else {}
+    return {run.id: run for run in derive_runs(state, policy)}
 
 
 def _source_record(event: Gap | Heartbeat) -> SourceRecord:

@@ -48,13 +48,21 @@ def derive(state: JobState, policy: Policy = NO_POLICY) -> Records | None:
     return _RecordBuilder(state, state.description, policy).records()
 
 
+def derive_runs(state: JobState, policy: Policy) -> list[RunRecord]:
+    """The runs that `derive` gives, without the work of making the job's record."""
+    if state.description is None or true_identity(state) or not state.has_runs:
+        return []
+    return _RecordBuilder(state, state.description, policy).runs()
+
+
 class _RecordBuilder:
     """Holds what the records of one job share while they are made."""
 
     def __init__(self, state: JobState, description: JobDescription, policy: Policy) -> None:
         self._state = state
         self._policy = policy
-        self._job = replace(description.job, chargeable=False) if is_charged_elsewhere(state) else description.job
+        is_elsewhere = is_charged_elsewhere(state)
+        self._job = replace(description.job, chargeable=False) if is_elsewhere else description.job
         self._status = description.status
         self._is_running = description.status.state is State.RUNNING
         self._end = _end(state, description)
@@ -62,17 +70,19 @@ class _RecordBuilder:
         self._dag_place = _dag_place(state, self._job)
         # An owner can edit the id that a node sees, but not the account that it runs the job for.
         self._summaries = [each for each in state.sample_summaries if each.owner == self._job.owner]
+        is_own_work = state.has_runs and not is_elsewhere
+        self._reconciled = reconcile_runs(state, self._job.submit_time, running=self._is_running) if is_own_work else []
 
     def records(self) -> Records:
-        if is_charged_elsewhere(self._state):
-            return Records(self._job_record([], None), [])
-        reconciled = reconcile_runs(self._state, self._job.submit_time, running=self._is_running)
-        summaries = _summaries_by_run(self._summaries, reconciled)
-        runs = [
-            self._run_record(run, number, summaries[run.id], is_last=number == len(reconciled))
-            for number, run in enumerate(reconciled, 1)
+        runs = self.runs()
+        return Records(self._job_record(runs), runs)
+
+    def runs(self) -> list[RunRecord]:
+        summaries = _summaries_by_run(self._summaries, self._reconciled)
+        return [
+            self._run_record(run, number, summaries[run.id], is_last=number == len(self._reconciled))
+            for number, run in enumerate(self._reconciled, 1)
         ]
-        return Records(self._job_record(runs, reconciled[-1].run.start_time if reconciled else None), runs)
 
     def _run_record(
         self, reconciled: ReconciledRun, number: int, summaries: Sequence[SampleSummary], *, is_last: bool
@@ -125,7 +135,8 @@ class _RecordBuilder:
         """If no time of the job's is possible, the start of 1970, so that a report of all time still has them."""
         return possible_datetime(self._job.submit_time) or possible_datetime(self._status.since) or _START_OF_1970
 
-    def _job_record(self, runs: list[RunRecord], last_start: int | None) -> JobRecord:
+    def _job_record(self, runs: list[RunRecord]) -> JobRecord:
+        last_start = self._reconciled[-1].run.start_time if runs else None
         # The job has the policy of its last run, so that the two agree on who pays.
         policy_time = last_start or self._job.submit_time or self._status.since or inf
         ended_at = self._end.time if self._end else None

@@ -204,9 +204,7 @@ def _wasted_core_seconds(
 
 def job_totals(runs: Sequence[RunRecord], policy: Policy) -> dict[str, Any]:
     """The fields of a job's record that add up its runs."""
-    totals: dict[str, Any] = {}
-    for name in _JOB_SUMS:
-        totals[name] = _total(runs, name)
+    totals: dict[str, Any] = {name: _total(runs, name) for name in _JOB_SUMS}
     for name in ("run_count", "input_bytes", "output_bytes"):
         total = _total(runs, name)
         totals[name] = None if total is None else min(round(total), _MAX_INTEGER)
@@ -218,7 +216,8 @@ def job_totals(runs: Sequence[RunRecord], policy: Policy) -> dict[str, Any]:
 
 
 def _waste_by_cause(runs: Sequence[RunRecord]) -> WasteRecord:
-    wasted = {cause: fsum(run.wasted_core_seconds or 0 for run in runs if run.waste is cause) for cause in Waste}
+    causes = {run.waste for run in runs if run.waste}
+    wasted = {cause: fsum(run.wasted_core_seconds or 0 for run in runs if run.waste is cause) for cause in causes}
     return WasteRecord(**{f"{cause}_core_seconds": seconds for cause, seconds in wasted.items()})
 
 

@@ -151,8 +151,9 @@ def winner(known: Value | None, offered: Value, rank: Callable[[Any], Any] = _ra
         return offered
     if offered is None or known == offered:
         return known
-    if rank(known) != rank(offered):
-        return max(known, offered, key=rank)
+    known_rank, offered_rank = rank(known), rank(offered)
+    if known_rank != offered_rank:
+        return known if known_rank > offered_rank else offered
     # Any rule would do for a tie, so long as it does not depend on which came first.
     return max(known, offered, key=lambda value: msgspec.json.encode(value, order="deterministic"))
 

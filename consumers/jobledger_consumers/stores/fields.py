@@ -58,13 +58,18 @@ def fields_of(record_class: type[Struct]) -> tuple[Field, ...]:
 
 def flat_values(record: Struct) -> list[Any]:
     """Returns a value for each of the record's `fields_of`. Times and enums become text, as in JSON."""
-    values = []
-    for field in fields_of(type(record)):
-        value: Any = record
-        for name in field.path:
-            value = None if value is None else getattr(value, name.lstrip("@"))
-        values.append(value)
+    values = list(structs.astuple(record))
+    for start, width in _parts_of(type(record)):
+        part = values[start]
+        values[start : start + 1] = [None] * width if part is None else structs.astuple(part)
     return list(to_builtins(values))
+
+
+@cache
+def _parts_of(record_class: type[Struct]) -> list[tuple[int, int]]:
+    """Returns where each nested part starts among `fields_of`, and how many fields it has."""
+    holders = [field.path[:-1] for field in fields_of(record_class)]
+    return [(holders.index(holder), holders.count(holder)) for holder in dict.fromkeys(holders) if holder]
 
 
 def _kind(annotation: Any) -> Kind:
