@@ -12,6 +12,7 @@ from jobledger_consumers.ledger.policy import Policy, PolicySettings
 from jobledger_consumers.maintenance.retention.settings import RetentionSettings
 from jobledger_consumers.notify.settings import WebhookSettings
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
+from jobledger_consumers.web.settings import WebSettings
 from jobledger_producers.catalog import SOURCE_KINDS
 from jobledger_producers.htcondor.settings import AttributeSettings
 from jobledger_producers.kind import SourceContext
@@ -60,6 +61,7 @@ class Settings(_SourceSections, frozen=True):
     kafka: KafkaSettings | None = None
     elasticsearch: ElasticsearchSettings | None = None
     kibana: KibanaSettings | None = None
+    web: WebSettings = WebSettings()
     metrics: MetricsSettings = MetricsSettings()
     log: LogSettings = LogSettings()
     policy: PolicySettings = PolicySettings()

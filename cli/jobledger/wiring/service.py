@@ -10,9 +10,10 @@ from jobledger_runtime.errors import SettingsError
 from jobledger_runtime.service.logs import start_logging
 from jobledger_runtime.service.shutdown import StopRequest, stop_on_signals
 
-# The default metrics ports of `consume` and `notify`. Each producer has its own in its `SourceKind`.
+# The default metrics ports of `consume`, `notify` and `serve`. Each producer has its own in its `SourceKind`.
 CONSUME_PORT = 9712
 NOTIFY_PORT = 9715
+SERVE_PORT = 9717
 
 
 def default_listen(port: int) -> str:

@@ -2,8 +2,8 @@
 
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from enum import Enum, auto
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -28,7 +28,7 @@ class Use(Enum):
 
     # To write one's own records: `run`, and `ingest` of event logs and DAGs.
     OWN = auto()
-    # To look at records: `show`, `wait`, `report`, `export` and `webhooks`.
+    # To look at records: `show`, `wait`, `report`, `export`, `serve` and `webhooks`.
     LOOKUP = auto()
     # To fill or maintain the site's records: all other commands.
     SITE = auto()
@@ -98,6 +98,24 @@ def open_store(settings: Settings, file: Path | None, *, writable: bool) -> Stor
     if not writable:
         store.expect_indices()
     return store
+
+
+@contextmanager
+def store_for_requests(settings: Settings, file: Path | None) -> Iterator[Callable[[], AbstractContextManager[Store]]]:
+    """Gives a way to open the store for reading, from any thread. A wrong file is refused at once."""
+    if file is None:
+        with closing(open_store(settings, None, writable=False)) as shared:
+            yield lambda: nullcontext(shared)
+        return
+    policy = settings.site_policy()
+
+    def open_file() -> AbstractContextManager[Store]:
+        # For each request, so that a file that is restored or migrated is read as it is now.
+        return closing(SqliteStore(file, policy, writable=False, read_only=True))
+
+    with open_file():
+        pass
+    yield open_file
 
 
 def open_for_policy(settings: Settings, file: Path | None) -> Store:

@@ -58,9 +58,13 @@ class OlderFormatError(JobledgerError):
 
 
 class Database:
-    """An open SQLite file of a known layout. A writer creates or migrates the file when it opens it."""
+    """An open SQLite file of a known layout. A writer creates or migrates the file when it opens it.
 
-    def __init__(self, path: Path, layout: Layout, *, writable: bool) -> None:
+    With `read_only`, SQLite itself refuses every write, even one that would clear up after a crash.
+    """
+
+    def __init__(self, path: Path, layout: Layout, *, writable: bool, read_only: bool = False) -> None:
+        self._mode = "ro" if read_only else "rw"
         self.path = path
         self._layout = layout
         with ExitStack() as on_error, self.explained():
@@ -69,7 +73,7 @@ class Database:
             elif not path.exists():
                 raise JobledgerError(f"There is no {layout.noun} {path}", layout.if_missing)
             # Read-write even to read, so that SQLite can clear up after a crash; it falls back to read-only by itself.
-            self.connection = on_error.enter_context(closing(self._connect("rw")))
+            self.connection = on_error.enter_context(closing(self._connect()))
             if writable and self._is_empty():
                 self._create()
             self._require_format(may_migrate=writable)
@@ -120,7 +124,7 @@ class Database:
         """Open connections that all see the same records, for any threads. Yield just one if a writer came between."""
         with self.explained(), ExitStack() as cleanup:
             (before,) = self.rows("PRAGMA data_version")
-            readers = [cleanup.enter_context(closing(self._connect("rw"))) for _ in range(count)]
+            readers = [cleanup.enter_context(closing(self._connect())) for _ in range(count)]
             for reader in readers:
                 reader.execute("BEGIN")
                 reader.execute("SELECT name FROM identity").fetchall()
@@ -152,8 +156,8 @@ class Database:
             self.connection.execute("PRAGMA journal_mode = DELETE")
         self.connection.close()
 
-    def _connect(self, mode: str) -> sqlite3.Connection:
-        uri = f"{self.path.absolute().as_uri()}?mode={mode}"
+    def _connect(self) -> sqlite3.Connection:
+        uri = f"{self.path.absolute().as_uri()}?mode={self._mode}"
         return sqlite3.connect(uri, uri=True, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
 
     def _create(self) -> None:

@@ -111,8 +111,8 @@ def test_setup_migrates_the_ledger_and_the_outbox_and_keeps_what_users_added(pat
 
 def _die_in_mid_migration(path):
     class Dying(Database):
-        def _connect(self, mode):
-            connection = super()._connect(mode)
+        def _connect(self):
+            connection = super()._connect()
             # So that changed pages reach the file before the end.
             connection.execute("PRAGMA cache_size = 1")
             connection.set_trace_callback(lambda sql: sql == FILL_ENERGY[1] and os.kill(os.getpid(), signal.SIGKILL))

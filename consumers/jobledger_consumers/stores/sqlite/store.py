@@ -101,10 +101,12 @@ class SqliteStore:
 
     max_writers = 1
 
-    def __init__(self, path: Path, settings_policy: Policy = NO_POLICY, *, writable: bool) -> None:
+    def __init__(
+        self, path: Path, settings_policy: Policy = NO_POLICY, *, writable: bool, read_only: bool = False
+    ) -> None:
         self.settings_policy = settings_policy
         self.known_policies: Sequence[PolicyVersion] = ()
-        self._database = Database(path, LEDGER, writable=writable)
+        self._database = Database(path, LEDGER, writable=writable, read_only=read_only)
 
     def __str__(self) -> str:
         return str(self._database.path)

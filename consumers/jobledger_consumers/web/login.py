@@ -1,0 +1,165 @@
+"""Finds out who is asking, and guards every request and response of the site."""
+
+import hmac
+import ipaddress
+import re
+import secrets
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, suppress
+from typing import Protocol
+from urllib.parse import quote, urlencode, urlsplit
+
+from flask import Flask, abort, g, redirect, request
+from werkzeug.datastructures import WWWAuthenticate
+from werkzeug.exceptions import BadRequest, Forbidden, ServiceUnavailable, Unauthorized
+from werkzeug.wrappers import Response
+
+from jobledger_consumers.stores.protocols import Store
+from jobledger_consumers.web.access import TOKEN_HOLDER, Viewer, VisibleStore, viewer_named
+from jobledger_consumers.web.settings import LOGIN_NAME, WebSettings
+from jobledger_runtime.errors import JobledgerError, SettingsError
+from jobledger_runtime.secret_files import read_secret
+from jobledger_runtime.service.logs import OutageLog
+
+StoreOpener = Callable[[], AbstractContextManager[Store]]
+
+_METHODS = ("GET", "HEAD")
+_RETRY_SECONDS = 10
+_SECURITY_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; "
+    "base-uri 'none'; frame-ancestors 'none'",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+    "X-Frame-Options": "DENY",
+}
+
+
+class Login(Protocol):
+    """A way to tell who sent the current request."""
+
+    def viewer(self) -> Viewer:
+        """Raises an HTTPException unless the request shows who sent it."""
+
+
+class TokenLogin:
+    """Lets in whoever has the token: in the printed link, in the cookie that the link sets, or as a bearer."""
+
+    def __init__(self, token: str, host: str) -> None:
+        self._token = token
+        self._host = host.lower()
+
+    def viewer(self) -> Viewer:
+        # Cookies take no account of ports. This is the port that the browser sees, which a tunnel may have changed.
+        cookie = f"jobledger-{self._checked_port()}"
+        if "token" in request.args:
+            # An old link does no harm in a browser that has the cookie.
+            self._require(request.args["token"], request.cookies.get(cookie))
+            response = redirect(_address_without_token(), 303)
+            response.set_cookie(cookie, self._token, httponly=True, samesite="Lax")
+            abort(response)
+        given = request.authorization
+        self._require(given.token if given and given.type == "bearer" else None, request.cookies.get(cookie))
+        return TOKEN_HOLDER
+
+    def _require(self, *tokens: str | None) -> None:
+        if not any(hmac.compare_digest(each.encode(errors="replace"), self._token.encode()) for each in tokens if each):
+            raise Unauthorized(
+                "Open the link that `jobledger serve` printed, with its token. A program sends the token in the header "
+                "`Authorization: Bearer TOKEN`.",
+                www_authenticate=WWWAuthenticate("bearer"),
+            )
+
+    def _checked_port(self) -> int:
+        """Refuses other names than ours, because a stranger's site can point its own name at this machine."""
+        with suppress(ValueError):
+            address = urlsplit(f"//{request.headers.get('Host', '')}")
+            if address.hostname in ("localhost", self._host) or ipaddress.ip_address(address.hostname or ""):
+                return address.port or 80
+        raise BadRequest("This site answers only as localhost, by an IP address, or by the name that it listens on.")
+
+
+class ProxyLogin:
+    """Believes the header in which a login proxy names the user. It is only for a socket that nobody else can reach."""
+
+    def __init__(self, settings: WebSettings) -> None:
+        self._settings = settings
+
+    def viewer(self) -> Viewer:
+        header = self._settings.user_header
+        with suppress(UnicodeError):
+            # WSGI gives a header's bytes as Latin-1.
+            name = request.headers.get(header, "").encode("latin-1").decode()
+            # Apache sends this word for a variable that is not set.
+            if LOGIN_NAME.fullmatch(name) and name.isprintable() and name != "(null)":
+                return viewer_named(name, self._settings)
+        raise Forbidden(f"The login proxy did not name one user in the header {header}.")
+
+
+def token_of(settings: WebSettings) -> str:
+    """Returns the token in `token_file`, or else a new one."""
+    if settings.token_file is None:
+        return secrets.token_urlsafe(32)
+    token = read_secret("[web] token_file", settings.token_file)
+    if not re.fullmatch(r"[A-Za-z0-9_-]{32,512}", token):
+        raise SettingsError(
+            f"The token in {settings.token_file} is not 32 to 512 letters, digits, - or _",
+            "Make one with `openssl rand -hex 32`.",
+        )
+    return token
+
+
+def protect(app: Flask, login: Login, open_store: StoreOpener) -> None:
+    """Makes every route of the app, whenever it is added, read-only and closed to anyone who has not logged in."""
+    outage = OutageLog("the store to answer a page")
+
+    @app.before_request
+    def require_login() -> None:
+        if request.method not in _METHODS:
+            abort(405, valid_methods=_METHODS, description="This site is read-only.")
+        if request.endpoint != "static":
+            g.viewer = login.viewer()
+            g.open_store = open_store
+
+    @app.errorhandler(JobledgerError)
+    def store_is_away(error: JobledgerError) -> Response:
+        outage.report(error)
+        # The cause may name a server, a file, or another user's job.
+        cause = str(error) if "viewer" in g and current_viewer().is_admin else "Try again in a few minutes."
+        refusal = ServiceUnavailable(f"The records cannot be read just now. {cause}", retry_after=_RETRY_SECONDS)
+        return app.make_response(app.handle_http_exception(refusal))
+
+    @app.after_request
+    def add_headers(response: Response) -> Response:
+        response.headers.update(_SECURITY_HEADERS)
+        if request.endpoint != "static":
+            response.headers["Cache-Control"] = "no-store"
+        # Behind a proxy we know neither the site's name nor its scheme.
+        if response.location and response.location.startswith(request.host_url):
+            response.location = "/" + response.location.removeprefix(request.host_url).lstrip("/")
+        return response
+
+    @app.teardown_request
+    def close_store(_error: BaseException | None) -> None:
+        g.pop("store", None)
+        g.pop("cleanup", ExitStack()).close()
+
+
+def current_viewer() -> Viewer:
+    viewer: Viewer = g.viewer
+    return viewer
+
+
+def current_store() -> VisibleStore:
+    """Returns the records that this request's viewer may see. Views have no other way to the store."""
+    if "store" not in g:
+        g.cleanup = ExitStack()
+        g.store = VisibleStore(g.cleanup.enter_context(g.open_store()), current_viewer())
+    store: VisibleStore = g.store
+    return store
+
+
+def _address_without_token() -> str:
+    query = urlencode([(name, value) for name, value in request.args.items(multi=True) if name != "token"])
+    return quote(request.script_root + request.path) + (f"?{query}" if query else "")
