@@ -13,7 +13,7 @@ from jobledger.wiring.service import start_command
 from jobledger.wiring.stores import Use, used_store
 from jobledger_consumers.billing.calendar import zone_of_months
 from jobledger_consumers.billing.closing import billed_month
-from jobledger_consumers.billing.months import BILLED_FIELDS, BilledMonth
+from jobledger_consumers.billing.months import BILLED_FIELDS, BilledMonth, parse_billed_fields
 from jobledger_consumers.billing.statement import Statement, group_statements, groups_in, parents_of, statement_of
 from jobledger_consumers.billing.statement_files import file_stem, write_private
 from jobledger_consumers.billing.statement_formats import (
@@ -89,11 +89,11 @@ def statement(
     checksum if the group's name has capitals or unusual characters. Only this account can read them.
     """
     settings = start_command(config)
-    zone, fields = zone_named(settings.timezone), _fields(by)
     try:
-        month = parse_month(month, zone)
+        fields = parse_billed_fields(by)
+        month = parse_month(month, zone_named(settings.timezone))
     except ValueError as error:
-        raise click.UsageError(f"{error}.") from None
+        raise click.UsageError(str(error) if str(error).endswith((".", "?")) else f"{error}.") from None
     # What the terminal could not decode is in no record either.
     groups = tuple(dict.fromkeys(name.encode(errors="replace").decode() for name in groups))
     with used_store(settings, db, Use.LOOKUP) as store:
@@ -103,16 +103,6 @@ def statement(
             _write_files(billed, [name for name in fields if name != "group"] or ["owner"], groups, out)
         else:
             sys.stdout.buffer.write(_formatted(statement_of(billed, fields or ["group"], groups), layout))
-
-
-def _fields(by: tuple[str, ...]) -> list[str]:
-    words = [word.strip().lower() for each in by for word in each.split(",")]
-    for word in words:
-        if word not in BILLED_FIELDS:
-            raise click.UsageError(
-                f"For --by, {word!r} is none of {', '.join(BILLED_FIELDS)}.{did_you_mean(word, BILLED_FIELDS)}"
-            )
-    return list(dict.fromkeys(words))
 
 
 def _warn_of_unknown(patterns: tuple[str, ...], billed: BilledMonth, *, with_parents: bool) -> None:

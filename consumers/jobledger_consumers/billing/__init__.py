@@ -6,6 +6,7 @@
 - `usage`: sums by billed fields and tariff. `live`: those sums as they are now. `adjustments`: how two of them differ.
 - `pruned`: the usage of runs that `prune` has dropped.
 - `documents`: how closings and summaries are stored.
+- `checked_reports`: reports with their warnings about the policy and the closed months.
 - `statement`: a month's items and amounts.
 - `statement_formats` prints them, and `statement_files` names and writes the groups' files.
 """

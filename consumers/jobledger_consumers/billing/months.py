@@ -1,8 +1,11 @@
 """What is billed for one month: its own usage, and what has changed in the months that were closed before it."""
 
+from collections.abc import Sequence
 from enum import StrEnum
 
 from msgspec import Struct
+
+from jobledger_runtime.suggestions import did_you_mean
 
 # A statement can be grouped by any of these.
 BILLED_FIELDS = ("group", "owner", "project", "vo", "scheduler", "user", "accounting_user", "account", "queue")
@@ -10,6 +13,17 @@ BILLED_FIGURES = (
     *("job_count", "run_count", "core_seconds", "cpu_seconds", "wall_seconds"),
     *("gpu_seconds", "memory_gib_seconds", "hs23_seconds", "cost"),
 )
+
+
+def parse_billed_fields(by: Sequence[str]) -> list[str]:
+    """Returns the fields in texts such as `group,owner`, each once. Raises ValueError."""
+    words = [word.strip().lower() for each in by for word in each.split(",")]
+    for word in words:
+        if word not in BILLED_FIELDS:
+            raise ValueError(
+                f"For --by, {word!r} is none of {', '.join(BILLED_FIELDS)}.{did_you_mean(word, BILLED_FIELDS)}"
+            )
+    return list(dict.fromkeys(words))
 
 
 class UsageLine(Struct, frozen=True, kw_only=True):

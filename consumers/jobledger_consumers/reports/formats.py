@@ -10,7 +10,7 @@ from rich.cells import cell_len
 
 from jobledger_consumers.amounts import counted, local_time
 from jobledger_consumers.reports.charts import charts_of
-from jobledger_consumers.reports.report import Report, format_cell
+from jobledger_consumers.reports.report import Cell, Report, format_cell
 from jobledger_runtime.service.logs import printable
 
 
@@ -51,6 +51,11 @@ def html_page(report: Report) -> str:
     made = local_time(report.created_time // 60 * 60, report.zone)
     charts = charts_of(report)
     return render_page(__package__, "page.html.jinja", report=report, totals=totals, charts=charts, made=made)
+
+
+def csv_rows(report: Report) -> tuple[list[str], Iterator[list[Cell]]]:
+    names = [column.name for column in report.columns]
+    return names, ([row[name] for name in names] for row in report.rows)
 
 
 def json_document(report: Report) -> dict[str, object]:
