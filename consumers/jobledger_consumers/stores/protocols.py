@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from jobledger_consumers.ledger.policy import Policy
 from jobledger_consumers.ledger.state import STATE_VERSION, JobState, decode_state
-from jobledger_consumers.stores.queries import AggregateQuery, Bucket, Condition, Present, Split
+from jobledger_consumers.stores.queries import AggregateQuery, Bucket, Condition, JobQuery, JobTraits, Present, Split
 from jobledger_runtime.storage.state_files import SavedState
 from jobledger_runtime.versions import require_known_format, version_of_json
 from jobledger_schemas.records import GapRecord, JobRecord, RunRecord, SampleRecord, SchedulerRecord
@@ -184,6 +184,12 @@ class Store(Protocol):
 
     def jobs_submitted_by(self, dag_ids: Collection[str]) -> Iterator[JobOutline]:
         """Lists the jobs whose `dag.parent` is one of these."""
+
+    def newest_jobs(self, query: JobQuery) -> Iterator[JobRecord]:
+        """Lists the matching jobs by their `Place`, the last submitted first. It reads little more than is taken."""
+
+    def newest_traits(self, query: JobQuery) -> Iterator[JobTraits]:
+        """Lists the same jobs as `newest_jobs`, many times faster."""
 
     def samples_of(self, job_id: str) -> Iterator[SampleRecord]:
         """Lists a job's samples in order of id."""

@@ -1,4 +1,4 @@
-"""Defines what a report asks of a store, and what it gets back.
+"""Defines what a report or a list of jobs asks of a store, and what it gets back.
 
 Fields have their names in the records, and times are seconds since 1970.
 """
@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from jobledger_schemas.records import Rates
+from jobledger_schemas.terms import State
 
 # A group's values of the fields in a query's `by`.
 Key = tuple[str | int | None, ...]
@@ -15,14 +16,28 @@ Figures = dict[str, float]
 
 
 class In(NamedTuple):
-    """Matches the records whose field has one of these values."""
+    """Matches the records whose field has one of these values. Of a list, one member is enough."""
 
     field: str
     values: Sequence[str | bool]
 
 
+class StartsWith(NamedTuple):
+    """Matches the records whose text field begins with the prefix."""
+
+    field: str
+    prefix: str
+
+
 class LessThan(NamedTuple):
     """Matches the records whose field is below the limit, or has no value."""
+
+    field: str
+    limit: float
+
+
+class AtLeast(NamedTuple):
+    """Matches the records that `LessThan` does not."""
 
     field: str
     limit: float
@@ -35,7 +50,66 @@ class Exists(NamedTuple):
     is_present: bool = True
 
 
-Condition = In | LessThan | Exists
+class AnyOf(NamedTuple):
+    """Matches the records that meet at least one of the conditions. With no condition, it matches none."""
+
+    conditions: Sequence["Condition"]
+
+
+Condition = In | StartsWith | LessThan | AtLeast | Exists | AnyOf
+IS_IN_QUEUE = In("state", (State.IDLE.value, State.RUNNING.value, State.HELD.value))
+
+
+class Place(NamedTuple):
+    """Where a job stands in a list. Lists begin with the greatest, and a job keeps its place while it changes."""
+
+    # 0 if it is unknown.
+    submit_time: int
+    id: str
+
+
+class JobQuery(NamedTuple):
+    """Asks for the jobs that meet all conditions and were in the queue at some time from `start` up to `end`."""
+
+    where: Sequence[Condition] = ()
+    start: int | None = None
+    end: int | None = None
+    # The list goes on with the first job below this place.
+    after: Place | None = None
+    # If there are any, a job must have a run on one of them.
+    hosts: Sequence[str] = ()
+
+    def conditions(self) -> list[Condition]:
+        """Returns `where` with the conditions of the period. A finished job's latest time is that of its end."""
+        conditions = list(self.where)
+        if self.start is not None:
+            conditions.append(AnyOf((AtLeast("@timestamp", self.start), IS_IN_QUEUE)))
+        if self.end is not None:
+            conditions.append(LessThan("submit_time", self.end))
+        return conditions
+
+
+class JobTraits(NamedTuple):
+    """A job's place, and the few fields that tell it from the other jobs of its cluster."""
+
+    submit_time: int
+    id: str
+    owner: str | None
+    state: str
+    outcome: str | None
+    exit_code: int | None
+    exit_signal: int | None
+    failure_class: str | None
+    hold_class: str | None
+    hold_code: int | None
+    cores: int | None
+    gpus: int | None
+    memory_requested_bytes: int | None
+    memory_peak_bytes: int | None
+
+    @property
+    def place(self) -> Place:
+        return Place(self.submit_time, self.id)
 
 
 class AggregateQuery(NamedTuple):
@@ -89,6 +163,12 @@ class Split(NamedTuple):
 
     steps: list[Bucket]
     under_way: list[UnderWay]
+
+
+def in_groups(patterns: Sequence[str]) -> Condition:
+    """Matches the records of these groups, where `physics.*` is physics with all groups beneath it."""
+    subgroups = [StartsWith("group", each.removesuffix("*")) for each in patterns if each.endswith(".*")]
+    return AnyOf((In("group", [each.removesuffix(".*") for each in patterns]), *subgroups))
 
 
 def rate_of(field: str) -> str | None:

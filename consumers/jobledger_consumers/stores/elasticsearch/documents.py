@@ -161,8 +161,11 @@ class Documents:
         for page in self.pages(self.indices.complete_target(kind), {"size": page_size, "query": query, "sort": key}):
             yield from page
 
-    def pages(self, target: str, request: Json) -> Iterator[list[Document]]:
-        """Yields the hits of a search that is sorted by a unique field. Pages get shorter if a response is too long."""
+    def pages(self, target: str, request: Json, max_size: int = 0) -> Iterator[list[Document]]:
+        """Yields the hits of a search that is sorted by a unique field.
+
+        Pages grow from the request's size up to `max_size`, and get shorter if a response is too long.
+        """
         while True:
             try:
                 hits = self.search(target, request).hits.hits
@@ -170,12 +173,13 @@ class Documents:
                 if request["size"] == 1:
                     raise
                 request = request | {"size": max(request["size"] // 4, 1)}
+                max_size = 0
                 continue
             if hits:
                 yield hits
             if len(hits) < request["size"]:
                 return
-            request = request | {"search_after": hits[-1].sort}
+            request = request | {"search_after": hits[-1].sort, "size": max(len(hits), min(4 * len(hits), max_size))}
 
     def search(self, target: str, request: Json) -> SearchResponse:
         """Searches those indices, and raises unless the response is complete."""

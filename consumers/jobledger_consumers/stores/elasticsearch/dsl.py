@@ -1,10 +1,18 @@
 """Builds the clauses of queries, and the actions of bulk requests."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
 
+from jobledger_consumers.stores.fields import Kind, kinds_in
+from jobledger_consumers.stores.protocols import CLASSES
+from jobledger_consumers.stores.queries import AnyOf, AtLeast, Condition, In, LessThan, StartsWith
+from jobledger_schemas.records import JobRecord
+
 Json = dict[str, Any]
+# The sort value that stands for a missing number.
+_NO_NUMBER = -(2**62)
 
 
 def all_of(*queries: Json) -> Json:
@@ -12,7 +20,8 @@ def all_of(*queries: Json) -> Json:
 
 
 def any_of(*queries: Json) -> Json:
-    return {"bool": {"should": queries, "minimum_should_match": 1}}
+    # A server takes a `bool` with no clause to match everything.
+    return {"bool": {"should": queries, "minimum_should_match": 1}} if queries else {"match_none": {}}
 
 
 def none_of(*queries: Json) -> Json:
@@ -26,6 +35,34 @@ def exists(field: str) -> Json:
 def time_range(field: str, **limits: int) -> Json:
     """The limits are `gte`, `lte` or `lt`, in seconds since 1970."""
     return {"range": {field: {**limits, "format": "epoch_second"}}}
+
+
+def clause_of(kind: str, condition: Condition) -> Json:
+    """Translates a condition on that kind of record."""
+    match condition:
+        case AnyOf(conditions):
+            return any_of(*(clause_of(kind, each) for each in conditions))
+        case In(name, values):
+            return {"terms": {name: values}}
+        case StartsWith(name, prefix):
+            return {"prefix": {name: prefix}}
+        case AtLeast(name, limit):
+            is_time = kinds_in(CLASSES[kind])[name] is Kind.TIME
+            return time_range(name, gte=int(limit)) if is_time else {"range": {name: {"gte": limit}}}
+        case LessThan(name, limit):
+            return none_of(clause_of(kind, AtLeast(name, limit)))
+        case _:
+            return exists(condition.field) if condition.is_present else none_of(exists(condition.field))
+
+
+def sort_to_read(names: Iterable[str]) -> list[Any]:
+    """Sorts by those fields of a job, since sort values come several times faster than a field in any other way."""
+    return [name if kinds_in(JobRecord)[name] is Kind.TEXT else {name: {"missing": _NO_NUMBER}} for name in names]
+
+
+def values_read(sort_values: list[Any] | None) -> list[Any]:
+    """Returns the fields that `sort_to_read` asked for."""
+    return [None if value == _NO_NUMBER else value for value in sort_values or ()]
 
 
 def bulk_action(verb: str, target: Json, document: Any = None) -> bytes:

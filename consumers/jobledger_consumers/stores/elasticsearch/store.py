@@ -21,7 +21,7 @@ from jobledger_consumers.ledger.policy import NO_POLICY, Policy
 from jobledger_consumers.ledger.state import JobState
 from jobledger_consumers.stores import protocols
 from jobledger_consumers.stores.batches import batched
-from jobledger_consumers.stores.elasticsearch import dsl, totals
+from jobledger_consumers.stores.elasticsearch import dsl, listing, totals
 from jobledger_consumers.stores.elasticsearch.client import TOO_LARGE, SearchClient, describe, in_accepted_parts
 from jobledger_consumers.stores.elasticsearch.documents import Document, Documents, JobRevision, WriteResult
 from jobledger_consumers.stores.elasticsearch.dsl import Json, all_of, any_of, exists, none_of, time_range
@@ -31,7 +31,6 @@ from jobledger_consumers.stores.elasticsearch.markers import GuardedDocuments
 from jobledger_consumers.stores.elasticsearch.pruning import ElasticsearchPruner
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
 from jobledger_consumers.stores.elasticsearch.templates import Templates
-from jobledger_consumers.stores.fields import Kind, kinds_in
 from jobledger_consumers.stores.protocols import (
     KINDS,
     JobOutline,
@@ -41,7 +40,7 @@ from jobledger_consumers.stores.protocols import (
     SourceRecord,
     StoredJob,
 )
-from jobledger_consumers.stores.queries import AggregateQuery, Bucket, Condition, Present, Split
+from jobledger_consumers.stores.queries import AggregateQuery, Bucket, Condition, JobQuery, JobTraits, Present, Split
 from jobledger_runtime.errors import UnavailableError
 from jobledger_runtime.storage.state_files import SavedState
 from jobledger_schemas.ids import EVENT_LOG_PREFIX
@@ -59,12 +58,7 @@ _LARGEST_PAGE = 10_000
 _SELF_REFRESH_SECONDS = 2
 # Each takes up to three of the 1,024 clauses that a server may allow a query.
 _MAX_SUBMISSIONS = 300
-# The sort value that stands for a missing number.
-_NO_NUMBER = -(2**62)
-_OUTLINE_SORT = [
-    name if kinds_in(JobRecord)[name] is Kind.TEXT else {name: {"missing": _NO_NUMBER}}
-    for name in (column.replace("dag_", "dag.") for column in JobOutline._fields)
-]
+_OUTLINE_SORT = dsl.sort_to_read(column.replace("dag_", "dag.") for column in JobOutline._fields)
 _WAYS_TO_SHRINK = ((with_small_ad, "the large values of its ad"), (with_few_summaries, "older sample totals"))
 # Other 400s, such as a closed index or the shard limit, are for the operator to fix.
 _BAD_DOCUMENT = ("document_parsing_exception", "mapper_parsing_exception")
@@ -239,6 +233,12 @@ class ElasticsearchStore:
             list(dag_ids), lambda ids: list(self._outlines({"terms": {"dag.parent": ids}})), _LARGEST_PAGE
         )
 
+    def newest_jobs(self, query: JobQuery) -> Iterator[JobRecord]:
+        return listing.newest_jobs(self._documents, query)
+
+    def newest_traits(self, query: JobQuery) -> Iterator[JobTraits]:
+        return listing.newest_traits(self._documents, query)
+
     def samples_of(self, job_id: str) -> Iterator[SampleRecord]:
         hits = self._documents.all_hits("samples", {"term": {"job": job_id}}, _LARGEST_PAGE)
         return (self._documents.source_of(hit, SampleRecord) for hit in hits)
@@ -282,12 +282,11 @@ class ElasticsearchStore:
         self._documents.write_ignoring_conflicts([dsl.bulk_action(verb, *document) for document in documents])
 
     def _outlines(self, query: Json, target: str | None = None) -> Iterator[JobOutline]:
-        # The fields come as the values to sort by, which is several times faster than any other way to get them.
         request = {"size": _LARGEST_PAGE, "query": query, "sort": _OUTLINE_SORT, "stored_fields": "_none_"}
         pages = self._documents.pages(target or self._indices.complete_target("jobs"), request)
         with self._client.checking_shape():
             for hit in chain.from_iterable(pages):
-                yield JobOutline._make([None if value == _NO_NUMBER else value for value in hit.sort or ()])
+                yield JobOutline._make(dsl.values_read(hit.sort))
 
     def _write_less(self, write: JobWrite, version: int, item: WriteResult) -> WriteResult:
         """Writes a job again without the parts that the server, or a proxy before it, has refused it for."""

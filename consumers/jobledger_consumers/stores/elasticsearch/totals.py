@@ -5,9 +5,7 @@ from itertools import pairwise
 
 from jobledger_consumers.stores import queries
 from jobledger_consumers.stores.elasticsearch.documents import Documents
-from jobledger_consumers.stores.elasticsearch.dsl import Json, all_of, any_of, exists, none_of, time_range
-from jobledger_consumers.stores.fields import Kind, kinds_in
-from jobledger_consumers.stores.protocols import CLASSES
+from jobledger_consumers.stores.elasticsearch.dsl import Json, all_of, any_of, clause_of, exists, none_of, time_range
 from jobledger_consumers.stores.queries import AggregateQuery, Bucket, Condition, Figures, Key, Present, Split, rate_of
 from jobledger_schemas.records import RunRecord
 
@@ -57,7 +55,7 @@ def split_totals(documents: Documents, query: AggregateQuery, present: Present) 
 
 def runs_where(documents: Documents, where: Sequence[Condition], since: int) -> Iterator[RunRecord]:
     """Implements `Store.runs_where`."""
-    query = all_of(any_of(time_range("@timestamp", gte=since), _RUNNING), *(_condition("runs", each) for each in where))
+    query = all_of(any_of(time_range("@timestamp", gte=since), _RUNNING), *(clause_of("runs", each) for each in where))
     return (documents.source_of(hit, RunRecord) for hit in documents.all_hits("runs", query, _RUNS_PER_PAGE))
 
 
@@ -73,7 +71,7 @@ def first_time(documents: Documents) -> int | None:
 def _groups(
     documents: Documents, query: AggregateQuery, period: Json, aggregations: Json
 ) -> Iterator[tuple[Key, Json]]:
-    matching = all_of(period, *(_condition(query.kind, condition) for condition in query.where))
+    matching = all_of(period, *(clause_of(query.kind, condition) for condition in query.where))
     if not query.by:
         if ungrouped := documents.aggregate(query.kind, {"query": matching, "aggs": aggregations}):
             yield (), ungrouped
@@ -125,14 +123,3 @@ def _sums_before(moment: int, bucket: Json, names: Sequence[str]) -> Figures:
 def _in_progress_at(edge: int, live_runs: Json | None) -> Json:
     reaches = time_range("@timestamp", gte=edge)
     return all_of(time_range("start_time", lt=edge), any_of(reaches, live_runs) if live_runs else reaches)
-
-
-def _condition(kind: str, condition: Condition) -> Json:
-    match condition:
-        case queries.In(name, values):
-            return {"terms": {name: values}}
-        case queries.LessThan(name, limit):
-            is_time = kinds_in(CLASSES[kind])[name] is Kind.TIME
-            return none_of(time_range(name, gte=int(limit)) if is_time else {"range": {name: {"gte": limit}}})
-        case _:
-            return exists(condition.field) if condition.is_present else none_of(exists(condition.field))

@@ -12,6 +12,19 @@ _RUNS_BY_TIME = """CREATE INDEX runs_by_time ON runs (
 )"""
 _RUNS_WITH_SHARES = 'CREATE INDEX runs_with_shares ON runs ("timestamp") WHERE share_count IS NOT NULL'
 _BILLING = "CREATE TABLE billing (id TEXT PRIMARY KEY, body TEXT NOT NULL)"
+# A query uses an index on an expression, or a partial one, only if it has the very same words.
+SUBMITTED = "coalesce(submit_time, '')"
+ON_SEVERAL_HOSTS = "instr(hosts, ',') > 0"
+_FOR_LISTS = (
+    # It covers every filter, so that a search for a rare job fetches no row in vain.
+    f"""CREATE INDEX jobs_by_submission ON jobs (
+        {SUBMITTED}, id, "timestamp", state, outcome, failure_class, hold_class, owner, "group", scheduler, name, flags,
+        labels
+    )""",
+    f'CREATE INDEX jobs_by_owner ON jobs (owner, {SUBMITTED}, id, "timestamp", state, outcome, failure_class)',
+    "CREATE INDEX runs_by_host ON runs (host, job)",
+    f"CREATE INDEX runs_on_several_hosts ON runs (job, hosts) WHERE {ON_SEVERAL_HOSTS}",
+)
 # For each format, the statements that make it from the one before.
 _MIGRATIONS: dict[int, tuple[str, ...]] = {
     2: (
@@ -35,6 +48,7 @@ _MIGRATIONS: dict[int, tuple[str, ...]] = {
         _RUNS_BY_TIME,
         _BILLING,
     ),
+    4: _FOR_LISTS,
 }
 FORMAT_VERSION = max(_MIGRATIONS, default=1)
 _SCHEMA = (
@@ -51,6 +65,7 @@ _SCHEMA = (
     "CREATE INDEX jobs_by_array ON jobs (array_id) WHERE array_id IS NOT NULL",
     "CREATE INDEX jobs_by_dag ON jobs (dag_parent) WHERE dag_parent IS NOT NULL",
     "CREATE INDEX jobs_that_are_dags ON jobs (dag_cluster_id) WHERE dag_cluster_id IS NOT NULL",
+    *_FOR_LISTS,
     """CREATE VIEW dags AS SELECT
         id, scheduler, job_id, dag_cluster_id AS cluster_id, dag_file AS file, owner, "group", name, labels, state,
         dag_result AS result, dag_nodes_total AS nodes_total, dag_nodes_done AS nodes_done,

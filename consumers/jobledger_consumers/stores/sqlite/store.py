@@ -20,8 +20,8 @@ from jobledger_consumers.stores.protocols import (
     StoredJob,
     read_state,
 )
-from jobledger_consumers.stores.queries import AggregateQuery, Bucket, Condition, Present, Split
-from jobledger_consumers.stores.sqlite import totals
+from jobledger_consumers.stores.queries import AggregateQuery, Bucket, Condition, JobQuery, JobTraits, Present, Split
+from jobledger_consumers.stores.sqlite import listing, totals
 from jobledger_consumers.stores.sqlite.layout import LEDGER
 from jobledger_consumers.stores.sqlite.pruning import SqlitePruner
 from jobledger_consumers.stores.sqlite.tables import TABLES
@@ -203,6 +203,12 @@ class SqliteStore:
     def jobs_submitted_by(self, dag_ids: Collection[str]) -> Iterator[JobOutline]:
         query = f"{_OUTLINES} WHERE dag_parent = :dag"
         return (JobOutline._make(row) for dag_id in dag_ids for row in self._database.rows(query, {"dag": dag_id}))
+
+    def newest_jobs(self, query: JobQuery) -> Iterator[JobRecord]:
+        return self._decoded(_JOBS.record, listing.newest_rows(self._database, query, _JOBS.columns))
+
+    def newest_traits(self, query: JobQuery) -> Iterator[JobTraits]:
+        return map(JobTraits._make, listing.newest_rows(self._database, query, listing.TRAITS))
 
     def samples_of(self, job_id: str) -> Iterator[SampleRecord]:
         return self._decoded(_SAMPLES.record, self._database.rows(_SAMPLES_OF, {"job": job_id}))

@@ -5,17 +5,14 @@ import sqlite3
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, datetime
 from itertools import pairwise
 from typing import Any
 
 from jobledger_consumers.stores import queries
-from jobledger_consumers.stores.fields import Kind, kinds_in
-from jobledger_consumers.stores.protocols import CLASSES
 from jobledger_consumers.stores.queries import AggregateQuery, Bucket, Condition, Exists, In, Present, Split, UnderWay
+from jobledger_consumers.stores.sqlite.conditions import Clauses, time_text
 from jobledger_consumers.stores.sqlite.tables import TABLES, column_of
 from jobledger_runtime.storage.sqlite import Database
-from jobledger_schemas.events import LABEL_NAME
 from jobledger_schemas.records import RunRecord
 
 # Each run is fetched for the last edge that it reaches, which the index alone shows, and joined to all that it crosses.
@@ -70,25 +67,25 @@ class _QueryPart:
         self._query = query
         self._part = part
         self._parts = parts
-        self._kinds = kinds_in(CLASSES[query.kind])
-        self._values: dict[str, Any] = {"part": part, "parts": parts}
-        self._lists = "".join(f", json_each({column_of(name)}) AS member" for name in query.by if self._is_list(name))
-        self._keys = ["member.value" if self._is_list(name) else self._field(name) for name in query.by]
-        self._where = " AND ".join(["1", *map(self._condition, query.where)])
+        self._clauses = clauses = Clauses(query.kind)
+        clauses.values.update(part=part, parts=parts)
+        self._lists = "".join(f", json_each({column_of(name)}) AS member" for name in query.by if clauses.is_list(name))
+        self._keys = ["member.value" if clauses.is_list(name) else clauses.field(name) for name in query.by]
+        self._where = clauses.all_of(*query.where)
 
     def buckets(self, condition: str = "1") -> Iterator[Bucket]:
         """Adds up the records in this part's spans of time, where that further SQL condition holds."""
         query = self._query
-        time = self._field(query.time_field)
+        time = self._clauses.field(query.time_field)
         # As reals, which cannot overflow.
-        figures = [f"sum({self._field(name)} + 0.0)" for name in query.sums]
-        figures += (f"max({self._field(name)})" for name in query.peaks)
+        figures = [f"sum({self._clauses.field(name)} + 0.0)" for name in query.sums]
+        figures += (f"max({self._clauses.field(name)})" for name in query.peaks)
         sql = f"""SELECT {", ".join([*self._keys, "count(*)", *figures])} FROM {self._source()}{self._lists}
             WHERE {time} >= :start AND {time} < :end AND {self._where} AND {condition}
             {f"GROUP BY {', '.join(self._keys)}" if self._keys else ""}"""
         width = len(self._keys)
         for step, start, end in self._own_spans():
-            for row in self._connection.execute(sql, self._values | {"start": start, "end": end}):
+            for row in self._connection.execute(sql, self._clauses.values | {"start": start, "end": end}):
                 count, *values = row[width:]
                 if count:
                     peaks = _named(query.peaks, values[len(query.sums) :])
@@ -97,14 +94,14 @@ class _QueryPart:
     def runs(self, since: int) -> Iterator[Any]:
         sql = f"""SELECT {TABLES[RunRecord].columns} FROM {self._source()}
             WHERE {self._where} AND (ended IS NULL OR "timestamp" >= :since)"""
-        return self._connection.execute(sql, self._values | {"since": _time_text(since)})
+        return self._connection.execute(sql, self._clauses.values | {"since": time_text(since)})
 
     def runs_in_progress(self, present: Present) -> Iterator[UnderWay]:
         """Adds up the runs that cross this part's edges. The first part also takes those that are still running."""
         self._create_edges_table()
         yield from self._sums_before_edges(_CROSSING, "1", present.time)
         if present.schedulers and self._part == 0:
-            is_live = self._condition(In("scheduler", list(present.schedulers)))
+            is_live = self._clauses.all_of(In("scheduler", list(present.schedulers)))
             yield from self._sums_before_edges(_RUNNING, is_live, present.time)
             yield from self._sums_before_edges(_RUNNING_NOW, is_live, present.time)
 
@@ -113,14 +110,14 @@ class _QueryPart:
         width = len(self._keys) + 1
         keys = [f"key{index}" for index in range(width)]
         columns = [f"{key} AS {name}" for key, name in zip(["edge.number", *self._keys], keys, strict=True)]
-        columns += (f"{self._field(queries.rate_of(name) or name)} AS {name}" for name in sums)
+        columns += (f"{self._clauses.field(queries.rate_of(name) or name)} AS {name}" for name in sums)
         figures = (f"sum({name} * age)" if queries.rate_of(name) else f"total({name})" for name in sums)
         # The limit keeps SQLite from working the age out again for each figure.
         sql = f"""SELECT {", ".join([*keys, *figures])} FROM (
             SELECT {", ".join(columns)}, edge.seconds - strftime('%s', start_time) AS age
             FROM {runs_with_edges} WHERE {self._where} AND {condition} LIMIT -1
         ) GROUP BY {", ".join(keys)}"""
-        for row in self._connection.execute(sql, self._values | {"now": _time_text(now), "now_seconds": now}):
+        for row in self._connection.execute(sql, self._clauses.values | {"now": time_text(now), "now_seconds": now}):
             yield UnderWay(row[1:width], row[0], _named(sums, row[width:]))
 
     def _source(self) -> str:
@@ -136,49 +133,15 @@ class _QueryPart:
         high = min(edges[-1], int(newest or 0))
         cuts = range(low, high, (high - low) // _PIECES + 1)[1:] if len(edges) < _PIECES and low < high else ()
         spans = list(pairwise(sorted({*edges, *cuts})))[self._part :: self._parts]
-        return [(bisect_right(edges, start) - 1, _time_text(start), _time_text(end)) for start, end in spans]
+        return [(bisect_right(edges, start) - 1, time_text(start), time_text(end)) for start, end in spans]
 
     def _create_edges_table(self) -> None:
         edges = self._query.edges
-        times = list(map(_time_text, edges))
+        times = list(map(time_text, edges))
         self._connection.execute("CREATE TEMP TABLE edges (time TEXT PRIMARY KEY, next, number, seconds) WITHOUT ROWID")
         rows = zip(times, [*times[1:], _NEVER], range(len(edges)), edges, strict=True)
         self._connection.executemany("INSERT INTO temp.edges VALUES (?, ?, ?, ?)", rows)
 
-    def _condition(self, condition: Condition) -> str:
-        field = self._field(condition.field)
-        match condition:
-            case In(_, values):
-                return f"{field} IN ({', '.join(map(self._bind, values))})"
-            case queries.LessThan(name, limit):
-                is_time = self._kinds[name] is Kind.TIME
-                return f"coalesce({field} < {self._bind(_time_text(limit) if is_time else limit)}, 1)"
-            # Written as the partial indexes have them.
-            case Exists(name, is_present) if self._is_list(name):
-                return f"{field} {'!=' if is_present else '='} '[]'"
-            case _:
-                return f"{field} IS {'NOT NULL' if condition.is_present else 'NULL'}"
-
-    def _bind(self, value: object) -> str:
-        name = f"value{len(self._values)}"
-        self._values[name] = value
-        return f":{name}"
-
-    def _is_list(self, name: str) -> bool:
-        return self._kinds.get(name) is Kind.TEXT_LIST
-
-    def _field(self, name: str) -> str:
-        if name in self._kinds:
-            return f"{self._query.kind}.{column_of(name)}"
-        prefix, _, label = name.partition(".")
-        if prefix != "labels" or not LABEL_NAME.fullmatch(label):
-            raise ValueError(f"{self._query.kind} have no field {name}")
-        return f"json_extract(labels, '$.{label}')"
-
 
 def _named(names: Sequence[str], values: Sequence[float | None]) -> queries.Figures:
     return {name: value for name, value in zip(names, values, strict=False) if value is not None}
-
-
-def _time_text(seconds: float) -> str:
-    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%SZ}"
