@@ -30,8 +30,8 @@ REPORTS = ("usage --by owner", "usage --by day", "usage --by day,group", "usage 
 OTHER_REPORTS = ("waste", "efficiency", "waits", "failures", "hosts")
 
 
-def jobs(count):
-    dice, first, like = random.Random(1), at("2026-03-01T00:00"), run("10:00", "11:00")
+def jobs(count, first=None):
+    dice, first, like = random.Random(1), first or at("2026-03-01T00:00"), run("10:00", "11:00")
 
     def one_run(start, **ending):
         wall, cores = round(dice.expovariate(1 / (3 * HOUR))), dice.choice([1, 1, 4, 8])
