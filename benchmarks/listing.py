@@ -57,7 +57,8 @@ def clustered_jobs(count, now):
             elif dag:
                 dag = replace(dag, parent=dag_id, root=dag_id)
             named = {"id": job_id, "scheduler": scheduler, "job_id": f"{cluster}.{proc}", "name": f"batch{cluster}"}
-            payer = {"owner": f"user{owner}", "group": f"group{owner % 20}.team{owner % 100}"}
+            payer = {"owner": f"user{owner}", "user": f"user{owner}@example.org"}
+            payer["group"] = f"group{owner % 20}.team{owner % 100}"
             about = replace(event.job, **named, **payer, submit_time=submitted, dag=dag)
             yield replace(event, job=about, ad=AD) if event.end.time < now else still_in_queue(event, about, proc)
 

@@ -56,7 +56,13 @@ class AnyOf(NamedTuple):
     conditions: Sequence["Condition"]
 
 
-Condition = In | StartsWith | LessThan | AtLeast | Exists | AnyOf
+class AllOf(NamedTuple):
+    """Matches the records that meet every one of the conditions."""
+
+    conditions: Sequence["Condition"]
+
+
+Condition = In | StartsWith | LessThan | AtLeast | Exists | AnyOf | AllOf
 IS_IN_QUEUE = In("state", (State.IDLE.value, State.RUNNING.value, State.HELD.value))
 
 

@@ -17,7 +17,7 @@ from jobledger_consumers.ledger.state import JobState
 from jobledger_consumers.stores import policies
 from jobledger_consumers.stores.batches import batched
 from jobledger_consumers.stores.protocols import JobOutline, Record, Store, StoredJob
-from jobledger_consumers.stores.queries import AggregateQuery, Bucket, Condition, In, Present, Split
+from jobledger_consumers.stores.queries import AggregateQuery, Bucket, Condition, In, JobQuery, JobTraits, Present, Split
 from jobledger_consumers.web.settings import ANY_DOMAIN, WebSettings
 from jobledger_schemas.records import GapRecord, JobRecord, RunRecord, SampleRecord, SchedulerRecord
 
@@ -151,6 +151,12 @@ class VisibleStore:
 
     def runs_where(self, where: Sequence[Condition], since: int) -> Iterator[RunRecord]:
         return self._store.runs_where(self._narrowed(where, "runs"), since)
+
+    def newest_jobs(self, query: JobQuery) -> Iterator[JobRecord]:
+        return self._store.newest_jobs(query._replace(where=self._narrowed(query.where, "jobs")))
+
+    def newest_traits(self, query: JobQuery) -> Iterator[JobTraits]:
+        return self._store.newest_traits(query._replace(where=self._narrowed(query.where, "jobs")))
 
     def first_time(self) -> int | None:
         return self._store.first_time()

@@ -7,7 +7,7 @@ import msgspec
 
 from jobledger_consumers.stores.fields import Kind, kinds_in
 from jobledger_consumers.stores.protocols import CLASSES
-from jobledger_consumers.stores.queries import AnyOf, AtLeast, Condition, In, LessThan, StartsWith
+from jobledger_consumers.stores.queries import AllOf, AnyOf, AtLeast, Condition, In, LessThan, StartsWith
 from jobledger_schemas.records import JobRecord
 
 Json = dict[str, Any]
@@ -40,6 +40,8 @@ def time_range(field: str, **limits: int) -> Json:
 def clause_of(kind: str, condition: Condition) -> Json:
     """Translates a condition on that kind of record."""
     match condition:
+        case AllOf(conditions):
+            return all_of(*(clause_of(kind, each) for each in conditions))
         case AnyOf(conditions):
             return any_of(*(clause_of(kind, each) for each in conditions))
         case In(name, values):

@@ -5,7 +5,7 @@ from typing import Any
 
 from jobledger_consumers.stores.fields import Kind, kinds_in
 from jobledger_consumers.stores.protocols import CLASSES
-from jobledger_consumers.stores.queries import AnyOf, AtLeast, Condition, Exists, In, LessThan, StartsWith
+from jobledger_consumers.stores.queries import AllOf, AnyOf, AtLeast, Condition, Exists, In, LessThan, StartsWith
 from jobledger_consumers.stores.sqlite.tables import column_of
 from jobledger_schemas.events import LABEL_NAME
 
@@ -38,6 +38,8 @@ class Clauses:
         return f"json_extract(labels, '$.{label}')"
 
     def _condition(self, condition: Condition) -> str:
+        if isinstance(condition, AllOf):
+            return f"({self.all_of(*condition.conditions)})"
         if isinstance(condition, AnyOf):
             return f"({' OR '.join(map(self._condition, condition.conditions)) or '0'})"
         field = self.field(condition.field)

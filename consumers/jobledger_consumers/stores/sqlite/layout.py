@@ -8,7 +8,7 @@ _RUNS_BY_TIME = """CREATE INDEX runs_by_time ON runs (
     "timestamp", start_time, chargeable, ended, waste, owner, "group", host, core_seconds, cpu_seconds,
     wall_seconds, gpu_seconds, hs23_seconds, cost, run_count, first, project, scheduler, vo, labels,
     cpu_efficiency, memory_efficiency, memory_requested_bytes, memory_peak_bytes, memory_suggested_bytes,
-    queue_wait_seconds, saved_core_seconds, share_count, release_time, memory_gib_seconds
+    queue_wait_seconds, saved_core_seconds, share_count, release_time, memory_gib_seconds, user
 )"""
 _RUNS_WITH_SHARES = 'CREATE INDEX runs_with_shares ON runs ("timestamp") WHERE share_count IS NOT NULL'
 _BILLING = "CREATE TABLE billing (id TEXT PRIMARY KEY, body TEXT NOT NULL)"
@@ -18,8 +18,8 @@ ON_SEVERAL_HOSTS = "instr(hosts, ',') > 0"
 _FOR_LISTS = (
     # It covers every filter, so that a search for a rare job fetches no row in vain.
     f"""CREATE INDEX jobs_by_submission ON jobs (
-        {SUBMITTED}, id, "timestamp", state, outcome, failure_class, hold_class, owner, "group", scheduler, name, flags,
-        labels
+        {SUBMITTED}, id, "timestamp", state, outcome, failure_class, hold_class, owner, user, "group", scheduler, name,
+        flags, labels
     )""",
     f'CREATE INDEX jobs_by_owner ON jobs (owner, {SUBMITTED}, id, "timestamp", state, outcome, failure_class)',
     "CREATE INDEX runs_by_host ON runs (host, job)",
@@ -44,11 +44,9 @@ _MIGRATIONS: dict[int, tuple[str, ...]] = {
         "ALTER TABLE runs ADD COLUMN gpu_type TEXT",
         "ALTER TABLE runs ADD COLUMN tariff TEXT",
         "ALTER TABLE runs ADD COLUMN rates_memory_gib_seconds REAL",
-        "DROP INDEX runs_by_time",
-        _RUNS_BY_TIME,
         _BILLING,
     ),
-    4: _FOR_LISTS,
+    4: ("DROP INDEX runs_by_time", _RUNS_BY_TIME, *_FOR_LISTS),
 }
 FORMAT_VERSION = max(_MIGRATIONS, default=1)
 _SCHEMA = (
