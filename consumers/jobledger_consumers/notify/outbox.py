@@ -182,6 +182,11 @@ class Outbox:
         rows = self._database.rows("SELECT endpoint, count(due), count(*) - count(due) FROM notices GROUP BY endpoint")
         return {name: Backlog(*counts) for name, *counts in rows}
 
+    def delayed_since(self) -> dict[str, float]:
+        """For each endpoint, the earliest time from which a waiting notification has been failing, or else due."""
+        query = "SELECT endpoint, min(ifnull(failing_since, due)) FROM notices WHERE due IS NOT NULL GROUP BY endpoint"
+        return dict(self._database.rows(query))
+
     def entries(self, choice: Choice) -> Iterator[OutboxEntry]:
         rows = self._database.rows(f"{_ENTRIES} WHERE {_CHOSEN} ORDER BY number", choice._asdict())
         return map(OutboxEntry._make, rows)
