@@ -1,6 +1,7 @@
 """`jobledger show` prints one job or DAG."""
 
 import sys
+import time
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from jobledger_consumers.show.lookup import AmbiguousNameError, find_job, requir
 from jobledger_consumers.show.text import job_lines
 from jobledger_runtime.errors import JobledgerError
 from jobledger_runtime.service.logs import printable
+from jobledger_runtime.timezones import zone_named
 
 
 @click.command()
@@ -24,18 +26,28 @@ from jobledger_runtime.service.logs import printable
     "--json",
     "as_json",
     is_flag=True,
-    help="Print one object with the keys job, runs, holds, samples and dag; or only matches, if JOB fits several jobs.",
+    help="Print one object with the keys job, runs, holds, samples, dag, activity, reason, advice, command, "
+    "stderr_path and currency; or only matches, if JOB fits several jobs.",
 )
+@click.option("--timezone", metavar="ZONE", help="The zone of the times that it prints. Default: the setting.")
 @lookup_db_option
 @config_option
-def show(job: str, *, as_json: bool, db: Path | None, config: Path | None) -> None:
+def show(job: str, *, as_json: bool, timezone: str | None, db: Path | None, config: Path | None) -> None:
     """Print what happened to a job and what it used, or the tree of a DAG.
 
     It lists the last 50 runs and the last 20 holds. JOB is the job's id, or its number: 12.0, 12, or
     ap1.example.org#12.0. If that fits several jobs, up to 50 are listed, and the exit status is 2.
+
+    It gives advice where the figures support it, such as a memory request that would have fitted. A job that nothing
+    has confirmed for 10 minutes is shown as last seen. The command is shown without its arguments, which are secret.
     """
     require_job_name(job)
-    with used_store(start_command(config), db, Use.LOOKUP) as store:
+    settings = start_command(config)
+    try:
+        zone = zone_named(timezone or settings.timezone)
+    except ValueError as error:
+        raise click.UsageError(f"For --timezone, {error}.") from None
+    with used_store(settings, db, Use.LOOKUP) as store:
         try:
             state = find_job(store, job)
         except AmbiguousNameError as error:
@@ -43,11 +55,11 @@ def show(job: str, *, as_json: bool, db: Path | None, config: Path | None) -> No
             raise
         if state is None:
             raise JobledgerError(f"{store} has no job {job}", "A new job takes some seconds to arrive; check --db too.")
-        details = load_details(store, state)
+        details = load_details(store, state, int(time.time()))
         if as_json:
             write_jsonl([for_json(details)], sys.stdout.buffer)
         else:
-            _print_lines(job_lines(details, blocks=sys.stdout.encoding.lower().startswith("utf")))
+            _print_lines(job_lines(details, zone, blocks=sys.stdout.encoding.lower().startswith("utf")))
 
 
 def print_matches(error: AmbiguousNameError, *, as_json: bool) -> None:

@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from datetime import tzinfo
 from itertools import pairwise
 from statistics import fmean
 
@@ -17,40 +18,43 @@ _LABEL_WIDTH = 12
 _BLOCKS, _ASCII = " ▁▂▃▄▅▆▇█", " ..::++##"
 
 
-def charts(details: JobDetails, *, blocks: bool) -> Iterator[str]:
+def charts(details: JobDetails, zone: tzinfo, *, blocks: bool) -> Iterator[str]:
     by_run: dict[str, list[SampleRecord]] = defaultdict(list)
     for sample in details.samples:
         by_run[sample.run].append(sample)
     numbers = {run.id: f"run {run.number}" for run in details.runs}
     for run_id, samples in list(by_run.items())[-_MAX_RUNS:]:
         seconds = (samples[-1].timestamp - samples[0].timestamp).total_seconds()
-        axis = f"{'':<{_LABEL_WIDTH + 2}}{samples[0].timestamp:%H:%M:%S}{f'+{duration(seconds)}':>{_COLUMNS - 8}}"
+        start = samples[0].timestamp.astimezone(zone)
+        axis = f"{'':<{_LABEL_WIDTH + 2}}{start:%H:%M:%S}{f'+{duration(seconds)}':>{_COLUMNS - 8}}"
         # CPU is a rate, so a column shows its mean; of memory it shows the peak.
         for title, series, combine, describe in (
             ("CPU", Series.CPU_CORES, fmean, lambda cores: f"{cores:.2f} cores"),
             ("Memory", Series.MEMORY_BYTES, max, size),
         ):
-            if columns := _columns(samples, series, combine):
+            if values := columns(samples, series, combine, _COLUMNS):
                 yield from ("", f"{title} of {numbers.get(run_id, 'a run that nobody observed')}")
-                yield from _draw(columns, describe(max(columns)), _BLOCKS if blocks else _ASCII)
+                yield from _draw(values, describe(max(values)), _BLOCKS if blocks else _ASCII)
                 yield axis
 
 
-def _columns(samples: list[SampleRecord], series: str, combine: Callable[[Sequence[float]], float]) -> list[float]:
+def columns(
+    samples: list[SampleRecord], series: str, combine: Callable[[Sequence[float]], float], count: int
+) -> list[float]:
     """Returns each column's sum over the run's slots. A column with no sample shows the next, or else the last."""
     by_slot: dict[tuple[str, str], list[tuple[float, float]]] = defaultdict(list)
     for sample in samples:
         if (value := getattr(sample.values, series)) is not None:
             by_slot[sample.host, sample.slot].append((sample.timestamp.timestamp(), value))
     start, end = samples[0].timestamp.timestamp(), samples[-1].timestamp.timestamp()
-    ends = [start + (end - start) * column / _COLUMNS for column in range(1, _COLUMNS)] + [end]
-    columns = [0.0] * _COLUMNS if by_slot else []
+    ends = [start + (end - start) * column / count for column in range(1, count)] + [end]
+    sums = [0.0] * count if by_slot else []
     for points in by_slot.values():
         times, values = zip(*points, strict=True)
         bounds = [0, *(bisect_right(times, each) for each in ends)]
         for column, (first, beyond) in enumerate(pairwise(bounds)):
-            columns[column] += combine(values[first : max(beyond, first + 1)] or values[-1:])
-    return columns
+            sums[column] += combine(values[first : max(beyond, first + 1)] or values[-1:])
+    return sums
 
 
 def _draw(columns: list[float], top_label: str, shades: str) -> Iterator[str]:

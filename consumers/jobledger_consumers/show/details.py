@@ -9,7 +9,11 @@ from jobledger_consumers.ledger.derive import derive
 from jobledger_consumers.ledger.holds import latest_holds
 from jobledger_consumers.ledger.limits import possible_datetime
 from jobledger_consumers.ledger.state import JobState
+from jobledger_consumers.show.activity import Activity, activities_of
+from jobledger_consumers.show.advice import advice_for
+from jobledger_consumers.show.command import command_of, stderr_path_of
 from jobledger_consumers.show.dag_tree import DagTree, dag_tree
+from jobledger_consumers.show.reasons import reason_of
 from jobledger_consumers.stores.policies import policy_for_reading
 from jobledger_consumers.stores.protocols import Store
 from jobledger_schemas.events import Hold
@@ -37,16 +41,37 @@ class JobDetails(Struct):
     holds: list[HoldSpan]
     samples: list[SampleRecord]
     dag: DagTree | None
+    # None once it has finished.
+    activity: Activity | None = None
+    reason: str | None = None
+    advice: list[str] = []
+    command: str | None = None
+    stderr_path: str | None = None
+    # That of `job.cost`.
+    currency: str | None = None
 
 
-def load_details(store: Store, state: JobState) -> JobDetails:
-    records = derive(state, policy_for_reading(store))
+def load_details(store: Store, state: JobState, now: int) -> JobDetails:
+    policy = policy_for_reading(store)
+    records = derive(state, policy)
     assert records is not None
     job = records.job
     releases = dict(state.releases)
     holds = [_span(hold, releases.get(hold.number)) for hold in latest_holds(state)]
     samples = [sample for sample in store.samples_of(job.id) if sample.owner == job.owner]
-    return JobDetails(job, records.runs, holds, samples, dag_tree(store, job.id) if is_dag(job) else None)
+    return JobDetails(
+        job,
+        records.runs,
+        holds,
+        samples,
+        dag=dag_tree(store, job.id) if is_dag(job) else None,
+        activity=activities_of(store, [job], now, records.runs).get(job.id),
+        reason=reason_of(job) or None,
+        advice=advice_for(job, now),
+        command=command_of(job),
+        stderr_path=stderr_path_of(job),
+        currency=policy.settings.currency,
+    )
 
 
 def is_dag(job: JobRecord) -> bool:
