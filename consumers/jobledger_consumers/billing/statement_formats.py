@@ -1,6 +1,6 @@
 """Writes a statement as a table, a page, JSON or CSV. Nothing goes into them but the statement itself."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from typing import Any
@@ -104,28 +104,31 @@ def group_page(part: GroupStatement) -> str:
 
 
 def _page(statement: Statement, users: Statement | None, notes: list[str]) -> str:
-    return render_page(
-        __package__,
-        "statement.html.jinja",
-        statement=statement,
-        users=users,
-        notes=notes,
-        title=_title(statement),
-        period=_period(statement),
-        closed=_closed(statement),
-        draft=_DRAFT,
-        amount_heading=_amount_heading(statement),
-        places=_places(statement),
-        item_names=_ITEM_NAMES,
-        printed=_printed,
-        heading=_heading,
-        label=_label,
-        number=_number,
-        aligned=_aligned,
-        amount_of=amount_of,
-        hours_of=hours_of,
-        hours_unit=Unit.HOURS,
-    )
+    return render_page(__package__, "statement.html.jinja", **page_values(statement, users, notes))
+
+
+def page_values(statement: Statement, users: Statement | None = None, notes: Sequence[str] = ()) -> dict[str, object]:
+    """Returns what the templates of a statement need. `users` is the same total, told apart by user."""
+    return {
+        "statement": statement,
+        "users": users,
+        "notes": notes,
+        "title": _title(statement),
+        "period": _period(statement),
+        "closed": _closed(statement),
+        "draft": _DRAFT,
+        "amount_heading": _amount_heading(statement),
+        "places": _places(statement),
+        "item_names": _ITEM_NAMES,
+        "printed": _printed,
+        "heading": _heading,
+        "label": _label,
+        "number": _number,
+        "aligned": _aligned,
+        "amount_of": amount_of,
+        "hours_of": hours_of,
+        "hours_unit": Unit.HOURS,
+    }
 
 
 def json_object(statement: Statement) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from jobledger_consumers.reports.report import (
     format_cell,
 )
 
-# The template has a colour for each number below this, and one for the rest.
+# The style sheet has a colour for each number below this, and one for the rest.
 _COLOURS = 7
 _REST = "rest"
 _MAX_BARS = 12
@@ -49,7 +49,7 @@ class LegendEntry(NamedTuple):
 
 
 class Mark(NamedTuple):
-    """A block of a column, a point of a line, or a segment of a bar, which has only a width."""
+    """A block of a column, a point of a line, or a segment of a bar, which has only an x and a width."""
 
     colour: str
     tooltip: str
@@ -290,11 +290,12 @@ def _bar_chart(data: _ChartData) -> BarChart | None:
 def _bar(data: _ChartData, name: list[str], rows: list[Row], full: float, colour: str) -> Bar:
     amounts = data.amounts(rows)
     whole = sum(amounts)
-    segments = []
+    segments: list[Mark] = []
     for part, amount in zip(data.parts, amounts, strict=True):
         if amount:
             tooltip, width = f"{part.name}: {format_cell(amount, data.unit)}", round(100 * amount / whole, 2)
-            segments.append(Mark(part.colour if len(amounts) > 1 else colour, tooltip, width=width))
+            x = round(sum(segment.width for segment in segments), 2)
+            segments.append(Mark(part.colour if len(amounts) > 1 else colour, tooltip, x=x, width=width))
     return Bar(name, format_cell(whole, data.unit), round(100 * whole / full, 2), segments)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from functools import cache
+from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
@@ -47,10 +48,9 @@ def aligned_table(
 
 def html_page(report: Report) -> str:
     """Returns a page that needs no other file and runs no script."""
-    totals = [figure for figure in report.figures if report.total.get(figure.name) is not None]
     made = local_time(report.created_time // 60 * 60, report.zone)
     charts = charts_of(report)
-    return render_page(__package__, "page.html.jinja", report=report, totals=totals, charts=charts, made=made)
+    return render_page(__package__, "page.html.jinja", report=report, charts=charts, made=made)
 
 
 def csv_rows(report: Report) -> tuple[list[str], Iterator[list[Cell]]]:
@@ -74,17 +74,21 @@ def json_document(report: Report) -> dict[str, object]:
     }
 
 
+def template_options() -> dict[str, Any]:
+    """Returns the options of a Jinja environment in which whatever a template prints is escaped."""
+    return {
+        "autoescape": True,
+        "undefined": StrictUndefined,
+        "finalize": _as_text,
+        "trim_blocks": True,
+        "lstrip_blocks": True,
+    }
+
+
 @cache
 def page_environment(package: str) -> Environment:
-    """Loads the templates that lie beside a package's modules. Whatever they print is escaped."""
-    environment = Environment(
-        loader=PackageLoader(package, ""),
-        autoescape=True,
-        undefined=StrictUndefined,
-        finalize=_as_text,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    """Loads the templates that lie beside a package's modules."""
+    environment = Environment(loader=PackageLoader(package, ""), **template_options())
     environment.globals.update(format_cell=format_cell, counted=counted)
     return environment
 

@@ -74,6 +74,10 @@ class Report(NamedTuple):
     def columns(self) -> list[Column]:
         return self.keys + self.figures
 
+    @property
+    def totalled_figures(self) -> list[Column]:
+        return [figure for figure in self.figures if self.total.get(figure.name) is not None]
+
     def is_empty_step(self, row: Row) -> bool:
         return bool(self.empty_steps) and row[self.keys[0].name] in self.empty_steps
 

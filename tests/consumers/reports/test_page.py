@@ -37,7 +37,7 @@ _MEASURES = """page => {
     const all = selector => [...page.querySelectorAll(selector)];
     const boxes = selector => all(selector).map(each => each.getBoundingClientRect());
     const texts = selector => all(selector).map(each => each.textContent);
-    const dates = boxes(".dates span").filter(box => box.width);
+    const dates = boxes(".dates text").filter(box => box.width);
     return {
         title: page.title,
         tags: [...new Set(all("*").map(each => each.localName))],
@@ -49,8 +49,8 @@ _MEASURES = """page => {
         legend: texts(".legend bdi"),
         rows: all("tbody tr, tfoot tr").map(row => [...row.cells].map(cell => cell.textContent)),
         plot: boxes(".timeline > svg")[0],
-        blocks: boxes("rect"),
-        bars: boxes(".bar").map(box => box.width),
+        blocks: boxes(".plot rect"),
+        bars: boxes(".bar rect").map(box => box.width),
         empty: texts(".empty"),
     };
 }"""
