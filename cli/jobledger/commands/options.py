@@ -4,13 +4,12 @@ import os
 import time
 from collections.abc import Callable
 from datetime import tzinfo
-from math import ceil
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 import click
 
-from jobledger_runtime.timezones import month_period, parse_month, parse_time
+from jobledger_consumers.reports.periods import parse_period
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -65,23 +64,7 @@ def period_options(start_help: str, end_help: str | None) -> Callable[[Callable[
 
 def period_of(start: str | None, end: str | None, month: str | None, zone: tzinfo) -> tuple[int | None, int | None]:
     """--from and --to, or --month, in seconds. None leaves that end open."""
-    now = int(time.time())
-
-    def seconds(option: str, text: str | None) -> int | None:
-        try:
-            return None if text is None else max(ceil(parse_time(text, zone, now)), 1)
-        except ValueError as error:
-            raise click.UsageError(f"For {option}, {error}.") from None
-
-    if month is not None:
-        if start is not None or end is not None:
-            raise click.UsageError(f"Give --month or {'--to' if start is None else '--from'}, not both.")
-        try:
-            begins, ends = month_period(parse_month(month, zone, now), zone)
-        except ValueError as error:
-            raise click.UsageError(f"For --month, {error}.") from None
-        return max(begins, 1), ends
-    first, last = seconds("--from", start), seconds("--to", end)
-    if first and last and first >= last:
-        raise click.UsageError("--from must be before --to, which is the first moment that is left out.")
-    return first, last
+    try:
+        return parse_period(start, end, month, zone, int(time.time()))
+    except ValueError as error:
+        raise click.UsageError(str(error)) from None

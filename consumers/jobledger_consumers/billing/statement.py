@@ -6,7 +6,7 @@ statement by anything else comes to the same total, with a line for the differen
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from decimal import ROUND_HALF_UP, ROUND_UP, Decimal, localcontext
 from itertools import count
 from typing import NamedTuple
@@ -97,14 +97,12 @@ class GroupStatement(NamedTuple):
 
 def statement_of(billed: BilledMonth, by: Sequence[str], groups: Sequence[str] = ()) -> Statement:
     """The statement of the whole site, or of some groups. `physics.*` is physics with its subgroups."""
-    part = part_of(billed, lambda line: _is_among(line.fields.get("group"), groups)) if groups else billed
+    part = billed
+    if groups:
+        lines = [line for line in _all_lines(billed) if _is_among(line.fields.get("group"), groups)]
+        part = _part(billed, lines, _names_in_problems(billed))
     scope = f"Group{'s' * (len(groups) > 1)} {', '.join(groups)}" if groups else None
     return _statement(part, by, scope, is_priced=_is_priced(billed))
-
-
-def part_of(billed: BilledMonth, keep: Callable[[UsageLine], bool]) -> BilledMonth:
-    """The month with only some of its lines and adjustments, and with no problem that names a payer."""
-    return _part(billed, list(filter(keep, _all_lines(billed))), _names_in_problems(billed))
 
 
 def group_statements(billed: BilledMonth, by: Sequence[str], groups: Sequence[str] = ()) -> Iterator[GroupStatement]:

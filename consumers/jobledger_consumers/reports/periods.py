@@ -1,13 +1,39 @@
-"""This module cuts a period into days or months, and words it for a heading."""
+"""This module parses a period, cuts it into days or months, and words it for a heading."""
 
 from datetime import datetime, tzinfo
+from math import ceil
 
 from jobledger_consumers.amounts import local_time
 from jobledger_consumers.reports.report import days_or_months
 from jobledger_runtime.errors import SettingsError
-from jobledger_runtime.timezones import start_of_day
+from jobledger_runtime.timezones import month_period, parse_month, parse_time, start_of_day
 
 _MAX_STEPS = 50_000
+
+
+def parse_period(
+    start: str | None, end: str | None, month: str | None, zone: tzinfo, now: int
+) -> tuple[int | None, int | None]:
+    """Returns --from and --to, or --month, in seconds. None leaves that end open. Raises ValueError."""
+
+    def seconds(option: str, text: str | None) -> int | None:
+        try:
+            return None if text is None else max(ceil(parse_time(text, zone, now)), 1)
+        except ValueError as error:
+            raise ValueError(f"For {option}, {error}.") from None
+
+    if month is not None:
+        if start is not None or end is not None:
+            raise ValueError(f"Give --month or {'--to' if start is None else '--from'}, not both.")
+        try:
+            begins, ends = month_period(parse_month(month, zone, now), zone)
+        except ValueError as error:
+            raise ValueError(f"For --month, {error}.") from None
+        return max(begins, 1), ends
+    first, last = seconds("--from", start), seconds("--to", end)
+    if first and last and first >= last:
+        raise ValueError("--from must be before --to, which is the first moment that is left out.")
+    return first, last
 
 
 def cut_into_steps(start: int, end: int, every: str, zone: tzinfo) -> tuple[list[int], list[str]]:
