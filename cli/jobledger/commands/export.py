@@ -6,12 +6,14 @@ from typing import Any
 
 import click
 
+from jobledger.commands.jobs import filter_options, filters_of
 from jobledger.commands.options import config_option, lookup_db_option
 from jobledger.wiring.service import start_command
 from jobledger.wiring.stores import Use, used_store
 from jobledger_consumers.maintenance.backup import backup_lines
-from jobledger_consumers.maintenance.export import write_csv, write_jsonl
-from jobledger_consumers.stores.protocols import CLASSES
+from jobledger_consumers.maintenance.export import records_of_jobs, write_csv, write_jsonl
+from jobledger_consumers.show.listing_filters import JobFilters
+from jobledger_consumers.stores.protocols import CLASSES, JOB_KINDS
 
 
 @click.command()
@@ -24,10 +26,13 @@ from jobledger_consumers.stores.protocols import CLASSES
     show_default=True,
     help="Print a line of JSON for each record, or CSV with a row of headings.",
 )
+@filter_options
 @lookup_db_option
 @config_option
-def export(kind: str, output_format: str, db: Path | None, config: Path | None) -> None:
-    """Print all records of a kind, in order of id.
+def export(kind: str, output_format: str, db: Path | None, config: Path | None, **options: Any) -> None:
+    """Print the records of a kind, in order of id.
+
+    The filters are those of `jobs`, and select whole jobs: with `runs` or `samples` you get all that those jobs have.
 
     In CSV, columns have the fields' names, and lists and objects are JSON. Control characters are written as escapes,
     and text that a spreadsheet would take for a formula gets a leading apostrophe.
@@ -38,14 +43,20 @@ def export(kind: str, output_format: str, db: Path | None, config: Path | None) 
     """
     if kind == "all" and output_format == "csv":
         raise click.UsageError("A backup is only written as jsonl.")
-    with used_store(start_command(config), db, Use.LOOKUP) as store:
+    settings = start_command(config)
+    filters, _ = filters_of(options, settings)
+    is_filtered = filters != JobFilters()
+    if is_filtered and kind not in JOB_KINDS:
+        raise click.UsageError(f"Filters select jobs, with their runs and samples. `export {kind}` takes none.")
+    with used_store(settings, db, Use.LOOKUP) as store:
         if kind == "all":
             store.require_undamaged()
             write_jsonl(backup_lines(store), sys.stdout.buffer)
             return
-        store.require_undamaged([kind])
         record_class: Any = CLASSES[kind]
+        store.require_undamaged(JOB_KINDS if is_filtered else [kind])
+        records = records_of_jobs(store, filters.query(), kind) if is_filtered else store.records(record_class)
         if output_format == "csv":
-            write_csv(store.records(record_class), record_class, sys.stdout.buffer)
+            write_csv(records, record_class, sys.stdout.buffer)
         else:
-            write_jsonl(store.records(record_class), sys.stdout.buffer)
+            write_jsonl(records, sys.stdout.buffer)

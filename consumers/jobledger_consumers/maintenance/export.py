@@ -3,18 +3,34 @@
 import codecs
 import csv
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from operator import attrgetter
 from typing import Any, BinaryIO
 
 import msgspec
 from msgspec import Struct
 
+from jobledger_consumers.stores.batches import batched
 from jobledger_consumers.stores.fields import fields_of, flat_values
+from jobledger_consumers.stores.protocols import Store
+from jobledger_consumers.stores.queries import In, JobQuery
 from jobledger_runtime.service.logs import printable
 
 # JSON allows these bare, but terminals obey some, and others end a line for some readers.
 _UNSAFE_IN_JSON = re.compile("[\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 _FORMULA_STARTS = ("=", "+", "-", "@")
+_JOBS_AT_ONCE = 500
+
+
+def records_of_jobs(store: Store, query: JobQuery, kind: str) -> Iterator[Struct]:
+    """Lists the matching jobs, or their runs or samples, in order of id."""
+    for batch in batched(sorted(job.id for job in store.newest_traits(query)), _JOBS_AT_ONCE):
+        if kind == "jobs":
+            yield from sorted(store.newest_jobs(JobQuery([In("id", batch)])), key=attrgetter("id"))
+        elif kind == "runs":
+            yield from sorted(store.runs_where([In("job", batch)], 0), key=attrgetter("id"))
+        else:
+            yield from (sample for job_id in batch for sample in store.samples_of(job_id))
 
 
 def write_jsonl(records: Iterable[Any], output: BinaryIO) -> None:

@@ -101,6 +101,8 @@ class JobTraits(NamedTuple):
     submit_time: int
     id: str
     owner: str | None
+    memory_peak_bytes: int | None
+    # From here on, the fields say what became of it and why.
     state: str
     outcome: str | None
     exit_code: int | None
@@ -111,7 +113,13 @@ class JobTraits(NamedTuple):
     cores: int | None
     gpus: int | None
     memory_requested_bytes: int | None
-    memory_peak_bytes: int | None
+    hold_reason: str | None
+    end_reason: str | None
+    flags: tuple[str, ...]
+
+    @property
+    def cause(self) -> tuple[object, ...]:
+        return self[4:]
 
     @property
     def place(self) -> Place:

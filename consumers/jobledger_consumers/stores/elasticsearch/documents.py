@@ -30,6 +30,7 @@ class Document(Struct, kw_only=True):
     source: Raw = field(name="_source", default=Raw())
     error: dict[str, Any] | None = None
     sort: list[Any] | None = None
+    fields: dict[str, list[Any]] | None = None
 
 
 class JobRevision(NamedTuple):

@@ -27,11 +27,12 @@ def newest_jobs(documents: Documents, query: JobQuery) -> Iterator[JobRecord]:
 
 def newest_traits(documents: Documents, query: JobQuery) -> Iterator[JobTraits]:
     """Implements `Store.newest_traits`."""
-    request = {"sort": [*_NEWEST_FIRST, *dsl.sort_to_read(JobTraits._fields[2:])], "stored_fields": "_none_"}
+    sort = [*_NEWEST_FIRST, *dsl.sort_to_read(JobTraits._fields[2:-1])]
+    request = {"sort": sort, "docvalue_fields": ["flags"], "stored_fields": "_none_"}
     with documents.client.checking_shape():
         for hit in _hits(documents, query, request, *_TRAITS_PER_PAGE):
             milliseconds, *values = dsl.values_read(hit.sort)
-            yield JobTraits(milliseconds // 1000, *values)
+            yield JobTraits._make((milliseconds // 1000, *values, tuple(hit.fields["flags"] if hit.fields else ())))
 
 
 def _hits(documents: Documents, query: JobQuery, request: Json, first_size: int, max_size: int) -> Iterator[Document]:

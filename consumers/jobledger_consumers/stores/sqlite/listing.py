@@ -1,7 +1,9 @@
 """Lists jobs newest first. It names the index to use, because SQLite has no statistics to choose one by."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
+
+import msgspec
 
 from jobledger_consumers.stores.queries import AnyOf, Condition, In, JobQuery, JobTraits, StartsWith
 from jobledger_consumers.stores.sqlite.conditions import Clauses, time_text
@@ -14,6 +16,10 @@ _RAN_ON = f"""SELECT job FROM runs INDEXED BY runs_by_host WHERE host IN ({{0}})
     WHERE {ON_SEVERAL_HOSTS} AND value IN ({{0}})"""
 # The fields whose own index leads to few jobs.
 _NAMING_FIELDS = ("id", "job_id", "dag.parent")
+
+
+def traits_of(row: Sequence[Any]) -> JobTraits:
+    return JobTraits._make((*row[:-1], tuple(msgspec.json.decode(row[-1] or "[]"))))
 
 
 def newest_rows(database: Database, query: JobQuery, columns: str) -> Iterator[Any]:

@@ -208,7 +208,7 @@ class SqliteStore:
         return self._decoded(_JOBS.record, listing.newest_rows(self._database, query, _JOBS.columns))
 
     def newest_traits(self, query: JobQuery) -> Iterator[JobTraits]:
-        return map(JobTraits._make, listing.newest_rows(self._database, query, listing.TRAITS))
+        return self._decoded(listing.traits_of, listing.newest_rows(self._database, query, listing.TRAITS))
 
     def samples_of(self, job_id: str) -> Iterator[SampleRecord]:
         return self._decoded(_SAMPLES.record, self._database.rows(_SAMPLES_OF, {"job": job_id}))
