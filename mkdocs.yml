@@ -25,6 +25,7 @@ nav:
       - guides/deploy.md
       - guides/history.md
       - guides/find-a-job.md
+      - guides/site.md
       - guides/reports.md
       - guides/policy.md
       - guides/billing.md

@@ -205,8 +205,8 @@ class Store(Protocol):
     def runs_where(self, where: Sequence[Condition], since: int) -> Iterator[RunRecord]:
         """Lists the matching runs that are running, or whose latest time is not before `since`."""
 
-    def first_time(self) -> int | None:
-        """Returns a time before which no run started, and no job failed or was held."""
+    def first_time(self, where: Sequence[Condition] = ()) -> int | None:
+        """Returns a time before which no matching run started, and no matching job failed or was held."""
 
 
 class Expired(NamedTuple):

@@ -17,7 +17,20 @@ from jobledger_consumers.ledger.state import JobState
 from jobledger_consumers.stores import policies
 from jobledger_consumers.stores.batches import batched
 from jobledger_consumers.stores.protocols import JobOutline, Record, Store, StoredJob
-from jobledger_consumers.stores.queries import AggregateQuery, Bucket, Condition, In, JobQuery, JobTraits, Present, Split
+from jobledger_consumers.stores.queries import (
+    AggregateQuery,
+    AllOf,
+    AnyOf,
+    Bucket,
+    Condition,
+    Exists,
+    In,
+    JobQuery,
+    JobTraits,
+    Present,
+    Split,
+    in_groups,
+)
 from jobledger_consumers.web.settings import ANY_DOMAIN, WebSettings
 from jobledger_schemas.records import GapRecord, JobRecord, RunRecord, SampleRecord, SchedulerRecord
 
@@ -38,18 +51,27 @@ class Viewer(NamedTuple):
     # The groups that they lead, such as `physics` or `physics.*`.
     groups: tuple[str, ...] = ()
     is_admin: bool = False
-    # Their account, if their login is of the site's own domains. It has the jobs that have no `user`.
+    # Their account. A login from another domain has none, and has only the jobs whose `user` is its name.
     owner: str | None = None
-    # The values of `user` that are theirs. None means any, as long as the owner is theirs.
+    # What `user` may be on that account's jobs, if they have one. None means anything.
     users: tuple[str, ...] | None = ()
 
     def may_see(self, owner: str | None, user: str | None, group: str | None) -> bool:
         """Returns whether they may see a job, a run or a line of a bill that has these fields."""
         if self.is_admin or self.leads(group):
             return True
-        if user is None or self.users is None:
-            return owner is not None and owner == self.owner
-        return user in self.users
+        if self.owner is None:
+            return user == self.name
+        return owner == self.owner and (user is None or self.users is None or user in self.users)
+
+    def conditions(self) -> list[Condition]:
+        """Returns `may_see` as a store takes it."""
+        if self.is_admin:
+            return []
+        own: list[Condition] = [In("user", (self.name,)) if self.owner is None else In("owner", (self.owner,))]
+        if self.owner is not None and self.users is not None:
+            own.append(AnyOf((In("user", self.users), Exists("user", is_present=False))))
+        return [AnyOf((AllOf(own), in_groups(self.groups)))] if self.groups else own
 
     def leads(self, group: str | None) -> bool:
         return any(is_in_group(group, pattern) for pattern in self.groups)
@@ -69,7 +91,7 @@ def viewer_named(login: str, settings: WebSettings) -> Viewer:
     groups = tuple(group for leader, led in settings.leaders.items() if short(leader) == name for group in led)
     is_admin = name in map(short, settings.admins)
     if "@" in name:
-        return Viewer(name, groups, is_admin, users=(name,))
+        return Viewer(name, groups, is_admin)
     users = None if ANY_DOMAIN in settings.domains else (name, *(f"{name}@{each}" for each in settings.domains))
     return Viewer(name, groups, is_admin, owner=name, users=users)
 
@@ -158,8 +180,8 @@ class VisibleStore:
     def newest_traits(self, query: JobQuery) -> Iterator[JobTraits]:
         return self._store.newest_traits(query._replace(where=self._narrowed(query.where, "jobs")))
 
-    def first_time(self) -> int | None:
-        return self._store.first_time()
+    def first_time(self, where: Sequence[Condition] = ()) -> int | None:
+        return self._store.first_time(self._narrowed(where, "runs"))
 
     # Bills and budgets.
 
@@ -196,11 +218,9 @@ class VisibleStore:
         return [budget for budget in budgets if self._viewer.is_admin or self._viewer.leads(budget.group)]
 
     def _narrowed(self, where: Sequence[Condition], kind: str) -> Sequence[Condition]:
-        if self._viewer.is_admin:
-            return where
-        if kind not in ("jobs", "runs"):
+        if kind not in ("jobs", "runs") and not self._viewer.is_admin:
             _refuse()
-        return (*where, In("user", self._viewer.users or ()))
+        return (*where, *self._viewer.conditions())
 
     def _shows(self, record: object) -> bool:
         if isinstance(record, JobRecord | RunRecord):
@@ -223,5 +243,5 @@ class VisibleStore:
             return
         # An outline has neither the user nor the group.
         for batch in batched(outlines, _OUTLINES_AT_ONCE):
-            shown = self.look_up(JobRecord, {job.id: job.id for job in batch})
+            shown = {job.id for job in self.newest_traits(JobQuery([In("id", [job.id for job in batch])]))}
             yield from (job for job in batch if job.id in shown)

@@ -254,9 +254,9 @@ class ElasticsearchStore:
     def runs_where(self, where: Sequence[Condition], since: int) -> Iterator[RunRecord]:
         return totals.runs_where(self._documents, where, since)
 
-    def first_time(self) -> int | None:
+    def first_time(self, where: Sequence[Condition] = ()) -> int | None:
         with self._client.checking_shape():
-            return totals.first_time(self._documents)
+            return totals.first_time(self._documents, where)
 
     def expect_indices(self) -> None:
         """Makes every read raise UnavailableError while the prefix has no index, as a mistyped one has not."""

@@ -59,12 +59,17 @@ def runs_where(documents: Documents, where: Sequence[Condition], since: int) -> 
     return (documents.source_of(hit, RunRecord) for hit in documents.all_hits("runs", query, _RUNS_PER_PAGE))
 
 
-def first_time(documents: Documents) -> int | None:
+def first_time(documents: Documents, where: Sequence[Condition]) -> int | None:
     """Implements `Store.first_time`."""
-    times = (
-        documents.aggregate(kind, {"aggs": {"first": {"min": {"field": field}}}}).get("first", {}).get("value")
-        for kind, field in (("runs", "start_time"), ("runs", "@timestamp"), ("jobs", "@timestamp"))
-    )
+
+    def first(kind: str, field: str) -> float | None:
+        # Without a query, a server reads the answer from its index alone.
+        query = {"query": all_of(*(clause_of(kind, each) for each in where))} if where else {}
+        found = documents.aggregate(kind, query | {"aggs": {"first": {"min": {"field": field}}}})
+        milliseconds: float | None = found.get("first", {}).get("value")
+        return milliseconds
+
+    times = first("runs", "start_time"), first("runs", "@timestamp"), first("jobs", "@timestamp")
     return min((int(time // 1000) for time in times if time is not None), default=None)
 
 

@@ -22,6 +22,7 @@ from jobledger_consumers.stores.protocols import (
 )
 from jobledger_consumers.stores.queries import AggregateQuery, Bucket, Condition, JobQuery, JobTraits, Present, Split
 from jobledger_consumers.stores.sqlite import listing, totals
+from jobledger_consumers.stores.sqlite.conditions import Clauses
 from jobledger_consumers.stores.sqlite.layout import LEDGER
 from jobledger_consumers.stores.sqlite.pruning import SqlitePruner
 from jobledger_consumers.stores.sqlite.tables import TABLES
@@ -62,10 +63,10 @@ _CREATE_STATE = "INSERT OR IGNORE INTO fold_states (state, id, revision) VALUES 
 _UPDATE_STATE = "UPDATE fold_states SET state = ?, revision = revision + 1 WHERE id = ? AND revision = ?"
 _FIRST_TIME = """
     SELECT strftime('%s', min(time)) FROM (
-        SELECT min(start_time) AS time FROM runs
-        UNION ALL SELECT min("timestamp") FROM runs
-        UNION ALL SELECT min("timestamp") FROM jobs WHERE failure_class IS NOT NULL
-        UNION ALL SELECT min("timestamp") FROM jobs WHERE hold_classes != '[]'
+        SELECT min(start_time) AS time FROM runs WHERE {runs}
+        UNION ALL SELECT min("timestamp") FROM runs WHERE {runs}
+        UNION ALL SELECT min("timestamp") FROM jobs WHERE failure_class IS NOT NULL AND {jobs}
+        UNION ALL SELECT min("timestamp") FROM jobs WHERE hold_classes != '[]' AND {jobs}
     )
 """
 _IDS_SINCE = """
@@ -222,8 +223,11 @@ class SqliteStore:
     def runs_where(self, where: Sequence[Condition], since: int) -> Iterator[RunRecord]:
         return self._decoded(_RUNS.record, totals.run_rows(self._database, where, since))
 
-    def first_time(self) -> int | None:
-        ((seconds,),) = self._database.rows(_FIRST_TIME)
+    def first_time(self, where: Sequence[Condition] = ()) -> int | None:
+        # The same conditions give both the same values.
+        runs, jobs = Clauses("runs"), Clauses("jobs")
+        query = _FIRST_TIME.format(runs=runs.all_of(*where), jobs=jobs.all_of(*where))
+        ((seconds,),) = self._database.rows(query, runs.values)
         return None if seconds is None else int(seconds)
 
     def totals_by_owner(self) -> list[OwnerTotals]:
