@@ -138,6 +138,19 @@ services:
     volumes: [*settings, "outbox:/var/lib/jobledger"]
     healthcheck: *ready
 
+  # `docker compose exec serve cat token` prints the token for http://localhost:9710/?token=TOKEN.
+  serve:
+    <<: *jobledger
+    command: [serve]
+    ports: ["127.0.0.1:9710:9710"]
+    environment:
+      <<: *environment
+      JOBLEDGER_WEB_LISTEN: 0.0.0.0:9710
+      JOBLEDGER_WEB_TOKEN_FILE: /var/lib/jobledger/token
+      JOBLEDGER_METRICS_LISTEN: 0.0.0.0:9717
+    volumes: [*settings, "site:/var/lib/jobledger"]
+    healthcheck: *ready
+
   # It runs as root, as HTCondor does to start each job as its owner.
   demo-pool:
     <<: [*demo, *server]
@@ -193,6 +206,7 @@ volumes:
   kibana:
   prometheus:
   outbox:
+  site:
   demo-spool:
   demo-log:
   demo-socket:

@@ -30,6 +30,7 @@ from jobledger_consumers.kibana.deployment import Deployment
 from jobledger_consumers.kibana.saved_objects import as_ndjson, saved_objects
 from jobledger_consumers.notify.metrics import NotifyMetrics
 from jobledger_consumers.stores.fields import fields_of
+from jobledger_consumers.web.serving import RequestMetrics
 from jobledger_producers.htcondor.classads.names import indexed_types
 from jobledger_producers.htcondor.node.metrics import NodeMetrics
 from jobledger_producers.pipeline.metrics import ProducerMetrics
@@ -178,13 +179,14 @@ def metrics_page() -> Iterator[str]:
 
 
 def _registries() -> dict[str, CollectorRegistry]:
-    producers, agents, readers, store, notifier = (CollectorRegistry() for _ in range(5))
+    producers, agents, readers, store, notifier, site = (CollectorRegistry() for _ in range(6))
     producers.register(ProducerMetrics({}))
     agents.register(NodeMetrics())
     TopicMetrics(readers)
     StoreMetrics(store)
     store.register(StoreProbe(None))
     NotifyMetrics(notifier, [])
+    RequestMetrics(site)
     return {
         "Every service": serve_metrics(MetricsSettings(), OFF),
         "Producers, by `source`": producers,
@@ -192,6 +194,7 @@ def _registries() -> dict[str, CollectorRegistry]:
         "Consumers and notifiers, by `topic`": readers,
         "The store": store,
         "Webhooks, by `endpoint`": notifier,
+        "The site, by `route`": site,
     }
 
 

@@ -12,6 +12,9 @@ scrape_configs:
   - job_name: jobledger-notify
     static_configs:
       - targets: ["notify:9715"]
+  - job_name: jobledger-serve
+    static_configs:
+      - targets: ["serve:9717"]
   # Found by name, so that without the demo profile there is no target that would seem to be down.
   - job_name: jobledger-schedd
     dns_sd_configs:

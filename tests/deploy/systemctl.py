@@ -7,6 +7,7 @@ waits for READY=1. A call that the filter refuses kills the service, where syste
 
 import ctypes
 import errno
+import grp
 import json
 import os
 import pwd
@@ -69,6 +70,8 @@ def confine(unit, account):
         mount("-o", "remount,bind,ro", "/")
     os.umask(int(last("UMask", "022"), 8))
     os.initgroups(account.pw_name, account.pw_gid)
+    named = [name for line in unit.get("SupplementaryGroups", []) for name in line.split()]
+    os.setgroups([*os.getgroups(), *(grp.getgrnam(name).gr_gid for name in named)])
     os.setgid(account.pw_gid)
     os.setuid(account.pw_uid)
     filter_calls(unit)

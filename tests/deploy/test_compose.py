@@ -11,6 +11,7 @@ from tests.servers import deploy_tools, machine
 from tests.servers.machine import wait_for
 from tests.support.containers import PROJECT, Engine, compose_services
 from tests.support.kibana import ImportServer, SavedObjects
+from tests.support.visitor import Visitor
 
 pytestmark = pytest.mark.slow
 PREFIX = "jobledger-compose"
@@ -38,14 +39,14 @@ class Site:
     def up(self, name, service, prefix=PREFIX):
         """Only addresses differ from the file's, and the prefix, as other tests share the servers."""
         environment = {key: self._addresses.get(text, text) for key, text in service.get("environment", {}).items()}
-        if "JOBLEDGER_METRICS_LISTEN" in environment:
-            environment["JOBLEDGER_METRICS_LISTEN"] = f"127.0.0.1:{machine.free_port()}"
+        for key in environment.keys() & {"JOBLEDGER_METRICS_LISTEN", "JOBLEDGER_WEB_LISTEN"}:
+            environment[key] = f"127.0.0.1:{machine.free_port()}"
         for section in ("KAFKA", "ELASTICSEARCH"):
             if any(key.startswith(f"JOBLEDGER_{section}") for key in environment):
                 environment[f"JOBLEDGER_{section}_PREFIX"] = prefix
         process = self.engine.start(name, service, environment)
         if "healthcheck" in service:
-            process.wait_until(lambda: re.search(b"Following|Folding|Total for", process.log.read_bytes()))
+            process.wait_until(lambda: re.search(b"Following|Folding|Open |Total for", process.log.read_bytes()))
             process.wait_until(lambda: self.engine.is_healthy(service, environment))
         else:
             wait_for(process.is_gone, f"the end of {name}", 300)
@@ -74,7 +75,7 @@ def test_images_are_pinned_and_ports_stay_on_loopback(services):
         assert ("healthcheck" in service) == (name != "setup")
     assert services["kibana"]["image"].partition(":")[2] == services["elasticsearch"]["image"].partition(":")[2]
     always = {name for name, service in services.items() if "profiles" not in service}
-    assert always == {"kafka", "elasticsearch", "kibana", "prometheus", "setup", "consume", "notify"}
+    assert always == {"kafka", "elasticsearch", "kibana", "prometheus", "setup", "consume", "notify", "serve"}
 
 
 def test_the_demo_fills_the_dashboards(site):
@@ -96,6 +97,16 @@ def test_the_demo_fills_the_dashboards(site):
     assert (train["group"], train["project"]) == ("physics", "muons")
     notice = site.host.path("/volumes/outbox/latest-notice.json")
     assert json.loads(wait_for(lambda: notice.exists() and notice.read_text(), "a notice"))["type"].endswith("finished")
+
+
+def test_the_site_shows_the_demos_jobs_to_whoever_has_the_token_and_logs_none(site, services):
+    log = site.up("serve", services["serve"]).log
+    token = site.host.path("/volumes/site/token").read_text().strip()
+    address = re.search(r"Open (\S+)/\?token=TOKEN", log.read_text())[1]
+    (job, *_) = wait_for(lambda: site.jobs("owner:alice"), "a job")
+    assert job["id"] in Visitor(address, Authorization=f"Bearer {token}").get("/api/jobs?owner=alice&limit=1000").text
+    assert Visitor(address).get("/api/jobs").status == 401
+    assert token not in log.read_text()
 
 
 def test_a_lone_producer_follows_the_log_through_a_rotation(site, kafka):

@@ -65,6 +65,7 @@ def test_prometheus_takes_both_scrape_configurations(needed, ansible, tmp_path):
         "openpbs": ["pbs.example.org:9716"],
         "consume": ["ledger.example.org:9712"],
         "notify": ["ledger.example.org:9715"],
+        "serve": ["ledger.example.org:9717"],
     }
 
 

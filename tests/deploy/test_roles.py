@@ -17,9 +17,16 @@ from tests.support.openpbs import CAPTURE
 from tests.support.receiver import Receiver
 
 HOOK = "/usr/local/libexec/jobledger/jobledger-update"
-UNITS = ["consume", "notify", "schedd@main", "schedd@second", "openpbs", "node"]
+UNITS = ["consume", "notify", "serve", "schedd@main", "schedd@second", "openpbs", "node"]
 OURS = "/etc/jobledger /etc/systemd/system /etc/condor /opt/jobledger /usr/local/libexec /var/spool/pbs"
 WAITER = '#!/bin/sh\nuntil [ -e "$1" ]; do sleep 1; done\n'
+ASK_THE_SITE = """
+import socket, sys
+with socket.socket(socket.AF_UNIX) as site:
+    site.connect("/run/jobledger-serve/site.sock")
+    site.sendall(f"GET /ledger/api/jobs HTTP/1.0\\r\\nX-Remote-User: {sys.argv[1]}\\r\\n\\r\\n".encode())
+    print(site.makefile().read())
+"""
 
 
 @pytest.fixture(scope="module")
@@ -80,6 +87,17 @@ def test_jobs_of_both_schedds_arrive_with_samples_and_notices(site):
     assert len(site.kibana.imports) == 1
     for service in site.ports:
         page(site, service, "readyz")
+
+
+def test_only_the_proxys_group_reaches_the_site_and_a_user_sees_their_own_jobs(site):
+    def jobs_seen(account, login):
+        as_account = ("setpriv", f"--reuid={account}", f"--regid={account}", "--init-groups")
+        return site.host.run(*as_account, "/usr/bin/python3", "-c", ASK_THE_SITE, login, check=False)
+
+    (job,) = site.find("jobs", "name:first")
+    assert job["id"] in jobs_seen("www-data", job["user"])
+    assert job["id"] not in jobs_seen("www-data", "bob") != ""
+    assert jobs_seen("alice", "olga") == ""
 
 
 def test_the_pbs_producer_reads_a_closed_log_and_its_hook_is_imported(site):

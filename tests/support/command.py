@@ -80,7 +80,7 @@ class Service:
         self._log = log
         with log.open("wb") as output:
             self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, **options)
-        self.wait_for_log("Following|Folding|Waiting")
+        self.wait_for_log("Following|Folding|Waiting|Open http|Listening on")
 
     @property
     def log(self):

@@ -92,7 +92,8 @@ class ManagedHost:
         subprocess.run([PROJECT / "deploy/build-wheels", "3.13"], env=building, check=True, capture_output=True)
         self._install_stand_ins()
         self._start_htcondor()
-        self.ports = {name: machine.free_port() for name in ("main", "second", "node", "openpbs", "consume", "notify")}
+        services = ("main", "second", "node", "openpbs", "consume", "notify", "serve")
+        self.ports = {name: machine.free_port() for name in services}
         self.variables = self._variables(kafka, search, kibana, receiver)
 
     def _make_secrets(self, kafka):
@@ -141,6 +142,7 @@ class ManagedHost:
             "jobledger_openpbs_port": self.ports["openpbs"],
             "jobledger_central_consume_port": self.ports["consume"],
             "jobledger_central_notify_port": self.ports["notify"],
+            "jobledger_central_serve_port": self.ports["serve"],
             "jobledger_central_webhooks": [webhook | {"url": receiver.endpoint()["url"]}],
         }
 

@@ -22,13 +22,22 @@ from msgspec.structs import asdict
 from jobledger.commands.options import PATH, config_option
 from jobledger.settings.sections import Settings, default_file
 from jobledger.wiring.policy_checks import check_notifier_policy, check_server_and_policy, check_stored_policy
-from jobledger.wiring.service import CONSUME_PORT, NOTIFY_PORT, default_listen, start_command
-from jobledger.wiring.stores import Use, choose_store, name_of_servers, outbox_path, own_database, say_store
+from jobledger.wiring.service import CONSUME_PORT, NOTIFY_PORT, SERVE_PORT, default_listen, start_command
+from jobledger.wiring.stores import (
+    Use,
+    choose_store,
+    name_of_servers,
+    open_read_only,
+    outbox_path,
+    own_database,
+    say_store,
+)
 from jobledger_consumers.kibana.checks import check_kibana
 from jobledger_consumers.notify import checks as notify_checks
 from jobledger_consumers.notify.outbox import OUTBOX
 from jobledger_consumers.stores.sqlite import checks as sqlite_checks
 from jobledger_consumers.stores.sqlite.layout import LEDGER
+from jobledger_consumers.web.settings import WebSettings
 from jobledger_producers.catalog import SOURCE_KINDS
 from jobledger_producers.htcondor.node.kind import NodeKind
 from jobledger_producers.htcondor.node.permissions import closed_folder, others_may
@@ -58,6 +67,7 @@ _NOTIFIER_LOCK = "notify.lock"
 ROLES = {kind.name: Role(kind.doctor_title, kind.metrics_port, kind.state_files) for kind in SOURCE_KINDS} | {
     "consume": Role("The consumer", CONSUME_PORT),
     "notify": Role("The notifier", NOTIFY_PORT, _NOTIFIER_LOCK),
+    "serve": Role("The site", SERVE_PORT),
     "run": Role("One machine"),
     "elasticsearch": Role("Reading the records"),
     "kibana": Role("The dashboards"),
@@ -71,7 +81,9 @@ _SECRET_FILE = re.compile(r"(?<!ca\.pem)(?<!certificate\.pem)(?<!username)_file$
 
 @click.command()
 @click.argument("parts", metavar="[PART]...", nargs=-1, type=click.Choice(ROLES))
-@click.option("--db", type=PATH, metavar="FILE", help="The SQLite file that `run`, `consume` or `notify` is given.")
+@click.option(
+    "--db", type=PATH, metavar="FILE", help="The SQLite file that `run`, `consume`, `notify` or `serve` is given."
+)
 @click.option(
     "--timeout",
     type=click.IntRange(1, 3600),
@@ -83,13 +95,13 @@ _SECRET_FILE = re.compile(r"(?<!ca\.pem)(?<!certificate\.pem)(?<!username)_file$
 def doctor(parts: tuple[str, ...], db: Path | None, timeout: int, config: Path | None) -> int:
     """Check this host's parts in jobledger, and say what to fix.
 
-    A PART is the name of a producer (schedd, eventlog, node or openpbs), or consume, notify, run, elasticsearch or
-    kibana. Run it as the service's account, and with its environment.
+    A PART is the name of a producer (schedd, eventlog, node or openpbs), or consume, notify, serve, run, elasticsearch
+    or kibana. Run it as the service's account, and with its environment.
 
     With no PART it checks those that this host shows signs of. A producer is checked if its files, its hook or its
     daemon are here, and a producer or notifier if it has left files in state_dir. On a host with no producer, schedd or
-    startd, consume, notify and kibana are checked if they are configured; --db also implies consume. If the settings
-    have no [kafka], it checks run and all that they name.
+    startd, consume, notify, serve and kibana are checked if they are configured; --db also implies consume. If the
+    settings have no [kafka], it checks run and all that they name.
 
     Each finding is ok, skipped (it cannot be told from here), a warning or a PROBLEM. The last two come with the fix.
     The exit status is 1 if there is a problem; warnings do not count. It writes nothing, and calls no webhook.
@@ -120,6 +132,7 @@ def _configured_roles(settings: Settings, db: Path | None) -> set[str]:
         **{kind.name: kind.is_configured(context) for kind in SOURCE_KINDS},
         "consume": settings.kafka and (settings.elasticsearch or db),
         "notify": settings.kafka and settings.webhooks,
+        "serve": settings.web != WebSettings(),
         "elasticsearch": settings.elasticsearch and not settings.kafka,
         "kibana": settings.kibana,
     }
@@ -174,6 +187,7 @@ class RoleChecks:
             **{kind.name: partial(self._source, kind) for kind in SOURCE_KINDS},
             "consume": self._consume,
             "notify": self._notify,
+            "serve": self._serve,
             "run": self._run,
             "elasticsearch": partial(self._search_server, writes=False),
             "kibana": self._kibana,
@@ -230,6 +244,18 @@ class RoleChecks:
         groups = [kafka.group("notify", topic, sqlite_checks.identity_of(outbox) or "new") for topic in topics]
         yield from self._kafka(Needs(reads=topics, groups=groups))
         yield from self._metrics("notify")
+
+    def _serve(self) -> NamedChecks:
+        # Flask is slow to load, and most hosts do not use it.
+        from jobledger_consumers.web.checks import check_site
+
+        yield "the site's address", partial(check_site, self.settings.web)
+        if file := choose_store(self.settings, self.db, Use.LOOKUP):
+            yield str(file), partial(check_reading, self.settings, file)
+        else:
+            yield from self._search_server(writes=False)
+        if self.settings.web.socket or self.settings.metrics.listen:
+            yield from self._metrics("serve")
 
     def _run(self) -> NamedChecks:
         db = own_database(self.settings, self.db)
@@ -292,6 +318,12 @@ class RoleChecks:
             yield "the settings", lambda: [warning(cause, remedy)]
 
 
+def check_reading(settings: Settings, file: Path) -> Iterator[Finding]:
+    """Checks that `serve` would start on that file."""
+    open_read_only(settings, file).close()
+    yield fine(f"The site can read {file}")
+
+
 def check_secrets(settings: Settings, settings_file: Path | None) -> Iterator[Finding]:
     """Checks that not every account can read a secret. That matters on any host that has one, whatever its roles."""
     files = _secret_files(settings)
@@ -313,6 +345,7 @@ def _secret_files(settings: Settings) -> list[Path]:
     tables: list[Mapping[str, object]] = [each.headers for each in settings.webhooks]
     tables += [settings.kafka.properties] if settings.kafka else []
     files = [Path(str(value)) for table in tables for name, value in table.items() if _SECRET_FILE.search(name)]
+    files += filter(None, [settings.web.token_file])
     for section in filter(None, (settings.kafka, settings.elasticsearch, settings.kibana, *settings.webhooks)):
         for key, path in asdict(section).items():
             if path and key.endswith(("password_file", "key_file", "secret_file")):
@@ -356,9 +389,9 @@ def _print_omissions(findings: list[Finding], unchecked: set[str]) -> None:
 
 def _report_stores_used(settings: Settings, db: Path | None, roles: set[str]) -> None:
     file = choose_store(settings, db, Use.OWN if "run" in roles else Use.SITE)
-    topics = "run" not in roles and bool(roles - {"elasticsearch", "kibana"})
-    indices = "elasticsearch" in roles or ("consume" in roles and not db)
+    topics = "run" not in roles and bool(roles - {"elasticsearch", "kibana", "serve"})
+    indices = "elasticsearch" in roles or (bool(roles & {"consume", "serve"}) and not db)
     if servers := name_of_servers(settings, topics=topics, indices=indices):
         say_store(settings, db, servers)
-    if file and roles & {"run", "consume"}:
+    if file and roles & {"run", "consume", "serve"}:
         say_store(settings, db, file)

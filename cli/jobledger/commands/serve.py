@@ -3,14 +3,14 @@
 import ipaddress
 import logging
 import socket
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import click
 
 from jobledger.commands.options import config_option, lookup_db_option
 from jobledger.wiring.service import SERVE_PORT, default_listen, start_service
-from jobledger.wiring.stores import Use, choose_store, name_of_search, store_for_requests
+from jobledger.wiring.stores import Use, choose_store, name_of_search, open_for_policy, store_for_requests
 from jobledger_consumers.indexer.store_probe import StoreProbe
 from jobledger_consumers.web.app import create_app
 from jobledger_consumers.web.login import Login, ProxyLogin, TokenLogin, token_of
@@ -62,14 +62,15 @@ def serve(listen: str | None, db: Path | None, config: Path | None) -> None:
             listener, login = _listen_with_token(listen or web.listen, web)
         app = create_app(login, open_store, zone=zone_named(settings.timezone), labels=settings.labels)
         RequestMetrics(registry).watch(app)
-        probe = StoreProbe(open_store)
+        # Opened for reading, a server that has no job yet would count as away.
+        probe = StoreProbe(open_store if file else lambda: closing(open_for_policy(settings, None)))
         registry.register(probe)
         probe.start(stop)
         serve_until_stopped(app, listener, web.prefix, stop)
 
 
 def _listen_with_token(listen: str | None, web: WebSettings) -> tuple[socket.socket, Login]:
-    token, listener = token_of(web), tcp_listener(listen)
+    token, listener = token_of(web.token_file), tcp_listener(listen)
     host, _ = listen_address(listen or DEFAULT_LISTEN)
     bound, port, *_ = listener.getsockname()
     address = ipaddress.ip_address(bound)

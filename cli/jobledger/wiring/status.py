@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from jobledger.settings.sections import Settings
-from jobledger.wiring.stores import open_store, outbox_path
+from jobledger.wiring.stores import open_read_only, outbox_path
 from jobledger_consumers.status.model import Status
 from jobledger_consumers.status.parts import Site
 from jobledger_consumers.status.reading import status_of
@@ -22,7 +22,7 @@ def read_status(settings: Settings, file: Path | None, seconds: float = STATUS_S
         # A file may also be filled by `consume`, whose notifier keeps its outbox elsewhere.
         outbox = outbox_path(settings, None)
     site = Site(
-        open_store=partial(open_store, settings, file, writable=False) if file or settings.elasticsearch else None,
+        open_store=partial(open_read_only, settings, file) if file or settings.elasticsearch else None,
         is_file=file is not None,
         kafka=settings.kafka,
         outbox=outbox,

@@ -100,22 +100,23 @@ def open_store(settings: Settings, file: Path | None, *, writable: bool) -> Stor
     return store
 
 
+def open_read_only(settings: Settings, file: Path | None) -> Store:
+    """Opens what `choose_store` gave. A file is opened so that SQLite itself refuses every write."""
+    if file:
+        return SqliteStore(file, settings.site_policy(), writable=False, read_only=True)
+    return open_store(settings, None, writable=False)
+
+
 @contextmanager
 def store_for_requests(settings: Settings, file: Path | None) -> Iterator[Callable[[], AbstractContextManager[Store]]]:
     """Gives a way to open the store for reading, from any thread. A wrong file is refused at once."""
-    if file is None:
-        with closing(open_store(settings, None, writable=False)) as shared:
-            yield lambda: nullcontext(shared)
-        return
-    policy = settings.site_policy()
-
-    def open_file() -> AbstractContextManager[Store]:
+    if file:
+        open_read_only(settings, file).close()
         # For each request, so that a file that is restored or migrated is read as it is now.
-        return closing(SqliteStore(file, policy, writable=False, read_only=True))
-
-    with open_file():
-        pass
-    yield open_file
+        yield lambda: closing(open_read_only(settings, file))
+    else:
+        with closing(open_read_only(settings, None)) as shared:
+            yield lambda: nullcontext(shared)
 
 
 def open_for_policy(settings: Settings, file: Path | None) -> Store:

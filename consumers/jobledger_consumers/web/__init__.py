@@ -2,5 +2,5 @@
 
 - `app`: the Flask application. Start here.
 - `access`: who may see what. `login`: who is asking, and what every request and response must pass.
-- `serving`: the sockets and the server. `settings`: the `[web]` section.
+- `serving`: the sockets and the server. `settings`: the `[web]` section. `checks`: for `doctor`.
 """

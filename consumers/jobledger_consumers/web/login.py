@@ -2,10 +2,12 @@
 
 import hmac
 import ipaddress
+import os
 import re
 import secrets
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, suppress
+from pathlib import Path
 from typing import Protocol
 from urllib.parse import quote, urlencode, urlsplit
 
@@ -20,6 +22,7 @@ from jobledger_consumers.web.settings import LOGIN_NAME, WebSettings
 from jobledger_runtime.errors import JobledgerError, SettingsError
 from jobledger_runtime.secret_files import read_secret
 from jobledger_runtime.service.logs import OutageLog
+from jobledger_runtime.storage.state_files import create_private
 
 StoreOpener = Callable[[], AbstractContextManager[Store]]
 
@@ -97,15 +100,26 @@ class ProxyLogin:
         raise Forbidden(f"The login proxy did not name one user in the header {header}.")
 
 
-def token_of(settings: WebSettings) -> str:
-    """Returns the token in `token_file`, or else a new one."""
-    if settings.token_file is None:
-        return secrets.token_urlsafe(32)
-    token = read_secret("[web] token_file", settings.token_file)
+def token_of(file: Path | None) -> str:
+    """Returns the token in that file, or else a new one. A file that is missing is made."""
+    token = secrets.token_urlsafe(32)
+    if file is None:
+        return token
+    if not os.access(file, os.F_OK):
+        try:
+            create_private(file)
+            file.write_text(f"{token}\n")
+        except OSError as error:
+            cause = f"Cannot make [web] token_file {file}: {error.strerror}"
+            raise SettingsError(cause, "Correct the path, or let this account write its folder.") from error
+    return read_token(file)
+
+
+def read_token(file: Path) -> str:
+    token = read_secret("[web] token_file", file)
     if not re.fullmatch(r"[A-Za-z0-9_-]{32,512}", token):
         raise SettingsError(
-            f"The token in {settings.token_file} is not 32 to 512 letters, digits, - or _",
-            "Make one with `openssl rand -hex 32`.",
+            f"The token in {file} is not 32 to 512 letters, digits, - or _", "Delete the file to get a new token."
         )
     return token
 

@@ -8,7 +8,7 @@ import socket
 import stat
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -52,24 +52,34 @@ def group_id(name: str) -> int:
         raise SettingsError(f"There is no Unix group {name}", "Set [web] socket_group to the proxy's group.") from None
 
 
-def require_safe_folder(path: Path) -> None:
+def require_safe_place(path: Path) -> None:
     """Whoever can replace the socket is sent the users' requests, with their passwords or cookies."""
     mode = path.parent.stat().st_mode
-    if mode & stat.S_IWOTH and not mode & stat.S_ISVTX:
+    if mode & stat.S_IWOTH:
         raise SettingsError(
-            f"Anyone may replace the socket {path}, because anyone may write its folder",
-            f"Run `chmod o-w {path.parent}`, or choose another folder.",
+            f"Any account could take the place of the socket {path}, because anyone may write its folder",
+            "Set [web] socket to a path in a folder of this account's own.",
         )
+    if os.path.lexists(path) and not stat.S_ISSOCK(path.lstat().st_mode):
+        raise SettingsError(f"{path} exists, and is no socket", "Set [web] socket to another path.")
+
+
+def is_answering(path: Path) -> bool:
+    """Returns whether a server may have the socket. One that was killed leaves it behind."""
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.settimeout(1)
+        return probe.connect_ex(str(path)) not in (errno.ECONNREFUSED, errno.ENOENT)
 
 
 @contextmanager
 def unix_listener(path: Path, group: str | None) -> Iterator[socket.socket]:
     """Listens on a socket that only this account and that group can connect to, and removes it afterwards."""
-    number = -1 if group is None else group_id(group)
     with socket.socket(socket.AF_UNIX) as listener:
         try:
-            require_safe_folder(path)
-            _remove_if_stale(path)
+            require_safe_place(path)
+            if is_answering(path):
+                raise JobledgerError(f"Another server has the socket {path}", "Stop it, or set another [web] socket.")
+            path.unlink(missing_ok=True)
             listener.bind(str(path))
         except OSError as error:
             raise JobledgerError(
@@ -78,32 +88,27 @@ def unix_listener(path: Path, group: str | None) -> Iterator[socket.socket]:
             ) from error
         try:
             # Nobody can connect before `listen`, so it is never open to more than these.
-            _give_to_group(path, number)
+            path.chmod(0o600)
+            if group is not None:
+                _share(path, group)
             listener.listen()
             yield listener
         finally:
-            path.unlink(missing_ok=True)
+            # A successor may have made its own while our last requests were answered.
+            listener.close()
+            if not is_answering(path):
+                path.unlink(missing_ok=True)
 
 
-def _give_to_group(path: Path, number: int) -> None:
+def _share(path: Path, group: str) -> None:
     try:
-        os.chown(path, -1, number)
+        os.chown(path, -1, group_id(group))
     except PermissionError as error:
         raise SettingsError(
-            f"Cannot give the socket {path} to [web] socket_group", "Make this account a member of that group."
+            f"Cannot give the socket {path} to the group {group}",
+            f"Make this account a member of it; in a systemd unit, with SupplementaryGroups={group}.",
         ) from error
-    path.chmod(0o600 if number == -1 else 0o660)
-
-
-def _remove_if_stale(path: Path) -> None:
-    """A server that was killed leaves its socket behind."""
-    with suppress(FileNotFoundError), socket.socket(socket.AF_UNIX) as probe:
-        if not stat.S_ISSOCK(path.lstat().st_mode):
-            raise SettingsError(f"{path} exists, and is no socket", "Set [web] socket to another path.")
-        probe.settimeout(1)
-        if probe.connect_ex(str(path)) != errno.ECONNREFUSED:
-            raise JobledgerError(f"Another server has the socket {path}", "Stop it, or set another [web] socket.")
-        path.unlink()
+    path.chmod(0o660)
 
 
 class RequestMetrics:
@@ -158,11 +163,11 @@ def serve_until_stopped(app: Flask, listener: socket.socket, prefix: str, stop: 
         wasyncore.loop(_POLL_SECONDS, use_poll=True, map=channels, count=1)
     wasyncore.dispatcher.close(server)
     deadline = time.monotonic() + _DRAIN_SECONDS
-    while time.monotonic() < deadline and any(map(_is_answering, channels.values())):
+    while time.monotonic() < deadline and any(map(_is_busy, channels.values())):
         wasyncore.loop(_POLL_SECONDS, use_poll=True, map=channels, count=1)
     server.task_dispatcher.shutdown(timeout=1)
     wasyncore.close_all(channels)
 
 
-def _is_answering(channel: object) -> bool:
+def _is_busy(channel: object) -> bool:
     return bool(getattr(channel, "requests", None) or getattr(channel, "total_outbufs_len", 0))

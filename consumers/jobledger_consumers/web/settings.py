@@ -28,8 +28,8 @@ class WebSettings(Struct, frozen=True):
     token_file: Annotated[
         Path | None,
         Meta(
-            description="A file with a token that outlasts a restart, and is never printed: at least 32 letters, "
-            "digits, `-` or `_`, as from `openssl rand -hex 32`. By default each start makes and prints a new one."
+            description="A file for a token that outlasts a restart, and is never printed. `serve` makes the file if "
+            "it is missing. By default each start makes and prints a new token."
         ),
     ] = None
     socket: Annotated[

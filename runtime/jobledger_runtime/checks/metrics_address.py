@@ -18,6 +18,7 @@ _METRIC_PREFIXES = {
     "produce node": ("node",),
     "produce": ("producer",),
     "notify": ("notify",),
+    "serve": ("web",),
     "consume": ("store",),
 }
 

@@ -12,6 +12,10 @@ jobledger_central_settings:
     kafka:
       properties: {sasl.username: jobledger-notify, sasl.password_file: kafka-password}
     elasticsearch: {username: jobledger-notify, password_file: elasticsearch-password}
+  serve:
+    # With an account there, its front page would also show the consumers' lag.
+    kafka: null
+    elasticsearch: {username: jobledger-serve, password_file: elasticsearch-password}
   prune:
     elasticsearch: {username: jobledger-prune, password_file: elasticsearch-password}
 
@@ -26,6 +30,8 @@ jobledger_central_secrets:
     kafka-password: "{{ vault_kafka_notify }}"
     elasticsearch-password: "{{ vault_elasticsearch_notify }}"
     portal-secret: "{{ vault_portal }}"
+  serve:
+    elasticsearch-password: "{{ vault_elasticsearch_serve }}"
   prune:
     elasticsearch-password: "{{ vault_elasticsearch_prune }}"
 
@@ -34,3 +40,11 @@ jobledger_central_webhooks:
     url: https://portal.example.org/jobs
     secret_file: portal-secret
     top_level_only: true
+
+# The site, behind your own login proxy; see docs/guides/site.md.
+jobledger_central_web:
+  socket_group: www-data
+  prefix: /ledger
+  domains: [example.org]
+  admins: [olga]
+  leaders: {ana: [physics.*]}

@@ -8,6 +8,7 @@ vault_kafka_notify: change-me
 vault_elasticsearch_setup: change-me
 vault_elasticsearch_consume: change-me
 vault_elasticsearch_notify: change-me
+vault_elasticsearch_serve: change-me
 vault_elasticsearch_prune: change-me
 # "whsec_", and then what `openssl rand -base64 32` prints.
 vault_portal: change-me

@@ -1,5 +1,5 @@
 ---
-# Each of these is keyed by service: setup, consume, notify and prune.
+# Each of these is keyed by service: setup, consume, notify, serve and prune.
 jobledger_central_settings: {}
 jobledger_central_secrets: {}
 jobledger_central_systemd: {}
@@ -7,5 +7,9 @@ jobledger_central_systemd: {}
 jobledger_central_setup_parts: []
 # The [[webhooks]]. Without any there is no notifier.
 jobledger_central_webhooks: []
+# The [web] section, with at least domains and socket_group. Without it there is no site. Your login proxy on the first
+# host reaches it at /run/jobledger-serve/site.sock.
+jobledger_central_web: {}
 jobledger_central_consume_port: 9712
 jobledger_central_notify_port: 9715
+jobledger_central_serve_port: 9717

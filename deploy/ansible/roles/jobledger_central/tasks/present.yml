@@ -4,7 +4,13 @@
     that: >-
       (jobledger_central_settings | list + jobledger_central_secrets | list + jobledger_central_systemd | list)
       is subset(jobledger_central_services | list)
-    fail_msg: The keys of jobledger_central_settings, _secrets and _systemd are setup, consume, notify and prune.
+    fail_msg: The keys of jobledger_central_settings, _secrets and _systemd are setup, consume, notify, serve and prune.
+    quiet: true
+
+- name: Check that the proxy can reach the site
+  ansible.builtin.assert:
+    that: not jobledger_central_web or 'socket_group' in jobledger_central_web
+    fail_msg: jobledger_central_web needs socket_group, the Unix group of your login proxy, such as www-data.
     quiet: true
 
 - name: Remove the services that this host no longer runs

@@ -3,7 +3,8 @@
 jobledger_central_is_first: >-
   {{ inventory_hostname == (groups.jobledger_central | default(ansible_play_hosts_all))[0] }}
 jobledger_central_wanted: >-
-  {{ (['setup', 'consume', 'prune'] + (['notify'] if jobledger_central_webhooks else []))
+  {{ (['setup', 'consume', 'prune'] + (['notify'] if jobledger_central_webhooks else [])
+      + (['serve'] if jobledger_central_web else []))
      if jobledger_central_is_first else ['consume'] }}
 jobledger_central_services:
   setup:
@@ -23,6 +24,12 @@ jobledger_central_services:
     account: jobledger-notify
     reads: [elasticsearch, policy]
     port: "{{ jobledger_central_notify_port }}"
+  serve:
+    unit: jobledger-serve.service
+    unit_files: [jobledger-serve.service, jobledger-serve.service.d/give-socket.conf]
+    account: jobledger-serve
+    reads: [elasticsearch, policy]
+    port: "{{ jobledger_central_serve_port }}"
   prune:
     unit: jobledger-prune.timer
     unit_files: [jobledger-prune.service, jobledger-prune.timer]
@@ -30,9 +37,17 @@ jobledger_central_services:
     reads: [elasticsearch, retention]
 jobledger_central_identity: >-
   {{ jobledger_central_services[jobledger_central_name] | combine({'name': jobledger_central_name}) }}
+# What a service gets from a variable of its own.
+jobledger_central_own_settings:
+  notify: {webhooks: "{{ jobledger_central_webhooks }}"}
+  serve: {web: "{{ jobledger_central_web | combine({'socket': '/run/jobledger-serve/site.sock'}) }}"}
+jobledger_central_own_systemd:
+  serve: {SupplementaryGroups: "{{ jobledger_central_web.socket_group | default('') }}"}
 jobledger_central_details:
   settings: >-
     {{ jobledger_central_settings[jobledger_central_name] | default({})
-       | combine({'webhooks': jobledger_central_webhooks} if jobledger_central_name == 'notify' else {}) }}
+       | combine(jobledger_central_own_settings[jobledger_central_name] | default({})) }}
   secrets: "{{ jobledger_central_secrets[jobledger_central_name] | default({}) }}"
-  systemd: "{{ jobledger_central_systemd[jobledger_central_name] | default({}) }}"
+  systemd: >-
+    {{ jobledger_central_own_systemd[jobledger_central_name] | default({})
+       | combine(jobledger_central_systemd[jobledger_central_name] | default({})) }}
