@@ -3,8 +3,9 @@
 import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext, suppress
 from enum import Enum, auto
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,7 +15,7 @@ from jobledger_consumers.stores.protocols import Store
 from jobledger_consumers.stores.sqlite.store import SqliteStore
 from jobledger_producers.htcondor.classads.names import indexed_types
 from jobledger_runtime.accounts import account_name
-from jobledger_runtime.errors import SettingsError
+from jobledger_runtime.errors import SettingsError, UnavailableError
 from jobledger_runtime.service.logs import printable
 
 if TYPE_CHECKING:
@@ -109,14 +110,18 @@ def open_read_only(settings: Settings, file: Path | None) -> Store:
 
 @contextmanager
 def store_for_requests(settings: Settings, file: Path | None) -> Iterator[Callable[[], AbstractContextManager[Store]]]:
-    """Gives a way to open the store for reading, from any thread. A wrong file is refused at once."""
+    """Gives a way to open the store for reading, from any thread. A wrong file or setting is refused at once."""
     if file:
         open_read_only(settings, file).close()
         # For each request, so that a file that is restored or migrated is read as it is now.
         yield lambda: closing(open_read_only(settings, file))
-    else:
-        with closing(open_read_only(settings, None)) as shared:
-            yield lambda: nullcontext(shared)
+        return
+    with ExitStack() as cleanup:
+        # All requests share the connections. While the server is away, each request tries to open them.
+        shared = cache(lambda: cleanup.enter_context(closing(open_read_only(settings, None))))
+        with suppress(UnavailableError):
+            shared()
+        yield lambda: nullcontext(shared())
 
 
 def open_for_policy(settings: Settings, file: Path | None) -> Store:
