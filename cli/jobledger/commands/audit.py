@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 
 from jobledger.commands.options import PATH, config_option, db_option, period_of, period_options
+from jobledger.progress import is_on_a_terminal, progress
 from jobledger.wiring.pipes import as_plain_file
 from jobledger.wiring.service import start_command
 from jobledger.wiring.stores import Use, choose_store, name_of_search, open_store, saying_store
@@ -56,9 +57,12 @@ def audit(
         history = open_history([as_plain_file(path, cleanup) for path in paths], settings.source_context())
         store = cleanup.enter_context(closing(open_store(settings, file, writable=repair)))
         result = HistoryAudit(store, first, last, repair=repair)
-        for events in iter(history.read, None):
-            for event, problem in result.check(events):
-                print(printable(f"{event.job.id}: {problem}"))
+        with progress("Checking history") as update:
+            total = history.bytes_unread() if is_on_a_terminal() else None
+            for events in iter(history.read, None):
+                for event, problem in result.check(events):
+                    print(printable(f"{event.job.id}: {problem}"))
+                update(f"{result.checked:,} checked, {result.different:,} different", history.bytes_read(), total)
         _print_totals(result, repair=repair)
         return 0 if result.has_passed and history.stats.is_whole else 1
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from jobledger.commands.options import config_option, db_option
+from jobledger.progress import progress
 from jobledger.wiring.service import start_command
 from jobledger.wiring.stores import Use, used_store
 from jobledger_consumers.amounts import local_time
@@ -46,8 +47,9 @@ def close(*, month: str, force: bool, db: Path | None, config: Path | None) -> N
     now = int(time.time())
     with used_store(settings, db, Use.SITE) as store:
         zone = zone_of_months(store)
-        is_new = close_month(store, month, zone, now, force=force)
-        billed = billed_month(store, month, zone, now)
+        with progress(f"Closing {month}"):
+            is_new = close_month(store, month, zone, now, force=force)
+            billed = billed_month(store, month, zone, now)
         if is_new:
             click.echo(f"Closed {month}. `jobledger statement {month}` prints its statement.")
         else:

@@ -3,20 +3,20 @@
 import logging
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 import click
-from rich import progress
-from rich.console import Console
 
 from jobledger.commands.options import PATH, config_option
+from jobledger.progress import Update, is_on_a_terminal, progress
 from jobledger.settings.sections import Settings
 from jobledger.summary import print_database_summary, print_what_was_read
 from jobledger.wiring.pipes import as_plain_file, with_pipe_names
 from jobledger.wiring.service import start_command
 from jobledger.wiring.stores import Use, choose_store, name_of_search, open_store, say_store
+from jobledger_consumers.amounts import counted
 from jobledger_consumers.indexer.store_sink import StoreSink
 from jobledger_consumers.maintenance.backup import is_backup, restore
 from jobledger_consumers.stores.policies import log_policy_warning
@@ -30,6 +30,8 @@ from jobledger_runtime.errors import InputError, SettingsError
 from jobledger_runtime.service.logs import printable
 
 _log = logging.getLogger(__name__)
+
+_LINES_PER_UPDATE = 1000
 
 
 @click.command()
@@ -114,7 +116,9 @@ def _restore(path: Path, settings: Settings, db: Path | None) -> bool:
         store.require_undamaged()
         name = with_pipe_names(str(path))
         try:
-            print(printable(f"Restored {restore(name, file.lines(), store):,} jobs from {name} into {store}."))
+            with progress(f"Restoring {Path(name).name}") as update:
+                jobs = restore(name, _counting(file.lines(), update), store)
+            print(printable(f"Restored {jobs:,} jobs from {name} into {store}."))
         except InputError as error:
             _log.error("%s", error)
             return False
@@ -122,6 +126,13 @@ def _restore(path: Path, settings: Settings, db: Path | None) -> bool:
             store.refresh()
         log_policy_warning(store)
     return True
+
+
+def _counting(lines: Iterable[bytes], update: Update) -> Iterator[bytes]:
+    for number, line in enumerate(lines):
+        if number % _LINES_PER_UPDATE == 0:
+            update(counted(number, "line"))
+        yield line
 
 
 def _open_destination(settings: Settings, db: Path | None, cleanup: ExitStack) -> tuple[Sink, Store | None]:
@@ -157,28 +168,10 @@ def _read_all(
 
 def _read(source: Source, sink: Sink) -> SourceStats:
     try:
-        with closing(source), _progress_bar(source) as show_progress:
-            read_once(source, sink, show_progress)
+        with closing(source), progress(Path(with_pipe_names(str(source))).name) as update:
+            total = source.bytes_unread() if is_on_a_terminal() else None
+            read_once(source, sink, lambda: update(counted(source.stats.jobs, "job"), source.bytes_read(), total))
     except InputError as error:
         source.stats.failed_files += 1
         _log.error("%s", error)
     return source.stats
-
-
-@contextmanager
-def _progress_bar(source: Source) -> Iterator[Callable[[], None]]:
-    """Shows a bar if standard error is a terminal, and gives the function that updates it."""
-    if not sys.stderr.isatty():
-        yield lambda: None
-        return
-    columns = (
-        progress.TextColumn("{task.description}", markup=False),
-        progress.BarColumn(),
-        progress.TaskProgressColumn(),
-        progress.DownloadColumn(),
-        progress.TextColumn("{task.fields[jobs]:,} jobs"),
-        progress.TimeRemainingColumn(),
-    )
-    with progress.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task(printable(Path(with_pipe_names(str(source))).name), total=source.bytes_unread(), jobs=0)
-        yield lambda: bar.update(task, completed=source.bytes_read(), jobs=source.stats.jobs)

@@ -9,6 +9,7 @@ from pathlib import Path
 import click
 
 from jobledger.commands.options import config_option, db_option
+from jobledger.progress import progress
 from jobledger.wiring.service import start_command
 from jobledger.wiring.stores import Use, used_store
 from jobledger_consumers.amounts import counted, local_time
@@ -43,14 +44,16 @@ def prune(*, dry_run: bool, db: Path | None, config: Path | None) -> None:
     # SIGTERM unwinds as Ctrl-C does. That removes our markers from the indices, for which writers would wait.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with used_store(settings, db, Use.SITE) as store:
-        store.require_undamaged()
+        with progress("Checking the store"):
+            store.require_undamaged()
         prune_store(store, cutoffs, dry_run=dry_run)
 
 
 def prune_store(store: Store, cutoffs: Mapping[str, int], *, dry_run: bool) -> None:
     """Drops each kind of record from before its cutoff, and prints what went."""
     pruning = Pruning(store, cutoffs, dry_run=dry_run)
-    pruning.drop_records()
+    with progress("Counting old records" if dry_run else "Pruning") as update:
+        pruning.drop_records(lambda: update(f"{pruning.dropped.total():,} {'found' if dry_run else 'dropped'}"))
     verb = "Would drop" if dry_run else "Dropped"
     for kind, cutoff in cutoffs.items():
         records = counted(pruning.dropped[kind], kind.removesuffix("s"))

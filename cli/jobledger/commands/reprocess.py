@@ -9,6 +9,7 @@ from pathlib import Path
 import click
 
 from jobledger.commands.options import config_option, db_option, period_of, period_options
+from jobledger.progress import is_on_a_terminal, progress
 from jobledger.wiring.service import start_command
 from jobledger.wiring.stores import Use, used_store
 from jobledger_consumers.amounts import counted, local_time
@@ -16,7 +17,7 @@ from jobledger_consumers.maintenance import reprocess as reprocessing
 from jobledger_consumers.maintenance.preview import preview
 from jobledger_consumers.reports.formats import table_lines
 from jobledger_consumers.stores.policies import latest, policy_versions
-from jobledger_consumers.stores.protocols import PolicyVersion
+from jobledger_consumers.stores.protocols import PolicyVersion, Store
 from jobledger_runtime.service.logs import printable
 from jobledger_runtime.timezones import zone_named
 
@@ -49,22 +50,32 @@ def reprocess(
     zone = zone_named(settings.timezone)
     since, _ = period_of(start, None, month, zone)
     with used_store(settings, db, Use.SITE) as store:
-        store.require_undamaged()
+        with progress("Checking the store"):
+            store.require_undamaged()
         if dry_run:
             plan = reprocessing.plan_reprocess(store, since, remove_policy=remove_policy)
-            sys.stdout.writelines(f"{line}\n" for line in table_lines(preview(store, plan, zone, int(time.time()))))
+            with progress("Comparing") as update:
+                changes = preview(store, plan, zone, int(time.time()), lambda jobs: update(counted(jobs, "job")))
+            sys.stdout.writelines(f"{line}\n" for line in table_lines(changes))
             click.echo(f"\nIt would install {_latest(plan.versions, zone) if plan.installs else 'no new policy'}.")
             return
         before = policy_versions(store)
         done = 0
-        for done in reprocessing.reprocess(store, since, remove_policy=remove_policy):
-            if done % _REPORT_EVERY_JOBS == 0:
-                click.echo(f"{done:,} so far", err=True)
+        with progress("Reprocessing") as update:
+            total = _count_jobs(store, since) if is_on_a_terminal() else None
+            for done in reprocessing.reprocess(store, since, remove_policy=remove_policy):
+                update(counted(done, "job"), done, total)
+                if done % _REPORT_EVERY_JOBS == 0 and not is_on_a_terminal():
+                    click.echo(f"{done:,} so far", err=True)
         if len(after := policy_versions(store)) > len(before):
             click.echo(f"Installed {_latest(after, zone)}.", err=True)
         elif since is None and latest(after).since:
             click.echo(f"Kept {_latest(after, zone)}.", err=True)
         click.echo(printable(f"Wrote {counted(done, 'job')} again in {store}."))
+
+
+def _count_jobs(store: Store, since: int | None) -> int:
+    return sum(1 for _ in store.job_ids(since))
 
 
 def _latest(versions: Sequence[PolicyVersion], zone: tzinfo) -> str:

@@ -1,7 +1,7 @@
 """Works out what `reprocess` would change for each group and month, and writes nothing."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime, tzinfo
 from math import fsum
 
@@ -29,13 +29,16 @@ _FIGURES = [
 _NAMES = [column.name for column in _FIGURES]
 
 
-def preview(store: Store, plan: Plan, zone: tzinfo, now: int) -> Report:
+def preview(
+    store: Store, plan: Plan, zone: tzinfo, now: int, on_progress: Callable[[int], None] = lambda _jobs: None
+) -> Report:
     """Returns the usage as it would be, less the usage as it is stored, for each month and group where they differ."""
     policy = latest(plan.versions)
     open_runs = OpenRuns(store, now)
     changes: dict[tuple[str, str], dict[str, float]] = defaultdict(lambda: dict.fromkeys(_NAMES, 0.0))
     jobs: set[str] = set()
-    for batch in batched(store.job_ids(plan.since), BATCH_SIZE):
+    for number, batch in enumerate(batched(store.job_ids(plan.since), BATCH_SIZE)):
+        on_progress(number * BATCH_SIZE)
         old, new = _changed_runs(store, batch, policy)
         jobs.update(run.job for run in new)
         for sign, runs in ((-1, old), (1, new)):

@@ -1,7 +1,7 @@
 """Finds the records that are past their retention, and has the store drop them. Writers may go on meanwhile."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from jobledger_consumers.billing.calendar import closings_in
@@ -88,17 +88,17 @@ class Pruning:
         self.dropped: Counter[str] = Counter()
         self.kept: Counter[str] = Counter()
 
-    def drop_records(self) -> None:
-        """Drops what is due, or in a dry run only counts it."""
+    def drop_records(self, on_progress: Callable[[], None] = lambda: None) -> None:
+        """Drops what is due, or in a dry run only counts it. `on_progress` is called with each batch of jobs."""
         kinds = {"jobs", "runs", *self._times} if self._times.keys() & JOB_KINDS else ()
         self._pruner.prepare(kinds, dry_run=self._dry_run)
         # Samples first, while their jobs can still show when they ended.
         if "samples" in self._times:
-            self._drop_details("samples")
+            self._drop_details("samples", on_progress)
         if "jobs" in self._times:
-            self._drop_jobs()
+            self._drop_jobs(on_progress)
         if "runs" in self._times:
-            self._drop_details("runs")
+            self._drop_details("runs", on_progress)
         if "gaps" in self._times:
             self._drop_source_records("gaps", [gap for gap in self._store.records(GapRecord) if gap.cause != PRUNED])
         if "schedulers" in self._times:
@@ -109,9 +109,10 @@ class Pruning:
         """Deletes the indices that `drop_records` left empty, and returns for each what became of it, in words."""
         return self._pruner.delete_empty_indices(self._times, self._planned, dry_run=self._dry_run)
 
-    def _drop_details(self, kind: str) -> None:
+    def _drop_details(self, kind: str, on_progress: Callable[[], None]) -> None:
         """Drops the old runs or samples of the jobs that are due."""
         for counts, due_jobs in self._old_details(kind):
+            on_progress()
             expired = due_jobs
             if expired and not self._dry_run:
                 self._mark_as_pruned(kind)
@@ -156,7 +157,7 @@ class Pruning:
         unbilled = {run.job for run in runs.values()}
         return [job for job in jobs if job.stored.state.id not in unbilled]
 
-    def _drop_jobs(self) -> None:
+    def _drop_jobs(self, on_progress: Callable[[], None]) -> None:
         record_cutoff = self._cutoff(self._times["jobs"])
         state_cutoff = None
         # A job's state stays as long as its runs. Without it, reading the job again could count those twice.
@@ -167,6 +168,7 @@ class Pruning:
                 self._drop_expired(self._expired_jobs(batch, None, state_cutoff))
         for batch in batched(self._pruner.old_jobs(record_cutoff.time), _BATCH_SIZE):
             self._drop_expired(self._expired_jobs(batch, record_cutoff, state_cutoff))
+            on_progress()
 
     def _expired_jobs(
         self, job_ids: list[str], record_cutoff: Cutoff | None, state_cutoff: Cutoff | None
