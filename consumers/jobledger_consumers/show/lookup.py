@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from itertools import islice
 
@@ -18,6 +19,7 @@ from jobledger_schemas.terms import State
 
 POLL_SECONDS = 0.25
 _MAX_POLL_SECONDS = 2
+_REST_FACTOR, _MAX_REST_SECONDS = 5, 30
 _MAX_MATCHES = 50
 _SHORT_NAME = re.compile(r"(?:(?P<scheduler>[^#]+)#)?(?P<number>[0-9][^#\s]{0,200})")
 
@@ -25,9 +27,9 @@ _SHORT_NAME = re.compile(r"(?:(?P<scheduler>[^#]+)#)?(?P<number>[0-9][^#\s]{0,20
 class AmbiguousNameError(SettingsError):
     """The name fits more than one job. `jobs` holds the first of them."""
 
-    def __init__(self, name: str, jobs: list[JobOutline]) -> None:
+    def __init__(self, name: str, jobs: list[JobOutline], remedy: str = "To pick one, give its id.") -> None:
         count = f"more than {_MAX_MATCHES}" if len(jobs) > _MAX_MATCHES else len(jobs)
-        super().__init__(f"{name} fits {count} jobs", "To pick one, give its id.")
+        super().__init__(f"{name} fits {count} jobs", remedy)
         self.jobs = jobs[:_MAX_MATCHES]
 
 
@@ -38,36 +40,58 @@ def require_job_name(name: str) -> None:
         )
 
 
-def find_job(store: Store, name: str) -> JobState | None:
-    """Finds a job by its id, or as `12.0`, `12` or `<scheduler>#12.0`. Raises AmbiguousNameError."""
+def split_name(name: str) -> tuple[str, str | None] | None:
+    """Returns the number in a short name, and its scheduler if it has one. A job's id gives None."""
     short = _SHORT_NAME.fullmatch(name)
     if short is None or _is_id(name):
+        return None
+    return short["number"].rstrip("."), short["scheduler"] and short["scheduler"].removeprefix(EVENT_LOG_PREFIX)
+
+
+def find_job(store: Store, name: str) -> JobState | None:
+    """Finds a job by its id, or as `12.0`, `12` or `<scheduler>#12.0`. Raises AmbiguousNameError."""
+    if (parts := split_name(name)) is None:
         return _by_id(store, name)
-    scheduler = short["scheduler"] and short["scheduler"].removeprefix(EVENT_LOG_PREFIX)
-    found = list(islice(store.jobs_numbered(short["number"].rstrip("."), scheduler), _MAX_MATCHES + 1))
+    found = list(islice(store.jobs_numbered(*parts), _MAX_MATCHES + 1))
     if len(found) > 1:
         raise AmbiguousNameError(name, found)
     return _by_id(store, found[0].id) if found else None
 
 
-def wait_for_job(store: Store, name: str, seconds: float) -> JobRecord | None:
+def wait_for_job(store: Store, name: str, seconds: float, on_news: Callable[[JobRecord], None]) -> JobRecord | None:
     """Polls until the job has finished or the time is up, and returns the last record that it saw, if any."""
+    job: JobRecord | None = None
+
+    def has_finished() -> bool:
+        nonlocal job
+        # Once it is found, ask by id: another job may take the same number meanwhile.
+        state = find_job(store, job.id if job else name)
+        if state and (records := derive(state, policy_for_reading(store))):
+            job = records.job
+            on_news(job)
+        return job is not None and job.state is State.FINISHED
+
+    poll_until(has_finished, seconds)
+    return job
+
+
+def poll_until(is_done: Callable[[], bool], seconds: float) -> None:
+    """Asks ever less often, and through outages of the store, until the answer is yes or the time is up."""
     began = time.monotonic()
     outage = OutageLog("the store")
-    job: JobRecord | None = None
     while True:
+        asked, rest = time.monotonic(), 0.0
         try:
-            # Once it is found, ask by id: another job may take the same number meanwhile.
-            state = find_job(store, job.id if job else name)
-            if state and (records := derive(state, policy_for_reading(store))):
-                job = records.job
+            if is_done():
+                return
             outage.clear()
+            # Listing a very large cluster must not keep the store busy.
+            rest = min(_REST_FACTOR * (time.monotonic() - asked), _MAX_REST_SECONDS)
         except UnavailableError as error:
             outage.report(error)
-        waited = time.monotonic() - began
-        if (job and job.state is State.FINISHED) or waited >= seconds:
-            return job
-        time.sleep(min(POLL_SECONDS + waited / 100, _MAX_POLL_SECONDS, seconds - waited))
+        if (waited := time.monotonic() - began) >= seconds:
+            return
+        time.sleep(min(max(min(POLL_SECONDS + waited / 100, _MAX_POLL_SECONDS), rest), seconds - waited))
 
 
 def _by_id(store: Store, job_id: str) -> JobState | None:

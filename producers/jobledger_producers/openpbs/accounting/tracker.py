@@ -270,6 +270,9 @@ class AccountingTracker:
         report.termination = deleted or outcomes.of_end_record(job.fields)
         if first:
             job.add_what_was_held(report, first)
+        # Waiting subjobs have no record, so only this tells whoever waits for the array how many are to come.
+        if (array := self._array_of(name, job)) and "array_indices" in array.fields:
+            report.fields = report.fields | {"array_indices": array.fields["array_indices"]}
         self._forget(name, job)
         return report
 
