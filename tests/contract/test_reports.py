@@ -98,7 +98,7 @@ def test_a_day_with_no_record_has_one_row_of_zeros(ledger, report):
     assert len(report(every="month", start="2020-01-01T00:00", end="2026-04-01T00:00").rows) == 75
     usage = report(by=["owner"], every="day")
     assert usage.rows[1] == {"day": "2026-03-03", "owner": None} | dict.fromkeys(usage.total, 0)
-    assert list(report("waits", every="day").rows[1].values()) == ["2026-03-03", 0, None, None]
+    assert list(report("waits", every="day").rows[1].values()) == ["2026-03-03", 0, None, None, 0, None]
     idle = report(by=["owner"], every="day", start="2026-02-01T00:00", end="2026-02-03T00:00")
     assert (len(idle.rows), set(idle.total.values()), idle.warnings) == (2, {0}, [])
 
@@ -329,6 +329,8 @@ def test_waits_belong_to_the_day_of_the_start(ledger, report):
             "job_count": 2,
             "mean_queue_wait_seconds": 2 * HOUR,
             "longest_queue_wait_seconds": 3 * HOUR,
+            "waiting_job_count": 0,
+            "longest_waiting_seconds": None,
         }
     ]
 

@@ -73,6 +73,7 @@ def test_a_job_is_shown_with_its_history_and_usage(index, jobledger, log):
         "Job 12.0 of alice: failed (exit code 3)",
         f"  Id             {job_id(job)}",
         r"  Name           red\x1b[31m",
+        "  Command        /bin/work",
         "  Failure class  exit_code",
         "",
         "What happened (UTC)",
@@ -91,6 +92,7 @@ def test_a_job_is_shown_with_its_history_and_usage(index, jobledger, log):
         "  CPU        1 h 10 min, 50% of what its cores could do",
         "  Memory     512 MiB at its peak, 25% of the 2 GiB requested",
         "  Waited     1 min for its first start",
+        "  Held       49 min in holds that have ended",
         "  Wasted     2.333 core hours",
         "  Charged    2.333 core hours",
     ]
@@ -169,7 +171,7 @@ def test_a_number_that_fits_several_jobs_lists_them(index, jobledger, log):
         assert "12.0 fits 2 jobs" in done.stderr
     matches = json.loads(jobledger("show", "120", "--json", status=2).stdout)["matches"]
     assert [job["job_id"] for job in matches] == ["120.0", "120.1"]
-    assert jobledger("show", "other#12").stdout.startswith("Job 12.0 of alice: idle")
+    assert jobledger("show", "other#12").stdout.startswith("Job 12.0 of alice: last seen idle at 2026-03-02 10:00")
     assert job_id("120.0") in jobledger("show", job_id("120.0", 5)).stdout
     assert "has no job 1" in jobledger.error("show", "1", status=1)
     assert "names no job" in jobledger.error("show", "my.dag", status=2)

@@ -72,7 +72,8 @@ def report(
     waste       core_seconds, wasted_fraction, and wasted_, evicted_, failed_ and removed_core_seconds, split likewise.
     efficiency  cpu_efficiency, memory_efficiency, and the memory_suggested_bytes that fits 95% of the runs
                 that ended in the period.
-    waits       mean_ and longest_queue_wait_seconds, of the jobs that first started in the period.
+    waits       mean_ and longest_queue_wait_seconds, of the jobs that first started in the period; and
+                waiting_job_count and longest_waiting_seconds, of those that waited in it and are idle still.
     failures    job_count, wasted_core_seconds and held_job_count for each failure_class, of the jobs that
                 ended or last changed in the period.
     hosts       run_count, failed_run_count and fast_failure_count (under 5 minutes) for each host, of the

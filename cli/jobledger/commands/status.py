@@ -37,6 +37,7 @@ def status(*, as_json: bool, timeout: float, db: Path | None, config: Path | Non
     minutes; messages in Kafka have no reader, or have been unread for 5 minutes; a gap or a dead letter is less than a
     day old; or a notification is given up, or 15 minutes late. A scheduler that has been silent for a week counts as
     retired. One whose files were only ingested has no heartbeat, and is listed only if it has unfinished jobs.
+    A queue is counted in the store, which lacks the jobs of a factory or an array that are yet to be made or started.
 
     What cannot be seen from this machine is unknown, which does not change the exit status. Lag and dead letters need
     [kafka], with Describe on the topics and the services' groups. Webhooks need the outbox, so run it as the account of

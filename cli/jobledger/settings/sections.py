@@ -54,7 +54,7 @@ class Settings(_SourceSections, frozen=True):
         str,
         Meta(
             description="The time zone, such as `Europe/Berlin`, of the policy's dates and of times that are given "
-            "without a zone to `report`, `audit` and `reprocess`."
+            "without a zone to `report`, `audit` and `reprocess`. `show` and `status` print times in it."
         ),
     ] = "UTC"
     attributes: AttributeSettings = AttributeSettings()

@@ -1,15 +1,17 @@
 """This module defines each kind of report: what it asks of the store, and what it computes from the sums."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jobledger_consumers.ledger.figures import HOST_FIGURES, ratio
+from jobledger_consumers.reports.queues import IS_UNFINISHED, Queues, wait_so_far
 from jobledger_consumers.reports.report import Column, Unit
 from jobledger_consumers.reports.selection import Selection
-from jobledger_consumers.stores.queries import Bucket, Condition, Exists, In, LessThan
-from jobledger_schemas.terms import RunEnding, Waste
+from jobledger_consumers.stores.queries import Bucket, Condition, Exists, In, LessThan, time_in_key
+from jobledger_runtime.timezones import END_OF_TIME
+from jobledger_schemas.terms import RunEnding, State, Waste
 
 _FAST_SECONDS = 300
 _RUNS_THAT_MUST_FIT = 0.95
@@ -137,6 +139,30 @@ def _waits(selection: Selection) -> Iterator[Bucket]:
     for bucket in selection.totals("runs", Exists(wait), sums=[wait], peaks=[wait], time_field="start_time"):
         sums = bucket.sums | {"job_count": bucket.records}
         yield bucket._replace(sums=sums, peaks={"longest_queue_wait_seconds": bucket.peaks[wait]})
+    yield from _still_waiting(selection)
+
+
+def _still_waiting(selection: Selection) -> Iterator[Bucket]:
+    """Finds the idle jobs that have never started. Each is in the step in which it was last known to wait."""
+    start, end = selection.edges[0], selection.edges[-1]
+    # Such a job has no host yet.
+    if any(getattr(each, "field", None) == "host" for each in selection.where):
+        return
+    by = [name for name in selection.by if name != "host"]
+    queues = Queues(selection.store, selection.open_runs.present.time)
+    waiting = IS_UNFINISHED, In("state", (State.IDLE.value,)), LessThan("run_count", 1), LessThan("submit_time", end)
+    facts = ("submit_time", "hold_count", "held_seconds")
+    of_any_time = selection._replace(by=by, edges=(0, END_OF_TIME))
+    own = [] if "scheduler" in by else ["scheduler"]
+    for bucket in of_any_time.totals("jobs", *waiting, also_by=[*own, *facts]):
+        values: dict[str, Any] = dict(zip([*by, *own, *facts], bucket.key, strict=True))
+        if (until := min(queues.seen_until(values["scheduler"]), end - 1)) >= start:
+            waited = wait_so_far(
+                time_in_key(values["submit_time"]), values["hold_count"], values["held_seconds"], until
+            )
+            peaks = {} if waited is None else {"longest_waiting_seconds": waited}
+            key, step = tuple(map(values.get, selection.by)), bisect_right(selection.edges, until) - 1
+            yield Bucket(key, step, bucket.records, {"waiting_job_count": bucket.records}, peaks)
 
 
 REPORT_KINDS["waits"] = ReportKind(
@@ -145,6 +171,8 @@ REPORT_KINDS["waits"] = ReportKind(
         _JOBS,
         Column("mean_queue_wait_seconds", "mean wait", Unit.DURATION),
         Column("longest_queue_wait_seconds", "longest wait", Unit.DURATION),
+        Column("waiting_job_count", "still waiting", Unit.COUNT),
+        Column("longest_waiting_seconds", "longest so far", Unit.DURATION),
     ],
     charted=["mean_queue_wait_seconds"],
     query=_waits,

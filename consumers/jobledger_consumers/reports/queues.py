@@ -1,9 +1,15 @@
 """A job that the store has as waiting or held is known to be so only up to the last news of its scheduler."""
 
-from jobledger_consumers.stores.protocols import Store
-from jobledger_schemas.records import JobRecord, SchedulerRecord
+from datetime import datetime
+from itertools import islice
 
+from jobledger_consumers.stores.protocols import Store
+from jobledger_consumers.stores.queries import Exists, In, JobQuery
+from jobledger_schemas.records import SchedulerRecord
+
+IS_UNFINISHED = Exists("outcome", is_present=False)
 SILENT_SECONDS = 600
+_NEWEST_JOBS = 50
 
 
 def last_heartbeats(store: Store) -> dict[str, int]:
@@ -12,11 +18,13 @@ def last_heartbeats(store: Store) -> dict[str, int]:
     return {each.scheduler: int(each.timestamp.timestamp()) for each in oldest_first}
 
 
-def wait_so_far(job: JobRecord, until: float) -> float | None:
+def wait_so_far(
+    submit_time: datetime | None, hold_count: int, held_seconds: float | None, until: float
+) -> float | None:
     """Returns the wait of an idle job that has never run, less its holds. It is None if those have unknown times."""
-    if job.submit_time is None or (job.hold_count and job.held_seconds is None):
+    if submit_time is None or (hold_count and held_seconds is None):
         return None
-    return max(until - job.submit_time.timestamp() - (job.held_seconds or 0), 0)
+    return max(until - submit_time.timestamp() - (held_seconds or 0), 0)
 
 
 class Queues:
@@ -24,9 +32,12 @@ class Queues:
 
     def __init__(self, store: Store, now: int) -> None:
         self._store, self._now = store, now
-        self._heard = last_heartbeats(store)
+        self._seen = last_heartbeats(store)
 
     def seen_until(self, scheduler: str) -> int:
-        """Returns now, unless the scheduler is silent."""
-        time = self._heard.get(scheduler, self._now)
+        """Returns now, unless the scheduler is silent. With no heartbeat, its newest jobs show how far it was read."""
+        if scheduler not in self._seen:
+            jobs = islice(self._store.newest_jobs(JobQuery([In("scheduler", (scheduler,))])), _NEWEST_JOBS)
+            self._seen[scheduler] = max((int(job.timestamp.timestamp()) for job in jobs if job.timestamp), default=0)
+        time = self._seen[scheduler]
         return time if time < self._now - SILENT_SECONDS else self._now

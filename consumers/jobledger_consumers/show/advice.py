@@ -1,4 +1,4 @@
-"""This module says what a job's owner could do about it, from its record alone, where the figures support that.
+"""This module says what a job's owner could do about it, where the figures in its record support that.
 
 `show`, `jobs` and the pages all print these sentences. Commands and lines of a submit file are in backquotes.
 """
@@ -10,12 +10,11 @@ from typing import NamedTuple
 
 from jobledger_consumers.amounts import counted, duration, size
 from jobledger_consumers.ledger.figures import suggested_request
+from jobledger_consumers.show.activity import Activity
 from jobledger_consumers.show.command import NULL_FILE, attribute_of, stderr_path_of
-from jobledger_consumers.show.reasons import SPOOLING, cause_of, reason_of, request_in_words, says_missing
+from jobledger_consumers.show.reasons import SPOOLING, cause_of, request_in_words, says_missing
 from jobledger_schemas.records import JobRecord
 from jobledger_schemas.terms import FailureClass, Flag, Outcome, Series, State
-
-__all__ = ["advice_for", "reason_of"]
 
 _MIB, _GIB = 2**20, 2**30
 _LONG_WAIT_SECONDS = 3600
@@ -52,13 +51,13 @@ _WORDS = {
 }
 
 
-def advice_for(job: JobRecord, now: float) -> list[str]:
+def advice_for(job: JobRecord, activity: Activity | None) -> list[str]:
     """Returns whole sentences, the most pressing first. Most jobs get none."""
     words = _WORDS.get(job.system)
     if words is None or (job.dag and job.dag.cluster_id is not None):
         return []
     if job.state is State.IDLE:
-        return [*_on_waiting(job, words, now), *_on_evictions(job)]
+        return [*_on_waiting(job, words, activity), *_on_evictions(job)]
     if job.outcome is Outcome.SUCCEEDED:
         return [*_on_memory_used(job, words), *_on_cores_used(job, words), *_on_gpus_used(job), *_on_evictions(job)]
     return [*_on_cause(job, words), *_on_hold(job, words), *_on_evictions(job)]
@@ -69,8 +68,8 @@ def memory_peak_of(job: JobRecord) -> float | None:
     return job.memory_peak_bytes or _sampled_peak(job, Series.MEMORY_PEAK_BYTES)
 
 
-def _on_waiting(job: JobRecord, words: _Words, now: float) -> Iterator[str]:
-    if job.chargeable and job.timestamp and now - job.timestamp.timestamp() >= _LONG_WAIT_SECONDS:
+def _on_waiting(job: JobRecord, words: _Words, activity: Activity | None) -> Iterator[str]:
+    if job.chargeable and activity and (activity.seconds or 0) >= _LONG_WAIT_SECONDS:
         asks = f"It asks for {request}. " if (request := request_in_words(job)) else ""
         yield f"{asks}`{words.analyze.format(job.job_id)}` says why it has not started."
 
@@ -141,8 +140,7 @@ def _on_own_failure(job: JobRecord, words: _Words) -> Iterator[str]:
     if meaning := _SHELL_EXITS.get(job.exit_code):
         yield f"Exit code {job.exit_code} usually means that the shell {meaning} on the worker node."
     if (path := stderr_path_of(job)) == NULL_FILE:
-        keep = "`-e FILE`" if job.system == "openpbs" else "`error = FILE`"
-        yield f"Its standard error was not kept. Submit it with {keep} to see what it says."
+        yield "Its standard error was not kept. Submit it with `error = FILE` to see what it says."
     elif path:
         yield f"Read its standard error in {path}"
 
@@ -154,6 +152,8 @@ def _on_hold(job: JobRecord, words: _Words) -> Iterator[str]:
     release = f"`{words.release.format(job.job_id)}`"
     if job.hold_class is FailureClass.USER_HOLD:
         yield f"It stays on hold until {release}."
+    elif job.hold_class is FailureClass.OUT_OF_MEMORY:
+        yield f"To go on with this job: `condor_qedit {job.job_id} RequestMemory MEGABYTES`, then {release}."
     else:
         yield f"Once the cause is fixed, {release} lets it run again."
 

@@ -1,4 +1,7 @@
-"""This module reads from a job's ad what it runs, and where its errors go. Arguments are secret, so no ad has them."""
+"""This module reads from a job's ad what it runs, and where its errors go.
+
+Arguments are secret, so no ad has them. OpenPBS records have neither a command nor a path.
+"""
 
 from posixpath import join
 
@@ -19,7 +22,7 @@ def command_of(job: JobRecord) -> str | None:
 
 def stderr_path_of(job: JobRecord) -> str | None:
     if not (path := _text(job, "Err")):
-        return _text(job, "Error_Path")
+        return None
     # The schedd changes Iwd of a spooled job to its own folder, and keeps the user's under another name.
     return join(_text(job, "SUBMIT_Iwd") or _text(job, "Iwd") or "", path)
 

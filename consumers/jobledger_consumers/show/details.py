@@ -59,15 +59,16 @@ def load_details(store: Store, state: JobState, now: int) -> JobDetails:
     releases = dict(state.releases)
     holds = [_span(hold, releases.get(hold.number)) for hold in latest_holds(state)]
     samples = [sample for sample in store.samples_of(job.id) if sample.owner == job.owner]
+    activity = activities_of(store, [job], now, records.runs).get(job.id)
     return JobDetails(
         job,
         records.runs,
         holds,
         samples,
         dag=dag_tree(store, job.id) if is_dag(job) else None,
-        activity=activities_of(store, [job], now, records.runs).get(job.id),
+        activity=activity,
         reason=reason_of(job) or None,
-        advice=advice_for(job, now),
+        advice=advice_for(job, activity),
         command=command_of(job),
         stderr_path=stderr_path_of(job),
         currency=policy.settings.currency,

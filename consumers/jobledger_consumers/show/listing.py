@@ -11,9 +11,10 @@ from msgspec import Struct, structs
 from jobledger_consumers.amounts import local_time
 from jobledger_consumers.reports.formats import aligned_table
 from jobledger_consumers.show.activity import Activity, activities_of, activity_in_words
-from jobledger_consumers.show.advice import advice_for, reason_of
+from jobledger_consumers.show.advice import advice_for
 from jobledger_consumers.show.listing_clusters import LikeJobs, like_jobs, next_clusters, numbers_of
 from jobledger_consumers.show.listing_filters import JobFilters
+from jobledger_consumers.show.reasons import reason_of
 from jobledger_consumers.stores.batches import batched
 from jobledger_consumers.stores.protocols import Store
 from jobledger_consumers.stores.queries import In, JobQuery, JobTraits, Place
@@ -129,10 +130,10 @@ def _lines(store: Store, folds: Sequence[LikeJobs], zone: tzinfo, now: int) -> I
     for fold, job_id in zip(folds, ids, strict=True):
         # It may have been pruned since it was listed.
         if job := records.get(job_id):
-            yield _line(fold, job, activities.get(job_id), zone, now)
+            yield _line(fold, job, activities.get(job_id), zone)
 
 
-def _line(fold: LikeJobs, job: JobRecord, activity: Activity | None, zone: tzinfo, now: int) -> Line:
+def _line(fold: LikeJobs, job: JobRecord, activity: Activity | None, zone: tzinfo) -> Line:
     count, first = len(fold.jobs), fold.jobs[0]
     if count == 1:
         status = activity_in_words(activity, zone) if activity else str(job.outcome or job.state)
@@ -148,7 +149,7 @@ def _line(fold: LikeJobs, job: JobRecord, activity: Activity | None, zone: tzinf
         status=status,
         reason=fold.reason if count > 1 else reason_of(job),
         job=job,
-        advice=advice_for(job, now),
+        advice=advice_for(job, activity),
     )
 
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from jobledger_consumers.show.advice import reason_of
+from jobledger_consumers.show.reasons import reason_of
 from jobledger_consumers.stores.batches import batched
 from jobledger_consumers.stores.protocols import Store
 from jobledger_consumers.stores.queries import AnyOf, JobQuery, JobTraits, Place, StartsWith

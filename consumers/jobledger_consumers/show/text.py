@@ -171,7 +171,8 @@ def _waited(job: JobRecord, activity: Activity | None) -> str:
     if job.queue_wait_seconds:
         return f"{duration(job.queue_wait_seconds)} for its first start"
     if activity and activity.state is State.IDLE and activity.start_time and not job.run_count:
-        seconds = wait_so_far(job, activity.start_time.timestamp() + (activity.seconds or 0))
+        until = activity.start_time.timestamp() + (activity.seconds or 0)
+        seconds = wait_so_far(job.submit_time, job.hold_count, job.held_seconds, until)
         return f"{duration(seconds)} so far, and has not started" if seconds else ""
     return ""
 

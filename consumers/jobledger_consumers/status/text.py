@@ -1,9 +1,10 @@
 """This module turns a status into lines of text, in which the names of schedulers are not yet escaped."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from datetime import tzinfo
 
 from jobledger_consumers.amounts import counted, duration, local_time
+from jobledger_consumers.reports.formats import aligned_table
 from jobledger_consumers.status.model import Contact, Lag, SchedulerStatus, Status
 
 
@@ -17,7 +18,7 @@ def status_lines(status: Status, zone: tzinfo) -> Iterator[str]:
             )
             for each in status.schedulers
         ]
-        yield from _aligned([("scheduler", "last heartbeat", "idle", "running", "held"), *rows])
+        yield from aligned_table(("scheduler", "last heartbeat", "idle", "running", "held"), rows, keys=2)
         yield ""
     for heading, lines in parts_in_words(status, zone).items():
         for number, line in enumerate(lines):
@@ -57,9 +58,3 @@ def parts_in_words(status: Status, zone: tzinfo) -> dict[str, list[str]]:
 
 def _lag_in_words(lag: Lag) -> str:
     return f"{lag.service}: {lag.unread:,} unread in {lag.topic}, {counted(lag.readers, 'reader')}"
-
-
-def _aligned(rows: Sequence[Sequence[str]]) -> Iterator[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        yield "  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(row, "<<>>>", widths, strict=True))

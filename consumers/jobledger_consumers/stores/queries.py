@@ -4,6 +4,7 @@ Fields have their names in the records, and times are seconds since 1970.
 """
 
 from collections.abc import Collection, Sequence
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 from jobledger_schemas.records import Rates
@@ -188,3 +189,10 @@ def in_groups(patterns: Sequence[str]) -> Condition:
 def rate_of(field: str) -> str | None:
     """Returns the field that has this figure for each second of a run, if there is one."""
     return f"rates.{field}" if field in Rates.__struct_fields__ else None
+
+
+def time_in_key(value: str | int | None) -> datetime | None:
+    """Reads a time by which a query has grouped. SQLite gives text, and a search server milliseconds."""
+    if value is None:
+        return None
+    return datetime.fromisoformat(value) if isinstance(value, str) else datetime.fromtimestamp(value / 1000, UTC)
