@@ -4,12 +4,14 @@ import ipaddress
 import logging
 import socket
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 
 import click
 
 from jobledger.commands.options import config_option, lookup_db_option
 from jobledger.wiring.service import SERVE_PORT, default_listen, start_service
+from jobledger.wiring.status import read_status
 from jobledger.wiring.stores import Use, choose_store, name_of_search, open_for_policy, store_for_requests
 from jobledger_consumers.indexer.store_probe import StoreProbe
 from jobledger_consumers.web.app import create_app
@@ -60,7 +62,8 @@ def serve(listen: str | None, db: Path | None, config: Path | None) -> None:
             _log.info("Listening on %s for a proxy that names the user in %s", site_socket, web.user_header)
         else:
             listener, login = _listen_with_token(listen or web.listen, web)
-        app = create_app(login, open_store, zone=zone_named(settings.timezone), labels=settings.labels)
+        zone, status = zone_named(settings.timezone), partial(read_status, settings, file)
+        app = create_app(login, open_store, zone=zone, labels=settings.labels, read_status=status)
         RequestMetrics(registry).watch(app)
         # Opened for reading, a server that has no job yet would count as away.
         probe = StoreProbe(open_store if file else lambda: closing(open_for_policy(settings, None)))

@@ -125,9 +125,14 @@ def _run_lines(run: RunRecord) -> Iterator[HistoryLine]:
     yield HistoryLine(run.start_time, f"run {run.number} started{where}", _RUN_START)
     if run.ended:
         end = run.end_time or run.start_time
-        how = filter(None, (_ENDINGS.get(run.ended, run.ended), _exit(run.exit_code, run.exit_signal), used))
+        how = filter(None, (ending_in_words(run), used))
         # The sort is stable, so a run that ends in the second of its start stays in order.
         yield HistoryLine(end, f"run {run.number} {', '.join(how)}", _RUN_START if end == run.start_time else _RUN_END)
+
+
+def ending_in_words(run: RunRecord) -> str:
+    how = run.ended and _ENDINGS.get(run.ended, run.ended)
+    return ", ".join(filter(None, (how, _exit(run.exit_code, run.exit_signal))))
 
 
 def _hold_lines(hold: HoldSpan) -> Iterator[HistoryLine]:
@@ -206,12 +211,7 @@ def _sampled(metrics: Metrics) -> dict[str, str]:
 
 def _dag_lines(job: JobRecord, tree: DagTree) -> Iterator[str]:
     yield from ("", node_counts(job))
-    failed = (job.dag and job.dag.nodes_failed) or 0
-    unexplained = failed - sum(node.has_failed for node in tree.nodes if node.level == 1)
-    if unexplained > 0:
-        yield f"  {counted(unexplained, 'node')} failed with no failed job: by a PRE or POST script, or at submission."
-    if tree.nodes:
-        yield "  Each node stands here as its jobs do; a POST script may have overruled them."
+    yield from (f"  {sentence}" for sentence in node_notes(job, tree))
     names = [f"{'  ' * node.level}{node.name}" for node in tree.nodes]
     width = min(max(map(len, names), default=0), _MAX_NODE_NAME_WIDTH)
     for name, node in zip(names, tree.nodes, strict=True):
@@ -219,11 +219,27 @@ def _dag_lines(job: JobRecord, tree: DagTree) -> Iterator[str]:
         if len(attempts) > 1:
             attempts = [f"attempt {number}: {text}" for number, text in enumerate(attempts, 1)]
         yield f"{name:<{width}}  {node.status:<9}  {'; '.join(attempts)}"
+    rows = dag_usage(tree)
+    yield from ("", f"Usage over all levels: {rows.pop('Jobs')}", *_table(rows))
+
+
+def node_notes(job: JobRecord, tree: DagTree) -> Iterator[str]:
+    failed = (job.dag and job.dag.nodes_failed) or 0
+    unexplained = failed - sum(node.has_failed for node in tree.nodes if node.level == 1)
+    if unexplained > 0:
+        yield f"{counted(unexplained, 'node')} failed with no failed job: by a PRE or POST script, or at submission."
+    if tree.nodes:
+        yield "Each node stands here as its jobs do; a POST script may have overruled them."
+
+
+def dag_usage(tree: DagTree) -> dict[str, object]:
     totals = tree.totals
-    yield from ("", f"Usage over all levels: {counted(totals.jobs, 'job')}, {counted(totals.run_count, 'run')}")
-    yield f"  Wall time  {duration(totals.wall_seconds)}"
-    yield f"  CPU        {duration(totals.cpu_seconds)}"
-    yield f"  Charged    {_hours(totals.core_seconds, totals.gpu_seconds)}"
+    return {
+        "Jobs": f"{counted(totals.jobs, 'job')}, {counted(totals.run_count, 'run')}",
+        "Wall time": duration(totals.wall_seconds),
+        "CPU": duration(totals.cpu_seconds),
+        "Charged": _hours(totals.core_seconds, totals.gpu_seconds),
+    }
 
 
 def _hours(core_seconds: float, gpu_seconds: float | None = None) -> str:
