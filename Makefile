@@ -7,7 +7,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 3 --dist loadgroup --no-loadscope-reorder
 
 BENCHMARKS := start openpbs ingest_scaling history_to_search queue_log_to_kafka idle_producer large_queue consumer \
-	two_consumers closing site flush_delay schedd_cost
+	two_consumers closing listing site flush_delay schedd_cost
 
 .PHONY: demo test quick lint docs bench generated frozen constraints
 

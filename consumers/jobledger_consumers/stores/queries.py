@@ -8,7 +8,6 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from jobledger_schemas.records import Rates
-from jobledger_schemas.terms import State
 
 # A group's values of the fields in a query's `by`.
 Key = tuple[str | int | None, ...]
@@ -64,7 +63,8 @@ class AllOf(NamedTuple):
 
 
 Condition = In | StartsWith | LessThan | AtLeast | Exists | AnyOf | AllOf
-IS_IN_QUEUE = In("state", (State.IDLE.value, State.RUNNING.value, State.HELD.value))
+# A job has an outcome exactly when it has finished.
+IS_IN_QUEUE = Exists("outcome", is_present=False)
 
 
 class Place(NamedTuple):

@@ -22,6 +22,7 @@ _FOR_LISTS = (
         flags, labels
     )""",
     f'CREATE INDEX jobs_by_owner ON jobs (owner, {SUBMITTED}, id, "timestamp", state, outcome, failure_class)',
+    'CREATE INDEX jobs_in_queue ON jobs ("timestamp") WHERE outcome IS NULL',
     "CREATE INDEX runs_by_host ON runs (host, job)",
     f"CREATE INDEX runs_on_several_hosts ON runs (job, hosts) WHERE {ON_SEVERAL_HOSTS}",
 )

@@ -76,7 +76,7 @@ _IDS_SINCE = """
 _TOTALS = """
     SELECT owner, count(*), total(outcome = 'succeeded'), total(outcome = 'failed'), total(outcome = 'removed'),
            total(state != 'finished'), total(flags != '[]'), total(run_count), total(core_seconds), total(cpu_seconds)
-    FROM jobs GROUP BY owner ORDER BY total(core_seconds) DESC, owner
+    FROM jobs NOT INDEXED GROUP BY owner ORDER BY total(core_seconds) DESC, owner
 """
 
 _Decoded = TypeVar("_Decoded")

@@ -27,9 +27,12 @@ _RUNNING_NOW = """runs INDEXED BY runs_under_way CROSS JOIN (SELECT NULL AS numb
 _TIMES_OF_RUNS = """SELECT strftime('%s', (SELECT min("timestamp") FROM runs)),
     strftime('%s', (SELECT max("timestamp") FROM runs))"""
 _PARTIAL_INDICES = {
-    Exists("ended", is_present=False): "runs_under_way",
-    Exists("share_count"): "runs_with_shares",
-    Exists("flags"): "runs_with_flags",
+    ("runs", Exists("ended", is_present=False)): "runs_under_way",
+    ("runs", Exists("share_count")): "runs_with_shares",
+    ("runs", Exists("flags")): "runs_with_flags",
+    ("jobs", queries.IS_IN_QUEUE): "jobs_in_queue",
+    ("jobs", Exists("failure_class")): "jobs_that_failed",
+    ("jobs", Exists("hold_classes")): "jobs_with_holds",
 }
 _MAX_THREADS = 4
 _PIECES = 24
@@ -77,10 +80,11 @@ class _QueryPart:
         """Adds up the records in this part's spans of time, where that further SQL condition holds."""
         query = self._query
         time = self._clauses.field(query.time_field)
+        source = self._source(_index_by_time(query))
         # As reals, which cannot overflow.
         figures = [f"sum({self._clauses.field(name)} + 0.0)" for name in query.sums]
         figures += (f"max({self._clauses.field(name)})" for name in query.peaks)
-        sql = f"""SELECT {", ".join([*self._keys, "count(*)", *figures])} FROM {self._source()}{self._lists}
+        sql = f"""SELECT {", ".join([*self._keys, "count(*)", *figures])} FROM {source}{self._lists}
             WHERE {time} >= :start AND {time} < :end AND {self._where} AND {condition}
             {f"GROUP BY {', '.join(self._keys)}" if self._keys else ""}"""
         width = len(self._keys)
@@ -120,10 +124,12 @@ class _QueryPart:
         for row in self._connection.execute(sql, self._clauses.values | {"now": time_text(now), "now_seconds": now}):
             yield UnderWay(row[1:width], row[0], _named(sums, row[width:]))
 
-    def _source(self) -> str:
+    def _source(self, otherwise: str | None = None) -> str:
         # Left to itself, SQLite prefers an index that has all the columns to one that has only the partial rows.
-        partial = next((index for rows, index in _PARTIAL_INDICES.items() if rows in self._query.where), None)
-        return f"{self._query.kind} INDEXED BY {partial}" if partial else self._query.kind
+        kind, where = self._query.kind, self._query.where
+        partial = (index for (table, rows), index in _PARTIAL_INDICES.items() if table == kind and rows in where)
+        chosen = next(partial, otherwise)
+        return f"{kind} INDEXED BY {chosen}" if chosen else kind
 
     def _own_spans(self) -> list[tuple[int, str, str]]:
         """Returns this part's pieces of the steps, as step, start and end. Small pieces are sorted in memory."""
@@ -141,6 +147,15 @@ class _QueryPart:
         self._connection.execute("CREATE TEMP TABLE edges (time TEXT PRIMARY KEY, next, number, seconds) WITHOUT ROWID")
         rows = zip(times, [*times[1:], _NEVER], range(len(edges)), edges, strict=True)
         self._connection.executemany("INSERT INTO temp.edges VALUES (?, ?, ?, ?)", rows)
+
+
+def _index_by_time(query: AggregateQuery) -> str | None:
+    """For a query that names a host, SQLite would read all of that host's runs again for each span of time."""
+    if query.kind != "runs":
+        return None
+    if query.time_field == "start_time" and Exists("queue_wait_seconds") in query.where:
+        return "runs_that_waited"
+    return "runs_by_time"
 
 
 def _named(names: Sequence[str], values: Sequence[float | None]) -> queries.Figures:
