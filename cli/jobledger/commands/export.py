@@ -54,7 +54,7 @@ def export(kind: str, output_format: str, db: Path | None, config: Path | None, 
             write_jsonl(backup_lines(store), sys.stdout.buffer)
             return
         record_class: Any = CLASSES[kind]
-        store.require_undamaged(JOB_KINDS if is_filtered else [kind])
+        store.require_undamaged(sorted({kind, "jobs", "runs"}) if is_filtered else [kind])
         records = records_of_jobs(store, filters.query(), kind) if is_filtered else store.records(record_class)
         if output_format == "csv":
             write_csv(records, record_class, sys.stdout.buffer)

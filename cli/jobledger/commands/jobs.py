@@ -84,9 +84,9 @@ def jobs(limit: int | None, layout: str, db: Path | None, config: Path | None, *
     A job is listed if it was in the queue at any time in the period. A filter that is given twice lets both values
     through, and a job must pass every filter.
 
-    The table has one line for the jobs of a cluster or array that have the same status and reason, such as `3.0-2  3
-    failed  exit 3`. It counts all that pass the filters, whatever the limit. The line's advice is for the one that used
-    the most memory. To see each job by itself, give --cluster 3.
+    The table has one line for the jobs of a cluster or array that have the same status and reason, such as 3.0-2 for
+    three that failed with exit 3. It counts all that pass the filters, whatever the limit. The line's advice is for
+    the one that used the most memory. To see each job by itself, give --cluster 3.
     """
     settings = start_command(config)
     filters, zone = filters_of(options, settings)

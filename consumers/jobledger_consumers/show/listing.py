@@ -1,6 +1,7 @@
 """This module gives a page of a list of jobs, newest first: as records, or as lines that fold like jobs together."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import tzinfo
 from itertools import islice
@@ -115,11 +116,18 @@ def table_of(lines: Sequence[Line], zone: tzinfo) -> Iterator[str]:
     }
     shown = {heading: cells for heading, cells in columns.items() if any(cells)}
     yield from map(str.rstrip, aligned_table(list(shown), zip(*shown.values(), strict=True), keys=len(shown)))
-    if advised := [line for line in lines if line.advice]:
-        yield from ("", "Advice")
-    for line in advised:
-        name = f"{line.job.scheduler}#{line.job.job_id}" if has_schedulers else line.job.job_id
-        yield printable(f"  {name}: {' '.join(line.advice)}")
+    yield from _advice(lines, names_schedulers=has_schedulers)
+
+
+def _advice(lines: Sequence[Line], *, names_schedulers: bool) -> Iterator[str]:
+    """Gives each piece of advice once, after the jobs that it is for, as `show` takes their names."""
+    names = defaultdict(list)
+    for line in lines:
+        if line.advice:
+            scheduler = f"{line.job.scheduler}#" if names_schedulers else ""
+            names[" ".join(line.advice)].append(scheduler + line.job.job_id)
+    yield from ("", "Advice") if names else ()
+    yield from (printable(f"  {', '.join(jobs)}: {advice}") for advice, jobs in names.items())
 
 
 def _lines(store: Store, folds: Sequence[LikeJobs], zone: tzinfo, now: int) -> Iterator[Line]:
