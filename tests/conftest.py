@@ -21,6 +21,7 @@ settings.load_profile("seeded")
 # Unlike a benchmark, the tests time nothing, and ask little of their servers.
 machine.JAVA_OPTIONS += machine.LIGHT_JAVA
 machine.LONGEST_PAUSE = 1
+Jobledger.may_fork = True
 
 _RARE_SERVERS = ("elasticsearch9", "opensearch", "secure_elasticsearch", "schema_registry")
 _SERVERS = {"pool", "kafka", "elasticsearch8", *_RARE_SERVERS}

@@ -6,19 +6,26 @@ import re
 import signal
 import subprocess
 import sys
+import threading
 import urllib.request
 from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.servers.machine import wait_for
+from tests.support.forked_command import STARTING_ENVIRONMENT, run_forked
 
 _COMMAND = [str(Path(sys.executable).with_name("jobledger"))]
 _USED = re.compile(r"^jobledger: Used (.*)\.\n", re.MULTILINE)
+_READ_LATE = re.compile("HOME|JOBLEDGER_|PYTEST_")
+_LONGEST_SECONDS = 300
 
 
 class Jobledger:
     """With a working folder and a home of its own, so that it finds no settings but the test's."""
+
+    # Not in a benchmark, which measures whole commands.
+    may_fork = False
 
     def __init__(self, folder, command=_COMMAND):
         self._command = command
@@ -37,20 +44,28 @@ class Jobledger:
         self.config.write_text(_toml(plain) + "".join(sections))
 
     def __call__(self, *arguments, status=0, stdin="", **environment):
-        done = subprocess.run(
-            [*self._command, *map(str, arguments)],
-            cwd=self.folder,
-            env=self.environment | environment,
-            input=stdin,
-            capture_output=True,
-            encoding="utf-8",
-            timeout=300,
-            check=False,
-        )
+        done = self._run(list(map(str, arguments)), stdin, self.environment | environment)
         assert status in (None, done.returncode), done.stderr
         # Nearly every command says which store it used. That goes in `used`, and `stderr` keeps the rest.
         done.used, done.stderr = _USED.findall(done.stderr), _USED.sub("", done.stderr)
         return done
+
+    def _run(self, arguments, stdin, environment):
+        # Any other variable may be one that Python or a library reads only as it starts.
+        changed = (name for name, _ in environment.items() - STARTING_ENVIRONMENT.items())
+        is_usual = all(_READ_LATE.match(name) for name in changed) and self._command is _COMMAND and not stdin
+        if is_usual and self.may_fork and threading.current_thread() is threading.main_thread():
+            return run_forked(arguments, self.folder, environment, _LONGEST_SECONDS)
+        return subprocess.run(
+            [*self._command, *arguments],
+            cwd=self.folder,
+            env=environment,
+            input=stdin,
+            capture_output=True,
+            encoding="utf-8",
+            timeout=_LONGEST_SECONDS,
+            check=False,
+        )
 
     def error(self, *arguments, status, **environment):
         """The one line that it fails with."""
