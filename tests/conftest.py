@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, settings
 from jobledger_runtime.service.health import HEALTH
 from tests.servers import condor, machine, search
 from tests.servers.kafka import Kafka
+from tests.servers.nginx import Nginx
 from tests.servers.registry import Registry
 from tests.support.command import Jobledger
 from tests.support.queue_logs import QueueLog
@@ -24,7 +25,7 @@ machine.LONGEST_PAUSE = 1
 Jobledger.may_fork = True
 
 _RARE_SERVERS = ("elasticsearch9", "opensearch", "secure_elasticsearch", "schema_registry")
-_SERVERS = {"pool", "kafka", "elasticsearch8", *_RARE_SERVERS}
+_SERVERS = {"pool", "kafka", "elasticsearch8", "nginx", *_RARE_SERVERS}
 # The long ones first, so that no process is left with one at the end. Of the first three, only one needs HTCondor:
 # on a new machine, another would sit waiting for its install.
 _FIRST = (
@@ -109,6 +110,12 @@ def opensearch():
 @pytest.fixture(scope="session")
 def secure_elasticsearch():
     yield from _serve("Elasticsearch 8", lambda: search.elasticsearch("8.19.20", secure=True))
+
+
+@pytest.fixture(scope="module")
+def nginx():
+    """It is not started yet, because its locations are the test's."""
+    yield from _serve("nginx", Nginx)
 
 
 @pytest.fixture(autouse=True)

@@ -31,6 +31,7 @@ from tests.support.probes import probe
 from tests.support.queue_logs import T0, job_id
 from tests.support.releases import NEXT_FORMAT, next_release, set_up_templates
 from tests.support.samples import watch
+from tests.support.visitor import Visitor
 
 # The page's first table: each role, its commands and its privileges.
 TABLE = [
@@ -104,6 +105,12 @@ def test_each_command_works_with_just_its_role(site, log, jobledger):
     assert "succeeded" in says("show", "1.0")
     says("wait", "1.0")
     assert "Jobs checked: 1. Missing or different: 0." in says("audit", log.history)
+    server = jobledger.start("serve", "--listen", "127.0.0.1:0", **logged_in(ROLE_OF["serve"]))
+    address, token = server.wait_for_log(r"Open (\S+)/\?token=(\S+)").groups()
+    for page in ("/", "/jobs", "/jobs/1.0", "/usage", "/statements/last"):
+        assert Visitor(address, Authorization=f"Bearer {token}").get(page).status == 200
+    server.wait_for_metric("jobledger_service_ready", bool)
+    server.stop()
 
     jobledger.config.write_text(jobledger.config.read_text() + '[attributes]\ntypes = { Energy = "long" }\n')
     assert says("setup templates --dry-run").count("would be updated with 1 new field (ad_typed.Energy)") == 2
@@ -115,7 +122,7 @@ def test_each_command_works_with_just_its_role(site, log, jobledger):
     assert says("prune --dry-run").count("would be deleted") == 2
     assert says("prune").count(": deleted") == 2
     assert [job["job_id"] for job in jobledger.export("jobs")] == ["2.0"]
-    assert ran | {"consume", "notify", "close", "statement"} == ROLE_OF.keys()
+    assert ran | {"consume", "notify", "close", "statement", "serve"} == ROLE_OF.keys()
 
 
 def test_billing_works_with_just_its_roles(site, log, jobledger, settings, prefix):

@@ -20,11 +20,11 @@ class Visitor:
     """`place` is a URL or a Unix socket. Each request has these headers, with hyphens for their underscores."""
 
     def __init__(self, place, authority=None, **headers):
-        self._place, self._headers = place, headers
+        self._place, self.headers = place, headers
         self._tls = authority and ssl.create_default_context(cafile=authority)
 
     def get(self, path, method="GET", **headers):
-        headers = {name.replace("_", "-"): value for name, value in (self._headers | headers).items()}
+        headers = {name.replace("_", "-"): value for name, value in (self.headers | headers).items()}
         return self.send(method, path, headers.items())
 
     def send(self, method, path, headers):
