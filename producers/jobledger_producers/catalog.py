@@ -2,6 +2,7 @@
 
 from jobledger_producers.htcondor.kinds import EventLogKind, ScheddKind
 from jobledger_producers.htcondor.node.kind import NodeKind
+from jobledger_producers.htcondor.recognition import EVENT_LOG
 from jobledger_producers.kind import SourceKind
 from jobledger_producers.openpbs.kind import OpenPbsKind
 
@@ -12,3 +13,5 @@ SOURCE_KINDS: tuple[SourceKind, ...] = (
     NodeKind(),
     OpenPbsKind(),
 )
+# What a log to follow is taken for while it is empty, unless its name tells.
+FORMAT_OF_EMPTY_LOG = EVENT_LOG

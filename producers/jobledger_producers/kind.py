@@ -3,14 +3,16 @@
 docs/internals/adding-a-source.md walks through an example.
 """
 
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeVar
 
 from msgspec import Struct
 
+from jobledger_producers.files.opening import InputFile
 from jobledger_producers.source import LiveSource, Source
 from jobledger_runtime.checks.findings import Check
 from jobledger_runtime.errors import InputError
@@ -40,6 +42,8 @@ class FileFormat:
     text_before: Callable[[bytes], bytes] | None = None
     # What an empty folder is taken for, if it is followed together with a log of this format.
     companion: "FileFormat | None" = None
+    # Gives the one path by which a log is known, if that is not simply its file's.
+    real_path: Callable[[Path], Path] | None = None
 
     def wrong_producer(self, path: Path) -> InputError:
         """The error for a path of this format that was given to another kind's producer."""
@@ -54,6 +58,12 @@ class FileHead(NamedTuple):
     text: bytes
     # The first few kilobytes of that. A format's first record must be in here, after any stray lines.
     start: bytes
+
+    def refuse(self, refusals: Iterable[Refusal]) -> None:
+        """Raises FormatError if the text begins like one of these."""
+        for pattern, reason, remedy in refusals:
+            if re.match(pattern, self.text):
+                raise FormatError(self.path, reason, remedy)
 
 
 class FormatError(InputError):
@@ -91,7 +101,7 @@ class SourceContext:
     score_attributes: Sequence[str]
     # The functions of these names in `recognition`, which a source cannot import because it imports the catalog.
     find_inputs: Callable[[Sequence[Path]], Inputs]
-    inputs_to_follow: Callable[[Sequence[Path], FileFormat], Inputs]
+    inputs_to_follow: Callable[[Sequence[Path]], Inputs]
     format_to_follow: Callable[[Path], FileFormat | None]
     # Whether any price of the policy depends on the type of a run's GPUs.
     prices_gpu_types: bool = False
@@ -113,7 +123,62 @@ class HookCommand(NamedTuple):
     install: Callable[..., str]
 
 
-class SourceKind(ABC):
+class Recogniser:
+    """The part of a `SourceKind` that tells its files from others. Most kinds need only `recognise`."""
+
+    def recognise(self, head: FileHead) -> FileFormat | None:
+        """The file's format, if it is one of this kind's. It may raise FormatError to refuse a file with a reason."""
+        return None
+
+    def recognise_by_name(self, path: Path) -> FileFormat | None:
+        """Asked before the file is opened: its format, if the files beside it tell that."""
+        return None
+
+    def recognise_unmarked(self, head: FileHead, file: InputFile, *, is_expected: bool) -> FileFormat | None:
+        """Like `recognise`, but asked last, for formats with no mark. `is_expected` if it should be an input."""
+        return None
+
+    def has_unmarked_record(self, text: bytes) -> bool:
+        """Whether the text has a record of such a format anywhere."""
+        return False
+
+    def why_unrecognised(self, text: bytes, *, is_expected: bool) -> str | None:
+        """For a file that no kind recognises, but that is like one of this kind's: the reason to give."""
+        return None
+
+    def recognise_unwritten(self, path: Path, start: bytes) -> FileFormat | None:
+        """The format of a log to follow that has no whole line yet."""
+        return None
+
+    def recognise_folder(self, folder: Path, format_of: Callable[[Path], FileFormat]) -> FileFormat | None:
+        """The format of the folder's files, if this kind follows the folder as one log."""
+        return None
+
+    def main_file_of(self, file: Path) -> Path | None:
+        """If the file is only a part of a log: the file that stands for the whole, which `recognise_by_name` knows."""
+        return None
+
+    def is_named_like_input(self, file: Path) -> bool:
+        """Whether the name alone says that the file is this kind's, so that it is an error if it cannot be read."""
+        return False
+
+    def folder_to_search(self, folder: Path) -> tuple[Path, str] | None:
+        """If this is the scheduler's home, where users' files are too: the only folder in it to read, and why."""
+        return None
+
+    def reason_not_to_open(self, entry: Path, beside: Collection[FileFormat]) -> str | None:
+        """Why a search must keep out of a file or folder. For a folder, `beside` has the formats of the files there."""
+        return None
+
+    def reason_not_to_read(self, file: Path, found: FileFormat, others: Collection[FileFormat]) -> str | None:
+        """Why a file that a search has recognised is left out, given all the formats that the search found."""
+        return None
+
+    def tidy(self, inputs: Inputs, *, to_follow: bool) -> None:
+        """Changes the inputs so that each log is there once, however many of its files were recognised."""
+
+
+class SourceKind(Recogniser, ABC):
     """One kind of source: its settings, its files, how it is read once and followed, and how `doctor` checks it."""
 
     # Its name in `produce NAME`, `doctor NAME` and the settings' `[NAME]`.
@@ -130,25 +195,7 @@ class SourceKind(ABC):
     reads_users_files = False
     # Whether `produce NAME` takes paths.
     produce_takes_paths = False
-    # Files that are like its own but cannot be read. These are tried only if no kind recognises the file.
-    near_misses: Sequence[Refusal] = ()
     hook: HookCommand | None = None
-
-    def recognise(self, head: FileHead) -> FileFormat | None:
-        """The file's format, if it is one of this kind's. It may raise FormatError to refuse a file with a reason."""
-        return None
-
-    def recognise_folder(self, folder: Path, format_of: Callable[[Path], FileFormat]) -> FileFormat | None:
-        """The format of the folder's files, if this kind follows the folder as one log."""
-        return None
-
-    def folder_to_search(self, folder: Path) -> tuple[Path, str] | None:
-        """If this is the scheduler's home, where users' files are too: the only folder in it to read, and why."""
-        return None
-
-    def is_named_like_input(self, file: Path) -> bool:
-        """Whether the name alone says that the file is this kind's, so that it is an error if it cannot be read."""
-        return False
 
     def open_to_read(self, inputs: Inputs, context: SourceContext) -> Iterable[tuple[FileFormat, Source]]:
         """The sources for `ingest`, which reads each to its end before it asks for the next."""

@@ -6,6 +6,7 @@ import pytest
 
 from jobledger.settings.sections import Settings
 from jobledger_producers.htcondor.kinds import EventLogKind
+from jobledger_runtime.errors import InputError
 from tests.support.dag_files import FOLDER, copy_of, nested_in_mid_run
 
 PLAIN = {"JOBLEDGER_CONFIG": "", "JOBLEDGER_METRICS_LISTEN": ""}
@@ -60,3 +61,13 @@ def test_a_wrong_file_gets_one_line(jobledger, tmp_path, command, name, words):
     (tmp_path / "job.sub").write_text("executable = /bin/true\nqueue\n")
     (tmp_path / "new.dag").write_text("JOB A job.sub\n")
     assert words in jobledger.error(command, name, status=1)
+
+
+def test_an_empty_log_is_known_by_its_name(tmp_path):
+    for name in ("my.dag", "job.log", "job_queue.log"):
+        (tmp_path / name).touch()
+    kind, context = EventLogKind(), Settings().source_context()
+    sources = kind.open_to_produce([tmp_path / "my.dag", tmp_path / "job.log"], context)
+    assert [type(each).__name__ for each in sources.values()] == ["DagSource", "EventLogSource"]
+    with pytest.raises(InputError, match="is a queue log"):
+        kind.open_to_produce([tmp_path / "job_queue.log"], context)

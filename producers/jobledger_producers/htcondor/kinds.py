@@ -9,17 +9,16 @@ from pathlib import Path
 from jobledger_producers.files.paths import without_archive_suffix
 from jobledger_producers.htcondor import bindings, checks
 from jobledger_producers.htcondor.dagman.source import READING_ONCE, DagSource
-from jobledger_producers.htcondor.eventlog.files import may_be_event_log
 from jobledger_producers.htcondor.eventlog.source import EventLogSource
 from jobledger_producers.htcondor.history.source import HistorySource, history_files
 from jobledger_producers.htcondor.history.survey import KnownJob
 from jobledger_producers.htcondor.jobs.rescues import Rescues
 from jobledger_producers.htcondor.location import has_daemon, history_of, queue_log_of
-from jobledger_producers.htcondor.recognition import ADS, DAG, EVENT_LOG, NEAR_MISSES, QUEUE_LOG, QUEUE_LOG_NAME
-from jobledger_producers.htcondor.schedd.generations import QueueLogFiles, current_log_of, may_be_queue_log
+from jobledger_producers.htcondor.recognition import ADS, DAG, EVENT_LOG, QUEUE_LOG, HTCondorRecogniser
+from jobledger_producers.htcondor.schedd.generations import QueueLogFiles, current_log_of
 from jobledger_producers.htcondor.schedd.source import ScheddSource
 from jobledger_producers.htcondor.settings import AttributeSettings, EventLogSettings, ScheddSettings
-from jobledger_producers.kind import FileFormat, FileHead, Inputs, NamedChecks, OpenPaths, SourceContext, SourceKind
+from jobledger_producers.kind import FileFormat, Inputs, NamedChecks, OpenPaths, SourceContext, SourceKind
 from jobledger_producers.source import LiveSource, Source
 from jobledger_runtime.checks.files import may_exist
 from jobledger_runtime.errors import InputError, SettingsError
@@ -27,8 +26,8 @@ from jobledger_runtime.errors import InputError, SettingsError
 _log = logging.getLogger(__name__)
 
 
-class ScheddKind(SourceKind):
-    """A schedd's queue log and its history."""
+class ScheddKind(HTCondorRecogniser, SourceKind):
+    """A schedd's queue log and its history. It recognises the files of the next kind too."""
 
     name = "schedd"
     settings = ScheddSettings
@@ -40,14 +39,6 @@ class ScheddKind(SourceKind):
     """
     doctor_title = "The schedd's producer"
     files_help = "a job_queue.log, history, condor_history's -long or -json output"
-    near_misses = NEAR_MISSES
-
-    def recognise(self, head: FileHead) -> FileFormat | None:
-        # Ads have no mark of their own, so `recognise_unmarked` tries them after every other format.
-        return QUEUE_LOG if may_be_queue_log(head.start) else None
-
-    def is_named_like_input(self, file: Path) -> bool:
-        return file.name.startswith((QUEUE_LOG_NAME, "history", "epoch_history"))
 
     def open_to_read(self, inputs: Inputs, context: SourceContext) -> Iterator[tuple[FileFormat, Source]]:
         logs = _group_generations(inputs.of(QUEUE_LOG), inputs.refused)
@@ -122,10 +113,6 @@ class EventLogKind(SourceKind):
     produce_takes_paths = True
     state_files = "eventlog-*"
 
-    def recognise(self, head: FileHead) -> FileFormat | None:
-        ends_lines_with_returns = b"\r...\r" in head.start.partition(b"\n")[0]
-        return EVENT_LOG if may_be_event_log(head.start) and not ends_lines_with_returns else None
-
     def open_to_read(self, inputs: Inputs, context: SourceContext) -> Iterator[tuple[FileFormat, Source]]:
         for dag in inputs.of(DAG):
             yield DAG, DagSource(dag, *_job_settings(context), READING_ONCE)
@@ -139,7 +126,7 @@ class EventLogKind(SourceKind):
         ]
 
     def open_to_produce(self, paths: Sequence[Path], context: SourceContext) -> Mapping[str, LiveSource]:
-        inputs = context.inputs_to_follow(paths or _configured_event_logs(context), EVENT_LOG)
+        inputs = context.inputs_to_follow(paths or _configured_event_logs(context))
         for path, found in inputs.formats.items():
             if found.kind != self.name:
                 raise found.wrong_producer(path)

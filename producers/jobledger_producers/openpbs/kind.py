@@ -49,6 +49,7 @@ ACCOUNTING = FileFormat(
 )
 # A day's file that is no longer than this may not have its first record yet.
 _FIRST_RECORD_BYTES = 100
+_DAEMON_LOG = (rb"[0-9/]{10} [0-9:]{8};[0-9a-f]{4};", "is a PBS daemon's log", "Give server_priv/accounting.")
 _NEARLY_FULL = 0.8
 _ACCESS_REMEDY = "docs/guides/openpbs.md has the commands that let an account read it."
 
@@ -66,7 +67,6 @@ class OpenPbsKind(SourceKind):
     """
     doctor_title = "OpenPBS on this server"
     files_help = "an OpenPBS accounting file"
-    near_misses = ((rb"[0-9/]{10} [0-9:]{8};[0-9a-f]{4};", "is a PBS daemon's log", "Give server_priv/accounting."),)
     hook = HookCommand(
         "openpbs",
         """Write the server's jobobit hook into DIR.
@@ -82,6 +82,7 @@ class OpenPbsKind(SourceKind):
             SPOOL_FILE.fullmatch(head.path.name) and SPOOL_MARK in head.text
         )
         if not is_spool and _text_before_accounting(head.start) == head.start:
+            head.refuse([_DAEMON_LOG])
             return None
         if b"\r" in head.text and b"\n" not in head.text:
             raise FormatError(head.path, "has only carriage returns to end its lines", "Give the original.")

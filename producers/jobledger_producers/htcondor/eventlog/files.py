@@ -11,7 +11,7 @@ from jobledger_producers.htcondor.eventlog.blocks import BLANK, peek_blocks, sta
 from jobledger_producers.htcondor.eventlog.clock import dated_headings
 from jobledger_runtime.errors import InputError
 
-HEAD_BYTES = 64 * 1024
+_HEAD_BYTES = 64 * 1024
 _ROTATED = re.compile(r"(.+)\.(old|[1-9][0-9]{0,3})", re.DOTALL)
 
 
@@ -57,7 +57,7 @@ def files_of(live: Path, *, rotates: bool) -> list[tuple[Path, int]]:
 
 def identify(file: InputFile) -> LogFile | None:
     """None for a file that has no whole event yet. Raises InputError if it is no log."""
-    head = file.head(HEAD_BYTES).lstrip(BLANK)
+    head = file.head(_HEAD_BYTES).lstrip(BLANK)
     if not any(map(starts_event, head.split(b"\n"))):
         if damage := file.damage():
             raise damage
