@@ -11,7 +11,7 @@ from jobledger_producers.catalog import FORMAT_OF_EMPTY_LOG, SOURCE_KINDS
 from jobledger_producers.files.archives import ArchiveError
 from jobledger_producers.files.opening import InputFile, open_file
 from jobledger_producers.files.passed_over import PassedOver
-from jobledger_producers.files.paths import unreadable
+from jobledger_producers.files.paths import reading, unreadable
 from jobledger_producers.kind import FileFormat, FileHead, FormatError, Inputs, SourceKind
 from jobledger_runtime.errors import InputError
 
@@ -48,14 +48,13 @@ def find_inputs(paths: Sequence[Path]) -> Inputs:
     search = _FolderSearch()
     for path in _without_parts(paths):
         try:
-            files = search.files_in(path) if path.is_dir() else {path: _format_of(path)}
+            with reading(path):
+                files = search.files_in(path) if path.is_dir() else {path: _format_of(path)}
             if not files and not (inputs.errors or search.errors):
                 cause = f"There is no queue log, history, event log or accounting log in {path}"
                 raise InputError(cause, _WHAT_WE_READ)
             for file, found in files.items():
                 inputs.formats[(found.real_path or _in_real_folder)(file)] = found
-        except OSError as error:
-            inputs.errors.append(unreadable(Path(error.filename or path), error))
         except InputError as error:
             inputs.errors.append(error)
     inputs.errors += search.errors.values()
@@ -113,7 +112,7 @@ def inputs_to_follow(paths: Sequence[Path]) -> Inputs:
 
 def format_to_follow(path: Path) -> FileFormat | None:
     """The format of a file that is to be followed, or None while too little of it is written to tell."""
-    try:
+    with reading(path):
         if found := _format_by_name(path):
             return found
         with _open_plain_file(path) as file:
@@ -122,8 +121,6 @@ def format_to_follow(path: Path) -> FileFormat | None:
         if is_unwritten:
             return _first(kind.recognise_unwritten(path, head) for kind in SOURCE_KINDS)
         found = _format_of(path)
-    except OSError as error:
-        raise unreadable(path, error) from error
     if found.followed_by is None:
         raise InputError(f"{path} is {found.description}, which cannot be followed", "Load it with `jobledger ingest`.")
     return found
@@ -140,10 +137,8 @@ def _is_folder(path: Path) -> bool:
 
 def _folder_format(folder: Path) -> FileFormat | None:
     """The format of a folder that is one log, with a file for each day."""
-    try:
+    with reading(folder):
         return _first(kind.recognise_folder(folder, _format_of) for kind in SOURCE_KINDS)
-    except OSError as error:
-        raise unreadable(folder, error) from error
 
 
 def _logs_in(folder: Path) -> dict[Path, FileFormat]:

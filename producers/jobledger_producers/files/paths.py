@@ -2,6 +2,8 @@
 
 import os
 import pwd
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from jobledger_runtime.errors import InputError
@@ -22,6 +24,15 @@ def plain_or_archive(path: Path) -> Path:
 def name_of(path: Path) -> str:
     """The path as text for checkpoints and metrics, which must be UTF-8 although a path need not be."""
     return bytes(path).decode(errors="backslashreplace")
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turns an OSError into the InputError for the file that it names, or else for that path."""
+    try:
+        yield
+    except OSError as error:
+        raise unreadable(Path(error.filename or path), error) from error
 
 
 def unreadable(path: Path, error: OSError) -> InputError:

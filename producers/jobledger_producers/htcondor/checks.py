@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from jobledger_producers.files.paths import unreadable
+from jobledger_producers.files.paths import reading
 from jobledger_producers.htcondor import bindings
 from jobledger_producers.htcondor.classads.redact import Redactor
 from jobledger_producers.htcondor.history.source import history_files
@@ -35,11 +35,10 @@ def check_event_log(path: Path, context: SourceContext) -> Iterator[Finding]:
         return
     is_folder = os.path.isdir(path)  # noqa: PTH112 (Path's own raises if a folder above is closed to us)
     found = None if is_folder else context.format_to_follow(path)
-    try:
+    folder = path if is_folder else path.parent
+    with reading(folder):
         # Rotated files are found by listing.
-        os.scandir(path if is_folder else path.parent).close()
-    except OSError as error:
-        raise unreadable(path if is_folder else path.parent, error) from error
+        os.scandir(folder).close()
     if found in (None, EVENT_LOG, DAG):
         yield allowed(f"read {path}")
     else:
@@ -50,11 +49,9 @@ def check_queue_log(path: Path, context: SourceContext) -> Iterator[Finding]:
     if context.format_to_follow(path) not in (None, QUEUE_LOG):
         yield problem(f"{path} is not a queue log", "Check [schedd] queue_log.")
         return
-    try:
+    with reading(path):
         # It lists the folder, and opens each generation that is kept.
         QueueLogFiles(path.resolve()).bytes_after(None)
-    except OSError as error:
-        raise unreadable(Path(error.filename or path), error) from error
     yield allowed(f"read the queue log {path}")
 
 
@@ -66,10 +63,8 @@ def check_history(path: Path) -> Iterator[Finding]:
         )
         return
     for file in history_files(path) or [path]:
-        try:
+        with reading(file):
             file.open("rb").close()
-        except OSError as error:
-            raise unreadable(file, error) from error
     yield allowed(f"read the history {path}")
 
 

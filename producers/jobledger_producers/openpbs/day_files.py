@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from jobledger_producers.files.line_reader import MAX_LINE_BYTES
 from jobledger_producers.files.opening import InputFile, open_file
-from jobledger_producers.files.paths import name_of, unreadable
+from jobledger_producers.files.paths import name_of, reading, unreadable
 from jobledger_producers.source import SourceStats
 from jobledger_runtime.errors import InputError
 
@@ -66,7 +66,7 @@ class Folder:
         self._files: dict[str, Path] = {}
 
     def files(self) -> dict[str, Path]:
-        try:
+        with reading(self.path), suppress(FileNotFoundError):
             changed = self.path.stat().st_mtime_ns
             if not self.path.is_dir():
                 return {"file": self.path}
@@ -76,11 +76,8 @@ class Folder:
                 named = sorted(self.path.iterdir(), key=lambda path: (path.name[:8], -len(path.name)))
                 self._files = {day[1]: path for path in named if (day := self._pattern.fullmatch(path.name))}
                 self._listed_at = changed
-        except FileNotFoundError:
-            return {}
-        except OSError as error:
-            raise unreadable(self.path, error) from error
-        return self._files
+            return self._files
+        return {}
 
 
 class DayFiles(Generic[Piece]):
@@ -290,8 +287,8 @@ class DayFiles(Generic[Piece]):
 
 
 def head_of(path: Path) -> bytes:
-    """The beginning of a file's text. Raises InputError for an archive that gives none."""
-    with open_file(path) as file:
+    """The beginning of a file's text. Raises InputError if it cannot be read, or is an archive that gives none."""
+    with reading(path), open_file(path) as file:
         head = file.head(_CHUNK_BYTES)
         if not head and (damage := file.damage()):
             raise damage

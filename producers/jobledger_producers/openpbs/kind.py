@@ -8,7 +8,6 @@ from functools import partial
 from itertools import takewhile
 from pathlib import Path
 
-from jobledger_producers.files.paths import unreadable
 from jobledger_producers.kind import (
     FileFormat,
     FileHead,
@@ -163,7 +162,7 @@ def _check_accounting(path: Path | None) -> Iterator[Finding]:
         yield problem(f"The accounting log {path} is missing, or closed to this account", _ACCESS_REMEDY)
     elif not (files := list(Folder(path, ACCOUNTING_FILE).files().values())):
         yield warning(f"{path} has no accounting file yet", "If the server has run jobs, check [openpbs] accounting.")
-    elif (head := _head(files[-1])) and first_stamp(head) is None:
+    elif (head := head_of(files[-1])) and first_stamp(head) is None:
         yield problem(f"{files[-1]} is not an accounting log", "Check [openpbs] accounting.")
     else:
         yield allowed(f"read the accounting log, up to {files[-1]}")
@@ -188,15 +187,8 @@ def _check_spool(path: Path | None, megabytes: int) -> Iterator[Finding]:
     if not (files := list(Folder(path, SPOOL_FILE).files().values())):
         yield warning(f"The hook has written nothing in {path}", 'If a job has ended, see `qmgr -c "list hook"`.')
         return
-    _head(files[-1])
+    head_of(files[-1])
     used = sum(file.stat().st_size for file in files) / 1024**2
     fact = f"The spool {path} holds {used:,.0f} of {megabytes:,} MB"
     remedy = "Start the producer; or raise spool_megabytes, and import the hook again."
     yield problem(fact, remedy) if used > megabytes * _NEARLY_FULL else fine(fact)
-
-
-def _head(path: Path) -> bytes:
-    try:
-        return head_of(path)
-    except OSError as error:
-        raise unreadable(path, error) from error

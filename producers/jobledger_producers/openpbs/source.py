@@ -204,7 +204,7 @@ class OpenPbsSource:
         if len(ordered) > 1:
             # So that a job has its whole id even if a copy with shortened ids is read before the log itself.
             for path in ordered:
-                with suppress(OSError, InputError):
+                with suppress(InputError):
                     records, _ = split_records({}, head_of(path)[:_PREVIEW_BYTES], at_end=True, complete=True)
                     self._log_tracker.job_ids.preview(records)
         return ordered
