@@ -4,10 +4,15 @@ import logging
 import traceback
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol, runtime_checkable
+from typing import Protocol, TypeVar, runtime_checkable
+
+import msgspec
 
 from jobledger_runtime.errors import UnavailableError
+from jobledger_runtime.versions import NewerFormatError, require_known_format, version_of_json
 from jobledger_schemas.events import Event, Heartbeat
+
+Saved = TypeVar("Saved", bound=msgspec.Struct)
 
 
 @dataclass
@@ -96,6 +101,17 @@ class CheckpointError(ValueError):
 
 class DamagedCheckpointError(CheckpointError):
     """A checkpoint that nobody can use."""
+
+
+def decode_checkpoint(encoded: bytes, shape: type[Saved], newest_version: int) -> Saved:
+    """Decode a JSON object with a `version`. Raises CheckpointError if it is a later release's, or is damaged."""
+    try:
+        require_known_format("it", version_of_json(encoded), newest_version)
+        return msgspec.json.decode(encoded, type=shape)
+    except NewerFormatError as error:
+        raise CheckpointError(error.cause) from error
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise DamagedCheckpointError(str(error)) from error
 
 
 class Sink(Protocol):

@@ -13,7 +13,6 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from jobledger_producers.checkpoints import decode_checkpoint
 from jobledger_producers.openpbs.accounting.records import first_stamp, split_records
 from jobledger_producers.openpbs.accounting.tracker import AccountingState, AccountingTracker
 from jobledger_producers.openpbs.day_files import ACCOUNTING_FILE, DayFilePosition, DayFiles, Folder, head_of
@@ -22,7 +21,7 @@ from jobledger_producers.openpbs.jobs.describe import SYSTEM, Describer
 from jobledger_producers.openpbs.jobs.pairing import PendingReport, ReportPairer
 from jobledger_producers.openpbs.jobs.reports import JobChange, JobReport, ReportRank
 from jobledger_producers.openpbs.jobs.values import number
-from jobledger_producers.source import SourceStats
+from jobledger_producers.source import SourceStats, decode_checkpoint
 from jobledger_runtime.errors import InputError
 from jobledger_runtime.service.logs import OutageLog
 from jobledger_schemas.events import NEWS_SECONDS, Event, Gap, Heartbeat, Position, Run

@@ -12,11 +12,17 @@ from msgspec import Raw, Struct, field
 from msgspec.structs import replace
 from prometheus_client import CollectorRegistry
 
-from jobledger_producers.checkpoints import decode_checkpoint
 from jobledger_producers.pipeline.ack_timer import AckTimer
 from jobledger_producers.pipeline.announce_window import LATE_SECONDS, AnnounceWindow
 from jobledger_producers.pipeline.metrics import Lag, ProducerMetrics, SourceReading
-from jobledger_producers.source import CheckpointError, DamagedCheckpointError, LiveSource, SelfCleaningSource, Sink
+from jobledger_producers.source import (
+    CheckpointError,
+    DamagedCheckpointError,
+    LiveSource,
+    SelfCleaningSource,
+    Sink,
+    decode_checkpoint,
+)
 from jobledger_runtime.errors import JobledgerError, UnavailableError
 from jobledger_runtime.service.health import HEALTH, SLOW_SECONDS
 from jobledger_runtime.service.logs import OutageLog

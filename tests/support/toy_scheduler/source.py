@@ -6,11 +6,10 @@ from pathlib import Path
 
 import msgspec
 
-from jobledger_producers.checkpoints import decode_checkpoint
 from jobledger_producers.files.line_reader import LineReader
 from jobledger_producers.files.opening import open_file
 from jobledger_producers.files.paths import name_of, unreadable
-from jobledger_producers.source import SourceStats
+from jobledger_producers.source import SourceStats, decode_checkpoint
 from jobledger_schemas.events import End, Finished, Heartbeat, Job, Position, Run, Status
 from jobledger_schemas.ids import JobId
 from jobledger_schemas.terms import Outcome, RunEnding, State

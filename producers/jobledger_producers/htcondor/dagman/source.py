@@ -8,12 +8,11 @@ from pathlib import Path
 
 import msgspec
 
-from jobledger_producers.checkpoints import decode_checkpoint
 from jobledger_producers.htcondor.dagman.workflow import WaitLimits, Workflow, WorkflowState
 from jobledger_producers.htcondor.eventlog.checkpoint import LoggedJobs
 from jobledger_producers.htcondor.eventlog.reader import EventLogReader
 from jobledger_producers.htcondor.eventlog.source import LogSource
-from jobledger_producers.source import DamagedCheckpointError
+from jobledger_producers.source import DamagedCheckpointError, decode_checkpoint
 from jobledger_schemas.events import Event
 
 CHECKPOINT_VERSION = 3

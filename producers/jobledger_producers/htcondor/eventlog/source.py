@@ -9,14 +9,13 @@ from pathlib import Path
 
 import msgspec
 
-from jobledger_producers.checkpoints import decode_checkpoint
 from jobledger_producers.files.paths import name_of
 from jobledger_producers.htcondor.eventlog.checkpoint import CHECKPOINT_VERSION, EventLogPosition, LoggedJobs
 from jobledger_producers.htcondor.eventlog.reader import EventLogReader
 from jobledger_producers.htcondor.eventlog.redaction import EventRedactor
 from jobledger_producers.htcondor.eventlog.tracker import EventLogTracker
 from jobledger_producers.htcondor.settings import AttributeSettings
-from jobledger_producers.source import SourceStats
+from jobledger_producers.source import SourceStats, decode_checkpoint
 from jobledger_schemas.events import Event, Heartbeat, Position
 
 

@@ -8,14 +8,13 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct, field
 
-from jobledger_producers.checkpoints import decode_checkpoint
 from jobledger_producers.htcondor.node.agent import NodeAgent
 from jobledger_producers.htcondor.node.measure.cgroups import MOUNT_POINT
 from jobledger_producers.htcondor.node.measure.procfs import boot_id
 from jobledger_producers.htcondor.node.runs.monitor import RunMonitor
 from jobledger_producers.htcondor.node.settings import NodeSettings
 from jobledger_producers.htcondor.node.startd import Slot
-from jobledger_producers.source import DamagedCheckpointError
+from jobledger_producers.source import DamagedCheckpointError, decode_checkpoint
 from jobledger_schemas.events import Sample
 
 CHECKPOINT_VERSION = 1

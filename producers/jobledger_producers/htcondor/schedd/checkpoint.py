@@ -7,11 +7,10 @@ import msgspec
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from jobledger_producers.checkpoints import decode_checkpoint
 from jobledger_producers.htcondor.jobs.lifecycle.state import TrackedJob
 from jobledger_producers.htcondor.jobs.rescues import Rescues
 from jobledger_producers.htcondor.schedd.reader import QueueLogPosition
-from jobledger_producers.source import DamagedCheckpointError
+from jobledger_producers.source import DamagedCheckpointError, decode_checkpoint
 
 CHECKPOINT_VERSION = 4
 MAX_PLAIN_JOBS = 5000
