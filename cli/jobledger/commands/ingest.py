@@ -143,7 +143,7 @@ def _open_destination(settings: Settings, db: Path | None, cleanup: ExitStack) -
         from jobledger_runtime.kafka.topics import Topics
 
         Topics(settings.kafka).require(settings.kafka.events_topic, right="Write")
-        return KafkaSink(settings.kafka), None
+        return KafkaSink(settings.kafka, settings.kafka.events_topic), None
     store = cleanup.enter_context(closing(open_store(settings, db, writable=True)))
     store.require_reachable()
     store.require_undamaged()

@@ -16,7 +16,6 @@ from jobledger_producers.kind import SourceKind
 from jobledger_producers.pipeline.buffered_sink import BufferedSink
 from jobledger_producers.pipeline.follow import CheckpointedSource, follow
 from jobledger_producers.pipeline.kafka_sink import KafkaSink
-from jobledger_runtime.kafka.publisher import Publisher
 from jobledger_runtime.service.metrics import serve_metrics
 from jobledger_runtime.service.shutdown import StopRequest
 from jobledger_runtime.storage.disk_queue import DiskQueue
@@ -51,7 +50,7 @@ def produce() -> None:
 def _produce_events(kind: SourceKind, paths: tuple[Path, ...], settings: Settings, stop: StopRequest) -> None:
     kafka = settings.required_kafka()
     sources = kind.open_to_produce(paths, settings.source_context())
-    sink = KafkaSink(kafka)
+    sink = KafkaSink(kafka, kafka.events_topic)
     checkpointed = [
         CheckpointedSource(source, _checkpoint_file(name, settings), settings.heartbeat_seconds)
         for name, source in sources.items()
@@ -67,14 +66,13 @@ def _produce_samples(kind: NodeKind, settings: Settings, stop: StopRequest) -> N
     node = settings.source_context().section(NodeSettings)
     checkpoint_file = _checkpoint_file(kind.name, settings)
     queue = DiskQueue(settings.state_folder() / f"{kind.name}.queue", node.queue_megabytes * 1_000_000)
-    destination = f"the topic {kafka.samples_topic} at {kafka.bootstrap_servers}"
-    publisher = Publisher(kafka, kafka.samples_topic)
+    topic = KafkaSink(kafka, kafka.samples_topic)
     with closing(start_agent(node)) as source:
         checkpointed = CheckpointedSource(source, checkpoint_file, heartbeat_seconds=0)
         registry = serve_metrics(settings.metrics, default_listen(kind.metrics_port))
         registry.register(source.metrics)
-        _log.info("Following %s, whose hooks call %s, into %s", source, node.socket_path, destination)
-        sink = BufferedSink(destination, publisher, queue, source.metrics.backlog)
+        _log.info("Following %s, whose hooks call %s, into %s", source, node.socket_path, topic)
+        sink = BufferedSink(topic, queue, source.metrics.backlog)
         follow([checkpointed], sink, registry, stop)
     # Whatever was sampled while the loop was stopping.
     sink.send(source.read() or [])

@@ -4,9 +4,8 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from jobledger_producers.pipeline.kafka_sink import TopicSink
+from jobledger_producers.pipeline.kafka_sink import KafkaSink
 from jobledger_runtime.errors import UnavailableError
-from jobledger_runtime.kafka.publisher import Publisher
 from jobledger_runtime.service.logs import OutageLog
 from jobledger_runtime.storage.disk_queue import DiskQueue, Queued
 from jobledger_schemas.codec import encode
@@ -31,12 +30,11 @@ class BufferedSink:
 
     is_full = False
 
-    def __init__(self, name: str, publisher: Publisher, queue: DiskQueue, backlog: Backlog) -> None:
-        self._name = name
+    def __init__(self, topic: KafkaSink, queue: DiskQueue, backlog: Backlog) -> None:
         self._queue = queue
         self._backlog = backlog
         # Framed on the way out, so that the queue needs no registry, and outlives a change of it.
-        self._topic = TopicSink(publisher)
+        self._topic = topic
         self.sent = 0
         self._disk_outage = OutageLog("the disk queue")
         self._unqueued_drops = 0
@@ -45,7 +43,7 @@ class BufferedSink:
         self._in_flight: list[tuple[int, int]] = []
 
     def __str__(self) -> str:
-        return self._name
+        return str(self._topic)
 
     @property
     def acknowledged(self) -> int:

@@ -18,20 +18,20 @@ _MAX_WAITING_BYTES = 8 * 1024 * 1024
 _RETRY_SECONDS = 2
 
 
-class TopicSink:
+class KafkaSink:
     """A sink whose events are durable once Kafka has acknowledged them.
 
     With a schema registry, it holds messages back until it has the schema ids. It never asks the registry again.
     """
 
-    def __init__(self, publisher: Publisher) -> None:
+    def __init__(self, settings: KafkaSettings, topic: str) -> None:
         self.sent = 0
-        self._publisher = publisher
+        self._publisher = Publisher(settings, topic)
         self._held: deque[tuple[bytes | None, bytes]] = deque()
         self._held_bytes = 0
         self._framing: Framing | None = None
         self._registry_problem: UnavailableError | None = None
-        if publisher.settings.schema_registry_url:
+        if settings.schema_registry_url:
             self._start_learning_ids()
 
     def __str__(self) -> str:
@@ -96,13 +96,6 @@ class TopicSink:
 
         # On a thread, so that a registry that hangs holds up neither sampling nor stopping.
         threading.Thread(target=learn_ids, daemon=True).start()
-
-
-class KafkaSink(TopicSink):
-    """The sink of the events topic."""
-
-    def __init__(self, settings: KafkaSettings) -> None:
-        super().__init__(Publisher(settings, settings.events_topic))
 
 
 def _reframed(framing: Framing, message: bytes) -> bytes:

@@ -7,8 +7,8 @@ import pytest
 from msgspec.structs import replace
 
 from jobledger_producers.pipeline.buffered_sink import Backlog, BufferedSink
+from jobledger_producers.pipeline.kafka_sink import KafkaSink
 from jobledger_runtime.errors import JobledgerError
-from jobledger_runtime.kafka.publisher import Publisher
 from jobledger_runtime.kafka.settings import KafkaSettings
 from jobledger_runtime.kafka.topics import Topics
 from jobledger_runtime.storage.disk_queue import DiskQueue, Queued
@@ -73,7 +73,7 @@ def topic(kafka, prefix):
 
 
 def sink_for(settings, queue, backlog):
-    return BufferedSink("samples", Publisher(settings, settings.samples_topic), queue, backlog)
+    return BufferedSink(KafkaSink(settings, settings.samples_topic), queue, backlog)
 
 
 def test_samples_wait_out_an_outage_and_a_restart_and_drops_are_counted(kafka, topic, tmp_path):
