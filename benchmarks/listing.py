@@ -18,6 +18,7 @@ import statistics
 import sys
 import time
 from contextlib import closing
+from datetime import date, timedelta
 from urllib.parse import quote
 
 from msgspec.structs import replace
@@ -37,6 +38,8 @@ SIZES = (*[1] * 10, 3, 10, 10, 50, 100, 100, 500)
 LARGE_CLUSTER, DAG_NODES = 10_000, 1000
 AD = e.Ad({"Cmd": "/home/user/analyse", "Iwd": "/home/user", "Err": "analyse.err", "RequestMemory": 1024}, {})
 SITE = policy(prices=[{"core_hour": 0.013}], scores=[{"per_core": 11.7}])
+THIS_YEAR = {"since": date.today() - timedelta(180), "until": date.today() + timedelta(180)}
+BUDGETS = [{"group": f"group{n}.*", "core_hours": 10**6, **THIS_YEAR} for n in range(20)]
 COMMANDS = (
     "--owner user7",
     "--owner user0",
@@ -48,7 +51,11 @@ COMMANDS = (
     "--state held",
     "--name batch1",
 )
-PAGES = ("/", "/jobs", "/jobs?owner=user0", "{job}", "{dag}", "/usage", "/usage/waste", "/statements", "/budgets")
+PAGES = (
+    *("/", "/jobs", "/jobs?owner=user0", "{job}", "{dag}", "/usage"),
+    *(f"/usage/{kind}" for kind in reports.OTHER_REPORTS),
+    *("/budgets", "/statements", "/statements/{month}"),
+)
 WEB = {"socket": "web.sock", "domains": ["example.org"], "admins": ["root"], "leaders": {"lead": ["group1.*"]}}
 # user1 has the DAG, and is in the group that `lead` leads.
 VIEWERS = ("root", "lead", "user1")
@@ -117,13 +124,14 @@ def main(count=1_000_000, *kinds):
                 store = ElasticsearchStore(ElasticsearchSettings(**servers[kind]), {}, SITE)
             else:
                 sys.exit(f"{kind} is neither sqlite nor elasticsearch.")
-            with closing(store):
-                for batch in batched(clustered_jobs(int(count), now), 5000):
-                    index_events(store, batch)
-                store.refresh()
-            jobledger.configure(web=WEB | {"socket": str(jobledger.folder / WEB["socket"])}, **servers)
+            rig.own(store)
+            for batch in batched(clustered_jobs(int(count), now), 5000):
+                index_events(store, batch)
+            store.refresh()
+            web = WEB | {"socket": str(jobledger.folder / WEB["socket"])}
+            jobledger.configure(web=web, policy={"budgets": BUDGETS}, **servers)
             time_commands(kind, jobledger)
-            time_pages(kind, jobledger, int(count))
+            time_pages(kind, jobledger, store, int(count))
 
 
 def timed(call, *arguments):
@@ -140,7 +148,7 @@ def time_commands(kind, jobledger):
         print(f"{kind}: jobs {words}: {timed(jobledger, 'jobs', *words.split())}", flush=True)
 
 
-def time_pages(kind, jobledger, count):
+def time_pages(kind, jobledger, store, count):
     service = jobledger.start("serve")
     service.wait_for_log("Listening")
 
@@ -160,7 +168,11 @@ def time_pages(kind, jobledger, count):
     confirm(f"{kind}: the large cluster's lines count {folded:,} jobs", folded == min(LARGE_CLUSTER, count // 10))
     node = next(job for job in json.loads(get("/api/jobs?owner=user1&limit=1000"))["jobs"] if job["dag"])
     names = {"job": f"/jobs/{quote(node['id'])}", "dag": f"/jobs/{quote(node['dag']['parent'])}"}
+    names["month"] = time.strftime("%Y-%m", time.gmtime(time.time() - 15 * 24 * HOUR))
     for page in PAGES:
+        # As at a site whose producers run. A silent scheduler's running jobs are fetched one by one.
+        index_events(store, [e.Heartbeat("htcondor", f"ap{n}", time.time(), e.Position("queue_log")) for n in range(4)])
+        store.refresh()
         figures = (f"{viewer} {timed(get, page.format(**names), viewer)}" for viewer in VIEWERS)
         print(f"{kind}: {page}: {', '.join(figures)}", flush=True)
     service.stop()

@@ -5,13 +5,14 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext, suppress
 from enum import Enum, auto
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from jobledger.settings.sections import Settings
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
 from jobledger_consumers.stores.protocols import Store
+from jobledger_consumers.stores.sqlite.damage_watch import DamageWatch
 from jobledger_consumers.stores.sqlite.store import SqliteStore
 from jobledger_producers.htcondor.classads.names import indexed_types
 from jobledger_runtime.accounts import account_name
@@ -113,8 +114,11 @@ def store_for_requests(settings: Settings, file: Path | None) -> Iterator[Callab
     """Gives a way to open the store for reading, from any thread. A wrong file or setting is refused at once."""
     if file:
         open_read_only(settings, file).close()
+        watch = DamageWatch(partial(_search_for_damage, settings, file))
         # For each request, so that a file that is restored or migrated is read as it is now.
-        yield lambda: closing(open_read_only(settings, file))
+        yield lambda: closing(
+            SqliteStore(file, settings.site_policy(), writable=False, read_only=True, damage_watch=watch)
+        )
         return
     with ExitStack() as cleanup:
         # All requests share the connections. While the server is away, each request tries to open them.
@@ -122,6 +126,11 @@ def store_for_requests(settings: Settings, file: Path | None) -> Iterator[Callab
         with suppress(UnavailableError):
             shared()
         yield lambda: nullcontext(shared())
+
+
+def _search_for_damage(settings: Settings, file: Path, kind: str) -> None:
+    with closing(open_read_only(settings, file)) as store:
+        store.require_undamaged([kind])
 
 
 def open_for_policy(settings: Settings, file: Path | None) -> Store:

@@ -1,12 +1,14 @@
 """What the database file offers to SQL users, and how it guards itself."""
 
 import sqlite3
+import threading
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from jobledger_consumers.indexer.fold import index_events
+from jobledger_consumers.stores.sqlite.damage_watch import DamageWatch
 from jobledger_consumers.stores.sqlite.store import SqliteStore
 from jobledger_runtime.errors import JobledgerError, UnavailableError
 from jobledger_runtime.storage import sqlite as database
@@ -39,7 +41,7 @@ def test_jobs_and_runs_are_tables_of_plain_stored_columns(path):
 
 def test_at_rest_it_is_one_file_with_a_format_version(path):
     assert [each.name for each in path.parent.glob("odd*")] == [path.name]
-    assert (query(path, "PRAGMA user_version"), query(path, "PRAGMA journal_mode")) == ([(3,)], [("delete",)])
+    assert (query(path, "PRAGMA user_version"), query(path, "PRAGMA journal_mode")) == ([(4,)], [("delete",)])
 
 
 @pytest.mark.parametrize("writable", [True, False])
@@ -72,6 +74,32 @@ def test_a_readers_long_query_does_not_block_writing_and_a_writers_lock_is_waite
         user.executescript("BEGIN; SELECT * FROM jobs")
         index_events(store, events_of(log.path))
         assert len(list(store.records(JobRecord))) == 2
+
+
+def test_a_service_searches_a_large_table_in_the_background_and_then_reports_its_damage():
+    now, searched, damaged = [0.0], [], set()
+
+    def search(table):
+        searched.append(table)
+        now[0] += 2 if table == "runs" else 0
+        if table in damaged:
+            raise JobledgerError("It is damaged", "Restore it.")
+
+    watch = DamageWatch(search, lambda: now[0])
+    for _ in range(2):
+        watch.require_undamaged(["runs", "gaps"])
+    assert searched == ["runs", "gaps", "gaps"]
+    damaged.add("runs")
+    now[0] += 301
+    watch.require_undamaged(["runs"])
+    for thread in threading.enumerate():
+        if thread.name == "damage-watch":
+            thread.join()
+    for _ in range(2):
+        with pytest.raises(JobledgerError, match="damaged"):
+            watch.require_undamaged(["runs"])
+    damaged.clear()
+    watch.require_undamaged(["runs"])
 
 
 def test_a_file_on_nfs_is_told_from_a_local_one(tmp_path):

@@ -4,5 +4,5 @@
 - `conditions`: a query's conditions as SQL.
 - `tables`: a table for each kind of record, and the conversion of records to rows.
 - `layout`: the whole schema, its format version and its migrations.
-- `checks`: what `doctor` checks of a file.
+- `checks`: what `doctor` checks of a file. `damage_watch`: how the site checks a large one.
 """

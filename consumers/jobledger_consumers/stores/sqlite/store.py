@@ -23,6 +23,7 @@ from jobledger_consumers.stores.protocols import (
 from jobledger_consumers.stores.queries import AggregateQuery, Bucket, Condition, JobQuery, JobTraits, Present, Split
 from jobledger_consumers.stores.sqlite import listing, totals
 from jobledger_consumers.stores.sqlite.conditions import Clauses
+from jobledger_consumers.stores.sqlite.damage_watch import DamageWatch
 from jobledger_consumers.stores.sqlite.layout import LEDGER
 from jobledger_consumers.stores.sqlite.pruning import SqlitePruner
 from jobledger_consumers.stores.sqlite.tables import TABLES
@@ -103,10 +104,17 @@ class SqliteStore:
     max_writers = 1
 
     def __init__(
-        self, path: Path, settings_policy: Policy = NO_POLICY, *, writable: bool, read_only: bool = False
+        self,
+        path: Path,
+        settings_policy: Policy = NO_POLICY,
+        *,
+        writable: bool,
+        read_only: bool = False,
+        damage_watch: DamageWatch | None = None,
     ) -> None:
         self.settings_policy = settings_policy
         self.known_policies: Sequence[PolicyVersion] = ()
+        self._damage_watch = damage_watch
         self._database = Database(path, LEDGER, writable=writable, read_only=read_only)
 
     def __str__(self) -> str:
@@ -119,7 +127,7 @@ class SqliteStore:
         """A file that is open is reachable."""
 
     def require_undamaged(self, kinds: Sequence[str] = ()) -> None:
-        self._database.require_undamaged(kinds)
+        (self._damage_watch if self._damage_watch and kinds else self._database).require_undamaged(kinds)
 
     def refresh(self) -> None:
         """What is written can be read at once."""
