@@ -3,13 +3,14 @@
 from datetime import datetime
 from itertools import islice
 
+from jobledger_consumers.reports.open_runs import IS_RUNNING
 from jobledger_consumers.stores.protocols import Store
 from jobledger_consumers.stores.queries import Exists, In, JobQuery
 from jobledger_schemas.records import SchedulerRecord
 
 IS_UNFINISHED = Exists("outcome", is_present=False)
 SILENT_SECONDS = 600
-_NEWEST_JOBS = 50
+_RECORDS_READ = 50
 
 
 def last_heartbeats(store: Store) -> dict[str, int]:
@@ -35,9 +36,15 @@ class Queues:
         self._seen = last_heartbeats(store)
 
     def seen_until(self, scheduler: str) -> int:
-        """Returns now, unless the scheduler is silent. With no heartbeat, its newest jobs show how far it was read."""
+        """Returns now, unless the scheduler is silent."""
         if scheduler not in self._seen:
-            jobs = islice(self._store.newest_jobs(JobQuery([In("scheduler", (scheduler,))])), _NEWEST_JOBS)
-            self._seen[scheduler] = max((int(job.timestamp.timestamp()) for job in jobs if job.timestamp), default=0)
+            self._seen[scheduler] = self._read_until(scheduler)
         time = self._seen[scheduler]
         return time if time < self._now - SILENT_SECONDS else self._now
+
+    def _read_until(self, scheduler: str) -> int:
+        """With no heartbeat, its newest jobs and its open runs show a time that its log had reached."""
+        own = In("scheduler", (scheduler,))
+        times = [job.timestamp for job in islice(self._store.newest_jobs(JobQuery([own])), _RECORDS_READ)]
+        times += (run.last_seen_time for run in islice(self._store.runs_where([IS_RUNNING, own], 0), _RECORDS_READ))
+        return max((int(time.timestamp()) for time in times if time), default=0)

@@ -116,8 +116,11 @@ def _more_memory(job: JobRecord, words: _Words) -> str:
     if _has_several_nodes(job):
         return "Ask for more on each node."
     known = (memory_peak_of(job), job.memory_requested_bytes, job.memory_allocated_bytes)
-    request = _memory_request(words, suggested_request(int(max(filter(None, known)))))
-    return f"Try {request}; it was stopped early, so it may need more."
+    amount = suggested_request(int(max(filter(None, known))))
+    # A job that is in the queue does not read its submit file again.
+    is_editable = job.state is State.HELD and job.system == "htcondor"
+    edit = f", or for this job `condor_qedit {job.job_id} RequestMemory {amount // _MIB}`" if is_editable else ""
+    return f"Try {_memory_request(words, amount)}{edit}. It was stopped early, so it may need more."
 
 
 def _on_time_limit(job: JobRecord, text: str) -> str:
@@ -152,8 +155,6 @@ def _on_hold(job: JobRecord, words: _Words) -> Iterator[str]:
     release = f"`{words.release.format(job.job_id)}`"
     if job.hold_class is FailureClass.USER_HOLD:
         yield f"It stays on hold until {release}."
-    elif job.hold_class is FailureClass.OUT_OF_MEMORY:
-        yield f"To go on with this job: `condor_qedit {job.job_id} RequestMemory MEGABYTES`, then {release}."
     else:
         yield f"Once the cause is fixed, {release} lets it run again."
 

@@ -37,7 +37,7 @@ def record(**fields):
         (GOOD | {"cores": 8, "cpu_efficiency": 0.12}, "`request_cpus = 1` would do"),
         (GOOD | {"cores": 1, "cpu_efficiency": 3.9} | PBS, "Ask for `ncpus=4`"),
         # The last measurement was long before the end.
-        (HOG | {"memory_peak_bytes": 100 * MIB}, "Try `request_memory = 3GB`"),
+        (HOG | {"memory_peak_bytes": 100 * MIB}, "3GB`, or for this job `condor_qedit 7.0 RequestMemory 3072`"),
         (HOG | {"hold_code": 26, "memory_peak_bytes": 100 * MIB}, "do not show how much it needs"),
         (HOG | {"ad": {"MinHosts": 4}}, "more on each node"),
         (KILLED | memory(2 * GIB - MIB, 2 * GIB), "probably killed for its memory"),
