@@ -115,8 +115,9 @@ def _members(store: Store, name: str, known: Sequence[JobOutline]) -> list[JobOu
 
 
 def _judged(store: Store, jobs: list[JobOutline], size: int | None, now: float) -> Cluster:
-    if not jobs or any(job.state != State.FINISHED for job in jobs):
-        return Cluster(jobs, size)
+    finished = [job for job in jobs if job.state == State.FINISHED]
+    if not jobs or len(finished) < len(jobs):
+        return Cluster(jobs, size or _size(list(records_of(store, finished[-1:]))))
     last = list(records_of(store, jobs[-_BATCH_SIZE:]))
     # A listing can be a moment behind, and show as finished a job that runs again.
     if not last or any(job.state is not State.FINISHED for job in last):

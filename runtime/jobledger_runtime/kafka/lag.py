@@ -14,6 +14,9 @@ from jobledger_runtime.kafka.settings import KafkaSettings
 
 # These stand for times in a question about offsets.
 _EARLIEST, _LATEST = -2, -1
+# A broker answers so for a moment after it has started, or when it is first asked about any group.
+_PASSING = (KafkaError.COORDINATOR_LOAD_IN_PROGRESS, KafkaError.COORDINATOR_NOT_AVAILABLE, KafkaError.NOT_COORDINATOR)
+_RETRY_SECONDS = 0.2
 
 
 class NotAllowedError(UnavailableError):
@@ -49,13 +52,22 @@ class LagReader:
 
     def lag_of(self, group: str, topic: str, before: float) -> GroupLag:
         with self._explained(topic, group):
-            partitions = [TopicPartition(topic, number) for number in self._partitions(topic)]
-            wanted = [ConsumerGroupTopicPartitions(group, partitions)]
-            answer = self._admin.list_consumer_group_offsets(wanted, request_timeout=self._seconds)[group].result()
-            if error := next((each.error for each in answer.topic_partitions if each.error), None):
-                raise KafkaException(error)
-            committed = {each.partition: each.offset for each in answer.topic_partitions}
-            return GroupLag(self._count(topic, committed, before), self._members(group), max(committed.values()) >= 0)
+            while True:
+                try:
+                    return self._lag_of(group, topic, before)
+                except KafkaException as error:
+                    if error.args[0].code() not in _PASSING or self._seconds <= _RETRY_SECONDS:
+                        raise
+                time.sleep(_RETRY_SECONDS)
+
+    def _lag_of(self, group: str, topic: str, before: float) -> GroupLag:
+        partitions = [TopicPartition(topic, number) for number in self._partitions(topic)]
+        wanted = [ConsumerGroupTopicPartitions(group, partitions)]
+        answer = self._admin.list_consumer_group_offsets(wanted, request_timeout=self._seconds)[group].result()
+        if error := next((each.error for each in answer.topic_partitions if each.error), None):
+            raise KafkaException(error)
+        committed = {each.partition: each.offset for each in answer.topic_partitions}
+        return GroupLag(self._count(topic, committed, before), self._members(group), max(committed.values()) >= 0)
 
     def _partitions(self, topic: str) -> list[int]:
         described = self._admin.list_topics(topic, timeout=self._seconds).topics[topic]
