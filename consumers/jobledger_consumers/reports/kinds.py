@@ -6,10 +6,10 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 from jobledger_consumers.ledger.figures import HOST_FIGURES, ratio
-from jobledger_consumers.reports.queues import IS_UNFINISHED, Queues, wait_so_far
+from jobledger_consumers.reports.queues import Queues, wait_so_far
 from jobledger_consumers.reports.report import Column, Unit
 from jobledger_consumers.reports.selection import Selection
-from jobledger_consumers.stores.queries import Bucket, Condition, Exists, In, LessThan, time_in_key
+from jobledger_consumers.stores.queries import IS_IN_QUEUE, Bucket, Condition, Exists, In, LessThan, time_in_key
 from jobledger_runtime.timezones import END_OF_TIME
 from jobledger_schemas.terms import RunEnding, State, Waste
 
@@ -150,7 +150,7 @@ def _still_waiting(selection: Selection) -> Iterator[Bucket]:
         return
     by = [name for name in selection.by if name != "host"]
     queues = Queues(selection.store, selection.open_runs.present.time)
-    waiting = IS_UNFINISHED, In("state", (State.IDLE.value,)), LessThan("run_count", 1), LessThan("submit_time", end)
+    waiting = IS_IN_QUEUE, In("state", (State.IDLE.value,)), LessThan("run_count", 1), LessThan("submit_time", end)
     facts = ("submit_time", "hold_count", "held_seconds")
     of_any_time = selection._replace(by=by, edges=(0, END_OF_TIME))
     own = [] if "scheduler" in by else ["scheduler"]

@@ -5,10 +5,9 @@ from itertools import islice
 
 from jobledger_consumers.reports.open_runs import IS_RUNNING
 from jobledger_consumers.stores.protocols import Store
-from jobledger_consumers.stores.queries import Exists, In, JobQuery
+from jobledger_consumers.stores.queries import In, JobQuery
 from jobledger_schemas.records import SchedulerRecord
 
-IS_UNFINISHED = Exists("outcome", is_present=False)
 SILENT_SECONDS = 600
 _RECORDS_READ = 50
 

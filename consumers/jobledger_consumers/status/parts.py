@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from jobledger_consumers.notify.outbox import Backlog, Outbox
-from jobledger_consumers.reports.queues import IS_UNFINISHED, SILENT_SECONDS, last_heartbeats
+from jobledger_consumers.reports.queues import SILENT_SECONDS, last_heartbeats
 from jobledger_consumers.status import model
 from jobledger_consumers.status.model import Contact, DeadLetters, Lag, SchedulerStatus, WebhookStatus
 from jobledger_consumers.stores.protocols import Store
 from jobledger_consumers.stores.prune_marks import PRUNED
-from jobledger_consumers.stores.queries import AggregateQuery
+from jobledger_consumers.stores.queries import IS_IN_QUEUE, AggregateQuery
 from jobledger_runtime.errors import JobledgerError
 from jobledger_runtime.kafka.lag import LagReader
 from jobledger_runtime.kafka.settings import KafkaSettings
@@ -47,7 +47,7 @@ def read_schedulers(site: Site, now: int) -> list[SchedulerStatus]:
     counts: Counter[tuple[str, str]] = Counter()
     with _store_of(site) as store:
         heard = last_heartbeats(store)
-        query = AggregateQuery("jobs", ("scheduler", "state"), [IS_UNFINISHED], (0, END_OF_TIME))
+        query = AggregateQuery("jobs", ("scheduler", "state"), [IS_IN_QUEUE], (0, END_OF_TIME))
         for bucket in store.totals(query):
             counts[str(bucket.key[0]), str(bucket.key[1])] += bucket.records
     return [
