@@ -59,7 +59,8 @@ def _set_up_templates(app: Flask, zone: tzinfo) -> None:
     """Reports and statements are drawn by the templates that draw them for the commands."""
     shared = (PackageLoader(package.__name__, "") for package in (reports, billing))
     app.jinja_options = template_options() | {"loader": ChoiceLoader([PackageLoader(__package__), *shared])}
-    app.jinja_env.filters.update(tone=wording.tone, moment=wording.moment, with_code=wording.with_code)
+    filters = wording.tone, wording.split_at_time, wording.moment, wording.with_code
+    app.jinja_env.filters.update({each.__name__: each for each in filters})
     app.jinja_env.globals.update(
         zone=zone,
         here=parameters.here,

@@ -1,5 +1,6 @@
 """The templates' filters, which word and mark up what the pages show."""
 
+import re
 from datetime import datetime
 
 from markupsafe import Markup
@@ -21,6 +22,12 @@ _TONES: dict[str, str] = {
 def tone(status: str) -> str:
     """Returns the class that colours a state, an outcome or a DAG's result."""
     return _TONES.get(status, "bad")
+
+
+def split_at_time(status: str) -> tuple[str, str]:
+    """Returns `last seen held` and `at 2026-03-02 10:00`, which together are too long for a badge."""
+    words, *when = re.split(" (?=when last seen|at [0-9])", status, maxsplit=1)
+    return words, "".join(when)
 
 
 def moment(time: datetime | None, layout: str = "%Y-%m-%d %H:%M") -> Markup:
