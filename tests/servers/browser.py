@@ -1,10 +1,13 @@
-"""Headless Chromium, on a file of the test's own."""
+"""Headless Chromium, on a file or a site of the test's own."""
 
 import html
 import json
 import re
 import subprocess
 import tempfile
+from contextlib import closing, contextmanager
+
+from playwright.sync_api import sync_playwright
 
 from tests.servers import machine
 
@@ -20,6 +23,17 @@ def chromium(file, *options):
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as profile:
         command = [machine.program("chromium", "chromium"), *_FLAGS, f"--user-data-dir={profile}", *options]
         return subprocess.run([*command, file.as_uri()], capture_output=True, text=True, check=True, timeout=300).stdout
+
+
+@contextmanager
+def tab(**options):
+    """A Playwright page in the machine's own Chromium."""
+    with sync_playwright() as playwright:
+        program = machine.program("chromium", "chromium")
+        with closing(playwright.chromium.launch(executable_path=program, args=_FLAGS)) as browser:
+            page = browser.new_page(**options)
+            page.set_default_timeout(120_000)
+            yield page
 
 
 def measure(folder, pages, function):

@@ -6,6 +6,7 @@ from jobledger_consumers.ledger.policy import NO_POLICY
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
 from jobledger_consumers.stores.elasticsearch.store import ElasticsearchStore
 from jobledger_consumers.stores.sqlite.store import SqliteStore
+from tests.support import awkward_pool
 from tests.support.shared_pool import fill
 
 
@@ -36,3 +37,8 @@ def shared_pool(request, sqlite_pool):
     server, prefix = request.getfixturevalue(request.param), f"jobledger-{uuid.uuid4().hex[:8]}"
     yield SharedPool(url=server.url, prefix=prefix)
     server.drop_indices(prefix)
+
+
+@pytest.fixture(scope="session")
+def awkward_file(tmp_path_factory):
+    return awkward_pool.fill(tmp_path_factory.mktemp("awkward") / "ledger.db")
