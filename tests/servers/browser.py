@@ -32,7 +32,7 @@ def tab(**options):
         program = machine.program("chromium", "chromium")
         with closing(playwright.chromium.launch(executable_path=program, args=_FLAGS)) as browser:
             page = browser.new_page(**options)
-            page.set_default_timeout(120_000)
+            page.set_default_timeout(60_000)
             yield page
 
 

@@ -57,7 +57,7 @@ _NODES = [
     _failed(owner="bob", dag=e.Dag(HOSTILE, _SUB_DAG.job.id, DAG.job.id)),
 ]
 # It asks for 8 GiB and has 4 cores. Its last run uses a quarter of each, and its first half.
-_SLOT = {"cores": 4, "cpu": 3600.0, "memory_peak_bytes": 2 * GIB}
+_SLOT = {"cores": 4, "cpu": 3600.0, "memory_peak_bytes": 2 * GIB, "memory_allocated_bytes": 8 * GIB}
 RESTLESS = job(
     *(
         run(ago(2000 - 60 * n), ago(1950 - 60 * n), "evicted" if n < RUNS - 1 else "exited", **_SLOT)

@@ -11,7 +11,7 @@ from tests.servers import browser, machine
 from tests.support.awkward_pool import DAG, HOSTILE, HOSTILE_JOB, MONTH, RESTLESS, RUNS, SHOWN
 from tests.support.command import Jobledger
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("browser")]
+pytestmark = pytest.mark.slow
 
 _FAULTS = """() => {
     const all = selector => [...document.querySelectorAll(selector)];

@@ -24,12 +24,14 @@ def charts_of_run(details: JobDetails, run: RunRecord | None, zone: tzinfo) -> l
     start, end, count = samples[0].timestamp, samples[-1].timestamp, min(len(samples), _MAX_COLUMNS)
     times = [(start + (end - start) * step / count).astimezone(zone) for step in range(count + 1)]
     cores, memory = (run or details.job).cores, (run or details.job).memory_requested_bytes
+    # A job's request can be edited, so of an earlier run only what it was given is known.
+    verb = "given" if run and run.number < details.runs[-1].number else "requested"
     charts = []
     # CPU is a rate, so a column shows its mean; of memory it shows the peak.
     if values := columns(samples, Series.CPU_CORES, fmean, count):
         charts.append(_chart("CPU cores", Unit.AMOUNT, values, times, cores, f"{counted(cores or 0, 'core')} given"))
     if values := columns(samples, Series.MEMORY_BYTES, max, count):
-        charts.append(_chart("Memory", Unit.BYTES, values, times, memory, f"{size(memory or 0)} requested"))
+        charts.append(_chart("Memory", Unit.BYTES, values, times, memory, f"{size(memory or 0)} {verb}"))
     return charts
 
 
