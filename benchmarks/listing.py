@@ -18,7 +18,7 @@ import statistics
 import sys
 import time
 from contextlib import closing
-from datetime import date, timedelta
+from datetime import UTC, datetime, timedelta
 from urllib.parse import quote
 
 from msgspec.structs import replace
@@ -38,7 +38,8 @@ SIZES = (*[1] * 10, 3, 10, 10, 50, 100, 100, 500)
 LARGE_CLUSTER, DAG_NODES = 10_000, 1000
 AD = e.Ad({"Cmd": "/home/user/analyse", "Iwd": "/home/user", "Err": "analyse.err", "RequestMemory": 1024}, {})
 SITE = policy(prices=[{"core_hour": 0.013}], scores=[{"per_core": 11.7}])
-THIS_YEAR = {"since": date.today() - timedelta(180), "until": date.today() + timedelta(180)}
+TODAY = datetime.now(UTC).date()
+THIS_YEAR = {"since": TODAY - timedelta(180), "until": TODAY + timedelta(180)}
 BUDGETS = [{"group": f"group{n}.*", "core_hours": 10**6, **THIS_YEAR} for n in range(20)]
 COMMANDS = (
     "--owner user7",
