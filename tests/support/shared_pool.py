@@ -23,6 +23,7 @@ PEOPLE = {
     "orchid": ("alice", "alice@other.org", "orchid"),
     "muon": ("muon", "muon@example.org", "physics.muon"),
     "photon": ("photon", "photon@example.org", "physics"),
+    "anise": ("ana", "ana@example.org", "anise"),
     "nameless": (None, None, "nameless"),
 }
 # Whose jobs each login sees under the guide's settings.
@@ -30,7 +31,7 @@ SEEN_BY = {
     "alice": {"apple", "apricot"},
     "alice@example.org": {"apple", "apricot"},
     "alice@other.org": {"orchid"},
-    "ana": {"muon", "photon"},
+    "ana": {"muon", "photon", "anise"},
     "ana@other.org": set(),
     "olga@other.org": set(),
     "olga": set(PEOPLE),

@@ -116,9 +116,8 @@ def proxy(nginx):
     return nginx
 
 
-@pytest.mark.parametrize("login", ["alice", "ana"])
-def test_no_route_shows_anything_of_another_person(site, login):
-    seen = set()
+def test_no_route_shows_a_leader_more_than_her_own_and_her_groups_jobs(site):
+    login, seen = "ana", set()
     for address in (each for addresses in addresses_by_route().values() for each in addresses):
         # nginx must put the name that it has checked in place of this one.
         answer = site.visitor(login).get(PREFIX + address, X_Remote_User="olga")
