@@ -1,13 +1,13 @@
 """Decides who may see what. This is the only place for that rule, and it lies under every query of the site."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from datetime import tzinfo
 from typing import NamedTuple, NoReturn
 
 import msgspec
 from msgspec.structs import replace
 
 from jobledger_consumers.billing.calendar import CLOSING, zone_of_months
-from jobledger_consumers.billing.closing import billed_month
 from jobledger_consumers.billing.months import BilledMonth, UsageLine
 from jobledger_consumers.billing.problems import problems_of
 from jobledger_consumers.ledger.aliases import id_with_the_record
@@ -31,6 +31,7 @@ from jobledger_consumers.stores.queries import (
     Split,
     in_groups,
 )
+from jobledger_consumers.web.drafts import Drafts, with_age
 from jobledger_consumers.web.settings import ANY_DOMAIN, WebSettings
 from jobledger_schemas.records import GapRecord, JobRecord, RunRecord, SampleRecord, SchedulerRecord
 
@@ -114,8 +115,9 @@ class VisibleStore:
     write = add_source_records = add_samples = add_document = checkpoint_of = pruner = refresh = _refuse
     documents = states = job_ids = has_event_logs = has_jobs_of = has_any_submission = jobs_submitted_as = _refuse
 
-    def __init__(self, store: Store, viewer: Viewer) -> None:
+    def __init__(self, store: Store, viewer: Viewer, drafts: Drafts | None = None) -> None:
         self._store = store
+        self._drafts = drafts or Drafts()
         self._viewer = viewer
         self.settings_policy = store.settings_policy
         self.known_policies = store.known_policies
@@ -198,11 +200,12 @@ class VisibleStore:
     def billed_month(self, month: str, now: int) -> BilledMonth:
         """Returns the month as it was closed or as a draft, with only the lines and warnings that are the viewer's."""
         zone = zone_of_months(self._store)
-        billed = billed_month(self._store, month, zone, now)
-        if self._viewer.is_admin:
-            return billed
+        made, billed = self._drafts.billed_month(self._store, month, zone, now)
+        return with_age(billed if self._viewer.is_admin else self._part_of(billed, zone, made), made, now, zone)
+
+    def _part_of(self, billed: BilledMonth, zone: tzinfo, now: int) -> BilledMonth:
         if billed.closed_time is None:
-            problems = list(problems_of(self, month, (billed.start, billed.end), zone, now, is_first=False))
+            problems = list(problems_of(self, billed.month, (billed.start, billed.end), zone, now, is_first=False))
         else:
             problems = [_CLOSED_WITH_PROBLEMS] if billed.problems else []
         return replace(

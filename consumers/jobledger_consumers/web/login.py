@@ -18,6 +18,7 @@ from werkzeug.wrappers import Response
 
 from jobledger_consumers.stores.protocols import Store
 from jobledger_consumers.web.access import TOKEN_HOLDER, Viewer, VisibleStore, viewer_named
+from jobledger_consumers.web.drafts import Drafts
 from jobledger_consumers.web.settings import LOGIN_NAME, WebSettings
 from jobledger_runtime.errors import JobledgerError, SettingsError
 from jobledger_runtime.secret_files import read_secret
@@ -127,6 +128,7 @@ def read_token(file: Path) -> str:
 def protect(app: Flask, login: Login, open_store: StoreOpener) -> None:
     """Makes every route of the app, whenever it is added, read-only and closed to anyone who has not logged in."""
     outage = OutageLog("the store to answer a page")
+    drafts = Drafts()
 
     @app.before_request
     def require_login() -> None:
@@ -134,7 +136,7 @@ def protect(app: Flask, login: Login, open_store: StoreOpener) -> None:
             abort(405, valid_methods=_METHODS, description="This site is read-only.")
         if request.endpoint != "static":
             g.viewer = login.viewer()
-            g.open_store = open_store
+            g.open_store, g.drafts = open_store, drafts
 
     @app.errorhandler(JobledgerError)
     def store_is_away(error: JobledgerError) -> Response:
@@ -169,7 +171,7 @@ def current_store() -> VisibleStore:
     """Returns the records that this request's viewer may see. Views have no other way to the store."""
     if "store" not in g:
         g.cleanup = ExitStack()
-        g.store = VisibleStore(g.cleanup.enter_context(g.open_store()), current_viewer())
+        g.store = VisibleStore(g.cleanup.enter_context(g.open_store()), current_viewer(), g.drafts)
     store: VisibleStore = g.store
     return store
 

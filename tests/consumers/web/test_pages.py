@@ -2,20 +2,28 @@
 
 import html
 import json
+import math
 import re
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import UTC
+from functools import partial
 from urllib.parse import quote
 
 import pytest
 
+from jobledger_consumers.billing.closing import billed_month, close_month
+from jobledger_consumers.indexer.fold import index_events
 from jobledger_consumers.ledger.policy import NO_POLICY
 from jobledger_consumers.stores.sqlite.store import SqliteStore
+from jobledger_consumers.web import drafts
 from jobledger_consumers.web.app import create_app
 from jobledger_consumers.web.login import ProxyLogin
 from jobledger_consumers.web.settings import WebSettings
 from tests.support.awkward_pool import DAG, HOSTILE_JOB, MONTH, NODES, RESTLESS, RUNS
 from tests.support.command import Jobledger
+from tests.support.paper import at, job, policy, run
 from tests.support.shared_pool import PERSONS
 
 _LOGIN = ProxyLogin(WebSettings(domains=("*",), admins=("root",), leaders={"ana": ("physics.*",)}))
@@ -155,6 +163,40 @@ def test_a_part_of_a_bill_says_that_it_is_one(get):
     assert "may see" not in get(f"/statements/{MONTH}?group=physics", "ana").text
     assert "You lead no group that has a budget" in words(get("/budgets", "alice"))
     assert "group physics lasts" in words(get("/budgets", "ana"))
+
+
+def test_a_slow_draft_is_shared_says_its_age_and_ends_when_the_month_is_closed(tmp_path, monkeypatch):
+    open_store = partial(SqliteStore, tmp_path / "new.db", policy(prices=[{"core_hour": 1}]), writable=True)
+    get, start = site_of(open_store), at("2026-04-02")
+
+    def after(seconds, login="root", new_job_of=None):
+        monkeypatch.setattr(time, "time", lambda: start + seconds)
+        if new_job_of:
+            with closing(open_store()) as store:
+                index_events(store, [job(run("10:00", "11:00"), owner=new_job_of)])
+        bill = get("/api/statements/2026-03", login).json
+        return bill["total"]["amount"], "This draft is as of 2026-04-02" in "".join(bill["warnings"])
+
+    monkeypatch.setattr(drafts, "SLOW_SECONDS", math.inf)
+    assert after(0, new_job_of="alice") == ("1.00", False)
+    monkeypatch.setattr(drafts, "SLOW_SECONDS", 0)
+    assert after(1, "bob", new_job_of="bob") == ("1.00", False)
+    assert (after(2, new_job_of="bob"), after(3, "bob")) == (("2.00", True), ("1.00", True))
+    assert after(1 + drafts.KEPT_SECONDS) == ("3.00", False)
+    with closing(open_store()) as store:
+        close_month(store, "2026-03", UTC, start, force=True)
+    assert get("/api/statements/2026-03").json["draft"] is False
+
+
+def test_a_draft_does_not_wait_for_ever_behind_another(get, monkeypatch):
+    def work_out(*arguments):
+        with ThreadPoolExecutor() as other:
+            assert other.submit(get, "/statements/2001-02", status=503).result().headers["Retry-After"] == "60"
+        return billed_month(*arguments)
+
+    monkeypatch.setattr(drafts, "WAIT_SECONDS", 0)
+    monkeypatch.setattr(drafts, "billed_month", work_out)
+    assert "Nothing was used" in words(get("/statements/2001-01"))
 
 
 def test_each_page_of_an_empty_store_says_why_it_is_empty(tmp_path):

@@ -11,7 +11,7 @@ _TITLES = {
     401: "You are not logged in",
     403: "You may not see this",
     404: "Nothing was found",
-    503: "The records are out of reach",
+    503: "That cannot be shown just now",
 }
 # In place of the framework's own sentences.
 _PLAINER = {

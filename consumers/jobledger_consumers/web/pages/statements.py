@@ -9,6 +9,7 @@ from jobledger_consumers.billing.calendar import closings_in, months_from, zone_
 from jobledger_consumers.billing.months import BILLED_FIELDS, parse_billed_fields
 from jobledger_consumers.billing.statement import statement_of
 from jobledger_consumers.billing.statement_formats import csv_rows, json_object, page_values
+from jobledger_consumers.web.drafts import BusyError
 from jobledger_consumers.web.login import current_store, current_viewer
 from jobledger_consumers.web.pages import parameters
 from jobledger_consumers.web.pages.answers import as_csv, as_json, is_api
@@ -41,7 +42,11 @@ def statement(month: str) -> ResponseReturnValue:
     except ValueError as error:
         abort(400, f"{error}.")
     viewer = current_viewer()
-    result = statement_of(current_store().billed_month(month, parameters.now()), by, list(dict.fromkeys(groups)))
+    try:
+        billed = current_store().billed_month(month, parameters.now())
+    except BusyError:
+        abort(503, "A large draft is being worked out just now. Try again in a minute.", retry_after=60)
+    result = statement_of(billed, by, list(dict.fromkeys(groups)))
     # A part of a group's bill must not pass for the whole, least of all in a file that is handed on.
     is_whole = viewer.is_admin or (groups and all(map(viewer.leads, groups)))
     notes = (
