@@ -190,6 +190,21 @@ def test_following_through(log, how):
         assert source.stats.gaps == (3 if how == "truncate" else 0)
 
 
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_running_job_ends_in_the_file_that_was_rotated_under_it(log, restart):
+    log.write_text(event(0, 1, SUBMIT) + event(1, 2, EXECUTE))
+    with source_of(log) as first:
+        events = read_all(first)
+        old = log.replace(f"{log}.old")
+        log.write_text(event(0, 3, SUBMIT, cluster=2))
+        events += read_all(first)
+        append(old, event(5, 12, TERMINATED).encode())
+        with source_of(log, first.checkpoint()) as restarted:
+            events += read_all(restarted if restart else first)
+    jobs, (run,) = records_of(events)
+    assert ([job["outcome"] for job in jobs], run["wall_seconds"]) == (["succeeded", None], 10)
+
+
 def test_a_log_that_is_copied_over_or_edited_counts_nothing_twice(log):
     with source_of(log) as source:
         events = []
