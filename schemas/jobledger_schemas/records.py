@@ -267,7 +267,9 @@ class SampleRecord(Struct, frozen=True, kw_only=True):
     id: Annotated[str, _doc("A unique id that begins with the run's id, and sorts by time")]
     timestamp: Annotated[datetime, _doc("When it was taken")] = field(name="@timestamp")
     job: Annotated[str, _doc("The job's id")]
-    run: Annotated[str, _doc("The run's id")]
+    run: Annotated[
+        str, _doc("The run's id. Its time can be seconds off, unless STARTD_JOB_ATTRS lists JobCurrentStartDate")
+    ]
     owner: Annotated[str, _doc("The owner of the job, as the worker node knew it")]
     host: Annotated[str, _doc("The worker node")]
     slot: Annotated[str, _doc("The slot on that node")]

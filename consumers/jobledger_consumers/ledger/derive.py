@@ -14,7 +14,7 @@ from jobledger_consumers.ledger.forwarding import is_charged_elsewhere
 from jobledger_consumers.ledger.limits import possible_bytes, possible_datetime, possible_start, possible_time
 from jobledger_consumers.ledger.policy import NO_POLICY, Policy
 from jobledger_consumers.ledger.runs import ReconciledRun, reconcile_runs
-from jobledger_consumers.ledger.samples import flags_of, metrics_of
+from jobledger_consumers.ledger.samples import CLOCK_SLACK_SECONDS, flags_of, metrics_of, run_sampled
 from jobledger_consumers.ledger.state import JobDescription, JobState, SampleSummary
 from jobledger_schemas.events import Dag, End, Hold, Job, Resources, Run
 from jobledger_schemas.records import DagPlace, DagRecord, JobRecord, RunRecord
@@ -207,15 +207,17 @@ class _RecordBuilder:
 
 
 def _summaries_by_run(summaries: list[SampleSummary], runs: list[ReconciledRun]) -> dict[str, list[SampleSummary]]:
-    # Of two runs that start in one second, only the later lasts long enough to be sampled.
-    id_by_start = {each.run.start_time: each.id for each in runs}
+    spans = {each.id: (each.run.start_time, each.run.end_time) for each in runs if not each.reconstructed}
     missed = next((each for each in runs if each.reconstructed), None)
     by_run = defaultdict(list)
     for summary in summaries:
-        if summary.run_start_time in id_by_start:
-            by_run[id_by_start[summary.run_start_time]].append(summary)
-        elif missed and missed.run.start_time <= summary.run_start_time <= (missed.run.end_time or 0):
-            by_run[missed.id].append(summary)
+        start = summary.run_start_time
+        run = run_sampled(start, spans)
+        is_sure = run is not None and abs(start - spans[run][0]) <= CLOCK_SLACK_SECONDS
+        if missed and not is_sure and missed.run.start_time <= start <= (missed.run.end_time or 0):
+            run = missed.id
+        if run:
+            by_run[run].append(summary)
     return by_run
 
 

@@ -21,6 +21,9 @@ _MAX_SUMMARIES_OF_AN_OWNER = 256
 _MAX_BYTES_BEFORE_THE_JOB = 512 * 1024
 # More than an agent ever sends. With the other limits, it keeps a job's document small enough to be written.
 _MAX_SUMMARY_BYTES = 32 * 1024
+# Without help from the schedd, a node gives a run's start by its own clock, and as of when the job reached it.
+CLOCK_SLACK_SECONDS = 2
+_MAX_CLOCK_LAG_SECONDS = 60
 _summary_key = attrgetter("owner", "run_start_time", "summary.first_time", "host", "slot")
 
 
@@ -40,6 +43,17 @@ def sample_record(sample: Sample) -> SampleRecord:
         values=msgspec.convert(sample.values, SampleValues),
         script_values=sample.script_values,
     )
+
+
+def run_sampled(start_time: int, runs: Mapping[str, tuple[float, float | None]]) -> str | None:
+    """Which of the runs, each given with its start and end, a node means by that start: the one that began nearest."""
+    distances = {
+        run: abs(start - start_time)
+        for run, (start, end) in reversed(list(runs.items()))
+        if start - _MAX_CLOCK_LAG_SECONDS <= start_time <= (inf if end is None else end + CLOCK_SLACK_SECONDS)
+    }
+    # Of two runs that start in one second, only the later lasts long enough to be sampled.
+    return min(distances, key=distances.__getitem__, default=None)
 
 
 def summary_of(sample: Sample) -> SampleSummary | None:

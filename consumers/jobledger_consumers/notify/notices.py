@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 from functools import cached_property
 from hashlib import blake2b
+from math import inf
 from typing import Any
 
 import msgspec
@@ -13,7 +14,7 @@ from jobledger_consumers.ledger.derive import derive
 from jobledger_consumers.ledger.limits import possible_time
 from jobledger_consumers.ledger.merge import merge
 from jobledger_consumers.ledger.policy import NO_POLICY, Policy
-from jobledger_consumers.ledger.samples import flags_of, metrics_of
+from jobledger_consumers.ledger.samples import CLOCK_SLACK_SECONDS, flags_of, metrics_of
 from jobledger_consumers.ledger.state import SampleSummary, joined_ad, new_state
 from jobledger_consumers.notify.settings import WebhookSettings
 from jobledger_schemas.events import End, Finished, Held, Job, JobEvent, RunEnded, RunStarted, Submitted, time_of
@@ -158,7 +159,10 @@ def with_metrics(body: bytes, summaries: list[SampleSummary], run_start_time: in
     document = msgspec.json.decode(body)
     job = document["data"]
     own = [each for each in summaries if each.owner == job["owner"]]
-    of_run = [each for each in own if each.run_start_time == run_start_time]
+    # A node may give a run's start by its own clock, and another run may have begun while this has waited.
+    ended = datetime.fromisoformat(document["timestamp"]).timestamp()
+    earliest = inf if run_start_time is None else run_start_time - CLOCK_SLACK_SECONDS
+    of_run = [each for each in own if each.run_start_time == run_start_time or earliest <= each.run_start_time < ended]
     for record, its_summaries in ((job, own), (job.get("run"), of_run)):
         if record:
             record["metrics"] = metrics_of(its_summaries, record["wall_seconds"])

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from jobledger_consumers.ledger.samples import merge_summary
+from jobledger_consumers.ledger.samples import CLOCK_SLACK_SECONDS, merge_summary
 from jobledger_consumers.ledger.state import SampleSummary
 from jobledger_runtime.errors import JobledgerError
 from jobledger_runtime.storage.sqlite import Database, Layout
@@ -219,8 +219,13 @@ class Outbox:
         """Makes due the notifications that waited for a run's last sample, once every node has sent it."""
         summaries = self.summaries_of(job)
         still_sampled = {each.run_start_time for each in summaries if not each.summary.final}
-        complete = {each.run_start_time for each in summaries} - still_sampled
+        # The nodes of a parallel run may each give a slightly different start.
+        complete = {
+            each.run_start_time
+            for each in summaries
+            if all(abs(each.run_start_time - start) > CLOCK_SLACK_SECONDS for start in still_sampled)
+        }
         connection.executemany(
-            "UPDATE notices SET due = ?, awaits_metrics = 0 WHERE job = ? AND awaits_metrics AND run_start_time = ?",
-            ((now, job, start_time) for start_time in complete),
+            "UPDATE notices SET due = ?, awaits_metrics = 0 WHERE job = ? AND awaits_metrics AND run_start_time <= ?",
+            ((now, job, start_time + CLOCK_SLACK_SECONDS) for start_time in complete),
         )

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from jobledger_consumers.ledger.derive import derive
 from jobledger_consumers.ledger.holds import latest_holds
 from jobledger_consumers.ledger.limits import possible_datetime
+from jobledger_consumers.ledger.samples import run_sampled
 from jobledger_consumers.ledger.state import JobState
 from jobledger_consumers.show.activity import Activity, activities_of
 from jobledger_consumers.show.advice import advice_for
@@ -18,7 +19,7 @@ from jobledger_consumers.stores.policies import policy_for_reading
 from jobledger_consumers.stores.protocols import Store
 from jobledger_schemas.events import Hold
 from jobledger_schemas.records import JobRecord, RunRecord, SampleRecord
-from jobledger_schemas.terms import DagResult, FailureClass, Outcome
+from jobledger_schemas.terms import DagResult, FailureClass, Flag, Outcome
 
 
 class HoldSpan(Struct):
@@ -58,8 +59,8 @@ def load_details(store: Store, state: JobState, now: int) -> JobDetails:
     job = records.job
     releases = dict(state.releases)
     holds = [_span(hold, releases.get(hold.number)) for hold in latest_holds(state)]
-    samples = [sample for sample in store.samples_of(job.id) if sample.owner == job.owner]
     activity = activities_of(store, [job], now, records.runs).get(job.id)
+    samples = _with_their_runs([each for each in store.samples_of(job.id) if each.owner == job.owner], records.runs)
     return JobDetails(
         job,
         records.runs,
@@ -93,6 +94,19 @@ def for_json(details: JobDetails) -> JobDetails:
         for node in details.dag.nodes
     ]
     return replace(details, dag=replace(details.dag, nodes=nodes))
+
+
+def _with_their_runs(samples: list[SampleRecord], runs: list[RunRecord]) -> list[SampleRecord]:
+    """Gives each sample its run's id, where the node knew the run's start only by its own clock."""
+    spans = {
+        run.id: (run.start_time.timestamp(), run.end_time.timestamp() if run.end_time else None)
+        for run in runs
+        if run.start_time and Flag.RUNS_RECONSTRUCTED not in run.flags
+    }
+    ids = {
+        named: run_sampled(int(named.rpartition("#")[2]), spans) or named for named in {each.run for each in samples}
+    }
+    return [replace(sample, run=ids[sample.run]) for sample in samples]
 
 
 def _span(hold: Hold, released: int | None) -> HoldSpan:
