@@ -9,7 +9,6 @@ import statistics
 import subprocess
 import tempfile
 from contextlib import closing
-from itertools import product
 from pathlib import Path
 
 from jobledger_producers.htcondor.node import protocol
@@ -42,11 +41,11 @@ def main():
             closing(Listener(settings.socket_path, [])) as agent,
             subprocess.Popen("cat", stdin=subprocess.PIPE) as job,
         ):
-            for processes, is_idle in product((3, 128), (False, True)):
-                orders = protocol.instructions([job.pid] * processes, run_scripts=False, list_sockets=is_idle)
+            for processes in (3, 128):
+                orders = protocol.instructions([job.pid] * processes, run_scripts=False)
                 agent.answers = [orders, protocol.final_reply({})]
-                report(f"{'an idle' if is_idle else 'a busy'} job of {processes} processes", hook, folder)
-            assert [message.io is not None for message in agent.messages[1::2]] == [True] * 4 * CALLS
+                report(f"a job of {processes} processes", hook, folder)
+            assert [message.io is not None for message in agent.messages[1::2]] == [True] * 2 * CALLS
 
 
 if __name__ == "__main__":

@@ -1,11 +1,13 @@
 """What the agent costs on a real startd with 256 running jobs, at its own and HTCondor's default timers.
 
-    .venv/bin/python -m benchmarks.node_agent
+    .venv/bin/python -m benchmarks.node_agent [--bindings]
 
-It measures for five minutes, in which each job's hook calls once and each job is sampled five times. The jobs have no
-cgroups, so they are read through /proc: three processes each.
+It measures for five minutes, in which each job is sampled five times. The jobs have no cgroups, so they are read
+through /proc: three processes each. With --bindings, the agent finds no condor_status on its PATH.
 """
 
+import os
+import sys
 import tempfile
 import time
 from contextlib import ExitStack, closing
@@ -13,10 +15,11 @@ from pathlib import Path
 
 import psutil
 
+from tests.servers.condor import Pool
 from tests.servers.kafka import Kafka
 from tests.servers.machine import wait_for
 from tests.support.command import Jobledger
-from tests.support.worker_node import node_settings, pool_with_hook, start_agent
+from tests.support.worker_node import node_settings, start_agent
 
 JOBS = 256
 SECONDS = 300
@@ -36,9 +39,9 @@ def main():
             jobledger.configure(kafka={"bootstrap_servers": kafka.address}, node=node_settings(pool))
             pool.add_configuration(f"NUM_CPUS = {JOBS}\nMEMORY = {JOBS * 128}\nUPDATE_INTERVAL = 300\n")
 
-        pool = stack.enter_context(closing(pool_with_hook(jobledger, prepare)))
+        pool = stack.enter_context(closing(Pool(prepare)))
         jobledger("setup")
-        agent = start_agent(jobledger, pool)
+        agent = start_agent(jobledger, pool, **({"PATH": os.defpath} if "--bindings" in sys.argv else {}))
         stack.callback(agent.kill)
         process = psutil.Process(agent.process.pid)
         at_start = cpu_seconds(process)
@@ -48,13 +51,13 @@ def main():
         queries = agent.metric("jobledger_node_startd_queries_total")
         print(f"taking up {JOBS} jobs: {cpu_seconds(process) - at_start:.1f} s of CPU, {queries:.0f} startd queries")
 
-        counters = ("jobledger_node_samples_total", "jobledger_node_hook_calls_total")
+        counters = ("jobledger_node_samples_total", "jobledger_node_startd_queries_total")
         counted, before = [agent.metric(name) for name in counters], cpu_seconds(process)
         time.sleep(SECONDS)
         used = cpu_seconds(process) - before
-        samples, calls = (agent.metric(name) - earlier for name, earlier in zip(counters, counted, strict=True))
+        samples, asked = (agent.metric(name) - earlier for name, earlier in zip(counters, counted, strict=True))
         peak = int(Path(f"/proc/{process.pid}/status").read_text().split("VmHWM:")[1].split()[0])
-        print(f"{SECONDS} s with {len(psutil.pids())} processes in all: {samples:.0f} samples, {calls:.0f} hook calls")
+        print(f"{SECONDS} s with {len(psutil.pids())} processes in all: {samples:.0f} samples, {asked:.0f} queries")
         print(f"CPU: {used / SECONDS:.2%} of a core. Peak resident memory: {peak * 1024 / 1e6:.0f} MB")
         print(f"still waiting for Kafka: {agent.metric('jobledger_node_queued_samples'):.0f}")
 

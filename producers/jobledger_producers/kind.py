@@ -8,14 +8,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, TypeVar
 
 from msgspec import Struct
 
 from jobledger_producers.files.opening import InputFile
-from jobledger_producers.source import LiveSource, Source
+from jobledger_producers.source import Backlog, LiveSource, Source
 from jobledger_runtime.checks.findings import Check
 from jobledger_runtime.errors import InputError
+
+if TYPE_CHECKING:
+    from prometheus_client.registry import Collector
 
 Section = TypeVar("Section", bound=Struct)
 # Checks for `doctor`. Each comes after the name of what it waits for, which is reported if the check hangs.
@@ -117,10 +120,29 @@ class HookCommand(NamedTuple):
 
     name: str
     help: str
-    # The default and the help of each option, by its name. Its value has the type of its default.
-    options: Mapping[str, tuple[str | Path, str]]
+    # The default and the help of each option, by its name. Its value has the type of its default; False is a flag.
+    options: Mapping[str, tuple[str | Path | bool, str]]
     # It is called with the folder, the context and each option by keyword, and returns the text to print.
     install: Callable[..., str]
+
+
+class RuleCommand(NamedTuple):
+    """The command `jobledger hook NAME ACTION`, which prints a rule for a scheduler's configuration."""
+
+    name: str
+    help: str
+    actions: Sequence[str]
+    text: Callable[[str, SourceContext], str]
+
+
+class Sampler(LiveSource, Protocol):
+    """A source of samples. They cannot be read again, so up to `queue_bytes` of them wait on disk for Kafka."""
+
+    queue_bytes: int
+    backlog: Backlog
+
+    @property
+    def metrics(self) -> "Collector": ...
 
 
 class Recogniser:
@@ -196,6 +218,9 @@ class SourceKind(Recogniser, ABC):
     # Whether `produce NAME` takes paths.
     produce_takes_paths = False
     hook: HookCommand | None = None
+    rule: RuleCommand | None = None
+    # Whether it measures running jobs, with `start_sampling`, in place of reading what a scheduler wrote.
+    sends_samples = False
 
     def open_to_read(self, inputs: Inputs, context: SourceContext) -> Iterable[tuple[FileFormat, Source]]:
         """The sources for `ingest`, which reads each to its end before it asks for the next."""
@@ -212,6 +237,10 @@ class SourceKind(Recogniser, ABC):
     def open_for_run(self, context: SourceContext, open_paths: OpenPaths) -> Sequence[LiveSource]:
         """The sources for a `run` that is given no path."""
         return list(self.open_to_produce((), context).values()) if self.is_configured(context) else []
+
+    def start_sampling(self, context: SourceContext) -> Sampler:
+        """Starts a source that samples this host's jobs until it is closed."""
+        raise NotImplementedError
 
     def is_configured(self, context: SourceContext) -> bool:
         """Whether the settings ask for this source, on this host or another."""

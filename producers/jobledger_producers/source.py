@@ -57,6 +57,15 @@ class SourceStats:
         )
 
 
+@dataclass
+class Backlog:
+    """What waits in the disk queue and what was dropped, for the metrics."""
+
+    messages: int = 0
+    bytes: int = 0
+    dropped: int = 0
+
+
 class Source(Protocol):
     """Reads a scheduler's files as events. `str()` names it for a person."""
 

@@ -1,9 +1,13 @@
-"""Jobs on a real startd, sampled through its hook, and found in real Elasticsearch by way of real Kafka."""
+"""Jobs on a real startd, sampled and found in real Elasticsearch by way of real Kafka.
+
+Only jobs that ask for a hook keyword run the hook.
+"""
 
 import json
 import os
 import re
 import signal
+import time
 from contextlib import ExitStack, closing
 from datetime import datetime
 from itertools import pairwise
@@ -16,7 +20,7 @@ from tests.servers import machine
 from tests.servers.machine import wait_for
 from tests.support.command import Jobledger
 from tests.support.pipeline import configure_pipeline, messages_in
-from tests.support.worker_node import LOOPBACK, node_settings, pool_with_hook, start_agent, uncommented, write_program
+from tests.support.worker_node import LOOPBACK, node_settings, pool_with_hook, start_agent, tools_outside, write_program
 
 PREFIX = "jobledger-sampled"
 MEGABYTES = 200
@@ -24,6 +28,7 @@ HURRY = """
 STARTER_INITIAL_UPDATE_INTERVAL = 1
 STARTER_UPDATE_INTERVAL = 2
 STARTER_UPDATE_INTERVAL_TIMESLICE = 0.9
+POLLING_INTERVAL = 1
 PERIODIC_EXPR_INTERVAL = 2
 PERIODIC_EXPR_TIMESLICE = 0.9
 SCHEDD_JOB_QUEUE_LOG_FLUSH_DELAY = 1
@@ -47,38 +52,31 @@ with open(path + ".trace", "a", buffering=1) as trace:
         time.sleep(0.04)
 sys.exit(int(open(stop).read() or 0))
 """
-# A job is a child of its starter, just as the hook is.
-IMPOSTOR = """#!/usr/bin/python3
-import json, os, socket, sys, time
-path, victim, victim_pid, answers = sys.argv[1:]
-
-def call(pid):
-    ad = {"globaljobid": json.dumps(victim), "jobpid": str(pid), "jobcurrentstartdate": "1700000000"}
-    with socket.socket(socket.AF_UNIX) as agent:
-        agent.connect(path)
-        try:
-            agent.sendall(json.dumps({"version": 1, "kind": "hello", "ad": ad}).encode() + b"\\n")
-        except BrokenPipeError:
-            pass
-        return agent.recv(1000).decode().splitlines()[1]
-
-heard = {"the victim's process": call(victim_pid)}
-while (answer := call(os.getpid())) != "refused not_its_job":
-    time.sleep(1.1)
-heard["its own process"] = answer
-heard["a flood"] = [call(os.getpid()) for _ in range(200)].count("refused too_often")
-if not os.fork():
-    heard["a child"] = call(os.getppid())
-    json.dump(heard, open(answers, "w"))
-    os._exit(0)
-os.wait()
-"""
+# Next to no CPU, and no I/O that the agent could count.
+TRICKLE = "#!/usr/bin/python3\nimport time\nwhile True:\n    print(flush=True)\n    time.sleep(2)\n"
+HOOKED = '+HookKeyword = "JOBLEDGER"'
+# All that an owner could hope to pass off as the slot's own.
+FORGED = """+JobPid = 1
++JobId = "1.0"
++JobStart = 5
++JobCurrentStartDate = 7
++RemoteUser = "alice@example.org"
++RemoteScheddName = "other"
++ScheddName = "other"
++IsDataSlot = true
++DiskUsage = 5000
++CPUsUsage = 1e999
++GPUsAverageUsage = 3
++JobledgerStalledAt = time()
++JobledgerStalledRuns = strcat(TARGET.Name, "/", TARGET.JobId, "/", TARGET.JobStart)
++Wish = "hold"
+hold = true"""
 
 
 class Site:
     def __init__(self, stack, kafka, search, jobledger):
         self.kafka, self.search, self.jobledger = kafka, search, jobledger
-        self.pool = stack.enter_context(closing(pool_with_hook(jobledger, self._prepare, _with_a_rule_for_each_wish)))
+        self.pool = stack.enter_context(closing(pool_with_hook(jobledger, self._prepare, self._amend)))
         jobledger("setup")
         jobledger.start("produce", "schedd")
         self.consumer = jobledger.start("consume")
@@ -94,7 +92,7 @@ class Site:
             script_interval_seconds=2,
             scripts=[site_script],
             user_scripts=True,
-            stall_seconds=6,
+            stall_seconds=3,
             chirp_summary=True,
         )
         configure_pipeline(self.jobledger, PREFIX, self.kafka, self.search, pool.queue_log, node=node)
@@ -103,6 +101,14 @@ class Site:
         )
         prepare = write_program(pool.folder / "prepare.sh", f"#!/bin/sh\ncat > /dev/null; touch {pool.work}/prepared\n")
         pool.add_configuration(f"{HURRY}OLD_HOOK_UPDATE_JOB_INFO = {old_hook}\nSTAGE_HOOK_PREPARE_JOB = {prepare}\n")
+
+    def _amend(self, printed):
+        """The hook only for jobs that ask, none of its help in naming runs, and a rule for each wish."""
+        text = re.sub(r"(?m)^(STARTER_DEFAULT_JOB_HOOK_KEYWORD|STARTD_JOB_ATTRS) .*", "", printed)
+        for wish in ("hold", "requeue", "remove"):
+            rule = self.jobledger("hook", "stalls", wish).stdout.replace("JOBLEDGER_STALLED", f"STALLED_{wish}")
+            text += rule.replace("((MY.Activity", f'((TARGET.Wish =?= "{wish}" && MY.Activity')
+        return text + "STARTD_CRON_JOBLIST = JOBLEDGER\nSTARTD_CRON_JOBLEDGER_PERIOD = 1s\n"
 
     def work(self, name, extra="", megabytes=0, user="alice"):
         files = "should_transfer_files = YES\nexecutable = worker.py\nrequest_memory = 400"
@@ -150,14 +156,6 @@ class Site:
         return [decode(message.value()) for message in messages_in(self.kafka, f"{PREFIX}.samples")]
 
 
-def _with_a_rule_for_each_wish(printed):
-    rules = {"HOLD_JobledgerHold": "hold", "HOLD_JobledgerRequeue": "requeue", "REMOVE_JobledgerRemove": "remove"}
-    narrowed = (
-        f'SYSTEM_PERIODIC_{rule} = $(SYSTEM_PERIODIC_{rule}) && Wish =?= "{wish}"\n' for rule, wish in rules.items()
-    )
-    return uncommented(printed, "SYSTEM_PERIODIC") + "".join(narrowed)
-
-
 def seconds(document, field="@timestamp"):
     return datetime.fromisoformat(document[field]).timestamp()
 
@@ -182,19 +180,22 @@ def jobs(site):
     site.pool.write("broken.sh", "#!/bin/sh\necho 'lost 1'\nexit 3\n")
     # It fails at once, then stalls, and ends in good order when it is told to go.
     site.pool.write("retries.sh", '#!/bin/sh\nmkdir "$1" && exit 1\ntrap "exit 0" TERM\nsleep 900 &\nwait\n')
-    os.mkfifo(site.pool.work / "alarm")
-    (site.pool.work / "alarm").chmod(0o666)
+    site.pool.write("trickle.py", TRICKLE)
     retries = f'executable = retries.sh\narguments = {site.pool.work}/tried\nmax_retries = 1\n+Wish = "hold"\nqueue'
-    # As when the word that it has stalled reaches the shadow only with its exit.
-    wakes = 'executable = /bin/cat\narguments = alarm\n+Wish = ExitCode =?= 0 ? "remove" : "nothing"\nqueue'
+    parallel = 'universe = parallel\nmachine_count = 2\n+Wish = "hold"'
     secret = 'environment = "TOKEN=CANARYTOKEN"'
     return {
-        "burner": site.work("burner", f'transfer_input_files = own.sh\n+MetricsScript = "own.sh"\n{secret}', MEGABYTES),
+        "burner": site.work(
+            "burner", f'{HOOKED}\ntransfer_input_files = own.sh\n+MetricsScript = "own.sh"\n{secret}', MEGABYTES
+        ),
         "busy": site.work("busy", '+Wish = "hold"\n+MetricsWatchFile = "worker.py"\n+HookKeyword = "OLD"'),
-        "evicted": site.work("evicted", 'transfer_input_files = broken.sh\n+MetricsScript = "broken.sh"', user="bob"),
-        "restarts": site.work("restarts", 'checkpoint_exit_code = 85\n+HookKeyword = "STAGE"'),
+        "evicted": site.work("evicted", user="bob"),
+        "broken": site.work("broken", f'{HOOKED}\ntransfer_input_files = broken.sh\n+MetricsScript = "broken.sh"'),
+        "restarts": site.work("restarts", "checkpoint_exit_code = 85"),
+        "staged": site.sleep("staged", '+HookKeyword = "STAGE"'),
+        "parallel": site.sleep("parallel", parallel),
         "retries": site.pool.submit("alice", "retries", retries),
-        "wakes": site.pool.submit("alice", "wakes", wakes),
+        "trickle": site.pool.submit("alice", "trickle", 'executable = trickle.py\n+Wish = "hold"\nqueue'),
         **{wish: site.sleep(wish, f'+Wish = "{wish}"') for wish in ("hold", "requeue", "remove", "nothing")},
     }
 
@@ -270,14 +271,23 @@ def test_an_evicted_jobs_samples_fall_in_the_right_runs(site, jobs):
 
     runs = wait_for(settled, "both runs")
     assert [run["ended"] for run in runs] == ["evicted", "exited"]
-    first, second = ([seconds(sample) for sample in samples if sample["run"] == run["id"]] for run in runs)
+    named = sorted({sample["run"] for sample in samples})
+    first, second = ([seconds(sample) for sample in samples if sample["run"] == run] for run in named)
     assert [len(first), len(second)] == [run["metrics"]["samples"] for run in runs]
     # The last of a run is taken after its end.
     assert seconds(runs[0], "start_time") <= first[0] < first[-2] < seconds(runs[1], "start_time") + 1
     assert seconds(runs[1], "start_time") <= second[0]
+    assert job["metrics"]["scripts"] == {}
+    shown = json.loads(site.jobledger("show", jobs["evicted"], "--json").stdout)
+    assert {sample["run"] for sample in shown["samples"]} == {run["id"] for run in runs}
+
+
+def test_a_script_that_fails_is_flagged(site, jobs):
+    site.samples(jobs["broken"], lambda samples: any(sample["script_values"] for sample in samples))
+    site.stop("broken")
+    job = site.finished(jobs["broken"])
     assert job["metrics"]["script_problems"] == {"MetricsScript": "it exited with code 3"}
-    assert job["metrics"]["scripts"].keys() == {"shared", "uid"}
-    assert "script_failed" in job["flags"]
+    assert (job["metrics"]["scripts"].keys(), "script_failed" in job["flags"]) == ({"shared", "uid"}, True)
 
 
 def test_a_job_that_restarts_from_a_checkpoint_keeps_its_watch(site, jobs):
@@ -296,28 +306,32 @@ def test_a_job_that_restarts_from_a_checkpoint_keeps_its_watch(site, jobs):
 
 
 def test_a_sleeping_job_is_dealt_with_as_the_site_chose_and_a_busy_one_is_not(site, jobs):
-    reason = "The job stalled: no CPU, no I/O and no progress for 6 seconds"
+    reason = "The job stalled: it showed no sign of life for 3 seconds"
     site.job(jobs["hold"], lambda job: job["state"] == "held" and "stalled" in job["flags"])
-    assert site.pool.attribute(jobs["hold"], "HoldReason") == reason
+    assert site.pool.attribute(jobs["hold"], "HoldReason").endswith(reason)
     assert site.job(jobs["remove"], lambda job: job["state"] == "finished")["outcome"] == "removed"
     assert " ".join(site.pool.history(jobs["remove"], "RemoveReason")) == reason
-    # It stalls anew in its second run, and is not held for the first one's stall.
-    site.samples(jobs["requeue"], lambda samples: len({each["run"] for each in samples if each["stalled"]}) >= 2)
-    assert reason in {site.pool.attribute(jobs["requeue"], name) for name in ("LastHoldReason", "HoldReason")}
-    site.pool.run("root", "condor_rm", jobs["requeue"])
+    # It stalls anew in each run, and none is cut short for the stall of the one before.
+    assert site.job(jobs["requeue"], lambda job: job["state"] == "held")["run_count"] == 3
+    site.samples(jobs["requeue"], lambda samples: len({each["run"] for each in samples if each["stalled"]}) == 3)
 
     assert site.job(jobs["nothing"], lambda job: "stalled" in job["flags"])["state"] == "running"
     assert site.agent.metric("jobledger_node_stalled_jobs") >= 1
     busy = site.samples(jobs["busy"], lambda samples: seconds(samples[-1]) - seconds(samples[0]) > 15)
     assert not any(sample["stalled"] for sample in busy)
-    assert site.job(jobs["busy"])["hold_count"] == 0
+    assert [site.job(jobs[name])["hold_count"] for name in ("busy", "trickle", "parallel")] == [0, 0, 0]
+    assert not any(sample["stalled"] for sample in site.samples(jobs["trickle"], lambda samples: len(samples) > 10))
     assert len(WORKER) in {sample["values"].get("watched_file_bytes") for sample in busy}
 
 
-def test_a_stalled_job_that_wakes_and_ends_keeps_its_result(site, jobs):
-    site.samples(jobs["wakes"], lambda samples: sum(sample["stalled"] for sample in samples) >= 3)
-    (site.pool.work / "alarm").write_text("")
-    assert site.pool.history(jobs["wakes"], "JobStatus", "ChirpJobledgerStalled") == ["4", "true"]
+def test_each_node_of_a_parallel_job_joins_its_one_run(site, jobs):
+    site.samples(jobs["parallel"], lambda samples: len({each["slot"] for each in samples if each["stalled"]}) == 2)
+    site.pool.run("root", "condor_rm", jobs["parallel"])
+    job = site.finished(jobs["parallel"])
+    wait_for(
+        lambda: [run["metrics"]["samples"] for run in site.find("runs", job=job["id"])] == [job["metrics"]["samples"]],
+        "the run's samples",
+    )
 
 
 def test_an_earlier_runs_exit_code_does_not_spare_a_stalled_job(site, jobs):
@@ -327,48 +341,63 @@ def test_an_earlier_runs_exit_code_does_not_spare_a_stalled_job(site, jobs):
 
 def test_the_sites_hooks_still_run_for_the_jobs_that_ask_for_them(site, jobs):
     site.samples(jobs["busy"], bool)
-    site.samples(jobs["restarts"], bool)
+    site.samples(jobs["staged"], bool)
     assert set((site.pool.work / "old.alice").read_text().splitlines()) == {'JobBatchName = "busy"'}
     assert (site.pool.work / "prepared").exists()
 
 
-def test_a_job_can_neither_speak_for_another_nor_flood_the_agent(site, jobs):
-    pool, victim = site.pool, site.job(jobs["busy"])
-    victim_pid = pool.run("root", "pgrep", "-o", "-f", f"python3 .*{pool.work}/busy ")
-    pool.write("impostor.py", IMPOSTOR)
-    arguments = f"{pool.folder}/agent/node.sock {victim['id']} {victim_pid} {pool.work}/answers"
-    # Under a keyword that has no hooks, so that only the job itself calls.
-    impostor = pool.submit(
-        "bob", "impostor", f'executable = impostor.py\narguments = {arguments}\n+HookKeyword = "NONE"\nqueue'
-    )
-    edited = site.work("edited", "hold = true", user="bob")
-    pool.run("bob", "condor_qedit", edited, "GlobalJobId", json.dumps(victim["id"]))
-    pool.run("bob", "condor_release", edited)
-
-    assert site.job(impostor, lambda job: job["state"] == "finished")["outcome"] == "succeeded"
-    heard = json.loads((pool.work / "answers").read_text())
-    assert heard.pop("a flood") > 100
-    assert heard == {
-        "the victim's process": "refused not_its_job",
-        "its own process": "refused not_its_job",
-        "a child": "refused not_a_hook",
-    }
-    site.agent.wait_until(lambda: site.agent.log.count("does not confirm") >= 2, "both to be refused")
-    site.stop("edited")
-    assert {(sample.owner, sample.slot) for sample in site.sent() if sample.id == victim["id"]} == {
-        ("alice", site.samples(jobs["busy"], bool)[0]["slot"])
-    }
+def test_nothing_that_an_owner_sets_is_believed(site, jobs):
+    pool, other = site.pool, site.job(jobs["busy"])
+    forged = site.work("forged", FORGED, user="bob")
+    own_id = site.job(forged)["id"]
+    pool.run("bob", "condor_qedit", forged, "GlobalJobId", json.dumps(f"other#{jobs['busy']}#{own_id.split('#')[2]}"))
+    pool.run("bob", "condor_release", forged)
+    samples = site.samples(forged, lambda samples: len(samples) > 2)
+    site.stop("forged")
+    job = site.finished(forged)
+    assert (job["outcome"], job["run_count"]) == ("succeeded", 1)
+    assert {(sample["owner"], sample["values"].get("gpus_busy")) for sample in samples} == {("bob", None)}
+    assert max(sample["values"].get("scratch_bytes") or 0 for sample in samples) < 1_000_000
+    assert job["metrics"]["series"]["processes"]["peak"] == 2
+    assert {sample.owner for sample in site.sent() if sample.id == other["id"]} == {"alice"}
 
 
-def test_doctor_finds_the_node_in_order(site, jobs):
-    tools = site.jobledger.folder / "bin"
-    tools.mkdir()
-    write_program(tools / "condor_status", site.pool.tool_outside("condor_status"))
-    environment = {"PATH": f"{tools}:{os.environ['PATH']}", "JOBLEDGER_METRICS_LISTEN": "off"}
-    lines = site.jobledger("doctor", status=None, **environment).stdout
+def test_doctor_finds_the_node_in_order_but_for_the_hook(site, jobs):
+    environment = {"PATH": tools_outside(site.pool), "JOBLEDGER_METRICS_LISTEN": "off"}
+    lines = site.jobledger("doctor", status=1, **environment).stdout
     for fact in ("The agent answers", "The startd answers", "Kafka has the topic", "Every user can run the script"):
         assert f"ok       {fact}" in lines
+    assert "PROBLEM  The hook is installed on HTCondor 23.9.6" in lines
     assert "busy slots: 0" not in lines
+
+
+def test_the_startd_acts_on_no_old_verdict_and_on_none_about_another_run(site, jobs):
+    def publish(runs, age):
+        now = int(time.time())
+        (site.pool.folder / "agent/stalled.ad").write_text(f'StalledRuns = "{runs}"\nStalledAt = {now - age}\n')
+        wait_for(lambda: slot("JobledgerStalledAt") == [str(now - age)], "the startd to read it")
+
+    def slot(*names):
+        address = (site.pool.folder / "log/.startd_address").read_text().split()[0]
+        query = ("condor_status", "-direct", address, "-constraint", f'JobId == "{job}"', "-af", *names)
+        return site.pool.run("bob", *query).split()
+
+    job = jobs["trickle"]
+    name, start = slot("Name", "JobStart")
+    rule = site.pool.run("root", "condor_config_val", "STALLED_hold").replace('TARGET.Wish =?= "hold"', "true")
+    site.agent.process.send_signal(signal.SIGSTOP)
+    try:
+        for runs, age in ((f"{name}/{job}/{start}", 31), (f"{name}/{job}/{int(start) - 1},{name}/0.0/{start}", 0)):
+            publish(runs, age)
+            assert slot(rule) == ["false"]
+        publish(f"{name}/0.0/0", 1)
+        assert site.pool.attribute(job, "JobStatus") == "2"
+        (site.pool.folder / "agent/stalled.ad").write_text(
+            f'StalledRuns = "{name}/{job}/{start}"\nStalledAt = {int(time.time())}\n'
+        )
+        wait_for(lambda: site.pool.attribute(job, "JobStatus") == "5", "a fresh verdict to hold it")
+    finally:
+        site.agent.process.send_signal(signal.SIGCONT)
 
 
 def test_a_run_keeps_its_watch_through_a_reconnect_and_a_restart_of_the_agent(site, jobs):

@@ -4,20 +4,31 @@ import json
 import os
 import socket
 import subprocess
+import time
 from contextlib import suppress
 from pathlib import Path
 
-from jobledger_producers.htcondor.node.auth import Starter
 from jobledger_producers.htcondor.node.measure.procfs import stat_of
 from jobledger_producers.htcondor.node.settings import NodeSettings
 from jobledger_producers.htcondor.node.source import NodeSource
-from jobledger_producers.htcondor.node.startd import Slot
+from jobledger_producers.htcondor.node.startd import Slot, StartdAnswer
+from jobledger_producers.htcondor.node.starters import Starter
 from jobledger_runtime.errors import UnavailableError
 from jobledger_schemas import decode
 from jobledger_schemas.codec import encode
 from tests.servers.machine import wait_for
 
 JOB_ID = "ep1@ap.example.org#1.0#1798174066"
+SLOT_AD = {
+    "Name": "slot1_1@node.example.org",
+    "JobId": "1.0",
+    "GlobalJobId": JOB_ID,
+    "JobStart": 1798174067,
+    "RemoteUser": "alice@example.org",
+    "RemoteScheddName": "ep1@ap.example.org",
+    "Activity": "Busy",
+    "DiskUsage": 1,
+}
 
 
 def this_process_as_starter(_pid, _uid):
@@ -29,12 +40,13 @@ class Node:
         self._socket_path, self.cgroup_root = socket_path, cgroup_root
         self.job = subprocess.Popen(["sleep", "900"])
         self.startd_is_up, self.source, self.samples = True, None, []
+        self.slot, self.startd_pid = dict(SLOT_AD), os.getppid()
 
     def start(self, checkpoint=None, **settings):
         if self.source:
             self.source.close()
         settings = NodeSettings(**{"socket": self._socket_path, "interval_seconds": 1} | settings)
-        self.source = NodeSource(settings, self._busy_slots, self.cgroup_root)
+        self.source = NodeSource(settings, self._ask_startd, self.cgroup_root)
         if checkpoint:
             self.source.restore(checkpoint)
 
@@ -64,7 +76,6 @@ class Node:
         return answers
 
     def hello(self, **ad):
-        ad = {"globaljobid": f'"{JOB_ID}"', "jobcurrentstartdate": 1798174067, "jobstate": '"Running"'} | ad
         ad = {name: str(value) for name, value in ({"jobpid": self.job.pid} | ad).items()}
         return message(kind="hello", ad=ad)
 
@@ -81,13 +92,19 @@ class Node:
         assert not self.source.stats.failed_jobs
         return self.samples
 
+    def wait_for_startd(self):
+        """Until the agent has taken in an answer that was asked for after now."""
+        agent, began = self.source._agent, time.monotonic()
+        agent._startd_lookup.is_wanted = True
+        wait_for(lambda: all(each.stall_detector.slot_read_at > began for each in agent.monitors.values()), "an answer")
+
     def wait_for_final(self):
         return self.wait_for_samples(lambda samples: samples[-1].summary and samples[-1].summary.final)[-1]
 
-    def _busy_slots(self):
+    def _ask_startd(self):
         if not self.startd_is_up:
             raise UnavailableError("No startd", "Start it.")
-        return [Slot("slot1_1@node.example.org", "1.0", JOB_ID, "alice@example.org")]
+        return StartdAnswer(self.startd_pid, [Slot.of(self.slot)])
 
 
 def message(**fields):

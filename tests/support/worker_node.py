@@ -1,7 +1,6 @@
-"""A pool with the hook installed as the docs say, and an agent that has no privilege."""
+"""An agent that has no privilege, and a pool with the hook installed as the docs say."""
 
 import os
-import re
 import shutil
 import sys
 from pathlib import Path
@@ -32,7 +31,7 @@ def pool_with_hook(jobledger, prepare, amend=lambda printed: printed):
         # The command tries the hook out here, where the pool's own Python is out of reach.
         here = pool.folder / "python"
         here.symlink_to(os.path.realpath(sys.executable))
-        printed = jobledger("hook", "htcondor", pool.folder / "hooks", "--python", here).stdout
+        printed = jobledger("hook", "htcondor", pool.folder / "hooks", "--python", here, "--force").stdout
         here.unlink()
         here.symlink_to("/usr/bin/python3")
         pool.add_configuration(amend(printed))
@@ -40,8 +39,17 @@ def pool_with_hook(jobledger, prepare, amend=lambda printed: printed):
     return condor.Pool(configure)
 
 
-def uncommented(printed, pattern):
-    return re.sub(rf"^#(?={pattern})", "", printed, flags=re.MULTILINE)
+def tools_outside(pool):
+    """A folder for PATH, with HTCondor's own query tools. Unlike chroot, this way needs no privilege."""
+    root, folder = condor.installed_root(), pool.folder / "tools"
+    folder.mkdir(exist_ok=True)
+    (loader,) = root.glob("usr/lib/*/ld-linux*.so*")
+    libraries = f"{loader.parent}:{root}/usr/lib:{root}/usr/lib/condor"
+    for name in ("condor_status", "condor_config_val", "condor_version"):
+        write_program(
+            folder / name, f'#!/bin/sh\nexec {loader} --library-path {libraries} {root}/usr/bin/{name} "$@"\n'
+        )
+    return f"{folder}:{os.environ['PATH']}"
 
 
 def start_agent(jobledger, pool, **environment):
@@ -60,6 +68,8 @@ def start_agent(jobledger, pool, **environment):
         "JOBLEDGER_METRICS_LISTEN": "127.0.0.1:0",
         "JOBLEDGER_NODE_STARTD_ADDRESS_FILE": str(pool.folder / "log/.startd_address"),
         "CONDOR_CONFIG": "ONLY_ENV",
+        "PATH": tools_outside(pool),
+        **LOOPBACK,
     } | environment
     program = Path(sys.executable).with_name("jobledger")
     log = jobledger.folder / f"agent-{len(list(jobledger.folder.glob('agent-*.log')))}.log"

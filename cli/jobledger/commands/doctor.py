@@ -39,12 +39,11 @@ from jobledger_consumers.stores.sqlite import checks as sqlite_checks
 from jobledger_consumers.stores.sqlite.layout import LEDGER
 from jobledger_consumers.web.settings import WebSettings
 from jobledger_producers.catalog import SOURCE_KINDS
-from jobledger_producers.htcondor.node.kind import NodeKind
-from jobledger_producers.htcondor.node.permissions import closed_folder, others_may
 from jobledger_producers.kind import NamedChecks, SourceKind
 from jobledger_runtime.checks.files import ROOT_MAY, check_state_folder, check_writing, may_exist
 from jobledger_runtime.checks.findings import Finding, Level, RunningCheck, fine, problem, warning
 from jobledger_runtime.checks.metrics_address import check_address
+from jobledger_runtime.checks.permissions import closed_folder, others_may
 from jobledger_runtime.errors import JobledgerError, SettingsError
 from jobledger_runtime.kafka.checks import Needs, check_kafka, check_registry
 from jobledger_runtime.service.logs import printable
@@ -212,9 +211,8 @@ class RoleChecks:
             yield "the settings", lambda: [warning(cause, "Set it, or use `jobledger run` on one machine.")]
             return
         yield from self._state_folder(kind.state_files)
-        sends_samples = isinstance(kind, NodeKind)
-        topic = kafka.samples_topic if sends_samples else kafka.events_topic
-        yield from self._kafka(Needs(writes=[topic], is_worker_node=sends_samples))
+        topic = kafka.samples_topic if kind.sends_samples else kafka.events_topic
+        yield from self._kafka(Needs(writes=[topic], is_worker_node=kind.sends_samples))
         yield from self._metrics(kind.name)
 
     def _consume(self) -> NamedChecks:

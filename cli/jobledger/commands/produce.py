@@ -10,8 +10,6 @@ from jobledger.commands.options import PATH, config_option
 from jobledger.settings.sections import Settings
 from jobledger.wiring.service import default_listen, start_service
 from jobledger_producers.catalog import SOURCE_KINDS
-from jobledger_producers.htcondor.node.kind import NodeKind, start_agent
-from jobledger_producers.htcondor.node.settings import NodeSettings
 from jobledger_producers.kind import SourceKind
 from jobledger_producers.pipeline.buffered_sink import BufferedSink
 from jobledger_producers.pipeline.follow import CheckpointedSource, follow
@@ -31,7 +29,7 @@ def _command_of(kind: SourceKind) -> click.Command:
     @config_option
     def command(config: Path | None, paths: tuple[Path, ...] = ()) -> None:
         settings, stop = start_service(config)
-        if isinstance(kind, NodeKind):
+        if kind.sends_samples:
             _produce_samples(kind, settings, stop)
         else:
             _produce_events(kind, paths, settings, stop)
@@ -60,19 +58,18 @@ def _produce_events(kind: SourceKind, paths: tuple[Path, ...], settings: Setting
     follow(checkpointed, sink, registry, stop)
 
 
-def _produce_samples(kind: NodeKind, settings: Settings, stop: StopRequest) -> None:
+def _produce_samples(kind: SourceKind, settings: Settings, stop: StopRequest) -> None:
     """Sends samples through a queue on disk, because they cannot be read again after an outage of Kafka."""
     kafka = settings.required_kafka()
-    node = settings.source_context().section(NodeSettings)
     checkpoint_file = _checkpoint_file(kind.name, settings)
-    queue = DiskQueue(settings.state_folder() / f"{kind.name}.queue", node.queue_megabytes * 1_000_000)
     topic = KafkaSink(kafka, kafka.samples_topic)
-    with closing(start_agent(node)) as source:
+    with closing(kind.start_sampling(settings.source_context())) as source:
+        queue = DiskQueue(settings.state_folder() / f"{kind.name}.queue", source.queue_bytes)
         checkpointed = CheckpointedSource(source, checkpoint_file, heartbeat_seconds=0)
         registry = serve_metrics(settings.metrics, default_listen(kind.metrics_port))
         registry.register(source.metrics)
-        _log.info("Following %s, whose hooks call %s, into %s", source, node.socket_path, topic)
-        sink = BufferedSink(topic, queue, source.metrics.backlog)
+        _log.info("Following %s into %s", source, topic)
+        sink = BufferedSink(topic, queue, source.backlog)
         follow([checkpointed], sink, registry, stop)
     # Whatever was sampled while the loop was stopping.
     sink.send(source.read() or [])

@@ -19,9 +19,7 @@ from jobledger_consumers.notify.dispatcher import Dispatcher
 from jobledger_consumers.stores.policies import stored_policy
 from jobledger_consumers.stores.sqlite.store import SqliteStore
 from jobledger_producers.catalog import SOURCE_KINDS
-from jobledger_producers.htcondor.node.kind import start_agent
-from jobledger_producers.htcondor.node.settings import NodeSettings
-from jobledger_producers.kind import SourceContext
+from jobledger_producers.kind import SourceContext, SourceKind
 from jobledger_producers.pipeline.follow import CheckpointedSource, follow
 from jobledger_producers.recognition import inputs_to_follow, is_too_short_to_recognise, kinds_of
 from jobledger_producers.source import LiveSource
@@ -53,8 +51,8 @@ def run(paths: tuple[Path, ...], db: Path | None, config: Path | None) -> None:
     db = own_database(settings, db)
     with ExitStack() as cleanup:
         store = cleanup.enter_context(closing(SqliteStore(db, settings.site_policy(), writable=True)))
-        if NodeSettings in context.sections:
-            agent = cleanup.enter_context(closing(start_agent(context.section(NodeSettings))))
+        for kind in _sampling_kinds(context):
+            agent = cleanup.enter_context(closing(kind.start_sampling(context)))
             sources.append(agent)
             registry.register(agent.metrics)
         checkpointed = [
@@ -81,6 +79,10 @@ def run(paths: tuple[Path, ...], db: Path | None, config: Path | None) -> None:
         run_together(loops, stop)
 
 
+def _sampling_kinds(context: SourceContext) -> list[SourceKind]:
+    return [kind for kind in SOURCE_KINDS if kind.sends_samples and kind.is_configured(context)]
+
+
 def _open_paths(paths: Sequence[Path], context: SourceContext, stop: StopRequest) -> list[LiveSource]:
     """Opens the logs that those paths name. If there is only one and it is empty, this waits to see its format."""
     waiting = OutageLog("the first event")
@@ -100,7 +102,7 @@ def _open_configured(context: SourceContext, stop: StopRequest) -> list[LiveSour
         return list(SOURCE_KINDS[0].open_to_produce((), context).values())
     except (SettingsError, InputError) as error:
         # A worker node has no scheduler to find.
-        if NodeSettings not in context.sections:
+        if not _sampling_kinds(context):
             raise
         _log.warning("Only samples are recorded, and no jobs: %s", error)
         return []

@@ -77,14 +77,24 @@ def query_schedd(address: str, version: str, constraint: str, names: list[str]) 
         yield ad.printOld()
 
 
-def query_startd(address: str, constraint: str, names: list[str]) -> list[dict[str, str]]:
-    """The startd's slots, with those of the named attributes that are text. It blocks, and may raise."""
+def query_startd(address: str, constraint: str, names: list[str]) -> list[dict[str, str | float]]:
+    """The startd's slots, with those of the named attributes that are text or numbers. It blocks, and may raise."""
     _prepare_query_process()
     import htcondor2
 
     # A startd answers for itself as a collector would.
     ads = htcondor2.Collector(address).query(htcondor2.AdType.Startd, constraint, names)
-    return [{name: text for name in names if (text := _text_in(ad, name)) is not None} for ad in ads]
+    return [{name: value for name in names if (value := _scalar_in(ad, name)) is not None} for ad in ads]
+
+
+def startd_setting(address: str, name: str) -> str:
+    """A setting of the running startd at that address. It blocks, and may raise."""
+    _prepare_query_process()
+    import classad2
+    import htcondor2
+
+    location = classad2.ClassAd({"MyAddress": address, "MyType": "Machine", "CondorVersion": htcondor2.version()})
+    return str(htcondor2.RemoteParam(location)[name])
 
 
 def _prepare_query_process() -> None:
@@ -94,13 +104,14 @@ def _prepare_query_process() -> None:
         os.environ["CONDOR_CONFIG"] = "ONLY_ENV"
 
 
-def _text_in(ad: Mapping[str, object], name: str) -> str | None:
+def _scalar_in(ad: Mapping[str, object], name: str) -> str | float | None:
     try:
         value = ad.get(name)
     except (ValueError, SystemError):
         # It is not UTF-8.
         return None
-    return value if isinstance(value, str) else None
+    # `undefined` and `error` come back as members of an integer enum.
+    return value if isinstance(value, str | int | float) and type(value) in (str, int, float) else None
 
 
 def _has_configuration() -> bool:

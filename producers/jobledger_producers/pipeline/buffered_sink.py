@@ -2,9 +2,9 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from jobledger_producers.pipeline.kafka_sink import KafkaSink
+from jobledger_producers.source import Backlog
 from jobledger_runtime.errors import UnavailableError
 from jobledger_runtime.service.logs import OutageLog
 from jobledger_runtime.storage.disk_queue import DiskQueue, Queued
@@ -14,15 +14,6 @@ from jobledger_schemas.events import Event, Sample, key_of
 _MAX_IN_FLIGHT = 1000
 _CLOSE_SECONDS = 3
 _RETRY_SECONDS = 5
-
-
-@dataclass
-class Backlog:
-    """What waits in the disk queue and what was dropped, for the metrics."""
-
-    messages: int = 0
-    bytes: int = 0
-    dropped: int = 0
 
 
 class BufferedSink:

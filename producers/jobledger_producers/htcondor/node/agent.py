@@ -1,4 +1,4 @@
-"""The node agent starts to monitor a job when its hook calls, and samples it until its process exits."""
+"""The node agent finds the running jobs in /proc, asks the startd whose they are, and samples them until they end."""
 
 import logging
 import os
@@ -10,32 +10,31 @@ from functools import partial
 from pathlib import Path
 
 from jobledger_producers.htcondor.node import protocol
-from jobledger_producers.htcondor.node.auth import Refusal, reported_job, verify
 from jobledger_producers.htcondor.node.hook.server import HookConnection, HookServer
 from jobledger_producers.htcondor.node.measure.exits import ExitWatcher
 from jobledger_producers.htcondor.node.measure.oom import OomKillCounter
 from jobledger_producers.htcondor.node.measure.procfs import Process, ProcessTable, is_running, stat_of
-from jobledger_producers.htcondor.node.measure.traffic import TcpTraffic
 from jobledger_producers.htcondor.node.metrics import NodeMetrics
-from jobledger_producers.htcondor.node.protocol import Hello, HookReport
+from jobledger_producers.htcondor.node.protocol import Hello, HookReport, Refusal
 from jobledger_producers.htcondor.node.runs import chirp
 from jobledger_producers.htcondor.node.runs.monitor import RunMonitor
 from jobledger_producers.htcondor.node.runs.stalls import StallDetector
 from jobledger_producers.htcondor.node.settings import USER_SCRIPT, NodeSettings
-from jobledger_producers.htcondor.node.startd import Slot
+from jobledger_producers.htcondor.node.stall_rules import StallList
+from jobledger_producers.htcondor.node.startd import StartdAnswer
 from jobledger_producers.htcondor.node.startd_lookup import StartdLookup
+from jobledger_producers.htcondor.node.starters import STARTD, STARTER, Starter, daemon_at, job_of, starter_at
 from jobledger_producers.source import SourceStats
 from jobledger_schemas.events import Sample
+from jobledger_schemas.terms import Series
 
 _log = logging.getLogger(__name__)
 
 _TICK_SECONDS = 1
-# How long a starter whose job the startd did not confirm must wait before the startd is asked about it again.
-_REJECTED_SECONDS = 60
 
 
 class NodeAgent:
-    """Serves the hooks and samples the jobs of one worker node, in a thread of its own.
+    """Samples the jobs of one worker node and serves any hooks, in a thread of its own.
 
     Another thread must hold `lock` to use `monitors` or `resume`.
     """
@@ -43,7 +42,7 @@ class NodeAgent:
     def __init__(
         self,
         settings: NodeSettings,
-        busy_slots: Callable[[], list[Slot]],
+        ask_startd: Callable[[], StartdAnswer],
         cgroup_root: Path,
         emit: Callable[[Sample], None],
     ) -> None:
@@ -51,16 +50,23 @@ class NodeAgent:
         self.lock, self.metrics, self.stats = threading.Lock(), NodeMetrics(), SourceStats()
         # By starter. One that has ended stays as long as its starter, which may begin the job again.
         self.monitors: dict[Process, RunMonitor] = {}
-        self._rejected_until: dict[Process, float] = {}
-        self._table, self._oom_kills, self._traffic = ProcessTable(), OomKillCounter(), TcpTraffic()
+        # The starters of another startd, of data slots, and of jobs that have no id.
+        self._ignored: set[Process] = set()
+        self._table, self._oom_kills = ProcessTable(), OomKillCounter()
         self._table_at = self._tick_due = 0.0
-        self._sampling_due = time.monotonic() + settings.interval_seconds
+        self._sampling_due = time.monotonic() + _TICK_SECONDS
         self._selector = selectors.DefaultSelector()
-        self._server = HookServer(settings.socket_path, self._selector, self._reply_to, self._count_refusal)
+        self._server = self._stall_list = None
+        folder = settings.socket_path.parent
+        if settings.socket or os.access(folder if folder.exists() else folder.parent, os.W_OK):
+            self._server = HookServer(settings.socket_path, self._selector, self._reply_to, self._count_refusal)
+            self._stall_list = StallList(settings.stalls_path)
+        else:
+            _log.info("This account cannot write in %s, so neither the hook nor a stall rule will work", folder)
         self._exits = ExitWatcher(self._selector)
         self._wakeup_pipe, self._wakeup_writer = os.pipe()
         self._selector.register(self._wakeup_pipe, selectors.EVENT_READ, self._on_wakeup)
-        self._startd_lookup = StartdLookup(busy_slots, self._wake, self.metrics)
+        self._startd_lookup = StartdLookup(ask_startd, self._wake, self.metrics)
         self._stopping = self._has_warned_of_scripts = False
         self._thread = threading.Thread(target=self._run_loop, name="node agent", daemon=True)
         self._thread.start()
@@ -71,7 +77,9 @@ class NodeAgent:
             self._stopping = True
             self._wake()
             self._thread.join()
-            self._server.close()
+            if self._server and self._stall_list:
+                self._stall_list.update([])
+                self._server.close()
             self._exits.close()
             self._selector.close()
 
@@ -89,7 +97,7 @@ class NodeAgent:
                 # While the agent was stopped, the job may have been suspended.
                 monitor.stall_detector.active_at = time.monotonic()
                 self._follow(monitor)
-            elif monitor.verified:
+            elif monitor.run:
                 self._send(monitor, monitor.finish_unseen)
             else:
                 self.monitors.pop(monitor.starter.process, None)
@@ -100,12 +108,12 @@ class NodeAgent:
 
     def _on_wakeup(self, now: float) -> None:
         os.read(self._wakeup_pipe, 1024)
-        for monitor, slots in self._startd_lookup.results(now):
-            self._verify(monitor, slots, now)
+        for monitor, answer in self._startd_lookup.results(now):
+            self._note_answer(monitor, answer, now)
 
     def _run_loop(self) -> None:
         while not self._stopping:
-            due = min(self._tick_due, self._sampling_due, self._server.reopens_at or self._tick_due)
+            due = min(self._tick_due, self._sampling_due, (self._server and self._server.reopens_at) or self._tick_due)
             ready = self._selector.select(max(due - time.monotonic(), 0))
             with self.lock:
                 for handle in (*(key.data for key, _ in ready), self._run_timers):
@@ -115,35 +123,60 @@ class NodeAgent:
                         self.stats.note_failed_job("on this node", error)
 
     def _run_timers(self, now: float) -> None:
-        self._server.reopen_if_due(now)
+        if self._server:
+            self._server.reopen_if_due(now)
         if now >= self._sampling_due:
             late = now - self._sampling_due
             self._sampling_due = now + self._settings.interval_seconds - (late if late < _TICK_SECONDS / 2 else 0)
             self._sample_all(now)
+            self._find_jobs(now)
+            self._startd_lookup.is_wanted, self._tick_due = True, now
         if now >= self._tick_due:
             self._tick_due = now + _TICK_SECONDS
-            self._server.close_expired(now)
+            if self._server:
+                self._server.close_expired(now)
             self._exits.poll(now)
             self._oom_kills.poll(now)
             self._review_jobs(now)
 
     def _review_jobs(self, now: float) -> None:
-        """Asks the startd about the jobs that are not verified yet, and updates the gauges."""
+        """Asks the startd if that is due, lists the stalled jobs, and updates the gauges."""
         running = [monitor for monitor in self.monitors.values() if not monitor.ended]
-        waiting = [monitor for monitor in running if monitor.verified is None]
-        self._startd_lookup.ask_if_due(waiting, now)
-        self.metrics.jobs, self.metrics.unconfirmed_jobs = len(running) - len(waiting), len(waiting)
-        self.metrics.stalled_jobs = sum(monitor.stalled for monitor in running)
+        self._startd_lookup.ask_if_due(running, now)
+        stalled = [each for each in running if each.stalled and each.stall_detector.is_stalled(self._settings)]
+        if self._stall_list:
+            self._stall_list.update(stalled)
+        waiting = sum(monitor.run is None for monitor in running)
+        self.metrics.jobs, self.metrics.unconfirmed_jobs = len(running) - waiting, waiting
+        self.metrics.stalled_jobs = len(stalled)
 
     def _sample_all(self, now: float) -> None:
         """Samples every job at once, so that one scan of the node's processes serves them all."""
-        self._rejected_until = {starter: until for starter, until in self._rejected_until.items() if until > now}
         for starter, monitor in list(self.monitors.items()):
             if monitor.ended:
                 if not is_running(starter):
                     del self.monitors[starter]
-            elif monitor.verified and now - monitor.sampled_at >= self._settings.interval_seconds / 2:
+            elif monitor.run and now - monitor.sampled_at >= self._settings.interval_seconds / 2:
                 self._sample(monitor, now)
+
+    def _find_jobs(self, now: float) -> None:
+        table = self._fresh_table(now)
+        starters = table.named(STARTER)
+        self._ignored.intersection_update(starters)
+        for process in starters:
+            monitor = self.monitors.get(process)
+            if process in self._ignored or (monitor and not monitor.ended):
+                continue
+            if (starter := starter_at(process.pid)) and (job := job_of(starter.process, table)):
+                self._take_up(starter, job, now)
+
+    def _take_up(self, starter: Starter, job: Process, now: float) -> RunMonitor:
+        """Begins to follow the starter's job. It is sampled when the startd has answered."""
+        monitor = self.monitors.setdefault(starter.process, RunMonitor(starter, job, StallDetector(now)))
+        monitor.attach(job, self._cgroup_root, self._fresh_table(now))
+        self._follow(monitor)
+        self._startd_lookup.is_wanted, self._tick_due = True, now
+        return monitor
 
     def _sample(self, monitor: RunMonitor, now: float) -> None:
         table = self._fresh_table(now)
@@ -170,25 +203,36 @@ class NodeAgent:
             self._oom_kills.follow(monitor.cgroup)
 
     def _on_exit(self, monitor: RunMonitor, now: float) -> None:
-        if monitor.verified is None:
+        if monitor.run is None:
             del self.monitors[monitor.starter.process]
         else:
             self._send(monitor, lambda: monitor.finish(now, self._oom_kills))
 
-    def _verify(self, monitor: RunMonitor, slots: list[Slot], now: float) -> None:
-        # While the starter lives, the slot cannot have gone on to another job.
-        if self.monitors.get(monitor.starter.process) is not monitor or not is_running(monitor.starter.process):
+    def _note_answer(self, monitor: RunMonitor, answer: StartdAnswer, now: float) -> None:
+        # The starter lived before the query and lives after it, so the slot cannot have been another job's.
+        starter = monitor.starter.process
+        stat = stat_of(starter.pid)
+        if self.monitors.get(starter) is not monitor or monitor.ended or not stat or not is_running(starter):
             return
-        monitor.verified = verify(monitor.reported, monitor.starter.slot, slots, self._settings.schedd_names)
-        if monitor.verified:
+        slot = answer.slot_named(monitor.starter.slot)
+        # A startd in a container gives a pid that means nothing here.
+        if (stat.parent != answer.pid and daemon_at(answer.pid, STARTD)) or (slot and slot.is_data_slot):
+            self._ignore(monitor, now)
+        elif slot and monitor.run:
+            monitor.note_slot(slot, now, self._settings)
+        elif slot and (run := slot.run(self._settings.schedd_names)):
+            monitor.run = run
             self.stats.jobs += 1
+            monitor.note_slot(slot, now, self._settings)
             self._sample(monitor, now)
-        elif is_running(monitor.job):
-            _log.warning("Not sampling %s: the startd does not confirm its job's id", monitor.starter.slot)
-            self._count_refusal(Refusal.NOT_ITS_JOB)
-            self._exits.forget(monitor.job)
-            del self.monitors[monitor.starter.process]
-            self._rejected_until[monitor.starter.process] = now + _REJECTED_SECONDS
+        elif slot:
+            _log.warning("Not sampling %s: its GlobalJobId has no time. Add QDate to STARTD_JOB_ATTRS.", slot.name)
+            self._ignore(monitor, now)
+
+    def _ignore(self, monitor: RunMonitor, now: float) -> None:
+        self._ignored.add(monitor.starter.process)
+        self._exits.forget(monitor.job)
+        self._on_exit(monitor, now)
 
     def _count_refusal(self, reason: Refusal) -> None:
         self.metrics.refusals[reason] += 1
@@ -201,36 +245,26 @@ class NodeAgent:
         )
 
     def _on_hello(self, connection: HookConnection, hello: Hello, now: float) -> bytes | Refusal:
-        starter, reported, pid = connection.starter.process, reported_job(hello), hello.number("jobpid")
-        if reported is None or not pid:
+        starter, pid = connection.starter.process, hello.value("jobpid")
+        if not isinstance(pid, int):
             return Refusal.UNREADABLE
-        job, monitor = stat_of(int(pid)), self.monitors.get(starter)
+        job, monitor = stat_of(pid), self.monitors.get(starter)
         if job is None or job.is_zombie:
             # The starter calls once more as the job ends.
             return protocol.final_reply({})
-        if (
-            job.parent != starter.pid
-            or self._rejected_until.get(starter, 0) > now
-            or (monitor and monitor.reported != reported)
-        ):
+        if job.parent != starter.pid or starter in self._ignored:
             return Refusal.NOT_ITS_JOB
         if monitor and monitor.ended and now - monitor.sampled_at < self._settings.interval_seconds:
             # Each end rewrites the job's record, so a job may not end more often than it is sampled.
             return protocol.final_reply({})
         if monitor is None or monitor.ended:
-            monitor = self.monitors[starter] = monitor or RunMonitor(
-                connection.starter, reported, job.process, StallDetector(now)
-            )
-            monitor.attach(job.process, self._cgroup_root, self._fresh_table(now))
-            self._follow(monitor)
-            self._review_jobs(now)
+            monitor = self._take_up(connection.starter, job.process, now)
         self.metrics.hook_calls += 1
-        monitor.note_hello(hello, job.name, now, self._settings)
+        # The starter has just measured it, and the slot's ad cannot show that unless it has changed.
+        if isinstance(kilobytes := hello.value("diskusage"), int) and 0 <= kilobytes < 2**53:
+            monitor.reported[Series.SCRATCH_BYTES.value] = kilobytes * 1024
         connection.may_report_scripts = monitor.start_scripts_if_due(now, self._settings)
-        may_stall = self._settings.stall_seconds > 0 and not monitor.stall_detector.uses_cpu
-        return protocol.instructions(
-            monitor.pids_for_hook(), run_scripts=connection.may_report_scripts, list_sockets=may_stall
-        )
+        return protocol.instructions(monitor.pids_for_hook(), run_scripts=connection.may_report_scripts)
 
     def _on_report(self, connection: HookConnection, report: HookReport, now: float) -> bytes | Refusal:
         monitor = self.monitors.get(connection.starter.process)
@@ -239,12 +273,11 @@ class NodeAgent:
         if monitor is None or monitor.ended or connection.hello is None:
             return protocol.final_reply({})
         self._warn_of_unwanted_script(report)
-        tcp_bytes = None if report.sockets is None else self._traffic.bytes_of(report.sockets, now)
-        self.metrics.script_failures += monitor.note_report(report, tcp_bytes, now, self._settings)
-        if monitor.verified is None:
+        self.metrics.script_failures += monitor.note_report(report, now, self._settings)
+        if monitor.run is None:
             return protocol.final_reply({})
         # The hook will not call again for minutes, so it must chirp whether the job is stalled now.
-        if monitor.stall_detector.would_be_stalled(self._settings) != monitor.stalled:
+        if monitor.stall_detector.is_stalled(self._settings) != monitor.stalled:
             self._sample(monitor, now)
         attributes = chirp.stall_attributes(
             monitor, ad_says_stalled=connection.hello.value(chirp.STALLED.lower()) is True

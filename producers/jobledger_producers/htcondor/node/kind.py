@@ -8,49 +8,44 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from jobledger_producers.htcondor import bindings
 from jobledger_producers.htcondor.location import has_daemon
-from jobledger_producers.htcondor.node import protocol
+from jobledger_producers.htcondor.node import protocol, stall_rules
 from jobledger_producers.htcondor.node.hook.files import hook_text, read_hook, why_it_cannot_run
-from jobledger_producers.htcondor.node.hook.installation import HOOK_NAME, install
+from jobledger_producers.htcondor.node.hook.installation import (
+    CRASH,
+    HOOK_NAME,
+    crashes_with_hook,
+    htcondor_version,
+    install,
+)
 from jobledger_producers.htcondor.node.hook.keywords import OWN_KEYWORD, SiteHooks, read_site_hooks
 from jobledger_producers.htcondor.node.measure import cgroups
-from jobledger_producers.htcondor.node.measure.procfs import read_kernel_file
-from jobledger_producers.htcondor.node.permissions import closed_folder, others_may, why_users_cannot_run
 from jobledger_producers.htcondor.node.settings import NodeSettings
 from jobledger_producers.htcondor.node.startd import Startd
-from jobledger_producers.kind import HookCommand, NamedChecks, SourceContext, SourceKind
+from jobledger_producers.htcondor.node.starters import STARTD, daemon_at
+from jobledger_producers.kind import HookCommand, NamedChecks, RuleCommand, Sampler, SourceContext, SourceKind
 from jobledger_producers.source import LiveSource
 from jobledger_runtime.checks.files import may_exist
 from jobledger_runtime.checks.findings import Finding, fine, problem, warning
+from jobledger_runtime.checks.permissions import closed_folder, others_may, why_users_cannot_run
 from jobledger_runtime.errors import JobledgerError, SettingsError
 from jobledger_runtime.service.health import HEALTH
-
-if TYPE_CHECKING:
-    from jobledger_producers.htcondor.node.source import NodeSource
 
 _OPEN_FILES = 16_384
 _INSTALL = "Run `jobledger hook htcondor DIR`, use the configuration that it prints, and run condor_reconfig."
 
 
-def start_agent(node: NodeSettings) -> "NodeSource":
-    """Starts a source that samples this host's jobs until it is closed."""
-    # Every command imports the catalog, and this would load Kafka's and Prometheus's clients into each.
-    from jobledger_producers.htcondor.node.source import NodeSource
-
-    if sys.platform != "linux":
-        raise SettingsError("Jobs can be sampled only on Linux", "Leave [node] out of this host's settings.")
-    # Each job takes a descriptor, and each call of its hook another.
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
-    source = NodeSource(node, Startd(node.startd_address_file).busy_slots)
-    HEALTH.watch("sampling jobs", source.metrics.loop_health)
-    return source
-
-
-def _install_hook(folder: Path, context: SourceContext, python: Path) -> str:
+def _install_hook(folder: Path, context: SourceContext, python: Path, *, force: bool) -> str:
+    version = htcondor_version(context.section(NodeSettings))
+    if crashes_with_hook(version) and not force:
+        raise SettingsError(
+            f"The hook would harm HTCondor {version}: {CRASH}",
+            "Jobs are sampled without it. For scripts, upgrade HTCondor, or accept the crashes with --force.",
+        )
+    if version is None:
+        logging.getLogger(__name__).warning("HTCondor's version is unknown. Do not use an old one: %s.", CRASH)
     site = read_site_hooks()
     configuration = install(folder, python.absolute(), context.section(NodeSettings), site or SiteHooks(None, None, {}))
     if site is None:
@@ -69,8 +64,8 @@ class NodeKind(SourceKind):
     metrics_port = 9714
     produce_help = """Sample the jobs that run on this worker node.
 
-    Run it under an account of its own, with no privilege. `jobledger hook htcondor` writes the hook that tells it of
-    each job.
+    Run it under an account of its own, with no privilege. It finds the jobs through /proc and the local startd, and
+    needs no change to HTCondor's configuration.
     """
     doctor_title = "Sampling on this worker node"
     # The checkpoint, the queue and the lock, but not a socket that the settings put there.
@@ -79,15 +74,48 @@ class NodeKind(SourceKind):
         "htcondor",
         """Write the starter's update hook into DIR.
 
+        Only scripts, the watched file, the summary in the job's ad, and the I/O of jobs with no cgroup need it. It is
+        refused for HTCondor before 24.12.4, whose starter it would crash.
+
         Run it on a worker node: it reads HTCondor's configuration, so that the site's own hooks go on working. Run it
         again after changing [node] socket or any setting of scripts.
         """,
-        {"python": (Path("/usr/bin/python3"), "The Python that runs the hook: 3.9 or later, and open to every user.")},
+        {
+            "python": (
+                Path("/usr/bin/python3"),
+                "The Python that runs the hook: 3.9 or later, and open to every user.",
+            ),
+            "force": (False, "Write it even for a version of HTCondor whose starter it crashes."),
+        },
         _install_hook,
     )
+    rule = RuleCommand(
+        "stalls",
+        """Print the configuration with which HTCondor's startd holds, requeues or removes stalled jobs.
+
+        It needs no starter hook. It spares parallel and interactive jobs, and does nothing while the agent is stopped.
+        """,
+        stall_rules.ACTIONS,
+        lambda action, context: stall_rules.configuration(action, context.section(NodeSettings)),
+    )
+    sends_samples = True
+
+    def start_sampling(self, context: SourceContext) -> Sampler:
+        # Every command imports the catalog, and this would load Kafka's and Prometheus's clients into each.
+        from jobledger_producers.htcondor.node.source import NodeSource
+
+        if sys.platform != "linux":
+            raise SettingsError("Jobs can be sampled only on Linux", "Leave [node] out of this host's settings.")
+        # Each job takes a descriptor, and each call of its hook another.
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
+        node = context.section(NodeSettings)
+        source = NodeSource(node, Startd(node.startd_address_file).ask)
+        HEALTH.watch("sampling jobs", source.metrics.loop_health)
+        return source
 
     def open_to_produce(self, paths: Sequence[Path], context: SourceContext) -> Mapping[str, LiveSource]:
-        """None, as it is no source of jobs. `produce node` and `run` call `start_agent`."""
+        """None, as it is no source of jobs."""
         return {}
 
     def is_on_this_host(self, context: SourceContext) -> bool:
@@ -100,7 +128,9 @@ class NodeKind(SourceKind):
     def checks(self, context: SourceContext) -> NamedChecks:
         node = context.section(NodeSettings)
         yield "the hooks", partial(_check_hooks, node)
-        yield "the agent or the startd", partial(_check_agent, node)
+        yield "the agent", partial(_check_agent, node)
+        yield "the startd", partial(_check_startd, node)
+        yield "the kernel", _check_kernel
 
 
 def _has_our_hook() -> bool:
@@ -109,9 +139,15 @@ def _has_our_hook() -> bool:
 
 
 def _check_hooks(settings: NodeSettings) -> Iterator[Finding]:
-    if (site := read_site_hooks()) is None:
-        yield problem("This host has no HTCondor configuration", "Run this on a worker node, or set CONDOR_CONFIG.")
+    if (site := read_site_hooks()) is None or not _has_our_hook():
+        if settings.scripts or settings.user_scripts or settings.chirp_summary:
+            yield warning("[node] asks for scripts or chirp_summary, which need the hook, and there is none", _INSTALL)
         return
+    if crashes_with_hook(version := htcondor_version(settings)):
+        yield problem(
+            f"The hook is installed on HTCondor {version}: {CRASH}",
+            "Take it out of HTCondor's configuration and run condor_reconfig. Jobs are sampled without it.",
+        )
     yield from _check_keywords(site)
     for keyword in [site.forced] if site.forced else sorted({*site.update_hooks, *filter(None, [site.default])}):
         yield from _check_hook(keyword, site.update_hooks.get(keyword), settings)
@@ -132,18 +168,29 @@ def _check_agent(settings: NodeSettings) -> Iterator[Finding]:
     except OSError:
         answers = False
     if not answers:
-        yield problem(f"No agent answers on {path}; jobs run, but unsampled", "Start `jobledger produce node`.")
+        # An agent that cannot write in the usual folder samples all the same.
+        report = problem if settings.socket or may_exist(path.parent) or _has_our_hook() else warning
+        yield report(f"No agent answers on {path}", "Start `jobledger produce node`, and let it write in that folder.")
     elif closed := closed_folder(path):
-        yield problem(f"Hooks cannot reach the agent, as {closed} is closed to users", "Give it mode 755.")
+        yield problem(f"HTCondor cannot reach the agent, as {closed} is closed to users", "Give it mode 755.")
     elif path.parent.stat().st_mode & stat.S_IWOTH:
         yield problem(f"Anyone can write in {path.parent}, and so pose as the agent", "Give it mode 755.")
     else:
         yield fine(f"The agent answers on {path}")
+
+
+def _check_startd(settings: NodeSettings) -> Iterator[Finding]:
     try:
-        yield fine(f"The startd answers; busy slots: {len(Startd(settings.startd_address_file).busy_slots())}")
+        answer = Startd(settings.startd_address_file).ask()
     except JobledgerError as error:
         yield problem(str(error))
-    yield from _check_kernel()
+        return
+    yield fine(f"The startd answers; busy slots: {len(answer.slots)}")
+    if daemon_at(answer.pid, STARTD) is None:
+        yield warning(
+            f"/proc shows no startd of root's or this account's as process {answer.pid}, so jobs may not be found",
+            "Run the agent among the startd's processes. With hidepid, put its account in the group of gid=.",
+        )
 
 
 def _check_keywords(site: SiteHooks) -> Iterator[Finding]:
@@ -153,16 +200,16 @@ def _check_keywords(site: SiteHooks) -> Iterator[Finding]:
         yield fine(f"Every job runs under the hook keyword {site.forced}")
     elif site.default:
         yield warning(
-            "A job whose hook_keyword has no hooks on this node is not sampled",
+            "A job whose hook_keyword has no hooks on this node runs no scripts",
             "If that matters, refuse other keywords with a submit requirement.",
         )
     else:
-        yield problem("Jobs have no hook keyword, so none is sampled unless it asks for one", _INSTALL)
+        yield problem("Jobs have no hook keyword, so none runs the hook unless it asks for one", _INSTALL)
 
 
 def _check_hook(keyword: str, program: str | None, settings: NodeSettings) -> Iterator[Finding]:
     if program is None:
-        yield problem(f"Jobs under {keyword} have no update hook, and are not sampled", _INSTALL)
+        yield problem(f"Jobs under {keyword} have no update hook, and so no scripts", _INSTALL)
         return
     path = Path(program)
     if not others_may(path, 0o777) or closed_folder(path):
@@ -170,7 +217,7 @@ def _check_hook(keyword: str, program: str | None, settings: NodeSettings) -> It
     elif others_may(path, stat.S_IWOTH) or others_may(path.parent, stat.S_IWOTH):
         yield problem(f"No job under {keyword} can start, as anyone can write {path} or its folder", "Use mode 755.")
     elif (ours := read_hook(path)) is None:
-        yield problem(f"Jobs under {keyword} run only {path}, and are not sampled", _INSTALL)
+        yield problem(f"Jobs under {keyword} run only {path}, and so no scripts", _INSTALL)
     elif reason := why_users_cannot_run(path):
         yield problem(f"The hook {path} {reason}", "Give it and its folders mode 755.")
     elif reason := why_it_cannot_run(path) or why_users_cannot_run(ours.python):
@@ -193,13 +240,10 @@ def _check_hook(keyword: str, program: str | None, settings: NodeSettings) -> It
 
 
 def _check_kernel() -> Iterator[Finding]:
-    mounts = [line.split() for line in read_kernel_file("/proc/mounts").splitlines()]
-    if any(mount[1] == b"/proc" and b"hidepid=" in mount[3] for mount in mounts):
-        yield warning("/proc hides other users' processes", "Put the agent's account in the group of its gid= option.")
     if (cgroups.MOUNT_POINT / "cgroup.controllers").exists() and bindings.daemon_setting("STARTER", "BASE_CGROUP"):
         yield fine("HTCondor is set to give each job a cgroup, of version 2")
     else:
         yield warning(
-            "Jobs have no cgroup of version 2, so they have no pressure or OOM figures",
+            "Jobs have no cgroup of version 2, so they have no pressure or OOM figures, and no I/O but the hook's",
             "Their processes are sampled instead; for the rest, use cgroup v2 and set BASE_CGROUP.",
         )

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from jobledger_producers.htcondor.node.auth import Refusal
-from jobledger_producers.pipeline.buffered_sink import Backlog
+from jobledger_producers.htcondor.node.protocol import Refusal
+from jobledger_producers.source import Backlog
 from jobledger_runtime.service.health import LoopHealth
 from jobledger_runtime.service.metrics import LastRise
 

@@ -5,6 +5,7 @@ only a change of meaning needs a new version; the agent must go on reading the o
 """
 
 from collections.abc import Iterable, Mapping
+from enum import StrEnum
 from typing import Annotated
 
 import msgspec
@@ -22,6 +23,15 @@ _Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 _ScriptName = Annotated[str, Meta(pattern=r"\A[A-Za-z_][A-Za-z0-9_]{0,63}\Z")]
 
 
+class Refusal(StrEnum):
+    """Says why the agent refused a caller. The values are sent to the hook, and are labels of a metric."""
+
+    NOT_A_HOOK = "not_a_hook"
+    TOO_OFTEN = "too_often"
+    UNREADABLE = "unreadable"
+    NOT_ITS_JOB = "not_its_job"
+
+
 class _Message(Struct, frozen=True, tag_field="kind"):
     """Carries the protocol version, as both messages of a hook do."""
 
@@ -36,21 +46,6 @@ class Hello(_Message, frozen=True, tag="hello"):
 
     def value(self, name: str) -> object:
         return parse_scalar(self.ad.get(name, "undefined"))
-
-    def number(self, name: str) -> float | None:
-        value = self.value(name)
-        if isinstance(value, bool) or not isinstance(value, int | float):
-            return None
-        return value if 0 <= value < 2**53 else None
-
-    @property
-    def has_gpus(self) -> bool:
-        return bool(self.number("gpusprovisioned") or self.number("requestgpus"))
-
-    @property
-    def gpus_busy(self) -> float | None:
-        mean = self.number("gpusaverageusage")
-        return self.number("gpususage") if mean is None else mean
 
 
 class ProcessIo(Struct, frozen=True):
@@ -82,8 +77,6 @@ class HookReport(_Message, frozen=True, tag="report"):
 
     io: ProcessIo | None = None
     watched: WatchedFile | None = None
-    # The inodes of the job's sockets, if they were asked for. None if they could not all be listed.
-    sockets: frozenset[_Count] | None = frozenset()
     scripts: Annotated[dict[_ScriptName, ScriptResult], Meta(max_length=MAX_SITE_SCRIPTS + 1)] = field(
         default_factory=dict
     )
@@ -100,10 +93,9 @@ def read_message(line: bytes) -> Hello | HookReport | None:
         return None
 
 
-def instructions(pids: Iterable[int], *, run_scripts: bool, list_sockets: bool = False) -> bytes:
-    """The reply to a hello: which processes the hook is to measure, and what else it is to do."""
-    tasks = ["scripts"] * run_scripts + ["sockets"] * list_sockets
-    return _reply("welcome", " ".join(["pids", *map(str, pids)]), *tasks)
+def instructions(pids: Iterable[int], *, run_scripts: bool) -> bytes:
+    """The reply to a hello: which processes the hook is to measure, and whether it is to run the scripts."""
+    return _reply("welcome", " ".join(["pids", *map(str, pids)]), *["scripts"] * run_scripts)
 
 
 def final_reply(attributes: Mapping[str, str]) -> bytes:

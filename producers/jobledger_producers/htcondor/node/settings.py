@@ -18,6 +18,7 @@ _RANGES = {
     "stall_seconds": (0, 100_000_000),
     "stall_cores": (0, 1000),
     "stall_bytes_per_second": (0, 1_000_000_000),
+    "stall_wakeups_per_second": (0, 1_000_000),
     "queue_megabytes": (1, 100_000),
 }
 
@@ -31,7 +32,11 @@ class NodeSettings(Struct, frozen=True):
 
     interval_seconds: Annotated[float, Meta(description="The time between samples of a job.")] = 60
     socket: Annotated[
-        Path | None, Meta(description="Where hooks reach the agent: by default `/run/jobledger/node.sock`.")
+        Path | None,
+        Meta(
+            description="Where hooks reach the agent: by default `/run/jobledger/node.sock`, if the agent may write "
+            "there. The list of stalled jobs for the startd is beside it."
+        ),
     ] = None
     startd_address_file: Annotated[
         Path | None, Meta(description="The startd's address file: by default HTCondor's `STARTD_ADDRESS_FILE`.")
@@ -63,6 +68,13 @@ class NodeSettings(Struct, frozen=True):
     stall_seconds: Annotated[float, Meta(description="How long a job must be inactive to stall; 0 for never.")] = 3600
     stall_cores: Annotated[float, Meta(description="A job using up to this many cores counts as inactive.")] = 0.01
     stall_bytes_per_second: Annotated[float, Meta(description="I/O up to this rate counts as inactive.")] = 0
+    stall_wakeups_per_second: Annotated[
+        float,
+        Meta(
+            description="A job whose threads wake up to this often counts as inactive. Raise it to catch jobs that "
+            "only poll, at the risk of catching those that use the network or a network file system slowly."
+        ),
+    ] = 0
 
     def __post_init__(self) -> None:
         for name, (minimum, maximum) in _RANGES.items():
@@ -80,6 +92,10 @@ class NodeSettings(Struct, frozen=True):
     @property
     def socket_path(self) -> Path:
         return (self.socket or Path("/run/jobledger/node.sock")).absolute()
+
+    @property
+    def stalls_path(self) -> Path:
+        return self.socket_path.with_name("stalled.ad")
 
     @property
     def named_scripts(self) -> dict[str, Path]:

@@ -12,7 +12,7 @@ from prometheus_client import CollectorRegistry
 
 from jobledger_consumers.indexer.store_sink import StoreSink
 from jobledger_consumers.stores.sqlite.store import SqliteStore
-from jobledger_producers.htcondor.node import source
+from jobledger_producers.htcondor.node import agent, source
 from jobledger_producers.htcondor.node.hook import server as hook_server
 from jobledger_producers.htcondor.node.measure import cgroups
 from jobledger_producers.htcondor.node.protocol import MAX_MESSAGE_BYTES
@@ -30,6 +30,12 @@ RELEASED = DATA / "released_node"
 IO = {"read_bytes": 7, "written_bytes": 8, "moved_bytes": 9}
 
 
+@pytest.fixture(autouse=True)
+def _no_other_pools(monkeypatch):
+    """Other tests run real starters on this machine."""
+    monkeypatch.setattr(agent, "starter_at", lambda _: None)
+
+
 @pytest.fixture
 def node(socket_path, tmp_path, monkeypatch):
     monkeypatch.setattr(hook_server, "starter_of", this_process_as_starter)
@@ -44,13 +50,14 @@ def cgroup(node, monkeypatch):
     return Path(write_cgroup(node.cgroup_root / "htcondor" / SLOT, pids=[node.job.pid]).path)
 
 
-def test_the_last_sample_does_not_wait_for_the_interval_and_has_what_the_hook_brought(node):
+def test_the_last_sample_does_not_wait_for_the_interval_and_has_what_the_startd_and_the_hook_brought(node):
     node.start(interval_seconds=86_400)
     node.call()
     node.wait_for_samples(bool)
-    node.call(
-        {"diskusage": 2, "gpusaverageusage": 0.75, "gpusmemoryusage": 3}, io=IO, watched={"size": 5, "changed": 1}
-    )
+    assert "scratch_bytes" not in node.samples[0].values
+    node.slot |= {"DiskUsage": 2, "GPUsAverageUsage": 0.75, "GPUsMemoryUsage": 3}
+    node.wait_for_startd()
+    node.call(io=IO, watched={"size": 5, "changed": 1})
     node.end_job()
     last = node.wait_for_final()
     assert (last.id, last.owner, last.host, last.slot) == (JOB_ID, "alice", "node.example.org", "slot1_1")
@@ -119,22 +126,29 @@ def test_a_cgroup_left_over_from_an_earlier_job_is_not_used(node, cgroup):
     assert (values["cpu_seconds"] < 1, values["processes"]) == (True, 1)
 
 
-@pytest.mark.parametrize(("program", "ad"), [("client", {"wantdocker": "true"}), ("docker", {})])
-def test_dockers_client_is_not_measured_in_place_of_the_job(node, tmp_path, program, ad):
+@pytest.mark.parametrize(("program", "ad"), [("gahp", {"JobUniverse": 13}), ("docker", {})])
+def test_a_client_is_not_measured_in_place_of_the_job(node, tmp_path, program, ad):
     (tmp_path / program).symlink_to(sys.executable)
     node.replace_job(tmp_path / program, "-IS", "-c", "import time; time.sleep(900)")
-    node.start(stall_seconds=0.1)
-    node.call(ad | {"diskusage": 1}, io=IO)
-    samples = node.wait_for_samples(lambda samples: len(samples) > 1)
-    assert {name for sample in samples for name in sample.values} == {"scratch_bytes"}
+    node.slot |= ad
+    node.start()
+    node.call()
+    assert node.wait_for_samples(bool)[0].values == {}
 
 
-def test_a_stall_is_summed_up_and_chirped_when_it_begins_and_when_it_ends(node):
-    node.start(stall_seconds=1, stall_cores=0.5)
-    node.call(io=IO)
-    node.wait_for_samples(lambda samples: len(samples) > 2)
+def test_a_stall_is_summed_up_listed_and_chirped_when_it_begins_and_when_it_ends(node, socket_path, monkeypatch):
+    def listed():
+        return socket_path.with_name("stalled.ad").read_text()
+
+    # This process has other children than the job.
+    monkeypatch.setattr("jobledger_producers.htcondor.node.runs.monitor.children_of", lambda *_: [])
+    monkeypatch.setattr(hook_server, "_CALLS_PER_SECOND", 1000)
+    node.start(stall_seconds=0.5)
+    wait_for(lambda: "Stalled=true" in node.call(io=IO)[1][0], "the stall")
     assert node.call(io=IO)[1] == ["chirp ChirpJobledgerStalledRun=1798174067 ChirpJobledgerStalled=true"]
+    wait_for(lambda: 'StalledRuns = "slot1_1@node.example.org/1.0/1798174067"' in listed(), "the list")
     assert node.call(io=IO | {"moved_bytes": 10})[1] == ["chirp ChirpJobledgerStalledRun=0 ChirpJobledgerStalled=false"]
+    wait_for(lambda: listed() == 'StalledRuns = ""\nStalledAt = 0\n', "an empty list")
     samples = node.wait_for_samples(bool)
     began = next(place for place, sample in enumerate(samples) if sample.stalled)
     ended = next(sample for sample in samples[began:] if not sample.stalled)
@@ -142,22 +156,28 @@ def test_a_stall_is_summed_up_and_chirped_when_it_begins_and_when_it_ends(node):
     assert ended.summary.stalled
 
 
-def test_a_job_that_only_receives_from_the_network_is_not_stalled(node, monkeypatch):
-    def wait_for_verdict(stalled):
-        wait_for(lambda: f"Stalled={stalled}" in node.call(io=IO, sockets=[inode])[1][0], stalled)
+@pytest.mark.parametrize("why", ["a data slot", "another startd's"])
+def test_a_starter_is_left_alone_if_it_is(node, monkeypatch, why):
+    if why == "a data slot":
+        node.slot["IsDataSlot"] = True
+    else:
+        node.startd_pid += 1
+        monkeypatch.setattr(agent, "daemon_at", lambda pid, _: pid == node.startd_pid)
+    node.start(interval_seconds=86_400)
+    node.call()
+    wait_for(lambda: not node.source._agent.monitors, "the startd's answer")
+    assert (node.send(node.hello()), node.source.read()) == ([["refused not_its_job"]], None)
 
-    monkeypatch.setattr(hook_server, "_CALLS_PER_SECOND", 1000)
-    node.start(stall_seconds=0.1, stall_cores=0.5)
-    with (
-        socket.create_server(("127.0.0.1", 0)) as server,
-        socket.create_connection(server.getsockname()) as sender,
-        server.accept()[0] as jobs,
-    ):
-        inode = os.fstat(jobs.fileno()).st_ino
-        assert "sockets" in node.call(io=IO, sockets=[inode])[0]
-        wait_for_verdict("true")
-        sender.sendall(b"data")
-        wait_for_verdict("false")
+
+def test_a_saved_job_whose_pid_has_passed_to_another_process_is_ended(node):
+    node.start()
+    node.call()
+    node.wait_for_samples(bool)
+    node.source.close()
+    saved = json.loads(node.source.checkpoint())
+    saved["watches"][0]["job"][1] -= 1
+    node.start(json.dumps(saved).encode())
+    assert node.wait_for_final().values == {}
 
 
 def test_a_stall_is_timed_anew_when_the_agent_has_been_away(node):
@@ -194,7 +214,7 @@ def test_nothing_is_chirped_without_need(node):
 
 
 def test_scripts_are_due_once_in_their_interval_and_not_believed_otherwise(node):
-    node.start(stall_seconds=0)
+    node.start()
     scripts = {"probe": {"ending": "exited", "output": "a 1"}}
     assert node.call(scripts=scripts)[0] == ["welcome", f"pids {node.job.pid}", "scripts"]
     assert node.call(scripts=scripts) == [["welcome", f"pids {node.job.pid}"], ["refused unreadable"]]
@@ -203,7 +223,7 @@ def test_scripts_are_due_once_in_their_interval_and_not_believed_otherwise(node)
     assert node.wait_for_final().summary.scripts["a"].count == 1
 
 
-def test_nothing_is_sent_until_the_startd_answers_and_it_is_not_asked_again(node):
+def test_a_new_job_waits_for_the_startd_and_a_known_one_does_not(node):
     node.startd_is_up = False
     node.start()
     node.call()
@@ -211,10 +231,8 @@ def test_nothing_is_sent_until_the_startd_answers_and_it_is_not_asked_again(node
     assert node.source.read() is None
     node.startd_is_up = True
     node.wait_for_samples(bool)
-    queries = node.source.metrics.startd_queries
-    node.call()
-    node.wait_for_samples(lambda samples: len(samples) > 1)
-    assert node.source.metrics.startd_queries == queries
+    node.startd_is_up = False
+    node.wait_for_samples(lambda samples: len(samples) > 2)
 
 
 def test_a_restart_goes_on_without_the_hook_and_counts_each_sample_once(node):
@@ -324,15 +342,17 @@ def test_the_first_hooks_messages_are_still_understood(node, caplog):
     assert "runs users' scripts, though user_scripts is false" in caplog.text
 
 
-def test_the_first_releases_watches_are_finished_after_a_reboot(node):
-    node.start((RELEASED / "watches.v1.json").read_bytes())
+@pytest.mark.parametrize("version", range(1, source.CHECKPOINT_VERSION + 1))
+def test_each_releases_watches_are_finished_after_a_reboot(node, version):
+    node.start((RELEASED / f"watches.v{version}.json").read_bytes())
     last = node.wait_for_final()
     assert (last.id, last.summary.samples, len(node.samples)) == (JOB_ID, 3, 3)
+    assert last.run_start_time == 1798174067
     assert (last.summary.series["cpu_seconds"].last, last.summary.scripts["events"].last) == (12.5, 12)
 
 
 def test_damaged_watches_are_ignored_but_a_newer_releases_are_not(node, caplog):
     node.start(b'{"version": 1, "wat')
     assert "taken up again" in caplog.text
-    with pytest.raises(CheckpointError, match="format 2"):
-        node.start(b'{"version": 2}')
+    with pytest.raises(CheckpointError, match="format 3"):
+        node.start(b'{"version": 3}')

@@ -69,8 +69,7 @@ def test_these_tests_use_the_python_of_el9():
 def test_it_tells_of_the_job_but_not_of_its_environment_or_arguments(slot, name, pid):
     slot.call(job_ad(name, Args='"CANARYARGUMENT"', Odd='"\udcff\u2028"'))
     hello, report = slot.agent.messages
-    assert (hello.number("jobpid"), hello.value("jobstate")) == (pid, "Running")
-    assert hello.value("globaljobid").startswith("ep")
+    assert (hello.ad.keys(), hello.value("jobpid")) == ({"jobpid", "diskusage"}, pid)
     assert report.io.moved_bytes > 0
     assert b"CANARY" not in b"".join(slot.agent.lines)
     assert not list(slot.scratch.iterdir())
@@ -190,15 +189,6 @@ def test_scripts_wait_until_the_agent_says_so(slot):
     slot.call(settings={"scripts": (slot.script("probe", "touch ran"),)})
     assert slot.results() == {}
     assert not (slot.scratch / "ran").exists()
-
-
-def test_it_lists_the_sockets_of_a_job_or_says_that_it_cannot(slot):
-    with socket.socket() as held, subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=held, stderr=held) as job:
-        inode = os.fstat(held.fileno()).st_ino
-        for pids, wanted in (([job.pid], True), ([job.pid], False), ([job.pid] * 400, True), ([job.pid, 0], True)):
-            slot.agent.answers[0] = protocol.instructions(pids, run_scripts=False, list_sockets=wanted)
-            slot.call()
-    assert [report.sockets for report in slot.agent.messages[1::2]] == [{inode}, set(), None, None]
 
 
 def test_the_watched_file_is_looked_at_and_never_opened(slot):

@@ -17,16 +17,20 @@ class Host:
         self.python = write_program(folder / "python", f'#!/bin/sh\nexec {sys.executable} "$@"\n')
         self.old = write_program(folder / "old", "#!/bin/sh\n")
         self.condor_config, self._printed = folder / "condor_config", ""
-        self.condor_config.write_text(f"LOG = {folder}\n")
+        self.condor_config.write_text(f"LOG = {folder}\nNETWORK_INTERFACE = 127.0.0.1\n")
+        self.run_version("25.0.14")
         jobledger.environment["CONDOR_CONFIG"] = str(self.condor_config)
         jobledger.configure(node={"socket": folder / "node.sock"})
+
+    def run_version(self, version):
+        (self.folder / ".startd_address").write_text(f"<127.0.0.1:{free_port()}>\n$CondorVersion: {version} $\n")
 
     def add(self, text):
         self.condor_config.write_text(self.condor_config.read_text() + text.format(old=self.old) + "\n")
 
-    def install(self):
+    def install(self, *options):
         """The settings that it printed, which take the place of those that it printed before."""
-        printed = self.jobledger("hook", "htcondor", self.hooks, "--python", self.python).stdout
+        printed = self.jobledger("hook", "htcondor", self.hooks, "--python", self.python, *options).stdout
         self.condor_config.write_text(self.condor_config.read_text().replace(self._printed, "") + printed)
         self._printed = printed
         return dict(line.split(" = ") for line in printed.splitlines() if line and not line.startswith("#"))
@@ -70,7 +74,7 @@ def test_the_hook_goes_under_every_keyword_and_a_second_install_changes_nothing(
         for name, path in printed.items()
         if "_UPDATE_" in name
     }
-    assert {name: value for name, value in printed.items() if "_UPDATE_" not in name} == keyword_lines
+    assert {name: value for name, value in printed.items() if "KEYWORD" in name} == keyword_lines
     assert {keyword: read_hook(path).chained == str(host.old) for keyword, path in hooks.items()} == chained
     found = host.doctor()
     assert "PROBLEM" not in found
@@ -85,14 +89,22 @@ def test_the_hook_goes_under_every_keyword_and_a_second_install_changes_nothing(
         (lambda host: host.hooks.chmod(0o700), "closed to users"),
         (lambda host: host.python.unlink(), "does not run"),
         (lambda host: host.add("NEW_HOOK_PREPARE_JOB = {old}"), "turns off the hooks of NEW"),
-        (lambda host: host.add("JOBLEDGER_HOOK_UPDATE_JOB_INFO = {old}"), "are not sampled"),
-        (lambda host: host.add("STARTER_JOB_HOOK_KEYWORD ="), "none is sampled"),
+        (lambda host: host.run_version("24.0.24"), "installed on HTCondor 24.0.24: with any update hook"),
+        (lambda host: host.add("STARTER_JOB_HOOK_KEYWORD ="), "none runs the hook"),
     ],
 )
 def test_doctor_finds_what_broke_later(host, damage, words):
     host.install()
     damage(host)
     assert words in host.doctor()["PROBLEM"]
+
+
+def test_a_starter_that_would_crash_gets_the_hook_only_by_force(host):
+    host.run_version("23.9.6")
+    refusal = host.jobledger.error("hook", "htcondor", host.hooks, "--python", host.python, status=2)
+    assert "would harm HTCondor 23.9.6: with any update hook, its starter crashes" in refusal
+    assert not host.hooks.exists()
+    assert "JOBLEDGER_HOOK_UPDATE_JOB_INFO" in host.install("--force")
 
 
 def test_hooks_that_the_site_adds_later_work_after_another_install(host):

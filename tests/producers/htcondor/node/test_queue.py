@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from jobledger_producers.pipeline.buffered_sink import Backlog, BufferedSink
+from jobledger_producers.pipeline.buffered_sink import BufferedSink
 from jobledger_producers.pipeline.kafka_sink import KafkaSink
+from jobledger_producers.source import Backlog
 from jobledger_runtime.errors import JobledgerError
 from jobledger_runtime.kafka.settings import KafkaSettings
 from jobledger_runtime.kafka.topics import Topics

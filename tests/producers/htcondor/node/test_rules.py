@@ -2,35 +2,44 @@
 
 import pytest
 
-from jobledger_producers.htcondor.node.auth import ReportedJob, VerifiedJob, verify
-from jobledger_producers.htcondor.node.protocol import Hello, ScriptResult, WatchedFile
+from jobledger_consumers.ledger.samples import run_sampled
+from jobledger_producers.htcondor.node.protocol import ScriptResult, WatchedFile
 from jobledger_producers.htcondor.node.runs.scripts import ScriptSeries, read_result
 from jobledger_producers.htcondor.node.runs.stalls import StallDetector
 from jobledger_producers.htcondor.node.runs.totals import SampleTotals
 from jobledger_producers.htcondor.node.settings import NodeSettings
-from jobledger_producers.htcondor.node.startd import Slot
+from jobledger_producers.htcondor.node.startd import Run, Slot, StartdAnswer
 from jobledger_schemas.events import MAX_SERIES, SeriesTotals
 
 
 def minutes_stalled(
-    values=lambda _: {}, moved=lambda _: 5, watched=lambda _: None, ad=lambda _: {}, calls=range(0, 31, 5), **settings
+    values=lambda _: {},
+    wakeups=lambda _: 9,
+    slot=lambda _: {},
+    moved=lambda _: 5,
+    watched=lambda _: None,
+    calls=(),
+    **settings,
 ):
-    """Half an hour with a sample each minute, and calls of the hook."""
+    """Half an hour with a sample and an answer of the startd each minute, and any calls of the hook."""
     settings, detector, stalled = NodeSettings(**{"stall_seconds": 600} | settings), StallDetector(0), []
     for minute in range(31):
+        if (ad := slot(minute)) is not None:
+            detector.note_slot(Slot.of({"Activity": "Busy"} | ad), minute * 60, settings, has_cgroup=False)
         if minute in calls:
-            attributes = {name: str(value) for name, value in ({"jobstate": '"Running"'} | ad(minute)).items()}
-            detector.note_ad(Hello(1, attributes), minute * 60, settings)
             detector.note_report(moved(minute), watched(minute), minute * 60, settings)
         measured = {name: value for name, value in ({"cpu_cores": 0.001} | values(minute)).items() if value is not None}
-        detector.note_sample(measured, minute * 60, settings)
+        detector.note_sample(measured, wakeups(minute), minute * 60, settings)
         stalled += [minute] * detector.is_stalled(settings)
     return stalled
 
 
+HOOKED = {"calls": range(0, 31, 5)}
+
+
 def test_a_stall_begins_after_the_set_time_and_ends_with_any_work():
-    assert minutes_stalled() == list(range(10, 31))
-    assert minutes_stalled(values=lambda minute: {"cpu_cores": 0.5 * (minute == 12)}) == [10, 11, *range(25, 31)]
+    assert minutes_stalled() == minutes_stalled(**HOOKED) == list(range(10, 31))
+    assert minutes_stalled(values=lambda minute: {"cpu_cores": 0.5 * (minute == 12)}) == [10, 11, *range(22, 31)]
 
 
 @pytest.mark.parametrize(
@@ -40,18 +49,18 @@ def test_a_stall_begins_after_the_set_time_and_ends_with_any_work():
         {"values": lambda _: {"cpu_cores": None}},
         {"values": lambda minute: {"read_bytes": 0, "written_bytes": minute}},
         {"values": lambda _: {"cpu_pressure": 0.99}},
-        {"moved": lambda minute: minute},
-        {"moved": lambda _: None},
-        {"moved": lambda _: None, "values": lambda _: {"read_bytes": 0, "written_bytes": 0}},
-        {"watched": lambda minute: WatchedFile(10, minute)},
-        {"ad": lambda _: {"jobstate": '"Suspended"'}},
-        {"ad": lambda minute: {} if minute else {"jobstate": '"Suspended"'}, "calls": (0, 25, 30)},
-        {"ad": lambda minute: {"remoteusercpu": minute * 60}},
-        {"ad": lambda _: {"gpusaverageusage": 0.9}},
-        {"ad": lambda minute: {"gpusaverageusage": minute / 10_000}},
-        {"ad": lambda _: {"gpusprovisioned": 1}},
-        {"ad": lambda _: {"requestgpus": 1}},
-        {"calls": (0, 5)},
+        {"wakeups": lambda minute: minute},
+        {"wakeups": lambda _: None},
+        {"moved": lambda minute: minute} | HOOKED,
+        {"moved": lambda _: None} | HOOKED,
+        {"watched": lambda minute: WatchedFile(10, minute)} | HOOKED,
+        {"slot": lambda _: {"Activity": "Suspended"}},
+        {"slot": lambda minute: None if minute > 5 else {}},
+        {"slot": lambda _: {"CpusUsage": 1.0}},
+        {"slot": lambda _: {"GPUsAverageUsage": 0.9}},
+        {"slot": lambda minute: {"GPUsAverageUsage": minute / 10_000}},
+        {"slot": lambda _: {"GPUs": 1}},
+        {"calls": (1, 5)},
         {"stall_seconds": 0},
     ],
 )
@@ -59,15 +68,13 @@ def test_any_sign_of_life_or_any_doubt_means_no_stall(sign):
     assert minutes_stalled(**sign) == []
 
 
-def test_a_site_can_overlook_a_trickle_of_io():
-    assert minutes_stalled(moved=lambda minute: minute * 600, stall_bytes_per_second=11)
+def test_a_site_can_overlook_a_trickle_of_io_and_a_job_that_polls():
+    assert minutes_stalled(moved=lambda minute: minute * 600, stall_bytes_per_second=11, **HOOKED)
+    assert minutes_stalled(wakeups=lambda minute: minute * 60, stall_wakeups_per_second=1)
 
 
-def test_an_idle_gpu_and_a_rounded_second_of_cpu_are_no_signs_of_life():
-    def ad(minute):
-        return {"gpusprovisioned": 1, "gpusaverageusage": 0.002, "remoteusercpu": minute // 5}
-
-    assert minutes_stalled(ad=ad, stall_cores=0.001) == list(range(10, 31))
+def test_an_idle_gpu_and_the_starters_own_cpu_are_no_signs_of_life():
+    assert minutes_stalled(slot=lambda _: {"GPUs": 1, "GPUsAverageUsage": 0.002, "CPUsUsage": 0.02})[0] == 10
 
 
 def test_summaries_come_at_doubling_ages_and_then_hourly():
@@ -118,21 +125,45 @@ def test_the_sites_names_win_and_a_user_cannot_use_them_all_up():
     assert len(series.site_names | series.user_names) == MAX_SERIES
 
 
-SLOTS = [
-    Slot("slot1_1@second@node.example.org", "7.0", "ap#7.0#100", "alice@example.org"),
-    Slot("slot1_10@node", "8.0", "ap#7.0#100", "bob@example.org"),
-    Slot("slot1_2@node", "9.0", "ce#9.0", "carol@example.org"),
-]
+AD = {
+    "Name": "slot1_1@second@node.example.org",
+    "JobId": "7.0",
+    "GlobalJobId": "ap#7.0#100",
+    "JobStart": 201,
+    "RemoteUser": "alice@example.org",
+    "RemoteScheddName": "ap",
+}
 
 
-def test_the_id_and_the_owner_are_the_slots():
-    assert verify(ReportedJob("ap#7.0#100", 5, 99), "slot1_1", SLOTS, {}) == VerifiedJob(
-        "ap#7.0#100", "node.example.org", "slot1_1", "alice"
-    )
-    assert verify(ReportedJob("ce#9.0", 5, 99), "slot1_2", SLOTS, {"ce": "ce1"}).id == "ce1#9.0#99"
-    assert verify(ReportedJob("ap#7.0#100", 5, 99), "", SLOTS[:1], {}).slot == "slot1"
+@pytest.mark.parametrize(
+    ("changes", "job", "start"),
+    [
+        ({}, "ap#7.0#100", 201),
+        ({"RemoteScheddName": "ce"}, "ce1#7.0#100", 201),
+        ({"GlobalJobId": "other#8.0#100"}, "ap#7.0#100", 201),
+        ({"GlobalJobId": "ap#7.0", "QDate": 99}, "ap#7.0#99", 201),
+        ({"JobCurrentStartDate": 200}, "ap#7.0#100", 200),
+        ({"JobCurrentStartDate": 7}, "ap#7.0#100", 201),
+        ({"JobCurrentStartDate": "200", "DiskUsage": float("nan"), "JobUniverse": [5]}, "ap#7.0#100", 201),
+    ],
+)
+def test_a_run_is_named_by_what_the_startd_says_and_not_by_its_owner(changes, job, start):
+    assert Slot.of(AD | changes).run({"ce": "ce1"}) == Run(job, start, "node.example.org", "slot1_1", "alice")
 
 
-@pytest.mark.parametrize("slot", ["slot1_2", "slot1_10", "slot1_3", ""])
-def test_no_other_slot_can_claim_that_job(slot):
-    assert verify(ReportedJob("ap#7.0#100", 5, 99), slot, SLOTS, {}) is None
+def test_a_job_whose_id_has_no_time_is_not_named():
+    assert Slot.of(AD | {"GlobalJobId": "ap#7.0"}).run({}) is None
+
+
+def test_a_starter_has_the_slot_that_it_names_or_the_only_one():
+    one, ten = Slot("slot1_1@node"), Slot("slot1_10@node")
+    assert [StartdAnswer(1, [one, ten]).slot_named(name) for name in ("slot1_1", "slot1", "")] == [one, None, None]
+    assert StartdAnswer(1, [Slot.of(AD | {"Name": "node"})]).slot_named("").run({}).slot == "slot1"
+
+
+@pytest.mark.parametrize(
+    ("seen", "run"),
+    [(1000, "a"), (1003, "a"), (995, "a"), (1009, "b"), (1011, "b"), (1400, None), (2030, "c"), (9, None)],
+)
+def test_a_nodes_own_time_finds_the_run_though_its_clock_is_off(seen, run):
+    assert run_sampled(seen, {"a": (1000, 1010), "b": (1010, 1100), "c": (2000, None)}) == run

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from jobledger_producers.htcondor import bindings
-from jobledger_producers.htcondor.node.permissions import closed_folder
 from jobledger_producers.htcondor.node.settings import NodeSettings
+from jobledger_runtime.checks.permissions import closed_folder
 from jobledger_runtime.errors import JobledgerError, SettingsError
 
 # HTCondor's configuration and a #! line have no way to quote anything else.

@@ -1,35 +1,43 @@
 """Does the work of `jobledger hook htcondor`: writes the hook's files, and the configuration that turns them on."""
 
 import re
+import shutil
+import subprocess
+from contextlib import suppress
 from pathlib import Path
 
+from jobledger_producers.htcondor import bindings
 from jobledger_producers.htcondor.node.hook.files import hook_text, prepare_folder, write_hook
 from jobledger_producers.htcondor.node.hook.keywords import OWN_KEYWORD, SiteHooks
-from jobledger_producers.htcondor.node.runs import chirp
 from jobledger_producers.htcondor.node.settings import NodeSettings
 from jobledger_runtime.errors import JobledgerError, SettingsError
 
 HOOK_NAME = "jobledger-update"
-_HOLD_SUBCODE = 9714
-_REQUEUE_SUBCODE = 9715
+# The earliest release that is known to have the fix for HTCONDOR-3060.
+_FIXED_IN = (24, 12, 4)
+CRASH = "with any update hook, its starter crashes as a job ends (HTCONDOR-3060; 24.12.4 and 25 have the fix)"
 
 _HEAD = """\
-# jobledger: sample every job. On each worker node, keep this as /etc/condor/config.d/99-jobledger.conf, after any
-# file that sets hooks, and run condor_reconfig. Never delete a hook that is named here: no job would start.
+# jobledger: run its hook for every job. On each worker node, keep this as /etc/condor/config.d/99-jobledger.conf, after
+# any file that sets hooks, and run condor_reconfig. Never delete a hook that is named here: no job would start.
+STARTD_JOB_ATTRS = $(STARTD_JOB_ATTRS) JobCurrentStartDate QDate
 """
-_TAIL = """
-# A stalled job is dealt with up to 16 minutes after [node] stall_seconds has passed. The first line below, here, and
-# the second, on each schedd, make that 3.5 minutes. The first also has each job update its shadow five times as often.
-#STARTER_UPDATE_INTERVAL = 60
-#PERIODIC_EXPR_INTERVAL = 30
-"""
-# One node of a parallel job may wait for the others, and an interactive job works outside its own processes.
-# The rules are also checked as a job ends, and must not cost it its result. ExitCode may be an earlier run's.
-_IS_STALLED = (
-    f"JobStatus == 2 && {chirp.STALLED} =?= true && {chirp.STALLED_RUN} =?= JobCurrentStartDate"
-    " && JobUniverse != 11 && InteractiveJob =!= true && TransferringOutput =!= true"
-    " && (ExitCode =?= undefined || (ToE.When < JobCurrentStartDate) =?= true)"
-)
+
+
+def htcondor_version(settings: NodeSettings) -> str | None:
+    """The version that is installed, or else the one that the startd runs. The bindings know only their own."""
+    text = b""
+    with suppress(OSError, subprocess.SubprocessError):
+        if tool := shutil.which("condor_version"):
+            text = subprocess.check_output([tool], timeout=30)
+        elif file := settings.startd_address_file or bindings.daemon_setting("STARTD", "STARTD_ADDRESS_FILE"):
+            text = Path(file).read_bytes()
+    found = re.search(rb"CondorVersion: ([0-9]+(?:\.[0-9]+)+)", text)
+    return found[1].decode() if found else None
+
+
+def crashes_with_hook(version: str | None) -> bool:
+    return version is not None and tuple(map(int, version.split("."))) < _FIXED_IN
 
 
 def install(folder: Path, python: Path, settings: NodeSettings, site: SiteHooks) -> str:
@@ -50,7 +58,7 @@ def install(folder: Path, python: Path, settings: NodeSettings, site: SiteHooks)
         lines += [f"# This also runs the hook that it replaces, {chained}."] if chained else []
         name = f"{keyword}_HOOK_UPDATE_JOB_INFO"
         lines.append(f"{'STARTER.' * (name in site.for_starter_only)}{name} = {path}")
-    return _HEAD + "".join(f"{line}\n" for line in lines) + _stall_rules(settings) + _TAIL
+    return _HEAD + "".join(f"{line}\n" for line in lines)
 
 
 def _choose_keywords(site: SiteHooks) -> tuple[list[str], list[str]]:
@@ -62,31 +70,3 @@ def _choose_keywords(site: SiteHooks) -> tuple[list[str], list[str]]:
     if site.site_keywords:
         return [f"STARTER_DEFAULT_JOB_HOOK_KEYWORD = {OWN_KEYWORD}"], [OWN_KEYWORD, *site.site_keywords]
     return [f"STARTER_JOB_HOOK_KEYWORD = {OWN_KEYWORD}"], [OWN_KEYWORD]
-
-
-def _stall_rules(settings: NodeSettings) -> str:
-    seconds = settings.stall_seconds
-    period = f"{seconds / 60:g} minutes" if seconds >= 120 and not seconds % 60 else f"{seconds:g} seconds"
-    cause = f"The job stalled: no CPU, no I/O and no progress for {period}"
-    was_requeued = f"JobStatus == 5 && HoldReasonCode =?= 26 && HoldReasonSubCode =?= {_REQUEUE_SUBCODE}"
-    blocks = {
-        "Hold it": _rule("HOLD", "JobledgerHold", _IS_STALLED, REASON=f'"{cause}"', SUBCODE=str(_HOLD_SUBCODE)),
-        "Requeue it; from its third hold on, it stays held": [
-            *_rule("HOLD", "JobledgerRequeue", _IS_STALLED, REASON=f'"{cause}"', SUBCODE=str(_REQUEUE_SUBCODE)),
-            *_rule("RELEASE", "JobledgerRequeue", f"{was_requeued} && NumHolds < 3"),
-        ],
-        "Remove it": _rule("REMOVE", "JobledgerRemove", _IS_STALLED, REASON=f'"{cause}"'),
-    }
-    text = "\n# A stalled job is only flagged. To do more, copy one of these blocks to each schedd and uncomment it.\n"
-    return text + "".join(
-        f"\n# {title}:\n" + "".join(f"#{line}\n" for line in lines) for title, lines in blocks.items()
-    )
-
-
-def _rule(action: str, name: str, condition: str, **details: str) -> list[str]:
-    knob = f"SYSTEM_PERIODIC_{action}"
-    return [
-        f"{knob}_NAMES = $({knob}_NAMES) {name}",
-        f"{knob}_{name} = {condition}",
-        *(f"{knob}_{name}_{detail} = {value}" for detail, value in details.items()),
-    ]

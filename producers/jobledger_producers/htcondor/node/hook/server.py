@@ -12,9 +12,9 @@ from functools import partial
 from pathlib import Path
 
 from jobledger_producers.htcondor.node import protocol
-from jobledger_producers.htcondor.node.auth import Refusal, Starter, starter_of
-from jobledger_producers.htcondor.node.measure.procfs import Process
-from jobledger_producers.htcondor.node.protocol import Hello, HookReport
+from jobledger_producers.htcondor.node.measure.procfs import Process, stat_of, uids_of
+from jobledger_producers.htcondor.node.protocol import Hello, HookReport, Refusal
+from jobledger_producers.htcondor.node.starters import Starter, starter_at
 from jobledger_runtime.errors import JobledgerError
 
 _CREDENTIALS = struct.Struct("iII")
@@ -168,6 +168,13 @@ class HookServer:
         self._on_refusal(reason)
         with client, suppress(OSError):
             client.send(protocol.refusal(reason))
+
+
+def starter_of(pid: int, uid: int) -> Starter | None:
+    """The starter whose child the caller is. A job is one too, so a caller is believed only about its own slot."""
+    caller = stat_of(pid)
+    # The uid shows that the pid has not passed to someone else since it called.
+    return starter_at(caller.parent) if caller and uid in uids_of(pid) else None
 
 
 def _listen(listener: socket.socket, path: Path) -> int:

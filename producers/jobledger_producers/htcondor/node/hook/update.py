@@ -1,8 +1,8 @@
 #!/usr/bin/python3 -IS
 """jobledger's update hook for HTCondor's starter. `jobledger hook htcondor` writes it; run that again to change it.
 
-It tells the node agent about the job, and does what only the job's user can do. It never signals the job, and writes
-no file. It stands alone: it needs only Python 3.9, and imports nothing of jobledger.
+It does for the node agent what only the job's user can do. It never signals the job, and writes no file. It stands
+alone: it needs only Python 3.9, and imports nothing of jobledger.
 """
 
 from __future__ import annotations
@@ -24,14 +24,10 @@ SCRIPTS: dict[str, str] = {}
 
 VERSION = 1
 # All that the agent learns of the ad.
-FORWARDED = (
-    "globaljobid jobcurrentstartdate qdate jobpid jobstate jobuniverse wantdocker diskusage remoteusercpu "
-    "remotesyscpu requestgpus gpusprovisioned gpusaverageusage gpususage gpusmemoryusage chirpjobledgerstalled"
-)
+FORWARDED = ("jobpid", "diskusage", "chirpjobledgerstalled")
 USER_SCRIPT = "MetricsScript"
 WAIT_SECONDS = 5
 OWN_SECONDS = 20
-MAX_DESCRIPTORS = 200
 MAX_OUTPUT_BYTES = 8192
 MAX_SCRIPT_MEMORY_BYTES = 1 << 30
 
@@ -134,7 +130,7 @@ def report_to_agent(ad: dict[str, str], text: bytes) -> None:
     agent.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, struct.pack("ll", WAIT_SECONDS, 0))
     agent.connect(SETTINGS["socket"])
     agent.settimeout(WAIT_SECONDS)
-    names = [name for name in FORWARDED.split() if name in ad and len(ad[name]) <= 400]
+    names = [name for name in FORWARDED if name in ad and len(ad[name]) <= 400]
     # The agent would refuse a message with bytes that are not UTF-8.
     forwarded = {name: ad[name].encode(errors="replace").decode() for name in names}
     instructions = request(agent, {"version": VERSION, "kind": "hello", "ad": forwarded})
@@ -142,8 +138,6 @@ def report_to_agent(ad: dict[str, str], text: bytes) -> None:
         return
     pids = [int(pid) for pid in instructions.get("pids", [])]
     report: dict[str, object] = {"version": VERSION, "kind": "report", "io": read_io(pids)}
-    if "sockets" in instructions:
-        report["sockets"] = list_sockets(pids)
     if watched := path_in(ad, "metricswatchfile"):
         report["watched"] = describe_file(watched)
     if "scripts" in instructions:
@@ -190,22 +184,6 @@ def read_io(pids: list[int]) -> dict[str, int] | None:
         return None
     moved = totals[b"rchar:"] + totals[b"wchar:"]
     return {"read_bytes": totals[b"read_bytes:"], "written_bytes": totals[b"write_bytes:"], "moved_bytes": moved}
-
-
-def list_sockets(pids: list[int]) -> list[int] | None:
-    """The inodes of the processes' sockets. None unless every descriptor could be read."""
-    targets: list[str] = []
-    try:
-        for pid in pids:
-            folder = os.open(f"/proc/{pid}/fd", os.O_RDONLY)
-            descriptors = os.listdir(folder)
-            if len(targets) + len(descriptors) > MAX_DESCRIPTORS:
-                return None
-            targets += [os.readlink(descriptor, dir_fd=folder) for descriptor in descriptors]
-            os.close(folder)
-    except OSError:
-        return None
-    return [int(target[8:-1]) for target in set(targets) if target.startswith("socket:[")]
 
 
 def describe_file(path: str) -> dict[str, int]:

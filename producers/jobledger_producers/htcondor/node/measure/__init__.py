@@ -1,5 +1,5 @@
 """Measures a job through the kernel.
 
 - `procfs` reads /proc. `cgroups` measures a job by its cgroup, and `processes` one that has none.
-- `exits` notices the end of a process, `oom` counts OOM kills, and `traffic` the bytes of TCP connections.
+- `exits` notices the end of a process, and `oom` counts OOM kills.
 """

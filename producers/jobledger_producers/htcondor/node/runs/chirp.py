@@ -4,7 +4,7 @@ from jobledger_producers.htcondor.node.runs.monitor import RunMonitor
 from jobledger_schemas.terms import Series
 
 STALLED = "ChirpJobledgerStalled"
-# A chirped value stays in the ad when the job runs again, so the rules compare this with JobCurrentStartDate.
+# A chirped value stays in the ad when the job runs again, so this says which run is meant.
 STALLED_RUN = "ChirpJobledgerStalledRun"
 # A run may chirp 100 names, and the job may want some.
 _MAX_SCRIPT_VALUES = 16
@@ -13,14 +13,14 @@ _MAX_SCRIPT_VALUES = 16
 def stall_attributes(monitor: RunMonitor, *, ad_says_stalled: bool) -> dict[str, str]:
     """The attributes that flag a stalled job, or that take the flag back."""
     if monitor.stalled:
-        return {STALLED_RUN: str(monitor.reported.run_start_time), STALLED: "true"}
+        return {STALLED_RUN: str(monitor.run_start_time), STALLED: "true"}
     return {STALLED_RUN: "0", STALLED: "false"} if ad_says_stalled or monitor.totals.ever_stalled else {}
 
 
 def summary_attributes(monitor: RunMonitor) -> dict[str, str]:
     """The attributes that put the run's totals into the ad, for `[node] chirp_summary`."""
     series = monitor.totals.series
-    figures: dict[str, float] = {"Samples": monitor.totals.samples, "Run": monitor.reported.run_start_time}
+    figures: dict[str, float] = {"Samples": monitor.totals.samples, "Run": monitor.run_start_time}
     for name, figure in ((Series.CPU_CORES, "CpuCores"), (Series.MEMORY_BYTES, "MemoryBytes")):
         if totals := series.get(name):
             figures |= {f"{figure}Mean": totals.total / totals.count, f"{figure}Peak": totals.peak}

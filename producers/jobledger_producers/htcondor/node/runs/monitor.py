@@ -1,4 +1,4 @@
-"""Monitors one run in one slot, from the hook's first call to the end of the job's process."""
+"""Monitors one run in one slot, from when it is found to the end of the job's process."""
 
 import time
 from itertools import islice
@@ -6,17 +6,18 @@ from pathlib import Path
 
 from msgspec import Struct, field
 
-from jobledger_producers.htcondor.node.auth import ReportedJob, Starter, VerifiedJob
 from jobledger_producers.htcondor.node.measure import cgroups
 from jobledger_producers.htcondor.node.measure.cgroups import Cgroup, ResourceReading
 from jobledger_producers.htcondor.node.measure.oom import OomKillCounter
 from jobledger_producers.htcondor.node.measure.processes import ProcessTree
-from jobledger_producers.htcondor.node.measure.procfs import Process, ProcessTable, is_running, stat_of
-from jobledger_producers.htcondor.node.protocol import Hello, HookReport
+from jobledger_producers.htcondor.node.measure.procfs import Process, ProcessTable, is_running, stat_of, wakeups_of
+from jobledger_producers.htcondor.node.protocol import HookReport
 from jobledger_producers.htcondor.node.runs.scripts import ScriptSeries
 from jobledger_producers.htcondor.node.runs.stalls import StallDetector
 from jobledger_producers.htcondor.node.runs.totals import SampleTotals
 from jobledger_producers.htcondor.node.settings import NodeSettings
+from jobledger_producers.htcondor.node.startd import Run, Slot
+from jobledger_producers.htcondor.node.starters import Starter, children_of, is_client
 from jobledger_schemas.events import Sample
 from jobledger_schemas.terms import Series
 
@@ -26,7 +27,7 @@ _GONE_WITH_THE_JOB = (Series.MEMORY_BYTES, Series.SWAP_BYTES, Series.PROCESSES)
 _SHORTEST_RATE_SECONDS = 0.5
 # The starter's timer drifts, and a call that comes a little early must not cost a whole interval.
 _SCRIPT_SLACK = 0.9
-_VM_UNIVERSE = 13
+_PARALLEL_UNIVERSE, _VM_UNIVERSE = 11, 13
 # The hook reads files for each, and has a budget.
 _MAX_HOOK_PIDS = 128
 
@@ -38,11 +39,12 @@ class RunMonitor(Struct):
     """
 
     starter: Starter
-    reported: ReportedJob = field(name="claim")
     job: Process
     stall_detector: StallDetector = field(name="quiet")
-    # None until the startd has confirmed what the hook reported. Nothing is sent before.
-    verified: VerifiedJob | None = field(default=None, name="identity")
+    # None until the startd has said whose job it is. Nothing is sent before.
+    run: Run | None = None
+    # The run's name in the list of stalled jobs, or empty if the startd is to spare it.
+    stall_key: str = ""
     # False where the job's process is only the client of a daemon that runs the real work.
     is_measurable: bool = True
     cgroup: Cgroup | None = None
@@ -50,8 +52,12 @@ class RunMonitor(Struct):
     tree: ProcessTree = field(default_factory=ProcessTree)
     scripts: ScriptSeries = field(default_factory=ScriptSeries)
     totals: SampleTotals = field(default_factory=SampleTotals)
-    # What the hook has reported since the last sample.
-    from_hook: dict[str, float] = field(default_factory=dict, name="brought")
+    # The starter's other children at the last sample.
+    siblings: set[Process] = field(default_factory=set)
+    # The slot's DiskUsage is the owner's estimate until the starter measures it, so the first value is not believed.
+    first_disk_usage: float | None = None
+    # What the startd and the hook have reported since the last sample.
+    reported: dict[str, float] = field(default_factory=dict, name="brought")
     script_values: dict[str, float] = field(default_factory=dict)
     # The counters of this run's earlier processes, where the job has restarted from a checkpoint.
     earlier_counters: dict[str, float] = field(default_factory=dict, name="carried")
@@ -62,6 +68,10 @@ class RunMonitor(Struct):
     scripts_at: float | None = None
     stalled: bool = False
     ended: bool = False
+
+    @property
+    def run_start_time(self) -> int:
+        return self.run.start_time if self.run else 0
 
     def attach(self, job: Process, root: Path, table: ProcessTable) -> None:
         """Follows this process: the run's first, or the one that the starter began after a checkpoint."""
@@ -78,19 +88,23 @@ class RunMonitor(Struct):
         self.job, self.cgroup, self.tree, self.rate_base, self.ended = job, cgroup, ProcessTree(), {}, False
         self.family = {job, *table.family(job, ())}
 
-    def note_hello(self, hello: Hello, program: str, now: float, settings: NodeSettings) -> None:
-        """Takes the figures that only the job's ad has. `program` is the name of the job's process."""
-        # In the container universe the starter may choose Docker, whatever the ad says.
-        is_docker = hello.value("wantdocker") is True or program == "docker"
-        self.is_measurable = not is_docker and hello.value("jobuniverse") != _VM_UNIVERSE
+    def note_slot(self, slot: Slot, now: float, settings: NodeSettings) -> None:
+        """Takes the figures that only the slot's ad has."""
+        self.is_measurable = slot.job_universe != _VM_UNIVERSE and not is_client(self.job, self.starter.process)
+        # One node of a parallel job may wait for the others.
+        self.stall_key = (
+            "" if slot.job_universe == _PARALLEL_UNIVERSE else f"{slot.name}/{slot.job_id}/{slot.job_start}"
+        )
+        if self.first_disk_usage is None:
+            self.first_disk_usage = slot.disk_usage or 0
         for series, value, unit in (
-            (Series.SCRATCH_BYTES, hello.number("diskusage"), 1024),
-            (Series.GPUS_BUSY, hello.gpus_busy, 1),
-            (Series.GPU_MEMORY_BYTES, hello.number("gpusmemoryusage"), 1024 * 1024),
+            (Series.SCRATCH_BYTES, slot.disk_usage if slot.disk_usage != self.first_disk_usage else None, 1024),
+            (Series.GPUS_BUSY, slot.gpus_busy, 1),
+            (Series.GPU_MEMORY_BYTES, slot.gpu_megabytes, 1024 * 1024),
         ):
             if value is not None:
-                self.from_hook[series.value] = value * unit
-        self.stall_detector.note_ad(hello, now, settings)
+                self.reported[series.value] = value * unit
+        self.stall_detector.note_slot(slot, now, settings, has_cgroup=self.cgroup is not None)
 
     def pids_for_hook(self) -> list[int]:
         """All of the job's pids, or none if there are too many. Not zombies: even their owner cannot read them."""
@@ -106,26 +120,26 @@ class RunMonitor(Struct):
             self.scripts_at = now
         return is_due
 
-    def note_report(self, report: HookReport, tcp_bytes: int | None, now: float, settings: NodeSettings) -> int:
+    def note_report(self, report: HookReport, now: float, settings: NodeSettings) -> int:
         """Keeps what the hook has measured for the next sample. Returns how many scripts failed."""
         if report.io and self.is_measurable:
-            self.from_hook[Series.READ_BYTES.value] = report.io.read_bytes
-            self.from_hook[Series.WRITTEN_BYTES.value] = report.io.written_bytes
+            self.reported[Series.READ_BYTES.value] = report.io.read_bytes
+            self.reported[Series.WRITTEN_BYTES.value] = report.io.written_bytes
         if report.watched and report.watched.size is not None:
-            self.from_hook[Series.WATCHED_FILE_BYTES.value] = report.watched.size
+            self.reported[Series.WATCHED_FILE_BYTES.value] = report.watched.size
         values, taken_over, failures = self.scripts.collect(report.scripts)
         for name in taken_over:
             self.totals.scripts.pop(name, None)
         self.script_values |= values
-        moved = None if report.io is None or tcp_bytes is None else report.io.moved_bytes + tcp_bytes
-        self.stall_detector.note_report(moved, report.watched, now, settings)
+        self.stall_detector.note_report(report.io.moved_bytes if report.io else None, report.watched, now, settings)
         return failures
 
     def sample(self, table: ProcessTable, now: float, settings: NodeSettings) -> Sample:
         self.family = {self.job, *table.family(self.job, self.family)}
         measured = self._with_rates(self._read(), now)
         if self.rate_base_at == now:
-            self.stall_detector.note_sample(measured, now, settings)
+            may_stall = settings.stall_seconds and measured.get(Series.CPU_CORES, 0) <= settings.stall_cores
+            self.stall_detector.note_sample(measured, self._wakeups(table) if may_stall else None, now, settings)
         was_stalled, self.stalled = self.stalled, self.stall_detector.is_stalled(settings)
         self.totals.ever_stalled |= self.stalled
         self.sampled_at = now
@@ -151,6 +165,14 @@ class RunMonitor(Struct):
         self.ended = True
         return self._make_sample(self.totals.last_time, {}, force_summary=True)
 
+    def _wakeups(self, table: ProcessTable) -> int | None:
+        """None if the starter has long run something else too, such as a user's ssh session or a file transfer."""
+        earlier = self.siblings
+        self.siblings = {each.process for each in children_of(self.starter.process, table)} - {self.job}
+        if earlier & self.siblings:
+            return None
+        return wakeups_of(self.cgroup.pids() if self.cgroup else (each.pid for each in self.family))
+
     def _holds_an_older_job(self, cgroup: Cgroup) -> bool:
         """A process that could not be killed keeps the slot's cgroup, and an earlier job's counts with it."""
         return any(stat.process.started < self.starter.process.started for stat in map(stat_of, cgroup.pids()) if stat)
@@ -172,25 +194,25 @@ class RunMonitor(Struct):
         return values
 
     def _make_sample(self, when: float, measured: dict[str, float], *, force_summary: bool) -> Sample:
-        assert self.verified is not None
+        assert self.run is not None
         if self.stall_detector.disk_bytes is not None:
             # The hook's count must not stand in for that of a cgroup that has just gone.
             for series in (Series.READ_BYTES, Series.WRITTEN_BYTES):
-                self.from_hook.pop(series, None)
-        values = {str(name): float(value) for name, value in (self.from_hook | measured).items()}
+                self.reported.pop(series, None)
+        values = {str(name): float(value) for name, value in (self.reported | measured).items()}
         for name in values.keys() & {*_COUNTERS, Series.MEMORY_PEAK_BYTES}:
             earlier = self.totals.series.get(name)
             values[name] = max(values[name] + self.earlier_counters.get(name, 0), earlier.peak if earlier else 0)
-        script_values, self.script_values, self.from_hook = self.script_values, {}, {}
+        script_values, self.script_values, self.reported = self.script_values, {}, {}
         when = self.totals.add(when, values, script_values)
         has_summary = force_summary or self.totals.is_due()
         return Sample(
-            id=self.verified.id,
-            run_start_time=self.reported.run_start_time,
+            id=self.run.id,
+            run_start_time=self.run.start_time,
             time=when,
-            host=self.verified.host,
-            slot=self.verified.slot,
-            owner=self.verified.owner,
+            host=self.run.host,
+            slot=self.run.slot,
+            owner=self.run.owner,
             values=values,
             script_values=script_values,
             stalled=self.stalled,

@@ -1,4 +1,4 @@
-"""Tells what the jobs' accounts may do with a file, whichever account asks."""
+"""Tells what other accounts may do with a file, whichever account asks."""
 
 import os
 import stat
