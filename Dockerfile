@@ -13,7 +13,7 @@ RUN chmod 755 /usr/local/bin/jobledger-ready \
 ENV PATH=/opt/jobledger/bin:/usr/local/bin:/usr/sbin:/usr/bin JOBLEDGER_STATE_DIR=/var/lib/jobledger
 ENTRYPOINT ["jobledger"]
 
-# For Compose's demo profile: the same, with Debian's HTCondor and the hook.
+# For Compose's demo profile: the same, with Debian's HTCondor.
 FROM base AS demo
 RUN apt-get update -q \
     && DEBIAN_FRONTEND=noninteractive apt-get install -y -q --no-install-recommends condor procps python3 \

@@ -53,8 +53,7 @@ def submit_round(number: int) -> None:
     for user, description in (
         ("alice", job("alice", "simulate", "queue 3", share=0.1)),
         ("alice", job("alice", "train", "request_gpus = 1", "request_cpus = 2", PRETENDED_USE, "queue")),
-        # Nodes run no user's script by default. The job's record says so, as `jobledger show` prints.
-        ("bob", job("bob", "align", '+MetricsScript = "/bin/false"', "queue", memory=2048)),
+        ("bob", job("bob", "align", "queue", memory=2048)),
         ("bob", job("bob", "crash", "max_retries = 1", "queue", exit_code=random.choice((1, 2, 127)))),
         ("bob", job("bob", "too-big", "request_cpus = 64", "queue")),
         ("carol", job("carol", "no-output", "transfer_output_files = missing.dat", "queue")),

@@ -41,6 +41,8 @@ def site(needed, host, kafka, elasticsearch8, tmp_path_factory):
         host.write("/home/alice/wait.sh", WAITER, 0o755)
         host.write("/home/alice/probe.sh", '#!/bin/sh\necho "uid $(id -u)"\n', 0o755)
         site.variables["jobledger_settings"]["node"]["user_scripts"] = True
+        site.variables |= {"jobledger_node_hook": True, "jobledger_node_hook_force": True}
+        site.variables["jobledger_node_stalls"] = "hold"
         scores = [{"attribute": "TotalCpus"}, {"per_core": 1}]
         site.variables["jobledger_settings"]["policy"] = {"scores": scores}
         site.play("site.yml")
@@ -84,6 +86,7 @@ def test_jobs_of_both_schedds_arrive_with_samples_and_notices(site):
     wait_for(lambda: ids <= {notice.data["id"] for notice in site.receiver.taken}, "both notices")
     (job,) = wait_for(lambda: [each for each in site.find("jobs", "name:first") if each["metrics"]], "the summary")
     assert str(site.host.run("id", "-u", "alice")) in json.dumps(job["metrics"]["scripts"]["uid"])
+    assert "JobledgerStalledRuns" in site.host.run("condor_config_val", "-startd", "WANT_HOLD")
     assert len(site.kibana.imports) == 1
     for service in site.ports:
         page(site, service, "readyz")
@@ -154,8 +157,8 @@ def test_the_schedd_copies_the_policys_scores_and_doctor_is_content(site):
     assert "Resyncs fail" not in found
 
 
-def test_the_agent_can_see_connections_and_the_consumer_cannot(site):
-    ask = "from jobledger_producers.htcondor.node.measure.traffic import _connections; list(_connections(2))"
+def test_the_agent_can_list_interfaces_and_the_consumer_cannot(site):
+    ask = "import socket; socket.socket(socket.AF_NETLINK, socket.SOCK_RAW)"
     probe = "/etc/systemd/system/jobledger-probe.service"
     for service in ("node", "consume"):
         unit = site.host.path(f"/etc/systemd/system/jobledger-{service}.service").read_text()

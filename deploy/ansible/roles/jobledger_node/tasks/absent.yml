@@ -1,16 +1,9 @@
 ---
-# While HTCondor names a hook that is missing, no job starts. So the configuration goes first, and the hook last.
-- name: Take the hook out of HTCondor's configuration
-  ansible.builtin.file:
-    path: "{{ jobledger_node_htcondor_file }}"
-    state: absent
-  register: jobledger_node_unnamed
+- name: Remove the rule for stalled jobs
+  ansible.builtin.include_tasks: no_stalls.yml
 
-- name: Tell HTCondor
-  ansible.builtin.include_role:
-    name: jobledger
-    tasks_from: reconfig
-  when: jobledger_node_unnamed is changed  # noqa: no-handler (the order matters)
+- name: Remove the hook
+  ansible.builtin.include_tasks: no_hook.yml
 
 - name: Remove the agent
   ansible.builtin.include_role:
@@ -23,17 +16,3 @@
   ansible.builtin.include_role:
     name: jobledger
     tasks_from: uninstall
-
-- name: Delete the hook, unless HTCondor may still call it
-  ansible.builtin.script:
-    cmd: delete-hook {{ jobledger_node_hook_folder | quote }} {{ jobledger_node_retired | quote }}
-    executable: /bin/sh
-  environment:
-    CONDOR_CONFIG: "{{ jobledger_condor_config }}"
-  register: jobledger_node_hook
-  changed_when: "'is deleted' in jobledger_node_hook.stdout"
-
-- name: Say why the hook stays
-  ansible.builtin.debug:
-    msg: "{{ jobledger_node_hook.stdout | trim }}"
-  when: "'stays' in jobledger_node_hook.stdout | default('')"
