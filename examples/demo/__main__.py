@@ -52,7 +52,7 @@ def main() -> None:
     print(_jobledger("report", "--by", "group"))
     print("Try these:")
     for command, purpose in (
-        (f"jobs --owner {MEMORY_HOG.owner}", "Why are these jobs not running?"),
+        (f"jobs --owner {MEMORY_HOG.owner} --from 2d", "Why are these jobs not running?"),
         (f"show {pool.failed_dag.number}.0", "Which node of this DAG failed?"),
         ("serve", "See it all in a browser."),
     ):
