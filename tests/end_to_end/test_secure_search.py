@@ -117,7 +117,8 @@ def test_each_command_works_with_just_its_role(site, log, jobledger):
     said = says("setup templates")
     assert said.count(": updated with 1 new field") == 2
     assert "5 left out, because this user may not" in said
-    assert "3 up to date" in site("setup", user="jobledger_reader").stdout
+    assert said.count(": added, empty") == 5
+    assert "8 up to date" in site("setup", user="jobledger_reader").stdout
 
     assert says("prune --dry-run").count("would be deleted") == 2
     assert says("prune").count(": deleted") == 2

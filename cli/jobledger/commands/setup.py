@@ -64,7 +64,8 @@ def setup(
     \b
     topics      Creates the missing topics. Needs [kafka].
     schemas     Registers the missing schemas. Needs [kafka] schema_registry_url.
-    templates   Installs the index templates, and adds new fields to existing indices. Needs [elasticsearch].
+    templates   Installs the index templates, adds new fields to existing indices, and gives each kind of record
+                an index, so that Kibana finds one. Needs [elasticsearch].
     dashboards  Installs the dashboards. Needs [kibana].
     database    Migrates the SQLite file and this host's outbox, and creates neither.
 
@@ -188,6 +189,7 @@ class Setup:
             templates = store.templates()
             template_changes, index_changes = templates.plan()
             yield from self._install_templates(templates, template_changes)
+            yield from self._create_indices(templates)
             yield from self._update_indices(templates, index_changes)
 
     def _install_templates(self, templates: Templates, changes: list[TemplateChange]) -> Iterator[str]:
@@ -205,6 +207,13 @@ class Setup:
                 f"Index templates: {forbidden} left out, because this user may not manage them. None is needed: "
                 "consumers give each new index its mapping."
             )
+
+    def _create_indices(self, templates: Templates) -> Iterator[str]:
+        for index in templates.missing_permanent_indices():
+            if self.dry_run or templates.create(index):
+                yield f"Index {index}: {self._done('added')}, empty"
+            else:
+                yield f"Index {index}: left out, because this user may not create it. Only Kibana needs it."
 
     def _update_indices(self, templates: Templates, changes: list[IndexChange]) -> Iterator[str]:
         results = []

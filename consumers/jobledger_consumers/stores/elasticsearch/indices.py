@@ -19,7 +19,7 @@ from jobledger_consumers.stores.elasticsearch.client import SearchClient, error_
 from jobledger_consumers.stores.elasticsearch.job_documents import MAX_TERM_LENGTH
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
 from jobledger_consumers.stores.fields import Kind, fields_of
-from jobledger_consumers.stores.protocols import CLASSES
+from jobledger_consumers.stores.protocols import CLASSES, JOB_KINDS
 from jobledger_runtime.errors import JobledgerError, UnavailableError
 from jobledger_runtime.versions import require_known_format
 from jobledger_schemas.ids import parse_job_id
@@ -93,6 +93,10 @@ class Indices:
     def single(self, kind: str) -> str:
         """Returns the one index of a kind that has few records."""
         return f"{self._settings.prefix}-{kind}-all"
+
+    def permanent(self, kind: str) -> str:
+        """Returns the index of that kind which is of no month."""
+        return f"{self._settings.prefix}-{kind}-undated" if kind in JOB_KINDS else self.single(kind)
 
     def pattern(self, kind: str) -> str:
         return f"{self._settings.prefix}-{kind}-*"

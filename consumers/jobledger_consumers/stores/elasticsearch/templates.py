@@ -91,6 +91,19 @@ class Templates:
         self._client.read(response)
         return change
 
+    def missing_permanent_indices(self) -> list[str]:
+        """Each kind has one index that `prune` never deletes. Without any, Kibana's panels show errors, not zeros."""
+        names = {kind: self._indices.permanent(kind) for kind in _KINDS}
+        return [name for kind, name in names.items() if name not in self._indices.own(kind)]
+
+    def create(self, index: str) -> bool:
+        """Returns False if this user may not."""
+        response = self._client.request("PUT", f"/{index}", self._indices.definition(index.rsplit("-", 2)[1]))
+        refusal = error_in(response).get("type")
+        if refusal not in ("security_exception", "resource_already_exists_exception"):
+            self._client.read(response)
+        return refusal != "security_exception"
+
     def _exists(self, name: str) -> bool | None:
         response = self._client.request("GET", f"/_index_template/{name}")
         if response.status in (403, 404):
