@@ -1,6 +1,7 @@
 """Kibana cannot run in the tests. These do the two parts of its work that we depend on."""
 
 import json
+import re
 import ssl
 import threading
 from email import message_from_bytes
@@ -45,14 +46,23 @@ def source_of(saved):
     return json.loads(saved["attributes"]["kibanaSavedObjectMeta"]["searchSourceJSON"])
 
 
+def scripts_of(view):
+    fields = json.loads(view["fields"])
+    return {each["name"]: {"source": each["script"], "lang": each["lang"]} for each in fields if each["scripted"]}
+
+
 class Panel:
     def __init__(self, saved, view, dashboard, config):
         self.attributes, self.view, self.dashboard = saved["attributes"], view["attributes"], dashboard
         self.source, self._own_range = source_of(saved), config.get("timeRange")
         self.aggs = json.loads(self.attributes.get("visState", '{"aggs": []}'))["aggs"]
+        self.scripts = scripts_of(self.view)
 
-    def shown(self, server, time_range, search_bar):
-        """A saved search's ids in order, or a chart's values for each tuple of bucket names."""
+    def shown(self, server, time_range, search_bar, *, runs_scripts):
+        """A saved search's ids in order, or a chart's values for each tuple of bucket names.
+
+        The Elasticsearch here has no scripts, so there a script's division is done on the aggregation's result.
+        """
         assert (self.source["query"]["language"], self.source["filter"]) == ("lucene", [])
         filters = [{"query_string": {"query": text}} for text in (self.source["query"]["query"], search_bar) if text]
         if field := self.view.get("timeFieldName"):
@@ -63,30 +73,50 @@ class Panel:
             return server.search(self.view["title"], query={"bool": {"filter": [*filters, *more]}}, **body)
 
         if self.aggs:
-            return dict(self._rows(ask, [], [agg for agg in self.aggs if agg["schema"] != "metric"]))
+            metrics = [_Metric(agg, self.scripts, runs_scripts) for agg in self.aggs if agg["schema"] == "metric"]
+            return dict(_rows(ask, metrics, [], [agg for agg in self.aggs if agg["schema"] != "metric"]))
         order = [*({field: direction} for field, direction in self.attributes["sort"]), "id"]
         return [hit["_id"] for hit in ask(sort=order, _source=False)["hits"]["hits"]]
 
-    def _rows(self, ask, within, splits):
-        metrics = [agg for agg in self.aggs if agg["schema"] == "metric"]
-        measured = {
-            agg["id"]: {agg["type"]: {"field": agg["params"]["field"]}} for agg in metrics if agg["type"] != "count"
-        }
-        split = _request(splits[0], measured) if splits else {"filters": {"filters": [{"match_all": {}}]}}
-        answer = ask(within, size=0, aggs={"split": split | {"aggs": measured}})["aggregations"]["split"]
-        named = []
-        for bucket in answer["buckets"]:
-            name, clause = _name_and_filter(splits[0], bucket) if splits else (None, None)
-            named.append(clause)
-            if len(splits) > 1:
-                yield from (((name, *key), row) for key, row in self._rows(ask, [*within, clause], splits[1:]))
-            elif bucket["doc_count"]:
-                row = [bucket[agg["id"]]["value"] if agg["id"] in measured else bucket["doc_count"] for agg in metrics]
-                yield (name,) if splits else (), row
-        if answer.get("sum_other_doc_count") and (params := splits[0]["params"])["otherBucket"]:
-            has_it = [] if params["missingBucket"] else [{"exists": {"field": params["field"]}}]
-            rest = [*within, *has_it, {"bool": {"must_not": named}}]
-            yield from (((params["otherBucketLabel"], *key), row) for key, row in self._rows(ask, rest, splits[1:]))
+
+class _Metric:
+    """One measure of a chart: what is asked for it, and its columns in a bucket of the answer."""
+
+    def __init__(self, agg, scripts, runs_scripts):
+        self.id, self._type, self._divisor = agg["id"], agg["type"], 1
+        source = {"field": agg["params"].get("field")}
+        if script := scripts.get(source["field"]):
+            stored, divisor = re.search(r"doc\['(\w+)'\]\.value / ([\d.]+)", script["source"]).groups()
+            source, self._divisor = ({"script": script}, 1) if runs_scripts else ({"field": stored}, float(divisor))
+        if self._type == "percentiles":
+            source |= {"percents": agg["params"]["percents"], "keyed": False}
+        self.request = None if self._type == "count" else {self._type: source}
+
+    def columns(self, bucket):
+        if self._type == "count":
+            return [bucket["doc_count"]]
+        values = [each["value"] for each in bucket[self.id].get("values", [bucket[self.id]])]
+        return [value and value / self._divisor for value in values]
+
+
+def _rows(ask, metrics, within, splits):
+    measured = {metric.id: metric.request for metric in metrics if metric.request}
+    if splits and (own_order := splits[0]["params"].get("orderAgg")):
+        measured["custom"] = {own_order["type"]: own_order["params"]}
+    split = _request(splits[0], measured) if splits else {"filters": {"filters": [{"match_all": {}}]}}
+    answer = ask(within, size=0, aggs={"split": split | {"aggs": measured}})["aggregations"]["split"]
+    named = []
+    for bucket in answer["buckets"]:
+        name, clause = _name_and_filter(splits[0], bucket) if splits else (None, None)
+        named.append(clause)
+        if len(splits) > 1:
+            yield from (((name, *key), row) for key, row in _rows(ask, metrics, [*within, clause], splits[1:]))
+        elif bucket["doc_count"]:
+            yield (name,) if splits else (), [value for metric in metrics for value in metric.columns(bucket)]
+    if answer.get("sum_other_doc_count") and (params := splits[0]["params"])["otherBucket"]:
+        has_it = [] if params["missingBucket"] else [{"exists": {"field": params["field"]}}]
+        rest = [*within, *has_it, {"bool": {"must_not": named}}]
+        yield from (((params["otherBucketLabel"], *key), row) for key, row in _rows(ask, metrics, rest, splits[1:]))
 
 
 def _request(split, measured):

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 from urllib.parse import quote
 
-from jobledger_consumers.kibana.definitions import ABOUT_DAG, ABOUT_JOB, ALL_DAGS, ONE_JOB
+from jobledger_consumers.kibana.definitions import ABOUT_DAG, ABOUT_JOB, ALL_DAGS, COLUMN_LABELS, EVER, ONE_JOB
 from jobledger_consumers.kibana.deployment import Deployment
 from jobledger_consumers.kibana.panels import Dashboard, DataView
+from jobledger_consumers.kibana.scripted_fields import SCRIPTED_FIELDS, ScriptedField
 from jobledger_consumers.stores.fields import Kind, fields_of
 from jobledger_consumers.stores.protocols import CLASSES
 from jobledger_schemas.records import SeriesSummary
@@ -32,18 +33,24 @@ _IDENTIFIERS = ("exit_code", "hold_code", "dag.cluster_id")
 
 
 def data_view(view: DataView, deployment: Deployment) -> dict[str, Any]:
-    """Returns the attributes of the data view's saved object."""
-    # A healthy pool has no index of gaps, and Kibana takes a view that matches no index for an error.
-    kinds = (view, DataView.SCHEDULERS) if view is DataView.GAPS else (view,)
-    types = dict(_indexed_fields(view, deployment))
-    formats = {name: shown for name in types if (shown := _format(name))} | _links(view, deployment)
+    """Returns the attributes of the data view's saved object.
+
+    It has no `sourceFilters` to hide `fold`: with any, Discover asks only for indexed fields, and so loses `ad.*`.
+    """
+    fields = [_field_entry(name, indexed_as) for name, indexed_as in _indexed_fields(view, deployment)]
+    fields += map(_scripted_entry, SCRIPTED_FIELDS.get(view, ()))
+    names = [field["name"] for field in fields]
+    formats = {name: shown for name in names if (shown := _format(name))} | _links(view, deployment)
     return {
-        "title": ",".join(f"{deployment.prefix}-{kind}-*" for kind in kinds),
+        "title": f"{deployment.prefix}-{view}-*",
         **({} if view in _WITHOUT_TIME_FIELD else {"timeFieldName": "@timestamp"}),
         # Kibana asks the indices for their fields. OpenSearch Dashboards knows only those that are listed here.
-        "fields": json.dumps([_SOURCE_FIELD, *(_field_entry(name, indexed_as) for name, indexed_as in types.items())]),
+        "fields": json.dumps([_SOURCE_FIELD, *fields]),
         "fieldFormatMap": json.dumps(formats),
-        "sourceFilters": json.dumps([{"value": "fold"}, {"value": "fold.*"}] if view is DataView.JOBS else []),
+        # OpenSearch Dashboards stores these, but shows the fields' own names.
+        "fieldAttrs": json.dumps(
+            {name: {"customLabel": COLUMN_LABELS[name]} for name in names if name in COLUMN_LABELS}
+        ),
     }
 
 
@@ -71,6 +78,11 @@ def _field_entry(name: str, indexed_as: str) -> dict[str, Any]:
     return {"name": name, "type": _KIBANA_TYPES[indexed_as], "esTypes": [indexed_as], "scripted": False} | abilities
 
 
+def _scripted_entry(field: ScriptedField) -> dict[str, Any]:
+    abilities = {"searchable": True, "aggregatable": True, "readFromDocValues": False}
+    return field._asdict() | {"scripted": True, "lang": "painless"} | abilities
+
+
 def _format(name: str) -> dict[str, Any] | None:
     if name.startswith(("rates.", "labels.", "ad_typed.", "script_values.")):
         return None
@@ -82,7 +94,7 @@ def _format(name: str) -> dict[str, Any] | None:
         return {"id": "bytes", "params": {"pattern": "0,0.[0]b"}}
     if name.endswith(("_efficiency", "_fraction", "_pressure")):
         return {"id": "percent", "params": {"pattern": "0,0.[0]%"}}
-    if name == "cost":
+    if name == "cost" or name.endswith(("_hours", "_minutes")):
         return {"id": "number", "params": {"pattern": "0,0.00"}}
     return {"id": "number", "params": {"pattern": "0"}} if name in _IDENTIFIERS else None
 
@@ -90,13 +102,15 @@ def _format(name: str) -> dict[str, Any] | None:
 def _links(view: DataView, deployment: Deployment) -> dict[str, Any]:
     def link(dashboard: Dashboard, query: str) -> dict[str, Any]:
         quoted = quote(query.format("{{value}}"), safe=":{}")
+        # Without a time range of its own, a link would open at the dashboard's, which may not hold what it names.
+        state = f"_g=(time:(from:{EVER},to:now))&_a=(query:(language:kuery,query:'{quoted}'))"
         # With no slash in front, the address is taken from .../app/, in whichever space or base path that is.
-        address = f"dashboards#/view/{deployment.id_of(dashboard.title)}?_a=(query:(language:kuery,query:'{quoted}'))"
+        address = f"dashboards#/view/{deployment.id_of(dashboard.title)}?{state}"
         return {"id": "url", "params": {"urlTemplate": address, "labelTemplate": "{{value}}"}}
 
     job, dag = link(ONE_JOB, ABOUT_JOB), link(ALL_DAGS, ABOUT_DAG)
     links = {
-        DataView.JOBS: {"id": job, "dag.root": dag},
+        DataView.JOBS: {"id": job, "dag.root": dag, "top_dag": dag},
         DataView.RUNS: {"job": job, "dag.root": dag},
         DataView.SAMPLES: {"job": job},
     }

@@ -36,7 +36,7 @@ class Chart(NamedTuple):
     type: ChartType
     query: Query
     measures: list[Aggregation]
-    # Of columns and lines, the first is the x axis and the second gives the colours.
+    # Of columns, the first is the x axis and the second gives the colours. Of lines it is the other way round.
     splits: Sequence[Aggregation] = ()
     is_wide: bool = False
 
@@ -59,5 +59,5 @@ class Dashboard(NamedTuple):
     note: str
     panels: Sequence[Chart | SavedSearch]
     since: str = "now-30d"
-    # What the search bar holds at first. It must mean the same in KQL as in Lucene's syntax.
+    # What the search bar holds at first, in Lucene's syntax.
     query: str = ""

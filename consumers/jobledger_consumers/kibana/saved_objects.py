@@ -49,7 +49,7 @@ def _dashboard_with_panels(dashboard: Dashboard, deployment: Deployment) -> list
         "timeRestore": True,
         "timeFrom": dashboard.since,
         "timeTo": "now",
-        **_search_source(dashboard.query, "kuery"),
+        **_search_source(dashboard.query, "lucene" if dashboard.query else "kuery"),
     }
     return [*members, _titled("dashboard", dashboard.title, attributes, references, deployment)]
 

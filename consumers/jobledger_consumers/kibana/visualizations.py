@@ -23,7 +23,7 @@ _SCHEMAS = {
     ChartType.NUMBERS: ["group"],
     ChartType.TABLE: ["bucket", "bucket"],
     ChartType.COLUMNS: ["segment", "group"],
-    ChartType.LINES: ["segment", "group"],
+    ChartType.LINES: ["group", "segment"],
 }
 _TABLE = {
     "perPage": 10,
@@ -56,6 +56,14 @@ def measure(label: str, aggregation: str = "count", field: str | None = None) ->
     return aggregation, {"customLabel": label} | ({"field": field} if field else {})
 
 
+def percentiles(label: str, field: str, *percents: int) -> Aggregation:
+    """A column for each, headed such as "95th percentile of <label>".
+
+    It serves for the median too: OpenSearch Dashboards' own `median` cannot read a scripted field.
+    """
+    return "percentiles", {"customLabel": label, "field": field, "percents": percents}
+
+
 def top(label: str, field: str, size: int = 25, order: str = "desc", missing: str | None = "(none)") -> Aggregation:
     """A split into the values of a field that lead in the first measure, and all the others as one.
 
@@ -74,9 +82,17 @@ def top(label: str, field: str, size: int = 25, order: str = "desc", missing: st
     }
 
 
+def latest(label: str, field: str) -> Aggregation:
+    """A split that keeps only the value of the field that the newest record has."""
+    newest = {"enabled": True, "type": "max", "schema": "orderAgg", "params": {"field": "@timestamp"}}
+    kind, params = top(label, field, size=1, missing=None)
+    return kind, params | {"orderBy": "custom", "orderAgg": newest, "otherBucket": False}
+
+
 def over_time(interval: str = "auto") -> Aggregation:
     return "date_histogram", {
         "field": "@timestamp",
+        "customLabel": "Time",
         "interval": interval,
         "scaleMetricValues": False,
         "drop_partials": False,

@@ -1,4 +1,4 @@
-"""The real captures in Elasticsearch, with a made-up pool beside them for what they lack."""
+"""The real captures on a search server, with a made-up pool beside them for what they lack."""
 
 import uuid
 from contextlib import closing
@@ -47,6 +47,7 @@ def _made_up_jobs(log):
     log.submit(42, at=60)
     log.status(log.submit(43, at=-9 * _HOUR), 5, -8 * _HOUR, HoldReasonCode=34, HoldReason=text("Out of memory"))
     log.start(log.submit(44, at=70), 80)
+    log.start(log.submit(45, at=-9 * _HOUR, AcctGroup=text("group01"), RequestCpus=8, RequestGpus=2), -8 * _HOUR)
     return events_of(log.path, labels=("PortalId",))
 
 
@@ -55,7 +56,8 @@ def _samples_and_notes():
         for step in range(4):
             values = {"cpu_cores": job * step, "gpus_busy": job / 4, "memory_bytes": job * (900 - step)}
             values |= {"read_bytes": 10 * job * step, "written_bytes": job * step}
-            yield Sample(job_id(f"{job}.0"), T0 + 1000, T0 + 1020 + 30 * step, "node", "slot1", f"user{job:02}", values)
+            time = T0 + 1020 + 30 * step + job
+            yield Sample(job_id(f"{job}.0"), T0 + 1000, time, "node", "slot1", f"user{job:02}", values)
     for scheduler, at in ((SCHEDD, 100), (SCHEDD, 500), ("silent.example.org", -400 * _DAY)):
         yield Heartbeat("htcondor", scheduler, T0 + at, Position("queue_log"))
     yield Gap("old", "checkpoint_lost", T0 - _DAY)
@@ -64,8 +66,17 @@ def _samples_and_notes():
 
 @pytest.fixture(scope="module")
 def site(elasticsearch8, tmp_path_factory):
+    yield from _site(elasticsearch8, tmp_path_factory, runs_scripts=False)
+
+
+@pytest.fixture(scope="module")
+def site_with_scripts(opensearch, tmp_path_factory):
+    yield from _site(opensearch, tmp_path_factory, runs_scripts=True)
+
+
+def _site(server, tmp_path_factory, *, runs_scripts):
     prefix, types = f"jobledger-{uuid.uuid4().hex[:8]}", indexed_types({"Energy": "double"})
-    settings = ElasticsearchSettings(elasticsearch8.url, prefix, script_series=("events_done",))
+    settings = ElasticsearchSettings(server.url, prefix, script_series=("events_done",))
     events = [event for name in CAPTURED_POOLS for event in events_of(captures.queue_log(name))]
     events += [event for event in pbs_events(CAPTURE / "accounting") if isinstance(event, Finished)]
     events += [*_made_up_jobs(QueueLog(tmp_path_factory.mktemp("spool"))), *_samples_and_notes()]
@@ -76,11 +87,10 @@ def site(elasticsearch8, tmp_path_factory):
     panels = objects.panels()
 
     def shown(title, search_bar="", since=_START):
-        return panels[title].shown(elasticsearch8, {"from": since, "to": "2049-01-01"}, search_bar)
+        return panels[title].shown(server, {"from": since, "to": "2049-01-01"}, search_bar, runs_scripts=runs_scripts)
 
     stored = {
-        kind: elasticsearch8.documents(f"{prefix}-{kind}-*", _source={"excludes": ["ad*", "fold"]})
-        for kind in ("jobs", "runs")
+        kind: server.documents(f"{prefix}-{kind}-*", _source={"excludes": ["ad*", "fold"]}) for kind in ("jobs", "runs")
     }
-    yield SimpleNamespace(server=elasticsearch8, prefix=prefix, objects=objects, panels=panels, shown=shown, **stored)
-    elasticsearch8.drop_indices(prefix)
+    yield SimpleNamespace(server=server, prefix=prefix, objects=objects, panels=panels, shown=shown, **stored)
+    server.drop_indices(prefix)

@@ -1,14 +1,15 @@
-"""Each panel on real Elasticsearch, against numbers that are worked out here without it."""
+"""Each panel on real Elasticsearch and OpenSearch, against numbers that are worked out here without it."""
 
 import json
 import re
 from collections import Counter, defaultdict
+from math import ceil, floor
 from statistics import fmean
 
 import pytest
 
 from tests.support.captures import expected_jobs
-from tests.support.kibana import CAPTURED_POOLS, OTHERS, source_of
+from tests.support.kibana import CAPTURED_POOLS, OTHERS, scripts_of, source_of
 from tests.support.queue_logs import SCHEDD, T0, iso, job_id
 
 _KIBANA_TYPES = {"keyword": "string", "long": "number", "double": "number", "date": "date", "boolean": "boolean"}
@@ -16,6 +17,7 @@ _TAKES = {
     "sum": {"long", "double"},
     "avg": {"long", "double"},
     "max": {"long", "double", "date"},
+    "percentiles": {"double"},
     "range": {"long", "double"},
     "cardinality": {"keyword"},
     "terms": {"keyword", "long"},
@@ -38,14 +40,20 @@ def fields_in(query):
 def test_every_field_is_in_the_real_mappings_with_a_type_that_suits_its_use(site):
     types_in = {}
     for view in (each["attributes"] for each in site.objects.of_type("index-pattern")):
-        types = types_in[view["title"]] = mapped(site, view["title"].split(",")[0])
+        types = types_in[view["title"]] = mapped(site, view["title"])
         listed = {field["name"]: field["type"] for field in json.loads(view["fields"]) if field["name"] != "_source"}
+        for name, script in scripts_of(view).items():
+            assert name not in types
+            assert set(re.findall(r"'(.+?)'", script["source"])) <= types.keys()
+            types[name] = "double" if listed[name] == "number" else "keyword"
         assert listed == {name: _KIBANA_TYPES[kind] for name, kind in types.items()}
         assert json.loads(view["fieldFormatMap"]).keys() <= types.keys()
     for title, panel in site.panels.items():
         types = types_in[panel.view["title"]]
         named = {*panel.attributes.get("columns", ()), *(field for field, _ in panel.attributes.get("sort", ()))}
-        assert named | fields_in(panel.source["query"]["query"]) <= types.keys(), title
+        assert named <= types.keys(), title
+        # Lucene's syntax knows no scripted field.
+        assert fields_in(panel.source["query"]["query"]) <= types.keys() - panel.scripts.keys(), title
         if panel.dashboard and (search_bar := source_of(panel.dashboard)["query"]["query"]):
             assert fields_in(search_bar) & types.keys(), title
         for agg in (agg for agg in panel.aggs if agg["type"] != "count"):
@@ -62,8 +70,20 @@ def having(records, name, wanted=lambda _: True):
     return [each for each in records if value(each, name) not in (None, []) and wanted(value(each, name))]
 
 
-def over(combine, name):
-    return lambda records: combine([each[name] for each in having(records, name)])
+def over(combine, name, per=1):
+    return lambda records: combine([each[name] for each in having(records, name)]) / per
+
+
+def percentile(percent, name, per):
+    """Servers only estimate it, so anything within 4 percentiles will do."""
+
+    def measure(records):
+        values = sorted(each[name] / per for each in records)
+        step = (len(values) - 1) / 100
+        low, high = values[floor((percent - 4) * step)], values[ceil((percent + 4) * step)]
+        return pytest.approx((low + high) / 2, abs=(high - low) / 2 + 1e-9)
+
+    return measure
 
 
 def top(name, size=25, missing="(none)"):
@@ -95,6 +115,10 @@ def table(records, measures, *splits):
     return {(name, *key): row for name, group in groups for key, row in table(group, measures, *splits[1:]).items()}
 
 
+def nearly(figure):
+    return pytest.approx(figure, rel=1e-12) if isinstance(figure, float) else figure
+
+
 def ids(records, by="@timestamp", *, descending=True):
     in_order_of_id = sorted(records, key=lambda record: record["id"])
     return [record["id"] for record in sorted(in_order_of_id, key=lambda record: record[by], reverse=descending)]
@@ -115,18 +139,22 @@ def worked_out(site):
     sized = having(having(ended, "memory_peak_bytes"), "memory_requested_bytes")
     oversized = [run for run in sized if run["memory_peak_bytes"] * 4 < run["memory_requested_bytes"]]
     core, cpu, gpu, hs23, wasted = (
-        over(sum, f"{name}_seconds") for name in ("core", "cpu", "gpu", "hs23", "wasted_core")
+        over(sum, f"{name}_seconds", 3600) for name in ("core", "cpu", "gpu", "hs23", "wasted_core")
     )
     run_count, day, owner = over(sum, "run_count"), grouped(lambda record: record["@timestamp"][:10]), top("owner")
     usage = [core, cpu, gpu, hs23, over(sum, "cost"), run_count]
-    waits = [len, over(fmean, "queue_wait_seconds"), over(max, "queue_wait_seconds")]
+    waits = [len, *(percentile(percent, "queue_wait_seconds", 60) for percent in (50, 95))]
+    waits += [over(combine, "queue_wait_seconds", 60) for combine in (fmean, max)]
+    first, second = ((job_id("2.0"), f"2026-03-02T10:{minute}") for minute in (17, 18))
     memory = [
         over(fmean, "memory_requested_bytes"),
         over(max, "memory_peak_bytes"),
         over(max, "memory_suggested_bytes"),
     ]
     return {
-        "Jobs now": {("idle",): [2], ("held",): [1], ("running",): [1]},
+        "Jobs now": {("idle",): [2], ("held",): [1], ("running",): [2]},
+        "In use now": {(): [9, 2]},
+        "In use now by group": {("group01",): [8, 2], ("(none)",): [1, 0]},
         "Totals of the period": table(runs, [core, wasted, run_count]),
         "Last heartbeats, the oldest first": {
             ("silent.example.org", "queue_log"): [1000 * (T0 - 400 * 86_400)],
@@ -147,14 +175,16 @@ def worked_out(site):
         "Waste in all": table(runs, [lambda _: core(wasteful), core]),
         "Runs with a known CPU time": table(timed, [cpu, core]),
         "Waste by cause": table(wasteful, [core], day, top("waste")),
-        "Waste by owner": table(wasteful, [core, run_count], owner, top("waste")),
+        "Waste by owner": table(runs, [wasted, core], owner),
+        "Waste by owner and cause": table(wasteful, [core, run_count], owner, top("waste")),
         "Core hours by CPU efficiency": table(timed, [core], quarters("cpu_efficiency")),
         "CPU hours against core hours": table(timed, [core, cpu], owner),
         "Core hours by memory efficiency": table(sized, [core], quarters("memory_efficiency")),
         "Runs that used under a quarter of their memory": table(oversized, [core, *memory], owner),
         "Most wasteful jobs": ids(having(jobs, "wasted_core_seconds", bool), "wasted_core_seconds"),
         "Failures over time": table(bad, [len], day, top("failure_class")),
-        "Failures by owner": table(bad, [len, wasted], owner, top("failure_class")),
+        "Failures by owner": table(bad, [len, wasted], owner),
+        "Failures by owner and class": table(bad, [len, wasted], owner, top("failure_class")),
         "Exit codes": table(having(bad, "exit_code"), [len], top("exit_code")),
         "Hosts where runs failed in under 5 minutes": table(
             short, [len, over(lambda owners: len(set(owners)), "owner")], top("host")
@@ -164,14 +194,14 @@ def worked_out(site):
         "Jobs that did not succeed": ids(bad),
         "All jobs": [job_id("2.0")],
         "All runs": ids(having(runs, "job", job_id("2.0").__eq__)),
-        "CPU": {("2026-03-02T10:17",): [1], ("2026-03-02T10:18",): [5]},
-        "Memory": {("2026-03-02T10:17",): [1800], ("2026-03-02T10:18",): [1796]},
-        "Input and output of the run so far": {("2026-03-02T10:17",): [20, 2], ("2026-03-02T10:18",): [60, 6]},
-        "GPU": {("2026-03-02T10:17",): [0.5], ("2026-03-02T10:18",): [0.5]},
+        "CPU": {first: [1], second: [5]},
+        "Memory": {first: [1800], second: [1796]},
+        "Input and output of the run so far": {first: [20, 2], second: [60, 6]},
+        "GPU": {first: [0.5], second: [0.5]},
         "DAGs and sub-DAGs by result": table(dags, [len], top("dag.result")),
         "Node jobs by outcome": table(nodes, [len], top("outcome")),
         "DAGMan jobs": ids(dags),
-        "Usage by DAG": table(nodes, [core, cpu, wasted, len], top("dag.root")),
+        "Usage by DAG": table(nodes, [core, cpu, wasted, len], top("dag.root"), top("name")),
         "Node jobs": ids(nodes),
         "Running jobs": [job_id("44.0", 70)],
         "Idle jobs, the oldest first": [job_id("42.0", 60)],
@@ -179,14 +209,22 @@ def worked_out(site):
 
 
 def test_every_panel_shows_the_right_numbers(site):
+    check_every_panel(site)
+
+
+def test_every_panel_shows_the_right_numbers_where_the_server_runs_the_scripts(site_with_scripts):
+    check_every_panel(site_with_scripts)
+
+
+def check_every_panel(site):
     expected = worked_out(site)
     assert expected.keys() == site.panels.keys()
     for title, wanted in expected.items():
         dashboard = site.panels[title].dashboard
-        shown = site.shown(title, _ONE_JOB if dashboard and source_of(dashboard)["query"]["query"] else "")
+        shown = site.shown(title, _ONE_JOB if dashboard and dashboard["id"].endswith("one_job") else "")
         assert wanted, f"the data leaves {title} empty, which would prove nothing"
         if isinstance(wanted, dict):
-            wanted = {key: pytest.approx(row, rel=1e-12) for key, row in wanted.items()}
+            wanted = {key: list(map(nearly, row)) for key, row in wanted.items()}
         assert shown == wanted, title
     assert (OTHERS,) in expected["Owners"]
     assert len(expected["Core hours by memory efficiency"]) == len(expected["Core hours by CPU efficiency"]) == 4
@@ -215,9 +253,43 @@ def test_the_panels_agree_with_what_the_captured_jobs_were_meant_to_do(site):
 
 def test_a_run_counts_wholly_at_its_end(site):
     # Three cores for 102 s, evicted; then for 3,026 s with 194 s of CPU, to fail at T0 + 4,026.
-    assert site.shown("Runs with a known CPU time", "owner:user02") == {(): [194, 3 * (102 + 3026)]}
-    assert site.shown("Waste by owner", "owner:user02", since=iso(4026)) == {("user02", "failed"): [3 * 3026, 1]}
+    assert site.shown("Runs with a known CPU time", "owner:user02") == {(): [194 / 3600, 3 * (102 + 3026) / 3600]}
+    assert site.shown("Waste by owner", "owner:user02", since=iso(4026)) == {("user02",): [3 * 3026 / 3600] * 2}
     assert site.shown("Waste by owner", "owner:user02", since=iso(4027)) == {}
+
+
+def test_scripted_fields_in_a_list_of_jobs_keep_unknown_values_unknown_and_name_the_top_dag(site_with_scripts):
+    site = site_with_scripts
+    scripts = site.panels["All jobs"].scripts
+    # As an index of an older format, which lacks fields.
+    site.server.ask("PUT", f"/{site.prefix}-jobs-2001.01/_doc/old?refresh=true", {"run_count": 0})
+    asked = {name: {"script": script} for name, script in scripts.items()}
+    hits = site.server.search(f"{site.prefix}-jobs-*", script_fields=asked)["hits"]["hits"]
+    site.server.ask("DELETE", f"/{site.prefix}-jobs-2001.01")
+    shown = {hit["_id"]: {name: hit.get("fields", {}).get(name, [None])[0] for name in scripts} for hit in hits}
+    assert shown["old"] == dict.fromkeys(scripts)
+    assert shown[job_id("2.0")]["core_hours"] == 3 * (102 + 3026) / 3600
+    assert shown[job_id("42.0", 60)]["queue_wait_minutes"] is None
+    managers = {name for name, job in expected_jobs(*CAPTURED_POOLS).items() if "dag" in job}
+    for job in site.jobs:
+        assert shown[job["id"]]["top_dag"] == (value(job, "dag.root") or (job["id"] if job["id"] in managers else None))
+
+
+def test_one_job_opens_with_the_newest_jobs_and_the_samples_of_the_job_sampled_last(site):
+    search_bar = source_of(site.panels["CPU"].dashboard)["query"]["query"]
+    assert len(site.shown("All jobs", search_bar, since="1970")) == len(site.jobs)
+    assert len(site.shown("All runs", search_bar, since="1970")) == len(site.runs)
+    assert site.shown("CPU", search_bar) == {}
+    that_day = search_bar.replace("now", "2026-03-03||")
+    assert {job for job, _ in site.shown("CPU", that_day)} == {job_id("2.0")}
+
+
+def test_discover_gets_a_jobs_own_attributes(site):
+    # Discover asks like this, but only in a data view that has no source filter.
+    assert "sourceFilters" not in site.panels["All jobs"].view
+    asked = {"fields": [{"field": "*", "include_unmapped": True}], "query": {"ids": {"values": [job_id("2.0")]}}}
+    (hit,) = site.server.search(f"{site.prefix}-jobs-*", _source=False, **asked)["hits"]["hits"]
+    assert hit["fields"]["ad.PortalId"] == ["p"]
 
 
 def test_openpbs_jobs_are_in_the_same_panels(site):

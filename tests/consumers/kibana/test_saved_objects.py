@@ -8,13 +8,13 @@ from urllib.parse import unquote
 from jobledger_consumers.kibana.deployment import Deployment
 from jobledger_consumers.kibana.saved_objects import saved_objects
 from scripts.generate import DASHBOARDS_FILE, default_dashboards
-from tests.support.kibana import SavedObjects, source_of
+from tests.support.kibana import SavedObjects
 
 SHIPPED = SavedObjects(DASHBOARDS_FILE.read_text())
 _TITLED = "title description version kibanaSavedObjectMeta"
 # An import refuses a later version, and an attribute that it does not know.
 _FORMAT = {
-    "index-pattern": ("7.6.0", "title timeFieldName fields fieldFormatMap sourceFilters"),
+    "index-pattern": ("7.6.0", "title timeFieldName fields fieldFormatMap fieldAttrs"),
     "search": ("7.9.3", f"{_TITLED} columns sort"),
     "visualization": ("7.10.0", f"{_TITLED} visState uiStateJSON"),
     "dashboard": ("7.9.3", f"{_TITLED} panelsJSON optionsJSON timeRestore timeFrom timeTo"),
@@ -54,17 +54,32 @@ def test_panels_fill_their_dashboard_without_overlapping():
         assert sum(map(len, cells)) == 48 * (max(y for _, y in cells[-1]) + 1)
 
 
-def test_links_lead_to_dashboards_with_the_search_that_the_dashboard_expects():
-    dashboards = {each["id"]: each for each in SHIPPED.of_type("dashboard")}
+def test_links_lead_to_a_job_or_a_dag_of_any_age():
+    dashboards = {each["id"]: each["attributes"] for each in SHIPPED.of_type("dashboard")}
     assert set(re.findall(r"#/view/([\w-]+)", DASHBOARDS_FILE.read_text())) == dashboards.keys()
-    link = json.loads(SHIPPED.panels()["All runs"].view["fieldFormatMap"])["job"]["params"]["urlTemplate"]
-    target, query = re.fullmatch(r"dashboards#/view/(.+)\?_a=\(query:\(language:kuery,query:'(.+)'\)\)", link).groups()
-    assert unquote(query).replace("{{value}}", "the job's id") == source_of(dashboards[target])["query"]["query"]
+    jobs = SHIPPED.panels()["All jobs"]
+    formats = json.loads(jobs.view["fieldFormatMap"])
+    for column, target, other_field in (("id", "one_job", "job"), ("top_dag", "dags", "dag.root")):
+        assert dashboards[f"jobledger-{target}"]["timeFrom"] == "now-50y"
+        assert column in jobs.attributes["columns"]
+        assert unquote(formats[column]["params"]["urlTemplate"]).replace("{{value}}", "ID") == (
+            f"dashboards#/view/jobledger-{target}?_g=(time:(from:now-50y,to:now))"
+            f"""&_a=(query:(language:kuery,query:'id:"ID" OR {other_field}:"ID"'))"""
+        )
 
 
-def test_what_is_labelled_hours_is_shown_in_hours_and_no_ratio_is_averaged():
-    measures = [(panel, agg) for panel in SHIPPED.panels().values() for agg in panel.aggs if agg["schema"] == "metric"]
-    in_hours = [(panel, agg["params"]["field"]) for panel, agg in measures if "hours" in agg["params"]["customLabel"]]
-    formats = [json.loads(panel.view["fieldFormatMap"])[field]["params"] for panel, field in in_hours]
-    assert {(each["inputFormat"], each["outputFormat"]) for each in formats} == {("seconds", "asHours")}
-    assert not [agg for _, agg in measures if "efficiency" in agg["params"].get("field", "")]
+def test_no_chart_relies_on_a_display_format_for_its_unit_of_time_and_no_ratio_is_averaged():
+    for panel in SHIPPED.panels().values():
+        for params in (agg["params"] for agg in panel.aggs if agg["schema"] == "metric"):
+            field = params.get("field", "")
+            assert not field.endswith(("_seconds", "_efficiency"))
+            for unit in ("hours", "minutes"):
+                assert (unit in params["customLabel"]) == field.endswith(unit)
+
+
+def test_every_column_has_a_heading_of_its_own():
+    for title, panel in SHIPPED.panels().items():
+        labels, columns = json.loads(panel.view["fieldAttrs"]), panel.attributes.get("columns", ())
+        headings = [labels[name]["customLabel"] for name in columns]
+        headings += [agg["params"]["customLabel"] for agg in panel.aggs]
+        assert len(set(headings)) == len(headings), title
