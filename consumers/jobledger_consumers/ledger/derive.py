@@ -136,9 +136,7 @@ class _RecordBuilder:
         return possible_datetime(self._job.submit_time) or possible_datetime(self._status.since) or _START_OF_1970
 
     def _job_record(self, runs: list[RunRecord]) -> JobRecord:
-        last_start = self._reconciled[-1].run.start_time if runs else None
-        # The job has the policy of its last run, so that the two agree on who pays.
-        policy_time = last_start or self._job.submit_time or self._status.since or inf
+        policy_time = self._policy_time()
         ended_at = self._end.time if self._end else None
         submit_time, end_time = possible_datetime(self._job.submit_time), possible_datetime(ended_at)
         times = (submit_time, possible_datetime(self._status.since), *(run.timestamp for run in runs))
@@ -165,6 +163,11 @@ class _RecordBuilder:
             **_hold_fields(self._state),
             **_copied(attributed, *_IDENTITY_FIELDS, *_PAYER_FIELDS),
         )
+
+    def _policy_time(self) -> float:
+        """The job has the policy of its last run, so that the two agree on who pays."""
+        last_start = self._reconciled[-1].run.start_time if self._reconciled else None
+        return last_start or self._job.submit_time or self._status.since or inf
 
     def _hardware_fields(self, runs: list[RunRecord]) -> _Fields:
         """A job has what its last run was given, or else what it asked for."""
