@@ -18,8 +18,6 @@ from jobledger_schemas.events import Event, Gap, Heartbeat, JobEvent, Sample
 
 EVENT_CLASSES: tuple[type[Event], ...] = (*JobEvent.__subclasses__(), Sample, Heartbeat, Gap)
 
-# The fields of an ad whose Avro string holds a JSON object.
-JSON_FIELDS = ("attributes", "bookkeeping")
 # A single-object message begins with these two bytes, and then the fingerprint of its schema.
 MAGIC = b"\xc3\x01"
 HEADER_BYTES = 10
@@ -39,15 +37,6 @@ def shipped_schemas(event_class: type[Struct]) -> list[Schema]:
 def header_of(schema: Schema) -> bytes:
     """Return the bytes with which a single-object message of this schema begins."""
     return MAGIC + bytes.fromhex(fingerprint(to_parsing_canonical_form(schema), "CRC-64-AVRO"))
-
-
-def with_json_as_bytes(schema: Schema) -> Any:
-    """Retype the JSON fields as bytes, which Avro encodes like strings. An ad that is not UTF-8 can then be skipped."""
-
-    def retyped(part: Schema) -> Schema:
-        return part | {"type": "bytes"} if part.get("name") in JSON_FIELDS else part
-
-    return json.loads(json.dumps(schema), object_hook=retyped)
 
 
 def without_docs(schema: Schema) -> Any:

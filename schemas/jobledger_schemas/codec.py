@@ -3,23 +3,67 @@
 A message is in Avro's single-object encoding: the bytes C3 01, the 8-byte fingerprint of its schema, then the body.
 """
 
-from functools import cache
+import json
+from functools import cache, lru_cache
 from io import BytesIO
 from math import isfinite
 from typing import Any, NamedTuple
 
 import fastavro
 import msgspec
+from fastavro.read import LOGICAL_READERS
+from msgspec.structs import asdict
 
 from jobledger_schemas import _avro
 from jobledger_schemas._limits import require_storable
-from jobledger_schemas.events import Event
+from jobledger_schemas.events import Ad, Event, Job, JobEvent
+from jobledger_schemas.ids import MAX_ID_BYTES
 
+# The fields of an ad whose Avro string holds a JSON object.
+JSON_FIELDS = ("attributes", "bookkeeping")
 _MAX_AD_DEPTH = 100
+_MAX_CACHED_JOBS = 4096
+_MAX_CACHED_JOB_BYTES = 2048
+_FINITE = "jobledger-finite"
 
 
 class DecodeError(ValueError):
     """The bytes are no event that this release can read. Trying again will not help; a newer release might."""
+
+
+class _JobCache:
+    """Writes and reads the job with which each job event begins.
+
+    That is half the work of an event, and most of a job's events have the same one.
+    """
+
+    def __init__(self, schema: str) -> None:
+        self._schema = fastavro.parse_schema(_for_reading(json.loads(schema)))
+        self._write_packed = lru_cache(_MAX_CACHED_JOBS)(lambda job: _write(self._schema, msgspec.msgpack.decode(job)))
+        self._last_read: dict[bytes, tuple[bytes, Job]] = {}
+
+    def write(self, job: Job) -> bytes:
+        # Its labels keep a job from being a key itself.
+        return self._write_packed(msgspec.msgpack.encode(job))
+
+    def read(self, stream: BytesIO) -> Job:
+        body = stream.getvalue()
+        # A job begins with its id, which has two of these.
+        key = b"".join(body[:MAX_ID_BYTES].split(b"#", 2)[:2])
+        encoded, job = self._last_read.get(key, (b"", None))
+        if job and body.startswith(encoded):
+            stream.seek(len(encoded))
+            return job
+        job = msgspec.convert(fastavro.schemaless_reader(stream, self._schema), Job)
+        if len(self._last_read) >= _MAX_CACHED_JOBS:
+            self._last_read.clear()
+        if stream.tell() <= _MAX_CACHED_JOB_BYTES:
+            self._last_read[key] = body[: stream.tell()], job
+        return job
+
+
+# Events of several classes share one version of the job's schema.
+_job_cache_for = cache(_JobCache)
 
 
 class _Format(NamedTuple):
@@ -27,22 +71,27 @@ class _Format(NamedTuple):
 
     event_class: type[Event]
     header: bytes
-    schema: Any
+    # A record is its fields one after the other. So a job event is its job, and then a record of all other fields.
+    jobs: _JobCache | None
+    write_schema: Any
+    read_schema: Any
 
 
 def encode(event: Event) -> bytes:
     """Return the message for an event, in the newest schema. Raises ValueError if a value does not fit the schema."""
-    newest = _formats_of(type(event))[-1]
-    fields = msgspec.to_builtins(event)
-    if ad := fields.get("ad"):
-        ad.update({name: msgspec.json.encode(ad[name]) for name in _avro.JSON_FIELDS})
-    body = BytesIO()
+    newest, fields = _formats_of(type(event))[-1], asdict(event)
     try:
-        fastavro.schemaless_writer(body, newest.schema, fields)
-    except (ValueError, OverflowError):
+        job = newest.jobs.write(fields.pop("job")) if newest.jobs else b""
+        ad = fields.pop("ad", None)
+        fields = msgspec.to_builtins(fields)
+        if ad:
+            halves = {name: msgspec.json.encode(getattr(ad, name)).decode() for name in JSON_FIELDS}
+            # To name the branch of a union spares fastavro a trial of each.
+            fields["ad"] = "jobledger.Ad", asdict(ad) | halves
+        return newest.header + job + _write(newest.write_schema, fields)
+    except (TypeError, ValueError, OverflowError):
         # fastavro's own message quotes the values, which may be a whole ad.
         raise ValueError(f"a {type(event).__name__} has a value of the wrong type, or beyond 64 bits") from None
-    return newest.header + body.getvalue()
 
 
 def decode(message: bytes, *, with_ad: bool = True) -> Event:
@@ -52,11 +101,10 @@ def decode(message: bytes, *, with_ad: bool = True) -> Event:
     """
     known = _format_of(message)
     try:
-        fields = _read_body(message[_avro.HEADER_BYTES :], known.schema)
+        fields = _read_body(message[_avro.HEADER_BYTES :], known)
         ad = fields.pop("ad", None)
-        _require_finite(fields)
         if ad and with_ad:
-            fields["ad"] = ad | {name: _parse_attributes(ad[name]) for name in _avro.JSON_FIELDS}
+            fields["ad"] = Ad(**ad | {name: _parse_attributes(ad[name]) for name in JSON_FIELDS})
         # Fields that an older schema lacks take the class's defaults.
         event: Event = msgspec.convert(fields, known.event_class)
         require_storable(event)
@@ -77,6 +125,12 @@ def event_class_of(message: bytes) -> type[Event] | None:
     return known.event_class if known else None
 
 
+def _write(schema: Any, fields: Any) -> bytes:
+    body = BytesIO()
+    fastavro.schemaless_writer(body, schema, fields)
+    return body.getvalue()
+
+
 def _format_of(message: bytes) -> _Format:
     header = message[: _avro.HEADER_BYTES]
     if known := _formats_by_header().get(header):
@@ -86,24 +140,26 @@ def _format_of(message: bytes) -> _Format:
     raise DecodeError(f"unknown schema {header.removeprefix(_avro.MAGIC).hex()}; upgrade consumers before producers")
 
 
-def _read_body(body: bytes, schema: Any) -> Any:
+def _read_body(body: bytes, known: _Format) -> Any:
     # A huge declared length or count costs nothing: in our schemas every item takes a byte, so the body runs out.
     stream = BytesIO(body)
     try:
-        fields = fastavro.schemaless_reader(stream, schema)
+        job = {"job": known.jobs.read(stream)} if known.jobs else {}
+        fields: Any = fastavro.schemaless_reader(stream, known.read_schema)
     except (EOFError, IndexError, OverflowError) as error:
         raise ValueError("it is cut, or a union or an enum has no such member") from error
     if stream.tell() < len(body):
         raise ValueError("bytes are left over")
-    return fields
+    return fields | job
 
 
-def _require_finite(container: dict[str, Any] | list[Any]) -> None:
-    for value in container.values() if isinstance(container, dict) else container:
-        if type(value) is float and not isfinite(value):
-            raise ValueError("a figure is not a finite number")
-        if type(value) in (dict, list):
-            _require_finite(value)
+def _require_finite(figure: float, *_schemas: object) -> float:
+    if not isfinite(figure):
+        raise ValueError("a figure is not a finite number")
+    return figure
+
+
+LOGICAL_READERS[f"double-{_FINITE}"] = _require_finite
 
 
 def _parse_attributes(text: bytes) -> dict[str, Any]:
@@ -123,12 +179,29 @@ def _depth_of(value: Any) -> int:
     return 1 + max(map(_depth_of, members), default=0)
 
 
+def _for_reading(part: Any) -> Any:
+    """Retype a schema, in ways that change no byte of a message."""
+    if isinstance(part, list):
+        return list(map(_for_reading, part))
+    if not isinstance(part, dict):
+        # With a logical type, fastavro hands each figure to `_require_finite` as it reads it.
+        return {"type": "double", "logicalType": _FINITE} if part == "double" else part
+    if part.get("name") in JSON_FIELDS:
+        # An ad that is not UTF-8 can then be skipped.
+        return part | {"type": "bytes"}
+    return {key: _for_reading(value) for key, value in part.items()}
+
+
 @cache
 def _formats_of(event_class: type[Event]) -> list[_Format]:
-    return [
-        _Format(event_class, _avro.header_of(schema), fastavro.parse_schema(_avro.with_json_as_bytes(schema)))
-        for schema in _avro.shipped_schemas(event_class)
-    ]
+    formats = []
+    for shipped in _avro.shipped_schemas(event_class):
+        schema, jobs = _avro.without_docs(shipped), None
+        if issubclass(event_class, JobEvent):
+            jobs = _job_cache_for(json.dumps(schema["fields"].pop(0)["type"], sort_keys=True))
+        to_write, to_read = fastavro.parse_schema(schema), fastavro.parse_schema(_for_reading(schema))
+        formats.append(_Format(event_class, _avro.header_of(shipped), jobs, to_write, to_read))
+    return formats
 
 
 @cache

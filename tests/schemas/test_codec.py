@@ -16,8 +16,8 @@ from msgspec.structs import replace
 
 import jobledger_schemas
 from jobledger_schemas import DecodeError, decode, encode
-from jobledger_schemas._avro import EVENT_CLASSES, JSON_FIELDS, derive_schema, header_of, shipped_schemas, without_docs
-from jobledger_schemas.codec import Decoder
+from jobledger_schemas._avro import EVENT_CLASSES, derive_schema, header_of, shipped_schemas, without_docs
+from jobledger_schemas.codec import JSON_FIELDS, Decoder
 from jobledger_schemas.events import Ad, Finished
 from jobledger_schemas.ids import JobId, parse_job_id
 from tests.support import captures, released
@@ -160,6 +160,14 @@ def test_our_bytes_are_those_of_the_shipped_schema(event_class, data):
     body = written_by_fastavro(event, schema)
     assert encode(event)[10:] == body
     with patch("jobledger_schemas.codec.require_storable"):
+        assert decode(encode(event)) == event
+
+
+def test_a_job_that_changes_between_its_events_is_not_taken_for_the_one_before():
+    edits = ({}, {"labels": {"a": "b"}}, {"labels": {"a": "c"}}, {"group": "x" * 5000}, {"forwarded_from": None}, {})
+    for edit in edits * 2:
+        event = replace(FINISHED, job=replace(FINISHED.job, **edit))
+        assert encode(event)[10:] == written_by_fastavro(event, shipped_schemas(Finished)[-1])
         assert decode(encode(event)) == event
 
 
