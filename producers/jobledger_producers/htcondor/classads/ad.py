@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from math import ceil, isfinite
 from typing import Any
 
@@ -18,6 +19,7 @@ from jobledger_schemas.events import Ad
 
 # With the rest of an event, this stays under Kafka's usual limit of 1 MB.
 _MAX_AD_BYTES = 400_000
+_MAX_CACHED_KEYS = 500
 _MAX_NUMBER = 2**53
 _YEAR_10000 = 253_402_300_800
 _NOT_DESCRIPTIVE = BOOKKEEPING | IDENTIFIERS
@@ -45,10 +47,10 @@ class JobAd:
     shared: Attributes | PackedAttributes = field(default_factory=dict)
     # The jobs of its cluster that are in the queue.
     procs: Mapping[int, "JobAd"] = field(default_factory=dict)
+    job_id: str = field(init=False)
 
-    @property
-    def job_id(self) -> str:
-        return f"{self.cluster_id}.{self.proc_id}"
+    def __post_init__(self) -> None:
+        self.job_id = f"{self.cluster_id}.{self.proc_id}"
 
     @property
     def status(self) -> int:
@@ -96,7 +98,7 @@ class JobAd:
     def time(self, key: str) -> int | None:
         """The value as a Unix time. HTCondor writes 0 for never."""
         seconds = self.integer(key)
-        return seconds if seconds is not None and 0 < seconds < _YEAR_10000 else None
+        return seconds if seconds and 0 < seconds < _YEAR_10000 else None
 
     def is_true(self, key: str) -> bool:
         return bool(self.value(key) == 1)
@@ -107,7 +109,7 @@ class JobAd:
 
     def sendable_text(self, key: str) -> str | None:
         """Any scalar as text of a bounded length, unless the site drops the attribute."""
-        attribute = self.get(key)
+        attribute = self.own.get(key) or self.shared.get(key)
         if attribute is None or attribute.dropped:
             return None
         value = self.value(key)
@@ -128,27 +130,26 @@ class JobAd:
 
     def merged(self) -> Attributes:
         """The job's and the cluster's attributes in one new dictionary."""
-        return self.shared.copy() | self.own.copy()
+        return _unpacked(self.shared) | _unpacked(self.own)
+
+
+def _unpacked(attributes: Attributes | PackedAttributes) -> Attributes:
+    return attributes if isinstance(attributes, dict) else attributes.copy()
 
 
 def sendable_ad(ad: JobAd, *, finished: bool, labels: Sequence[str] = ()) -> tuple[Ad, int]:
     """The ad for an event, and a checksum of it. Counters would go stale, so they join only when the job ends."""
     merged = ad.merged()
-    sent = [merged[key] for key in sorted(merged if finished else merged.keys() - BOOKKEEPING)]
+    arrange = _keys_to_send if len(merged) <= _MAX_CACHED_KEYS else _keys_to_send.__wrapped__
+    descriptive, counters = ([merged[key] for key in half] for half in arrange(tuple(merged), finished=finished))
+    attributes, bookkeeping, sent = _values_of(descriptive), _values_of(counters), descriptive + counters
+    lacks_some = len(attributes) + len(bookkeeping) < len(sent)
+    truncated = lacks_some and any(each.too_large and not each.dropped for each in sent)
     unevaluated = [each for each in sent if each.expression is not None]
     numbers, refused = _evaluate_amounts(unevaluated, merged)
     refused = refused or _record_needs_refused(unevaluated, labels, merged)
-    attributes: dict[str, Any] = {}
-    bookkeeping: dict[str, Any] = {}
-    truncated = False
-    for each in sent:
-        if each.dropped:
-            continue
-        if each.too_large:
-            truncated = True
-        else:
-            half = bookkeeping if each.key in _NOT_DESCRIPTIVE else attributes
-            half[each.name] = numbers.get(each.key, each.value)
+    for name, number in numbers.items():
+        (attributes if name in attributes else bookkeeping)[name] = number
     encoded = msgspec.json.encode((attributes, bookkeeping))
     if len(encoded) > _MAX_AD_BYTES:
         truncated = True
@@ -157,6 +158,17 @@ def sendable_ad(ad: JobAd, *, finished: bool, labels: Sequence[str] = ()) -> tup
     variables = excerpt.values if excerpt else {}
     sendable = Ad(attributes, bookkeeping, truncated=truncated, environment=variables, expression_refused=refused)
     return sendable, zlib.crc32(encoded, truncated + 2 * refused)
+
+
+@lru_cache(512)
+def _keys_to_send(ad_keys: tuple[str, ...], *, finished: bool) -> tuple[list[str], list[str]]:
+    """The sorted keys of each half of an ad. Jobs from the same kind of submit file have the same keys."""
+    counters = _NOT_DESCRIPTIVE if finished else IDENTIFIERS
+    return sorted(set(ad_keys) - _NOT_DESCRIPTIVE), sorted(counters.intersection(ad_keys))
+
+
+def _values_of(attributes: list[Attribute]) -> dict[str, Any]:
+    return {each.name: each.value for each in attributes if not (each.dropped or each.too_large)}
 
 
 def _evaluate_amounts(unevaluated: list[Attribute], merged: Attributes) -> tuple[dict[str, float], bool]:
@@ -171,16 +183,16 @@ def _evaluate_amounts(unevaluated: list[Attribute], merged: Attributes) -> tuple
         except RefusedError:
             refused = True
         else:
-            if type(value) in (int, float) and isfinite(value):
-                numbers[amount.key] = value
+            if type(value) in (int, float) and isfinite(value) and not amount.dropped:
+                numbers[amount.name] = value
     return numbers, refused
 
 
 def _record_needs_refused(unevaluated: list[Attribute], labels: Sequence[str], merged: Attributes) -> bool:
     """Whether a field or a label of the record would come from an expression that is refused."""
-    needed = [each for each in unevaluated if each.key in _READ_KEYS]
-    needed += (merged[key] for key in map(str.lower, labels) if key in merged)
-    return any(expressions.is_refused(each, merged.get) for each in needed if each.expression is not None)
+    needed = [each for each in unevaluated if each.key in _READ_KEYS and isinstance(each.value, str)]
+    needed += [merged[key] for key in map(str.lower, labels) if key in merged and merged[key].expression is not None]
+    return any(expressions.is_refused(each, merged.get) for each in needed)
 
 
 def _drop_largest(excess: int, *halves: dict[str, Any]) -> None:

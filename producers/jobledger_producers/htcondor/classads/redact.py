@@ -62,7 +62,7 @@ class Redactor:
             return None
         # Also when it is empty, since it may replace one that was not.
         variables = listed_variables(key, raw, self._variables)
-        return Excerpt(_bounded({name: self._scrub_text(key, value) for name, value in variables.items()}))
+        return Excerpt(_bounded({name: self.scrub(key, value) for name, value in variables.items()}))
 
     def scrub(self, key: str, value: Any) -> Any:
         """The value without the secrets that turn up inside other attributes."""

@@ -37,11 +37,14 @@ class HoldCounts(NamedTuple):
     is_estimate: bool
 
 
+_NEVER_HELD = HoldCounts(0, Counter(), is_estimate=False)
+
+
 def counted_in(ad: JobAd) -> HoldCounts:
     """NumHolds, less the repeats: HTCondor 25 counts a shadow's hold of its own job up to three times."""
     shown = max(ad.integer("numholds") or 0, 0)
     if not shown:
-        return HoldCounts(0, Counter(), is_estimate=False)
+        return _NEVER_HELD
     by_reason, vacates = _counts(ad, "numholdsbyreason"), _counts(ad, "numvacatesbyreason")
     repeatable = sorted(name for name in by_reason if name in _BY_A_SHADOW and by_reason[name] > 1)
     repeats = 0

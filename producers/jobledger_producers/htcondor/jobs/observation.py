@@ -24,6 +24,10 @@ class ObservationKind(Enum):
     AFTER_GAP = auto()
 
 
+# Python 3.11 is slow to look up an enum's member, and these are read many times for each transaction.
+SUBMITTED, CHANGED, FOUND, RECHECKED, AFTER_GAP = ObservationKind
+
+
 class EventHeader(TypedDict):
     """The fields that every event of a job has."""
 
@@ -49,17 +53,17 @@ class Observation(Struct, frozen=True):
     @property
     def is_live(self) -> bool:
         """Whether we saw the change happen, and not only its result."""
-        return self.kind in (ObservationKind.SUBMITTED, ObservationKind.CHANGED)
+        return self.kind in (SUBMITTED, CHANGED)
 
     @property
     def is_first(self) -> bool:
         """Whether we knew nothing of the job before."""
-        return self.kind in (ObservationKind.SUBMITTED, ObservationKind.FOUND)
+        return self.kind in (SUBMITTED, FOUND)
 
     @property
     def follows_gap(self) -> bool:
         """Whether the ad may have changed in ways that we did not see."""
-        return self.kind in (ObservationKind.FOUND, ObservationKind.AFTER_GAP)
+        return self.kind in (FOUND, AFTER_GAP)
 
     def header(self, job: Job, status: Status) -> EventHeader:
         """The common fields of an event that this observation gives."""

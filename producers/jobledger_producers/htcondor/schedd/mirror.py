@@ -51,37 +51,6 @@ class _Cluster:
     procs: dict[int, JobAd] = field(default_factory=dict)
 
 
-class _Changes:
-    """Collects what one transaction does to each job."""
-
-    def __init__(self) -> None:
-        self._jobs: dict[JobAd, JobChange] = {}
-        self._clusters: dict[_Cluster, set[str]] = {}
-
-    def of_job(self, ad: JobAd) -> JobChange:
-        return self._jobs.get(ad) or self._jobs.setdefault(ad, JobChange(ad, set()))
-
-    def written_in(self, ad: JobAd | _Cluster) -> set[str]:
-        return self.of_job(ad).written if isinstance(ad, JobAd) else self._clusters.setdefault(ad, set())
-
-    def note_set(self, ad: JobAd | _Cluster, attributes: Attributes) -> None:
-        written = self.written_in(ad)
-        if GLOBAL_ID in attributes and GLOBAL_ID not in written and isinstance(ad, JobAd) and self.of_job(ad).created:
-            self.of_job(ad).first_global_id = attributes[GLOBAL_ID].value
-        written.update(attributes)
-
-    def of_all_jobs(self) -> Collection[JobChange]:
-        """An edit of a cluster counts for each of its jobs that has no value of its own."""
-        for cluster, keys in self._clusters.items():
-            # A factory updates its counters for each job that it makes; those must not cost a visit to every other.
-            edited = keys - BOOKKEEPING
-            for ad in cluster.procs.values() if edited else ():
-                is_new = ad in self._jobs and self._jobs[ad].created
-                if not is_new and (inherited := {key for key in edited if key not in ad.own}):
-                    self.of_job(ad).written |= inherited
-        return self._jobs.values()
-
-
 class Mirror:
     """The ads that are in the queue. Those to which nothing has happened for a while are packed, to save memory."""
 
@@ -118,22 +87,17 @@ class Mirror:
 
     def apply(self, records: list[Record]) -> Collection[JobChange]:
         """Applies a transaction. A job that is destroyed keeps its final ad, even if its cluster goes with it."""
-        changes = _Changes()
+        changes: dict[JobAd, JobChange] = {}
+        cluster_edits: dict[_Cluster, set[str]] = {}
         for record in records:
-            if isinstance(record, NewAd):
-                if job := self._create(record.key):
-                    changes.of_job(job).created = True
-            elif isinstance(record, DestroyAd):
-                if job := self._destroy(record.key):
-                    changes.of_job(job).destroyed = True
-            elif (ad := self._ads.get(record.key)) is None:
-                continue
-            elif isinstance(record, SetAttributes):
-                changes.note_set(ad, record.attributes)
-                self._set(ad, record.attributes)
-            else:
-                changes.written_in(ad).update(self._delete(ad, record))
-        return changes.of_all_jobs()
+            ad = self._create(record.key) if type(record) is NewAd else self._ads.get(record.key)
+            if type(ad) is JobAd:
+                self._change_job(changes.get(ad) or changes.setdefault(ad, JobChange(ad, set())), record)
+            elif type(ad) is _Cluster:
+                self._edit(ad, record, cluster_edits.setdefault(ad, set()))
+        for cluster, keys in cluster_edits.items():
+            _pass_to_jobs(cluster, keys, changes)
+        return changes.values()
 
     def replay(self, parts: Iterable[SnapshotPart | Transaction]) -> None:
         """Takes in records whose events have been sent already."""
@@ -157,21 +121,36 @@ class Mirror:
         self._note_unpacked(ad)
         return ad
 
-    def _set(self, ad: JobAd | _Cluster, attributes: Attributes) -> None:
-        if isinstance(ad.own, dict) or not ad.own.note(attributes):
-            self._writable(ad).update(attributes)
+    def _change_job(self, change: JobChange, record: Record) -> None:
+        if type(record) is NewAd:
+            change.created = True
+        elif type(record) is DestroyAd:
+            change.destroyed = True
+        elif (
+            change.created and type(record) is SetAttributes and GLOBAL_ID in record.attributes.keys() - change.written
+        ):
+            change.first_global_id = record.attributes[GLOBAL_ID].value
+        self._edit(change.ad, record, change.written)
 
-    def _delete(self, ad: JobAd | _Cluster, record: DeleteAttribute) -> set[str]:
-        """Gives the key, if the ad had that attribute."""
-        key = record.attribute_key
-        if isinstance(ad, JobAd) and (shared := ad.shared.get(key)):
-            # The cluster's value does not show through again.
-            self._writable(ad)[key] = Attribute(key, shared.name, None, dropped=shared.dropped)
-        elif key in ad.own:
-            del self._writable(ad)[key]
-        else:
-            return set()
-        return {key}
+    def _edit(self, ad: JobAd | _Cluster, record: Record, written: set[str]) -> None:
+        """Adds to `written` the keys that are set, and those that the ad had and loses."""
+        if type(record) is SetAttributes:
+            written.update(record.attributes)
+            if isinstance(ad.own, dict):
+                ad.own.update(record.attributes)
+            elif not ad.own.note(record.attributes):
+                self._writable(ad).update(record.attributes)
+        elif type(record) is DeleteAttribute:
+            key = record.attribute_key
+            if isinstance(ad, JobAd) and (shared := ad.shared.get(key)):
+                # The cluster's value does not show through again.
+                self._writable(ad)[key] = Attribute(key, shared.name, None, dropped=shared.dropped)
+                written.add(key)
+            elif key in ad.own:
+                del self._writable(ad)[key]
+                written.add(key)
+        elif type(record) is DestroyAd:
+            self._destroy(record.key)
 
     def _writable(self, ad: JobAd | _Cluster) -> Attributes:
         if isinstance(own := ad.own, dict):
@@ -206,16 +185,24 @@ class Mirror:
         self._note_unpacked(ad)
         return ad
 
-    def _destroy(self, key: bytes) -> JobAd | None:
+    def _destroy(self, key: bytes) -> None:
         if (ad := self._ads.pop(key, None)) is None:
-            return None
+            return
         self._unpacked.pop(ad, None)
         if isinstance(ad, _Cluster):
             self._clusters.pop(ad.number, None)
-            return None
-        if cluster := self._clusters.get(ad.cluster_id):
+        elif cluster := self._clusters.get(ad.cluster_id):
             cluster.procs.pop(ad.proc_id, None)
-        return ad
+
+
+def _pass_to_jobs(cluster: _Cluster, keys: set[str], changes: dict[JobAd, JobChange]) -> None:
+    """An edit of a cluster counts for each of its jobs that has no value of its own."""
+    # A factory updates its counters for each job that it makes; those must not cost a visit to every other.
+    edited = keys - BOOKKEEPING
+    for ad in cluster.procs.values() if edited else ():
+        is_new = ad in changes and changes[ad].created
+        if not is_new and (inherited := {key for key in edited if key not in ad.own}):
+            changes.setdefault(ad, JobChange(ad, set())).written |= inherited
 
 
 def _replace_attributes(ad: JobAd | _Cluster, attributes: Attributes | PackedAttributes) -> None:

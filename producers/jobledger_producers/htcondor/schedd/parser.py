@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from math import inf
 
 from msgspec import Struct
 
@@ -86,7 +87,7 @@ class QueueLogParser:
         self._on_damage = on_damage
         self._header_seen = False
         self._in_snapshot = True
-        self._in_transaction = False
+        self.in_transaction = False
         self._records: list[Record] = []
         # Of the open transaction: its offset, and its lines and ads as far as they have been counted.
         self._begun_at = self._lines = self._records_counted = 0
@@ -94,10 +95,6 @@ class QueueLogParser:
         self._last_record_end = self._lines_of_one_ad = 0
         # While it is set, all lines before the one that it finds are skipped.
         self._skip_until: re.Pattern[bytes] | None = None
-
-    @property
-    def in_transaction(self) -> bool:
-        return self._in_transaction
 
     def parse(self, offset: int, lines: list[bytes]) -> Iterator[SnapshotPart | Transaction]:
         """Gives what these lines complete. An unfinished transaction is kept for the next call.
@@ -117,12 +114,12 @@ class QueueLogParser:
         if len(lines) > _LONG_STRETCH_LINES and self._last_record_end <= offset:
             # A long stretch of other text is searched, and not parsed line by line.
             self._skip_until = _ANY_RECORD
-        if self._in_transaction and self._begun_at < offset:
+        if self.in_transaction and self._begun_at < offset:
             self._keep_within_limits(len(lines), offset - self._begun_at)
 
     def _is_past_limit_of_ad(self, offset: int, lines: list[bytes]) -> bool:
         """Outside a transaction: whether all of these lines go on setting one ad, which has had too many in a row."""
-        start = _SETS_AN_AD.match(lines[0]) if len(lines) > _LONG_STRETCH_LINES and not self._in_transaction else None
+        start = _SETS_AN_AD.match(lines[0]) if len(lines) > _LONG_STRETCH_LINES and not self.in_transaction else None
         if start is None or not all(line.startswith(start[0]) for line in lines):
             self._lines_of_one_ad = 0
             return False
@@ -141,97 +138,80 @@ class QueueLogParser:
         if ads > _MAX_ADS or self._lines > _MAX_LINES + ads * _LINES_PER_AD or size > _MAX_BYTES + ads * _BYTES_PER_AD:
             self._on_oversized(self._begun_at, _LIMITS)
             self._records, self._skip_until = [], _EDGE_OF_TRANSACTION
-            self._note_edge(_COMMIT, 0)
+            self._end_transaction()
 
-    def _note_edge(self, operation: bytes, start: int) -> None:
-        if operation == _COMMIT:
-            self._lines = self._records_counted = 0
-            self._ads.clear()
-        elif not self._in_transaction:
-            self._begun_at = start
-        self._in_transaction = operation == _BEGIN
+    def _end_transaction(self) -> None:
+        self.in_transaction = False
+        self._lines = self._records_counted = 0
+        self._ads.clear()
 
     def _parse_lines(self, offset: int, lines: list[bytes]) -> Iterator[SnapshotPart | Transaction]:
-        following = iter(lines)
-        line = next(following, None)
-        while line is not None:
-            start, offset = offset, offset + len(line) + 1
-            fields = self._fields_of(line, start)
-            if fields and self._in_snapshot and fields[0] in _NOT_IN_A_SNAPSHOT:
-                self._in_snapshot = False
-                yield SnapshotPart(self._take_records(), start)
-                yield Transaction([], start)
-            record = self._add_record(fields, start, offset) if fields else None
-            if not (self._in_snapshot or self._in_transaction):
-                if self._records:
-                    yield Transaction(self._take_records(), offset)
-            elif isinstance(record, SetAttributes) and GLOBAL_ID not in record.attributes:
-                line, offset = self._extend_record(record, following, offset)
+        remembered, read = self._attributes.remembered, self._attributes.read
+        # Most lines go on setting the same ad. They begin with this prefix, and join the last record's attributes.
+        prefix = b""
+        attributes: dict[str, Attribute] = {}
+        for line in lines:
+            offset += len(line) + 1
+            assignment = line.removeprefix(prefix)
+            if assignment == line:
+                prefix, fields = b"", line.split(None, 2)
+                if len(fields) < 3 or fields[0] != _SET:
+                    yield from self._parse_other_line(fields, offset - len(line) - 1, offset)
+                    continue
+                self._last_record_end, assignment = offset, fields[2]
+            try:
+                attribute = remembered.get(assignment) or read(assignment)
+            except ValueError:
+                self._on_damage(offset - len(line) - 1)
                 continue
-            line = next(following, None)
+            if attribute is None:
+                continue
+            key = attribute.key
+            if prefix:
+                attributes[key] = attribute
+            elif self.in_transaction or self._in_snapshot:
+                prefix, attributes = b"103 %b " % fields[1], {key: attribute}
+                self._records.append(SetAttributes(fields[1], attributes))
+            else:
+                yield Transaction([SetAttributes(fields[1], {key: attribute})], offset)
+            if key == GLOBAL_ID:
+                # The first value is the schedd's own, so a second must not replace it in the same record.
+                prefix = b""
         if self._in_snapshot and lines:
             yield SnapshotPart(self._take_records(), offset)
 
-    def _extend_record(self, record: SetAttributes, lines: Iterator[bytes], offset: int) -> tuple[bytes | None, int]:
-        """Takes in the lines that go on setting the same ad, and gives the first other line with its offset.
-
-        This is the fast path: most lines are of this kind, and most of their attributes have been met before.
-        """
-        prefix, attributes, remembered = b"103 " + record.key + b" ", record.attributes, self._attributes.remembered
-        for line in lines:
-            assignment = line.removeprefix(prefix)
-            if assignment == line:
-                return line, offset
-            attribute = remembered.get(assignment) or self._read_attribute(assignment, offset)
-            offset += len(line) + 1
-            if attribute:
-                attributes[attribute.key] = attribute
-                if attribute.key == GLOBAL_ID:
-                    # The first value is the schedd's own, so a second must not replace it in the same record.
-                    return next(lines, None), offset
-        return None, offset
-
-    def _fields_of(self, line: bytes, start: int) -> list[bytes]:
-        """The operation, the ad's key and the rest, as far as the line has them. Nothing if it is no record."""
-        fields = line.split(None, 2)
-        if fields and (fields[0] not in _FEWEST_FIELDS or len(fields) < _FEWEST_FIELDS[fields[0]]):
+    def _parse_other_line(self, fields: list[bytes], start: int, end: int) -> list[SnapshotPart | Transaction]:
+        """Takes in a line that sets no attribute, as its operation, ad's key and the rest. Gives what it completes."""
+        if not fields:
+            return []
+        operation = fields[0]
+        if len(fields) < _FEWEST_FIELDS.get(operation, inf):
             self._on_damage(start)
             return []
-        return fields
-
-    def _add_record(self, fields: list[bytes], start: int, end: int) -> Record | None:
-        operation = fields[0]
         self._last_record_end = end
-        record: Record | None = None
-        if operation == _SET:
-            if attribute := self._attributes.remembered.get(fields[2]) or self._read_attribute(fields[2], start):
-                record = SetAttributes(fields[1], {attribute.key: attribute})
-        elif operation == _DELETE:
-            record = DeleteAttribute(fields[1], fields[2].strip().decode("utf-8", "replace").lower())
+        completed: list[SnapshotPart | Transaction] = []
+        if self._in_snapshot and operation in _NOT_IN_A_SNAPSHOT:
+            self._in_snapshot = False
+            completed += SnapshotPart(self._take_records(), start), Transaction([], start)
+        if operation == _DELETE:
+            self._records.append(DeleteAttribute(fields[1], fields[2].strip().decode("utf-8", "replace").lower()))
+        elif operation == _BEGIN:
+            self._begun_at = self._begun_at if self.in_transaction else start
+            self.in_transaction = True
+        elif operation == _COMMIT:
+            self._end_transaction()
         elif operation == _NEW:
-            record = NewAd(fields[1])
+            self._records.append(NewAd(fields[1]))
         elif operation == _DESTROY:
-            record = DestroyAd(fields[1])
-        elif operation == _HEADER:
-            self._note_header(start)
+            self._records.append(DestroyAd(fields[1]))
+        elif self._header_seen:
+            raise SecondHeaderError(start)
         else:
-            self._note_edge(operation, start)
-        if record:
-            self._records.append(record)
-        return record
+            self._header_seen = True
+        if not (self.in_transaction or self._in_snapshot) and self._records:
+            completed.append(Transaction(self._take_records(), end))
+        return completed
 
     def _take_records(self) -> list[Record]:
         records, self._records = self._records, []
         return records
-
-    def _read_attribute(self, assignment: bytes, start: int) -> Attribute | None:
-        try:
-            return self._attributes.read(assignment)
-        except ValueError:
-            self._on_damage(start)
-            return None
-
-    def _note_header(self, start: int) -> None:
-        if self._header_seen:
-            raise SecondHeaderError(start)
-        self._header_seen = True

@@ -13,7 +13,7 @@ from jobledger_producers.htcondor.jobs.identity import UNKNOWN_SCHEDULER, common
 from jobledger_producers.htcondor.jobs.lifecycle import ending
 from jobledger_producers.htcondor.jobs.lifecycle.advance import advance, is_uneventful
 from jobledger_producers.htcondor.jobs.lifecycle.state import TrackedJob
-from jobledger_producers.htcondor.jobs.observation import Observation, ObservationKind
+from jobledger_producers.htcondor.jobs.observation import AFTER_GAP, CHANGED, FOUND, RECHECKED, SUBMITTED, Observation
 from jobledger_producers.htcondor.jobs.runs import figures, shadow
 from jobledger_producers.htcondor.schedd.checkpoint import CHECKPOINT_VERSION, ScheddCheckpoint
 from jobledger_producers.htcondor.schedd.mirror import JobChange, Mirror
@@ -88,16 +88,16 @@ class QueueTracker:
         if change.created and change.destroyed:
             return []
         if change.created:
-            kind = ObservationKind.SUBMITTED
+            kind = SUBMITTED
         elif tracked := self.jobs.get(ad.job_id):
-            kind = ObservationKind.CHANGED
+            kind = CHANGED
             if not written.isdisjoint(_SIGNS_OF_LIFE):
                 self._note_life(tracked, ad, read_time)
             if not change.destroyed and is_uneventful(tracked, written):
                 return []
         else:
             # It was too incomplete to take up from the snapshot.
-            kind = ObservationKind.FOUND
+            kind = FOUND
         seen = Observation(kind, ad, written, position, read_time, is_leaving=change.destroyed)
         events = self._advance(seen, change.first_global_id)
         if change.destroyed:
@@ -120,12 +120,12 @@ class QueueTracker:
         if complete or follows_gap:
             gone = [key for key in self.jobs if key not in ads or (follows_gap and self._is_other_job(ads[key]))]
             yield from self.close_vanished(gone, position, read_time)
-        kind_if_known = ObservationKind.AFTER_GAP if follows_gap else ObservationKind.RECHECKED
+        kind_if_known = AFTER_GAP if follows_gap else RECHECKED
         for ad in _managers_first(ads):
             if ad.job_id in self.jobs:
                 kind = kind_if_known
             elif complete or all(map(ad.get, ("globaljobid", "jobstatus", "owner"))):
-                kind = ObservationKind.FOUND
+                kind = FOUND
             else:
                 # The file may be a copy that stops short in this ad; an id made up from half of it would be for ever.
                 continue
@@ -135,7 +135,7 @@ class QueueTracker:
 
     def correct(self, ad: JobAd, position: Position, read_time: float) -> list[JobEvent]:
         """The events of a job whose ad, as the schedd gives it, differs from what its log has shown."""
-        kind = ObservationKind.AFTER_GAP if ad.job_id in self.jobs else ObservationKind.FOUND
+        kind = AFTER_GAP if ad.job_id in self.jobs else FOUND
         return self._advance(Observation(kind, ad, set(), position, read_time)) + self.flush_finished()
 
     def close_vanished(self, job_ids: Sequence[str], position: Position, read_time: float) -> Iterator[list[JobEvent]]:
@@ -198,7 +198,8 @@ class QueueTracker:
 
     def _note_times(self, tracked: TrackedJob, seen: Observation) -> None:
         since = tracked.status.since
-        self.latest_time = max(self.latest_time or 0, min(since or 0, int(seen.read_time))) or None
+        if since and since > (self.latest_time or 0):
+            self.latest_time = max(self.latest_time or 0, min(since, int(seen.read_time)))
         self._stats.note_time(since, seen.read_time)
         if not seen.is_live:
             self._note_life(tracked, seen.ad, seen.read_time)

@@ -10,7 +10,7 @@ from jobledger_producers.htcondor.jobs import dags, resources
 from jobledger_producers.htcondor.jobs.describe import describe, with_flag
 from jobledger_producers.htcondor.jobs.identity import epoch_of
 from jobledger_producers.htcondor.jobs.lifecycle.state import TrackedJob
-from jobledger_producers.htcondor.jobs.observation import Observation, ObservationKind
+from jobledger_producers.htcondor.jobs.observation import CHANGED, Observation
 from jobledger_producers.htcondor.jobs.runs import routed
 from jobledger_schemas.events import Ad, Attribution, Resources
 from jobledger_schemas.ids import JobId, parse_job_id
@@ -59,7 +59,7 @@ def ad_to_send(tracked: TrackedJob, seen: Observation, labels: Sequence[str], *,
 
 def _may_be_edited(seen: Observation) -> bool:
     """False for a transaction that has only HTCondor's own bookkeeping."""
-    return seen.kind is not ObservationKind.CHANGED or not seen.written <= BOOKKEEPING
+    return seen.kind is not CHANGED or not seen.written <= BOOKKEEPING
 
 
 def _request(tracked: TrackedJob, seen: Observation, *, run_started: bool) -> Resources | None:

@@ -29,8 +29,7 @@ def update_completion(tracked: TrackedJob, seen: Observation, *, run_started: bo
 
 def is_due(tracked: TrackedJob, seen: Observation) -> bool:
     """A job ends once it is completed, removed or gone, and its last run has ended too."""
-    is_over = seen.ad.status in TERMINAL or seen.is_leaving
-    return is_over and tracked.end is None and tracked.runs.open is None
+    return tracked.end is None and tracked.runs.open is None and (seen.ad.status in TERMINAL or seen.is_leaving)
 
 
 def update(tracked: TrackedJob, seen: Observation, hold_count: int, *, figures_changed: bool) -> None:

@@ -6,7 +6,7 @@ from jobledger_producers.htcondor.classads.names import HELD, ON_A_SLOT, PARALLE
 from jobledger_producers.htcondor.jobs import holds
 from jobledger_producers.htcondor.jobs.describe import with_flag
 from jobledger_producers.htcondor.jobs.lifecycle.state import TrackedJob
-from jobledger_producers.htcondor.jobs.observation import Observation, ObservationKind
+from jobledger_producers.htcondor.jobs.observation import FOUND, Observation
 from jobledger_schemas.events import Hold, Status
 from jobledger_schemas.terms import Flag, State
 
@@ -23,7 +23,7 @@ def update_holds(tracked: TrackedJob, seen: Observation) -> HoldChange:
     """Counts each change to JobStatus 5 as a hold. NumHolds is believed only for the time that we did not watch."""
     status, previous = seen.ad.status, tracked.shown_status
     is_held = status == HELD
-    count = _count_holds(tracked, seen)
+    count = _count_holds(tracked, seen, is_held=is_held)
     new_hold = None
     if is_held and count > tracked.status.hold_count:
         new_hold = holds.current(seen.ad, count)
@@ -46,16 +46,15 @@ def update(tracked: TrackedJob, seen: Observation, change: HoldChange) -> None:
         tracked.holds = holds.with_release(tracked.holds, change.count, tracked.status.since)
 
 
-def _count_holds(tracked: TrackedJob, seen: Observation) -> int:
+def _count_holds(tracked: TrackedJob, seen: Observation, *, is_held: bool) -> int:
     """The job's number of holds. Those that began and ended unseen are added to its list, as far as the ad tells."""
     known, counters = tracked.status.hold_count, holds.counted_in(seen.ad)
     unseen = max(counters.total - tracked.shown_holds, 0) if seen.follows_gap else 0
     tracked.shown_holds = counters.total
     if unseen and counters.is_estimate:
         tracked.job = with_flag(tracked.job, Flag.HOLD_COUNT_ESTIMATED)
-    if seen.kind is ObservationKind.FOUND and holds.was_spooled(seen.ad):
+    if seen.kind is FOUND and holds.was_spooled(seen.ad):
         unseen += 1
-    is_held = seen.ad.status == HELD
     if not unseen:
         return known + 1 if is_held and tracked.shown_status != HELD else known
     count = known + unseen
@@ -64,14 +63,15 @@ def _count_holds(tracked: TrackedJob, seen: Observation) -> int:
 
 
 def _state(tracked: TrackedJob, seen: Observation) -> State:
-    ad = seen.ad
-    if ad.status == HELD:
+    ad, status = seen.ad, seen.ad.status
+    if status == HELD:
         return State.HELD
-    # The other procs of a parallel job have no run of their own, nor has the source of a routed one.
-    runs_by_proxy = tracked.runs.mirrored or (ad.proc_id > 0 and ad.universe == PARALLEL_UNIVERSE)
-    if tracked.runs.open or (ad.status in ON_A_SLOT and runs_by_proxy):
+    if tracked.runs.open:
         return State.RUNNING
-    if ad.status in TERMINAL and not seen.is_first:
+    # The other procs of a parallel job have no run of their own, nor has the source of a routed one.
+    if status in ON_A_SLOT and (tracked.runs.mirrored or (ad.proc_id > 0 and ad.universe == PARALLEL_UNIVERSE)):
+        return State.RUNNING
+    if status in TERMINAL and not seen.is_first:
         # It is about to be finished, which only `Finished` says.
         return tracked.status.state
     return State.IDLE

@@ -51,9 +51,10 @@ def ended_run(run: Run, how: Exit, end_time: int | None, cpu: float | None, peak
 
 def last_sign_of_life(ad: JobAd, read_time: float) -> int | None:
     """The latest time at which the ad shows its open run going. Owners can edit these, so none may be in the future."""
-    birth, credited = ad.time("shadowbday"), ad.integer("wallclockcheckpoint")
-    times = (ad.time("lastjobleaserenewal"), ad.time("lastremotestatusupdate"), birth and credited and birth + credited)
-    return max((time for time in times if time and time <= read_time), default=None)
+    times = [ad.time("lastjobleaserenewal"), ad.time("lastremotestatusupdate")]
+    if (credited := ad.integer("wallclockcheckpoint")) and (birth := ad.time("shadowbday")):
+        times.append(birth + credited)
+    return max([time for time in times if time and time <= read_time], default=None)
 
 
 def checkpointed_seconds(ad: JobAd) -> float:

@@ -3,14 +3,14 @@
 from msgspec.structs import replace
 
 from jobledger_producers.htcondor.jobs import routing
-from jobledger_producers.htcondor.jobs.observation import Observation, ObservationKind
+from jobledger_producers.htcondor.jobs.observation import RECHECKED, SUBMITTED, Observation
 from jobledger_producers.htcondor.jobs.runs import grid, routed, shadow
 from jobledger_producers.htcondor.jobs.runs.state import RunChange, TrackedRuns
 
 
 def update(runs: TrackedRuns, seen: Observation, scheduler: str, previous_status: int) -> list[RunChange]:
     """Brings a job's runs up to date with its ad, and gives each start and end that this shows, in order."""
-    if seen.kind is ObservationKind.SUBMITTED:
+    if seen.kind is SUBMITTED:
         # Whatever a new job's ad says of runs, its owner put there.
         runs.count_from(seen.ad)
         return []
@@ -33,7 +33,7 @@ def update(runs: TrackedRuns, seen: Observation, scheduler: str, previous_status
 
 def _has_missed_runs(runs: TrackedRuns, seen: Observation, *, was_mirrored: bool) -> bool:
     """Whether the job may have run here without our seeing it."""
-    if seen.follows_gap or (seen.kind is ObservationKind.RECHECKED and not shadow.agrees_with(runs, seen.ad)):
+    if seen.follows_gap or (seen.kind is RECHECKED and not shadow.agrees_with(runs, seen.ad)):
         return True
     # A job that we took for routed has run here after all, and not from this transaction on.
     starts_now = seen.is_live and "jobruncount" in seen.written
