@@ -8,13 +8,15 @@ from msgspec import Struct
 from jobledger_producers.files.line_reader import LineReader
 from jobledger_producers.htcondor.classads.attributes import AttributeReader
 from jobledger_producers.htcondor.schedd.generations import Generation, OpenGeneration, QueueLogFiles, generation_of
-from jobledger_producers.htcondor.schedd.parser import QueueLogParser, SnapshotPart, Transaction
+from jobledger_producers.htcondor.schedd.parser import QueueLogParser
+from jobledger_producers.htcondor.schedd.skimming import Parts, SkimmedAds
 from jobledger_producers.source import SourceStats
 from jobledger_runtime.errors import InputError
 
 _log = logging.getLogger(__name__)
 
 _MAX_DAMAGE_REPORTS = 5
+_MAX_HEADER_BYTES = 1024
 
 
 class QueueLogPosition(Struct, frozen=True):
@@ -39,13 +41,13 @@ class GenerationResumed(Struct):
 
     position: QueueLogPosition
     # A piece of the file at a time. Their events have been sent.
-    replayed: Iterable[Iterable[SnapshotPart | Transaction]]
+    replayed: Iterable[Parts]
 
 
 class NewRecords(Struct):
     """Records that have not been read before. They are parsed as they are taken."""
 
-    parts: Iterable[SnapshotPart | Transaction]
+    parts: Parts
     # The offset up to which the file has been read.
     end: int
 
@@ -77,6 +79,7 @@ class QueueLogReader:
         self._stats = stats
         self._opened: OpenGeneration | None = None
         self._parser = self._new_parser()
+        self._skimmed = SkimmedAds(self._parse_skimmed)
         # The bytes whose events have been given: in all, and in the open file.
         self.bytes_read = 0
         self._counted_offset = 0
@@ -105,7 +108,10 @@ class QueueLogReader:
         while True:
             yield from self._new_records(opened, lines)
             successor = self._successor(opened, lines.offset)
-            if successor is None:
+            if successor is None and self._skimmed:
+                # A resync needs them all.
+                yield NewRecords(self._skimmed.some(), lines.offset)
+            elif successor is None:
                 yield CaughtUp(is_cut=opened.file.damage() is not None)
             elif successor.generation == opened.generation and successor.file.size() >= lines.offset:
                 # A copy has taken the file's place.
@@ -148,21 +154,38 @@ class QueueLogReader:
         self.close()
         self._opened = opened
         self._parser = self._new_parser()
+        self._skimmed = SkimmedAds(self._parse_skimmed)
         self._counted_offset = 0
         self._stats.files += 1
         if damage := opened.file.damage():
             self._report_failed_file(damage)
         return LineReader(opened.file)
 
-    def _replay(self, lines: LineReader, up_to: int) -> Iterator[Iterable[SnapshotPart | Transaction]]:
+    def _replay(self, lines: LineReader, up_to: int) -> Iterator[Parts]:
+        header_end = lines.offset + lines.file.head(_MAX_HEADER_BYTES).find(b"\n") + 1
+        if header := lines.read_lines(min(header_end, up_to)):
+            yield self._parser.parse(*header)
+        # An archive is slow to read out of order.
+        while not lines.file.is_archive and self._skimmed.skim(lines, up_to):
+            yield ()
         while chunk := lines.read_lines(up_to):
-            yield self._parser.parse(*chunk)
+            yield self._skimmed.ahead_of(self._parser.parse(*chunk))
         # If the file was cut short meanwhile, it must not pass for one that has been read to its end.
         lines.offset = up_to
 
     def _new_records(self, opened: OpenGeneration, lines: LineReader) -> Iterator[NewRecords]:
         while not _was_overwritten(opened) and (chunk := lines.read_lines()):
-            yield NewRecords(self._parser.parse(*chunk), lines.offset)
+            yield NewRecords(self._skimmed.ahead_of(self._parser.parse(*chunk)), lines.offset)
+
+    def _parse_skimmed(self, start: int, end: int) -> Parts:
+        opened = self._opened
+        if (
+            opened is None
+            or len(text := opened.file.peek_at(start, end - start)) < end - start
+            or _was_overwritten(opened)
+        ):
+            raise InputError(f"{self.file_name} was overwritten while it was read", "Start jobledger again.")
+        return self._new_parser().parse(start, text.split(b"\n"))
 
     def _successor(self, opened: OpenGeneration, offset: int) -> OpenGeneration | None:
         """A later generation; or this one again, if its file was replaced by a copy or cut short."""

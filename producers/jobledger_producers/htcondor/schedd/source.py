@@ -190,7 +190,8 @@ class ScheddSource:
         for part in records.parts:
             if isinstance(part, SnapshotPart):
                 queue.mirror.load(part.records)
-                queue.offset = part.end
+                # A part that was skimmed lies further back.
+                queue.offset = max(queue.offset, part.end)
                 continue
             if queue.in_snapshot:
                 yield from self._take_in_snapshot(queue)
