@@ -37,7 +37,8 @@ from jobledger_producers.pipeline.metrics import ProducerMetrics
 from jobledger_runtime.kafka.reader import TopicMetrics
 from jobledger_runtime.service.metrics import OFF, MetricsSettings, serve_metrics
 from jobledger_schemas import events, records, terms
-from jobledger_schemas._avro import EVENT_CLASSES, add_changed_schemas
+from jobledger_schemas._avro import EVENT_CLASSES
+from scripts.avro_schemas import add_changed_schemas
 from tests.support.folding import events_of
 
 PROJECT = Path(__file__).parent.parent

@@ -5,7 +5,7 @@ This is the only public Python API. Names that begin with an underscore are not 
 - `terms` has the enums that events and records share, and `ids` has job ids.
 - `events` has what producers send, and `records` has what stores keep.
 - `codec` turns events into Avro messages and back. `confluent` converts those to a schema registry's framing.
-- `_avro` derives the Avro schemas from the events, and `_limits` refuses events that no store could keep.
+- `_avro` reads the Avro schemas, and `_limits` refuses events that no store could keep.
 """
 
 from jobledger_schemas.codec import DecodeError, decode, encode

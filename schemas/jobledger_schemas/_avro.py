@@ -1,18 +1,15 @@
-"""Derives Avro schemas from the event classes, and keeps every version of them in `avro/`.
+"""Reads the Avro schemas of the events, of which `avro/` keeps every version.
 
 After changing an event, run `make generated`. It adds a file and never rewrites one, because a message
-can only be read with the exact schema that wrote it. A change of wording alone adds none.
+can only be read with the exact schema that wrote it.
 """
 
-import inspect
 import json
-from enum import Enum
 from pathlib import Path
-from types import NoneType, UnionType
-from typing import Any, get_args, get_origin, get_type_hints
+from typing import Any
 
 from fastavro.schema import fingerprint, to_parsing_canonical_form
-from msgspec import NODEFAULT, Struct, structs, to_builtins
+from msgspec import Struct
 
 from jobledger_schemas.events import Event, Gap, Heartbeat, JobEvent, Sample
 
@@ -22,15 +19,14 @@ EVENT_CLASSES: tuple[type[Event], ...] = (*JobEvent.__subclasses__(), Sample, He
 MAGIC = b"\xc3\x01"
 HEADER_BYTES = 10
 
-_FOLDER = Path(__file__).with_name("avro")
-_PRIMITIVES = {str: "string", int: "long", float: "double", bool: "boolean"}
+FOLDER = Path(__file__).with_name("avro")
 
 Schema = dict[str, Any]
 
 
 def shipped_schemas(event_class: type[Struct]) -> list[Schema]:
     """Read every version of an event's schema, oldest first."""
-    paths = sorted(_FOLDER.glob(f"{event_class.__name__}.v*.avsc"), key=lambda path: int(path.suffixes[0][2:]))
+    paths = sorted(FOLDER.glob(f"{event_class.__name__}.v*.avsc"), key=lambda path: int(path.suffixes[0][2:]))
     return [json.loads(path.read_bytes()) for path in paths]
 
 
@@ -41,59 +37,3 @@ def header_of(schema: Schema) -> bytes:
 
 def without_docs(schema: Schema) -> Any:
     return json.loads(json.dumps(schema), object_hook=lambda part: {key: part[key] for key in part.keys() - {"doc"}})
-
-
-def derive_schema(event_class: type[Struct]) -> Schema:
-    return {"namespace": "jobledger", **_record(event_class, set())}
-
-
-def _record(cls: type[Struct], defined: set[type]) -> Schema:
-    hints = get_type_hints(cls, include_extras=True)
-    fields = []
-    for field in structs.fields(cls):
-        annotation, meta = get_args(hints[field.name])
-        entry = {"name": field.name, "doc": meta.description, "type": _avro_type(annotation, defined)}
-        default = field.default if field.default_factory is NODEFAULT else field.default_factory()
-        if default is not NODEFAULT:
-            entry["default"] = list(default) if isinstance(default, tuple) else to_builtins(default)
-        fields.append(entry)
-    return {"type": "record", "name": cls.__name__, "doc": inspect.getdoc(cls), "fields": fields}
-
-
-def _avro_type(annotation: Any, defined: set[type]) -> Any:
-    """`defined` collects the records and enums met so far: Avro spells each out once, and then uses its name."""
-    origin = get_origin(annotation)
-    arguments = get_args(annotation)
-    if origin is UnionType:
-        return ["null", *(_avro_type(member, defined) for member in arguments if member is not NoneType)]
-    if origin is tuple:
-        return {"type": "array", "items": _avro_type(arguments[0], defined)}
-    if origin is dict:
-        # Free-form values travel as JSON text, several times faster than as a map of unions.
-        return "string" if arguments[1] is Any else {"type": "map", "values": _avro_type(arguments[1], defined)}
-    if annotation in _PRIMITIVES:
-        return _PRIMITIVES[annotation]
-    if annotation in defined:
-        return annotation.__name__
-    defined.add(annotation)
-    if issubclass(annotation, Enum):
-        symbols = [member.value for member in annotation]
-        # The default is what an older reader makes of a symbol added later.
-        return {
-            "type": "enum",
-            "name": annotation.__name__,
-            "doc": inspect.getdoc(annotation),
-            "symbols": symbols,
-            "default": symbols[0],
-        }
-    return _record(annotation, defined)
-
-
-def add_changed_schemas() -> None:
-    """Write a new version of each schema that no longer matches its class."""
-    for event_class in EVENT_CLASSES:
-        shipped = shipped_schemas(event_class)
-        derived = derive_schema(event_class)
-        if not shipped or without_docs(shipped[-1]) != without_docs(derived):
-            path = _FOLDER / f"{event_class.__name__}.v{len(shipped) + 1}.avsc"
-            path.write_text(json.dumps(derived, indent=1) + "\n")

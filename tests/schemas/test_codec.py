@@ -16,10 +16,11 @@ from msgspec.structs import replace
 
 import jobledger_schemas
 from jobledger_schemas import DecodeError, decode, encode
-from jobledger_schemas._avro import EVENT_CLASSES, derive_schema, header_of, shipped_schemas, without_docs
+from jobledger_schemas._avro import EVENT_CLASSES, header_of, shipped_schemas, without_docs
 from jobledger_schemas.codec import JSON_FIELDS, Decoder
 from jobledger_schemas.events import Ad, Finished
 from jobledger_schemas.ids import JobId, parse_job_id
+from scripts.avro_schemas import derive_schema
 from tests.support import captures, released
 from tests.support.folding import events_of
 

@@ -78,15 +78,11 @@ class QueueLogReader:
         self._attributes = attributes
         self._stats = stats
         self._opened: OpenGeneration | None = None
-        self._parser = self._new_parser()
+        self.parser = self._new_parser()
         self._skimmed = SkimmedAds(self._parse_skimmed)
         # The bytes whose events have been given: in all, and in the open file.
         self.bytes_read = 0
         self._counted_offset = 0
-
-    @property
-    def in_transaction(self) -> bool:
-        return self._parser.in_transaction
 
     @property
     def file_name(self) -> str:
@@ -153,7 +149,7 @@ class QueueLogReader:
     def _start(self, opened: OpenGeneration) -> LineReader:
         self.close()
         self._opened = opened
-        self._parser = self._new_parser()
+        self.parser = self._new_parser()
         self._skimmed = SkimmedAds(self._parse_skimmed)
         self._counted_offset = 0
         self._stats.files += 1
@@ -164,18 +160,18 @@ class QueueLogReader:
     def _replay(self, lines: LineReader, up_to: int) -> Iterator[Parts]:
         header_end = lines.offset + lines.file.head(_MAX_HEADER_BYTES).find(b"\n") + 1
         if header := lines.read_lines(min(header_end, up_to)):
-            yield self._parser.parse(*header)
+            yield self.parser.parse(*header)
         # An archive is slow to read out of order.
         while not lines.file.is_archive and self._skimmed.skim(lines, up_to):
             yield ()
         while chunk := lines.read_lines(up_to):
-            yield self._skimmed.ahead_of(self._parser.parse(*chunk))
+            yield self._skimmed.ahead_of(self.parser.parse(*chunk))
         # If the file was cut short meanwhile, it must not pass for one that has been read to its end.
         lines.offset = up_to
 
     def _new_records(self, opened: OpenGeneration, lines: LineReader) -> Iterator[NewRecords]:
         while not _was_overwritten(opened) and (chunk := lines.read_lines()):
-            yield NewRecords(self._skimmed.ahead_of(self._parser.parse(*chunk)), lines.offset)
+            yield NewRecords(self._skimmed.ahead_of(self.parser.parse(*chunk)), lines.offset)
 
     def _parse_skimmed(self, start: int, end: int) -> Parts:
         opened = self._opened

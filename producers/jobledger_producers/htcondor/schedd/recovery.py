@@ -15,7 +15,6 @@ from jobledger_producers.htcondor.schedd.reader import QueueLogPosition
 from jobledger_producers.htcondor.schedd.resync import Repairs
 from jobledger_producers.htcondor.schedd.tracker import QueueTracker
 from jobledger_producers.htcondor.settings import AttributeSettings
-from jobledger_producers.source import SourceStats
 from jobledger_schemas.events import Event, Finished, Gap, Position
 from jobledger_schemas.terms import Outcome
 
@@ -26,20 +25,14 @@ class Recovery:
     """Reads a schedd's history at a first start, over a gap in the log, and when a resync finds that a job is gone."""
 
     def __init__(
-        self,
-        tracker: QueueTracker,
-        history_files: Callable[[], Sequence[Path]],
-        name: str | None,
-        labels: Sequence[str],
-        attributes: AttributeSettings,
-        stats: SourceStats,
+        self, tracker: QueueTracker, history_files: Callable[[], Sequence[Path]], attributes: AttributeSettings
     ) -> None:
         # Whether a first start is really a restart, whose checkpoint could not be read.
         self.checkpoint_lost = False
         self._tracker = tracker
         self._history_files = history_files
-        self._settings = name, labels, attributes
-        self._stats = stats
+        self._settings = tracker.configured_name, tracker.labels, attributes
+        self._stats = tracker.stats
         # Of the jobs that the tracker knew when history was last read: the attempt at which each had ended there.
         self._ended: dict[str, int] = {}
         # A gap that history seemed to cover, and the known jobs that were not in that history.

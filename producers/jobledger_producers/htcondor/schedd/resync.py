@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future
+from dataclasses import dataclass
 from pathlib import Path
 
 from jobledger_producers.htcondor.classads.ad import JobAd
@@ -35,51 +36,45 @@ class _QueryError(Exception):
     """The schedd could not be asked."""
 
 
+@dataclass
 class Resync:
     """Queries the schedd every so many seconds, and finds the jobs that are wrong in the mirror. 0 means never."""
 
-    def __init__(
-        self,
-        queue_log: Path,
-        seconds: float,
-        mirrored: Callable[[], list[JobAd]],
-        reader: AdLineReader,
-        stats: SourceStats,
-    ) -> None:
-        # Only the file beside the log is sure to be of the same schedd.
-        self._address_file = queue_log.with_name(".schedd_address")
-        self._seconds = seconds
-        self._mirrored = mirrored
-        self._reader = reader
-        self._stats = stats
+    queue_log: Path
+    seconds: float
+    mirrored: Callable[[], list[JobAd]]
+    reader: AdLineReader
+    stats: SourceStats
+
+    def __post_init__(self) -> None:
         self._rounds = self._resync_forever()
 
     def poll(self) -> Repairs | None:
         """The repairs, once a round has found any. Call it whenever the log is read to its end; it never waits."""
-        return next(self._rounds) if self._seconds else None
+        return next(self._rounds) if self.seconds else None
 
     def _resync_forever(self) -> Generator[Repairs | None, None, None]:
         while True:
-            yield from _pause(self._seconds)
+            yield from _pause(self.seconds)
             try:
                 yield (yield from self._one_round())
             except _QueryError as error:
-                self._stats.failed_queries += 1
+                self.stats.failed_queries += 1
                 _log.warning("Cannot ask the schedd for a resync: %s. [schedd] resync_seconds = 0 turns it off.", error)
 
     def _one_round(self) -> Generator[None, None, Repairs]:
-        theirs, ours = _progress_of((yield from self._query(()))), _progress_of(self._mirrored())
+        theirs, ours = _progress_of((yield from self._query(()))), _progress_of(self.mirrored())
         suspects = [job_id for job_id, progress in theirs.items() if progress != ours.get(job_id)]
         suspects += [job_id for job_id in ours if job_id not in theirs]
         if not suspects:
             return {}
         yield from _pause(_SETTLING_SECONDS)
-        ours_later = _progress_of(self._mirrored())
+        ours_later = _progress_of(self.mirrored())
         suspects = sorted(job_id for job_id in suspects if ours_later.get(job_id) == ours.get(job_id))[:_MAX_REPAIRS]
         if not suspects:
             return {}
         ads = {ad.job_id: ad for ad in (yield from self._query(suspects))}
-        theirs_later, ours_later = _progress_of(ads.values()), _progress_of(self._mirrored())
+        theirs_later, ours_later = _progress_of(ads.values()), _progress_of(self.mirrored())
         return {
             job_id: ads.get(job_id)
             for job_id in suspects
@@ -87,10 +82,12 @@ class Resync:
         }
 
     def _query(self, job_ids: Sequence[str]) -> Generator[None, None, Iterator[JobAd]]:
-        if not self._address_file.exists():
-            raise _QueryError(f"there is no {self._address_file}")
+        # Only the file beside the log is sure to be of the same schedd.
+        address_file = self.queue_log.with_name(".schedd_address")
+        if not address_file.exists():
+            raise _QueryError(f"there is no {address_file}")
         output: Future[bytes] = Future()
-        command = [sys.executable, "-P", "-m", query.__name__, str(self._address_file), *job_ids]
+        command = [sys.executable, "-P", "-m", query.__name__, str(address_file), *job_ids]
         threading.Thread(target=_run, args=(command, output), daemon=True).start()
         while not output.done():
             yield None
@@ -99,7 +96,7 @@ class Resync:
     def _ads_in(self, output: bytes) -> Iterator[JobAd]:
         """Parses them one at a time: a large queue's would take much memory."""
         for text in filter(None, output.split(b"\n\n")):
-            attributes = parse_attributes(text.split(b"\n"), self._reader)[0]
+            attributes = parse_attributes(text.split(b"\n"), self.reader)[0]
             unplaced = JobAd(0, 0, attributes)
             yield JobAd(unplaced.integer("clusterid") or 0, unplaced.integer("procid") or 0, attributes)
 

@@ -66,10 +66,9 @@ class ScheddSource:
         """`history_files` lists the schedd's history, oldest first. It is read over a gap in the log."""
         self.stats = SourceStats()
         self._files = files
-        self._attributes = AttributeReader(Redactor(attributes))
-        self._reader = QueueLogReader(files, self._attributes, self.stats)
+        self._reader = QueueLogReader(files, AttributeReader(Redactor(attributes)), self.stats)
         self._tracker = QueueTracker(name, labels, self.stats)
-        self._recovery = Recovery(self._tracker, history_files, name, labels, attributes, self.stats)
+        self._recovery = Recovery(self._tracker, history_files, attributes)
         ad_reader = AdLineReader(Redactor(attributes))
         self._resync = Resync(files.current, resync_seconds, self._mirrored, ad_reader, self.stats)
         self._queue: _Queue | None = None
@@ -85,7 +84,7 @@ class ScheddSource:
 
     @property
     def ends_in_transaction(self) -> bool:
-        return self._reader.in_transaction
+        return self._reader.parser.in_transaction
 
     @property
     def rescues(self) -> Rescues:

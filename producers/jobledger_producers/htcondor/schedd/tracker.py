@@ -31,9 +31,9 @@ class QueueTracker:
     """Keeps the state of each job in the queue, and passes each observation of one to the job lifecycle."""
 
     def __init__(self, name: str | None, labels: Sequence[str], stats: SourceStats) -> None:
-        self._configured_name = name
-        self._labels = labels
-        self._stats = stats
+        self.configured_name = name
+        self.labels = labels
+        self.stats = stats
         self.jobs: dict[str, TrackedJob] = {}
         self.schedd_name: str | None = None
         self.rescues = rescues.Rescues()
@@ -46,7 +46,7 @@ class QueueTracker:
 
     @property
     def scheduler(self) -> str | None:
-        return self._configured_name or self.schedd_name
+        return self.configured_name or self.schedd_name
 
     def checkpoint(self, queue_log: str, position: QueueLogPosition) -> ScheddCheckpoint:
         return ScheddCheckpoint(
@@ -69,7 +69,7 @@ class QueueTracker:
 
     def copy(self) -> "QueueTracker":
         """A tracker with the same jobs, which can be advanced without changing this one."""
-        twin = QueueTracker(self._configured_name, self._labels, self._stats)
+        twin = QueueTracker(self.configured_name, self.labels, self.stats)
         twin.jobs = {key: each.copy() for key, each in self.jobs.items()}
         twin.schedd_name = self.schedd_name
         twin.rescues.add(self.rescues)
@@ -108,7 +108,7 @@ class QueueTracker:
     def flush_finished(self) -> list[JobEvent]:
         """The final events of the jobs that have ended, or changed after their end. Call it after each read."""
         waiting, self._waiting_ends = self._waiting_ends, {}
-        events = (ending.final_event(tracked, seen, self._labels) for tracked, seen in waiting.values())
+        events = (ending.final_event(tracked, seen, self.labels) for tracked, seen in waiting.values())
         return [event for event in events if event]
 
     def reconcile(
@@ -147,7 +147,7 @@ class QueueTracker:
 
     def note_signs_of_life(self, mirror: Mirror, read_time: float) -> None:
         """Notes after a restart how far the log had come, and when each open run was last known to be going."""
-        self._stats.note_time(self.latest_time, read_time)
+        self.stats.note_time(self.latest_time, read_time)
         for ad in mirror.jobs():
             if tracked := self.jobs.get(ad.job_id):
                 self._note_life(tracked, ad, read_time)
@@ -162,12 +162,12 @@ class QueueTracker:
             if dags.manages_dag(tracked.job) and tracked.end is None:
                 events += self._advance_manager(tracked, seen)
             else:
-                events += advance(tracked, seen, self._labels)
+                events += advance(tracked, seen, self.labels)
             self._note_times(tracked, seen)
             if tracked.end:
                 self._waiting_ends[tracked.job.id] = tracked, replace(seen, ad=seen.ad.frozen())
         except Exception as error:
-            self._stats.note_failed_job(f"{seen.ad.job_id}, at byte {seen.position.offset}", error)
+            self.stats.note_failed_job(f"{seen.ad.job_id}, at byte {seen.position.offset}", error)
         return events
 
     def _advance_manager(self, tracked: TrackedJob, seen: Observation) -> list[JobEvent]:
@@ -175,7 +175,7 @@ class QueueTracker:
         if tracked.nodes_begun_with is None and rescues.can_tell(seen.ad):
             tracked.nodes_begun_with = rescues.begun_with(seen.ad)
             tracked.job = self.rescues.linked(tracked.job, seen.ad)
-        events = advance(tracked, seen, self._labels)
+        events = advance(tracked, seen, self.labels)
         if tracked.end:
             self.rescues.note_end(tracked.job, seen.ad, tracked.nodes_begun_with or 0)
             self.rescues.forget_oldest()
@@ -189,7 +189,7 @@ class QueueTracker:
         epoch = epoch_of(ad, written_by_schedd)
         job = identify(ad, JobId(scheduler, ad.job_id, epoch), self._job_in_queue)
         tracked = self.jobs[ad.job_id] = TrackedJob(job, Status(State.IDLE), shown_epoch=epoch)
-        self._stats.jobs += 1
+        self.stats.jobs += 1
         return tracked
 
     def _job_in_queue(self, job_id: str) -> Job | None:
@@ -200,7 +200,7 @@ class QueueTracker:
         since = tracked.status.since
         if since and since > (self.latest_time or 0):
             self.latest_time = max(self.latest_time or 0, min(since, int(seen.read_time)))
-        self._stats.note_time(since, seen.read_time)
+        self.stats.note_time(since, seen.read_time)
         if not seen.is_live:
             self._note_life(tracked, seen.ad, seen.read_time)
 
@@ -208,7 +208,7 @@ class QueueTracker:
         if tracked.runs.open:
             alive_at = figures.last_sign_of_life(ad, read_time)
             shadow.note_lease(tracked.runs, alive_at)
-            self._stats.note_time(alive_at, read_time)
+            self.stats.note_time(alive_at, read_time)
 
     def _is_other_job(self, ad: JobAd) -> bool:
         """Whether the ad is of a new job with a known job's number. Over a gap, numbers may have come round again."""
