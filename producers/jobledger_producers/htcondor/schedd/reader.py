@@ -98,7 +98,7 @@ class QueueLogReader:
         lines = self._start(opened)
         if position and opened.generation == position.generation and opened.file.size() >= position.offset:
             self._counted_offset = position.offset
-            yield GenerationResumed(position, self._replay(lines, position.offset))
+            yield GenerationResumed(position, self._replay(opened, lines, position.offset))
         else:
             yield GenerationStarted(opened.generation, opened.file.status().st_mtime)
         while True:
@@ -157,14 +157,14 @@ class QueueLogReader:
             self._report_failed_file(damage)
         return LineReader(opened.file)
 
-    def _replay(self, lines: LineReader, up_to: int) -> Iterator[Parts]:
+    def _replay(self, opened: OpenGeneration, lines: LineReader, up_to: int) -> Iterator[Parts]:
         header_end = lines.offset + lines.file.head(_MAX_HEADER_BYTES).find(b"\n") + 1
         if header := lines.read_lines(min(header_end, up_to)):
             yield self.parser.parse(*header)
         # An archive is slow to read out of order.
         while not lines.file.is_archive and self._skimmed.skim(lines, up_to):
             yield ()
-        while chunk := lines.read_lines(up_to):
+        while not _was_overwritten(opened) and (chunk := lines.read_lines(up_to)):
             yield self._skimmed.ahead_of(self.parser.parse(*chunk))
         # If the file was cut short meanwhile, it must not pass for one that has been read to its end.
         lines.offset = up_to
@@ -174,12 +174,8 @@ class QueueLogReader:
             yield NewRecords(self._skimmed.ahead_of(self.parser.parse(*chunk)), lines.offset)
 
     def _parse_skimmed(self, start: int, end: int) -> Parts:
-        opened = self._opened
-        if (
-            opened is None
-            or len(text := opened.file.peek_at(start, end - start)) < end - start
-            or _was_overwritten(opened)
-        ):
+        text = self._opened.file.peek_at(start, end - start) if self._opened else b""
+        if len(text) < end - start or (self._opened and _was_overwritten(self._opened)):
             raise InputError(f"{self.file_name} was overwritten while it was read", "Start jobledger again.")
         return self._new_parser().parse(start, text.split(b"\n"))
 

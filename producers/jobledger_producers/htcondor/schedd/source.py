@@ -66,7 +66,8 @@ class ScheddSource:
         """`history_files` lists the schedd's history, oldest first. It is read over a gap in the log."""
         self.stats = SourceStats()
         self._files = files
-        self._reader = QueueLogReader(files, AttributeReader(Redactor(attributes)), self.stats)
+        self._attributes = AttributeReader(Redactor(attributes))
+        self._reader = QueueLogReader(files, self._attributes, self.stats)
         self._tracker = QueueTracker(name, labels, self.stats)
         self._recovery = Recovery(self._tracker, history_files, attributes)
         ad_reader = AdLineReader(Redactor(attributes))

@@ -8,6 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from jobledger_producers.htcondor.classads.ad import JobAd
+from jobledger_runtime.errors import InputError
 from tests.support import captures
 from tests.support.folding import read_all, source_of
 from tests.support.queue_logs import QueueLog, text
@@ -46,18 +47,22 @@ def mirrored(source):
     return {ad.job_id: ad.merged() for ad in source._mirrored()}
 
 
-def test_changes_made_while_it_was_down_are_sent(log):
+def test_a_change_is_sent_before_the_other_clusters_are_read_and_they_are_read_later(log):
     living, restarted = living_and_restarted(log.path)
     log.set("04.-1", JobBatchName=text("renamed"))
     log.complete("3.1", 100)
-    events = read_all(restarted)
+    first = next(filter(None, iter(restarted.read, None)))
+    assert not {"2.0", "5.0", "6.1"} & mirrored(restarted).keys()
+    events = first + read_all(restarted)
     assert {event.job.job_id for event in events} == {"4.0", "4.1", "3.1"}
     assert timeless(events) == timeless(read_all(living))
     assert mirrored(restarted) == mirrored(living)
 
 
+@pytest.mark.parametrize("block_bytes", [100, 400, 1000])
 @pytest.mark.parametrize("odd_line", ["", "nonsense\n", '103 6.0 JobBatchName "out of turn"\n', "103 4.0 NoValue\n"])
-def test_an_odd_line_hides_no_ad(log, odd_line):
+def test_neither_an_odd_line_nor_the_end_of_a_block_hides_an_ad(log, monkeypatch, block_bytes, odd_line):
+    monkeypatch.setattr("jobledger_producers.htcondor.schedd.skimming._BLOCK_BYTES", block_bytes)
     log.path.write_text(log.path.read_text().replace("101 04.-1", f"{odd_line}101 04.-1"))
     living, restarted = living_and_restarted(log.path)
     assert read_all(restarted) == []
@@ -97,6 +102,16 @@ def test_a_log_that_is_overwritten_during_the_replay_is_read_anew(log, change):
     read_all(fresh := source_of(log.path))
     assert restarted.stats.files == 2
     assert mirrored(restarted) == mirrored(fresh)
+
+
+@pytest.mark.parametrize("change", [lambda data: data[:100], lambda data: data.replace(b"107 2 ", b"107 3 ")])
+def test_skimmed_ads_are_never_read_from_an_overwritten_log(log, change):
+    _, restarted = living_and_restarted(log.path)
+    while not restarted._reader._skimmed:
+        restarted.read()
+    log.path.write_bytes(change(log.path.read_bytes()))
+    with pytest.raises(InputError, match="overwritten"):
+        list(restarted._reader._skimmed.some())
 
 
 def test_a_compaction_frees_the_last_copy_of_the_queue_at_once(log):

@@ -44,7 +44,7 @@ def advance(tracked: TrackedJob, seen: Observation, labels: Sequence[str]) -> li
     ad = description.ad_to_send(tracked, seen, labels, is_ending=is_ending)
 
     events: list[JobEvent] = []
-    if alias or runs or holds.new_hold or holds.was_released or ad:
+    if any((alias, runs, holds.new_hold, holds.was_released, ad)):
         header = seen.header(tracked.job, replace(tracked.status, hold_count=holds.count))
         events += _events(seen, header, alias, runs, holds, ad)
     if is_ending or tracked.end:
