@@ -40,7 +40,7 @@ QUERIES = {
     "/jobs": ["", "owner=zebra", "owner=zebr", "group=physics.*", "host=zebra-host", "name=zebra-nam", "limit=1"],
     "/jobs/<path:name>": [""],
     "/usage": [f"{YEAR}&{each}" for each in ("by=host", "owner=zebr", "group=physicszebr", "by=project&format=csv")]
-    + ["to=2026-05-01&by=month"],
+    + ["to=2026-03-10&by=day"],
     "/usage/<kind>": [f"{YEAR}&by=group"],
     "/budgets": ["", "group=physicszebr", "project=zebra-projec", "format=csv"],
     "/statements": [""],
@@ -82,6 +82,8 @@ def test_every_answer_is_the_same_as_if_nobody_else_had_jobs(sqlite_pool, tmp_pa
             among_others, alone = (client.get(address, headers={"X-Remote-User": login}) for client in clients)
             assert among_others.status_code in (200, 303, 308, 404), address
             assert (among_others.status, among_others.text) == (alone.status, alone.text), address
+            # Both stores have the whole policy, with everyone's budgets.
+            assert words_in(alone.text) - words_in(address) <= SEEN_BY[login], address
 
 
 class Site:
