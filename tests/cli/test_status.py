@@ -85,12 +85,12 @@ def test_lag_and_dead_letters_on_real_servers(jobledger, prefix, kafka, elastics
     jobledger("setup")
     log.submit(1, procs=2)
     jobledger("ingest", log.path)
-    producer = Producer({"bootstrap.servers": kafka.address})
+    producer = Producer({"bootstrap.servers": kafka.address, "log_level": 0})
     producer.produce(f"{prefix}.events", b"nonsense", timestamp=int(time.time() - 3600) * 1000, partition=0)
     producer.produce(f"{prefix}.dead", b"old", timestamp=int(time.time() - 2 * DAY) * 1000)
     producer.flush()
     before = status()
-    assert list(before["unknown"]) == ["webhooks"], before["problems"]
+    assert "has no index" in before["problems"][0]
     assert (before["lag"][0]["unread"], before["dead_letters"]) == (3, {"total": 1, "recent": 0})
     assert f"{prefix}.events has 3 unread messages and no `jobledger consume`. Start one." in before["problems"]
     settings = KafkaSettings(kafka.address, prefix=prefix)
