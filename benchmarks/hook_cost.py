@@ -6,7 +6,6 @@
 import os
 import resource
 import statistics
-import subprocess
 import tempfile
 from contextlib import closing
 from pathlib import Path
@@ -37,15 +36,10 @@ def main():
         settings = NodeSettings(socket=folder / "node.sock")
         hook = write_hook(folder, settings)
         report("no agent", hook, folder)
-        with (
-            closing(Listener(settings.socket_path, [])) as agent,
-            subprocess.Popen("cat", stdin=subprocess.PIPE) as job,
-        ):
-            for processes in (3, 128):
-                orders = protocol.instructions([job.pid] * processes, run_scripts=False)
-                agent.answers = [orders, protocol.final_reply({})]
-                report(f"a job of {processes} processes", hook, folder)
-            assert [message.io is not None for message in agent.messages[1::2]] == [True] * 2 * CALLS
+        answers = [protocol.instructions(run_scripts=False), protocol.final_reply({})]
+        with closing(Listener(settings.socket_path, answers)) as agent:
+            report("with an agent", hook, folder)
+            assert len(agent.messages) == 2 * CALLS
 
 
 if __name__ == "__main__":

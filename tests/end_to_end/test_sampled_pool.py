@@ -232,7 +232,7 @@ def test_samples_are_within_a_tenth_of_what_the_job_itself_measured(site, burner
 
     series = burner["metrics"]["series"]
     assert series["memory_bytes"]["peak"] == max(sample["values"].get("memory_bytes", 0) for sample in samples)
-    assert {"scratch_bytes", "written_bytes", "swap_bytes"} <= series.keys()
+    assert {"scratch_bytes", "swap_bytes"} <= series.keys()
     assert "oom_kills" not in series
     assert 0 < burner["metrics"]["sampled_fraction"] <= 1
     assert burner["outcome"] == "succeeded"

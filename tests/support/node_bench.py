@@ -95,7 +95,7 @@ class Node:
     def wait_for_startd(self):
         """Until the agent has taken in an answer that was asked for after now."""
         agent, began = self.source._agent, time.monotonic()
-        agent._startd_lookup.is_wanted = True
+        agent._has_questions.set()
         wait_for(lambda: all(each.stall_detector.slot_read_at > began for each in agent.monitors.values()), "an answer")
 
     def wait_for_final(self):

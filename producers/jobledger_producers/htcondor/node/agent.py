@@ -8,9 +8,10 @@ import time
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from jobledger_producers.htcondor.node import protocol
-from jobledger_producers.htcondor.node.hook.server import HookConnection, HookServer
+from jobledger_producers.htcondor.node.hook.server import HookCall, HookServer
 from jobledger_producers.htcondor.node.measure.exits import ExitWatcher
 from jobledger_producers.htcondor.node.measure.oom import OomKillCounter
 from jobledger_producers.htcondor.node.measure.procfs import Process, ProcessTable, is_running, stat_of
@@ -22,22 +23,21 @@ from jobledger_producers.htcondor.node.runs.stalls import StallDetector
 from jobledger_producers.htcondor.node.settings import USER_SCRIPT, NodeSettings
 from jobledger_producers.htcondor.node.stall_rules import StallList
 from jobledger_producers.htcondor.node.startd import StartdAnswer
-from jobledger_producers.htcondor.node.startd_lookup import StartdLookup
 from jobledger_producers.htcondor.node.starters import STARTD, STARTER, Starter, daemon_at, job_of, starter_at
 from jobledger_producers.source import SourceStats
+from jobledger_runtime.service.logs import OutageLog
 from jobledger_schemas.events import Sample
 from jobledger_schemas.terms import Series
 
 _log = logging.getLogger(__name__)
 
+_Result = TypeVar("_Result")
 _TICK_SECONDS = 1
+_MAX_PAUSE_SECONDS = 60
 
 
 class NodeAgent:
-    """Samples the jobs of one worker node and serves any hooks, in a thread of its own.
-
-    Another thread must hold `lock` to use `monitors` or `resume`.
-    """
+    """Samples the jobs of one worker node and serves any hooks, in threads of its own. Hold `lock` to use it."""
 
     def __init__(
         self,
@@ -56,32 +56,27 @@ class NodeAgent:
         self._table_at = self._tick_due = 0.0
         self._sampling_due = time.monotonic() + _TICK_SECONDS
         self._selector = selectors.DefaultSelector()
+        self._exits = ExitWatcher(self._selector)
+        self._has_questions = threading.Event()
+        self._stopping = self._has_warned_of_scripts = False
         self._server = self._stall_list = None
         folder = settings.socket_path.parent
         if settings.socket or os.access(folder if folder.exists() else folder.parent, os.W_OK):
-            self._server = HookServer(settings.socket_path, self._selector, self._reply_to, self._count_refusal)
+            self._server = HookServer(settings.socket_path, self._reply_to, self.metrics.refusals)
             self._stall_list = StallList(settings.stalls_path)
         else:
             _log.info("This account cannot write in %s, so neither the hook nor a stall rule will work", folder)
-        self._exits = ExitWatcher(self._selector)
-        self._wakeup_pipe, self._wakeup_writer = os.pipe()
-        self._selector.register(self._wakeup_pipe, selectors.EVENT_READ, self._on_wakeup)
-        self._startd_lookup = StartdLookup(ask_startd, self._wake, self.metrics)
-        self._stopping = self._has_warned_of_scripts = False
-        self._thread = threading.Thread(target=self._run_loop, name="node agent", daemon=True)
-        self._thread.start()
+        threading.Thread(target=self._run_loop, name="node agent", daemon=True).start()
+        threading.Thread(target=self._keep_asking, args=(ask_startd,), name="startd queries", daemon=True).start()
 
     def close(self) -> None:
-        """Stops the thread. The monitors stay as they are, to be saved."""
-        if not self._stopping:
-            self._stopping = True
-            self._wake()
-            self._thread.join()
-            if self._server and self._stall_list:
+        """Stops the threads. The monitors stay as they are, to be saved."""
+        with self.lock:
+            if self._server and self._stall_list and not self._stopping:
                 self._stall_list.update([])
                 self._server.close()
-            self._exits.close()
-            self._selector.close()
+            self._stopping = True
+        self._has_questions.set()
 
     def resume(self, saved: Iterable[RunMonitor], *, same_boot: bool) -> None:
         """Goes on with the monitors of a checkpoint, and ends those whose jobs are gone."""
@@ -103,52 +98,66 @@ class NodeAgent:
                 self.monitors.pop(monitor.starter.process, None)
         self._sampling_due = 0
 
-    def _wake(self) -> None:
-        os.write(self._wakeup_writer, b".")
-
-    def _on_wakeup(self, now: float) -> None:
-        os.read(self._wakeup_pipe, 1024)
-        for monitor, answer in self._startd_lookup.results(now):
-            self._note_answer(monitor, answer, now)
-
     def _run_loop(self) -> None:
         while not self._stopping:
-            due = min(self._tick_due, self._sampling_due, (self._server and self._server.reopens_at) or self._tick_due)
-            ready = self._selector.select(max(due - time.monotonic(), 0))
-            with self.lock:
-                for handle in (*(key.data for key, _ in ready), self._run_timers):
-                    try:
-                        handle(time.monotonic())
-                    except Exception as error:
-                        self.stats.note_failed_job("on this node", error)
+            ready = self._selector.select(max(min(self._tick_due, self._sampling_due) - time.monotonic(), 0))
+            for handle in (*(key.data for key, _ in ready), self._run_timers):
+                self._with_lock(handle)
+        self._exits.close()
+        self._selector.close()
+
+    def _with_lock(self, handle: Callable[[float], _Result]) -> _Result | None:
+        with self.lock:
+            try:
+                return None if self._stopping else handle(time.monotonic())
+            except Exception as error:
+                self.stats.note_failed_job("on this node", error)
+                return None
+
+    def _keep_asking(self, ask_startd: Callable[[], StartdAnswer]) -> None:
+        """Asks about all jobs at once, and ever less often while that fails. Sampling never waits for it."""
+        outage, pause = OutageLog("the startd"), _TICK_SECONDS
+        while self._has_questions.wait() and not self._stopping:
+            self._has_questions.clear()
+            # An answer says nothing of a job that came after the query.
+            if not (asked_about := self._with_lock(lambda _: self._running())):
+                continue
+            self.metrics.startd_queries += 1
+            try:
+                answer = ask_startd()
+            except Exception as error:
+                self.metrics.startd_failures += 1
+                outage.report(error)
+                self._has_questions.set()
+                time.sleep(pause := min(pause * 2, _MAX_PAUSE_SECONDS))
+                continue
+            outage.clear()
+            for monitor in asked_about:
+                self._with_lock(partial(self._note_answer, monitor, answer))
+            time.sleep((pause := _TICK_SECONDS) / 2)
+
+    def _running(self) -> list[RunMonitor]:
+        return [monitor for monitor in self.monitors.values() if not monitor.ended]
 
     def _run_timers(self, now: float) -> None:
-        if self._server:
-            self._server.reopen_if_due(now)
         if now >= self._sampling_due:
             late = now - self._sampling_due
             self._sampling_due = now + self._settings.interval_seconds - (late if late < _TICK_SECONDS / 2 else 0)
             self._sample_all(now)
             self._find_jobs(now)
-            self._startd_lookup.is_wanted, self._tick_due = True, now
+            self._has_questions.set()
         if now >= self._tick_due:
             self._tick_due = now + _TICK_SECONDS
-            if self._server:
-                self._server.close_expired(now)
             self._exits.poll(now)
             self._oom_kills.poll(now)
-            self._review_jobs(now)
-
-    def _review_jobs(self, now: float) -> None:
-        """Asks the startd if that is due, lists the stalled jobs, and updates the gauges."""
-        running = [monitor for monitor in self.monitors.values() if not monitor.ended]
-        self._startd_lookup.ask_if_due(running, now)
-        stalled = [each for each in running if each.stalled and each.stall_detector.is_stalled(self._settings)]
-        if self._stall_list:
-            self._stall_list.update(stalled)
-        waiting = sum(monitor.run is None for monitor in running)
-        self.metrics.jobs, self.metrics.unconfirmed_jobs = len(running) - waiting, waiting
-        self.metrics.stalled_jobs = len(stalled)
+            running = self._running()
+            stalled = [each for each in running if each.stalled and each.stall_detector.is_stalled(self._settings)]
+            if self._stall_list:
+                self._stall_list.update(stalled)
+            waiting = sum(monitor.run is None for monitor in running)
+            self.metrics.jobs, self.metrics.unconfirmed_jobs = len(running) - waiting, waiting
+            self.metrics.stalled_jobs = len(stalled)
+            self.metrics.loop_health.beat()
 
     def _sample_all(self, now: float) -> None:
         """Samples every job at once, so that one scan of the node's processes serves them all."""
@@ -175,7 +184,7 @@ class NodeAgent:
         monitor = self.monitors.setdefault(starter.process, RunMonitor(starter, job, StallDetector(now)))
         monitor.attach(job, self._cgroup_root, self._fresh_table(now))
         self._follow(monitor)
-        self._startd_lookup.is_wanted, self._tick_due = True, now
+        self._has_questions.set()
         return monitor
 
     def _sample(self, monitor: RunMonitor, now: float) -> None:
@@ -234,18 +243,14 @@ class NodeAgent:
         self._exits.forget(monitor.job)
         self._on_exit(monitor, now)
 
-    def _count_refusal(self, reason: Refusal) -> None:
-        self.metrics.refusals[reason] += 1
+    def _reply_to(self, call: HookCall, message: Hello | HookReport) -> bytes | Refusal:
+        if isinstance(message, Hello):
+            call.hello = message
+            return self._with_lock(partial(self._on_hello, call, message)) or protocol.final_reply({})
+        return self._with_lock(partial(self._on_report, call, message)) or protocol.final_reply({})
 
-    def _reply_to(self, connection: HookConnection, message: Hello | HookReport, now: float) -> bytes | Refusal:
-        return (
-            self._on_hello(connection, message, now)
-            if isinstance(message, Hello)
-            else self._on_report(connection, message, now)
-        )
-
-    def _on_hello(self, connection: HookConnection, hello: Hello, now: float) -> bytes | Refusal:
-        starter, pid = connection.starter.process, hello.value("jobpid")
+    def _on_hello(self, call: HookCall, hello: Hello, now: float) -> bytes | Refusal:
+        starter, pid = call.starter.process, hello.value("jobpid")
         if not isinstance(pid, int):
             return Refusal.UNREADABLE
         job, monitor = stat_of(pid), self.monitors.get(starter)
@@ -258,30 +263,28 @@ class NodeAgent:
             # Each end rewrites the job's record, so a job may not end more often than it is sampled.
             return protocol.final_reply({})
         if monitor is None or monitor.ended:
-            monitor = self._take_up(connection.starter, job.process, now)
+            monitor = self._take_up(call.starter, job.process, now)
         self.metrics.hook_calls += 1
         # The starter has just measured it, and the slot's ad cannot show that unless it has changed.
         if isinstance(kilobytes := hello.value("diskusage"), int) and 0 <= kilobytes < 2**53:
             monitor.reported[Series.SCRATCH_BYTES.value] = kilobytes * 1024
-        connection.may_report_scripts = monitor.start_scripts_if_due(now, self._settings)
-        return protocol.instructions(monitor.pids_for_hook(), run_scripts=connection.may_report_scripts)
+        call.may_report_scripts = monitor.start_scripts_if_due(now, self._settings)
+        return protocol.instructions(run_scripts=call.may_report_scripts)
 
-    def _on_report(self, connection: HookConnection, report: HookReport, now: float) -> bytes | Refusal:
-        monitor = self.monitors.get(connection.starter.process)
-        if report.scripts and not connection.may_report_scripts:
+    def _on_report(self, call: HookCall, report: HookReport, now: float) -> bytes | Refusal:
+        monitor = self.monitors.get(call.starter.process)
+        if report.scripts and not call.may_report_scripts:
             return Refusal.UNREADABLE
-        if monitor is None or monitor.ended or connection.hello is None:
+        if monitor is None or monitor.ended or call.hello is None:
             return protocol.final_reply({})
         self._warn_of_unwanted_script(report)
-        self.metrics.script_failures += monitor.note_report(report, now, self._settings)
+        self.metrics.script_failures += monitor.note_report(report, now)
         if monitor.run is None:
             return protocol.final_reply({})
         # The hook will not call again for minutes, so it must chirp whether the job is stalled now.
         if monitor.stall_detector.is_stalled(self._settings) != monitor.stalled:
             self._sample(monitor, now)
-        attributes = chirp.stall_attributes(
-            monitor, ad_says_stalled=connection.hello.value(chirp.STALLED.lower()) is True
-        )
+        attributes = chirp.stall_attributes(monitor, ad_says_stalled=call.hello.value(chirp.STALLED.lower()) is True)
         return protocol.final_reply(
             attributes | (chirp.summary_attributes(monitor) if self._settings.chirp_summary else {})
         )

@@ -74,8 +74,8 @@ class NodeKind(SourceKind):
         "htcondor",
         """Write the starter's update hook into DIR.
 
-        Only scripts, the watched file, the summary in the job's ad, and the I/O of jobs with no cgroup need it. It is
-        refused for HTCondor before 24.12.4, whose starter it would crash.
+        Only scripts, the watched file and the summary in the job's ad need it. It is refused for HTCondor before
+        24.12.4, whose starter it would crash.
 
         Run it on a worker node: it reads HTCondor's configuration, so that the site's own hooks go on working. Run it
         again after changing [node] socket or any setting of scripts.
@@ -148,7 +148,8 @@ def _check_hooks(settings: NodeSettings) -> Iterator[Finding]:
             f"The hook is installed on HTCondor {version}: {CRASH}",
             "Take it out of HTCondor's configuration and run condor_reconfig. Jobs are sampled without it.",
         )
-    yield from _check_keywords(site)
+    if site.forced == OWN_KEYWORD and site.site_keywords:
+        yield problem(f"STARTER_JOB_HOOK_KEYWORD turns off the hooks of {', '.join(site.site_keywords)}", _INSTALL)
     for keyword in [site.forced] if site.forced else sorted({*site.update_hooks, *filter(None, [site.default])}):
         yield from _check_hook(keyword, site.update_hooks.get(keyword), settings)
     for name, path in settings.named_scripts.items():
@@ -193,20 +194,6 @@ def _check_startd(settings: NodeSettings) -> Iterator[Finding]:
         )
 
 
-def _check_keywords(site: SiteHooks) -> Iterator[Finding]:
-    if site.forced == OWN_KEYWORD and site.site_keywords:
-        yield problem(f"STARTER_JOB_HOOK_KEYWORD turns off the hooks of {', '.join(site.site_keywords)}", _INSTALL)
-    elif site.forced:
-        yield fine(f"Every job runs under the hook keyword {site.forced}")
-    elif site.default:
-        yield warning(
-            "A job whose hook_keyword has no hooks on this node runs no scripts",
-            "If that matters, refuse other keywords with a submit requirement.",
-        )
-    else:
-        yield problem("Jobs have no hook keyword, so none runs the hook unless it asks for one", _INSTALL)
-
-
 def _check_hook(keyword: str, program: str | None, settings: NodeSettings) -> Iterator[Finding]:
     if program is None:
         yield problem(f"Jobs under {keyword} have no update hook, and so no scripts", _INSTALL)
@@ -244,6 +231,6 @@ def _check_kernel() -> Iterator[Finding]:
         yield fine("HTCondor is set to give each job a cgroup, of version 2")
     else:
         yield warning(
-            "Jobs have no cgroup of version 2, so they have no pressure or OOM figures, and no I/O but the hook's",
+            "Jobs have no cgroup of version 2, so they have no I/O, pressure or OOM figures",
             "Their processes are sampled instead; for the rest, use cgroup v2 and set BASE_CGROUP.",
         )

@@ -16,6 +16,7 @@ from jobledger_runtime.service.metrics import LastRise
 class NodeMetrics(Collector):
     """Holds the agent's counts for Prometheus. The agent sets the fields; the metrics thread only reads them."""
 
+    jobs: int = 0
     unconfirmed_jobs: int = 0
     stalled_jobs: int = 0
     samples: int = 0
@@ -27,18 +28,7 @@ class NodeMetrics(Collector):
     refusals: dict[Refusal, int] = field(default_factory=lambda: dict.fromkeys(Refusal, 0))
     backlog: Backlog = field(default_factory=Backlog)
     loop_health: LoopHealth = field(default_factory=LoopHealth)
-    _jobs: int = 0
     _drops: LastRise = field(default_factory=LastRise)
-
-    @property
-    def jobs(self) -> int:
-        return self._jobs
-
-    @jobs.setter
-    def jobs(self, count: int) -> None:
-        """The agent counts its jobs every second, which shows that its thread is alive."""
-        self._jobs = count
-        self.loop_health.beat()
 
     def collect(self) -> Iterator[Metric]:
         prefix, dropped = "jobledger_node", self.dropped + self.backlog.dropped

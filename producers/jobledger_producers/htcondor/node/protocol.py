@@ -4,7 +4,7 @@ The hook sends a line of JSON, and the agent replies with lines of words. Each s
 only a change of meaning needs a new version; the agent must go on reading the old ones.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from enum import StrEnum
 from typing import Annotated
 
@@ -48,15 +48,6 @@ class Hello(_Message, frozen=True, tag="hello"):
         return parse_scalar(self.ad.get(name, "undefined"))
 
 
-class ProcessIo(Struct, frozen=True):
-    """Counts the bytes that the job's processes have read and written."""
-
-    read_bytes: _Count
-    written_bytes: _Count
-    # Through any descriptor: the cache, pipes and network file systems too.
-    moved_bytes: _Count
-
-
 class WatchedFile(Struct, frozen=True):
     """Describes the job's MetricsWatchFile. Both fields are None while there is no such file."""
 
@@ -75,7 +66,6 @@ class ScriptResult(Struct, frozen=True):
 class HookReport(_Message, frozen=True, tag="report"):
     """Closes a call with what only the job's user can measure."""
 
-    io: ProcessIo | None = None
     watched: WatchedFile | None = None
     scripts: Annotated[dict[_ScriptName, ScriptResult], Meta(max_length=MAX_SITE_SCRIPTS + 1)] = field(
         default_factory=dict
@@ -93,9 +83,9 @@ def read_message(line: bytes) -> Hello | HookReport | None:
         return None
 
 
-def instructions(pids: Iterable[int], *, run_scripts: bool) -> bytes:
-    """The reply to a hello: which processes the hook is to measure, and whether it is to run the scripts."""
-    return _reply("welcome", " ".join(["pids", *map(str, pids)]), *["scripts"] * run_scripts)
+def instructions(*, run_scripts: bool) -> bytes:
+    """The reply to a hello: whether the hook is to run the scripts."""
+    return _reply("welcome", *["scripts"] * run_scripts)
 
 
 def final_reply(attributes: Mapping[str, str]) -> bytes:

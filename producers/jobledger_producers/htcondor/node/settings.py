@@ -67,7 +67,7 @@ class NodeSettings(Struct, frozen=True):
     ] = False
     stall_seconds: Annotated[float, Meta(description="How long a job must be inactive to stall; 0 for never.")] = 3600
     stall_cores: Annotated[float, Meta(description="A job using up to this many cores counts as inactive.")] = 0.01
-    stall_bytes_per_second: Annotated[float, Meta(description="I/O up to this rate counts as inactive.")] = 0
+    stall_bytes_per_second: Annotated[float, Meta(description="Disk I/O up to this rate counts as inactive.")] = 0
     stall_wakeups_per_second: Annotated[
         float,
         Meta(

@@ -6,7 +6,6 @@ import sys
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-import psutil
 import pytest
 from prometheus_client import CollectorRegistry
 
@@ -27,7 +26,6 @@ from tests.support.cgroup_trees import SLOT, events, write_cgroup
 from tests.support.node_bench import JOB_ID, Node, message, this_process_as_starter
 
 RELEASED = DATA / "released_node"
-IO = {"read_bytes": 7, "written_bytes": 8, "moved_bytes": 9}
 
 
 @pytest.fixture(autouse=True)
@@ -57,7 +55,7 @@ def test_the_last_sample_does_not_wait_for_the_interval_and_has_what_the_startd_
     assert "scratch_bytes" not in node.samples[0].values
     node.slot |= {"DiskUsage": 2, "GPUsAverageUsage": 0.75, "GPUsMemoryUsage": 3}
     node.wait_for_startd()
-    node.call(io=IO, watched={"size": 5, "changed": 1})
+    node.call(watched={"size": 5, "changed": 1})
     node.end_job()
     last = node.wait_for_final()
     assert (last.id, last.owner, last.host, last.slot) == (JOB_ID, "alice", "node.example.org", "slot1_1")
@@ -65,8 +63,6 @@ def test_the_last_sample_does_not_wait_for_the_interval_and_has_what_the_startd_
         "scratch_bytes": 2048,
         "gpus_busy": 0.75,
         "gpu_memory_bytes": 3 << 20,
-        "read_bytes": 7,
-        "written_bytes": 8,
         "watched_file_bytes": 5,
     }
     assert last.summary.samples == 2
@@ -144,10 +140,10 @@ def test_a_stall_is_summed_up_listed_and_chirped_when_it_begins_and_when_it_ends
     monkeypatch.setattr("jobledger_producers.htcondor.node.runs.monitor.children_of", lambda *_: [])
     monkeypatch.setattr(hook_server, "_CALLS_PER_SECOND", 1000)
     node.start(stall_seconds=0.5)
-    wait_for(lambda: "Stalled=true" in node.call(io=IO)[1][0], "the stall")
-    assert node.call(io=IO)[1] == ["chirp ChirpJobledgerStalledRun=1798174067 ChirpJobledgerStalled=true"]
+    wait_for(lambda: "Stalled=true" in node.call()[1][0], "the stall")
+    assert node.call()[1] == ["chirp ChirpJobledgerStalledRun=1798174067 ChirpJobledgerStalled=true"]
     wait_for(lambda: 'StalledRuns = "slot1_1@node.example.org/1.0/1798174067"' in listed(), "the list")
-    assert node.call(io=IO | {"moved_bytes": 10})[1] == ["chirp ChirpJobledgerStalledRun=0 ChirpJobledgerStalled=false"]
+    assert node.call(watched={"size": 1})[1] == ["chirp ChirpJobledgerStalledRun=0 ChirpJobledgerStalled=false"]
     wait_for(lambda: listed() == 'StalledRuns = ""\nStalledAt = 0\n', "an empty list")
     samples = node.wait_for_samples(bool)
     began = next(place for place, sample in enumerate(samples) if sample.stalled)
@@ -182,27 +178,13 @@ def test_a_saved_job_whose_pid_has_passed_to_another_process_is_ended(node):
 
 def test_a_stall_is_timed_anew_when_the_agent_has_been_away(node):
     node.start(stall_seconds=1000)
-    node.call(io=IO)
+    node.call()
     node.wait_for_samples(lambda samples: len(samples) > 1)
     node.source.close()
     saved = json.loads(node.source.checkpoint())
     saved["watches"][0]["quiet"]["since"] -= 2000
     node.start(json.dumps(saved).encode(), stall_seconds=1000)
-    assert node.call(io=IO)[1] == ["chirp"]
-
-
-def test_the_hook_is_sent_to_no_zombie(node):
-    node.replace_job(sys.executable, "-IS", "-c", "import os, time; os.fork() and time.sleep(900)")
-    job = psutil.Process(node.job.pid)
-    wait_for(lambda: [child.status() for child in job.children()] == [psutil.STATUS_ZOMBIE], "a zombie")
-    node.start()
-    assert node.call()[0][1] == f"pids {job.pid}"
-
-
-def test_the_hook_is_sent_to_every_process_in_the_cgroup(node, cgroup):
-    write_cgroup(cgroup / "daemon", pids=[stray := 2**22 + 1])
-    node.start()
-    assert node.call()[0][1] == f"pids {node.job.pid} {stray}"
+    assert node.call()[1] == ["chirp"]
 
 
 def test_nothing_is_chirped_without_need(node):
@@ -216,8 +198,8 @@ def test_nothing_is_chirped_without_need(node):
 def test_scripts_are_due_once_in_their_interval_and_not_believed_otherwise(node):
     node.start()
     scripts = {"probe": {"ending": "exited", "output": "a 1"}}
-    assert node.call(scripts=scripts)[0] == ["welcome", f"pids {node.job.pid}", "scripts"]
-    assert node.call(scripts=scripts) == [["welcome", f"pids {node.job.pid}"], ["refused unreadable"]]
+    assert node.call(scripts=scripts)[0] == ["welcome", "scripts"]
+    assert node.call(scripts=scripts) == [["welcome"], ["refused unreadable"]]
     node.wait_for_samples(bool)
     node.end_job()
     assert node.wait_for_final().summary.scripts["a"].count == 1

@@ -27,9 +27,7 @@ class Slot:
         self.scratch = folder / "scratch"
         self.scratch.mkdir()
         self.settings = NodeSettings(socket=socket_path)
-        self.agent = Listener(
-            socket_path, [protocol.instructions([os.getpid()], run_scripts=True), protocol.final_reply({})]
-        )
+        self.agent = Listener(socket_path, [protocol.instructions(run_scripts=True), protocol.final_reply({})])
 
     def call(self, ad=None, *arguments, chained=None, settings=None, **options):
         hook = write_hook(self.folder, replace(self.settings, **settings or {}), chained)
@@ -68,9 +66,8 @@ def test_these_tests_use_the_python_of_el9():
 @pytest.mark.parametrize(("name", "pid"), [("23.9.6-update-running.ad", 10754), ("25.14.1-update-running.ad", 17272)])
 def test_it_tells_of_the_job_but_not_of_its_environment_or_arguments(slot, name, pid):
     slot.call(job_ad(name, Args='"CANARYARGUMENT"', Odd='"\udcff\u2028"'))
-    hello, report = slot.agent.messages
+    hello, _ = slot.agent.messages
     assert (hello.ad.keys(), hello.value("jobpid")) == ({"jobpid", "diskusage"}, pid)
-    assert report.io.moved_bytes > 0
     assert b"CANARY" not in b"".join(slot.agent.lines)
     assert not list(slot.scratch.iterdir())
 
@@ -81,7 +78,7 @@ def test_it_says_nothing_before_the_job_has_started(slot, ad):
     assert not slot.agent.lines
 
 
-@pytest.mark.parametrize("answers", [[], [b"\xff\n\n"], [b"welcome\npids x\n\n"], [protocol.refusal("too_often")]])
+@pytest.mark.parametrize("answers", [[], [b"\xff\n\n"], [b"welcome\n\n"], [protocol.refusal("too_often")]])
 def test_it_exits_quietly_whatever_the_agent_says(slot, answers):
     slot.agent.answers = answers
     assert slot.call().stdout == b""
@@ -185,7 +182,7 @@ def test_by_default_a_users_script_is_not_run_and_the_record_says_why(slot):
 
 
 def test_scripts_wait_until_the_agent_says_so(slot):
-    slot.agent.answers[0] = protocol.instructions([], run_scripts=False)
+    slot.agent.answers[0] = protocol.instructions(run_scripts=False)
     slot.call(settings={"scripts": (slot.script("probe", "touch ran"),)})
     assert slot.results() == {}
     assert not (slot.scratch / "ran").exists()

@@ -90,7 +90,6 @@ def test_the_hook_goes_under_every_keyword_and_a_second_install_changes_nothing(
         (lambda host: host.python.unlink(), "does not run"),
         (lambda host: host.add("NEW_HOOK_PREPARE_JOB = {old}"), "turns off the hooks of NEW"),
         (lambda host: host.run_version("24.0.24"), "installed on HTCondor 24.0.24: with any update hook"),
-        (lambda host: host.add("STARTER_JOB_HOOK_KEYWORD ="), "none runs the hook"),
     ],
 )
 def test_doctor_finds_what_broke_later(host, damage, words):

@@ -16,7 +16,6 @@ def minutes_stalled(
     values=lambda _: {},
     wakeups=lambda _: 9,
     slot=lambda _: {},
-    moved=lambda _: 5,
     watched=lambda _: None,
     calls=(),
     **settings,
@@ -27,7 +26,7 @@ def minutes_stalled(
         if (ad := slot(minute)) is not None:
             detector.note_slot(Slot.of({"Activity": "Busy"} | ad), minute * 60, settings, has_cgroup=False)
         if minute in calls:
-            detector.note_report(moved(minute), watched(minute), minute * 60, settings)
+            detector.note_report(watched(minute), minute * 60)
         measured = {name: value for name, value in ({"cpu_cores": 0.001} | values(minute)).items() if value is not None}
         detector.note_sample(measured, wakeups(minute), minute * 60, settings)
         stalled += [minute] * detector.is_stalled(settings)
@@ -51,8 +50,6 @@ def test_a_stall_begins_after_the_set_time_and_ends_with_any_work():
         {"values": lambda _: {"cpu_pressure": 0.99}},
         {"wakeups": lambda minute: minute},
         {"wakeups": lambda _: None},
-        {"moved": lambda minute: minute} | HOOKED,
-        {"moved": lambda _: None} | HOOKED,
         {"watched": lambda minute: WatchedFile(10, minute)} | HOOKED,
         {"slot": lambda _: {"Activity": "Suspended"}},
         {"slot": lambda minute: None if minute > 5 else {}},
@@ -60,7 +57,7 @@ def test_a_stall_begins_after_the_set_time_and_ends_with_any_work():
         {"slot": lambda _: {"GPUsAverageUsage": 0.9}},
         {"slot": lambda minute: {"GPUsAverageUsage": minute / 10_000}},
         {"slot": lambda _: {"GPUs": 1}},
-        {"calls": (1, 5)},
+        {"watched": lambda _: WatchedFile(10, 1), "calls": (1, 5)},
         {"stall_seconds": 0},
     ],
 )
@@ -69,7 +66,7 @@ def test_any_sign_of_life_or_any_doubt_means_no_stall(sign):
 
 
 def test_a_site_can_overlook_a_trickle_of_io_and_a_job_that_polls():
-    assert minutes_stalled(moved=lambda minute: minute * 600, stall_bytes_per_second=11, **HOOKED)
+    assert minutes_stalled(lambda minute: {"read_bytes": minute * 600, "written_bytes": 0}, stall_bytes_per_second=11)
     assert minutes_stalled(wakeups=lambda minute: minute * 60, stall_wakeups_per_second=1)
 
 

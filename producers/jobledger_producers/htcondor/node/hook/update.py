@@ -136,8 +136,7 @@ def report_to_agent(ad: dict[str, str], text: bytes) -> None:
     instructions = request(agent, {"version": VERSION, "kind": "hello", "ad": forwarded})
     if "welcome" not in instructions:
         return
-    pids = [int(pid) for pid in instructions.get("pids", [])]
-    report: dict[str, object] = {"version": VERSION, "kind": "report", "io": read_io(pids)}
+    report: dict[str, object] = {"version": VERSION, "kind": "report"}
     if watched := path_in(ad, "metricswatchfile"):
         report["watched"] = describe_file(watched)
     if "scripts" in instructions:
@@ -169,21 +168,6 @@ def read_small_file(path: str) -> bytes:
         return b""
     finally:
         os.close(descriptor)
-
-
-def read_io(pids: list[int]) -> dict[str, int] | None:
-    totals: dict[bytes, int] = {}
-    for pid in pids:
-        words = read_small_file(f"/proc/{pid}/io").split()
-        if not words and exists(f"/proc/{pid}"):
-            # A part would pass for the whole.
-            return None
-        for name, count in zip(words[::2], words[1::2]):
-            totals[name] = totals.get(name, 0) + int(count)
-    if not totals:
-        return None
-    moved = totals[b"rchar:"] + totals[b"wchar:"]
-    return {"read_bytes": totals[b"read_bytes:"], "written_bytes": totals[b"write_bytes:"], "moved_bytes": moved}
 
 
 def describe_file(path: str) -> dict[str, int]:

@@ -12,15 +12,16 @@ _MAX_SCRIPT_VALUES = 16
 
 def stall_attributes(monitor: RunMonitor, *, ad_says_stalled: bool) -> dict[str, str]:
     """The attributes that flag a stalled job, or that take the flag back."""
-    if monitor.stalled:
-        return {STALLED_RUN: str(monitor.run_start_time), STALLED: "true"}
+    if monitor.run and monitor.stalled:
+        return {STALLED_RUN: str(monitor.run.start_time), STALLED: "true"}
     return {STALLED_RUN: "0", STALLED: "false"} if ad_says_stalled or monitor.totals.ever_stalled else {}
 
 
 def summary_attributes(monitor: RunMonitor) -> dict[str, str]:
     """The attributes that put the run's totals into the ad, for `[node] chirp_summary`."""
+    assert monitor.run is not None
     series = monitor.totals.series
-    figures: dict[str, float] = {"Samples": monitor.totals.samples, "Run": monitor.run_start_time}
+    figures: dict[str, float] = {"Samples": monitor.totals.samples, "Run": monitor.run.start_time}
     for name, figure in ((Series.CPU_CORES, "CpuCores"), (Series.MEMORY_BYTES, "MemoryBytes")):
         if totals := series.get(name):
             figures |= {f"{figure}Mean": totals.total / totals.count, f"{figure}Peak": totals.peak}

@@ -1,7 +1,6 @@
 """Monitors one run in one slot, from when it is found to the end of the job's process."""
 
 import time
-from itertools import islice
 from pathlib import Path
 
 from msgspec import Struct, field
@@ -10,7 +9,7 @@ from jobledger_producers.htcondor.node.measure import cgroups
 from jobledger_producers.htcondor.node.measure.cgroups import Cgroup, ResourceReading
 from jobledger_producers.htcondor.node.measure.oom import OomKillCounter
 from jobledger_producers.htcondor.node.measure.processes import ProcessTree
-from jobledger_producers.htcondor.node.measure.procfs import Process, ProcessTable, is_running, stat_of, wakeups_of
+from jobledger_producers.htcondor.node.measure.procfs import Process, ProcessTable, stat_of, wakeups_of
 from jobledger_producers.htcondor.node.protocol import HookReport
 from jobledger_producers.htcondor.node.runs.scripts import ScriptSeries
 from jobledger_producers.htcondor.node.runs.stalls import StallDetector
@@ -28,8 +27,6 @@ _SHORTEST_RATE_SECONDS = 0.5
 # The starter's timer drifts, and a call that comes a little early must not cost a whole interval.
 _SCRIPT_SLACK = 0.9
 _PARALLEL_UNIVERSE, _VM_UNIVERSE = 11, 13
-# The hook reads files for each, and has a budget.
-_MAX_HOOK_PIDS = 128
 
 
 class RunMonitor(Struct):
@@ -69,10 +66,6 @@ class RunMonitor(Struct):
     stalled: bool = False
     ended: bool = False
 
-    @property
-    def run_start_time(self) -> int:
-        return self.run.start_time if self.run else 0
-
     def attach(self, job: Process, root: Path, table: ProcessTable) -> None:
         """Follows this process: the run's first, or the one that the starter began after a checkpoint."""
         of_job, of_starter = cgroups.membership_of(job.pid), cgroups.membership_of(self.starter.process.pid)
@@ -106,13 +99,6 @@ class RunMonitor(Struct):
                 self.reported[series.value] = value * unit
         self.stall_detector.note_slot(slot, now, settings, has_cgroup=self.cgroup is not None)
 
-    def pids_for_hook(self) -> list[int]:
-        """All of the job's pids, or none if there are too many. Not zombies: even their owner cannot read them."""
-        if self.cgroup:
-            pids = sorted(islice(self.cgroup.pids(), _MAX_HOOK_PIDS + 1))
-            return pids if len(pids) <= _MAX_HOOK_PIDS else []
-        return sorted(each.pid for each in self.family if len(self.family) <= _MAX_HOOK_PIDS and is_running(each))
-
     def start_scripts_if_due(self, now: float, settings: NodeSettings) -> bool:
         """Whether the hook is to run the scripts in this call. If so, their interval begins anew."""
         is_due = self.scripts_at is None or now - self.scripts_at >= settings.script_interval_seconds * _SCRIPT_SLACK
@@ -120,18 +106,15 @@ class RunMonitor(Struct):
             self.scripts_at = now
         return is_due
 
-    def note_report(self, report: HookReport, now: float, settings: NodeSettings) -> int:
+    def note_report(self, report: HookReport, now: float) -> int:
         """Keeps what the hook has measured for the next sample. Returns how many scripts failed."""
-        if report.io and self.is_measurable:
-            self.reported[Series.READ_BYTES.value] = report.io.read_bytes
-            self.reported[Series.WRITTEN_BYTES.value] = report.io.written_bytes
         if report.watched and report.watched.size is not None:
             self.reported[Series.WATCHED_FILE_BYTES.value] = report.watched.size
         values, taken_over, failures = self.scripts.collect(report.scripts)
         for name in taken_over:
             self.totals.scripts.pop(name, None)
         self.script_values |= values
-        self.stall_detector.note_report(report.io.moved_bytes if report.io else None, report.watched, now, settings)
+        self.stall_detector.note_report(report.watched, now)
         return failures
 
     def sample(self, table: ProcessTable, now: float, settings: NodeSettings) -> Sample:
@@ -195,10 +178,6 @@ class RunMonitor(Struct):
 
     def _make_sample(self, when: float, measured: dict[str, float], *, force_summary: bool) -> Sample:
         assert self.run is not None
-        if self.stall_detector.disk_bytes is not None:
-            # The hook's count must not stand in for that of a cgroup that has just gone.
-            for series in (Series.READ_BYTES, Series.WRITTEN_BYTES):
-                self.reported.pop(series, None)
         values = {str(name): float(value) for name, value in (self.reported | measured).items()}
         for name in values.keys() & {*_COUNTERS, Series.MEMORY_PEAK_BYTES}:
             earlier = self.totals.series.get(name)

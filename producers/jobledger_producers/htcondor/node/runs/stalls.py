@@ -32,13 +32,12 @@ class StallDetector(Struct):
     reported_at: float = 0
     disk_bytes: float | None = None
     wakeups: int | None = None
-    moved_bytes: int | None = None
     watched: WatchedFile | None = None
     gpus_busy: float = 0
 
     def is_stalled(self, settings: NodeSettings) -> bool:
-        """Whether the samples, the startd and the hook, if it has ever called, all show `stall_seconds` of nothing."""
-        seen_until = min(self.sampled_at, self.slot_read_at, self.reported_at or self.sampled_at)
+        """Whether the samples, the startd and any watched file all show `stall_seconds` of nothing."""
+        seen_until = min(self.sampled_at, self.slot_read_at, self.reported_at if self.watched else inf)
         return 0 < settings.stall_seconds <= seen_until - self.active_at
 
     def note_sample(self, values: Mapping[str, float], wakeups: int | None, now: float, settings: NodeSettings) -> None:
@@ -54,11 +53,10 @@ class StallDetector(Struct):
             self.active_at = now
         self.disk_bytes, self.wakeups, self.sampled_at = disk, wakeups, now
 
-    def note_report(self, moved: int | None, watched: WatchedFile | None, now: float, settings: NodeSettings) -> None:
-        allowed = settings.stall_bytes_per_second * (now - self.reported_at)
-        if moved is None or watched != self.watched or _moved(self.moved_bytes, moved, allowed):
+    def note_report(self, watched: WatchedFile | None, now: float) -> None:
+        if watched != self.watched:
             self.active_at = now
-        self.moved_bytes, self.watched, self.reported_at = moved, watched, now
+        self.watched, self.reported_at = watched, now
 
     def note_slot(self, slot: Slot, now: float, settings: NodeSettings, *, has_cgroup: bool) -> None:
         # The figure is a mean over the run, so it is small at first when a GPU that was idle begins to work.
