@@ -40,6 +40,16 @@ def test_a_running_job_has_the_latest_totals_and_no_fraction_yet(log):
     assert job["flags"] == ["script_failed"]
 
 
+@pytest.mark.parametrize("clock_error", [-5, 1, 5])
+def test_samples_join_the_run_that_began_nearest_by_the_nodes_clock(log, clock_error):
+    log.start(job := log.submit(1), 10)
+    log.evict(job, 60)
+    log.start(job, 61)
+    samples = watch("1.0", 10 + clock_error, [1.0] * 3) + watch("1.0", 61 + clock_error, [1.0] * 4)
+    _, runs = job_and_runs(events_of(log.path) + samples)
+    assert [run["metrics"]["samples"] for run in runs] == [3, 4]
+
+
 def test_runs_known_only_as_a_reconstructed_one_share_their_samples(log):
     job = log.submit(1)
     for start in (0, 100):

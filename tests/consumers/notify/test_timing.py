@@ -133,11 +133,11 @@ def test_a_replay_repeats_nothing_before_or_after_the_id_is_forgotten(log, outbo
     assert outbox.earliest_times()["portal"] > T0 + DAY
 
 
-@pytest.mark.parametrize("samples_come", ["before", "after", "never"])
-def test_a_notice_waits_for_the_last_sample_but_not_for_ever(log, outbox, clock, samples_come):
+@pytest.mark.parametrize(("samples_come", "nodes_start"), [("before", 10), ("after", 10), ("after", 11), ("never", 10)])
+def test_a_notice_waits_for_the_last_sample_but_not_for_ever(log, outbox, clock, samples_come, nodes_start):
     log.run_through(1)
     clock.at = 110
-    taking, (*earlier, last) = intake_of(outbox, 0, metrics=True), watch("1.0", 10, [1.0, 2.0, 3.0])
+    taking, (*earlier, last) = intake_of(outbox, 0, metrics=True), watch("1.0", nodes_start, [1.0, 2.0, 3.0])
     taking.take([*earlier, *([last] if samples_come == "before" else [])])
     taking.take(news_of(log))
     clock.at = 112
