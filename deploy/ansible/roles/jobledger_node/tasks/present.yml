@@ -20,7 +20,9 @@
     jobledger_service: "{{ jobledger_node_identity | combine(jobledger_node_details) }}"
 
 - name: Install or remove the hook
-  ansible.builtin.include_tasks: "{{ 'hook' if jobledger_node_hook | bool else 'no_hook' }}.yml"
+  ansible.builtin.include_tasks:
+    file: "{{ 'hook' if jobledger_node_hook | bool else 'no_hook' }}.yml"
 
 - name: Install or remove the rule for stalled jobs
-  ansible.builtin.include_tasks: "{{ 'no_stalls' if jobledger_node_stalls == 'nothing' else 'stalls' }}.yml"
+  ansible.builtin.include_tasks:
+    file: "{{ 'no_stalls' if jobledger_node_stalls == 'nothing' else 'stalls' }}.yml"
