@@ -35,7 +35,8 @@ def accept(*names: str) -> None:
 
 
 def values(name: str) -> list[str]:
-    given = [value.strip() for value in request.args.getlist(name)]
+    """A value keeps its spaces, because a job's name may have them."""
+    given = [value if value.strip() else "" for value in request.args.getlist(name)]
     # A program whose variable is empty must not get everyone's jobs.
     if is_api() and not all(given):
         abort(400, f"“{name}” is empty.")
@@ -46,7 +47,7 @@ def value(name: str) -> str | None:
     given = values(name)
     if len(given) > 1:
         abort(400, f"Give “{name}” only once.")
-    return given[0] if given else None
+    return given[0].strip() if given else None
 
 
 def number(name: str, default: int, highest: int = 10**9) -> int:
