@@ -207,7 +207,8 @@ def test_each_page_of_an_empty_store_says_why_it_is_empty(tmp_path):
 
 def test_the_pages_have_their_figures_on_either_store(shared_pool):
     get, person = site_of(shared_pool.open), PERSONS["apple"]
-    assert "Running 7 on 28 cores" in words(get("/"))
+    # The first person runs a job on one core, the second on two, and so on.
+    assert f"Running {len(PERSONS)} on {sum(range(len(PERSONS) + 1))} cores" in words(get("/"))
     assert f"{person.failed.job_id} failed exit 3" in words(get("/jobs?from=2026-03&to=2026-04&outcome=failed"))
     assert "apple-node failed" in words(get(f"/jobs/{person.dag.job_id}"))
     assert get(f"/api/jobs/{quote(person.alias)}").json["job"]["id"] == person.running.id
