@@ -183,7 +183,7 @@ services:
     <<: [*demo, *jobledger]
     command: [produce, node]
     user: jobledger
-    # It reads the jobs' processes and connections.
+    # It reads the jobs' processes, and asks their startd.
     pid: service:demo-pool
     network_mode: service:demo-pool
     init: false

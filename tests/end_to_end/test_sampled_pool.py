@@ -312,7 +312,8 @@ def test_a_sleeping_job_is_dealt_with_as_the_site_chose_and_a_busy_one_is_not(si
     assert site.job(jobs["remove"], lambda job: job["state"] == "finished")["outcome"] == "removed"
     assert " ".join(site.pool.history(jobs["remove"], "RemoveReason")) == reason
     # It stalls anew in each run, and none is cut short for the stall of the one before.
-    assert site.job(jobs["requeue"], lambda job: job["state"] == "held")["run_count"] == 3
+    site.job(jobs["requeue"], lambda job: job["state"] == "held")
+    assert site.pool.attribute(jobs["requeue"], "NumJobStarts") == "3"
     site.samples(jobs["requeue"], lambda samples: len({each["run"] for each in samples if each["stalled"]}) == 3)
 
     assert site.job(jobs["nothing"], lambda job: "stalled" in job["flags"])["state"] == "running"
@@ -336,7 +337,7 @@ def test_each_node_of_a_parallel_job_joins_its_one_run(site, jobs):
 
 def test_an_earlier_runs_exit_code_does_not_spare_a_stalled_job(site, jobs):
     job = site.job(jobs["retries"], lambda job: job["state"] in ("held", "finished"))
-    assert (job["state"], job["run_count"]) == ("held", 2)
+    assert (job["state"], site.pool.attribute(jobs["retries"], "NumJobStarts")) == ("held", "2")
 
 
 def test_the_sites_hooks_still_run_for_the_jobs_that_ask_for_them(site, jobs):

@@ -8,8 +8,9 @@ jobledger_node_port: 9714
 # `jobledger hook stalls remove` ends with to each schedd.
 jobledger_node_stalls: nothing
 jobledger_node_stalls_file: "{{ jobledger_condor_config_dir }}/99-jobledger-stalls.conf"
-# Only scripts, the watched file and chirp_summary need the starter's hook. With false, an installed one is taken out.
-jobledger_node_hook: false
+# Only scripts, the watched file and chirp_summary need the starter's hook. True installs it, false takes it out, and
+# null leaves a node as it is.
+jobledger_node_hook: null
 # Install it even on HTCondor before 24.12.4, whose starter it crashes.
 jobledger_node_hook_force: false
 jobledger_node_hook_folder: /usr/local/libexec/jobledger

@@ -22,6 +22,7 @@
 - name: Install or remove the hook
   ansible.builtin.include_tasks:
     file: "{{ 'hook' if jobledger_node_hook | bool else 'no_hook' }}.yml"
+  when: jobledger_node_hook is not none
 
 - name: Install or remove the rule for stalled jobs
   ansible.builtin.include_tasks:
