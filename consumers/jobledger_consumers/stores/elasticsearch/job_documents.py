@@ -5,7 +5,7 @@ The ad is searchable, but cannot grow the mapping or get a document refused. `ad
 here to their listed types. Shrinking leaves out no run and no usage.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from itertools import accumulate
 from math import isfinite
@@ -29,8 +29,15 @@ _SCALARS = frozenset({str, int, float, bool})
 _SMALL_AD_BYTES = 16 * 1024
 _SUMMARIES_KEPT = 16
 
+# By an attribute's name in lower case: its name in `ad_typed`, and what converts a value to its type.
+TypedAttributes = Mapping[str, tuple[str, Callable[[Any], Any]]]
 
-def job_document(write: JobWrite, version: int, types: Mapping[str, str], *, searchable_ad: bool = True) -> Any:
+
+def typed_attributes(types: Mapping[str, str]) -> TypedAttributes:
+    return {name.lower(): (name, _CONVERTERS[kind]) for name, kind in types.items()}
+
+
+def job_document(write: JobWrite, version: int, types: TypedAttributes, *, searchable_ad: bool = True) -> Any:
     """Returns the document, ready to encode. An alias has `alias` in place of a record, so no search finds it."""
     state, record = write.state, write.record
     extras: dict[str, Any] = {"revision": version, "fold": Raw(encode_state(state))}
@@ -129,12 +136,12 @@ def _terms(attributes: Mapping[str, Any]) -> list[str]:
     return [term for term in terms if len(term) <= MAX_TERM_LENGTH]
 
 
-def _typed_values(ad: Mapping[str, Any], types: Mapping[str, str]) -> dict[str, Any]:
+def _typed_values(ad: Mapping[str, Any], types: TypedAttributes) -> dict[str, Any]:
     """Returns `ad_typed`, whatever the ad's spelling. A value that does not fit its type is left out."""
-    listed = {name.lower(): name for name in types}
     values = {}
-    for name in sorted(name for name in ad if name.lower() in listed):
-        listed_name = listed[name.lower()]
-        if (value := _CONVERTERS[types[listed_name]](ad[name])) is not None:
-            values[listed_name] = value
+    for name, value in ad.items():
+        if listed := types.get(name.lower()):
+            listed_name, convert = listed
+            if (converted := convert(value)) is not None:
+                values[listed_name] = converted
     return values

@@ -26,7 +26,12 @@ from jobledger_consumers.stores.elasticsearch.client import TOO_LARGE, SearchCli
 from jobledger_consumers.stores.elasticsearch.documents import Document, Documents, JobRevision, WriteResult
 from jobledger_consumers.stores.elasticsearch.dsl import Json, all_of, any_of, exists, none_of, time_range
 from jobledger_consumers.stores.elasticsearch.indices import BILLING, CHECKPOINTS, Indices
-from jobledger_consumers.stores.elasticsearch.job_documents import job_document, with_few_summaries, with_small_ad
+from jobledger_consumers.stores.elasticsearch.job_documents import (
+    job_document,
+    typed_attributes,
+    with_few_summaries,
+    with_small_ad,
+)
 from jobledger_consumers.stores.elasticsearch.markers import GuardedDocuments
 from jobledger_consumers.stores.elasticsearch.pruning import ElasticsearchPruner
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
@@ -90,7 +95,7 @@ class ElasticsearchStore:
         self.settings_policy = settings_policy
         self.known_policies: Sequence[PolicyVersion] = ()
         self._settings = settings
-        self._types = attribute_types
+        self._types = typed_attributes(attribute_types)
         self._client = SearchClient(settings)
         self._indices = Indices(self._client, settings, attribute_types)
         self._documents = GuardedDocuments(self._indices)
