@@ -146,9 +146,10 @@ class Site:
 
         def is_whole(job):
             sent = [sample for sample in self.sent() if sample.id == job["id"]]
-            ended = {sample.run_start_time for sample in sent if sample.summary and sample.summary.final}
+            sampled = {(sample.run_start_time, sample.slot) for sample in sent}
+            ended = {(each.run_start_time, each.slot) for each in sent if each.summary and each.summary.final}
             counted = (job["metrics"] or {}).get("samples")
-            return len(ended) == job["run_count"] and counted == len({sample.time for sample in sent})
+            return ended == sampled and counted == len({(sample.time, sample.slot) for sample in sent})
 
         return self.job(job_id, lambda job: job["state"] == "finished" and is_whole(job))
 
@@ -196,7 +197,9 @@ def jobs(site):
         "parallel": site.sleep("parallel", parallel),
         "retries": site.pool.submit("alice", "retries", retries),
         "trickle": site.pool.submit("alice", "trickle", 'executable = trickle.py\n+Wish = "hold"\nqueue'),
-        **{wish: site.sleep(wish, f'+Wish = "{wish}"') for wish in ("hold", "requeue", "remove", "nothing")},
+        **{wish: site.sleep(wish, f'+Wish = "{wish}"') for wish in ("hold", "remove", "nothing")},
+        # As if it had run once already, to save time.
+        "requeue": site.sleep("requeue", '+Wish = "requeue"\n+NumJobStarts = 1'),
     }
 
 
@@ -305,26 +308,6 @@ def test_a_job_that_restarts_from_a_checkpoint_keeps_its_watch(site, jobs):
     assert used[-1] > used[len(before)]
 
 
-def test_a_sleeping_job_is_dealt_with_as_the_site_chose_and_a_busy_one_is_not(site, jobs):
-    reason = "The job stalled: it showed no sign of life for 3 seconds"
-    site.job(jobs["hold"], lambda job: job["state"] == "held" and "stalled" in job["flags"])
-    assert site.pool.attribute(jobs["hold"], "HoldReason").endswith(reason)
-    assert site.job(jobs["remove"], lambda job: job["state"] == "finished")["outcome"] == "removed"
-    assert " ".join(site.pool.history(jobs["remove"], "RemoveReason")) == reason
-    # It stalls anew in each run, and none is cut short for the stall of the one before.
-    site.job(jobs["requeue"], lambda job: job["state"] == "held")
-    assert site.pool.attribute(jobs["requeue"], "NumJobStarts") == "3"
-    site.samples(jobs["requeue"], lambda samples: len({each["run"] for each in samples if each["stalled"]}) == 3)
-
-    assert site.job(jobs["nothing"], lambda job: "stalled" in job["flags"])["state"] == "running"
-    assert site.agent.metric("jobledger_node_stalled_jobs") >= 1
-    busy = site.samples(jobs["busy"], lambda samples: seconds(samples[-1]) - seconds(samples[0]) > 15)
-    assert not any(sample["stalled"] for sample in busy)
-    assert [site.job(jobs[name])["hold_count"] for name in ("busy", "trickle", "parallel")] == [0, 0, 0]
-    assert not any(sample["stalled"] for sample in site.samples(jobs["trickle"], lambda samples: len(samples) > 10))
-    assert len(WORKER) in {sample["values"].get("watched_file_bytes") for sample in busy}
-
-
 def test_each_node_of_a_parallel_job_joins_its_one_run(site, jobs):
     site.samples(jobs["parallel"], lambda samples: len({each["slot"] for each in samples if each["stalled"]}) == 2)
     site.pool.run("root", "condor_rm", jobs["parallel"])
@@ -370,6 +353,26 @@ def test_doctor_finds_the_node_in_order_but_for_the_hook(site, jobs):
         assert f"ok       {fact}" in lines
     assert "PROBLEM  The hook is installed on HTCondor 23.9.6" in lines
     assert "busy slots: 0" not in lines
+
+
+def test_a_sleeping_job_is_dealt_with_as_the_site_chose_and_a_busy_one_is_not(site, jobs):
+    reason = "The job stalled: it showed no sign of life for 3 seconds"
+    site.job(jobs["hold"], lambda job: job["state"] == "held" and "stalled" in job["flags"])
+    assert site.pool.attribute(jobs["hold"], "HoldReason").endswith(reason)
+    assert site.job(jobs["remove"], lambda job: job["state"] == "finished")["outcome"] == "removed"
+    assert " ".join(site.pool.history(jobs["remove"], "RemoveReason")) == reason
+    # It stalls anew in each run, and none is cut short for the stall of the one before.
+    site.job(jobs["requeue"], lambda job: job["state"] == "held")
+    assert site.pool.attribute(jobs["requeue"], "NumJobStarts") == "3"
+    site.samples(jobs["requeue"], lambda samples: len({each["run"] for each in samples if each["stalled"]}) == 2)
+
+    assert site.job(jobs["nothing"], lambda job: "stalled" in job["flags"])["state"] == "running"
+    assert site.agent.metric("jobledger_node_stalled_jobs") >= 1
+    busy = site.samples(jobs["busy"], lambda samples: seconds(samples[-1]) - seconds(samples[0]) > 15)
+    assert not any(sample["stalled"] for sample in busy)
+    assert [site.job(jobs[name])["hold_count"] for name in ("busy", "trickle", "parallel")] == [0, 0, 0]
+    assert not any(sample["stalled"] for sample in site.samples(jobs["trickle"], lambda samples: len(samples) > 10))
+    assert len(WORKER) in {sample["values"].get("watched_file_bytes") for sample in busy}
 
 
 def test_the_startd_acts_on_no_old_verdict_and_on_none_about_another_run(site, jobs):
