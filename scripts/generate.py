@@ -111,6 +111,7 @@ def records_page() -> Iterator[str]:
         "a sample": fields_of(records.SampleRecord),
         "a gap": fields_of(records.GapRecord),
         "a scheduler": fields_of(records.SchedulerRecord),
+        "a reading of a pool": fields_of(records.ReadingRecord),
     }
     for title, fields in groups.items():
         yield f"## Fields of {title}"

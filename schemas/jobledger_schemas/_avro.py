@@ -11,9 +11,9 @@ from typing import Any
 from fastavro.schema import fingerprint, to_parsing_canonical_form
 from msgspec import Struct
 
-from jobledger_schemas.events import Event, Gap, Heartbeat, JobEvent, Sample
+from jobledger_schemas.events import Event, Gap, Heartbeat, JobEvent, Reading, Sample
 
-EVENT_CLASSES: tuple[type[Event], ...] = (*JobEvent.__subclasses__(), Sample, Heartbeat, Gap)
+EVENT_CLASSES: tuple[type[Event], ...] = (*JobEvent.__subclasses__(), Sample, Heartbeat, Gap, Reading)
 
 # A single-object message begins with these two bytes, and then the fingerprint of its schema.
 MAGIC = b"\xc3\x01"

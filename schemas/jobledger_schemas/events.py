@@ -20,6 +20,8 @@ MAX_SERIES = 64
 MAX_GPU_TYPE_LENGTH = 255
 # At a first start, what happened no longer ago than this still causes a webhook.
 NEWS_SECONDS = 900
+# No reading of a pool stands for longer.
+MAX_READING_SECONDS = 3600
 
 
 def _doc(description: str) -> Meta:
@@ -357,7 +359,28 @@ class Gap(_Value, frozen=True):
     missed_events: Annotated[int | None, _doc("How many events are missing, where that is known")] = None
 
 
-Event = JobEvent | Sample | Heartbeat | Gap
+class Reading(_Value, frozen=True):
+    """How full a pool was. It stands for the whole interval in which it was taken, and the latest of an interval wins.
+
+    Intervals are counted from 1970, so all producers of a pool agree on them.
+    """
+
+    pool: Annotated[str, _doc("The pool's name; also the key of the Kafka message")]
+    time: Annotated[int, _doc("When it was taken")]
+    interval_seconds: Annotated[int, _doc("The length of the interval, up to an hour")]
+    cores: Annotated[int, _doc("The cores of the machines that were up")]
+    used_cores: Annotated[int, _doc("Those that were claimed for jobs")]
+    gpus: Annotated[int, _doc("The GPUs of those machines")]
+    used_gpus: Annotated[int, _doc("Those that were claimed for jobs")]
+    memory_bytes: Annotated[int, _doc("The memory of those machines")]
+    used_memory_bytes: Annotated[int, _doc("The part that was claimed for jobs")]
+    drained_cores: Annotated[int, _doc("The free cores that draining kept from jobs")] = 0
+    backfill_cores: Annotated[int, _doc("The cores lent to backfill jobs, which `used_cores` leaves out")] = 0
+    idle_jobs: Annotated[int | None, _doc("The jobs that waited for a match; null if no scheduler said")] = None
+    wanted_cores: Annotated[int | None, _doc("The cores that those jobs asked for; null if that is unknown")] = None
+
+
+Event = JobEvent | Sample | Heartbeat | Gap | Reading
 
 
 def key_of(event: Event) -> str:
@@ -366,6 +389,8 @@ def key_of(event: Event) -> str:
         return event.alias
     if isinstance(event, JobEvent):
         return event.job.id
+    if isinstance(event, Reading):
+        return event.pool
     return event.scheduler if isinstance(event, Heartbeat) else event.id
 
 

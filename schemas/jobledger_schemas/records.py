@@ -304,3 +304,23 @@ class GapRecord(Struct, frozen=True, kw_only=True):
     start_time: Annotated[datetime | None, _doc("The gap began no sooner than this; null if that is unknown")] = None
     end_time: Annotated[datetime, _doc("The gap ended no later than this")]
     missed_events: Annotated[int | None, _doc("How many events are missing, where that is known")] = None
+
+
+class ReadingRecord(Struct, frozen=True, kw_only=True):
+    """How full a pool was in one interval."""
+
+    id: Annotated[str, _doc("`<pool>#<the interval's start, in seconds since 1970>`")]
+    timestamp: Annotated[datetime, _doc("When it was taken")] = field(name="@timestamp")
+    pool: Annotated[str, _doc("The pool's name")]
+    start_time: Annotated[datetime, _doc("The start of the interval that it stands for")]
+    interval_seconds: Annotated[int, _doc("The length of that interval")]
+    cores: Annotated[int, _doc("The cores of the machines that were up")]
+    used_cores: Annotated[int, _doc("Those that were claimed for jobs")]
+    gpus: Annotated[int, _doc("The GPUs of those machines")]
+    used_gpus: Annotated[int, _doc("Those that were claimed for jobs")]
+    memory_bytes: Annotated[int, _doc("The memory of those machines")]
+    used_memory_bytes: Annotated[int, _doc("The part that was claimed for jobs")]
+    drained_cores: Annotated[int, _doc("The free cores that draining kept from jobs")] = 0
+    backfill_cores: Annotated[int, _doc("The cores lent to backfill jobs, which `used_cores` leaves out")] = 0
+    idle_jobs: Annotated[int | None, _doc("The jobs that waited for a match; null if no scheduler said")] = None
+    wanted_cores: Annotated[int | None, _doc("The cores that those jobs asked for; null if that is unknown")] = None

@@ -79,7 +79,7 @@ def test_setup_can_be_repeated_and_adds_new_types_to_existing_indices(ledger, lo
         assert (
             set_up_templates(store)
             == set_up_templates(store)
-            == [f"{ledger.prefix}-{kind}" for kind in ("schedulers", "gaps", "samples", "runs", "jobs")]
+            == [f"{ledger.prefix}-{kind}" for kind in ("readings", "schedulers", "gaps", "samples", "runs", "jobs")]
         )
         index_events(store, events_of(log.path, labels=["PortalId"]))
     assert ledger.job_ids({"range": {"ad_typed.Energy": {"gt": 4}}}) == ["1.0"]

@@ -37,7 +37,7 @@ def _roles_and_users():
             for lacking in rights["privileges"]:
                 rest = [each for each in rights["privileges"] if each != lacking]
                 roles[f"{name}-{lacking}"] = {"indices": [rights | {"privileges": rest}] if rest else []}
-    kinds = ("jobs", "runs", "samples", "gaps", "schedulers", "checkpoints")
+    kinds = ("jobs", "runs", "samples", "gaps", "schedulers", "readings", "checkpoints")
     writer = roles["jobledger_writer"]["indices"][0]
     roles["without_billing"] = {"indices": [writer | {"names": [f"jobledger-*-{kind}-*" for kind in kinds]}]}
     users = {"admin": ["superuser"], "tenant": ["jobledger_writer"]} | {name: [name] for name in roles}

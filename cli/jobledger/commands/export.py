@@ -38,8 +38,8 @@ def export(kind: str, output_format: str, db: Path | None, config: Path | None, 
     and text that a spreadsheet would take for a formula gets a leading apostrophe.
 
     `all` prints a backup, which `ingest` restores into either kind of store. It has the policy, the closed months,
-    every job with its ad, runs and state, and the samples, gaps and heartbeats, but no checkpoints. It is always JSON
-    lines.
+    every job with its ad, runs and state, and the samples, gaps, heartbeats and readings, but no checkpoints. It is
+    always JSON lines.
     """
     if kind == "all" and output_format == "csv":
         raise click.UsageError("A backup is only written as jsonl.")

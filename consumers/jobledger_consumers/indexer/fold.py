@@ -12,6 +12,8 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from datetime import UTC, datetime
 
+from msgspec.structs import asdict
+
 from jobledger_consumers.indexer.short_ids import under_stored_ids
 from jobledger_consumers.ledger.aliases import state_for_true_job
 from jobledger_consumers.ledger.derive import derive, derive_runs
@@ -25,8 +27,8 @@ from jobledger_consumers.ledger.state import JobState, new_state
 from jobledger_consumers.stores.policies import is_superseded, latest, log_policy_warning, versions_for_writing
 from jobledger_consumers.stores.protocols import JobWrite, PolicyVersion, SourceRecord, Store, StoredJob
 from jobledger_runtime.errors import UnavailableError
-from jobledger_schemas.events import Event, Gap, Heartbeat, JobEvent, Sample, key_of
-from jobledger_schemas.records import GapRecord, RunRecord, SchedulerRecord
+from jobledger_schemas.events import MAX_READING_SECONDS, Event, Gap, Heartbeat, JobEvent, Reading, Sample, key_of
+from jobledger_schemas.records import GapRecord, ReadingRecord, RunRecord, SchedulerRecord
 from jobledger_schemas.terms import State
 
 _MAX_ROUNDS = 50
@@ -177,7 +179,9 @@ def _runs_certainly_stored(state: JobState, facts: list[Fact], policy: Policy) -
     return {run.id: run for run in derive_runs(state, policy)}
 
 
-def _source_record(event: Gap | Heartbeat) -> SourceRecord:
+def _source_record(event: Gap | Heartbeat | Reading) -> SourceRecord:
+    if isinstance(event, Reading):
+        return _reading_record(event)
     if isinstance(event, Heartbeat):
         source = event.position.source
         return SchedulerRecord(
@@ -198,6 +202,15 @@ def _source_record(event: Gap | Heartbeat) -> SourceRecord:
         end_time=_instant(event.end_time),
         missed_events=event.missed_events,
     )
+
+
+def _reading_record(event: Reading) -> ReadingRecord:
+    """All readings of one interval get one id, so a second producer or a replay adds no record."""
+    fields = asdict(event)
+    taken = _instant(fields.pop("time"))
+    seconds = fields["interval_seconds"] = min(max(event.interval_seconds, 1), MAX_READING_SECONDS)
+    start = int(taken.timestamp()) // seconds * seconds
+    return ReadingRecord(id=f"{event.pool}#{start}", timestamp=taken, start_time=_instant(start), **fields)
 
 
 def _instant(seconds: float) -> datetime:

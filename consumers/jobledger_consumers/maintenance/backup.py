@@ -21,9 +21,9 @@ from jobledger_consumers.stores.protocols import Store, read_state
 from jobledger_runtime.errors import InputError
 from jobledger_runtime.versions import NewerFormatError, require_known_format
 from jobledger_schemas.ids import parse_job_id
-from jobledger_schemas.records import GapRecord, SampleRecord, SchedulerRecord
+from jobledger_schemas.records import GapRecord, ReadingRecord, SampleRecord, SchedulerRecord
 
-BACKUP_VERSION = 3
+BACKUP_VERSION = 4
 _FIRST_LINE = re.compile(rb'\s*\{\s*"jobledger_backup"\s*:')
 _BATCH_SIZE = 500
 _BATCH_BYTES = 32 * 1024 * 1024
@@ -31,7 +31,12 @@ _BATCH_BYTES = 32 * 1024 * 1024
 _MAX_LINE_BYTES = 64 * 1024 * 1024
 _MAX_AD_BYTES = 4 * 1024 * 1024
 _MAX_BAD_LINES = 100_000
-_OTHER_RECORDS: dict[str, Any] = {"sample": SampleRecord, "gap": GapRecord, "scheduler": SchedulerRecord}
+_OTHER_RECORDS: dict[str, Any] = {
+    "sample": SampleRecord,
+    "gap": GapRecord,
+    "scheduler": SchedulerRecord,
+    "reading": ReadingRecord,
+}
 
 
 class _JobRecord(Struct):
@@ -51,6 +56,7 @@ class _BackupLine(Struct):
     sample: SampleRecord | None = None
     gap: GapRecord | None = None
     scheduler: SchedulerRecord | None = None
+    reading: ReadingRecord | None = None
     lines: int | None = None
 
 
@@ -171,7 +177,7 @@ class _Restore:
         index_jobs(self._store, states)
         if samples := [line.sample for line, _ in batch if line.sample]:
             self._store.add_samples(samples)
-        if source_records := [each for line, _ in batch for each in (line.gap, line.scheduler) if each]:
+        if source_records := [each for line, _ in batch for each in (line.gap, line.scheduler, line.reading) if each]:
             self._store.add_source_records(source_records)
 
 

@@ -11,11 +11,11 @@ from jobledger_consumers.ledger.state import STATE_VERSION, JobState, decode_sta
 from jobledger_consumers.stores.queries import AggregateQuery, Bucket, Condition, JobQuery, JobTraits, Present, Split
 from jobledger_runtime.storage.state_files import SavedState
 from jobledger_runtime.versions import require_known_format, version_of_json
-from jobledger_schemas.records import GapRecord, JobRecord, RunRecord, SampleRecord, SchedulerRecord
+from jobledger_schemas.records import GapRecord, JobRecord, ReadingRecord, RunRecord, SampleRecord, SchedulerRecord
 
-Record = TypeVar("Record", JobRecord, RunRecord, SampleRecord, GapRecord, SchedulerRecord)
+Record = TypeVar("Record", JobRecord, RunRecord, SampleRecord, GapRecord, SchedulerRecord, ReadingRecord)
 # A record about a source, and not about a job. Of two with one id, the later is kept.
-SourceRecord = GapRecord | SchedulerRecord
+SourceRecord = GapRecord | SchedulerRecord | ReadingRecord
 # The name of each kind of record, which is also that of its table, its indices and its export.
 KINDS: dict[type[Struct], str] = {
     JobRecord: "jobs",
@@ -23,6 +23,7 @@ KINDS: dict[type[Struct], str] = {
     SampleRecord: "samples",
     GapRecord: "gaps",
     SchedulerRecord: "schedulers",
+    ReadingRecord: "readings",
 }
 CLASSES = {kind: record_class for record_class, kind in KINDS.items()}
 # The kinds that belong to a job. A search server keeps them in monthly indices.
@@ -127,7 +128,7 @@ class Store(Protocol):
         """
 
     def add_source_records(self, records: Sequence[SourceRecord]) -> None:
-        """Stores each gap or heartbeat, unless the store has a later one with its id."""
+        """Stores each gap, heartbeat or reading, unless the store has a later one with its id."""
 
     def add_samples(self, samples: Sequence[SampleRecord]) -> None:
         """Stores each sample. One with a known id is the same sample again."""
@@ -194,6 +195,9 @@ class Store(Protocol):
     def samples_of(self, job_id: str) -> Iterator[SampleRecord]:
         """Lists a job's samples in order of id."""
 
+    def readings(self, start: int, end: int) -> Iterator[ReadingRecord]:
+        """Lists the readings of all pools whose interval starts from `start` up to `end`, in any order."""
+
     # Adding up, for reports.
 
     def totals(self, query: AggregateQuery) -> list[Bucket]:
@@ -259,7 +263,7 @@ class Pruner(Protocol):
         """Drops the jobs that are unchanged, and returns how many records of each kind went."""
 
     def drop_source_records(self, kind: str, records: Sequence[SourceRecord]) -> int:
-        """Drops each gap or heartbeat, unless the store has a later one with its id, and returns how many."""
+        """Drops each of them, unless the store has a later one with its id, and returns how many."""
 
     def delete_empty_indices(
         self, cutoffs: Mapping[str, int], planned: Mapping[str, Counter[str]], *, dry_run: bool

@@ -33,7 +33,7 @@ from jobledger_consumers.stores.queries import (
 )
 from jobledger_consumers.web.drafts import Drafts, with_age
 from jobledger_consumers.web.settings import ANY_DOMAIN, WebSettings
-from jobledger_schemas.records import GapRecord, JobRecord, RunRecord, SampleRecord, SchedulerRecord
+from jobledger_schemas.records import GapRecord, JobRecord, ReadingRecord, RunRecord, SampleRecord, SchedulerRecord
 
 _OUTLINES_AT_ONCE = 500
 _POLICY_DOCUMENTS = (policies.POLICY, policies.BEGUN, policies.DONE)
@@ -164,6 +164,10 @@ class VisibleStore:
             return records
         fields = _PUBLIC_FIELDS.get(record_class) or _refuse()
         return (record_class(**{name: getattr(record, name) for name in fields}) for record in records)
+
+    def readings(self, start: int, end: int) -> Iterator[ReadingRecord]:
+        """They add up everyone's jobs."""
+        return self._store.readings(start, end) if self._viewer.is_admin else _refuse()
 
     # A query gets one more condition.
 

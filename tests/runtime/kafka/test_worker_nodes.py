@@ -13,6 +13,7 @@ from jobledger_schemas.events import Aliased, Gap, Heartbeat, SeriesTotals
 from tests.support.folding import events_of
 from tests.support.pipeline import messages_in
 from tests.support.queue_logs import SCHEDD, T0, QueueLog, job_id
+from tests.support.readings import reading
 from tests.support.samples import watch
 
 
@@ -38,7 +39,7 @@ def false_events(folder):
     *_, last = events = events_of(log.path)
     alias = Aliased(last.job, last.status, last.position, observed=True, read_time=last.read_time, alias=job_id("1.0"))
     heartbeat = Heartbeat("htcondor", SCHEDD, T0 + 9000, last.position)
-    return [*events, alias, heartbeat, Gap("gap", "log_rotated", T0 + 9000, T0, SCHEDD)]
+    return [*events, alias, heartbeat, Gap("gap", "log_rotated", T0 + 9000, T0, SCHEDD), reading(T0, 50)]
 
 
 def false_samples():
@@ -76,7 +77,7 @@ def test_nothing_in_the_samples_topic_changes_a_charge(site, search, log, tmp_pa
         consumer.wait_for_metric("jobledger_store_samples_total", lambda count: count >= samples)
         search.ask("POST", f"/{site.prefix}-*/_refresh")
         report = site.jobledger("report", "--by", "owner,host", "--to", "2026-04", "--format", "json").stdout
-        records = {kind: site.jobledger.export(kind) for kind in ("jobs", "runs", "gaps", "schedulers")}
+        records = {kind: site.jobledger.export(kind) for kind in ("jobs", "runs", "gaps", "schedulers", "readings")}
         sampled = [record.pop("metrics") for record in records["jobs"] + records["runs"]]
         for record in records["jobs"] + records["runs"]:
             record["flags"] = [flag for flag in record["flags"] if flag != "stalled"]

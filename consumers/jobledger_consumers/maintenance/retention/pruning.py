@@ -103,6 +103,8 @@ class Pruning:
             self._drop_source_records("gaps", [gap for gap in self._store.records(GapRecord) if gap.cause != PRUNED])
         if "schedulers" in self._times:
             self._drop_source_records("schedulers", self._store.records(SchedulerRecord))
+        if "readings" in self._times:
+            self._drop_source_records("readings", self._store.readings(0, self._times["readings"]))
         self._store.refresh()
 
     def delete_empty_indices(self) -> dict[str, str]:

@@ -26,6 +26,10 @@ class RetentionSettings(Struct, frozen=True):
         int | None,
         Meta(description="Days to keep a scheduler's last heartbeat. Reports warn of a retired one until then."),
     ] = None
+    readings_days: Annotated[
+        int | None,
+        Meta(description="Days to keep the readings of a pool. `report pool` shows earlier days as unwatched."),
+    ] = None
 
     def __post_init__(self) -> None:
         for name, days in structs.asdict(self).items():

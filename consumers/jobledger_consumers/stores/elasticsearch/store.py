@@ -49,7 +49,7 @@ from jobledger_consumers.stores.queries import AggregateQuery, Bucket, Condition
 from jobledger_runtime.errors import UnavailableError
 from jobledger_runtime.storage.state_files import SavedState
 from jobledger_schemas.ids import EVENT_LOG_PREFIX
-from jobledger_schemas.records import JobRecord, RunRecord, SampleRecord
+from jobledger_schemas.records import JobRecord, ReadingRecord, RunRecord, SampleRecord
 from jobledger_schemas.terms import State
 
 _log = logging.getLogger(__name__)
@@ -247,6 +247,10 @@ class ElasticsearchStore:
     def samples_of(self, job_id: str) -> Iterator[SampleRecord]:
         hits = self._documents.all_hits("samples", {"term": {"job": job_id}}, _LARGEST_PAGE)
         return (self._documents.source_of(hit, SampleRecord) for hit in hits)
+
+    def readings(self, start: int, end: int) -> Iterator[ReadingRecord]:
+        hits = self._documents.all_hits("readings", time_range("start_time", gte=start, lt=end), _LARGEST_PAGE)
+        return (self._documents.source_of(hit, ReadingRecord) for hit in hits)
 
     def totals(self, query: AggregateQuery) -> list[Bucket]:
         with self._client.checking_shape():

@@ -26,6 +26,12 @@ _FOR_LISTS = (
     "CREATE INDEX runs_by_host ON runs (host, job)",
     f"CREATE INDEX runs_on_several_hosts ON runs (job, hosts) WHERE {ON_SEVERAL_HOSTS}",
 )
+_READINGS = """CREATE TABLE readings (
+    id TEXT, "timestamp" TEXT, pool TEXT, start_time TEXT, interval_seconds INTEGER, cores INTEGER, used_cores INTEGER,
+    gpus INTEGER, used_gpus INTEGER, memory_bytes INTEGER, used_memory_bytes INTEGER, drained_cores INTEGER,
+    backfill_cores INTEGER, idle_jobs INTEGER, wanted_cores INTEGER, PRIMARY KEY (id)
+)"""
+_READINGS_BY_TIME = "CREATE INDEX readings_by_time ON readings (start_time)"
 # For each format, the statements that make it from the one before.
 _MIGRATIONS: dict[int, tuple[str, ...]] = {
     2: (
@@ -47,7 +53,7 @@ _MIGRATIONS: dict[int, tuple[str, ...]] = {
         "ALTER TABLE runs ADD COLUMN rates_memory_gib_seconds REAL",
         _BILLING,
     ),
-    4: ("DROP INDEX runs_by_time", _RUNS_BY_TIME, *_FOR_LISTS),
+    4: ("DROP INDEX runs_by_time", _RUNS_BY_TIME, *_FOR_LISTS, _READINGS, _READINGS_BY_TIME),
 }
 FORMAT_VERSION = max(_MIGRATIONS, default=1)
 _SCHEMA = (
@@ -65,6 +71,7 @@ _SCHEMA = (
     "CREATE INDEX jobs_by_dag ON jobs (dag_parent) WHERE dag_parent IS NOT NULL",
     "CREATE INDEX jobs_that_are_dags ON jobs (dag_cluster_id) WHERE dag_cluster_id IS NOT NULL",
     *_FOR_LISTS,
+    _READINGS_BY_TIME,
     """CREATE VIEW dags AS SELECT
         id, scheduler, job_id, dag_cluster_id AS cluster_id, dag_file AS file, owner, "group", name, labels, state,
         dag_result AS result, dag_nodes_total AS nodes_total, dag_nodes_done AS nodes_done,

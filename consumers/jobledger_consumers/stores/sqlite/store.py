@@ -22,7 +22,7 @@ from jobledger_consumers.stores.protocols import (
 )
 from jobledger_consumers.stores.queries import AggregateQuery, Bucket, Condition, JobQuery, JobTraits, Present, Split
 from jobledger_consumers.stores.sqlite import listing, totals
-from jobledger_consumers.stores.sqlite.conditions import Clauses
+from jobledger_consumers.stores.sqlite.conditions import Clauses, time_text
 from jobledger_consumers.stores.sqlite.damage_watch import DamageWatch
 from jobledger_consumers.stores.sqlite.layout import LEDGER
 from jobledger_consumers.stores.sqlite.pruning import SqlitePruner
@@ -30,7 +30,7 @@ from jobledger_consumers.stores.sqlite.tables import TABLES
 from jobledger_runtime.storage.sqlite import Database, damaged
 from jobledger_runtime.storage.state_files import SavedState
 from jobledger_schemas.ids import EVENT_LOG_PREFIX
-from jobledger_schemas.records import JobRecord, RunRecord, SampleRecord
+from jobledger_schemas.records import JobRecord, ReadingRecord, RunRecord, SampleRecord
 
 # In one statement, as any build of SQLite allows.
 _MAX_VARIABLES = 999
@@ -221,6 +221,11 @@ class SqliteStore:
 
     def samples_of(self, job_id: str) -> Iterator[SampleRecord]:
         return self._decoded(_SAMPLES.record, self._database.rows(_SAMPLES_OF, {"job": job_id}))
+
+    def readings(self, start: int, end: int) -> Iterator[ReadingRecord]:
+        table = TABLES[ReadingRecord]
+        query = f"{table.select} WHERE start_time >= ? AND start_time < ?"
+        return self._decoded(table.record, self._database.rows(query, (time_text(start), time_text(end))))
 
     def totals(self, query: AggregateQuery) -> list[Bucket]:
         return totals.totals(self._database, query).steps
