@@ -1,5 +1,6 @@
 """The list of all kinds of source. The commands and the settings loop over it, and no source imports it."""
 
+from jobledger_producers.htcondor.collector.kind import CollectorKind
 from jobledger_producers.htcondor.kinds import EventLogKind, ScheddKind
 from jobledger_producers.htcondor.node.kind import NodeKind
 from jobledger_producers.htcondor.recognition import EVENT_LOG
@@ -12,6 +13,7 @@ SOURCE_KINDS: tuple[SourceKind, ...] = (
     EventLogKind(),
     NodeKind(),
     OpenPbsKind(),
+    CollectorKind(),
 )
 # What a log to follow is taken for while it is empty, unless its name tells.
 FORMAT_OF_EMPTY_LOG = EVENT_LOG

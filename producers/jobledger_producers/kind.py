@@ -221,6 +221,8 @@ class SourceKind(Recogniser, ABC):
     rule: RuleCommand | None = None
     # Whether it measures running jobs, with `start_sampling`, in place of reading what a scheduler wrote.
     sends_samples = False
+    # If not, `run` follows it beside the sources of jobs and never in their place, and it may be on the central host.
+    reads_jobs = True
 
     def open_to_read(self, inputs: Inputs, context: SourceContext) -> Iterable[tuple[FileFormat, Source]]:
         """The sources for `ingest`, which reads each to its end before it asks for the next."""

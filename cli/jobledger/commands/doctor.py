@@ -61,6 +61,8 @@ class Role(NamedTuple):
 
 
 _SOURCES = {kind.name for kind in SOURCE_KINDS}
+# The others may run on the central host.
+_JOB_SOURCES = {kind.name for kind in SOURCE_KINDS if kind.reads_jobs}
 _NOTIFIER_LOCK = "notify.lock"
 # In the order in which `doctor` prints them.
 ROLES = {kind.name: Role(kind.doctor_title, kind.metrics_port, kind.state_files) for kind in SOURCE_KINDS} | {
@@ -94,13 +96,13 @@ _SECRET_FILE = re.compile(r"(?<!ca\.pem)(?<!certificate\.pem)(?<!username)_file$
 def doctor(parts: tuple[str, ...], db: Path | None, timeout: int, config: Path | None) -> int:
     """Check this host's parts in jobledger, and say what to fix.
 
-    A PART is the name of a producer (schedd, eventlog, node or openpbs), or consume, notify, serve, run, elasticsearch
+    A PART is the name of a producer, as `produce --help` lists them, or consume, notify, serve, run, elasticsearch
     or kibana. Run it as the service's account, and with its environment.
 
     With no PART it checks those that this host shows signs of. A producer is checked if its files, its hook or its
-    daemon are here, and a producer or notifier if it has left files in state_dir. On a host with no producer, schedd or
-    startd, consume, notify, serve and kibana are checked if they are configured; --db also implies consume. If the
-    settings have no [kafka], it checks run and all that they name.
+    daemon are here, and a producer or notifier if it has left files in state_dir. On a host with no producer of jobs,
+    schedd or startd, collector, consume, notify, serve and kibana are checked if they are configured; --db also implies
+    consume. If the settings have no [kafka], it checks run and all that they name.
 
     Each finding is ok, skipped (it cannot be told from here), a warning or a PROBLEM. The last two come with the fix.
     The exit status is 1 if there is a problem; warnings do not count. It writes nothing, and calls no webhook.
@@ -141,7 +143,7 @@ def _configured_roles(settings: Settings, db: Path | None) -> set[str]:
 def roles_of_host(settings: Settings, db: Path | None, named: Collection[str]) -> set[str]:
     """The roles to check: those that are named, or else those that this host shows signs of."""
     # `run` by itself stands for whichever sources it would follow.
-    if named and ("run" not in named or _SOURCES.intersection(named)):
+    if named and ("run" not in named or _JOB_SOURCES.intersection(named)):
         return set(named)
     context = settings.source_context()
     configured = _configured_roles(settings, db)
@@ -155,9 +157,9 @@ def roles_of_host(settings: Settings, db: Path | None, named: Collection[str]) -
             roles.add("run")
         return roles
     roles |= _roles_with_state_in(settings.state_folder())
-    is_central_host = not (roles & _SOURCES or any(kind.has_daemon_here() for kind in SOURCE_KINDS))
+    is_central_host = not (roles & _JOB_SOURCES or any(kind.has_daemon_here() for kind in SOURCE_KINDS))
     if is_central_host:
-        roles |= configured - _SOURCES
+        roles |= configured - _JOB_SOURCES
     if db:
         roles.add("consume")
     # Rather than pass over a misspelt path.

@@ -1,7 +1,7 @@
 """`jobledger produce NAME` follows one kind of source into Kafka."""
 
 import logging
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import click
@@ -25,7 +25,12 @@ _log = logging.getLogger(__name__)
 def _command_of(kind: SourceKind) -> click.Command:
     paths_argument = click.Argument(["paths"], metavar="[PATH]...", nargs=-1, type=PATH)
 
-    @click.command(kind.name, help=kind.produce_help, params=[paths_argument] if kind.produce_takes_paths else [])
+    @click.command(
+        kind.name,
+        help=kind.produce_help,
+        epilog=f"By default its metrics are at {default_listen(kind.metrics_port)}.",
+        params=[paths_argument] if kind.produce_takes_paths else [],
+    )
     @config_option
     def command(config: Path | None, paths: tuple[Path, ...] = ()) -> None:
         settings, stop = start_service(config)
@@ -55,7 +60,10 @@ def _produce_events(kind: SourceKind, paths: tuple[Path, ...], settings: Setting
     ]
     registry = serve_metrics(settings.metrics, default_listen(kind.metrics_port))
     _log.info("Following %s into %s", ", ".join(map(str, sources.values())), sink)
-    follow(checkpointed, sink, registry, stop)
+    with ExitStack() as cleanup:
+        for source in sources.values():
+            cleanup.callback(source.close)
+        follow(checkpointed, sink, registry, stop)
 
 
 def _produce_samples(kind: SourceKind, settings: Settings, stop: StopRequest) -> None:

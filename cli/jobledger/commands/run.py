@@ -40,8 +40,8 @@ def run(paths: tuple[Path, ...], db: Path | None, config: Path | None) -> None:
     """Follow queue logs, job event logs, DAG files or OpenPBS into SQLite, and send the [[webhooks]], in one process.
 
     With no PATH it follows [eventlog] paths and [openpbs], or else this host's schedd. With a [node] section it also
-    samples the jobs on this host. It needs no server, goes on where it stopped, and opens no port unless [metrics]
-    listen is set.
+    samples the jobs on this host, and with [collector] it records how full the pool is. It needs no server, goes on
+    where it stopped, and opens no port unless [metrics] listen is set.
     """
     settings, stop = start_service(config)
     # First, because an empty log is waited for.
@@ -50,6 +50,8 @@ def run(paths: tuple[Path, ...], db: Path | None, config: Path | None) -> None:
     sources = _open_paths(paths, context, stop) if paths else _open_configured(context, stop)
     db = own_database(settings, db)
     with ExitStack() as cleanup:
+        for kind in _kinds_without_jobs(context):
+            sources += (cleanup.enter_context(closing(each)) for each in kind.open_to_produce((), context).values())
         store = cleanup.enter_context(closing(SqliteStore(db, settings.site_policy(), writable=True)))
         for kind in _sampling_kinds(context):
             agent = cleanup.enter_context(closing(kind.start_sampling(context)))
@@ -83,6 +85,10 @@ def _sampling_kinds(context: SourceContext) -> list[SourceKind]:
     return [kind for kind in SOURCE_KINDS if kind.sends_samples and kind.is_configured(context)]
 
 
+def _kinds_without_jobs(context: SourceContext) -> list[SourceKind]:
+    return [kind for kind in SOURCE_KINDS if not kind.reads_jobs and kind.is_configured(context)]
+
+
 def _open_paths(paths: Sequence[Path], context: SourceContext, stop: StopRequest) -> list[LiveSource]:
     """Opens the logs that those paths name. If there is only one and it is empty, this waits to see its format."""
     waiting = OutageLog("the first event")
@@ -96,15 +102,18 @@ def _open_paths(paths: Sequence[Path], context: SourceContext, stop: StopRequest
 def _open_configured(context: SourceContext, stop: StopRequest) -> list[LiveSource]:
     """Opens the sources of jobs that the settings ask for, or else the catalog's first kind."""
     open_paths = partial(_open_paths, context=context, stop=stop)
-    if sources := [source for kind in SOURCE_KINDS for source in kind.open_for_run(context, open_paths)]:
+    kinds = (kind for kind in SOURCE_KINDS if kind.reads_jobs)
+    if sources := [source for kind in kinds for source in kind.open_for_run(context, open_paths)]:
         return sources
     try:
         return list(SOURCE_KINDS[0].open_to_produce((), context).values())
     except (SettingsError, InputError) as error:
-        # A worker node has no scheduler to find.
-        if not _sampling_kinds(context):
+        # A worker node or a central manager has no scheduler to find.
+        if not (_sampling_kinds(context) or _kinds_without_jobs(context)):
             raise
-        _log.warning("Only samples are recorded, and no jobs: %s", error)
+        _log.warning(
+            "Only %s are recorded, and no jobs: %s", "samples" if _sampling_kinds(context) else "readings", error
+        )
         return []
 
 

@@ -87,6 +87,24 @@ def query_startd(address: str, constraint: str, names: list[str]) -> list[dict[s
     return [{name: value for name in names if (value := _scalar_in(ad, name)) is not None} for ad in ads]
 
 
+def query_collector(address: str, constraint: str, names: list[str]) -> Iterator[dict[str, object]]:
+    """The collector's ads of any type, in one query. It blocks, and may raise.
+
+    Each has those of the named attributes that are defined. An expression is not evaluated, and comes as its text.
+    """
+    _prepare_query_process()
+    import classad2
+    import htcondor2
+
+    for ad in htcondor2.Collector(address).query(htcondor2.AdType.Any, constraint, names):
+        values = ((name, _value_in(ad, name)) for name in names)
+        yield {
+            name: str(value) if type(value) is classad2.ExprTree else value
+            for name, value in values
+            if value is not None and not isinstance(value, classad2.Value)
+        }
+
+
 def startd_setting(address: str, name: str) -> str:
     """A setting of the running startd at that address. It blocks, and may raise."""
     _prepare_query_process()
@@ -104,12 +122,16 @@ def _prepare_query_process() -> None:
         os.environ["CONDOR_CONFIG"] = "ONLY_ENV"
 
 
-def _scalar_in(ad: Mapping[str, object], name: str) -> str | float | None:
+def _value_in(ad: Mapping[str, object], name: str) -> object:
     try:
-        value = ad.get(name)
+        return ad.get(name)
     except (ValueError, SystemError):
         # It is not UTF-8.
         return None
+
+
+def _scalar_in(ad: Mapping[str, object], name: str) -> str | float | None:
+    value = _value_in(ad, name)
     # `undefined` and `error` come back as members of an integer enum.
     return value if isinstance(value, str | int | float) and type(value) in (str, int, float) else None
 

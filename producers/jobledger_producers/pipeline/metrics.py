@@ -26,7 +26,7 @@ _SOURCE_COUNTERS = {
     "damaged_lines": "Lines that were skipped because they could not be read.",
     "failed_jobs": "Changes to a job that the producer could not follow.",
     "resync_repairs": "Jobs that a resync with the schedd had to correct.",
-    "resync_failures": "Queries that the schedd did not answer.",
+    "resync_failures": "Queries that the schedd or the collector did not answer.",
     "unknown_records": "OpenPBS records that were skipped because their type is unknown.",
     "unmatched_deletes": "OpenPBS deletes of a job that no earlier record had shown.",
 }

@@ -27,9 +27,9 @@ class MetricsSettings(Struct, frozen=True):
         str | None,
         Meta(
             description="The `HOST:PORT` at which the service serves `/metrics`, `/healthz` and `/readyz`, or `off`. "
-            "By default it listens on `127.0.0.1`, on port 9711 for `produce schedd`, 9712 for `consume`, 9713 for "
-            "`produce eventlog`, 9714 for `produce node`, 9715 for `notify`, 9716 for `produce openpbs` and 9717 for "
-            "`serve` on a socket; `run`, and `serve` with a token, do not listen. Services that share a host and a "
+            "By default it listens on `127.0.0.1`, on port 9712 for `consume`, 9715 for `notify` and 9717 for "
+            "`serve` on a socket, and each producer on the port in [its help](commands.md); "
+            "`run`, and `serve` with a token, do not listen. Services that share a host and a "
             "settings file must leave this unset, or each override it with `JOBLEDGER_METRICS_LISTEN`."
         ),
     ] = None
