@@ -27,6 +27,7 @@ nav:
       - guides/find-a-job.md
       - guides/site.md
       - guides/reports.md
+      - guides/capacity.md
       - guides/policy.md
       - guides/billing.md
       - guides/queries.md

@@ -39,6 +39,7 @@ def test_the_demo_leaves_a_site_alone_and_its_commands_work_as_printed(jobledger
         assert database.execute(f"SELECT DISTINCT flags {made_up}").fetchall() == [("[]",)]
         assert database.execute("SELECT count(*) FROM jobs").fetchone() == (count + 35,)
         assert database.execute("SELECT count(*) FROM samples").fetchone()[0] > 1000
+        assert database.execute("SELECT count(*) FROM readings WHERE used_cores <= cores").fetchone()[0] > 2800
 
     jobs, show, serve = re.findall(r"(?m)^  (\.venv/.*)$", printed)
     assert "900 GiB" in run(jobs)

@@ -11,6 +11,7 @@ from tempfile import TemporaryDirectory
 
 from examples.demo.pool import DAYS, MEMORY_HOG, Pool
 from examples.demo.queue_log import queue_log
+from examples.demo.readings import readings
 from examples.demo.samples import samples
 from jobledger.settings.loading import read_settings
 from jobledger.settings.sections import Settings
@@ -47,7 +48,7 @@ def main() -> None:
     with TemporaryDirectory() as folder:
         Path(folder, "job_queue.log").write_text(queue_log(pool, now))
         _jobledger("ingest", str(_CAPTURE), folder)
-    _store_samples(pool, now)
+    _store_measurements(pool, now)
 
     print(_jobledger("report", "--by", "group"))
     print("Try these:")
@@ -69,11 +70,11 @@ def _jobledger(*arguments: str) -> str:
     return result.stdout
 
 
-def _store_samples(pool: Pool, now: int) -> None:
-    """Samples come in no file, so they go to the sink that `jobledger run` gives a node's agent."""
+def _store_measurements(pool: Pool, now: int) -> None:
+    """Samples and readings come in no file, so they go to the sink that `jobledger run` gives its sources."""
     policy = read_settings(Settings, _SETTINGS, {}).site_policy()
     with closing(SqliteStore(_DATABASE, policy, writable=True)) as store, closing(StoreSink(store)) as sink:
-        sink.send(list(samples(pool, now)))
+        sink.send([*samples(pool, now), *readings(pool, now)])
         while sink.acknowledged < sink.sent:
             sink.poll(0.1)
             if sink.problem:

@@ -307,6 +307,40 @@ def test_a_resync_mends_both_directions_where_the_log_has_missed_something(site,
     assert_no_canary(json.dumps(jobledger.export("all")).encode())
 
 
+def test_two_producers_record_how_full_the_pool_is(site, jobs, jobledger):
+    """One goes through Kafka, and finds the pool in its configuration. The other is `run`, given its address."""
+    pool = site.pool
+    often = {"JOBLEDGER_COLLECTOR_INTERVAL_SECONDS": "2", "JOBLEDGER_COLLECTOR_WARM_UP_SECONDS": "0"}
+    held = site.submit("not_waiting", "0", "request_cpus = 5000\nhold = true")
+    waiting = site.submit("too_large", "0", "request_cpus = 700")
+    running = site.submit("fills", "wait", "request_cpus = 5\nrequest_memory = 1024")
+    producer = site.jobledger.start("produce", "collector", **often, **pool.environment)
+    alone = jobledger.start("run", JOBLEDGER_COLLECTOR_ADDRESS=pool.collector, **often, **LOOPBACK)
+    wanted = {"cores": 32, "used_cores": 5, "memory_bytes": 2**34, "used_memory_bytes": 2**30, "gpus": 0}
+
+    def shows_them(readings):
+        # Earlier tests have left a few small jobs waiting.
+        return any(each.items() >= wanted.items() and 700 <= each["wanted_cores"] < 710 for each in readings)
+
+    producer.wait_until(lambda: shows_them(site.find("readings")), "a reading in Elasticsearch")
+    alone.wait_until(lambda: shows_them(jobledger.export("readings")), "a reading in SQLite")
+    producer.stop()
+    alone.stop()
+    pool.run("alice", "condor_rm", held, waiting, running)
+    cold = jobledger.start(
+        "run", JOBLEDGER_COLLECTOR_ADDRESS=pool.collector, JOBLEDGER_COLLECTOR_WARM_UP_SECONDS="9999", **LOOPBACK
+    )
+    cold.wait_for_log("No reading .* only just started")
+    cold.stop()
+    name = pool.collector.replace("127.0.0.1", "localhost")
+    for command in (site.jobledger, jobledger):
+        (row,) = json.loads(command("report", "pool", "--format", "json").stdout)["rows"]
+        assert (row["pool"], row["cores"], row["peak_used_cores"] >= 5) == (name, 32, True)
+    assert (
+        f"The pool {name} has 32 cores" in site.jobledger("doctor", "collector", status=None, **pool.environment).stdout
+    )
+
+
 def test_the_resyncs_of_a_sound_producer_mended_nothing(site, jobs):
     assert site.producer.metric("jobledger_producer_resync_repairs_total") == 0
 

@@ -3,7 +3,8 @@
 import logging
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import click
@@ -16,6 +17,13 @@ from jobledger_consumers.maintenance.export import write_csv_rows, write_jsonl
 from jobledger_consumers.reports.budgets import for_people
 from jobledger_consumers.reports.formats import csv_rows, html_page, json_document, table_lines
 from jobledger_consumers.reports.kinds import REPORT_KINDS
+from jobledger_consumers.reports.pool.building import (
+    POOL,
+    PoolRequest,
+    build_pool_report,
+    parse_step,
+    without_unused_figures,
+)
 from jobledger_consumers.reports.report import Report
 from jobledger_consumers.reports.requests import BUDGET_FIELDS, FIELDS, parse_filters, parse_request
 from jobledger_runtime.timezones import zone_named
@@ -30,17 +38,19 @@ def _filter_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 @click.command()
-@click.argument("kind", type=click.Choice([*REPORT_KINDS, "budgets"]), default="usage", required=False)
+@click.argument("kind", type=click.Choice([*REPORT_KINDS, "budgets", POOL]), default="usage", required=False)
 @click.option(
     "--by",
     multiple=True,
     metavar="FIELD,...",
-    help=f"Group by one or more of {', '.join(FIELDS)}, labels.NAME, and day or month. Default: owner.",
+    help=f"Group by one or more of {', '.join(FIELDS)}, labels.NAME, and day or month. Default: owner. "
+    "For `pool`, only hour, day or month.",
 )
 @period_options("The start.", "The end: the first moment that is left out.")
 @click.option("--timezone", metavar="ZONE", help="The zone of times, days and months. Default: the setting.")
 @_filter_options
 @click.option("--label", multiple=True, metavar="NAME=VALUE", help="Count only jobs with this label.")
+@click.option("--pool", multiple=True, metavar="NAME", help="For the report `pool`: show only this pool.")
 @click.option(
     "--format",
     "layout",
@@ -59,12 +69,13 @@ def report(
     month: str | None,
     timezone: str | None,
     label: tuple[str, ...],
+    pool: tuple[str, ...],
     layout: str,
     db: Path | None,
     config: Path | None,
     **filters: tuple[str, ...],
 ) -> None:
-    """Add up who used what, what was wasted, how long jobs waited, why they failed, and what budgets have left.
+    """Add up who used what, what was wasted, waits and failures, what budgets have left, and how full the pool was.
 
     \b
     usage       The default. job_count, run_count, and core_, cpu_, wall_ and gpu_seconds; with a policy,
@@ -82,6 +93,11 @@ def report(
                 table, in hours or money. The status is ran_out or runs_out, with a runs_out_day; or lasts,
                 not_begun, ended, or unknown if no run has a price. The budgets are those in the settings,
                 or else the store's. Only --group and --project select among them.
+    pool        For each pool, from the readings of `produce collector`: watched_fraction; the mean capacity in
+                cores, gpus and memory_bytes, with mean_used_ and peak_used_ of each; used_fraction of the cores;
+                mean_ and peak_wanted_cores, which idle jobs asked for; mean_idle_jobs, mean_drained_cores and
+                mean_backfill_cores. Means are over the watched time, and a step that nobody watched has nulls.
+                Pools are not added together. Only --pool selects among them.
 
     By day or month, one that has no record has a row of zeros, with no value in the other --by fields. Such rows reach
     from the period's start, or else the first record, to its end or today. With no period they stop at the last record.
@@ -90,6 +106,19 @@ def report(
     than 200,000 rows or 50,000 days is refused, and never cut short.
     """
     settings = start_command(config)
+    if kind == POOL:
+        if flags := [f"--{name.replace('_', '-')}" for name, values in (filters | {"label": label}).items() if values]:
+            raise click.UsageError(f"The report `pool` takes no {' or '.join(flags)}: a reading is of a whole pool.")
+        with _as_usage_error():
+            zone = zone_named(timezone or settings.timezone)
+            names = parse_filters({POOL: pool}).get(POOL, ())
+            wanted = PoolRequest(parse_step(by), *period_of(start, end, month, zone), zone, names)
+        with used_store(settings, db, Use.LOOKUP) as store:
+            result = build_pool_report(store, wanted, int(time.time()))
+        _print_report(without_unused_figures(result) if layout in ("table", "html") else result, layout)
+        return
+    if pool:
+        raise click.UsageError("Only the report `pool` takes --pool. Select jobs with --scheduler.")
     if kind == "budgets":
         others = {"by": by, "from": start, "to": end, "month": month, "timezone": timezone, "label": label, **filters}
         _refuse_for_budgets(name for name, value in others.items() if value not in (None, ()))
@@ -97,15 +126,21 @@ def report(
             budgets = budget_report(store, budgets_of(store), parse_filters(filters), int(time.time()))
         _print_report(for_people(budgets) if layout in ("table", "html") else budgets, layout)
         return
-    try:
+    with _as_usage_error():
         zone = zone_named(timezone or settings.timezone)
         period = period_of(start, end, month, zone)
         request = parse_request(kind, by, filters | {"label": label}, period, zone, settings.labels)
-    except ValueError as error:
-        raise click.UsageError(f"{str(error).rstrip('.')}.") from None
     with used_store(settings, db, Use.LOOKUP) as store:
         result = record_report(store, request, int(time.time()), compares_closed_months=True)
     _print_report(result, layout)
+
+
+@contextmanager
+def _as_usage_error() -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise click.UsageError(f"{str(error).rstrip('.')}.") from None
 
 
 def _refuse_for_budgets(given: Iterable[str]) -> None:

@@ -21,6 +21,7 @@ FAILED_FAST = WASTED.where("(waste:failed OR ended:(lost OR not_started)) AND wa
 OVERSIZED = ENDED.where("memory_efficiency:<0.25")
 HEARTBEATS = Query(DataView.SCHEDULERS)
 SAMPLES = Query(DataView.SAMPLES)
+READINGS = Query(DataView.READINGS)
 DAGS = Query(DataView.JOBS, "dag.cluster_id:*")
 NODES = JOBS.where("dag.root:*")
 
@@ -34,6 +35,12 @@ HS23_HOURS = measure("HS23 hours", "sum", "hs23_hours")
 USAGE = [CORE_HOURS, CPU_HOURS, GPU_HOURS, HS23_HOURS, measure("Cost", "sum", "cost"), RUN_COUNT]
 DAG_USAGE = [CORE_HOURS, CPU_HOURS, WASTED_HOURS, JOB_COUNT]
 IN_USE = [measure("Cores", "sum", "cores"), measure("GPUs", "sum", "gpus")]
+FULLNESS = [
+    measure("Cores", "avg", "cores"),
+    measure("Mean used", "avg", "used_cores"),
+    measure("Peak used", "max", "used_cores"),
+]
+WANTED = [measure("Mean wanted", "avg", "wanted_cores"), measure("Peak wanted", "max", "wanted_cores")]
 WAITS = [
     JOB_COUNT,
     percentiles("minutes waited", "queue_wait_minutes", 50, 95),
@@ -52,6 +59,8 @@ TRANSFERS = [measure("Read", "max", "values.read_bytes"), measure("Written", "ma
 TIME = over_time()
 # Whatever the search bar holds, a line is never a blend of several jobs.
 ONE_JOB_BY_MINUTE = [latest("Job", "job"), over_time("1m")]
+# A line for each pool, as a mean over several would be that of none.
+POOL_BY_TIME = [top("Pool", "pool", size=100, missing=None), TIME]
 OWNER, GROUP, HOST = top("Owner", "owner"), top("Group", "group"), top("Host", "host")
 SOURCE_OLDEST_FIRST = [top("Scheduler", "scheduler", size=100, order="asc"), top("Source", "source")]
 SCHEDULER = top("Scheduler", "scheduler", size=100)
@@ -81,6 +90,8 @@ OVERVIEW = Dashboard(
         Chart("Jobs now", NUMBERS, QUEUE, [JOB_COUNT], [top("State", "state", missing=None)]),
         Chart("In use now", NUMBERS, RUNNING, IN_USE),
         Chart("Totals of the period", NUMBERS, RUNS, [CORE_HOURS, WASTED_HOURS, RUN_COUNT], is_wide=True),
+        Chart("How full the pool was", LINES, READINGS, FULLNESS, POOL_BY_TIME),
+        Chart("Cores wanted by idle jobs", LINES, READINGS.where("wanted_cores:*"), WANTED, POOL_BY_TIME),
         Chart("Last heartbeats, the oldest first", TABLE, HEARTBEATS, [LAST_HEARTBEAT], SOURCE_OLDEST_FIRST),
         Chart("Queues now", TABLE, QUEUE, [JOB_COUNT], [SCHEDULER, top("State", "state")]),
         Chart("Finished jobs by outcome", COLUMNS, FINISHED, [JOB_COUNT], [TIME, top("Outcome", "outcome")]),

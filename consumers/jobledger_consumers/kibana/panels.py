@@ -15,6 +15,7 @@ class DataView(StrEnum):
     SAMPLES = "samples"
     SCHEDULERS = "schedulers"
     GAPS = "gaps"
+    READINGS = "readings"
 
 
 class Query(NamedTuple):

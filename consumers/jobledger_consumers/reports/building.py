@@ -64,7 +64,7 @@ def build_report(store: Store, request: ReportRequest, now: int) -> Report:
     rows = []
     for number, key, row in sorted(raw_rows, key=lambda each: _rank(kind, *each)):
         values = (step_names[number], *key) if request.every else key
-        rows.append({column.name: value for column, value in zip(keys, values, strict=True)} | _rounded(row, figures))
+        rows.append({column.name: value for column, value in zip(keys, values, strict=True)} | rounded(row, figures))
 
     warnings = [
         *unmatched_warnings(request.filters, known, has_rows=bool(rows)),
@@ -80,7 +80,7 @@ def build_report(store: Store, request: ReportRequest, now: int) -> Report:
         figures=figures,
         charted=kind.charted,
         rows=rows,
-        total=_rounded(total, figures),
+        total=rounded(total, figures),
         warnings=warnings,
         currency=request.currency,
         period=(request.start, request.end),
@@ -168,7 +168,7 @@ def _rank(kind: ReportKind, step: int, key: Key, row: RawRow) -> tuple[object, .
     return step, -round(row.get(kind.ranked_by) or 0, DECIMALS), [(each is None, str(each)) for each in key]
 
 
-def _rounded(row: RawRow, columns: Sequence[Column]) -> Row:
+def rounded(row: RawRow, columns: Sequence[Column]) -> Row:
     return {column.name: _round(row.get(column.name), column.unit) for column in columns}
 
 

@@ -94,6 +94,8 @@ class BarChart(NamedTuple):
 
 
 def charts_of(report: Report) -> list[Timeline | BarChart]:
+    if report.levels:
+        return list(_level_timelines(report))
     data = _ChartData(report)
     return [chart for chart in (_timeline(data), _bar_chart(data)) if chart]
 
@@ -165,7 +167,7 @@ def _timeline(data: _ChartData) -> Timeline | None:
         return None
     names = {str(row[data.period.name]) for row in data.report.rows}
     periods = calendar(names if len(names) <= _MAX_CALENDAR_LENGTH else names - data.report.empty_steps)
-    x_of = {period: round(100 * (index + 0.5) / len(periods), 3) for index, period in enumerate(periods)}
+    x_of = _positions(periods)
     combine = fsum if data.adds_up else max
     highest = max(combine(amounts.get(period, 0) for amounts in series.values()) for period in periods)
     ticks = value_ticks(highest, data.unit)
@@ -175,11 +177,54 @@ def _timeline(data: _ChartData) -> Timeline | None:
         title=data.title([data.period]),
         legend=list(series) if data.keys or len(series) > 1 else [],
         values=[(plot.y_of(value), label) for value, label in ticks.items()],
-        dates=[(x_of[period], period) for period in periods[:: ceil(len(periods) / _MAX_DATES)]],
+        dates=[(x_of[period], period) for period in _dated(periods)],
         blocks=list(plot.blocks()) if data.adds_up else [],
         lines=[] if data.adds_up else list(plot.lines()),
         note=f"The largest {len(series)} of {len(data.groups):,}; the table has them all." if left_out else "",
     )
+
+
+def _level_timelines(report: Report) -> Iterator[Timeline]:
+    """Draws each group's levels as lines. A group has a row for every step, in order of time."""
+    period, *keys = report.keys
+    if period.unit is not Unit.PERIOD:
+        return
+    groups: dict[str, list[Row]] = defaultdict(list)
+    for row in report.rows:
+        groups[" / ".join(report.text_of(row, key) for key in keys)].append(row)
+    for group, rows in groups.items():
+        steps = {str(row[period.name]): row for row in rows}
+        x_of = _positions(list(steps))
+        # An hour's year and offset would not fit.
+        labels = [(x_of[each], each[5:16].replace("T", " ") if "T" in each else each) for each in _dated(list(steps))]
+        for title, figures in report.levels.items():
+            series = {
+                LegendEntry(figure.heading, str(number)): {
+                    step: value for step, row in steps.items() if (value := _number(row, figure)) is not None
+                }
+                for number, figure in enumerate(figures)
+            }
+            if values := [value for amounts in series.values() for value in amounts.values()]:
+                ticks = value_ticks(max(*values, 0), figures[0].unit)
+                plot = _Plot(series, figures[0].unit, x_of, top=max(ticks))
+                yield Timeline(
+                    title=f"{title} by {period.heading}" + (f" in {group}" if len(groups) > 1 else ""),
+                    legend=list(series),
+                    values=[(plot.y_of(value), label) for value, label in ticks.items()],
+                    dates=labels,
+                    blocks=[],
+                    lines=list(plot.lines()),
+                    note="",
+                )
+
+
+def _positions(periods: list[str]) -> dict[str, float]:
+    return {period: round(100 * (index + 0.5) / len(periods), 3) for index, period in enumerate(periods)}
+
+
+def _dated(periods: list[str]) -> list[str]:
+    """Returns those that get a label on the axis."""
+    return periods[:: ceil(len(periods) / _MAX_DATES)]
 
 
 def _series(data: _ChartData, period_field: str) -> dict[LegendEntry, _Amounts]:
@@ -244,7 +289,7 @@ def value_ticks(highest: float, unit: Unit) -> dict[float, str]:
     larger = (each for each in _SCALED_MEASURES.get(unit, ()) if highest >= 2 * each)
     measure = _FIXED_MEASURES.get(unit) or next(larger, 1)
     least_step = (highest or measure) / measure / _VALUE_AXIS_STEPS
-    if unit in (Unit.COUNT, Unit.DURATION, Unit.BYTES):
+    if unit in (Unit.COUNT, Unit.MEAN, Unit.DURATION, Unit.BYTES):
         least_step = max(least_step, 1)
     power = 10.0 ** floor(log10(least_step))
     factors = (1, 2, 2.5, 5, 10) if power > 1 else (1, 2, 5, 10)

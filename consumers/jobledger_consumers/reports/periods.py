@@ -1,5 +1,7 @@
-"""This module parses a period, cuts it into days or months, and words it for a heading."""
+"""This module parses a period, cuts it into hours, days or months, and words it for a heading."""
 
+import re
+from collections.abc import Iterator
 from datetime import datetime, tzinfo
 from math import ceil
 
@@ -37,20 +39,33 @@ def parse_period(
 
 
 def cut_into_steps(start: int, end: int, every: str, zone: tzinfo) -> tuple[list[int], list[str]]:
-    """Returns edges and names. Step `n` lasts from `edges[n]` to `edges[n + 1]`, and is the day or month `names[n]`."""
+    """Returns edges and names. Step `n` lasts from `edges[n]` to `edges[n + 1]`, and has the name `names[n]`."""
     edges = [start]
     names: list[str] = []
-    for name, following in days_or_months(datetime.fromtimestamp(start, zone).date(), every):
+    for name, following in _hours(start, zone) if every == "hour" else _days_or_months(start, every, zone):
         if edges[-1] >= end:
             break
         if len(names) >= _MAX_STEPS:
             raise SettingsError(f"That period has more than {_MAX_STEPS:,} {every}s", "Narrow it with --from and --to.")
-        edge = min(start_of_day(following, zone), end)
+        edge = min(following, end)
         # A zone can skip a whole day.
         if edge > edges[-1]:
             names.append(name)
             edges.append(edge)
     return edges, names
+
+
+def _days_or_months(start: int, every: str, zone: tzinfo) -> Iterator[tuple[str, int]]:
+    for name, following in days_or_months(datetime.fromtimestamp(start, zone).date(), every):
+        yield name, start_of_day(following, zone)
+
+
+def _hours(start: int, zone: tzinfo) -> Iterator[tuple[str, int]]:
+    """Yields each hour's name and end. The name has the offset from UTC, since clocks that go back repeat an hour."""
+    while True:
+        local = datetime.fromtimestamp(start, zone)
+        start += 3600 - local.minute * 60 - local.second
+        yield re.sub(r"(T..):..", r"\1:00", local.isoformat(timespec="minutes")), start
 
 
 def period_in_words(start: int | None, end: int | None, zone: tzinfo) -> str:

@@ -1,8 +1,9 @@
 """This module defines a finished report, ready for any format, and how people read its values."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, date, timedelta, tzinfo
 from enum import Enum, auto
+from types import MappingProxyType
 from typing import NamedTuple
 
 from jobledger_consumers.amounts import duration, size
@@ -16,9 +17,11 @@ class Unit(Enum):
 
     # Users' text, such as an owner or a label.
     TEXT = auto()
-    # 2026-03 or 2026-03-01.
+    # 2026-03, 2026-03-01 or 2026-03-01T12:00+01:00.
     PERIOD = auto()
     COUNT = auto()
+    # The mean of a count over time.
+    MEAN = auto()
     # Seconds of usage, which people read as hours.
     HOURS = auto()
     # Seconds that someone waits.
@@ -69,6 +72,8 @@ class Report(NamedTuple):
     full_bar: float | None = None
     # What people read in place of a table with no rows.
     if_empty: str = "There are no such records."
+    # In place of `charted`: the titles of charts, each with the figures that it draws as lines, for each group apart.
+    levels: Mapping[str, Sequence[Column]] = MappingProxyType({})
 
     @property
     def columns(self) -> list[Column]:
@@ -103,6 +108,8 @@ def format_cell(value: Cell, unit: Unit) -> str:
             return duration(value)
         case Unit.BYTES:
             return size(value)
+        case Unit.MEAN:
+            return f"{value:,.1f}"
         case Unit.SHARE:
             return f"{value:.1%}"
         case Unit.MONEY | Unit.AMOUNT:

@@ -20,6 +20,7 @@ from tests.support.folding import events_of
 from tests.support.kibana import CAPTURED_POOLS, SavedObjects
 from tests.support.openpbs import CAPTURE, pbs_events
 from tests.support.queue_logs import SCHEDD, T0, QueueLog, iso, job_id, text
+from tests.support.readings import reading
 
 _HOUR, _DAY = 3600, 86_400
 _START = iso(0)
@@ -62,6 +63,8 @@ def _samples_and_notes():
         yield Heartbeat("htcondor", scheduler, T0 + at, Position("queue_log"))
     yield Gap("old", "checkpoint_lost", T0 - _DAY)
     yield Gap("recent", "log_rotated", T0 + 50, T0, SCHEDD)
+    yield from (reading(T0 + 10, 20, wanted=8), reading(T0 + 310, 60, cores=200, wanted=16), reading(T0 - _DAY, 99))
+    yield reading(T0 + 10, 5, pool="other", cores=10, wanted=None)
 
 
 @pytest.fixture(scope="module")

@@ -156,6 +156,8 @@ def worked_out(site):
         "In use now": {(): [9, 2]},
         "In use now by group": {("group01",): [8, 2], ("(none)",): [1, 0]},
         "Totals of the period": table(runs, [core, wasted, run_count]),
+        "How full the pool was": {("cm", iso(0)[:10]): [150, 40, 60], ("other", iso(0)[:10]): [10, 5, 5]},
+        "Cores wanted by idle jobs": {("cm", iso(0)[:10]): [12, 16]},
         "Last heartbeats, the oldest first": {
             ("silent.example.org", "queue_log"): [1000 * (T0 - 400 * 86_400)],
             (SCHEDD, "queue_log"): [1000 * (T0 + 500)],

@@ -10,6 +10,7 @@ from jobledger_consumers.billing.checked_reports import record_report
 from jobledger_consumers.reports.building import ReportRequest
 from jobledger_consumers.reports.charts import charts_of
 from jobledger_consumers.reports.formats import json_document
+from jobledger_consumers.reports.pool.building import CORE_CHARTS, PoolRequest, build_pool_report
 from jobledger_consumers.reports.queues import SILENT_SECONDS, last_heartbeats
 from jobledger_consumers.reports.report import Unit
 from jobledger_consumers.show.listing import line_page
@@ -57,12 +58,15 @@ def overview() -> ResponseReturnValue:
     latest = None if viewer.is_admin else line_page(store, JobFilters(), zone, now, limit=_CLUSTERS).lines
     status = current_app.config["READ_STATUS"]() if viewer.is_admin and current_app.config["READ_STATUS"] else None
     shared = {"queue": _queue(store, now), "failures": failures, "latest": latest, "status": status}
+    pool = build_pool_report(store, PoolRequest("hour", start, None, zone), now) if viewer.is_admin else None
     if is_api():
-        return as_json(shared | {"usage": json_document(usage), "waste": json_document(waste)})
+        reports = {"usage": usage, "waste": waste, "pool": pool}
+        return as_json(shared | {name: report and json_document(report) for name, report in reports.items()})
     return render_template(
         "overview.html.jinja",
         usage=usage,
         waste=waste,
+        pool_charts=charts_of(pool._replace(levels=CORE_CHARTS)) if pool else [],
         charts_of=charts_of,
         since=since,
         days=DEFAULT_DAYS,

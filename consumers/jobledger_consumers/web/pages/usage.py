@@ -12,6 +12,14 @@ from jobledger_consumers.reports.budgets import for_people
 from jobledger_consumers.reports.charts import charts_of
 from jobledger_consumers.reports.formats import csv_rows, json_document
 from jobledger_consumers.reports.kinds import REPORT_KINDS
+from jobledger_consumers.reports.pool.building import (
+    POOL,
+    STEPS,
+    PoolRequest,
+    build_pool_report,
+    parse_step,
+    without_unused_figures,
+)
 from jobledger_consumers.reports.report import Column, Report, Row, Unit, days_or_months
 from jobledger_consumers.reports.requests import BUDGET_FIELDS, FIELDS, parse_request
 from jobledger_consumers.show.listing_filters import FILTERS
@@ -26,8 +34,10 @@ _ROWS = 100
 
 
 def usage(kind: str) -> ResponseReturnValue:
+    if kind == POOL:
+        return _pool()
     if kind not in REPORT_KINDS:
-        abort(404, f"There is no report {kind!r}. There are {', '.join(REPORT_KINDS)}.")
+        abort(404, f"There is no report {kind!r}. There are {', '.join(_kinds())}.")
     parameters.accept("by", *PERIOD, *_FILTERS, "format", *([] if is_api() else ["page"]))
     wants_csv, default_start = parameters.is_given_as("format", "csv"), parameters.first_day(DEFAULT_DAYS)
     period, filters = parameters.period(default_start), parameters.kept(_FILTERS)
@@ -44,8 +54,9 @@ def usage(kind: str) -> ResponseReturnValue:
     return render_template(
         "usage.html.jinja",
         report=report,
+        kind=kind,
         request_made=request,
-        kinds=REPORT_KINDS,
+        kinds=_kinds(),
         fields=[*FIELDS, *(f"labels.{name}" for name in parameters.labels())],
         filters=filters,
         filter_names=[name for name in _FILTERS if (kind, name) != ("failures", "host")],
@@ -54,6 +65,42 @@ def usage(kind: str) -> ResponseReturnValue:
         charts=charts_of(report) if report.rows else [],
         page=page_of(report.rows, _ROWS),
         link=_link_to_jobs(report, filters, period_given),
+    )
+
+
+def _kinds() -> list[str]:
+    return [*REPORT_KINDS, *([POOL] if current_viewer().is_admin else [])]
+
+
+def _pool() -> ResponseReturnValue:
+    if POOL not in _kinds():
+        abort(403, "Only admins see how full the pool was.")
+    parameters.accept("by", *PERIOD, POOL, "format", *([] if is_api() else ["page"]))
+    wants_csv, default_start = parameters.is_given_as("format", "csv"), parameters.first_day(DEFAULT_DAYS)
+    start, end = parameters.period(default_start)
+    with parameters.checked():
+        request = PoolRequest(
+            parse_step(parameters.values("by")), start, end, parameters.zone(), parameters.values(POOL)
+        )
+        report = build_pool_report(current_store(), request, parameters.now())
+    if wants_csv:
+        return as_csv(POOL, *csv_rows(report))
+    if is_api():
+        return as_json(json_document(report))
+    report = without_unused_figures(report)
+    return render_template(
+        "usage.html.jinja",
+        report=report,
+        kind=POOL,
+        request_made=request,
+        kinds=_kinds(),
+        steps=STEPS,
+        filters=parameters.kept([POOL]),
+        period=parameters.kept(PERIOD) or {"from": [default_start]},
+        has_records=any(row["watched_fraction"] for row in report.rows),
+        charts=charts_of(report),
+        page=page_of(report.rows, _ROWS),
+        link=lambda _row, _column: None,
     )
 
 
