@@ -151,6 +151,19 @@ services:
     volumes: [*settings, "site:/var/lib/jobledger"]
     healthcheck: *ready
 
+  # For your own pool: JOBLEDGER_COLLECTOR_ADDRESS=cm.example.org docker compose --profile collector up --detach
+  collector:
+    <<: *jobledger
+    profiles: [collector]
+    command: [produce, collector]
+    environment:
+      <<: *environment
+      JOBLEDGER_COLLECTOR_ADDRESS: ${JOBLEDGER_COLLECTOR_ADDRESS:-}
+      JOBLEDGER_METRICS_LISTEN: 0.0.0.0:9718
+      JOBLEDGER_STATE_DIR: /tmp/jobledger
+    volumes: [*settings]
+    healthcheck: *ready
+
   # It runs as root, as HTCondor does to start each job as its owner.
   demo-pool:
     <<: [*demo, *server]
@@ -175,6 +188,22 @@ services:
       JOBLEDGER_METRICS_LISTEN: 0.0.0.0:9711
       JOBLEDGER_STATE_DIR: /var/lib/jobledger-schedd
     volumes: [*settings, "demo-spool:/var/spool/condor:ro", "demo-checkpoint:/var/lib/jobledger-schedd"]
+    depends_on:
+      demo-pool: {condition: service_healthy, restart: true}
+    healthcheck: *ready
+
+  demo-collector:
+    <<: [*demo, *jobledger]
+    command: [produce, collector]
+    user: jobledger
+    network_mode: service:demo-pool
+    environment:
+      <<: *environment
+      JOBLEDGER_METRICS_LISTEN: 0.0.0.0:9718
+      JOBLEDGER_STATE_DIR: /tmp/jobledger
+      JOBLEDGER_COLLECTOR_INTERVAL_SECONDS: 30
+      JOBLEDGER_COLLECTOR_WARM_UP_SECONDS: 20
+    volumes: [*settings]
     depends_on:
       demo-pool: {condition: service_healthy, restart: true}
     healthcheck: *ready

@@ -4,7 +4,7 @@ groups:
   - name: jobledger-producers
     rules:
       - alert: JobledgerProducerDown
-        expr: up{job=~"jobledger-(schedd|openpbs|eventlog)"} == 0
+        expr: up{job=~"jobledger-(schedd|openpbs|eventlog|collector)"} == 0
         for: 5m
         labels: {severity: critical}
         annotations:
@@ -52,12 +52,21 @@ groups:
 
       # At the default of one query in 15 minutes, this takes two or three failures in a row.
       - alert: JobledgerScheddNotAnswering
-        expr: increase(jobledger_producer_resync_failures_total[20m]) > 0
+        expr: increase(jobledger_producer_resync_failures_total{source!~"the collector .+"}[20m]) > 0
         for: 25m
         labels: {severity: warning}
         annotations:
           summary: "The schedd does not answer its producer at {{ $labels.instance }}"
           runbook: docs/operations/runbook.md#jobledgerscheddnotanswering
+
+      # At the default of one query in 5 minutes, a restart of the collector costs too few readings for this.
+      - alert: JobledgerCollectorNotAnswering
+        expr: increase(jobledger_producer_resync_failures_total{source=~"the collector .+"}[10m]) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "The producer at {{ $labels.instance }} gets no readings from {{ $labels.source }}"
+          runbook: docs/operations/runbook.md#jobledgercollectornotanswering
 
   - name: jobledger-central
     rules:

@@ -167,6 +167,25 @@ tests:
               runbook: docs/operations/runbook.md#jobledgerscheddnotanswering
       - {alertname: JobledgerScheddNotAnswering, eval_time: 70m, exp_alerts: []}
 
+  - name: one collector fails every query, and another is restarted
+    interval: 1m
+    input_series:
+      - series: jobledger_producer_resync_failures_total{job="jobledger-collector", instance="c", source="the collector a"}
+        values: 0x4 1x4 2x4 3x4 4x4 5x4 6x4 7x4 8x4 9x30
+      - series: jobledger_producer_resync_failures_total{job="jobledger-collector", instance="d", source="the collector b"}
+        values: 0x4 1x4 2x65
+    alert_rule_test:
+      - {alertname: JobledgerCollectorNotAnswering, eval_time: 25m, exp_alerts: []}
+      - alertname: JobledgerCollectorNotAnswering
+        eval_time: 42m
+        exp_alerts:
+          - exp_labels: {job: jobledger-collector, instance: c, source: the collector a, severity: warning}
+            exp_annotations:
+              summary: The producer at c gets no readings from the collector a
+              runbook: docs/operations/runbook.md#jobledgercollectornotanswering
+      - {alertname: JobledgerScheddNotAnswering, eval_time: 42m, exp_alerts: []}
+      - {alertname: JobledgerCollectorNotAnswering, eval_time: 70m, exp_alerts: []}
+
   - name: a silent scheduler is one alert for all consumers, and an idle or a retired one is none
     interval: 1m
     input_series:

@@ -22,3 +22,6 @@ scrape_configs:
   - job_name: jobledger-node
     dns_sd_configs:
       - {names: [demo-pool], type: A, port: 9714}
+  - job_name: jobledger-collector
+    dns_sd_configs:
+      - {names: [demo-pool, collector], type: A, port: 9718}

@@ -62,7 +62,7 @@ def site(services, host, kafka, elasticsearch8):
         site = Site(host, kafka, elasticsearch8, kibana)
         setup = site.up("setup", services["setup"])
         assert kibana.imports, setup.log.read_text()
-        for name in ("consume", "notify", "demo-pool", "demo-producer", "demo-agent"):
+        for name in ("consume", "notify", "demo-pool", "demo-producer", "demo-collector", "demo-agent"):
             site.up(name, services[name])
         yield site
     elasticsearch8.drop_indices(PREFIX)

@@ -66,6 +66,7 @@ def test_prometheus_takes_both_scrape_configurations(needed, ansible, tmp_path):
         "consume": ["ledger.example.org:9712"],
         "notify": ["ledger.example.org:9715"],
         "serve": ["ledger.example.org:9717"],
+        "collector": ["ledger.example.org:9718"],
     }
 
 

@@ -17,7 +17,7 @@ from tests.support.openpbs import CAPTURE
 from tests.support.receiver import Receiver
 
 HOOK = "/usr/local/libexec/jobledger/jobledger-update"
-UNITS = ["consume", "notify", "serve", "schedd@main", "schedd@second", "openpbs", "node"]
+UNITS = ["consume", "notify", "serve", "collector", "schedd@main", "schedd@second", "openpbs", "node"]
 OURS = "/etc/jobledger /etc/systemd/system /etc/condor /opt/jobledger /usr/local/libexec /var/spool/pbs"
 WAITER = '#!/bin/sh\nuntil [ -e "$1" ]; do sleep 1; done\n'
 ASK_THE_SITE = """
@@ -87,6 +87,7 @@ def test_jobs_of_both_schedds_arrive_with_samples_and_notices(site):
     (job,) = wait_for(lambda: [each for each in site.find("jobs", "name:first") if each["metrics"]], "the summary")
     assert str(site.host.run("id", "-u", "alice")) in json.dumps(job["metrics"]["scripts"]["uid"])
     assert "JobledgerStalledRuns" in site.host.run("condor_config_val", "-startd", "WANT_HOLD")
+    wait_for(lambda: site.find("readings", "cores:12"), lambda: f"a reading: {site.log('collector')}")
     assert len(site.kibana.imports) == 1
     for service in site.ports:
         page(site, service, "readyz")
@@ -116,8 +117,8 @@ def test_each_secret_is_open_only_to_its_service(site):
     site.host.write("/root/secrets", "".join(f"{secret[:32]}\n" for secret in site.secrets.values()), 0o600)
     places = "/etc /opt/jobledger/current/bin /root/.ansible /run /tmp /var/lib/jobledger /var/tmp"
     holders = site.host.run("sh", "-c", f"grep -rlFf /root/secrets {places}").split()
-    # Three producers share one password.
-    assert len(holders) == len(site.secrets) + 2
+    # Four producers share one password.
+    assert len(holders) == len(site.secrets) + 3
 
     def readable(account):
         as_account = ("setpriv", f"--reuid={account}", f"--regid={account}", "--init-groups")

@@ -92,7 +92,7 @@ class ManagedHost:
         subprocess.run([PROJECT / "deploy/build-wheels", "3.13"], env=building, check=True, capture_output=True)
         self._install_stand_ins()
         self._start_htcondor()
-        services = ("main", "second", "node", "openpbs", "consume", "notify", "serve")
+        services = ("main", "second", "node", "openpbs", "consume", "notify", "serve", "collector")
         self.ports = {name: machine.free_port() for name in services}
         self.variables = self._variables(kafka, search, kibana, receiver)
 
@@ -143,6 +143,12 @@ class ManagedHost:
             "jobledger_central_consume_port": self.ports["consume"],
             "jobledger_central_notify_port": self.ports["notify"],
             "jobledger_central_serve_port": self.ports["serve"],
+            "jobledger_central_collector_port": self.ports["collector"],
+            "jobledger_central_collector": {
+                "address": f"127.0.0.1:{self._collector_port}",
+                "interval_seconds": 30,
+                "warm_up_seconds": 0,
+            },
             "jobledger_central_webhooks": [webhook | {"url": receiver.endpoint()["url"]}],
         }
 
@@ -162,7 +168,8 @@ class ManagedHost:
     def _start_htcondor(self):
         # Without the demo's transform, which here is the role's to add and to take away.
         demo = re.sub(r"(?m)^JOB_TRANSFORM_.*", "", (PROJECT / "deploy/demo/condor.conf").read_text())
-        pool = demo + _CONFIGURATION.format(port=machine.free_port())
+        self._collector_port = machine.free_port()
+        pool = demo + _CONFIGURATION.format(port=self._collector_port)
         self.host.write("/etc/condor/config.d/50-pool.conf", pool)
         self.host.run("install", "-d", "-o", "condor", "-g", "condor", "/run/condor", "/run/lock/condor", SECOND_SPOOL)
         master = self.host.start("master", "condor_master", "-f")

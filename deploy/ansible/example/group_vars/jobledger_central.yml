@@ -16,6 +16,9 @@ jobledger_central_settings:
     # With an account there, its front page would also show the consumers' lag.
     kafka: null
     elasticsearch: {username: jobledger-serve, password_file: elasticsearch-password}
+  collector:
+    kafka:
+      properties: {sasl.username: jobledger-producer, sasl.password_file: kafka-password}
   prune:
     elasticsearch: {username: jobledger-prune, password_file: elasticsearch-password}
 
@@ -32,6 +35,8 @@ jobledger_central_secrets:
     portal-secret: "{{ vault_portal }}"
   serve:
     elasticsearch-password: "{{ vault_elasticsearch_serve }}"
+  collector:
+    kafka-password: "{{ vault_kafka_producer }}"
   prune:
     elasticsearch-password: "{{ vault_elasticsearch_prune }}"
 
@@ -48,3 +53,7 @@ jobledger_central_web:
   domains: [example.org]
   admins: [olga]
   leaders: {ana: [physics.*]}
+
+# How full the pool is; see docs/guides/capacity.md.
+jobledger_central_collector:
+  address: cm.example.org

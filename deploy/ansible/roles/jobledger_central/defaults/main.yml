@@ -1,5 +1,5 @@
 ---
-# Each of these is keyed by service: setup, consume, notify, serve and prune.
+# Each of these is keyed by service: setup, consume, notify, serve, collector and prune.
 jobledger_central_settings: {}
 jobledger_central_secrets: {}
 jobledger_central_systemd: {}
@@ -10,6 +10,9 @@ jobledger_central_webhooks: []
 # The [web] section, with at least domains and socket_group. Without it there is no site. Your login proxy on the first
 # host reaches it at /run/jobledger-serve/site.sock.
 jobledger_central_web: {}
+# The [collector] section, with at least address. With it, the first host records how full the pool is.
+jobledger_central_collector: {}
 jobledger_central_consume_port: 9712
 jobledger_central_notify_port: 9715
 jobledger_central_serve_port: 9717
+jobledger_central_collector_port: 9718

@@ -4,7 +4,9 @@
     that: >-
       (jobledger_central_settings | list + jobledger_central_secrets | list + jobledger_central_systemd | list)
       is subset(jobledger_central_services | list)
-    fail_msg: The keys of jobledger_central_settings, _secrets and _systemd are setup, consume, notify, serve and prune.
+    fail_msg: >-
+      The keys of jobledger_central_settings, _secrets and _systemd are
+      {{ jobledger_central_services | list | join(', ') }}.
     quiet: true
 
 - name: Check that the proxy can reach the site

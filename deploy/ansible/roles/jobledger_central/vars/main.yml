@@ -4,7 +4,7 @@ jobledger_central_is_first: >-
   {{ inventory_hostname == (groups.jobledger_central | default(ansible_play_hosts_all))[0] }}
 jobledger_central_wanted: >-
   {{ (['setup', 'consume', 'prune'] + (['notify'] if jobledger_central_webhooks else [])
-      + (['serve'] if jobledger_central_web else []))
+      + (['serve'] if jobledger_central_web else []) + (['collector'] if jobledger_central_collector else []))
      if jobledger_central_is_first else ['consume'] }}
 jobledger_central_services:
   setup:
@@ -30,6 +30,12 @@ jobledger_central_services:
     account: jobledger-serve
     reads: [elasticsearch, policy]
     port: "{{ jobledger_central_serve_port }}"
+  collector:
+    unit: jobledger-collector.service
+    unit_files: [jobledger-collector.service]
+    account: jobledger-collector
+    reads: [collector]
+    port: "{{ jobledger_central_collector_port }}"
   prune:
     unit: jobledger-prune.timer
     unit_files: [jobledger-prune.service, jobledger-prune.timer]
@@ -40,6 +46,7 @@ jobledger_central_identity: >-
 # What a service gets from a variable of its own.
 jobledger_central_own_settings:
   notify: {webhooks: "{{ jobledger_central_webhooks }}"}
+  collector: {collector: "{{ jobledger_central_collector }}"}
   serve: {web: "{{ jobledger_central_web | combine({'socket': '/run/jobledger-serve/site.sock'}) }}"}
 jobledger_central_own_systemd:
   serve: {SupplementaryGroups: "{{ jobledger_central_web.socket_group | default('') }}"}
