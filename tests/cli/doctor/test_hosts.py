@@ -105,7 +105,10 @@ def test_two_services_cannot_share_one_address(tmp_path):
 def test_the_usual_ports_are_the_documented_ones():
     page = (PROJECT / "docs/reference/settings.md").read_text()
     ports = {name: role.metrics_port for name, role in ROLES.items() if role.metrics_port}
-    assert {name: int(port) for port, name in re.findall(r"(97\d\d) for `(?:produce )?(\w+)`", page)} == ports
+    documented = {name: int(port) for port, name in re.findall(r"(97\d\d) for `(\w+)`", page)}
+    commands = (PROJECT / "docs/reference/commands.md").read_text()
+    of_producers = re.findall(r"(?s)Usage: jobledger produce (\w+) .*?metrics are at 127.0.0.1:(\d+)", commands)
+    assert documented | {name: int(port) for name, port in of_producers} == ports
 
 
 def test_servers_that_hang_cost_only_their_own_checks(jobledger):
