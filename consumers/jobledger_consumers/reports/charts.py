@@ -26,6 +26,7 @@ _REST = "rest"
 _MAX_BARS = 12
 _MAX_LINES = 5
 _MAX_DATES = 8
+_MAX_LARGE_POINTS = 62
 _VALUE_AXIS_STEPS = 4
 # So that a lone month does not fill the chart.
 _MAX_COLUMN_PERCENT = 12.0
@@ -71,6 +72,11 @@ class Timeline(NamedTuple):
     # Each is an unbroken stretch of one series.
     lines: list[list[Mark]]
     note: str
+
+    @property
+    def point_radius(self) -> float:
+        """One size for the whole chart, however its lines are broken."""
+        return 3 if len({point.x for line in self.lines for point in line}) <= _MAX_LARGE_POINTS else 1.5
 
 
 class Bar(NamedTuple):

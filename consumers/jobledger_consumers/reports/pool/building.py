@@ -47,7 +47,7 @@ _FIGURES = [
     *(*_CORES, Column("used_fraction", "share used", Unit.SHARE), *_WANTED),
     *(Column("mean_idle_jobs", "idle jobs", Unit.MEAN), *_ASIDE, *_GPUS, *_MEMORY),
 ]
-CORE_CHARTS = {"cores": _CORES, "cores wanted by idle jobs": _WANTED}
+CORE_CHARTS = {"cores": _CORES, "idle jobs' cores": _WANTED}
 
 
 class PoolRequest(NamedTuple):
