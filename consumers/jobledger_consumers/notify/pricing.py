@@ -5,7 +5,9 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 
-from jobledger_consumers.ledger.policy import Policy, PolicySettings
+from msgspec.structs import replace
+
+from jobledger_consumers.ledger.policy import Policy
 from jobledger_consumers.stores.policies import latest, log_policy_warning, policy_versions
 from jobledger_consumers.stores.protocols import Store
 from jobledger_runtime.errors import JobledgerError
@@ -78,5 +80,5 @@ class ConfirmedPolicy:
 
 def _without_prices(policy: Policy) -> Policy:
     given = policy.settings
-    rules = PolicySettings(groups=given.groups, projects=given.projects, vo_of_issuer=given.vo_of_issuer)
+    rules = replace(given, scores=(), prices=(), currency=None, budgets=())
     return Policy(rules, policy.zone, policy.earlier and _without_prices(policy.earlier), policy.since)

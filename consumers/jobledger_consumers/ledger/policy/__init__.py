@@ -2,7 +2,7 @@
 
 - `in_force`: `Policy`, which applies the settings and their earlier versions. Start here.
 - `settings`: the section, with its scores, rules and budgets.
-- `prices`: its price entries, and which of them a run pays.
+- `prices`: its price entries, and which of them a run pays. `vos`: the VO of a job without a proxy.
 - `patterns`: how an entry names groups, hosts and GPU types.
 """
 

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from jobledger_consumers.ledger.policy.prices import Dated, PriceList, UnitPrices, midnight
 from jobledger_consumers.ledger.policy.settings import PolicySettings, Rule
+from jobledger_consumers.ledger.policy.vos import VoMap
 from jobledger_schemas.events import Job
 
 Entry = TypeVar("Entry", bound=Dated)
@@ -36,7 +37,7 @@ class Policy:
         self._groups = _latest_first(settings.groups, zone)
         self._projects = _latest_first(settings.projects, zone)
         self._prices = PriceList(settings.prices, zone)
-        self._vo_of_issuer = {issuer.rstrip("/"): vo for issuer, vo in settings.vo_of_issuer.items()}
+        self._vos = VoMap(settings)
         # These four are of all versions that some run may have. For one run, ask the `settings` of `at`.
         self.has_scores: bool = bool(settings.scores)
         self.has_prices: bool = bool(settings.prices)
@@ -66,7 +67,7 @@ class Policy:
         version = self.at(start_time)
         if not version.checksum:
             return job
-        job = replace(job, vo=job.vo or version._vo_of_issuer.get((job.token_issuer or "").rstrip("/")))
+        job = replace(job, vo=version._vos.vo_of(job, ad))
         group = _apply_rules(_in_force(version._groups, start_time), job, ad, default=job.group)
         project = _apply_rules(_in_force(version._projects, start_time), job, ad, default=job.project)
         return replace(job, group=group, project=project)

@@ -183,6 +183,21 @@ class PolicySettings(Struct, frozen=True, omit_defaults=True):
         dict[str, str],
         Meta(description="The VO for each issuer of tokens. It is used for a job that has no proxy that names a VO."),
     ] = field(default_factory=dict)
+    vo_of_token_group: Annotated[
+        dict[str, str],
+        Meta(
+            description="The VO for each group in tokens, such as `/dune`, which includes the groups beneath it. It "
+            "outranks `vo_of_issuer`, whoever issued the token. The token's first group that is listed decides. "
+            "Producers must not drop `AuthTokenGroups` or `AuthTokenIssuer`."
+        ),
+    ] = field(default_factory=dict)
+    vo_of_owner: Annotated[
+        dict[str, str],
+        Meta(
+            description="The VO for each owner, or pattern of owners such as `cms*`, for a job that gets none from a "
+            "proxy or a token. An exact name beats a pattern, and a longer pattern a shorter."
+        ),
+    ] = field(default_factory=dict)
     budgets: Annotated[
         tuple[Budget, ...],
         Meta(description="Budgets, which `report budgets` compares with usage. They change no record."),
