@@ -30,6 +30,7 @@ nav:
       - guides/capacity.md
       - guides/policy.md
       - guides/billing.md
+      - guides/apel.md
       - guides/queries.md
       - guides/kibana.md
       - guides/webhooks.md

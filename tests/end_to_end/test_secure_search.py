@@ -54,7 +54,7 @@ def settings(secure_elasticsearch, prefix, tmp_path):
 def site(jobledger, settings, secure_elasticsearch, prefix, log):
     """Runs a command as the role that the page gives it. The log has a job that is old, and one that is open."""
     long_ago = int(time.time()) - T0 - 800 * 86_400
-    log.start(log.submit(1, long_ago), long_ago)
+    log.start(log.submit(1, long_ago, x509UserProxyVOName='"cms"'), long_ago)
     log.complete("1.0", long_ago + 100)
     log.submit(2, long_ago + 90 * 86_400)
     jobledger.configure(elasticsearch=settings, retention={"jobs_days": 365, "runs_days": 365})
@@ -103,6 +103,10 @@ def test_each_command_works_with_just_its_role(site, log, jobledger):
     assert len(says("export", "jobs").splitlines()) == 2
     assert [row["core_seconds"] for row in json.loads(says("report", "--format", "json"))["rows"]] == [100]
     assert "succeeded" in says("show", "1.0")
+    ran.add("export apel --out")
+    month = ("--site", "EXAMPLE", "--month", jobledger.export("runs")[0]["end_time"][:7])
+    assert "1 job in 1 summary" in site("export apel --out", "outgoing", *month).stderr
+    assert "NumberOfJobs: 1" in site("export", "apel", *month).stdout
     says("wait", "1.0")
     assert "Jobs checked: 1. Missing or different: 0." in says("audit", log.history)
     server = jobledger.start("serve", "--listen", "127.0.0.1:0", **logged_in(ROLE_OF["serve"]))

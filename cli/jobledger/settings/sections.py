@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from msgspec import Meta, Struct, defstruct
 
 from jobledger.settings.loading import read_settings
+from jobledger_consumers.grid.settings import ApelSettings
 from jobledger_consumers.kibana.settings import KibanaSettings
 from jobledger_consumers.ledger.policy import Policy, PolicySettings
 from jobledger_consumers.maintenance.retention.settings import RetentionSettings
@@ -66,6 +67,7 @@ class Settings(_SourceSections, frozen=True):
     log: LogSettings = LogSettings()
     policy: PolicySettings = PolicySettings()
     retention: RetentionSettings = RetentionSettings()
+    apel: ApelSettings = ApelSettings()
     webhooks: tuple[WebhookSettings, ...] = ()
 
     def __post_init__(self) -> None:

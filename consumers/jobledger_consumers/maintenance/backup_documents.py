@@ -12,6 +12,7 @@ from itertools import count, takewhile
 
 from msgspec import Struct
 
+from jobledger_consumers.grid.sent import SENT
 from jobledger_consumers.stores import policies
 from jobledger_consumers.stores.protocols import PolicyVersion, Store
 from jobledger_runtime.errors import InputError, JobledgerError
@@ -83,6 +84,9 @@ class DocumentRestore:
             for document_id in self._unbroken_series(kind):
                 if not self._store.add_document(document_id, body := self._waiting[document_id]):
                     self._require_no_other(document_id, body)
+        for document_id, body in self._waiting.items():
+            if document_id.startswith(f"{SENT}/"):
+                self._store.add_document(document_id, body)
         self._discard()
 
     def _unbroken_series(self, kind: str) -> Iterator[str]:

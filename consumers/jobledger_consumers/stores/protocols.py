@@ -8,7 +8,16 @@ from msgspec import Struct
 
 from jobledger_consumers.ledger.policy import Policy
 from jobledger_consumers.ledger.state import STATE_VERSION, JobState, decode_state
-from jobledger_consumers.stores.queries import AggregateQuery, Bucket, Condition, JobQuery, JobTraits, Present, Split
+from jobledger_consumers.stores.queries import (
+    AggregateQuery,
+    Bucket,
+    Condition,
+    FinishedJob,
+    JobQuery,
+    JobTraits,
+    Present,
+    Split,
+)
 from jobledger_runtime.storage.state_files import SavedState
 from jobledger_runtime.versions import require_known_format, version_of_json
 from jobledger_schemas.records import GapRecord, JobRecord, ReadingRecord, RunRecord, SampleRecord, SchedulerRecord
@@ -191,6 +200,9 @@ class Store(Protocol):
 
     def newest_traits(self, query: JobQuery) -> Iterator[JobTraits]:
         """Lists the same jobs as `newest_jobs`, many times faster."""
+
+    def finished_jobs(self, start: int, end: int) -> Iterator[FinishedJob]:
+        """Lists the chargeable jobs that ended from `start` up to `end`, in any order."""
 
     def samples_of(self, job_id: str) -> Iterator[SampleRecord]:
         """Lists a job's samples in order of id."""

@@ -127,6 +127,34 @@ class JobTraits(NamedTuple):
         return Place(self.submit_time, self.id)
 
 
+class RunUsage(NamedTuple):
+    """The few fields of a run that say what it used."""
+
+    number: int
+    start_time: int | None
+    latest_time: int
+    cores: int | None
+    wall_seconds: float | None
+    cpu_seconds: float | None
+    core_seconds: float | None
+    hs23_seconds: float | None
+    hs23_score: float | None
+    # How many hosts it lists.
+    nodes: int
+
+
+class FinishedJob(NamedTuple):
+    """A job that has ended, with its runs in order of start."""
+
+    id: str
+    scheduler: str
+    owner: str | None
+    vo: str | None
+    # Its latest time, if its end was not seen.
+    end_time: int
+    runs: list[RunUsage]
+
+
 class AggregateQuery(NamedTuple):
     """Asks for the sums and peaks of one kind of record, by group and by step in time."""
 

@@ -113,6 +113,7 @@ class VisibleStore:
 
     max_writers = 1
     write = add_source_records = add_samples = add_document = checkpoint_of = pruner = refresh = _refuse
+    finished_jobs = _refuse
     documents = states = job_ids = has_event_logs = has_jobs_of = has_any_submission = jobs_submitted_as = _refuse
 
     def __init__(self, store: Store, viewer: Viewer, drafts: Drafts | None = None) -> None:

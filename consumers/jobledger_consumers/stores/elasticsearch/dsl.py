@@ -8,7 +8,7 @@ import msgspec
 from jobledger_consumers.stores.fields import Kind, kinds_in
 from jobledger_consumers.stores.protocols import CLASSES
 from jobledger_consumers.stores.queries import AllOf, AnyOf, AtLeast, Condition, In, LessThan, StartsWith
-from jobledger_schemas.records import JobRecord
+from jobledger_schemas.records import JobRecord, RunRecord
 
 Json = dict[str, Any]
 # The sort value that stands for a missing number.
@@ -57,9 +57,9 @@ def clause_of(kind: str, condition: Condition) -> Json:
             return exists(condition.field) if condition.is_present else none_of(exists(condition.field))
 
 
-def sort_to_read(names: Iterable[str]) -> list[Any]:
-    """Sorts by those fields of a job, since sort values come several times faster than a field in any other way."""
-    return [name if kinds_in(JobRecord)[name] is Kind.TEXT else {name: {"missing": _NO_NUMBER}} for name in names]
+def sort_to_read(names: Iterable[str], of: type[JobRecord | RunRecord] = JobRecord) -> list[Any]:
+    """Sorts by those fields, since sort values come several times faster than a field in any other way."""
+    return [name if kinds_in(of)[name] is Kind.TEXT else {name: {"missing": _NO_NUMBER}} for name in names]
 
 
 def values_read(sort_values: list[Any] | None) -> list[Any]:

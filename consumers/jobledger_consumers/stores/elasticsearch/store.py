@@ -45,7 +45,16 @@ from jobledger_consumers.stores.protocols import (
     SourceRecord,
     StoredJob,
 )
-from jobledger_consumers.stores.queries import AggregateQuery, Bucket, Condition, JobQuery, JobTraits, Present, Split
+from jobledger_consumers.stores.queries import (
+    AggregateQuery,
+    Bucket,
+    Condition,
+    FinishedJob,
+    JobQuery,
+    JobTraits,
+    Present,
+    Split,
+)
 from jobledger_runtime.errors import UnavailableError
 from jobledger_runtime.storage.state_files import SavedState
 from jobledger_schemas.ids import EVENT_LOG_PREFIX
@@ -243,6 +252,9 @@ class ElasticsearchStore:
 
     def newest_traits(self, query: JobQuery) -> Iterator[JobTraits]:
         return listing.newest_traits(self._documents, query)
+
+    def finished_jobs(self, start: int, end: int) -> Iterator[FinishedJob]:
+        return listing.finished_jobs(self._documents, start, end)
 
     def samples_of(self, job_id: str) -> Iterator[SampleRecord]:
         hits = self._documents.all_hits("samples", {"term": {"job": job_id}}, _LARGEST_PAGE)

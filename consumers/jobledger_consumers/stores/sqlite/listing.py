@@ -1,11 +1,22 @@
-"""Lists jobs newest first. It names the index to use, because SQLite has no statistics to choose one by."""
+"""Lists jobs newest first, or with their usage. It names the index, because SQLite has no statistics to choose by."""
 
 from collections.abc import Iterator, Sequence
+from itertools import groupby
+from operator import attrgetter, itemgetter
 from typing import Any
 
 import msgspec
 
-from jobledger_consumers.stores.queries import AnyOf, Condition, In, JobQuery, JobTraits, StartsWith
+from jobledger_consumers.stores.queries import (
+    AnyOf,
+    Condition,
+    FinishedJob,
+    In,
+    JobQuery,
+    JobTraits,
+    RunUsage,
+    StartsWith,
+)
 from jobledger_consumers.stores.sqlite.conditions import Clauses, time_text
 from jobledger_consumers.stores.sqlite.layout import ON_SEVERAL_HOSTS, SUBMITTED
 from jobledger_runtime.storage.sqlite import Database
@@ -16,6 +27,19 @@ _RAN_ON = f"""SELECT job FROM runs INDEXED BY runs_by_host WHERE host IN ({{0}})
     WHERE {ON_SEVERAL_HOSTS} AND value IN ({{0}})"""
 # The fields whose own index leads to few jobs.
 _NAMING_FIELDS = ("id", "job_id", "dag.parent")
+_JOB_COLUMNS = len(FinishedJob._fields) - 1
+# The index has each job's end, so the jobs of other months are not fetched. Sorted by row, the file is read in order.
+_FINISHED = """
+    SELECT jobs.id, jobs.scheduler, jobs.owner, jobs.vo, strftime('%s', jobs."timestamp") + 0,
+        number, strftime('%s', runs.start_time) + 0, strftime('%s', runs."timestamp") + 0, runs.cores,
+        runs.wall_seconds, runs.cpu_seconds, runs.core_seconds, runs.hs23_seconds, hs23_score, json_array_length(hosts)
+    FROM jobs LEFT JOIN runs INDEXED BY runs_by_job ON job = jobs.id
+    WHERE jobs.chargeable AND jobs.rowid IN (
+        SELECT rowid FROM jobs WHERE outcome IS NOT NULL AND "timestamp" >= :start AND "timestamp" < :end
+    ) ORDER BY jobs.rowid
+"""
+_job_of = itemgetter(slice(_JOB_COLUMNS))
+_number = attrgetter("number")
 
 
 def traits_of(row: Sequence[Any]) -> JobTraits:
@@ -41,6 +65,14 @@ def newest_rows(database: Database, query: JobQuery, columns: str) -> Iterator[A
         terms.append(f"{SUBMITTED} < {clauses.bind(time_text(query.end))}")
     sql = f"SELECT {columns} FROM jobs {source} WHERE {' AND '.join(terms)} ORDER BY {SUBMITTED} DESC, id DESC"
     return database.rows(sql, clauses.values)
+
+
+def finished_jobs(database: Database, start: int, end: int) -> Iterator[FinishedJob]:
+    """Implements `Store.finished_jobs`."""
+    rows = database.rows(_FINISHED, {"start": time_text(start), "end": time_text(end)})
+    for job, of_job in groupby(rows, _job_of):
+        runs = [RunUsage._make(row[_JOB_COLUMNS:]) for row in of_job if row[_JOB_COLUMNS] is not None]
+        yield FinishedJob._make((*job, sorted(runs, key=_number)))
 
 
 def _names_jobs(condition: Condition) -> bool:

@@ -20,7 +20,16 @@ from jobledger_consumers.stores.protocols import (
     StoredJob,
     read_state,
 )
-from jobledger_consumers.stores.queries import AggregateQuery, Bucket, Condition, JobQuery, JobTraits, Present, Split
+from jobledger_consumers.stores.queries import (
+    AggregateQuery,
+    Bucket,
+    Condition,
+    FinishedJob,
+    JobQuery,
+    JobTraits,
+    Present,
+    Split,
+)
 from jobledger_consumers.stores.sqlite import listing, totals
 from jobledger_consumers.stores.sqlite.conditions import Clauses, time_text
 from jobledger_consumers.stores.sqlite.damage_watch import DamageWatch
@@ -218,6 +227,9 @@ class SqliteStore:
 
     def newest_traits(self, query: JobQuery) -> Iterator[JobTraits]:
         return self._decoded(listing.traits_of, listing.newest_rows(self._database, query, listing.TRAITS))
+
+    def finished_jobs(self, start: int, end: int) -> Iterator[FinishedJob]:
+        return listing.finished_jobs(self._database, start, end)
 
     def samples_of(self, job_id: str) -> Iterator[SampleRecord]:
         return self._decoded(_SAMPLES.record, self._database.rows(_SAMPLES_OF, {"job": job_id}))
