@@ -45,6 +45,8 @@ def site(needed, host, kafka, elasticsearch8, tmp_path_factory):
         site.variables["jobledger_node_stalls"] = "hold"
         scores = [{"attribute": "TotalCpus"}, {"per_core": 1}]
         site.variables["jobledger_settings"]["policy"] = {"scores": scores}
+        site.variables["jobledger_settings"]["policy"]["vo_of_owner"] = {"alice": "cms"}
+        site.variables |= {"jobledger_central_apel": {"site": "EXAMPLE"}, "jobledger_central_apel_group": "www-data"}
         site.play("site.yml")
         yield site
     elasticsearch8.drop_indices(site.prefix)
@@ -174,6 +176,15 @@ def test_the_timers_service_prunes(site):
     site.host.run("systemctl", "start", "jobledger-prune.service")
     assert "Dropped 0 samples from before" in site.log("prune")
     assert site.host.path("/run/systemctl/jobledger-prune.timer.enabled").exists()
+
+
+def test_the_timers_service_queues_summaries_that_the_senders_group_can_take(site):
+    site.host.run("systemctl", "start", "jobledger-apel.service")
+    as_sender = ("setpriv", "--reuid=www-data", "--regid=www-data", "--init-groups")
+    taken = site.host.run(*as_sender, "sh", "-ec", "cd /var/spool/apel/outgoing; cat */*; rm */*")
+    assert "Site: EXAMPLE" in taken
+    assert "VO: cms" in taken
+    assert site.host.path("/run/systemctl/jobledger-apel.timer.enabled").exists()
 
 
 def test_wrong_settings_are_refused_while_the_service_goes_on(site):

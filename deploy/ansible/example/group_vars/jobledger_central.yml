@@ -57,3 +57,6 @@ jobledger_central_web:
 # How full the pool is; see docs/guides/capacity.md.
 jobledger_central_collector:
   address: cm.example.org
+
+# A daily report to APEL; see docs/guides/apel.md. Give `apel` a user of the search server above, as `prune` has.
+# jobledger_central_apel: {site: MY-SITE, vos: [atlas, cms]}

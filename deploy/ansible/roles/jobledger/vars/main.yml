@@ -12,7 +12,8 @@ jobledger_own_wheels: "{{ jobledger_wheel_files | select('match', 'jobledger-.*[
 #   account   and group, if the account is the site's own
 #   reads     the shared sections that it is given
 #   settings, secrets, systemd and port, from the inventory
-jobledger_private_sections: [schedd, node, openpbs, collector, elasticsearch, kibana, policy, retention, web, webhooks]
+jobledger_private_sections:
+  [schedd, node, openpbs, collector, elasticsearch, kibana, policy, retention, web, webhooks, apel]
 jobledger_service_settings: >-
   {{ jobledger_settings | dict2items
      | rejectattr('key', 'in', jobledger_private_sections | difference(jobledger_service.reads)) | items2dict

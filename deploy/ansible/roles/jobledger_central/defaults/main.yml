@@ -1,5 +1,5 @@
 ---
-# Each of these is keyed by service: setup, consume, notify, serve, collector and prune.
+# Each of these is keyed by service: setup, consume, notify, serve, collector, prune and apel.
 jobledger_central_settings: {}
 jobledger_central_secrets: {}
 jobledger_central_systemd: {}
@@ -12,6 +12,10 @@ jobledger_central_webhooks: []
 jobledger_central_web: {}
 # The [collector] section, with at least address. With it, the first host records how full the pool is.
 jobledger_central_collector: {}
+# The [apel] section, with at least site. With it, a daily timer on the first host fills /var/spool/apel/outgoing.
+jobledger_central_apel: {}
+# A Unix group of the account that runs ssmsend. That folder gets this group, which may then write in it.
+jobledger_central_apel_group: apel
 jobledger_central_consume_port: 9712
 jobledger_central_notify_port: 9715
 jobledger_central_serve_port: 9717

@@ -15,6 +15,20 @@
     fail_msg: jobledger_central_web needs socket_group, the Unix group of your login proxy, such as www-data.
     quiet: true
 
+- name: Check that APEL's summaries will name the site
+  ansible.builtin.assert:
+    that: not jobledger_central_apel or 'site' in jobledger_central_apel
+    fail_msg: jobledger_central_apel needs site, the site's name in GOCDB.
+    quiet: true
+
+- name: Share the queue folder with ssmsend
+  ansible.builtin.file:
+    path: /var/spool/apel/outgoing
+    state: directory
+    group: "{{ jobledger_central_apel_group }}"
+    mode: g+rwxs
+  when: "'apel' in jobledger_central_wanted"
+
 - name: Remove the services that this host no longer runs
   ansible.builtin.include_role:
     name: jobledger

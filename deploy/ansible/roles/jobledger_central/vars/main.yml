@@ -4,7 +4,8 @@ jobledger_central_is_first: >-
   {{ inventory_hostname == (groups.jobledger_central | default(ansible_play_hosts_all))[0] }}
 jobledger_central_wanted: >-
   {{ (['setup', 'consume', 'prune'] + (['notify'] if jobledger_central_webhooks else [])
-      + (['serve'] if jobledger_central_web else []) + (['collector'] if jobledger_central_collector else []))
+      + (['serve'] if jobledger_central_web else []) + (['collector'] if jobledger_central_collector else [])
+      + (['apel'] if jobledger_central_apel else []))
      if jobledger_central_is_first else ['consume'] }}
 jobledger_central_services:
   setup:
@@ -41,6 +42,11 @@ jobledger_central_services:
     unit_files: [jobledger-prune.service, jobledger-prune.timer]
     account: jobledger-prune
     reads: [elasticsearch, retention]
+  apel:
+    unit: jobledger-apel.timer
+    unit_files: [jobledger-apel.service, jobledger-apel.timer]
+    account: jobledger-apel
+    reads: [elasticsearch, policy, apel]
 jobledger_central_identity: >-
   {{ jobledger_central_services[jobledger_central_name] | combine({'name': jobledger_central_name}) }}
 # What a service gets from a variable of its own.
@@ -48,7 +54,9 @@ jobledger_central_own_settings:
   notify: {webhooks: "{{ jobledger_central_webhooks }}"}
   collector: {collector: "{{ jobledger_central_collector }}"}
   serve: {web: "{{ jobledger_central_web | combine({'socket': '/run/jobledger-serve/site.sock'}) }}"}
+  apel: {apel: "{{ jobledger_central_apel }}"}
 jobledger_central_own_systemd:
+  apel: {SupplementaryGroups: "{{ jobledger_central_apel_group }}"}
   serve: {SupplementaryGroups: "{{ jobledger_central_web.socket_group | default('') }}"}
 jobledger_central_details:
   settings: >-
