@@ -31,6 +31,7 @@ nav:
       - guides/policy.md
       - guides/billing.md
       - guides/apel.md
+      - guides/erase.md
       - guides/queries.md
       - guides/kibana.md
       - guides/webhooks.md

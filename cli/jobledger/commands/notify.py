@@ -41,7 +41,7 @@ def notify(db: Path | None, config: Path | None) -> None:
     policy = ConfirmedPolicy(partial(open_for_policy, settings, db), settings.site_policy())
     # So that the log says at once if notifications will have no prices.
     policy()
-    dispatcher = Dispatcher(outbox_path(settings, None), endpoints, policy, registry)
+    dispatcher = Dispatcher(outbox_path(settings, None), endpoints, policy, policy.erasures, registry)
     metrics = TopicMetrics(registry, needs_the_past=False)
     topics = [kafka.events_topic]
     if any(each.metrics for each in endpoints):

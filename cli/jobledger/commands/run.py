@@ -11,11 +11,13 @@ from prometheus_client import CollectorRegistry
 
 from jobledger.commands.options import PATH, config_option
 from jobledger.settings.sections import Settings
+from jobledger.wiring.checkpoints import StoredCheckpoint
 from jobledger.wiring.service import start_service
 from jobledger.wiring.stores import outbox_path, own_database
 from jobledger_consumers.indexer.metrics import StoreMetrics
 from jobledger_consumers.indexer.store_sink import StoreSink
 from jobledger_consumers.notify.dispatcher import Dispatcher
+from jobledger_consumers.stores.erasures import erasures_in
 from jobledger_consumers.stores.policies import stored_policy
 from jobledger_consumers.stores.sqlite.store import SqliteStore
 from jobledger_producers.catalog import SOURCE_KINDS
@@ -58,7 +60,7 @@ def run(paths: tuple[Path, ...], db: Path | None, config: Path | None) -> None:
             sources.append(agent)
             registry.register(agent.metrics)
         checkpointed = [
-            CheckpointedSource(source, store.checkpoint_of(str(source)), settings.heartbeat_seconds)
+            CheckpointedSource(source, StoredCheckpoint(store, str(source)), settings.heartbeat_seconds)
             for source in sources
         ]
         metrics = StoreMetrics(registry)
@@ -122,4 +124,5 @@ def _open_dispatcher(settings: Settings, db: Path, store: SqliteStore, registry:
         for setting, unlisted in endpoint.unmet_wishes(settings.labels, settings.attributes.environment).items():
             cause = f"The webhook {endpoint.name} asks for {unlisted[0]}, which no job will have"
             raise SettingsError(cause, f"Add it to {setting}.")
-    return Dispatcher(outbox_path(settings, db), settings.webhooks, partial(stored_policy, store), registry)
+    policy, erasures = partial(stored_policy, store), partial(erasures_in, store)
+    return Dispatcher(outbox_path(settings, db), settings.webhooks, policy, erasures, registry)

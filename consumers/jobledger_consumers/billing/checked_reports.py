@@ -37,7 +37,7 @@ def currency_of(store: Store) -> str | None:
 def _policy_with_budgets(store: Store) -> Policy:
     """The budgets are those in the settings, or else the store's."""
     own, stored = store.settings_policy, stored_policy(store)
-    return stored if stored.settings.budgets and not own.settings.budgets else own
+    return stored if stored.settings.budgets and not own.settings.budgets else own.hidden_like(stored)
 
 
 def _warned(report: Report, warnings: Iterable[str | None]) -> Report:

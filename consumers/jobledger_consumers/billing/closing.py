@@ -7,16 +7,19 @@ that month. So all statements together equal all usage, whatever has happened to
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from datetime import tzinfo
+from functools import partial
 from math import fsum
 
 from jobledger_consumers.amounts import counted
 from jobledger_consumers.billing.adjustments import adjustments_of, differences
 from jobledger_consumers.billing.calendar import CLOSING, Closing, closings_in, edges_of, month_after
-from jobledger_consumers.billing.documents import BILLING_VERSION, add_numbered, read_parts, write_parts
+from jobledger_consumers.billing.documents import BILLING_VERSION, read_parts, write_parts
+from jobledger_consumers.billing.erasing import add_bill
 from jobledger_consumers.billing.live import LiveUsage
 from jobledger_consumers.billing.months import BILLED_FIELDS, Adjustment, BilledMonth, UsageLine
 from jobledger_consumers.billing.problems import problems_of
 from jobledger_consumers.billing.usage import Usage
+from jobledger_consumers.stores.erasures import finished_erasures
 from jobledger_consumers.stores.policies import (
     policy_for_reading,
     policy_versions,
@@ -66,6 +69,7 @@ def close_month(store: Store, month: str, zone: tzinfo, now: int, *, force: bool
         if now < edges_of([month], closings, zone)[0]:
             raise SettingsError(f"{month} has not begun, so it is not over", "Not even --force closes such a month.")
         store.require_undamaged(["runs", "gaps", "schedulers"])
+        erasures = finished_erasures(store)
         store.refresh()
         policy_version = _applied_policy_version(store)
         draft = _draft(store, month, closings, zone, now)
@@ -73,21 +77,25 @@ def close_month(store: Store, month: str, zone: tzinfo, now: int, *, force: bool
             raise NotReadyError(month, draft.problems)
         # A closing is a write too, and what comes late must be priced as the month was.
         policy_version = policy_version if policy_versions(store) else len(versions_for_writing(store))
-        closing = Closing(
-            version=BILLING_VERSION,
-            month=month,
-            start=draft.start,
-            end=draft.end,
-            timezone=draft.timezone,
-            currency=draft.currency,
-            closed_time=now,
-            problems=draft.problems,
-            line_parts=write_parts(store, draft.lines),
-            adjustment_parts=write_parts(store, draft.adjustments),
-            policy_version=policy_version,
-        )
-        if add_numbered(store, CLOSING, len(closings) + 1, closing):
+        if add_bill(store, CLOSING, len(closings) + 1, partial(_closing, store, draft, now, policy_version), erasures):
             return True
+
+
+def _closing(store: Store, draft: BilledMonth, now: int, policy_version: int) -> Closing:
+    """Stores the draft's lines, and returns the document that names them."""
+    return Closing(
+        version=BILLING_VERSION,
+        month=draft.month,
+        start=draft.start,
+        end=draft.end,
+        timezone=draft.timezone,
+        currency=draft.currency,
+        closed_time=now,
+        problems=draft.problems,
+        line_parts=write_parts(store, draft.lines),
+        adjustment_parts=write_parts(store, draft.adjustments),
+        policy_version=policy_version,
+    )
 
 
 def closed_month_warnings(store: Store, period: tuple[int, int], now: int, fields: Collection[str] = ()) -> list[str]:

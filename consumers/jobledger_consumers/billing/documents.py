@@ -53,7 +53,7 @@ def write_parts(store: Store, items: Iterable[object]) -> list[str]:
     ids = []
     for chunk in _chunks(items):
         body = msgspec.json.encode(_Part(BILLING_VERSION, Raw(msgspec.json.encode(chunk))))
-        ids.append(_id_of(body))
+        ids.append(id_of_part(body))
         store.add_document(ids[-1], body)
     return ids
 
@@ -62,10 +62,15 @@ def read_parts(store: Store, ids: Iterable[str], shape: type[_Shape]) -> Iterato
     """Yields the items of these parts. Raises DamagedDocumentError unless each part is as it was written."""
     list_of: Any = list
     for part_id in ids:
-        body = store.document(part_id)
-        if body is None or _id_of(body) != part_id:
-            raise DamagedDocumentError(store, part_id, "missing" if body is None else "damaged")
-        yield from msgspec.json.decode(_decoded(store, part_id, body, _Part).items, type=list_of[shape])
+        part = _decoded(store, part_id, stored_part(store, part_id), _Part)
+        yield from msgspec.json.decode(part.items, type=list_of[shape])
+
+
+def stored_part(store: Store, part_id: str) -> bytes:
+    body = store.document(part_id)
+    if body is None or id_of_part(body) != part_id:
+        raise DamagedDocumentError(store, part_id, "missing" if body is None else "damaged")
+    return body
 
 
 def _decoded(store: Store, document_id: str, body: bytes, shape: type[_Shape]) -> _Shape:
@@ -89,5 +94,5 @@ def _chunks(items: Iterable[object]) -> Iterator[list[Raw]]:
         yield chunk
 
 
-def _id_of(body: bytes) -> str:
+def id_of_part(body: bytes) -> str:
     return f"part/{sha256(body).hexdigest()[:32]}"

@@ -7,16 +7,19 @@ is still there because `prune` was killed, or is there again from history or a b
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import datetime
+from functools import partial
 from hashlib import blake2b
 
 from msgspec import Struct
 
 from jobledger_consumers.billing.calendar import closings_in, edges_of, month_after, months_from
-from jobledger_consumers.billing.documents import BILLING_VERSION, add_numbered, numbered, read_parts, write_parts
+from jobledger_consumers.billing.documents import BILLING_VERSION, numbered, read_parts, write_parts
+from jobledger_consumers.billing.erasing import add_bill
 from jobledger_consumers.billing.usage import LINE_KEY, SUMMED_FIELDS, Usage
 from jobledger_consumers.reports.open_runs import OpenRuns
 from jobledger_consumers.reports.run_slices import slices_of, split_by_time
 from jobledger_consumers.stores.batches import batched
+from jobledger_consumers.stores.erasures import finished_erasures
 from jobledger_consumers.stores.protocols import Store
 from jobledger_consumers.stores.queries import Bucket, Exists, LessThan
 from jobledger_runtime.timezones import zone_named
@@ -57,6 +60,7 @@ def summarise(store: Store, job_ids: Collection[str], cutoff: int) -> set[str]:
     months = months_from("1970-01", month_after(f"{datetime.fromtimestamp(cutoff, zone):%Y-%m}"))
     edges = edges_of(months, closings, zone)
     while True:
+        erasures = finished_erasures(store)
         summaries = summaries_in(store)
         old_runs = store.runs_where([Exists("ended"), LessThan("@timestamp", cutoff)], 0)
         usage: dict[str, Usage] = defaultdict(Usage)
@@ -69,14 +73,18 @@ def summarise(store: Store, job_ids: Collection[str], cutoff: int) -> set[str]:
                 usage[months[bucket.number]].add_bucket(bucket)
         if not new:
             return found
-        summary = PruneSummary(
-            version=BILLING_VERSION,
-            cutoff=cutoff,
-            line_parts={month: write_parts(store, usage[month].exact_lines()) for month in sorted(usage)},
-            job_parts=write_parts(store, sorted(map(_digest, new))),
-        )
-        if add_numbered(store, SUMMARY, len(summaries) + 1, summary):
+        if add_bill(store, SUMMARY, len(summaries) + 1, partial(_summary, store, cutoff, usage, new), erasures):
             return found
+
+
+def _summary(store: Store, cutoff: int, usage: dict[str, Usage], job_ids: Iterable[str]) -> PruneSummary:
+    """Stores each month's lines and the jobs' digests, and returns the document that names them."""
+    return PruneSummary(
+        version=BILLING_VERSION,
+        cutoff=cutoff,
+        line_parts={month: write_parts(store, usage[month].exact_lines()) for month in sorted(usage)},
+        job_parts=write_parts(store, sorted(map(_digest, job_ids))),
+    )
 
 
 def by_summarised_time(

@@ -5,18 +5,22 @@ The order of events does not matter, so two threads that meet in one job settle 
 
 Records are derived under the store's policy. A writer looks for a newer version after its write, and `reprocess`
 lists the jobs after it has installed one. So one of the two rewrites a job that was written under the old version.
+The same holds for an erasure, which `erasing` applies to every job and sample on its way.
 """
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from datetime import UTC, datetime
+from functools import partial
 
 from msgspec.structs import asdict
 
+from jobledger_consumers.indexer.erasing import Fact, guarded, index_samples
 from jobledger_consumers.indexer.short_ids import under_stored_ids
 from jobledger_consumers.ledger.aliases import state_for_true_job
 from jobledger_consumers.ledger.derive import derive, derive_runs
+from jobledger_consumers.ledger.erasure.records import Erasures
 from jobledger_consumers.ledger.forwarding import states_passed_on
 from jobledger_consumers.ledger.limits import possible_time
 from jobledger_consumers.ledger.merge import is_news, merge, merge_state
@@ -24,6 +28,7 @@ from jobledger_consumers.ledger.policy import Policy
 from jobledger_consumers.ledger.runs import possible_run_ids
 from jobledger_consumers.ledger.samples import sample_record
 from jobledger_consumers.ledger.state import JobState, new_state
+from jobledger_consumers.stores.erasures import erasures_in, has_later_erasure
 from jobledger_consumers.stores.policies import is_superseded, latest, log_policy_warning, versions_for_writing
 from jobledger_consumers.stores.protocols import JobWrite, PolicyVersion, SourceRecord, Store, StoredJob
 from jobledger_runtime.errors import UnavailableError
@@ -35,9 +40,6 @@ _MAX_ROUNDS = 50
 # Each part takes three requests, so a smaller one would cost the server more than it gains.
 _MIN_PART_EVENTS = 200
 _NO_RECORDS: tuple[None, list[RunRecord]] = None, []
-
-# What can be merged into a state. Another state comes from a backup, an alias or a job on another scheduler.
-Fact = JobEvent | Sample | JobState
 
 
 class Indexer:
@@ -91,7 +93,7 @@ def index_events(store: Store, events: Sequence[Event]) -> None:
             source_records.append(_source_record(event))
     # Before their summary, so that whoever sees that finds them.
     if samples:
-        store.add_samples(samples)
+        index_samples(store, samples)
     index_jobs(store, facts)
     if source_records:
         # So that a heartbeat is enough for a store to adopt a policy, and for a notifier to find it there.
@@ -105,24 +107,29 @@ def index_jobs(store: Store, facts: Iterable[Fact]) -> None:
     """Folds facts into their jobs. On return, those have the policy that is in force in the store."""
     facts = list(facts)
     while facts:
+        # In this order, because an erasure rewrites the policy before it is stored itself.
+        erasures = erasures_in(store)
         versions = versions_for_writing(store)
-        _fold_and_pass_on(store, facts, versions)
-        if not is_superseded(store, versions):
+        _fold_and_pass_on(store, facts, versions, erasures)
+        if not (is_superseded(store, versions) or has_later_erasure(store, erasures)):
             return
 
 
-def _fold_and_pass_on(store: Store, facts: list[Fact], versions: Sequence[PolicyVersion]) -> None:
+def _fold_and_pass_on(store: Store, facts: list[Fact], versions: Sequence[PolicyVersion], erasures: Erasures) -> None:
     """Folds facts into their jobs, and passes the result on to the jobs that those are aliases of or linked to."""
-    states = list(_fold_into(store, facts, versions))
+    fold = partial(_fold_into, store, versions=versions, erasures=erasures)
+    states = list(fold(facts))
     # One step only: two ids can each be called the other's alias.
     true_states = [true for state in states if state.alias_of and (true := state_for_true_job(state))]
-    states += _fold_into(store, true_states, versions)
+    states += fold(true_states)
     # From a remote job to the id by which it knows the job that made it, from there to that job's own, and back.
     for _ in range(3):
-        states = list(_fold_into(store, [each for state in states for each in states_passed_on(state)], versions))
+        states = list(fold([each for state in states for each in states_passed_on(state)]))
 
 
-def _fold_into(store: Store, facts: Iterable[Fact], versions: Sequence[PolicyVersion]) -> Iterable[JobState]:
+def _fold_into(
+    store: Store, facts: Iterable[Fact], versions: Sequence[PolicyVersion], erasures: Erasures
+) -> Iterable[JobState]:
     """Writes each job that the facts concern, again after each conflict, and returns the new states."""
     waiting: dict[str, list[Fact]] = defaultdict(list)
     for fact in facts:
@@ -135,7 +142,9 @@ def _fold_into(store: Store, facts: Iterable[Fact], versions: Sequence[PolicyVer
         for job_id, job in stored.items():
             if not versions and _would_only_lose_prices(job.state, waiting[job_id]):
                 del waiting[job_id]
-        writes = [_folded(job_id, stored.get(job_id), batch, latest(versions)) for job_id, batch in waiting.items()]
+        writes = [
+            _folded(job_id, stored.get(job_id), batch, latest(versions), erasures) for job_id, batch in waiting.items()
+        ]
         states |= {write.state.id: write.state for write in writes}
         waiting = {job_id: waiting[job_id] for job_id in store.write(writes)}
     job_id = next(iter(waiting), "a job")
@@ -151,16 +160,14 @@ def _would_only_lose_prices(state: JobState, facts: list[Fact]) -> bool:
     return is_settled and all(isinstance(fact, Sample) for fact in facts)
 
 
-def _folded(job_id: str, stored: StoredJob | None, facts: list[Fact], policy: Policy) -> JobWrite:
+def _folded(
+    job_id: str, stored: StoredJob | None, facts: Sequence[Fact], policy: Policy, erasures: Erasures
+) -> JobWrite:
     """Merges the facts into the job's state, and returns that with its record and the runs that change."""
-    state = stored.state if stored else new_state(job_id)
+    state, facts = guarded(stored.state if stored else new_state(job_id), facts, policy, erasures)
     stored_runs = _runs_certainly_stored(state, facts, policy) if stored else {}
     state.policy_checksum = policy.checksum
-    for fact in facts:
-        if isinstance(fact, JobState):
-            merge_state(state, fact)
-        else:
-            merge(state, fact, policy.ruled_attributes)
+    merge_facts(state, facts, policy)
     job, runs = derive(state, policy) or _NO_RECORDS
     changed = runs if stored_runs is None else [run for run in runs if stored_runs.get(run.id) != run]
     may_be_stored = possible_run_ids(state) if stored_runs is None else stored_runs
@@ -169,7 +176,15 @@ def _folded(job_id: str, stored: StoredJob | None, facts: list[Fact], policy: Po
     return JobWrite(state, stored.revision if stored else None, job, changed, dropped, runs)
 
 
-def _runs_certainly_stored(state: JobState, facts: list[Fact], policy: Policy) -> dict[str, RunRecord] | None:
+def merge_facts(state: JobState, facts: Iterable[Fact], policy: Policy) -> None:
+    for fact in facts:
+        if isinstance(fact, JobState):
+            merge_state(state, fact)
+        else:
+            merge(state, fact, policy.ruled_attributes)
+
+
+def _runs_certainly_stored(state: JobState, facts: Sequence[Fact], policy: Policy) -> dict[str, RunRecord] | None:
     """Returns the runs that the store has for a fetched state, by their ids, or None if that is not certain."""
     if state.policy_checksum != policy.checksum:
         return None

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from jobledger_consumers.ledger.erasure.records import Erasures
 from jobledger_consumers.ledger.limits import possible_time
+from jobledger_consumers.stores.erasures import erasures_in
 from jobledger_consumers.stores.protocols import JobOutline, Store
 from jobledger_schemas.events import Event, Job, JobEvent
 from jobledger_schemas.ids import parse_job_id
@@ -25,8 +27,9 @@ def under_stored_ids(store: Store, events: Sequence[Event]) -> Sequence[Event]:
     for outline in store.jobs_submitted_as(dated):
         stored[_submission(outline.job_id, outline.id)].append(outline)
     stored_as = {}
+    erasures = erasures_in(store) if stored else Erasures()
     for job_id, job in jobs.items():
-        if stored_job := _stored_under_other_id(job, stored[submissions[job_id]]):
+        if stored_job := _stored_under_other_id(job, stored[submissions[job_id]], erasures):
             stored_as[job_id] = stored_job
     return [
         _renamed(each, stored_as[each.job.id]) if isinstance(each, JobEvent) and each.job.id in stored_as else each
@@ -39,10 +42,12 @@ def _submission(own_id: str, job_id: str) -> tuple[str, int]:
     return own_id.partition(".")[0], parse_job_id(job_id).epoch
 
 
-def _stored_under_other_id(job: Job, stored: list[JobOutline]) -> JobOutline | None:
+def _stored_under_other_id(job: Job, stored: list[JobOutline], erasures: Erasures) -> JobOutline | None:
     if any(other.id == job.id for other in stored):
         return None
-    return next((other for other in stored if other.owner == job.owner and _name_one_job(job.id, other.id)), None)
+    erasure = erasures.of_job(job) if stored else None
+    owners = (job.owner, erasure.pseudonym) if erasure else (job.owner,)
+    return next((other for other in stored if other.owner in owners and _name_one_job(job.id, other.id)), None)
 
 
 def _name_one_job(*job_ids: str) -> bool:

@@ -18,5 +18,6 @@
     samples      measurements from worker nodes
     aliases      second ids that an owner's edit made up
     forwarding   which of two jobs is charged where one is handed to another scheduler
+    erasure      who is erased, and what that leaves of each field
     limits       which values cannot be true
 """

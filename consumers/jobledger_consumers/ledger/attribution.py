@@ -9,7 +9,7 @@ from msgspec.structs import asdict, replace
 
 from jobledger_consumers.ledger.policy import MAX_VALUE_LENGTH
 from jobledger_consumers.ledger.precedence import attribution_rank
-from jobledger_consumers.ledger.state import JobState, RunAttributes, RunAttribution, joined_ad
+from jobledger_consumers.ledger.state import Erased, JobState, RunAttributes, RunAttribution, joined_ad
 from jobledger_schemas.events import Attribution, Finished, Job, Run, RunEnded, RunStarted
 
 EventWithRun = RunStarted | RunEnded | Finished
@@ -49,6 +49,13 @@ def job_at(state: JobState, job: Job, start_time: int) -> Job:
         fields = {name: value for name, value in fields.items() if value is not None}
         fields["labels"] = job.labels | attribution.labels
     return replace(job, **fields)
+
+
+def with_erased_payer(job: Job, erased: Erased, start_time: int | None) -> Job:
+    """The erased job with the payer of the run that started then, or with None that of its own record."""
+    later = (each for each in erased.runs if start_time is not None and each.start_time >= start_time)
+    payer = next(later, None) or erased.job or next(reversed(erased.runs), None)
+    return replace(job, group=payer.group, project=payer.project, vo=payer.vo or job.vo) if payer else job
 
 
 def ad_at(state: JobState, start_time: int) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from jobledger_consumers.ledger.limits import possible_bytes, possible_datetime,
 from jobledger_consumers.ledger.policy import NO_POLICY, Policy
 from jobledger_consumers.ledger.runs import ReconciledRun, reconcile_runs
 from jobledger_consumers.ledger.samples import CLOCK_SLACK_SECONDS, flags_of, metrics_of, run_sampled
-from jobledger_consumers.ledger.state import JobDescription, JobState, SampleSummary
+from jobledger_consumers.ledger.state import JobDescription, JobState, Payer, SampleSummary
 from jobledger_schemas.events import Dag, End, Hold, Job, Resources, Run
 from jobledger_schemas.records import DagPlace, DagRecord, JobRecord, RunRecord
 from jobledger_schemas.terms import FailureClass, Flag, Outcome, State
@@ -55,12 +55,18 @@ def derive_runs(state: JobState, policy: Policy) -> list[RunRecord]:
     return _RecordBuilder(state, state.description, policy).runs()
 
 
+def payers_of(state: JobState, policy: Policy) -> list[Payer]:
+    """Whom the rules charge for the job's own record, and then for each run. The job must have been described."""
+    assert state.description is not None
+    return _RecordBuilder(state, state.description, policy).payers()
+
+
 class _RecordBuilder:
     """Holds what the records of one job share while they are made."""
 
     def __init__(self, state: JobState, description: JobDescription, policy: Policy) -> None:
         self._state = state
-        self._policy = policy
+        self._policy = policy.for_owner(description.job.owner)
         is_elsewhere = is_charged_elsewhere(state)
         self._job = replace(description.job, chargeable=False) if is_elsewhere else description.job
         self._status = description.status
@@ -83,6 +89,12 @@ class _RecordBuilder:
             self._run_record(run, number, summaries[run.id], is_last=number == len(self._reconciled))
             for number, run in enumerate(self._reconciled, 1)
         ]
+
+    def payers(self) -> list[Payer]:
+        time = self._policy_time()
+        charged = [(int(time) if time < inf else 0, self._job_as_charged(time))]
+        charged += ((each.run.start_time, self._job_as_charged_for(each.run)) for each in self._reconciled)
+        return [Payer(start_time, job.group, job.project, job.vo) for start_time, job in charged]
 
     def _run_record(
         self, reconciled: ReconciledRun, number: int, summaries: Sequence[SampleSummary], *, is_last: bool
@@ -126,10 +138,23 @@ class _RecordBuilder:
         return requested if is_last and requested and possible_bytes(requested) else run.memory_allocated_bytes
 
     def _job_as_charged_for(self, run: Run) -> Job:
-        if not self._job.chargeable:
-            return self._policy.attributed(self._job, self._state.ad, run.start_time)
-        job = attribution.job_at(self._state, self._job, run.start_time)
-        return self._policy.attributed(job, attribution.ad_at(self._state, run.start_time), run.start_time)
+        job, ad = self._job, self._state.ad
+        if job.chargeable:
+            job, ad = (
+                attribution.job_at(self._state, job, run.start_time),
+                attribution.ad_at(self._state, run.start_time),
+            )
+        return self._unless_erased(job, self._policy.attributed(job, ad, run.start_time), run.start_time)
+
+    def _job_as_charged(self, policy_time: float) -> Job:
+        return self._unless_erased(self._job, self._policy.attributed(self._job, self._state.ad, policy_time), None)
+
+    def _unless_erased(self, job: Job, attributed: Job, start_time: int | None) -> Job:
+        erased = self._state.erased
+        # Another user's job can have taken the id.
+        if erased is None or job.owner not in (erased.pseudonym, None):
+            return attributed
+        return attribution.with_erased_payer(replace(job, vo=attributed.vo), erased, start_time)
 
     def _time_of_undated_runs(self) -> datetime:
         """If no time of the job's is possible, the start of 1970, so that a report of all time still has them."""
@@ -142,7 +167,7 @@ class _RecordBuilder:
         times = (submit_time, possible_datetime(self._status.since), *(run.timestamp for run in runs))
         is_held = self._status.state is State.HELD
         totals = figures.job_totals(runs, self._policy.at(policy_time))
-        attributed = self._policy.attributed(self._job, self._state.ad, policy_time)
+        attributed = self._job_as_charged(policy_time)
         return JobRecord(
             id=self._job.id,
             timestamp=end_time or max(filter(None, times), default=None),

@@ -21,6 +21,7 @@ from jobledger_consumers.ledger.state import (
     DagLink,
     EarlierRunTotals,
     EndObservation,
+    Erased,
     GuessedRuns,
     JobDescription,
     JobEnding,
@@ -64,6 +65,8 @@ def merge_state(state: JobState, other: JobState) -> None:
     _merge_runs(state, other)
     _merge_holds(state, other)
     _merge_related_jobs(state, other)
+    if other.erased:
+        state.erased = _merged_payers(state.erased or other.erased, other.erased)
     for summary in other.sample_summaries:
         state.sample_summaries = merge_summary(state.sample_summaries, summary, state.owner)
     precedence.merge_ends(state, other)
@@ -194,6 +197,13 @@ def _merge_related_jobs(state: JobState, other: JobState) -> None:
     _add_sorted(state.known_as_by, other.known_as_by)
     del state.remote_jobs[_MAX_REMOTE_JOBS:]
     del state.known_as_by[_MAX_REMOTE_JOBS:]
+
+
+def _merged_payers(known: Erased, offered: Erased) -> Erased:
+    """Here alone order matters: a run keeps the payer that it has, as a replay may know less or meet other rules."""
+    runs = {each.start_time: each for each in (*offered.runs, *known.runs)}
+    job = max(filter(None, (known.job, offered.job)), key=_start_time, default=None)
+    return Erased(known.pseudonym, job, sorted(runs.values(), key=_start_time))
 
 
 def _add_sorted(known: list[Value], offered: Iterable[Value], key: Callable[[Value], Any] = lambda each: each) -> None:

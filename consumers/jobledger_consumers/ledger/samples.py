@@ -30,9 +30,8 @@ _summary_key = attrgetter("owner", "run_start_time", "summary.first_time", "host
 def sample_record(sample: Sample) -> SampleRecord:
     run = f"{sample.id}#{sample.run_start_time}"
     milliseconds = round(sample.time * 1000) if possible_time(sample.time + 1) and sample.time > 0 else 0
-    source = zlib.crc32(f"{sample.owner} {sample.host} {sample.slot}".encode())
     return SampleRecord(
-        id=f"{run}#{milliseconds:013}.{source:08x}",
+        id=f"{run}#{milliseconds:013}.{_source(sample.owner, sample.host, sample.slot)}",
         timestamp=datetime.fromtimestamp(milliseconds / 1000, UTC),
         job=sample.id,
         run=run,
@@ -43,6 +42,16 @@ def sample_record(sample: Sample) -> SampleRecord:
         values=msgspec.convert(sample.values, SampleValues),
         script_values=sample.script_values,
     )
+
+
+def with_owner(sample: SampleRecord, owner: str) -> SampleRecord:
+    """The record that the same sample would have under another owner."""
+    sample_id = f"{sample.id.rpartition('.')[0]}.{_source(owner, sample.host, sample.slot)}"
+    return msgspec.structs.replace(sample, id=sample_id, owner=owner)
+
+
+def _source(owner: str, host: str, slot: str) -> str:
+    return f"{zlib.crc32(f'{owner} {host} {slot}'.encode()):08x}"
 
 
 def run_sampled(start_time: int, runs: Mapping[str, tuple[float, float | None]]) -> str | None:

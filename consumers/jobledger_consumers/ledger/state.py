@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from jobledger_schemas.events import Ad, Attribution, EarlierRuns, End, Forwarding, Hold, Job, Run, Status, Summary
 
-STATE_VERSION = 3
+STATE_VERSION = 4
 # As `precedence.attribution_rank` would put it: from the run's end, and more trusted than any source.
 _FORMAT_1_ATTRIBUTION_RANK = (1, 2**31)
 
@@ -163,6 +163,24 @@ class RemoteJob(NamedTuple):
     has_ended: bool
 
 
+class Payer(Struct, frozen=True, array_like=True):
+    """The group, project and VO that the site's rules gave the run that started in this second."""
+
+    start_time: int
+    group: str | None
+    project: str | None
+    vo: str | None
+
+
+class Erased(Struct, frozen=True, array_like=True):
+    """What takes the place of the site's rules for a job that has lost the owner and the ad that they read."""
+
+    pseudonym: str
+    # That of the job's own record.
+    job: Payer | None
+    runs: list[Payer]
+
+
 class JobState(Struct, omit_defaults=True):
     """All that is known about the job with one id. Its lists are sorted, so that equal states are stored alike."""
 
@@ -205,6 +223,7 @@ class JobState(Struct, omit_defaults=True):
     alias_of: list[AliasClaim] = field(default_factory=list)
     sample_summaries: list[SampleSummary] = field(default_factory=list, name="watches")
     ad_source: AdSource | None = None
+    erased: Erased | None = None
     # The checksum of the policy under which the job's records were last written.
     policy_checksum: int = 0
     # As the record has it. Only `split_ad` and `set_ad` know which attributes are in which half.

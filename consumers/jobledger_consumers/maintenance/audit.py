@@ -5,15 +5,19 @@ from copy import deepcopy
 from math import inf
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from jobledger_consumers.indexer.duplicate_sources import DuplicateSourceGuard
-from jobledger_consumers.indexer.fold import index_jobs
+from jobledger_consumers.indexer.erasing import guarded
+from jobledger_consumers.indexer.fold import index_jobs, merge_facts
 from jobledger_consumers.ledger.aliases import id_with_the_record
 from jobledger_consumers.ledger.derive import Records, derive
+from jobledger_consumers.ledger.erasure.records import Erasures
 from jobledger_consumers.ledger.forwarding import is_charged_elsewhere
-from jobledger_consumers.ledger.merge import merge
 from jobledger_consumers.ledger.policy import Policy
 from jobledger_consumers.ledger.samples import SAMPLE_FLAGS
 from jobledger_consumers.ledger.state import JobState, new_state
+from jobledger_consumers.stores.erasures import erasures_in
 from jobledger_consumers.stores.policies import policy_for_reading
 from jobledger_consumers.stores.protocols import Store
 from jobledger_consumers.stores.prune_marks import pruned_before
@@ -98,6 +102,7 @@ def differences(store: Store, events: Sequence[Finished]) -> Iterator[Difference
 def _differences(store: Store, events: Sequence[Finished]) -> Iterator[Difference]:
     states = _states(store, [event.job.id for event in events])
     policy = policy_for_reading(store)
+    erasures = erasures_in(store)
     derived = {job_id: records for job_id, state in states.items() if (records := derive(state, policy))}
     jobs = store.look_up(JobRecord, {records.job.id: records.job.id for records in derived.values()})
     runs = store.look_up(RunRecord, {run.id: run.job for records in derived.values() for run in records.runs})
@@ -107,7 +112,7 @@ def _differences(store: Store, events: Sequence[Finished]) -> Iterator[Differenc
             yield Difference(event, "missing")
             continue
         stored = Records(jobs[records.job.id], [runs[run.id] for run in records.runs if run.id in runs])
-        if problems := list(_problems(event, states[event.job.id], records, stored, policy)):
+        if problems := list(_problems(event, states[event.job.id], records, stored, policy, erasures)):
             yield Difference(event, "; ".join(dict.fromkeys(problems)))
 
 
@@ -119,14 +124,16 @@ def _states(store: Store, job_ids: list[str]) -> dict[str, JobState]:
     return states | {alias: true_jobs[job_id].state for alias, job_id in true_ids.items() if job_id in true_jobs}
 
 
-def _problems(event: Finished, state: JobState, derived: Records, stored: Records, policy: Policy) -> Iterator[str]:
+def _problems(
+    event: Finished, state: JobState, derived: Records, stored: Records, policy: Policy, erasures: Erasures
+) -> Iterator[str]:
     # The store often knows more than history, so the test is whether history would add anything.
-    yield from _unequal(stored.job, _job_after(deepcopy(state), event, policy), (*_EXACT, *_FIGURES))
+    yield from _unequal(stored.job, _job_after(deepcopy(state), event, policy, erasures), (*_EXACT, *_FIGURES))
     if stored.runs != derived.runs:
         yield f"{sum(run not in stored.runs for run in derived.runs)} of its runs are missing or stale"
     # A crash can leave an earlier end of the same job in history.
     if state.description and event.status.attempt >= state.description.status.attempt:
-        alone = _job_after(new_state(event.job.id), event, policy)
+        alone = _job_after(replace(new_state(event.job.id), erased=state.erased), event, policy, erasures)
         yield from _unequal(stored.job, alone, _EXACT)
         # One schedd's history cannot show that another has been charged for this job.
         if not is_charged_elsewhere(state):
@@ -146,8 +153,9 @@ def _usage_problems(stored: JobRecord, alone: JobRecord, state: JobState) -> Ite
                 yield from _unequal(stored, alone, [name])
 
 
-def _job_after(state: JobState, event: Finished, policy: Policy) -> JobRecord:
-    merge(state, event, policy.ruled_attributes)
+def _job_after(state: JobState, event: Finished, policy: Policy, erasures: Erasures) -> JobRecord:
+    state, facts = guarded(state, [event], policy, erasures)
+    merge_facts(state, facts, policy)
     state.alias_of = []
     records = derive(state, policy)
     assert records is not None

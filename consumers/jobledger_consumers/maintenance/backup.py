@@ -12,6 +12,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from jobledger_consumers.indexer.duplicate_sources import DuplicateSourceGuard
+from jobledger_consumers.indexer.erasing import index_samples
 from jobledger_consumers.indexer.fold import index_jobs
 from jobledger_consumers.ledger.derive import derive
 from jobledger_consumers.ledger.state import JobState, encode_state
@@ -176,7 +177,7 @@ class _Restore:
         self._has_written_jobs |= bool(states)
         index_jobs(self._store, states)
         if samples := [line.sample for line, _ in batch if line.sample]:
-            self._store.add_samples(samples)
+            index_samples(self._store, samples)
         if source_records := [each for line, _ in batch for each in (line.gap, line.scheduler, line.reading) if each]:
             self._store.add_source_records(source_records)
 

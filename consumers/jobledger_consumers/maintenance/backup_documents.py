@@ -1,7 +1,9 @@
-"""The billing documents in a backup: the versions of the policy, the closed months, and the summaries of prunes.
+"""The billing documents in a backup: the versions of the policy, closed months, summaries of prunes, and erasures.
 
 The small numbered documents come before the parts that they name. So a restore has compared all of them with the store
 before it writes anything, and it adds them once their parts are there.
+
+Where the backup or the store has an erasure, both are compared and stored as they are without the erased people.
 """
 
 import logging
@@ -9,11 +11,17 @@ import re
 import zlib
 from collections.abc import Iterator
 from itertools import count, takewhile
+from typing import NoReturn
 
 from msgspec import Struct
 
+from jobledger_consumers.billing.documents import DamagedDocumentError, stored_part
+from jobledger_consumers.billing.erasing import BILL_KINDS, erased_bill, names_erased_owner, parts_named_in
 from jobledger_consumers.grid.sent import SENT
+from jobledger_consumers.ledger.erasure.records import Erasure, Erasures
+from jobledger_consumers.maintenance.erasure.sweep import sweep
 from jobledger_consumers.stores import policies
+from jobledger_consumers.stores.erasures import ERASURE, decode_erasure, erasures_in, unfinished_erasures
 from jobledger_consumers.stores.protocols import PolicyVersion, Store
 from jobledger_runtime.errors import InputError, JobledgerError
 
@@ -21,7 +29,6 @@ _log = logging.getLogger(__name__)
 
 _ID = re.compile(r"[a-z-]{1,40}/[0-9a-z]{1,64}")
 _PART = "part/"
-_CLOSED_KINDS = ("closing", "pruned")
 
 
 class BackupDocument(Struct):
@@ -61,26 +68,32 @@ class DocumentRestore:
         self._store = store
         self._waiting: dict[str, bytes] = {}
         self._versions: list[PolicyVersion] = []
+        # Those of the store and the backup together. None until the waiting documents have been checked.
+        self._erasures: Erasures | None = None
+        self._own_erasures: list[Erasure] = []
+        # With an erasure no part is stored as it comes, because it may name the person.
+        self._parts: dict[str, bytes] = {}
 
     def take(self, document: BackupDocument) -> None:
         """Raises InputError if it contradicts the store, and then adds none of those that came with it."""
         body = document.body.encode()
-        if document.id.startswith(_PART):
-            self._read_policy()
+        if not document.id.startswith(_PART):
+            self._waiting[document.id] = body
+            self._erasures = None
+        elif self._checked_erasures():
+            self._parts[document.id] = body
+        else:
             self._store.add_document(document.id, body)
-            return
-        if document.id.partition("/")[0] in _CLOSED_KINDS:
-            self._require_no_other(document.id, body)
-        self._waiting[document.id] = body
 
     def finish(self, *, has_jobs: bool) -> None:
         """Adds what it has taken. `has_jobs` says whether the store has records from before that."""
         if not self._waiting:
             return
-        self._read_policy()
+        if erasures := self._checked_erasures():
+            self._erase(erasures)
         if self._versions:
             self._add_policy(has_jobs=has_jobs)
-        for kind in _CLOSED_KINDS:
+        for kind in BILL_KINDS:
             for document_id in self._unbroken_series(kind):
                 if not self._store.add_document(document_id, body := self._waiting[document_id]):
                     self._require_no_other(document_id, body)
@@ -95,8 +108,59 @@ class DocumentRestore:
         known = takewhile(lambda each: each in self._waiting or self._store.document(each), ids)
         return filter(self._waiting.__contains__, known)
 
-    def _read_policy(self) -> None:
+    def _checked_erasures(self) -> Erasures:
+        if self._erasures is None:
+            self._read_policy_and_erasures()
+            self._erasures = Erasures(dict.fromkeys((*erasures_in(self._store).all, *self._own_erasures)))
+            for document_id, body in () if self._erasures else self._waiting_bills():
+                self._require_no_other(document_id, body)
+        return self._erasures
+
+    def _waiting_bills(self) -> list[tuple[str, bytes]]:
+        return [(name, body) for name, body in self._waiting.items() if name.partition("/")[0] in BILL_KINDS]
+
+    def _erase(self, erasures: Erasures) -> None:
+        """Applies the store's erasures to what is waiting, and the backup's to the store."""
+        store = self._store
+        self._erase_in_waiting_bills(erasures)
+        done = set(erasures_in(store).all).difference(unfinished_erasures(store))
+        if (new := Erasures(each for each in self._own_erasures if each not in done)) and sweep(store, new):
+            _log.warning(
+                "%s has an erasure that %s lacked. Repeat that `jobledger erase` to clear the store's files too.",
+                self._name,
+                store,
+            )
+        if lacking := Erasures(each for each in erasures.all if each not in self._own_erasures):
+            bodies = policies.without_erased_names(self._versions, lacking, policies.policy_versions(store))
+            self._versions = policies.versions_of(bodies, self._name)
+        read = {part_id for _, body in self._waiting_bills() for part_id in parts_named_in(body)}
+        for part_id, body in self._parts.items():
+            if part_id in read or not names_erased_owner(body, erasures):
+                store.add_document(part_id, body)
+
+    def _erase_in_waiting_bills(self, erasures: Erasures) -> None:
+        def read_part(part_id: str) -> bytes:
+            return self._parts.get(part_id) or stored_part(self._store, part_id)
+
+        for document_id, body in self._waiting_bills():
+            try:
+                self._waiting[document_id], parts = erased_bill(body, read_part, erasures)
+            except DamagedDocumentError:
+                # The backup has lost a part, and is reported as damaged.
+                del self._waiting[document_id]
+                continue
+            self._parts |= parts
+            stored = self._store.document(document_id)
+            if stored and erased_bill(stored, read_part, erasures)[0] != self._waiting[document_id]:
+                self._refuse(document_id)
+
+    def _read_policy_and_erasures(self) -> None:
         try:
+            self._own_erasures = [
+                decode_erasure(body, f"The document {name} in {self._name}")
+                for name, body in self._waiting.items()
+                if name.startswith(f"{ERASURE}/")
+            ]
             while body := self._waiting.get(f"{policies.POLICY}/{len(self._versions) + 1}"):
                 self._versions.append(policies.next_version(self._versions, body, self._name))
         except JobledgerError as error:
@@ -123,12 +187,15 @@ class DocumentRestore:
 
     def _require_no_other(self, document_id: str, body: bytes) -> None:
         if self._store.document(document_id) not in (None, body):
-            self._discard()
-            raise InputError(
-                f"The backup {self._name} is not restored, because its closed months contradict those in "
-                f"{self._store} (the two differ in {document_id})",
-                "Restore it into a new store.",
-            )
+            self._refuse(document_id)
+
+    def _refuse(self, document_id: str) -> NoReturn:
+        self._discard()
+        raise InputError(
+            f"The backup {self._name} is not restored, because its closed months contradict those in "
+            f"{self._store} (the two differ in {document_id})",
+            "Restore it into a new store.",
+        )
 
     def _discard(self) -> None:
         self._waiting = {}

@@ -27,8 +27,8 @@ class Plan(NamedTuple):
 
 def plan_reprocess(store: Store, since: int | None, *, remove_policy: bool = False) -> Plan:
     """Plans for the settings' policy to hold for all runs, or for those that start from `since`. It writes nothing."""
-    wanted = NO_POLICY if remove_policy else store.settings_policy
     versions = policies.policy_versions(store)
+    wanted = (NO_POLICY if remove_policy else store.settings_policy).hidden_like(policies.latest(versions))
     unfinished = policies.unfinished_versions(store, versions)
     # An earlier release priced records without storing its policy.
     has_unknown_policy = not versions and any(state.policy_checksum for state in store.states())

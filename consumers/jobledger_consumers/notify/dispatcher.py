@@ -12,6 +12,7 @@ from pathlib import Path
 
 from prometheus_client import CollectorRegistry
 
+from jobledger_consumers.ledger.erasure.records import Erasures
 from jobledger_consumers.ledger.policy import Policy
 from jobledger_consumers.notify.endpoint_worker import DeliveryAttempt, EndpointWorker
 from jobledger_consumers.notify.intake import Intake
@@ -38,8 +39,10 @@ class Dispatcher:
         path: Path,
         endpoints: Sequence[WebhookSettings],
         policy_in_force: Callable[[], Policy],
+        erasures_in_force: Callable[[], Erasures],
         registry: CollectorRegistry,
     ) -> None:
+        self._erasures_in_force = erasures_in_force
         self._policy_in_force = policy_in_force
         self._path = path
         self._endpoints = endpoints
@@ -64,7 +67,9 @@ class Dispatcher:
     def open_intake(self, cleanup: ExitStack) -> Intake:
         """An intake into this outbox, which only the calling thread may use."""
         outbox = cleanup.enter_context(closing(Outbox(self._path, create=True)))
-        return Intake(outbox, self._endpoints, self._metrics, self._woken.set, self._policy_in_force)
+        return Intake(
+            outbox, self._endpoints, self._metrics, self._woken.set, self._policy_in_force, self._erasures_in_force
+        )
 
     def checkpoint_of(self, source: str) -> SavedState:
         """A checkpoint that is kept beside the outbox. A new outbox in the same place starts without it."""

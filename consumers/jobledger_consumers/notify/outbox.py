@@ -7,8 +7,11 @@ from typing import NamedTuple
 
 import msgspec
 
+from jobledger_consumers.ledger.erasure.records import Erasures
 from jobledger_consumers.ledger.samples import CLOCK_SLACK_SECONDS, merge_summary
 from jobledger_consumers.ledger.state import SampleSummary
+from jobledger_consumers.notify.erasing import erased_body, erased_summary, owner_of_alias
+from jobledger_consumers.stores.erasures import decode_erasure
 from jobledger_runtime.errors import JobledgerError
 from jobledger_runtime.storage.sqlite import Database, Layout
 from jobledger_runtime.storage.state_files import create_private
@@ -44,6 +47,8 @@ OUTBOX = Layout(
     if_missing="`notify` or `run` makes it when it starts with [[webhooks]]; check state_dir or --db.",
     if_foreign="Move it away.",
 )
+# Made at the first erasure. With it a notifier knows of them even if it starts while the store is unreachable.
+_ERASURES = "CREATE TABLE IF NOT EXISTS erasures (erasure BLOB PRIMARY KEY)"
 _CHOSEN = "(:endpoint IS NULL OR endpoint = :endpoint) AND (:key IS NULL OR key = :key) AND (:all OR due IS NULL)"
 
 
@@ -214,6 +219,35 @@ class Outbox:
             if forgotten.rowcount:
                 connection.execute("UPDATE endpoints SET since = ? WHERE since < ?", (before, before))
             connection.execute("DELETE FROM watches WHERE time < ?", (before,))
+
+    def erasures(self) -> Erasures:
+        """Those that `erase` has applied."""
+        if not list(self._database.rows("SELECT 1 FROM sqlite_master WHERE name = 'erasures'")):
+            return Erasures()
+        rows = self._database.rows("SELECT erasure FROM erasures")
+        return Erasures(decode_erasure(body, f"An erasure in {self._database.path}") for (body,) in rows)
+
+    def erase(self, erasures: Erasures) -> None:
+        """Takes these people out of all that is kept, and remembers them."""
+        with self._database.transaction() as connection:
+            connection.execute(_ERASURES)
+            encoded = (msgspec.json.encode(each, order="deterministic") for each in erasures.all)
+            connection.executemany("INSERT OR IGNORE INTO erasures VALUES (?)", zip(encoded))
+            notices = connection.execute("SELECT number, job, body FROM notices")
+            bodies = [(new, key) for key, job, old in notices if (new := erased_body(job, old, erasures)) != old]
+            # An endpoint's answer may repeat the body.
+            connection.executemany("UPDATE notices SET body = ?, problem = NULL WHERE number = ?", bodies)
+            for (job,) in connection.execute("SELECT job FROM watches").fetchall():
+                summaries = self.summaries_of(job)
+                if (kept := [erased_summary(job, each, erasures) for each in summaries]) != summaries:
+                    connection.execute("UPDATE watches SET watches = ? WHERE job = ?", (msgspec.json.encode(kept), job))
+            owners = [owner for (owner,) in connection.execute("SELECT DISTINCT owner FROM aliases")]
+            renamed = ((owner_of_alias(owner, erasures), owner) for owner in owners)
+            connection.executemany("UPDATE OR REPLACE aliases SET owner = ? WHERE owner = ?", renamed)
+
+    def purge(self) -> None:
+        """Takes what was delivered or erased out of the file."""
+        self._database.purge()
 
     def _release_if_sampled(self, connection: sqlite3.Connection, job: str, now: float) -> None:
         """Makes due the notifications that waited for a run's last sample, once every node has sent it."""

@@ -7,7 +7,9 @@ from concurrent.futures import Future, wait
 
 from msgspec.structs import replace
 
+from jobledger_consumers.ledger.erasure.records import Erasures
 from jobledger_consumers.ledger.policy import Policy
+from jobledger_consumers.stores.erasures import erasures_in
 from jobledger_consumers.stores.policies import latest, log_policy_warning, policy_versions
 from jobledger_consumers.stores.protocols import Store
 from jobledger_runtime.errors import JobledgerError
@@ -28,6 +30,7 @@ class ConfirmedPolicy:
         self._wait_seconds = wait_seconds
         self._store: Store | None = None
         self._last_known = own
+        self._erasures = Erasures()
         self._asking: Future[Policy | str] | None = None
         self._doubt: str | None = None
         self._lock = threading.Lock()
@@ -44,6 +47,11 @@ class ConfirmedPolicy:
             self._last_known = answer
             return answer
 
+    def erasures(self) -> Erasures:
+        """Asks the store likewise, and returns the erasures that it last gave."""
+        self()
+        return self._erasures
+
     def _answer(self) -> Policy | str:
         """Returns the policy, or why it is unknown. A store that hangs delays one call, and not each."""
         if self._asking is None or self._asking.done():
@@ -57,6 +65,7 @@ class ConfirmedPolicy:
     def _ask(self, answer: Future[Policy | str]) -> None:
         try:
             store = self._store = self._store or self._open_store()
+            self._erasures = erasures_in(store)
             known = store.known_policies
             versions = policy_versions(store)
             if versions != known:
@@ -81,4 +90,4 @@ class ConfirmedPolicy:
 def _without_prices(policy: Policy) -> Policy:
     given = policy.settings
     rules = replace(given, scores=(), prices=(), currency=None, budgets=())
-    return Policy(rules, policy.zone, policy.earlier and _without_prices(policy.earlier), policy.since)
+    return Policy(rules, policy.zone, policy.earlier and _without_prices(policy.earlier), policy.since, policy.hidden)

@@ -7,7 +7,7 @@ Each version is the billing document `policy/N`. Only one process can add the ne
 import logging
 import time
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from functools import cache
 from itertools import islice
@@ -15,8 +15,11 @@ from typing import Any, Protocol
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
+from jobledger_consumers.ledger.erasure.records import Erasure, Erasures
 from jobledger_consumers.ledger.policy import NO_POLICY, Policy, PolicySettings
+from jobledger_consumers.ledger.policy.hidden_names import with_names_hidden
 from jobledger_consumers.stores.protocols import PolicyVersion, Store
 from jobledger_consumers.stores.queries import Exists
 from jobledger_runtime.checks.findings import Finding, Level, fine
@@ -25,6 +28,8 @@ from jobledger_runtime.timezones import zone_named
 from jobledger_runtime.versions import require_known_format, version_of_json
 
 POLICY_VERSION = 1
+# Only a version that hides a name has this format.
+_HIDING_VERSION = 2
 # The ids of the documents are these, a slash, and the number of the version.
 POLICY = "policy"
 BEGUN = "reprocess-begun"
@@ -42,7 +47,7 @@ class PolicyHolder(Protocol):
     def first_time(self) -> int | None: ...
 
 
-class _PolicyDocument(Struct, kw_only=True):
+class _PolicyDocument(Struct, kw_only=True, omit_defaults=True):
     """One version of the policy, as it is stored. Times are seconds since 1970."""
 
     version: int
@@ -53,6 +58,8 @@ class _PolicyDocument(Struct, kw_only=True):
     # If it is given, the runs that started earlier keep the version before.
     since: int | None
     settings: PolicySettings
+    # The erasures whose names are hidden in any version.
+    hidden: tuple[Erasure, ...] = ()
 
 
 def stored_policy(store: Store) -> Policy:
@@ -114,25 +121,50 @@ def next_version(versions: Sequence[PolicyVersion], body: bytes, place: str) -> 
     number = len(versions) + 1
     what = f"Version {number} of the policy in {place}"
     try:
-        require_known_format(what, version_of_json(body), POLICY_VERSION)
+        require_known_format(what, version_of_json(body), _HIDING_VERSION)
         document = msgspec.json.decode(body, type=_PolicyDocument)
         zone = zone_named(document.timezone)
     except (msgspec.DecodeError, ValueError) as error:
         raise JobledgerError(f"{what} cannot be read: {error}", "Restore a sound backup into a new store.") from error
     earlier = None if document.since is None else latest(versions)
-    return PolicyVersion(number, Policy(document.settings, zone, earlier, document.since), body)
+    return PolicyVersion(number, Policy(document.settings, zone, earlier, document.since, document.hidden), body)
+
+
+def versions_of(bodies: Iterable[bytes], place: str) -> list[PolicyVersion]:
+    versions: list[PolicyVersion] = []
+    for body in bodies:
+        versions.append(next_version(versions, body, place))
+    return versions
 
 
 def encode_version(policy: Policy, since: int | None) -> bytes:
     document = _PolicyDocument(
-        version=POLICY_VERSION,
+        version=_HIDING_VERSION if policy.hidden else POLICY_VERSION,
         installed_time=int(time.time()),
         token=uuid.uuid4().hex,
         timezone=str(policy.zone),
         since=since,
         settings=policy.settings,
+        hidden=policy.hidden,
     )
-    return msgspec.json.encode(document)
+    return msgspec.json.encode(document, order="deterministic" if policy.hidden else None)
+
+
+def without_erased_names(
+    versions: Sequence[PolicyVersion], erasures: Erasures, cleared: Sequence[PolicyVersion] = ()
+) -> list[bytes]:
+    """Returns the versions' documents with those names hidden. If any changes all do, so that every writer notices."""
+    known = [each.policy.settings for each in cleared]
+    results = [with_names_hidden(each.policy.settings, erasures, known) for each in versions]
+    found = [erasure for _, hidden in results for erasure in hidden]
+    found += (erasure for each in (*versions, *cleared) for erasure in each.policy.hidden)
+    hidden = tuple(sorted({each.pseudonym: each for each in found}.values(), key=lambda each: each.pseudonym))
+    bodies = []
+    for version, (settings, _) in zip(versions, results, strict=True):
+        old = msgspec.json.decode(version.body, type=_PolicyDocument)
+        new = replace(old, version=_HIDING_VERSION, settings=settings, hidden=hidden) if hidden else old
+        bodies.append(version.body if new == old else msgspec.json.encode(new, order="deterministic"))
+    return bodies
 
 
 def add_mark(store: Store, mark: str, number: int) -> None:
@@ -192,7 +224,7 @@ def policy_warning(store: PolicyHolder, own: Policy) -> str | None:
         if store.first_time() is None:
             return None
         return "The store holds no policy yet: `jobledger reprocess` applies the one in the settings to its records."
-    if has_same_settings(own, latest(versions)):
+    if has_same_settings(own.hidden_like(latest(versions)), latest(versions)):
         return None
     return (
         "The [policy] in the settings differs from the store's, which is the one in force: "

@@ -1,11 +1,12 @@
 """The interface that every store of records has, and the values that pass through it."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from msgspec import Struct
 
+from jobledger_consumers.ledger.erasure.records import Erasures
 from jobledger_consumers.ledger.policy import Policy
 from jobledger_consumers.ledger.state import STATE_VERSION, JobState, decode_state
 from jobledger_consumers.stores.queries import (
@@ -108,6 +109,8 @@ class Store(Protocol):
     settings_policy: Policy
     # The versions of the store's own policy that `policies` has read so far. Ask that module for the one in force.
     known_policies: Sequence[PolicyVersion]
+    # Likewise for `erasures`.
+    known_erasures: Erasures
     # How many threads may fetch and write at once. If it is 1, only one thread may use the store at all.
     max_writers: int
 
@@ -147,7 +150,9 @@ class Store(Protocol):
 
     def pruner(self) -> "Pruner": ...
 
-    # Billing documents: the versions of the policy, and the closed months. Each is JSON, and is never changed.
+    def eraser(self) -> "Eraser": ...
+
+    # Billing documents: the versions of the policy, closed months and erasures. Only an `Eraser` changes one.
 
     def document(self, document_id: str) -> bytes | None:
         """Returns the document, however recently it was added. None means that it is certain not to exist."""
@@ -281,6 +286,30 @@ class Pruner(Protocol):
         self, cutoffs: Mapping[str, int], planned: Mapping[str, Counter[str]], *, dry_run: bool
     ) -> dict[str, str]:
         """Returns what became of each, in words. In a dry run, `planned` has what would go, by kind and by job."""
+
+
+class Eraser(Protocol):
+    """What only an erasure does to a store."""
+
+    def keep_out_older_releases(self) -> None:
+        """Makes a release that does not know of erasures refuse the store."""
+
+    def sample_owners(self) -> Iterator[tuple[str, str]]:
+        """Lists each job that has samples, with each owner that they name."""
+
+    def drop_samples(self, job_of: dict[str, str]) -> None:
+        """Drops the samples with these ids, each of which is mapped to its job's."""
+
+    def replace_document(self, document_id: str, old: bytes, new: bytes) -> bool:
+        """Replaces a billing document if it is still the old one. Returns whether it did."""
+
+    def drop_documents(self, document_ids: Collection[str]) -> None: ...
+
+    def checkpoints(self) -> dict[str, bytes]:
+        """Returns the checkpoints that may tell of jobs, by their sources."""
+
+    def purge(self, job_ids: Collection[str], on_progress: Callable[[str], None]) -> None:
+        """Takes what these jobs and the billing documents were before out of the store's files."""
 
 
 def read_state(job_id: str, encoded: bytes, ad: dict[str, Any]) -> JobState:

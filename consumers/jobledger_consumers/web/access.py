@@ -12,6 +12,7 @@ from jobledger_consumers.billing.months import BilledMonth, UsageLine
 from jobledger_consumers.billing.problems import problems_of
 from jobledger_consumers.ledger.aliases import id_with_the_record
 from jobledger_consumers.ledger.derive import derive
+from jobledger_consumers.ledger.erasure.records import Erasures
 from jobledger_consumers.ledger.policy import Budget, is_in_group
 from jobledger_consumers.ledger.state import JobState
 from jobledger_consumers.stores import policies
@@ -113,7 +114,7 @@ class VisibleStore:
 
     max_writers = 1
     write = add_source_records = add_samples = add_document = checkpoint_of = pruner = refresh = _refuse
-    finished_jobs = _refuse
+    finished_jobs = eraser = _refuse
     documents = states = job_ids = has_event_logs = has_jobs_of = has_any_submission = jobs_submitted_as = _refuse
 
     def __init__(self, store: Store, viewer: Viewer, drafts: Drafts | None = None) -> None:
@@ -122,6 +123,7 @@ class VisibleStore:
         self._viewer = viewer
         self.settings_policy = store.settings_policy
         self.known_policies = store.known_policies
+        self.known_erasures = Erasures()
 
     def __str__(self) -> str:
         return str(self._store) if self._viewer.is_admin else "The store"

@@ -148,6 +148,15 @@ class Database:
                 if damage := damage_found_by(self.connection, f"quick_check({scope})"):
                     raise damaged(self.path, self._layout, damage)
 
+    def purge(self) -> None:
+        """Write the file anew and empty its log, so that neither holds anything that was deleted or replaced."""
+        with self.explained():
+            self.connection.execute("VACUUM")
+            is_busy, _, _ = self.connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+        if is_busy:
+            cause = f"A reader keeps the old content of the {self._layout.noun} {self.path} in use"
+            raise UnavailableError(cause, "Repeat the command when it has finished.")
+
     def close(self) -> None:
         # At rest it should be one plain file, which can be copied, or read by an account that cannot write its folder.
         # Only the last to close it can make it so, and that may be a reader.

@@ -60,4 +60,4 @@ def test_a_guessed_run_keeps_its_type():
 
 
 def test_an_older_state_is_written_back_in_the_format_that_has_types():
-    assert decode_state(b'{"version": 2, "id": "x"}', {}).version == STATE_VERSION == 3
+    assert decode_state(b'{"version": 2, "id": "x"}', {}).version == STATE_VERSION >= 3

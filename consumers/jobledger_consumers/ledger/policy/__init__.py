@@ -4,6 +4,7 @@
 - `settings`: the section, with its scores, rules and budgets.
 - `prices`: its price entries, and which of them a run pays. `vos`: the VO of a job without a proxy.
 - `patterns`: how an entry names groups, hosts and GPU types.
+- `hidden_names`: how an entry names an erased person.
 """
 
 from jobledger_consumers.ledger.policy.in_force import NO_POLICY, Policy

@@ -9,6 +9,8 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec.structs import replace
 
+from jobledger_consumers.ledger.erasure.records import Erasure, Erasures
+from jobledger_consumers.ledger.policy.hidden_names import with_name_shown, with_names_hidden
 from jobledger_consumers.ledger.policy.prices import Dated, PriceList, UnitPrices, midnight
 from jobledger_consumers.ledger.policy.settings import PolicySettings, Rule
 from jobledger_consumers.ledger.policy.vos import VoMap
@@ -23,24 +25,33 @@ _CHECKSUMMED_PRICE = {"core_hour": 0, "gpu_hour": 0, "memory_gib_hour": 0, "sinc
 class Policy:
     """Applies the policy settings to jobs and runs. Their dates begin at midnight in `zone`.
 
-    Runs that started before `since` keep the `earlier` policy, or have none if there is none.
+    Runs that started before `since` keep the `earlier` policy, or have none if there is none. The settings have
+    the pseudonyms of the `hidden` erasures in place of their names.
     """
 
     def __init__(
-        self, settings: PolicySettings, zone: tzinfo = UTC, earlier: "Policy | None" = None, since: int | None = None
+        self,
+        settings: PolicySettings,
+        zone: tzinfo = UTC,
+        earlier: "Policy | None" = None,
+        since: int | None = None,
+        hidden: tuple[Erasure, ...] = (),
     ) -> None:
         self.settings = settings
         self.zone = zone
         self.earlier = earlier
         self.since = since
+        self.hidden = hidden
+        self._for_owners: dict[str, Policy] = {}
         self._scores = _latest_first(settings.scores, zone)
         self._groups = _latest_first(settings.groups, zone)
         self._projects = _latest_first(settings.projects, zone)
         self._prices = PriceList(settings.prices, zone)
         self._vos = VoMap(settings)
-        # These four are of all versions that some run may have. For one run, ask the `settings` of `at`.
+        # These five are of all versions that some run may have. For one run, ask the `settings` of `at`.
         self.has_scores: bool = bool(settings.scores)
         self.has_prices: bool = bool(settings.prices)
+        self.reads_token_groups: bool = bool(settings.vo_of_token_group)
         # The attributes of the ad that rules read, in lower case.
         self.ruled_attributes: frozenset[str] = _ruled_attributes(settings)
         # Kept with each job, so that all of its runs are written again when it meets another policy. 0 for none.
@@ -51,6 +62,7 @@ class Policy:
     def _take_in(self, earlier: "Policy") -> None:
         self.has_scores |= earlier.has_scores
         self.has_prices |= earlier.has_prices
+        self.reads_token_groups |= earlier.reads_token_groups
         self.ruled_attributes |= earlier.ruled_attributes
         if self.checksum != earlier.checksum:
             self.checksum = zlib.crc32(f"{earlier.checksum} {self.since} {self.checksum}".encode())
@@ -61,6 +73,24 @@ class Policy:
         while version.since is not None and start_time < version.since:
             version = version.earlier or NO_POLICY
         return version
+
+    def for_owner(self, owner: str | None) -> "Policy":
+        """The policy for that owner's jobs. It differs only if their name is hidden in it."""
+        erasure = owner and next((each for each in self.hidden if each.is_of(owner)), None)
+        if not (owner and erasure):
+            return self
+        if owner not in self._for_owners:
+            settings = with_name_shown(self.settings, owner, erasure.pseudonym)
+            earlier = self.earlier and self.earlier.for_owner(owner)
+            self._for_owners[owner] = Policy(settings, self.zone, earlier, self.since)
+        return self._for_owners[owner]
+
+    def hidden_like(self, stored: "Policy") -> "Policy":
+        """The policy of a settings file as the store would hold it: without the names that the stored one hides."""
+        if not stored.hidden:
+            return self
+        settings, _ = with_names_hidden(self.settings, Erasures(stored.hidden), [stored.settings])
+        return Policy(settings, self.zone, self.earlier, self.since, stored.hidden)
 
     def attributed(self, job: Job, ad: Mapping[str, Any], start_time: float = inf) -> Job:
         """The job with its VO, group and project as the site has them for a run that started then."""

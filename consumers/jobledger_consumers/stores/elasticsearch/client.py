@@ -30,6 +30,7 @@ TOO_LARGE = 413
 _TIMEOUT_SECONDS = 60
 # One request of a report may add up years of runs.
 _AGGREGATION_SECONDS = 300
+_MERGE_SECONDS = 4 * 3600
 _MAX_RESPONSE_BYTES = 128 * 1024 * 1024
 # A connection that is closed on a smaller request is not put down to its size.
 _MIN_PROXY_LIMIT_BYTES = 32 * 1024
@@ -122,6 +123,7 @@ class SearchClient:
     def request(self, method: str, target: str, body: Any = None, media_type: str = JSON) -> Response:
         """Returns the response, whatever its status. Raises TooLargeError, or UnavailableError if there is none."""
         seconds = _AGGREGATION_SECONDS if isinstance(body, dict) and "aggs" in body else _TIMEOUT_SECONDS
+        seconds = _MERGE_SECONDS if "/_forcemerge" in target else seconds
         headers = self._headers
         if body is not None:
             body = _encoded(body)

@@ -29,7 +29,7 @@ from jobledger_schemas.terms import Series
 _log = logging.getLogger(__name__)
 
 # Raise it with each new record field: an older consumer would drop that field from the documents that it rewrites.
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _FORMAT_KEY = "jobledger_format"
 _RECHECK_SECONDS = 30
 _STARTING_SECONDS = 30
@@ -191,7 +191,9 @@ class Indices:
         if kind == CHECKPOINTS:
             return {"settings": {"auto_expand_replicas": "0-1"}, "mappings": {"dynamic": False}}
         if kind == BILLING:
-            mappings = {"dynamic": False, "properties": {"name": _KEYWORD}}
+            # No document has an `id`. It bears the stamp that keeps older releases from undoing an erasure.
+            fields = {"name": _KEYWORD, "id": _KEYWORD | {"meta": {_FORMAT_KEY: str(FORMAT_VERSION)}}}
+            mappings = {"_meta": {_FORMAT_KEY: FORMAT_VERSION}, "dynamic": False, "properties": fields}
             return {"settings": {"auto_expand_replicas": "0-1"}, "mappings": mappings}
         properties: dict[str, Any] = {}
         # Only these names are indexed. Any other that a script prints is stored, and adds no field.

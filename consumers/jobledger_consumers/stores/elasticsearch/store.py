@@ -17,6 +17,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct, field
 
+from jobledger_consumers.ledger.erasure.records import Erasures
 from jobledger_consumers.ledger.policy import NO_POLICY, Policy
 from jobledger_consumers.ledger.state import JobState
 from jobledger_consumers.stores import protocols
@@ -25,6 +26,7 @@ from jobledger_consumers.stores.elasticsearch import dsl, listing, totals
 from jobledger_consumers.stores.elasticsearch.client import TOO_LARGE, SearchClient, describe, in_accepted_parts
 from jobledger_consumers.stores.elasticsearch.documents import Document, Documents, JobRevision, WriteResult
 from jobledger_consumers.stores.elasticsearch.dsl import Json, all_of, any_of, exists, none_of, time_range
+from jobledger_consumers.stores.elasticsearch.erasing import ElasticsearchEraser
 from jobledger_consumers.stores.elasticsearch.indices import BILLING, CHECKPOINTS, Indices
 from jobledger_consumers.stores.elasticsearch.job_documents import (
     job_document,
@@ -103,6 +105,7 @@ class ElasticsearchStore:
     ) -> None:
         self.settings_policy = settings_policy
         self.known_policies: Sequence[PolicyVersion] = ()
+        self.known_erasures = Erasures()
         self._settings = settings
         self._types = typed_attributes(attribute_types)
         self._client = SearchClient(settings)
@@ -121,6 +124,9 @@ class ElasticsearchStore:
     def templates(self) -> Templates:
         """Returns what `setup` needs to install the index templates."""
         return Templates(self._indices)
+
+    def eraser(self) -> ElasticsearchEraser:
+        return ElasticsearchEraser(self._documents)
 
     def pruner(self) -> ElasticsearchPruner:
         return ElasticsearchPruner(self._documents)

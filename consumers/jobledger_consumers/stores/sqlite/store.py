@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
+from jobledger_consumers.ledger.erasure.records import Erasures
 from jobledger_consumers.ledger.policy import NO_POLICY, Policy
 from jobledger_consumers.ledger.state import JobState, encode_state
 from jobledger_consumers.stores import protocols
@@ -33,6 +34,7 @@ from jobledger_consumers.stores.queries import (
 from jobledger_consumers.stores.sqlite import listing, totals
 from jobledger_consumers.stores.sqlite.conditions import Clauses, time_text
 from jobledger_consumers.stores.sqlite.damage_watch import DamageWatch
+from jobledger_consumers.stores.sqlite.erasing import SqliteEraser
 from jobledger_consumers.stores.sqlite.layout import LEDGER
 from jobledger_consumers.stores.sqlite.pruning import SqlitePruner
 from jobledger_consumers.stores.sqlite.tables import TABLES
@@ -123,6 +125,7 @@ class SqliteStore:
     ) -> None:
         self.settings_policy = settings_policy
         self.known_policies: Sequence[PolicyVersion] = ()
+        self.known_erasures = Erasures()
         self._damage_watch = damage_watch
         self._database = Database(path, LEDGER, writable=writable, read_only=read_only)
 
@@ -258,6 +261,9 @@ class SqliteStore:
     def totals_by_owner(self) -> list[OwnerTotals]:
         """Adds up all jobs by their owner, with the largest users first."""
         return list(map(OwnerTotals._make, self._database.rows(_TOTALS)))
+
+    def eraser(self) -> SqliteEraser:
+        return SqliteEraser(self._database)
 
     def pruner(self) -> SqlitePruner:
         return SqlitePruner(self._database)
