@@ -28,7 +28,7 @@ IDENTIFIERS = keys("ClusterId ProcId GlobalJobId QDate")
 
 # What HTCondor writes as a job goes along. Each is named in full: a pattern would catch users' own attributes, which
 # must stay searchable. One that is missing here only costs an `updated` event.
-BOOKKEEPING = keys("""
+_BOOKKEEPING_NAMES = """
     JobStatus LastJobStatus EnteredCurrentStatus JobStatusOnRelease CurrentHosts MaxHosts OrigMaxHosts Scheduler
     CompletionDate JobFinishedHookDone TerminationPending ToE RemoveReason RequeueReason ReleaseReason LastReleaseReason
     HoldReason HoldReasonCode HoldReasonSubCode LastHoldReason LastHoldReasonCode LastHoldReasonSubCode
@@ -70,7 +70,10 @@ BOOKKEEPING = keys("""
     DAG_NodesQueued DAG_NodesReady DAG_NodesUnready DAG_NodesPrerun DAG_NodesPostrun DAG_NodesHoldrun
     DAG_JobsSubmitted DAG_JobsCompleted DAG_JobsIdle DAG_JobsHeld DAG_JobsRunning DAG_Address DAGMan_MaxIdle
     DAGMan_MaxJobs DAGMan_MaxPreScripts DAGMan_MaxPostScripts DAGMan_MaxHoldScripts DAGMan_MaxSubmitsPerInterval
-""")
+"""
+BOOKKEEPING = keys(_BOOKKEEPING_NAMES)
+# By the key.
+SPELLINGS = {name.lower(): name for name in _BOOKKEEPING_NAMES.split()}
 
 _USUAL_TYPES = {
     "keyword": "GlobalJobId Owner User AcctGroup AcctGroupUser AccountingGroup ProjectName JobBatchName DAGNodeName "

@@ -13,7 +13,8 @@ from msgspec import Struct, field
 from jobledger_producers.files.line_reader import MAX_LINE_BYTES
 from jobledger_producers.files.opening import InputFile
 from jobledger_producers.htcondor.classads.literals import MAX_NESTING
-from jobledger_producers.htcondor.history import cuts
+from jobledger_producers.htcondor.history import adstash_documents, cuts
+from jobledger_producers.htcondor.history.adstash_documents import Document, Kind
 from jobledger_runtime.errors import InputError
 
 _MAX_AD_BYTES, _MAX_AD_LINES, _MAX_JSON_VALUES = 32 * 1024 * 1024, 100_000, 1_000_000
@@ -55,6 +56,9 @@ class RawAd(Struct, frozen=True, gc=False):
     banner: bytes = b""
     # The lines of an ad from JSON, where a value may have a newline in it.
     members: list[bytes] | None = None
+    is_from_adstash: bool = False
+    # The schedd whose history it is from, where that is known of the one ad.
+    schedd: str | None = None
 
     def lines(self) -> list[bytes]:
         return self.text.split(b"\n") if self.members is None else self.members
@@ -94,6 +98,19 @@ class _Block(Struct):
             self.stretches.append(stretch)
 
 
+_CLOSINGS = {Kind.JOB: AdEnd.HISTORY_BANNER, Kind.RUN: AdEnd.EPOCH_BANNER, Kind.EPOCH_RECORD: AdEnd.NOTHING}
+
+
+def ad_of_document(document: Document) -> RawAd | Kind:
+    """The ad in a document of condor_adstash's, or else what kind it is."""
+    kind = adstash_documents.kind_of(document)
+    if kind not in _CLOSINGS:
+        return kind
+    lines = _lines_of(adstash_documents.attributes_of(document))
+    schedd = adstash_documents.schedd_of(document)
+    return RawAd(b"\n".join(lines), _CLOSINGS[kind], members=lines, is_from_adstash=True, schedd=schedd)
+
+
 def begins_like_ads(head: bytes) -> bool:
     return _LOOKS_LIKE_ADS.match(head) is not None
 
@@ -113,15 +130,15 @@ def holds_ads(head: bytes) -> bool:
     return 2 * of_ads > len(lines) and bool(_REAL_BANNER.search(head) or _NAMES_A_JOB.findall(head.lower())[1:])
 
 
-def read_ads(file: InputFile) -> Iterator[RawAd | Skipped]:
-    """The ads, and the damage between them. Raises InputError if the rest of the file cannot be read."""
+def read_ads(file: InputFile) -> Iterator[RawAd | Skipped | Kind]:
+    """The ads, the damage between them, and a dump's other documents. Raises InputError if the rest is unreadable."""
     head = next(file.unchecked_chunks(), b"")
     job = _first_job_in(head)
     is_json = job["json"] if job else head.lstrip().startswith((b"[", b"{"))
     without_a_job = 0
     for each in _json_ads(file) if is_json else _text_ads(file, head):
         is_a_job = isinstance(each, RawAd) and each.text.count(b"\n") > 2 and _mentions_cluster_id(each.text)
-        without_a_job = 0 if is_a_job else without_a_job + 1
+        without_a_job = 0 if is_a_job or isinstance(each, Kind) else without_a_job + 1
         if without_a_job > _MAX_WITHOUT_A_JOB:
             raise InputError(
                 f"{file.path} has over {_MAX_WITHOUT_A_JOB:,} ads in a row that name no job, so the rest is not read",
@@ -271,7 +288,7 @@ def _last_ad(ad: _Block, *, is_cut: bool, has_banners: bool) -> RawAd | Skipped:
     return Skipped(ad.lines, "the file ends in the middle of an ad") if is_cut else RawAd(ad.text(), AdEnd.NOTHING)
 
 
-def _json_ads(file: InputFile) -> Iterator[RawAd | Skipped]:
+def _json_ads(file: InputFile) -> Iterator[RawAd | Skipped | Kind]:
     """An array, several arrays, or an ad on each line. After damage, reading goes on at a line that begins an ad."""
     text, is_after_damage = "", False
     # iterdecode gives no empty chunk, so one can mark the end.
@@ -293,7 +310,7 @@ def _json_ads(file: InputFile) -> Iterator[RawAd | Skipped]:
         text = text[start:]
 
 
-def _json_ad(text: str, start: int, *, may_go_on: bool) -> tuple[RawAd | Skipped, int] | None:
+def _json_ad(text: str, start: int, *, may_go_on: bool) -> tuple[RawAd | Skipped | Kind, int] | None:
     """The ad at `start`, and the place to go on from. None if the ad goes on in the next chunk."""
     if text[start] != "{":
         return Skipped(1, "it is not valid JSON"), start
@@ -307,8 +324,14 @@ def _json_ad(text: str, start: int, *, may_go_on: bool) -> tuple[RawAd | Skipped
         return (Skipped(1, _TOO_LARGE_IN_JSON), start) if is_too_large else None
     except (ValueError, RecursionError):
         return Skipped(1, "a value is too long or too deep"), start
-    lines = [f"{name} = {_in_old_syntax(value, 0)}".encode(errors="replace") for name, value in ad.items()]
+    if (document := adstash_documents.document_in(ad)) is not None:
+        return ad_of_document(document), end
+    lines = _lines_of(ad)
     return RawAd(b"\n".join(lines), AdEnd.NOTHING, members=lines), end
+
+
+def _lines_of(ad: dict[str, Any]) -> list[bytes]:
+    return [f"{name} = {_in_old_syntax(value, 0)}".encode(errors="replace") for name, value in ad.items()]
 
 
 def _in_old_syntax(value: Any, depth: int) -> str:

@@ -1,7 +1,7 @@
 """Reads files of past jobs' ads once, in two passes."""
 
 import logging
-import time
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext, suppress
 from pathlib import Path
@@ -10,10 +10,9 @@ from jobledger_producers.files.opening import InputFile, open_file
 from jobledger_producers.files.paths import plain_or_archive, unreadable
 from jobledger_producers.htcondor.classads.attributes import AdLineReader
 from jobledger_producers.htcondor.classads.redact import Redactor
-from jobledger_producers.htcondor.history.ad_files import AdEnd, RawAd, Skipped, read_ads
-from jobledger_producers.htcondor.history.epochs import EpochReader
-from jobledger_producers.htcondor.history.parsing import is_side_record, parse_ad
-from jobledger_producers.htcondor.history.past_jobs import events_of_job, last_change
+from jobledger_producers.htcondor.history.ad_events import AdEvents, log_passed_over
+from jobledger_producers.htcondor.history.ad_files import RawAd, Skipped, read_ads
+from jobledger_producers.htcondor.history.adstash_documents import Kind
 from jobledger_producers.htcondor.history.survey import KnownJob, Survey
 from jobledger_producers.htcondor.jobs.rescues import Rescues
 from jobledger_producers.htcondor.settings import AttributeSettings
@@ -24,7 +23,6 @@ from jobledger_schemas.events import JobEvent
 _log = logging.getLogger(__name__)
 
 _BATCH_ADS = 500
-_MAX_DAMAGE_REPORTS = 5
 _PASSES = 2
 _MAX_OPEN_FILES = 200
 _MAX_SEARCHED_BYTES = 256 * 1024 * 1024
@@ -47,15 +45,12 @@ class HistorySource:
         `rescues` is what it has shown of failed DAGs; those in these files are added to it.
         """
         self.stats = SourceStats()
-        # When the first job of the first file left the queue.
-        self.begins: int | None = None
         self._paths = paths
-        self._labels = labels
         self._reader = AdLineReader(Redactor(attributes))
         self._survey = Survey(paths, self._reader, name, known, rescues or Rescues())
-        self._epochs = EpochReader(labels)
+        self._events = AdEvents(self._reader, labels, self.stats)
         self._total_bytes = sum(map(_size, paths))
-        self._bytes_of_passes = self._reports = 0
+        self._bytes_of_passes = 0
         # Open from the start, so that a rotation meanwhile hides nothing. A great many are no live spool.
         self._open_files: dict[Path, InputFile] = {}
         for path in paths if len(paths) <= _MAX_OPEN_FILES else ():
@@ -65,6 +60,11 @@ class HistorySource:
 
     def __str__(self) -> str:
         return str(self._paths[0]) if len(self._paths) == 1 else "history"
+
+    @property
+    def begins(self) -> int | None:
+        """When the first job of the first file left the queue."""
+        return self._events.begins
 
     def read(self) -> list[JobEvent] | None:
         return next(self._batches, None)
@@ -94,16 +94,20 @@ class HistorySource:
     def _read_all(self) -> Iterator[list[JobEvent]]:
         yield from self.survey()
         batch: list[JobEvent] = []
+        passed_over: Counter[Kind] = Counter()
         for path in self._paths:
             try:
                 number = 0
                 for raw in self._ads_in(path):
+                    if isinstance(raw, Kind):
+                        passed_over[raw] += 1
+                        continue
                     if isinstance(raw, Skipped):
                         place = f"after ad {number}" if number else "at the start"
-                        self._note_damage(raw.lines, f"Skipped text {place} of {path}: {raw.reason}")
+                        self._events.note_damage(raw.lines, f"Skipped text {place} of {path}: {raw.reason}")
                         continue
                     number += 1
-                    batch += self._events_of(raw, path, f"ad {number} of {path}")
+                    batch += self._events.of_ad(raw, self._survey, path, f"ad {number} of {path}")
                     if len(batch) >= _BATCH_ADS:
                         yield batch
                         batch = []
@@ -112,48 +116,15 @@ class HistorySource:
                 self.stats.failed_files += 1
                 _log.error("%s", unreadable(path, error) if isinstance(error, OSError) else error)
         self.close()
+        log_passed_over(passed_over)
         yield batch
 
-    def _ads_in(self, path: Path) -> Iterator[RawAd | Skipped]:
+    def _ads_in(self, path: Path) -> Iterator[RawAd | Skipped | Kind]:
         before = self._bytes_of_passes
         with nullcontext(self._open_files[path]) if path in self._open_files else open_file(path) as file:
             for raw in read_ads(file):
                 self._bytes_of_passes = before + file.disk_offset
                 yield raw
-
-    def _events_of(self, raw: RawAd, path: Path, place: str) -> list[JobEvent]:
-        if raw.closing is AdEnd.TORN:
-            _log.warning("Left out %s, which has no banner yet: the schedd may still be writing it", place)
-            return []
-        ad, damaged, lacking = parse_ad(raw.lines(), self._reader)
-        if is_side_record(ad, has_banner=raw.closing is not AdEnd.NOTHING):
-            return []
-        if lacking:
-            self._note_damage(max(len(raw.lines()), 1), f"Skipped {place}: it lacks {lacking}")
-            return []
-        if damaged:
-            reason = "they are not `Name = value`, or an ad without its end"
-            self._note_damage(damaged, f"Skipped {damaged} lines of {place}: {reason}")
-        try:
-            shown_id = self._survey.id_of(ad, path)
-            job = self._survey.identify(ad, shown_id)
-            # `condor_history -epochs` prints no banners.
-            if raw.closing is AdEnd.EPOCH_BANNER or (raw.closing is AdEnd.NOTHING and ad.get("epochwritedate")):
-                self.stats.runs += 1
-                return self._epochs.events_of_run(ad, job, raw.banner, time.time())
-            self.stats.jobs += 1
-            self.begins = self.begins or last_change(ad) or None
-            in_history = raw.closing is AdEnd.HISTORY_BANNER
-            return events_of_job(ad, job, shown_id, self._labels, time.time(), in_history=in_history)
-        except Exception as error:
-            self.stats.note_failed_job(f"{ad.job_id}, {place}", error)
-            return []
-
-    def _note_damage(self, lines: int, problem: str) -> None:
-        self.stats.damaged_lines += lines
-        self._reports += 1
-        if self._reports <= _MAX_DAMAGE_REPORTS:
-            _log.warning("%s", problem)
 
 
 def history_files(current: Path) -> list[Path]:

@@ -44,7 +44,7 @@ class _SchedulerNames:
         self._of_one_schedd = False
 
     def note(self, raw: RawAd, text: bytes, lowered: bytes) -> None:
-        self._of_one_schedd |= raw.closing is not AdEnd.NOTHING
+        self._of_one_schedd |= raw.closing is not AdEnd.NOTHING or raw.schedd is not None
         found, owner = _NAME.search(lowered), _OWNER.search(lowered)
         name = text[found.start(1) : found.end(1)] if found else None
         if name and (name in self._jobs or len(self._jobs) < _MAX_NAMES):
@@ -87,31 +87,33 @@ class Survey:
     def __init__(
         self, paths: Sequence[Path], reader: AdLineReader, name: str | None, known: Iterable[KnownJob], past: Rescues
     ) -> None:
-        self._names = {path: _SchedulerNames(advertised_name(path)) for path in paths}
+        self._advertised: dict[Path | None, str | None] = {path: advertised_name(path) for path in paths}
+        # By the file, if any, and the schedd that the ads are known to be from.
+        self._names: dict[tuple[Path | None, str | None], _SchedulerNames] = {}
         self._past = past
         self._rescue_of: dict[JobId, str] = {}
         self._reader = reader
         self._name = name
         self._known = {JobId(each.job.scheduler, each.job.job_id, each.shown_epoch): each.job for each in known}
-        self._dagman_ads: list[tuple[JobAd, Path]] = []
+        self._dagman_ads: list[tuple[JobAd, Path | None, str | None]] = []
         self._managers: dict[tuple[str, str], dict[int, JobAd | Job]] = defaultdict(dict)
         for job in self._known.values():
             if job.dag and job.dag.manager:
                 self._managers[job.scheduler, job.job_id][parse_job_id(job.id).epoch] = job
 
-    def note(self, raw: RawAd, path: Path) -> None:
+    def note(self, raw: RawAd, path: Path | None) -> None:
         text = b"\n" + raw.text
         lowered = text.lower()
-        self._names[path].note(raw, text, lowered)
+        self._names_of(path, raw.schedd).note(raw, text, lowered)
         if b"condor_dagman" in lowered:
             ad, _, lacking = parse_ad(raw.lines(), self._reader)
             if not lacking:
                 ad.own = {key: attribute for key, attribute in ad.own.items() if key in _KEPT_KEYS}
-                self._dagman_ads.append((ad, path))
+                self._dagman_ads.append((ad, path, raw.schedd))
 
     def finish(self) -> None:
         """Call it when every ad has been noted."""
-        found = [(ad, self.id_of(ad, path)) for ad, path in self._dagman_ads if dags.is_manager(ad)]
+        found = [(ad, self.id_of(ad, path, schedd)) for ad, path, schedd in self._dagman_ads if dags.is_manager(ad)]
         self._dagman_ads.clear()
         for ad, job_id in found:
             self._managers[job_id.scheduler, job_id.job_id].setdefault(job_id.epoch, ad)
@@ -124,8 +126,13 @@ class Survey:
             if ad.status in TERMINAL:
                 self._past.note_end(job, ad)
 
-    def id_of(self, ad: JobAd, path: Path) -> JobId:
-        return JobId(self._name or self._names[path].scheduler_of(ad), ad.job_id, epoch_of(ad))
+    def id_of(self, ad: JobAd, path: Path | None, schedd: str | None) -> JobId:
+        return JobId(self._name or self._names_of(path, schedd).scheduler_of(ad), ad.job_id, epoch_of(ad))
+
+    def _names_of(self, path: Path | None, schedd: str | None) -> _SchedulerNames:
+        if (path, schedd) not in self._names:
+            self._names[path, schedd] = _SchedulerNames(schedd or self._advertised.get(path))
+        return self._names[path, schedd]
 
     def identify(self, ad: JobAd, job_id: JobId, depth: int = 0) -> Job:
         def manager(number: str) -> Job | None:
