@@ -10,7 +10,6 @@ import http.client
 import io
 import json
 import os
-import subprocess
 import tempfile
 import time
 from contextlib import closing, redirect_stdout
@@ -22,28 +21,11 @@ from benchmarks.measuring import cpu_of_children, report
 from jobledger.commands.ingest import ingest_paths
 from jobledger.settings.sections import load_settings
 from jobledger_consumers.stores.elasticsearch.client import SearchClient
-from tests.servers import machine, search
+from tests.servers import adstash, search
 from tests.support.command import Jobledger
 
 JOBS, FEW, TURNS = 6000, 50, 2
 PREFIX = "bench"
-_ADSTASH_PACKAGES = ("htcondor-utils=25.7.2", "python-htcondor=25.7.2", "python=3.11", "opensearch-py=2")
-
-
-def install_adstash():
-    create = ("micromamba", "create", "-y", "-q", "-c", "conda-forge", *_ADSTASH_PACKAGES, "-p")
-    return machine.install("adstash-25.7.2", lambda target: machine.install_step(*create, target))
-
-
-def run_adstash(home, history, server):
-    # With no HTCondor configuration, it knows of no pool to ask.
-    environment = {"LANG": "C.UTF-8", "CONDOR_CONFIG": "ONLY_ENV", "_CONDOR_LIBEXEC": home / "libexec/condor"}
-    environment |= {"_CONDOR_LOG": history.parent, "_CONDOR_NETWORK_INTERFACE": "127.0.0.1"}
-    environment |= {"_CONDOR_NETWORK_HOSTNAME": "localhost"}
-    command = [home / "bin/python", home / "bin/condor_adstash", "--standalone", "--ad_file", history]
-    command += ["--interface", "opensearch", "--se_host", server.url.removeprefix("http://")]
-    command += ["--se_index_name", f"{PREFIX}-jobs-adstash"]
-    subprocess.run(command, env=environment, cwd=history.parent, check=True, capture_output=True)
 
 
 def recorded_requests(jobledger, history):
@@ -83,7 +65,8 @@ def timed(server, jobs, client, *arguments):
 
 
 def main():
-    adstash, turns = install_adstash(), {}
+    turns = {}
+    adstash.install()
     with tempfile.TemporaryDirectory() as folder, closing(search.opensearch("3.5.0")) as server:
         jobledger = Jobledger(Path(folder))
         jobledger.configure(elasticsearch={"url": server.url, "prefix": PREFIX})
@@ -97,7 +80,7 @@ def main():
         for _ in range(TURNS):
             for jobs, history in files.items():
                 clients = {
-                    "adstash": (run_adstash, adstash, history, server),
+                    "adstash": (adstash.push, history, server, f"{PREFIX}-jobs-adstash", folder),
                     "ingest": (jobledger, "ingest", history),
                     "bodies": (post, server, requests[jobs]),
                 }

@@ -26,8 +26,11 @@ def print_what_was_read(by_kind: Mapping[str, Sequence[SourceStats]], sink: Sink
             jobs, runs, files = (sum(getattr(stats, name) for stats in of_a_kind) for name in ("jobs", "runs", "files"))
             single_runs = f" and {counted(runs, 'run')}" if runs else ""
             print(f"Read {counted(jobs, 'job')}{single_runs} from {counted(files, f'{kind} file')}.")
+    print_what_was_sent([stats for of_a_kind in by_kind.values() for stats in of_a_kind], sink)
+
+
+def print_what_was_sent(source_stats: Sequence[SourceStats], sink: Sink) -> None:
     print(printable(f"Sent {counted(sink.acknowledged, 'event')} to {sink}."))
-    source_stats = [stats for of_a_kind in by_kind.values() for stats in of_a_kind]
     problems = (
         (sum(stats.gaps for stats in source_stats), "gap", "in the log, where jobs may be missing"),
         (sum(stats.damaged_lines for stats in source_stats), "damaged line", "skipped"),

@@ -102,12 +102,12 @@ def maven(directory, *arguments):
         install_step(*command, cwd=directory, env=os.environ | {"MAVEN_OPTS": options})
 
 
-def from_conda_forge(name, package):
+def from_conda_forge(name, *packages):
     def build(target):
         if not shutil.which("micromamba"):
-            raise CannotRunHereError(f"{package} comes from conda-forge; install micromamba to get it")
+            raise CannotRunHereError(f"{packages[0]} comes from conda-forge; install micromamba to get it")
         with _alone("micromamba"):
-            install_step("micromamba", "create", "-y", "-q", "-p", target, "-c", "conda-forge", package)
+            install_step("micromamba", "create", "-y", "-q", "-p", target, "-c", "conda-forge", *packages)
 
     return install(name, build)
 

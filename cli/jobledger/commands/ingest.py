@@ -1,10 +1,11 @@
-"""`jobledger ingest` reads files once, into Kafka or a store."""
+"""`jobledger ingest` reads files or condor_adstash's indices once, into Kafka or a store."""
 
 import logging
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
+from functools import partial
 from pathlib import Path
 
 import click
@@ -12,40 +13,55 @@ import click
 from jobledger.commands.options import PATH, config_option
 from jobledger.progress import Update, is_on_a_terminal, progress
 from jobledger.settings.sections import Settings
-from jobledger.summary import print_database_summary, print_what_was_read
+from jobledger.summary import print_database_summary, print_what_was_read, print_what_was_sent
 from jobledger.wiring.pipes import as_plain_file, with_pipe_names
 from jobledger.wiring.service import start_command
 from jobledger.wiring.stores import Use, choose_store, name_of_search, open_store, say_store
 from jobledger_consumers.amounts import counted
 from jobledger_consumers.indexer.store_sink import StoreSink
 from jobledger_consumers.maintenance.backup import is_backup, restore
+from jobledger_consumers.maintenance.moving_in.comparison import Comparison
 from jobledger_consumers.stores.policies import log_policy_warning
 from jobledger_consumers.stores.protocols import Store
 from jobledger_producers.files.opening import open_file
+from jobledger_producers.htcondor.history.ad_events import log_passed_over
 from jobledger_producers.kind import FileFormat, SourceKind
 from jobledger_producers.pipeline.read_once import read_once
 from jobledger_producers.recognition import find_inputs, kinds_of
 from jobledger_producers.source import Sink, Source, SourceStats
 from jobledger_runtime.errors import InputError, SettingsError
 from jobledger_runtime.service.logs import printable
+from jobledger_runtime.timezones import zone_named
 
 _log = logging.getLogger(__name__)
 
 _LINES_PER_UPDATE = 1000
+_CONSUMER_SECONDS = 60
 
 
 @click.command()
-@click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=PATH)
+@click.argument("paths", metavar="[PATH]...", nargs=-1, type=PATH)
 @click.option("--db", type=PATH, metavar="FILE", help="Write everything to this SQLite file.")
+@click.option("--adstash", metavar="PATTERN", help="Read these indices of condor_adstash, such as 'htcondor-*'.")
+@click.option("--adstash-url", metavar="URL", help="Their server: by default that of [adstash], else [elasticsearch].")
+@click.option("--again", is_flag=True, help="With --adstash, also read what an earlier run has read.")
 @config_option
-def ingest(paths: tuple[Path, ...], db: Path | None, config: Path | None) -> int:
+def ingest(
+    paths: tuple[Path, ...],
+    db: Path | None,
+    adstash: str | None,
+    adstash_url: str | None,
+    config: Path | None,
+    *,
+    again: bool,
+) -> int:
     """Read files or folders once, then print a summary.
 
     It takes a job_queue.log, with the rotated generations beside it; history and epoch history; the output of
-    condor_history -long or -json; job event logs; DAG files; OpenPBS accounting files and the hook's spool; and the
-    backups of `export all`. It tells each file's format by its content, and unpacks gzip, bzip2 and xz. A PATH of - is
-    standard input. Reading something again changes nothing. Give a schedd's files together, because a DAG's node is
-    linked only if its DAGMan job is read in the same call.
+    condor_history -long or -json; elasticdump's dumps of condor_adstash's indices; job event logs; DAG files; OpenPBS
+    accounting files and the hook's spool; and the backups of `export all`. It tells each file's format by its content,
+    and unpacks gzip, bzip2 and xz. A PATH of - is standard input. Reading something again changes nothing. Give a
+    schedd's files together, because a DAG's node is linked only if its DAGMan job is read in the same call.
 
     A folder is searched in depth, except below a spool, whose subfolders hold users' files. Event logs and DAGs in a
     folder count only if it has no queue log or history. The files that are passed over are named on standard error.
@@ -57,11 +73,61 @@ def ingest(paths: tuple[Path, ...], db: Path | None, config: Path | None) -> int
     contradict the backup's refuses it.
 
     A damaged line or file does not stop the rest from being read, but it makes the exit status 1.
+
+    With --adstash it reads indices in place of files, and only reads them. It takes schedd history and epoch history,
+    and passes over startd history and transfers. It remembers each day that it has read, in the store or, for Kafka, in
+    state_dir, and a later run reads only the days that are new or have changed. Then it looks up every finished job in
+    the store, and prints both sides' totals by month. The exit status is 1 if a job is missing, or if its wall or CPU
+    time differs without a reason. Behind Kafka it waits for the consumers, until none has delivered for a minute.
     """
+    if bool(paths) == bool(adstash):
+        raise click.UsageError("Give either a PATH or --adstash.")
+    if not adstash and (adstash_url or again):
+        raise click.UsageError("--adstash-url and --again need --adstash.")
     settings = start_command(config)
     # A thread that writes to a search server waits this long behind the reading one, after each call on its socket.
     sys.setswitchinterval(0.001)
+    if adstash:
+        return 0 if _ingest_adstash(adstash, adstash_url, settings, db, again=again) else 1
     return 0 if ingest_paths(paths, settings, db) else 1
+
+
+def _ingest_adstash(pattern: str, url: str | None, settings: Settings, db: Path | None, *, again: bool) -> bool:
+    """Reads the indices and compares both sides. Returns whether all could be read, and agrees."""
+    # Here, so that reading files does not load the search server's client.
+    from jobledger.wiring.adstash import AdstashMove
+
+    file = choose_store(settings, db, Use.SITE)
+    with ExitStack() as cleanup:
+        move = cleanup.enter_context(closing(AdstashMove(settings, pattern, url)))
+        sink, store = _open_destination(settings, file, cleanup)
+        used = file or (name_of_search(settings) if store else str(sink))
+        with progress(f"Reading {pattern}") as update:
+            move.read(sink, store, partial(_show_documents, update, move.documents), again=again)
+        stats = move.reader.stats
+        log_passed_over(move.reader.passed_over)
+        single_runs = f" and {counted(stats.runs, 'run')}" if stats.runs else ""
+        print(printable(f"Read {counted(stats.jobs, 'job')}{single_runs} from {move.indices}."))
+        if move.documents_read_before:
+            print(f"An earlier run has read {counted(move.documents_read_before, 'other document')}.")
+        print_what_was_sent([stats], sink)
+        patience = 0 if store else _CONSUMER_SECONDS
+        if store is None and settings.elasticsearch:
+            store = cleanup.enter_context(closing(open_store(settings, None, writable=True)))
+        comparison = Comparison(store, zone_named(settings.timezone), patience)
+        with progress("Comparing") as update:
+            move.compare(comparison, partial(_show_documents, update, move.documents))
+        print("", *map(printable, comparison.lines()), sep="\n", flush=True)
+    if not comparison.has_passed:
+        first = "If the consumers are behind, run this again later. Otherwise add" if patience else "Add"
+        _log.error("The two sides differ. %s --again to read everything once more.", first)
+    elif stats.is_whole:
+        say_store(settings, db, used)
+    return comparison.has_passed and stats.is_whole
+
+
+def _show_documents(update: Update, total: int, done: int) -> None:
+    update(counted(done, "document"), done, total)
 
 
 def ingest_paths(paths: Sequence[Path], settings: Settings, db: Path | None) -> bool:

@@ -10,6 +10,7 @@ from jobledger.settings.loading import read_settings
 from jobledger_consumers.grid.settings import ApelSettings
 from jobledger_consumers.kibana.settings import KibanaSettings
 from jobledger_consumers.ledger.policy import Policy, PolicySettings
+from jobledger_consumers.maintenance.moving_in.settings import AdstashSettings
 from jobledger_consumers.maintenance.retention.settings import RetentionSettings
 from jobledger_consumers.notify.settings import WebhookSettings
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
@@ -61,6 +62,7 @@ class Settings(_SourceSections, frozen=True):
     attributes: AttributeSettings = AttributeSettings()
     kafka: KafkaSettings | None = None
     elasticsearch: ElasticsearchSettings | None = None
+    adstash: AdstashSettings = AdstashSettings()
     kibana: KibanaSettings | None = None
     web: WebSettings = WebSettings()
     metrics: MetricsSettings = MetricsSettings()

@@ -105,8 +105,10 @@ class _Node(BaseNode):
 class SearchClient:
     """Sends requests to one search server. Several threads may share it."""
 
-    def __init__(self, settings: ElasticsearchSettings) -> None:
+    def __init__(self, settings: ElasticsearchSettings, section: str = "elasticsearch") -> None:
+        """Errors send people to that section of the settings."""
         self._url = settings.url
+        self._section = section
         self._probe_target = f"/_resolve/index/{settings.prefix}-gaps-*"
         login = _authorization(settings)
         self._headers = {"accept": JSON, "user-agent": "jobledger"} | login
@@ -133,7 +135,7 @@ class SearchClient:
             response = self._send(method, target, headers, body, seconds)
         except RequestError as error:
             kind = ResponseLimitError if isinstance(error, ResponseTooLongError) else UnavailableError
-            raise kind(f"Cannot reach Elasticsearch at {self._url}: {error}", error.remedy("elasticsearch")) from error
+            raise kind(f"Cannot reach Elasticsearch at {self._url}: {error}", error.remedy(self._section)) from error
         if response.status == TOO_LARGE:
             cause = f"Elasticsearch at {self._url}, or a proxy, refuses a request of {len(body or b''):,} bytes"
             raise TooLargeError(cause, _REMEDIES[TOO_LARGE])
@@ -166,12 +168,15 @@ class SearchClient:
     def bad_response(self, cause: str) -> BadResponseError:
         return BadResponseError(
             f"The server at {self._url} does not answer as Elasticsearch does: {cause[:300]}",
-            "Check [elasticsearch] url, and any proxy before the server.",
+            f"Check [{self._section}] url, and any proxy before the server.",
         )
 
     def refusal(self, status: int, error: dict[str, Any]) -> UnavailableError:
         """Returns the error to raise for a status and error object that the server gave."""
         remedy = _REMEDIES.get(status, "Check [elasticsearch] url, and the state of the server and its indices.")
+        if status == 403 and self._section != "elasticsearch":
+            remedy = "Check that the user in [elasticsearch] may read these indices."
+        remedy = remedy.replace("[elasticsearch]", f"[{self._section}]")
         if _READ_BLOCK in str(error.get("reason")):
             remedy = "If an earlier release's `jobledger prune` was killed and left this block, run `prune` again."
         return UnavailableError(f"Elasticsearch at {self._url} answered {status}: {describe(error)}", remedy)
