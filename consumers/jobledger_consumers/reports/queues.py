@@ -1,15 +1,11 @@
 """A job that the store has as waiting or held is known to be so only up to the last news of its scheduler."""
 
 from datetime import datetime
-from itertools import islice
 
-from jobledger_consumers.reports.open_runs import IS_RUNNING
 from jobledger_consumers.stores.protocols import Store
-from jobledger_consumers.stores.queries import In, JobQuery
 from jobledger_schemas.records import SchedulerRecord
 
 SILENT_SECONDS = 600
-_RECORDS_READ = 50
 
 
 def last_heartbeats(store: Store) -> dict[str, int]:
@@ -37,13 +33,7 @@ class Queues:
     def seen_until(self, scheduler: str) -> int:
         """Returns now, unless the scheduler is silent."""
         if scheduler not in self._seen:
-            self._seen[scheduler] = self._read_until(scheduler)
+            # With no heartbeat, its records show a time that its log had reached.
+            self._seen[scheduler] = self._store.last_time(scheduler, self._now) or 0
         time = self._seen[scheduler]
         return time if time < self._now - SILENT_SECONDS else self._now
-
-    def _read_until(self, scheduler: str) -> int:
-        """With no heartbeat, its newest jobs and its open runs show a time that its log had reached."""
-        own = In("scheduler", (scheduler,))
-        times = [job.timestamp for job in islice(self._store.newest_jobs(JobQuery([own])), _RECORDS_READ)]
-        times += (run.last_seen_time for run in islice(self._store.runs_where([IS_RUNNING, own], 0), _RECORDS_READ))
-        return max((int(time.timestamp()) for time in times if time), default=0)

@@ -229,6 +229,9 @@ class Store(Protocol):
     def first_time(self, where: Sequence[Condition] = ()) -> int | None:
         """Returns a time before which no matching run started, and no matching job failed or was held."""
 
+    def last_time(self, scheduler: str, until: int) -> int | None:
+        """Returns the latest time, up to `until`, that any run or unfinished job of that scheduler has."""
+
 
 class Expired(NamedTuple):
     """A job whose old runs or samples may go, unless the state on which that was decided has changed."""

@@ -192,6 +192,10 @@ class VisibleStore:
     def first_time(self, where: Sequence[Condition] = ()) -> int | None:
         return self._store.first_time(self._narrowed(where, "runs"))
 
+    def last_time(self, scheduler: str, until: int) -> int | None:
+        """It stands in for a heartbeat, and so is the same for everyone."""
+        return self._store.last_time(scheduler, until)
+
     # Bills and budgets.
 
     def document(self, document_id: str) -> bytes | None:

@@ -285,6 +285,10 @@ class ElasticsearchStore:
         with self._client.checking_shape():
             return totals.first_time(self._documents, where)
 
+    def last_time(self, scheduler: str, until: int) -> int | None:
+        with self._client.checking_shape():
+            return totals.last_time(self._documents, scheduler, until)
+
     def expect_indices(self) -> None:
         """Makes every read raise UnavailableError while the prefix has no index, as a mistyped one has not."""
         self._indices.expect_any()

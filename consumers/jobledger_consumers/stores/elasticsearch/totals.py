@@ -6,7 +6,19 @@ from itertools import pairwise
 from jobledger_consumers.stores import queries
 from jobledger_consumers.stores.elasticsearch.documents import Documents
 from jobledger_consumers.stores.elasticsearch.dsl import Json, all_of, any_of, clause_of, exists, none_of, time_range
-from jobledger_consumers.stores.queries import AggregateQuery, Bucket, Condition, Figures, Key, Present, Split, rate_of
+from jobledger_consumers.stores.queries import (
+    IS_IN_QUEUE,
+    AggregateQuery,
+    Bucket,
+    Condition,
+    Figures,
+    In,
+    Key,
+    LessThan,
+    Present,
+    Split,
+    rate_of,
+)
 from jobledger_schemas.records import RunRecord
 
 # Under the servers' limit of 65,535 in one response.
@@ -71,6 +83,20 @@ def first_time(documents: Documents, where: Sequence[Condition]) -> int | None:
 
     times = first("runs", "start_time"), first("runs", "@timestamp"), first("jobs", "@timestamp")
     return min((int(time // 1000) for time in times if time is not None), default=None)
+
+
+def last_time(documents: Documents, scheduler: str, until: int) -> int | None:
+    """Implements `Store.last_time`."""
+
+    def last(kind: str, field: str, *where: Condition) -> float | None:
+        conditions = In("scheduler", (scheduler,)), LessThan(field, until + 1), *where
+        query = all_of(*(clause_of(kind, each) for each in conditions))
+        found = documents.aggregate(kind, {"query": query, "aggs": {"last": {"max": {"field": field}}}})
+        milliseconds: float | None = found.get("last", {}).get("value")
+        return milliseconds
+
+    times = last("runs", "@timestamp"), last("runs", "last_seen_time"), last("jobs", "@timestamp", IS_IN_QUEUE)
+    return max((int(time // 1000) for time in times if time is not None), default=None)
 
 
 def _groups(

@@ -81,6 +81,16 @@ _FIRST_TIME = """
         UNION ALL SELECT min("timestamp") FROM jobs WHERE hold_classes != '[]' AND {jobs}
     )
 """
+_LAST_TIME = """
+    SELECT strftime('%s', max(time)) + 0 FROM (
+        SELECT max("timestamp") AS time FROM runs INDEXED BY runs_by_time
+        WHERE scheduler = :scheduler AND "timestamp" <= :until
+        UNION ALL SELECT max(last_seen_time) FROM runs INDEXED BY runs_under_way
+        WHERE ended IS NULL AND scheduler = :scheduler AND last_seen_time <= :until
+        UNION ALL SELECT max("timestamp") FROM jobs INDEXED BY jobs_in_queue
+        WHERE outcome IS NULL AND scheduler = :scheduler AND "timestamp" <= :until
+    )
+"""
 _IDS_SINCE = """
     SELECT id FROM jobs WHERE id > :after AND NOT coalesce(strftime('%s', end_time) + 0 < :since, 0)
     ORDER BY id LIMIT 1000
@@ -256,6 +266,10 @@ class SqliteStore:
         runs, jobs = Clauses("runs"), Clauses("jobs")
         query = _FIRST_TIME.format(runs=runs.all_of(*where), jobs=jobs.all_of(*where))
         ((seconds,),) = self._database.rows(query, runs.values)
+        return None if seconds is None else int(seconds)
+
+    def last_time(self, scheduler: str, until: int) -> int | None:
+        ((seconds,),) = self._database.rows(_LAST_TIME, {"scheduler": scheduler, "until": time_text(until)})
         return None if seconds is None else int(seconds)
 
     def totals_by_owner(self) -> list[OwnerTotals]:
