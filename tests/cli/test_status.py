@@ -7,6 +7,7 @@ from contextlib import closing
 from datetime import UTC
 from functools import partial
 
+import pytest
 from confluent_kafka import Producer
 from msgspec.structs import replace
 
@@ -51,8 +52,10 @@ def test_each_problem_ends_by_itself_or_when_it_is_fixed(tmp_path, log):
     assert (status(0).webhooks, list(status(0).unknown)) == (None, ["webhooks"])
     problems = [" ".join(status(at).problems) for at in (0, 120, 700, 8 * DAY)]
     assert ["gap" in each for each in problems] == [True, False, False, False]
-    assert [bool(each) for each in problems] == [True, False, True, False]
-    assert "silent since 2026-03-02 10:00" in problems[2]
+    assert ["silent since 2026-03-02 10:00" in each for each in problems] == [False, False, True, True]
+    with closing(SqliteStore(path, writable=True)) as store:
+        index_events(store, [replace(heartbeat, scheduler="successor", time=T0 + 8 * DAY)])
+    assert status(120).problems == status(8 * DAY).problems == []
     assert (len(status(8 * DAY).gaps), status(8 * DAY).schedulers[0].contact) == (1, "retired")
 
     with closing(Outbox(site.outbox, create=True)) as outbox:
@@ -66,6 +69,30 @@ def test_each_problem_ends_by_itself_or_when_it_is_fixed(tmp_path, log):
         assert "portal has 1 notification given up" in status(120).problems[0]
         outbox.discard(Choice())
         assert status(120).problems == []
+
+
+@pytest.mark.parametrize(
+    ("source", "is_running", "quiet_hours", "needs_a_person"),
+    [
+        ("queue_log", True, 3, True),
+        ("queue_log", True, 1, False),
+        ("queue_log", False, 3, False),
+        ("event_log", True, 3, False),
+    ],
+)
+def test_a_producer_that_is_heard_does_not_hide_a_dead_schedd(
+    tmp_path, log, source, is_running, quiet_hours, needs_a_person
+):
+    job, path, now = log.submit(1), tmp_path / "ledger.db", T0 + quiet_hours * 3600
+    if is_running:
+        log.start(job, 0)
+    with closing(SqliteStore(path, writable=True)) as store:
+        index_events(store, [*events_of(log.path), Heartbeat("htcondor", SCHEDD, now, Position(source), T0, T0)])
+    site = Site(
+        partial(SqliteStore, path, writable=False), is_file=True, kafka=None, outbox=tmp_path / "none", webhooks=[]
+    )
+    problems = status_of(site, UTC, now, 60).problems
+    assert ["nothing later than 2026-03-02 10:00" in each for each in problems] == [True] * needs_a_person
 
 
 def test_servers_that_never_answer_leave_everything_unknown(jobledger):

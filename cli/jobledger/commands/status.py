@@ -34,9 +34,10 @@ def status(*, as_json: bool, timeout: float, db: Path | None, config: Path | Non
     """Print each scheduler's last heartbeat and queue, the lag, gaps, dead letters and waiting webhooks.
 
     The exit status is 1 if something needs a person: a server does not answer; a scheduler has been silent for 10
-    minutes; messages in Kafka have no reader, or have been unread for 5 minutes; a gap or a dead letter is less than a
-    day old; or a notification is given up, or 15 minutes late. A scheduler that has been silent for a week counts as
-    retired. One whose files were only ingested has no heartbeat, and is listed only if it has unfinished jobs.
+    minutes; a queue log with running jobs has had nothing new for 2 hours; messages in Kafka have no reader, or have
+    been unread for 5 minutes; a gap or a dead letter is less than a day old; or a notification is given up, or 15
+    minutes late. A scheduler counts as retired once another has been heard for a week longer. One whose files were
+    only ingested has no heartbeat, and is listed only if it has unfinished jobs.
     A queue is counted in the store, which lacks the jobs of a factory or an array that are yet to be made or started.
 
     What cannot be seen from this machine is unknown, which does not change the exit status. Lag and dead letters need

@@ -30,14 +30,15 @@ class OpenRuns:
     @cached_property
     def present(self) -> Present:
         """The store adds up the runs that count up to now. The others are fetched, each to be cut at its own time."""
-        return Present(self._now, {name for name in self._schedulers if self._all_run_now(name, self._now)})
+        return Present(self._now, {name for name in self.schedulers if self._all_run_now(name, self._now)})
 
     @property
     def unconfirmed_schedulers(self) -> list[str]:
-        return sorted(self._schedulers.difference(self.present.schedulers))
+        return sorted(self.schedulers.difference(self.present.schedulers))
 
     @cached_property
-    def _schedulers(self) -> set[str]:
+    def schedulers(self) -> set[str]:
+        """Those that have an open run which is charged for."""
         return self._with_open_runs()
 
     def counted_until(self, run: RunRecord) -> int | None:

@@ -12,7 +12,10 @@ MAX_LAG_SECONDS = 300
 MAX_WEBHOOK_DELAY_SECONDS = 900
 # Nothing ever removes a gap or a dead letter, so one needs a person only while it is new.
 RECENT_SECONDS = 86_400
+# Counted back from any scheduler's newest heartbeat, so that a pipeline which has stopped altogether does not retire.
 RETIRED_SECONDS = 7 * 86_400
+# A schedd with running jobs writes to its queue log at least once an hour.
+STILL_LOG_SECONDS = 2 * 3600
 
 
 class Contact(StrEnum):
@@ -34,6 +37,8 @@ class SchedulerStatus(Struct):
     idle: int
     running: int
     held: int
+    # Set if its producer is heard, but has found nothing since then in a queue log that has running jobs.
+    log_still_since: datetime | None = None
 
 
 class Lag(Struct):

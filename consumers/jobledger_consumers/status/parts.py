@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from jobledger_consumers.notify.outbox import Backlog, Outbox
+from jobledger_consumers.reports.open_runs import OpenRuns
 from jobledger_consumers.reports.queues import SILENT_SECONDS, last_heartbeats
 from jobledger_consumers.status import model
 from jobledger_consumers.status.model import Contact, DeadLetters, Lag, SchedulerStatus, WebhookStatus
@@ -19,7 +20,7 @@ from jobledger_runtime.errors import JobledgerError
 from jobledger_runtime.kafka.lag import LagReader
 from jobledger_runtime.kafka.settings import KafkaSettings
 from jobledger_runtime.timezones import END_OF_TIME
-from jobledger_schemas.records import GapRecord
+from jobledger_schemas.records import GapRecord, SchedulerRecord
 from jobledger_schemas.terms import State
 
 _QUEUED = (State.IDLE.value, State.RUNNING.value, State.HELD.value)
@@ -50,9 +51,15 @@ def read_schedulers(site: Site, now: int) -> list[SchedulerStatus]:
         query = AggregateQuery("jobs", ("scheduler", "state"), [IS_IN_QUEUE], (0, END_OF_TIME))
         for bucket in store.totals(query):
             counts[str(bucket.key[0]), str(bucket.key[1])] += bucket.records
+        still = _still_logs(store, now)
+    newest = min(max(heard.values(), default=now), now)
     return [
         SchedulerStatus(
-            name, _contact(heard.get(name), now), _datetime(heard.get(name)), *(counts[name, each] for each in _QUEUED)
+            name,
+            _contact(heard.get(name), newest, now),
+            _datetime(heard.get(name)),
+            **{each: counts[name, each] for each in _QUEUED},
+            log_still_since=still.get(name),
         )
         for name in sorted({*heard, *(name for name, _ in counts)})
     ]
@@ -126,12 +133,24 @@ def _outbox_identity(site: Site) -> str | None:
     return None
 
 
-def _contact(heard: int | None, now: int) -> Contact:
+def _still_logs(store: Store, now: int) -> dict[str, datetime]:
+    """Other logs than a queue log may rightly have nothing for as long as a job runs."""
+    # A DAGMan job, which is not charged for, writes nothing while its nodes wait.
+    busy = OpenRuns(store, now).schedulers
+    return {
+        each.scheduler: each.vouched_time
+        for each in store.records(SchedulerRecord)
+        if each.source == "queue_log" and each.scheduler in busy and each.timestamp.timestamp() >= now - SILENT_SECONDS
+        if each.vouched_time and (each.timestamp - each.vouched_time).total_seconds() > model.STILL_LOG_SECONDS
+    }
+
+
+def _contact(heard: int | None, newest: int, now: int) -> Contact:
     if heard is None:
         return Contact.NOT_FOLLOWED
     if heard >= now - SILENT_SECONDS:
         return Contact.LIVE
-    return Contact.SILENT if heard >= now - model.RETIRED_SECONDS else Contact.RETIRED
+    return Contact.SILENT if heard >= newest - model.RETIRED_SECONDS else Contact.RETIRED
 
 
 def _datetime(seconds: float | None) -> datetime | None:

@@ -16,6 +16,11 @@ def problems_in(status: Status, zone: tzinfo) -> Iterator[str]:
         if each.contact is Contact.SILENT and each.heartbeat_time:
             since = local_time(each.heartbeat_time.timestamp(), zone)
             yield f"{each.name} has been silent since {since}. Check that its events are produced and consumed."
+        if each.log_still_since:
+            yield (
+                f"{each.name} has running jobs, but its producer has read nothing later than "
+                f"{local_time(each.log_still_since.timestamp(), zone)}. Check that the schedd runs and writes that log."
+            )
     for lag in status.lag or ():
         yield from _of_lag(lag)
     yield from gap_warnings(status.gaps or (), (now - model.RECENT_SECONDS, END_OF_TIME), zone)
