@@ -12,6 +12,7 @@ from jobledger_consumers.show.cluster import cluster_headline, failure_lines, wa
 from jobledger_consumers.show.details import load_details
 from jobledger_consumers.show.lookup import AmbiguousNameError, find_job
 from jobledger_consumers.show.text import job_lines
+from jobledger_consumers.web.access import TOKEN_HOLDER, Viewer, VisibleStore
 from jobledger_schemas.events import Heartbeat, Position
 from jobledger_schemas.records import JobRecord
 from tests.support import captures, paper
@@ -73,8 +74,23 @@ def test_a_job_goes_on_only_as_long_as_its_scheduler_is_heard(ledger, queue):
     assert waits(14 * HOUR, end=T0) == {}
 
 
+@two_stores
+def test_with_no_heartbeat_everyone_is_given_the_last_news_of_the_whole_scheduler(ledger, log):
+    log.submit(1)
+    log.start(log.submit(2, owner="bob"), 0)
+    # The job that ended last is not among the newest, and a job from the future is no news.
+    log.submit(3, HOUR, procs=60, owner="bob")
+    log.complete("2.0", 5 * HOUR)
+    log.submit(4, 200 * HOUR, owner="bob")
+    put(ledger, events_of(log.path))
+    for viewer in (TOKEN_HOLDER, Viewer("alice", owner="alice", users=None)):
+        store = VisibleStore(ledger.store, viewer)
+        activity = load_details(store, find_job(store, "1.0"), T0 + 99 * HOUR).activity
+        assert activity_in_words(activity, UTC) == "idle 5 h when last seen at 2026-03-02 15:00"
+
+
 @one_store
-def test_show_has_the_time_so_far_and_the_cost_in_the_local_zone(ledger, queue):
+def test_show_has_the_time_so_far_and_the_cost_in_the_local_zone(ledger, queue, log):
     ledger.store.close()
     ledger.store = store = ledger.open(paper.policy(currency="EUR", prices=[{"core_hour": 0.25}]))
     put(ledger, [*queue, heartbeat(3 * HOUR)])
@@ -87,6 +103,9 @@ def test_show_has_the_time_so_far_and_the_cost_in_the_local_zone(ledger, queue):
     assert {"2026-03-02 20:00:00 run 1 started on node1", "Wall time 2 h so far in 1 run"} <= {*shown("2.0")}
     assert "Waited 2 h so far, and has not started" in shown("4.0")
     assert "Cost 0.50 EUR" in shown("5.0")
+    log.start("5.0", 2 * HOUR + 60)
+    put(ledger, events_of(log.path))
+    assert "Charged 2.000 core hours, without the run that has not ended" in shown("5.0")
     store.close()
 
 
@@ -96,6 +115,9 @@ def test_a_cluster_is_not_over_while_its_factory_has_jobs_to_make(ledger):
     put(ledger, [each for each in events if each.job.job_id in ("1.0", "1.1", "6.0")])
     early = cluster_now(ledger, "1")
     assert (early.is_over, cluster_headline(early)) == (False, "Cluster 1 of alice: 2 succeeded, 6 not seen")
+    # The others are lost or pruned, and must not be waited for.
+    put(ledger, [each for each in events if each.job.job_id == "1.7"])
+    assert (cluster_now(ledger, "1").is_over, cluster_now(ledger, "1").has_succeeded) == (True, False)
     put(ledger, events)
     clusters = [cluster_now(ledger, str(number)) for number in range(1, 9)]
     assert all(each.is_over for each in clusters)

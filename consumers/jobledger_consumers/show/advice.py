@@ -99,6 +99,9 @@ def _on_lack_of_memory(job: JobRecord, words: _Words, text: str) -> str:
     if job.system == "openpbs" and "vmem" in text:
         return "It went over its limit of virtual memory. Ask for more with `vmem`."
     peak, asked = memory_peak_of(job) or 0, job.memory_requested_bytes or 0
+    if (given := job.memory_allocated_bytes) and asked > max(given, peak):
+        # Its owner, or an expression, has raised the request since that run.
+        return f"It ran out of memory when it had {size(given)}. Its request is now {size(asked)}."
     # The last measurement may be well below the limit that the kernel then enforced. A site's policy may have any.
     has_hit_request = job.system == "openpbs" or job.hold_code == _OUT_OF_RESOURCES
     if peak > asked or (asked and (has_hit_request or peak >= _NEAR_THE_LIMIT * asked)):

@@ -127,7 +127,7 @@ def _judged(store: Store, jobs: list[JobOutline], size: int | None, now: float) 
         return Cluster(jobs, size, is_over=True)
     latest = max(last, key=lambda job: job.timestamp.timestamp() if job.timestamp else 0)
     quiet = now - (latest.timestamp.timestamp() if latest.timestamp else 0)
-    return Cluster(jobs, size, is_over=quiet >= _patience(latest, size))
+    return Cluster(jobs, size, is_over=quiet >= _patience(latest, size, last[-1]))
 
 
 def _size(jobs: Sequence[JobRecord]) -> int | None:
@@ -145,15 +145,15 @@ def _size(jobs: Sequence[JobRecord]) -> int | None:
     return None
 
 
-def _patience(latest: JobRecord, size: int | None) -> float:
-    """Returns how long after the last end a job that the store lacks can still come."""
+def _patience(latest: JobRecord, size: int | None, highest: JobRecord) -> float:
+    """Returns how long after the last end a job that the store lacks can still come. `highest` is by number."""
     if size is None:
         return _ARRAY_SECONDS if latest.array_id else _EVENT_LOG_SECONDS
     if latest.array_id:
         # A subjob has no record until it starts or is deleted, which may take days.
         return inf
-    if attribute_of(latest, "JobMaterializeDigestFile"):
-        # A factory that is paused or throttled can go on at any time.
+    if attribute_of(latest, "JobMaterializeDigestFile") and not highest.job_id.endswith(f".{size - 1}"):
+        # A factory makes its jobs in order. Until the last, it may be paused or throttled, and go on at any time.
         return _REMOVED_SECONDS if latest.outcome is Outcome.REMOVED else inf
     # The others were submitted with these, and are on their way through Kafka, or else pruned or lost.
     return SILENT_SECONDS

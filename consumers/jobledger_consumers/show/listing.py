@@ -15,7 +15,7 @@ from jobledger_consumers.show.activity import Activity, activities_of, activity_
 from jobledger_consumers.show.advice import advice_for
 from jobledger_consumers.show.listing_clusters import LikeJobs, like_jobs, next_clusters, numbers_of
 from jobledger_consumers.show.listing_filters import JobFilters
-from jobledger_consumers.show.reasons import reason_of
+from jobledger_consumers.show.reasons import reason_of, result_of
 from jobledger_consumers.stores.batches import batched
 from jobledger_consumers.stores.protocols import Store
 from jobledger_consumers.stores.queries import In, JobQuery, JobTraits, Place
@@ -144,7 +144,7 @@ def _lines(store: Store, folds: Sequence[LikeJobs], zone: tzinfo, now: int) -> I
 def _line(fold: LikeJobs, job: JobRecord, activity: Activity | None, zone: tzinfo) -> Line:
     count, first = len(fold.jobs), fold.jobs[0]
     if count == 1:
-        status = activity_in_words(activity, zone) if activity else str(job.outcome or job.state)
+        status = activity_in_words(activity, zone) if activity else str(result_of(job))
     elif activity and activity.state == first.state:
         # Each has been in that state for a time of its own.
         status = f"{count:,} {activity_in_words(structs.replace(activity, seconds=None), zone)}"

@@ -21,6 +21,7 @@ from jobledger_schemas.records import JobRecord
 
 # The id of an HTCondor job such as 12.3, or of an OpenPBS subjob such as 12[3].pbs1.
 _MEMBER = re.compile(r"(?P<prefix>.*#(?P<cluster>[0-9]+[.\[]))(?P<proc>[0-9]{1,18})(?P<suffix>\][^#]*|)#[0-9]+", re.S)
+_NUMBER = re.compile(r"#([0-9]{1,20})[^#]*#[0-9]+\Z")
 _CLUSTERS_AT_ONCE = 100
 _MAX_REASONS = 5
 _MAX_RANGES = 3
@@ -135,7 +136,8 @@ def _apart(jobs: Collection[JobTraits]) -> Iterator[list[JobTraits]]:
 
 def _order_of_submission(cluster: Sequence[JobTraits]) -> tuple[int, int, str]:
     """Within one second a store sorts ids as text, and so has 9 above 10."""
-    return cluster[0].submit_time, len(prefix := _prefix(cluster[0])), prefix
+    number = _NUMBER.search(cluster[0].id)
+    return cluster[0].submit_time, int(number[1]) if number else 0, cluster[0].id
 
 
 def _is_between(place: Place, after: Place | None, last: Place | None) -> bool:

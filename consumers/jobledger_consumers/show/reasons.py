@@ -26,6 +26,7 @@ _WHAT_IS_MISSING = {
 }
 _HOLDS_IN_WORDS: dict[int | None, str] = {SUBMITTED_ON_HOLD: "submitted on hold", SPOOLING: "spooling its input"}
 _BY_USER = re.compile(r"\(by user ([^()]{1,64})\)\s*\Z|\ADeleted by ([^@\s]{1,64})")
+_WITH_ITS_DAG = re.compile(r"OtherJobRemoveRequirements|\ADAG Abort: ")
 _BY_EXPRESSION = re.compile(r"The (?:job attribute|system macro) (\w{1,40}) expression")
 
 
@@ -41,6 +42,11 @@ def reason_of(job: JobRecord) -> str:
         return _shortened(job.end_reason or "end not seen")
     cause, text = cause_of(job)
     return _cause_in_words(job, cause, text) if cause else ""
+
+
+def result_of(job: JobRecord) -> str:
+    """Returns its state, or how it ended. A DAG's own result comes first, because an aborted one can exit with 0."""
+    return (job.outcome and job.dag and job.dag.result) or job.outcome or job.state
 
 
 def cause_of(job: JobRecord) -> tuple[FailureClass | None, str]:
@@ -83,12 +89,14 @@ def _cause_in_words(job: JobRecord, cause: FailureClass, text: str) -> str:
         return _WHAT_IS_MISSING[cause]
     if cause is FailureClass.USER_HOLD and job.hold_code in _HOLDS_IN_WORDS:
         return _HOLDS_IN_WORDS[job.hold_code]
+    if _WITH_ITS_DAG.search(text):
+        return "with its DAG"
     if cause in (FailureClass.USER_HOLD, FailureClass.USER_REMOVAL):
-        if "OtherJobRemoveRequirements" in text:
-            return "with its DAG"
         return f"by {user[1] or user[2]}" if (user := _BY_USER.search(text)) else "by a user"
     if expression := _BY_EXPRESSION.match(text):
-        return _CLASS_IN_WORDS.get(cause, f"by {expression[1]}")
+        # Whoever removed a job that was on hold, it was not the expression that held it.
+        was_held = job.state is not State.HELD and text == job.hold_reason
+        return _CLASS_IN_WORDS.get(cause, f"{'was held ' if was_held else ''}by {expression[1]}")
     return _CLASS_IN_WORDS.get(cause) or _shortened(text)
 
 

@@ -13,12 +13,14 @@ from jobledger_consumers.show.chart import charts
 from jobledger_consumers.show.command import NULL_FILE
 from jobledger_consumers.show.dag_tree import DagTree, status_of, worst_of
 from jobledger_consumers.show.details import HoldSpan, JobDetails, is_dag
+from jobledger_consumers.show.reasons import result_of
 from jobledger_consumers.stores.protocols import JobOutline
 from jobledger_schemas.records import JobRecord, Metrics, RunRecord
 from jobledger_schemas.terms import Flag, Outcome, RunEnding, State
 
 _MAX_RUNS = 50
 _MAX_NODE_NAME_WIDTH = 40
+_WITHOUT_OPEN_RUN = "without the run that has not ended"
 _ENDINGS = {
     RunEnding.UNKNOWN: "ended unseen",
     RunEnding.EXITED: "exited",
@@ -70,8 +72,7 @@ def status_in_words(job: JobRecord, activity: Activity | None = None, zone: tzin
     if job.outcome is Outcome.UNKNOWN:
         return "gone from the queue; how it ended is unknown"
     why = job.end_reason or _exit(job.exit_code, job.exit_signal)
-    result = (job.dag and job.dag.result) or job.outcome
-    return f"{result} ({why})" if why else str(result)
+    return f"{result_of(job)} ({why})" if why else str(result_of(job))
 
 
 def _table(rows: dict[str, object]) -> Iterator[str]:
@@ -149,16 +150,17 @@ def usage(details: JobDetails) -> dict[str, object]:
     job = details.job
     devices = [counted(count, noun) for count, noun in ((job.cores, "core"), (job.gpus, "GPU")) if count]
     rows: dict[str, object] = {"Given" if job.run_count else "Asked for": " and ".join(devices)}
+    so_far = f", {_WITHOUT_OPEN_RUN}" if job.state is State.RUNNING else ""
     rows["Wall time"] = _wall_time(job, details.activity)
     if job.cpu_seconds is not None and job.run_count:
         share = f", {job.cpu_seconds / job.core_seconds:.0%} of what its cores could do" if job.core_seconds else ""
-        rows["CPU"] = duration(job.cpu_seconds) + share
+        rows["CPU"] = duration(job.cpu_seconds) + share + so_far
     rows["Memory"] = _memory(job)
     rows["Waited"] = _waited(job, details.activity)
     rows["Held"] = job.held_seconds and f"{duration(job.held_seconds)} in holds that have ended"
     rows["Wasted"] = job.wasted_core_seconds and _hours(job.wasted_core_seconds)
     if job.chargeable:
-        rows["Charged"] = job.core_seconds and _hours(job.core_seconds, job.gpu_seconds)
+        rows["Charged"] = job.core_seconds and _hours(job.core_seconds, job.gpu_seconds) + so_far
         rows["Cost"] = _cost(job, details.currency)
     else:
         rows["Charged"] = "nothing: a routed copy, or a job on another schedd, does its work"
@@ -187,7 +189,7 @@ def _cost(job: JobRecord, currency: str | None) -> str:
         return ""
     # A short job must not seem to be free.
     amount = f"{job.cost:,.2f}" if job.cost >= 0.01 or not job.cost else "under 0.01"
-    notes = {"without the run that has not ended": job.state is State.RUNNING}
+    notes = {_WITHOUT_OPEN_RUN: job.state is State.RUNNING}
     notes["with a part unknown"] = Flag.COST_INCOMPLETE in job.flags
     return ", ".join([f"{amount} {currency or ''}".rstrip(), *(note for note, holds in notes.items() if holds)])
 
@@ -234,12 +236,14 @@ def node_notes(job: JobRecord, tree: DagTree) -> Iterator[str]:
 
 def dag_usage(tree: DagTree) -> dict[str, object]:
     totals = tree.totals
+    jobs = (job for node in tree.nodes for attempt in node.attempts for job in attempt)
+    running = sum(job.state == State.RUNNING and job.dag_cluster_id is None for job in jobs)
     return {
         "Jobs": f"{counted(totals.jobs, 'job')}, {counted(totals.run_count, 'run')}",
         "Wall time": duration(totals.wall_seconds),
         "CPU": duration(totals.cpu_seconds),
         "Charged": _hours(totals.core_seconds, totals.gpu_seconds),
-    }
+    } | ({"Left out": f"{counted(running, 'run')} not yet ended"} if running else {})
 
 
 def _hours(core_seconds: float, gpu_seconds: float | None = None) -> str:

@@ -39,6 +39,8 @@ def record(**fields):
         # The last measurement was long before the end.
         (HOG | {"memory_peak_bytes": 100 * MIB}, "3GB`, or for this job `condor_qedit 7.0 RequestMemory 3072`"),
         (HOG | {"hold_code": 26, "memory_peak_bytes": 100 * MIB}, "do not show how much it needs"),
+        # Its owner has followed that advice.
+        (HOG | {"memory_allocated_bytes": GIB, "memory_peak_bytes": GIB}, "had 1 GiB. Its request is now 2 GiB."),
         (HOG | {"ad": {"MinHosts": 4}}, "more on each node"),
         (KILLED | memory(2 * GIB - MIB, 2 * GIB), "probably killed for its memory"),
         (KILLED | {"ad": {"Iwd": "/home/a", "err": "job.err"}}, "in /home/a/job.err"),
@@ -86,7 +88,7 @@ def test_real_jobs_that_did_not_succeed_have_a_reason():
     reasons = set(map(reason_of, jobs))
     assert "" not in reasons
     assert reasons >= {"exit 3", "signal 11 (SIGSEGV)", "input file missing", "output file missing", "time limit"}
-    assert reasons >= {"by alice", "by PeriodicHold", "node fault"}
+    assert reasons >= {"by alice", "was held by PeriodicHold", "node fault"}
     advice = {sentence for job in jobs for sentence in advice_for(job, None)}
     assert "It reached its walltime limit of 5 s. Ask for more with `-l walltime=HH:MM:SS`." in advice
     assert any(sentence.startswith("/pools/h25/work/missing.txt does not exist") for sentence in advice)

@@ -16,7 +16,8 @@ from jobledger_consumers.stores.queries import AggregateQuery, AllOf, AnyOf, Exi
 from jobledger_runtime.timezones import END_OF_TIME
 from jobledger_schemas import events as e
 from jobledger_schemas.terms import FailureClass, State
-from tests.support import paper
+from tests.support import captures, paper
+from tests.support.folding import events_of
 from tests.support.paper import GIB, HOUR, MIB, at, run
 from tests.support.samples import watch
 
@@ -176,6 +177,15 @@ def test_like_jobs_of_a_cluster_share_a_line(ledger):
     (advice,) = line_page(store, filters(), UTC, NOW).lines[3].advice
     assert "It used 200 MiB" in advice
     assert lines(store, filters(cluster="4"), limit=2) == [("4.2", "succeeded", ""), ("4.1", "succeeded", "")]
+
+
+@pytest.mark.parametrize("ledger", ["sqlite"], indirect=True)
+def test_one_seconds_jobs_go_by_number_and_a_dag_has_the_result_that_show_gives(ledger):
+    ledger.index(events_of(captures.queue_log("dags")))
+    found = lines(ledger.store, limit=60)
+    assert {("22.0", "aborted", "DAG aborted"), ("51.0", "removed", "with its DAG")} <= set(found)
+    store = fill(ledger, *(job(number, FINE, submitted=NOW, scheduler="pbs1") for number in ("8[1].p", "9.p", "10.p")))
+    assert [line[0] for line in lines(store, filters(scheduler="pbs1"))] == ["10.p", "9.p", "8[1].p"]
 
 
 def test_a_large_cluster_hides_no_other_and_is_counted_whole(ledger):
