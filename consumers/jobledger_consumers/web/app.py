@@ -11,6 +11,7 @@ from werkzeug.exceptions import HTTPException
 from jobledger_consumers import amounts, billing, reports
 from jobledger_consumers.reports.formats import template_options
 from jobledger_consumers.reports.report import format_cell
+from jobledger_consumers.show.reasons import result_of
 from jobledger_consumers.status.model import Status
 from jobledger_consumers.web.login import Login, StoreOpener, protect
 from jobledger_consumers.web.pages import job, job_list, overview, parameters, statements, usage, wording
@@ -66,6 +67,7 @@ def _set_up_templates(app: Flask, zone: tzinfo) -> None:
         here=parameters.here,
         first_day=parameters.first_day,
         format_cell=format_cell,
+        result_of=result_of,
         counted=amounts.counted,
         duration=amounts.duration,
         size=amounts.size,

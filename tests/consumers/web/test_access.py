@@ -9,15 +9,19 @@ import msgspec
 import pytest
 
 from jobledger_consumers.billing.calendar import closings_in
+from jobledger_consumers.indexer.fold import index_events
 from jobledger_consumers.ledger.policy import Budget
 from jobledger_consumers.show.lookup import find_job
 from jobledger_consumers.stores.protocols import Store
 from jobledger_consumers.stores.queries import AggregateQuery, JobQuery, Present
+from jobledger_consumers.stores.sqlite.store import SqliteStore
 from jobledger_consumers.web.access import RefusedError, Viewer, VisibleStore, viewer_named
 from jobledger_consumers.web.settings import WebSettings
 from jobledger_runtime.timezones import END_OF_TIME
 from jobledger_schemas.records import GapRecord, JobRecord, RunRecord, SampleRecord
-from tests.support.paper import at
+from tests.support.folding import events_of
+from tests.support.paper import HOUR, at
+from tests.support.queue_logs import text
 from tests.support.shared_pool import NOW, PEOPLE, PERSONS, SEEN_BY, guide_block
 
 SETTINGS = msgspec.convert(tomllib.loads(guide_block("toml"))["web"] | {"socket": None}, WebSettings)
@@ -73,6 +77,22 @@ def test_a_bill_has_only_the_viewers_lines_adjustments_and_warnings(store_of, lo
         assert words_in(part) == SEEN_BY[login]
     assert ("zebra" in repr(closings_in(store_of(login)))) == (login == "olga")
     assert any("2026-04 is not over" in problem for problem in april.problems)
+
+
+def test_a_job_whose_group_changed_is_the_new_leaders_and_its_usage_is_split(tmp_path, log):
+    job = log.submit(1, AcctGroup=text("old"), AccountingGroup=text("old.alice"))
+    log.start(job, 0)
+    log.evict(job, HOUR)
+    log.set(job, AcctGroup=text("new"), AccountingGroup=text("new.alice"))
+    log.start(job, 2 * HOUR)
+    log.complete(job, 4 * HOUR)
+    with closing(SqliteStore(tmp_path / "ledger.db", writable=True)) as store:
+        index_events(store, events_of(log.path))
+        old, new = (VisibleStore(store, Viewer("ana", (group,))) for group in ("old", "new"))
+        assert [bool(find_job(each, job)) for each in (old, new)] == [False, True]
+        assert [len(list(each.newest_jobs(JobQuery(hosts=["node1"])))) for each in (old, new)] == [0, 1]
+        bills = (each.billed_month("2026-03", NOW).lines for each in (old, new))
+        assert [[line.figures["core_seconds"] for line in lines] for lines in bills] == [[HOUR], [2 * HOUR]]
 
 
 def test_any_domain_gives_an_account_its_namesakes_jobs_but_no_foreign_login_the_account(store_of):

@@ -21,6 +21,8 @@ from jobledger_consumers.web import drafts
 from jobledger_consumers.web.app import create_app
 from jobledger_consumers.web.login import ProxyLogin
 from jobledger_consumers.web.settings import WebSettings
+from jobledger_runtime.errors import SettingsError
+from jobledger_schemas.events import Dag
 from tests.support.awkward_pool import DAG, HOSTILE_JOB, MONTH, NODES, RESTLESS, RUNS
 from tests.support.command import Jobledger
 from tests.support.paper import at, job, policy, run
@@ -132,6 +134,14 @@ def test_a_bad_parameter_is_named(get, path, named):
     assert named in get(f"/api{path}", status=400).json["error"]["message"]
 
 
+def test_a_fault_in_the_settings_is_told_only_to_an_admin():
+    def open_store():
+        raise SettingsError("The api_key is wrong", "Correct it.")
+
+    get = site_of(open_store)
+    assert ["api_key" in get("/usage", login, status=503).text for login in ("alice", "root")] == [False, True]
+
+
 def test_an_empty_filter_is_dropped_from_a_form_and_refused_from_a_program(get):
     assert get("/jobs?owner=bob&state=&from=", status=303).location == "/jobs?owner=bob"
     assert get("/api/jobs?owner=", status=400).json == {"error": {"status": 400, "message": "“owner” is empty."}}
@@ -154,6 +164,19 @@ def test_a_large_dag_and_many_runs_are_paged(get):
     assert f"step{NODES - 1} " in last
     assert f"26 to {RUNS} of {RUNS} runs" in words(get(f"{address_of(RESTLESS)}?page=2"))
     assert "“run”" in words(get(f"{address_of(RESTLESS)}?run=99", status=400))
+
+
+def test_a_dag_says_what_it_leaves_out(tmp_path):
+    open_store = partial(SqliteStore, tmp_path / "new.db", NO_POLICY, writable=True)
+    manager = Dag(manager=True, cluster_id=1, nodes_total=2, nodes_done=0, nodes_failed=1)
+    dag = job(run("10:00", None), group="physics", dag=manager, chargeable=False)
+    runs = {"bad": run("10:00", "11:00", code=3), "busy": run("10:00", None)}
+    nodes = [job(each, outcome="failed", dag=Dag(name, dag.job.id, dag.job.id)) for name, each in runs.items()]
+    with closing(open_store()) as store:
+        index_events(store, [dag, *nodes])
+    own, led = (words(site_of(open_store)(address_of(dag), login)) for login in ("alice", "ana"))
+    assert ("bad failed" in own, "Left out 1 run not yet ended" in own, "you lead" in own) == (True, True, False)
+    assert ("bad failed" in led, "POST script" in led, "groups that you lead" in led) == (False, False, True)
 
 
 def test_a_part_of_a_bill_says_that_it_is_one(get):

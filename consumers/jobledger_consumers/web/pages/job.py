@@ -16,6 +16,7 @@ from jobledger_runtime.errors import SettingsError
 from jobledger_schemas.records import RunRecord
 
 _RUNS, _NODES = 25, 200
+_PART_OF_DAG = "The nodes and the usage here are only those of the groups that you lead."
 
 
 def job(name: str) -> ResponseReturnValue:
@@ -39,7 +40,11 @@ def job(name: str) -> ResponseReturnValue:
         return as_json(for_json(details))
     shared = {"details": details, "job": details.job, "text": text}
     if details.dag:
-        return render_template("dag.html.jinja", page=page_of(details.dag.nodes, _NODES), worst_of=worst_of, **shared)
+        viewer, page = current_viewer(), page_of(details.dag.nodes, _NODES)
+        # A leader may see a DAG and not its nodes, whose failures would then be put down to scripts.
+        is_whole = viewer.may_see(details.job.owner, details.job.user, None)
+        notes = text.node_notes(details.job, details.dag) if is_whole else [_PART_OF_DAG]
+        return render_template("dag.html.jinja", page=page, worst_of=worst_of, notes=notes, **shared)
     sampled = {sample.run for sample in details.samples}
     run = _charted_run(details, sampled)
     return render_template(

@@ -41,11 +41,11 @@ def usage(kind: str) -> ResponseReturnValue:
     parameters.accept("by", *PERIOD, *_FILTERS, "format", *([] if is_api() else ["page"]))
     wants_csv, default_start = parameters.is_given_as("format", "csv"), parameters.first_day(DEFAULT_DAYS)
     period, filters = parameters.period(default_start), parameters.kept(_FILTERS)
+    # Opened first, because what is wrong with the site's own settings is no fault of the request.
+    store = current_store()
     with parameters.checked():
         request = parse_request(kind, parameters.values("by"), filters, period, parameters.zone(), parameters.labels())
-        report = record_report(
-            current_store(), request, parameters.now(), compares_closed_months=current_viewer().is_admin
-        )
+        report = record_report(store, request, parameters.now(), compares_closed_months=current_viewer().is_admin)
     if wants_csv:
         return as_csv(kind, *csv_rows(report))
     if is_api():
