@@ -136,6 +136,7 @@ def test_a_cluster_waits_for_the_jobs_that_are_still_in_kafka(ledger, log, joble
     events = events_of(log.path)
     put(ledger, [each for each in events if each.job.job_id == "12.0"])
     assert "1 succeeded, 2 not seen" in jobledger.error("wait", "12", "--timeout", 0, "--db", "ledger.db", status=4)
+    assert "their cluster 12" in jobledger.error("wait", "12.1-2", "--timeout", 0, "--db", "ledger.db", status=2)
     put(ledger, events)
     assert jobledger("wait", "12", "--db", "ledger.db", status=3).stdout.splitlines() == [
         "Cluster 12 of alice: 2 failed, 1 succeeded",

@@ -21,6 +21,7 @@ POLL_SECONDS = 0.25
 _MAX_POLL_SECONDS = 2
 _REST_FACTOR, _MAX_REST_SECONDS = 5, 30
 _MAX_MATCHES = 50
+_RANGE = re.compile(r"(?:[^#]+#)?(?P<cluster>[0-9]{1,20})[.\[][0-9]+[-,][-,.0-9]+(?:\][^#]*)?")
 _SHORT_NAME = re.compile(r"(?:(?P<scheduler>[^#]+)#)?(?P<number>[0-9][^#\s]{0,200})")
 
 
@@ -33,7 +34,16 @@ class AmbiguousNameError(SettingsError):
         self.jobs = jobs[:_MAX_MATCHES]
 
 
+def cluster_of_range(name: str) -> str | None:
+    """Returns 3 for `3.0-2` or `3[1,4].pbs1`, which is how a list names like jobs."""
+    found = _RANGE.fullmatch(name)
+    return found["cluster"] if found else None
+
+
 def require_job_name(name: str) -> None:
+    # No job will ever have such a name, so it must not be waited for.
+    if cluster := cluster_of_range(name):
+        raise SettingsError(f"{name!r} names several jobs", f"Give one of them, or their cluster {cluster}.")
     if not (name.isprintable() and (_is_id(name) or _SHORT_NAME.fullmatch(name))):
         raise SettingsError(
             f"{name!r} names no job", "Give its id, or its number, such as 12.0 or ap1.example.org#12.0."

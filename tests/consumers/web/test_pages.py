@@ -93,6 +93,8 @@ def test_the_front_page_has_the_viewers_queue_usage_and_failures(get):
         ("90002.1", "/jobs/90002.1"),
         ("90001", "/jobs/90001"),
         ("90002", "/jobs?cluster=90002"),
+        ("90002.0-2", "/jobs?cluster=90002"),
+        ("8[1,3-5,...].pbs1", "/jobs?cluster=8"),
         ("ap2#90003.0", "/jobs/ap2%2390003.0"),
         (" bob ", "/jobs?owner=bob"),
         ("physics", "/jobs?group=physics"),

@@ -7,6 +7,7 @@ from flask.typing import ResponseReturnValue
 
 from jobledger_consumers.show.listing import Cursor, job_page, line_page
 from jobledger_consumers.show.listing_filters import CHOICES, FILTERS, JobFilters, why_empty
+from jobledger_consumers.show.lookup import cluster_of_range
 from jobledger_consumers.web.login import current_store
 from jobledger_consumers.web.pages import parameters
 from jobledger_consumers.web.pages.answers import as_json, is_api
@@ -47,6 +48,8 @@ def search() -> ResponseReturnValue:
     text = parameters.value("q")
     if text is None:
         return redirect(url_for(".job_list"), 303)
+    if cluster := cluster_of_range(text):
+        return redirect(_list_of("cluster", cluster), 303)
     if _JOB_NAME.fullmatch(text) and not _count("owner", text):
         return redirect(url_for(".job", name=text), 303)
     clusters = ["cluster"] if re.fullmatch("[0-9]{1,20}", text) else []
