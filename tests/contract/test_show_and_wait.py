@@ -118,6 +118,7 @@ def test_a_dag_is_a_tree_with_the_failed_nodes_first(index, jobledger, nested_da
         "  Wall time  1 h 30 min",
         "  CPU        0 s",
         "  Charged    2.250 core hours",
+        "  Left out   1 run not yet ended",
     ]
     inner = json.loads(jobledger("show", "3.0", "--json").stdout)["dag"]
     assert fields(inner["totals"], "jobs", "core_seconds") == (3, 1800)
