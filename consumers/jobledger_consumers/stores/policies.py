@@ -28,8 +28,8 @@ from jobledger_runtime.timezones import zone_named
 from jobledger_runtime.versions import require_known_format, version_of_json
 
 POLICY_VERSION = 1
-# Only a version that hides a name has this format.
-_HIDING_VERSION = 2
+# Only a version that hides a name, or gives VOs by token group or owner, has this format.
+_EXTENDED_VERSION = 2
 # The ids of the documents are these, a slash, and the number of the version.
 POLICY = "policy"
 BEGUN = "reprocess-begun"
@@ -121,7 +121,7 @@ def next_version(versions: Sequence[PolicyVersion], body: bytes, place: str) -> 
     number = len(versions) + 1
     what = f"Version {number} of the policy in {place}"
     try:
-        require_known_format(what, version_of_json(body), _HIDING_VERSION)
+        require_known_format(what, version_of_json(body), _EXTENDED_VERSION)
         document = msgspec.json.decode(body, type=_PolicyDocument)
         zone = zone_named(document.timezone)
     except (msgspec.DecodeError, ValueError) as error:
@@ -138,8 +138,9 @@ def versions_of(bodies: Iterable[bytes], place: str) -> list[PolicyVersion]:
 
 
 def encode_version(policy: Policy, since: int | None) -> bytes:
+    is_extended = policy.hidden or policy.settings.vo_of_token_group or policy.settings.vo_of_owner
     document = _PolicyDocument(
-        version=_HIDING_VERSION if policy.hidden else POLICY_VERSION,
+        version=_EXTENDED_VERSION if is_extended else POLICY_VERSION,
         installed_time=int(time.time()),
         token=uuid.uuid4().hex,
         timezone=str(policy.zone),
@@ -162,7 +163,7 @@ def without_erased_names(
     bodies = []
     for version, (settings, _) in zip(versions, results, strict=True):
         old = msgspec.json.decode(version.body, type=_PolicyDocument)
-        new = replace(old, version=_HIDING_VERSION, settings=settings, hidden=hidden) if hidden else old
+        new = replace(old, version=_EXTENDED_VERSION, settings=settings, hidden=hidden) if hidden else old
         bodies.append(version.body if new == old else msgspec.json.encode(new, order="deterministic"))
     return bodies
 

@@ -382,3 +382,16 @@ def test_the_command_refuses_what_it_cannot_do_before_it_remembers_anything(jobl
     assert (refused.stdout, "--force" in refused.stderr) == ("", True)
     jobledger.configure(apel={"submit_hosts": {"ap": "a b"}})
     assert "is no submit host" in jobledger.error(*apel, status=2)
+
+
+def test_erasing_the_owner_changes_no_message(jobledger, log):
+    log.run_through(1)
+    log.run_through(2, AuthTokenIssuer=text("https://iam"), AuthTokenGroups=text("/dune"))
+    vos = {"vo_of_owner": {"alice": "cms"}, "vo_of_token_group": {"/dune": "dune"}}
+    jobledger.configure(policy={"scores": SCORES, **vos}, apel={"site": "EXAMPLE"})
+    jobledger("ingest", log.path)
+    before = jobledger("export", "apel", "--month", MARCH, "--remember").stdout
+    assert re.findall("VO: (.*)", before) == ["cms", "dune"]
+    jobledger("erase", "--owner", "alice", "--yes")
+    jobledger("reprocess")
+    assert jobledger("export", "apel", "--month", MARCH).stdout == before
