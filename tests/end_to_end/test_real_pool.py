@@ -316,11 +316,15 @@ def test_two_producers_record_how_full_the_pool_is(site, jobs, jobledger):
     running = site.submit("fills", "wait", "request_cpus = 5\nrequest_memory = 1024")
     producer = site.jobledger.start("produce", "collector", **often, **pool.environment)
     alone = jobledger.start("run", JOBLEDGER_COLLECTOR_ADDRESS=pool.collector, **often, **LOOPBACK)
-    wanted = {"cores": 32, "used_cores": 5, "memory_bytes": 2**34, "used_memory_bytes": 2**30, "gpus": 0}
+    site.wait_for_start("fills")
 
     def shows_them(readings):
-        # Earlier tests have left a few small jobs waiting.
-        return any(each.items() >= wanted.items() and 700 <= each["wanted_cores"] < 710 for each in readings)
+        # Earlier tests leave claims, such as the parallel job's, and a few small jobs waiting.
+        children = pool.run("root", "condor_status", "-constraint", "DynamicSlot", "-af", "Cpus", "Memory").split()
+        cores, memory = (sum(map(int, children[column::2])) for column in (0, 1))
+        wanted = {"cores": 32, "used_cores": cores, "memory_bytes": 2**34, "used_memory_bytes": memory * 2**20}
+        matching = (each for each in readings if each.items() >= wanted.items())
+        return cores >= 5 and any(700 <= each["wanted_cores"] < 710 for each in matching)
 
     producer.wait_until(lambda: shows_them(site.find("readings")), "a reading in Elasticsearch")
     alone.wait_until(lambda: shows_them(jobledger.export("readings")), "a reading in SQLite")
