@@ -51,9 +51,9 @@ def erase(*, owner: str, dry_run: bool, yes: bool, db: Path | None, config: Path
     another owner has the same value. A group, project or account that is named after the person gets the pseudonym too,
     unless others are charged to such a one. Every total stays as it was.
 
-    These jobs keep the group, project and VO that they have, whatever rules come later; new prices still reach them. The
-    stored policy hides the name, and goes on meaning what it did. Jobs that are submitted later under the same name are
-    left alone, until you erase it again; they then get the same pseudonym.
+    These jobs keep the group, project and VO that they have, whatever rules come later; new prices still reach them.
+    The stored policy hides the name, and goes on meaning what it did. Jobs that are submitted later under the same name
+    are left alone, until you erase it again; they then get the same pseudonym.
 
     The store keeps a salted scrypt hash of the name, by which every writer and notifier erases these jobs when they
     come again. It cannot be read back, but whoever can read the store or a backup can try names against it, at some
