@@ -10,11 +10,14 @@ from contextlib import closing
 from functools import partial
 
 import pytest
+from click.testing import CliRunner
 from confluent_kafka import Producer
 
+from jobledger.commands.erase import erase
 from jobledger.commands.prune import prune_store
 from jobledger_consumers.indexer.fold import index_events
 from jobledger_consumers.stores.elasticsearch import markers
+from jobledger_consumers.stores.elasticsearch.erasing import ElasticsearchEraser
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
 from jobledger_consumers.stores.elasticsearch.store import ElasticsearchStore
 from jobledger_consumers.stores.policies import log_policy_warning, stored_policy
@@ -127,7 +130,18 @@ def test_each_command_works_with_just_its_role(site, log, jobledger):
     assert says("prune --dry-run").count("would be deleted") == 2
     assert says("prune").count(": deleted") == 2
     assert [job["job_id"] for job in jobledger.export("jobs")] == ["2.0"]
-    assert ran | {"consume", "notify", "close", "statement", "serve"} == ROLE_OF.keys()
+    assert ran | {"consume", "notify", "close", "statement", "serve", "erase", "erase --dry-run"} == ROLE_OF.keys()
+
+
+def test_erasing_works_with_just_its_roles(site, log, jobledger, monkeypatch):
+    site("ingest", log.path)
+    assert "Would erase of alice: 2 jobs" in site("erase --dry-run", "--owner", "alice").stdout
+    # In this process, so as not to wait half a minute for the server to move its leases on.
+    monkeypatch.setattr(ElasticsearchEraser, "_await_leases", lambda *_: None)
+    arguments = ["--owner", "alice", "--yes", "--config", str(jobledger.config)]
+    done = CliRunner().invoke(erase, arguments, env=logged_in(ROLE_OF["erase"]))
+    assert done.exit_code == 0, done.exception
+    assert "alice" not in site("export", "all").stdout
 
 
 def test_billing_works_with_just_its_roles(site, log, jobledger, settings, prefix):
