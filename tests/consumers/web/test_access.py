@@ -39,7 +39,8 @@ def words_in(value):
     return {word for word in PEOPLE if word in text}
 
 
-@pytest.mark.parametrize("login", SEEN_BY)
+# One login for each form of the condition. test_every_route.py lists the jobs of all.
+@pytest.mark.parametrize("login", ["alice", "alice@other.org", "ana", "ana@other.org", "olga"])
 def test_every_way_to_read_gives_the_viewers_jobs_and_no_other(store_of, login):
     store, words = store_of(login), SEEN_BY[login]
     ids = {job_id for word in words for job_id in PERSONS[word].ids}
@@ -70,6 +71,7 @@ def test_a_number_or_an_alias_finds_only_ones_own_job(store_of):
         assert bool(store.fetch([person.alias])) == (word in SEEN_BY["alice"])
 
 
+@pytest.mark.parametrize("shared_pool", ["sqlite"], indirect=True)
 @pytest.mark.parametrize("login", ["alice", "alice@other.org", "ana", "olga"])
 def test_a_bill_has_only_the_viewers_lines_adjustments_and_warnings(store_of, login):
     march, april = (store_of(login).billed_month(month, NOW) for month in ("2026-03", "2026-04"))

@@ -23,6 +23,8 @@ from tests.support.visitor import Visitor
 
 WEB = tomllib.loads(guide_block("toml"))["web"]
 PREFIX = WEB["prefix"]
+# For what never reaches a store.
+on_sqlite = pytest.mark.parametrize("shared_pool", ["sqlite"], indirect=True)
 STRANGER = PERSONS["zebra"]
 YEAR = "from=2026-01-01&to=2026-05-01"
 # What to put in each variable of a route, and what to ask of each route, with or without /api.
@@ -142,6 +144,7 @@ def test_each_login_has_its_own_jobs_and_only_an_admin_the_status(site):
         assert ("dead_letters" in visitor.get(f"{PREFIX}/api/").text) == (login == "olga")
 
 
+@on_sqlite
 def test_no_route_answers_without_a_login_or_takes_a_write(site):
     for address, *_ in addresses_by_route().values():
         assert site.visitor().get(PREFIX + address, X_Remote_User="olga").status == 401
@@ -155,6 +158,7 @@ def test_no_route_answers_without_a_login_or_takes_a_write(site):
     assert words_in(site.visitor().send("GET", f"{PREFIX}/api/jobs", alike).text) == SEEN_BY["alice"]
 
 
+@on_sqlite
 def test_the_style_sheets_and_redirects_work_under_the_prefix(site):
     visitor = site.visitor("alice")
     files = re.findall(r'href="([^"]*/static/[^"]*)"', visitor.get(f"{PREFIX}/").text)
