@@ -49,7 +49,7 @@ def test_the_dry_run_tells_what_each_part_then_does(jobledger, kafka, elasticsea
     for name, body in json.loads(jobledger("setup", "templates", "--json").stdout).items():
         elasticsearch8.ask("PUT", f"/_index_template/{name}", body)
     theirs = templates()
-    assert jobledger("setup", "templates").stdout.count(": installed") == len(theirs) == 5
+    assert jobledger("setup", "templates").stdout.count(": installed") == len(theirs) == 6
     assert templates() == theirs
 
 
@@ -59,7 +59,7 @@ def test_after_setup_every_data_view_finds_an_index_with_its_fields(jobledger, e
     ((_, _, objects),) = kibana.imports
     for view in objects.of_type("index-pattern"):
         assert elasticsearch8.ask("GET", f"/{view['attributes']['title']}/_field_caps?fields=@timestamp")["fields"]
-    assert jobledger("setup", "templates").stdout.endswith("installed\nIndices: 5 up to date\n")
+    assert jobledger("setup", "templates").stdout.endswith("installed\nIndices: 6 up to date\n")
     elasticsearch8.drop_indices(prefix)
 
 

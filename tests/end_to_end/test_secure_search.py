@@ -123,9 +123,9 @@ def test_each_command_works_with_just_its_role(site, log, jobledger):
     assert says("setup templates --dry-run").count("would be updated with 1 new field (ad_typed.Energy)") == 2
     said = says("setup templates")
     assert said.count(": updated with 1 new field") == 2
-    assert "5 left out, because this user may not" in said
-    assert said.count(": added, empty") == 5
-    assert "8 up to date" in site("setup", user="jobledger_reader").stdout
+    assert "6 left out, because this user may not" in said
+    assert said.count(": added, empty") == 6
+    assert "9 up to date" in site("setup", user="jobledger_reader").stdout
 
     assert says("prune --dry-run").count("would be deleted") == 2
     assert says("prune").count(": deleted") == 2
@@ -255,7 +255,7 @@ def test_an_upgrade_needs_no_templates_and_keeps_an_older_writer_out(site, setti
         set_up_templates(store)
     assert secure_elasticsearch.ask("GET", f"/{prefix}-jobs-*/_mapping") == upgraded
     with next_release(), store_of("jobledger_templates", settings) as store:
-        assert len(set_up_templates(store)) == 5
+        assert len(set_up_templates(store)) == 6
 
 
 def test_a_wrong_password_and_an_unknown_authority_are_named(jobledger, settings):
