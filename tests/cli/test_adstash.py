@@ -20,7 +20,9 @@ from tests.support.pipeline import configure_pipeline
 
 CAPTURES = ("basic", "dags", "reruns")
 FILES = [file for name in CAPTURES for file in captures.history(name)]
-JOBS, RUNS = records_of(history_events(*FILES))
+# It has an attribute named _id, so the server refuses what adstash makes of it.
+REFUSED = "ap1@ap.example.org#12.0#1798174353"
+JOBS, RUNS = records_of(event for event in history_events(*FILES) if event.job.id != REFUSED)
 DAY = 86_400
 
 
@@ -131,7 +133,7 @@ def test_through_kafka(jobledger, written, prefix, kafka, elasticsearch8, monkey
     jobledger("setup")
     monkeypatch.setattr(ingest, "_CONSUMER_SECONDS", 0.1)
     # The lock on the checkpoint would last as long as this process.
-    monkeypatch.setattr("jobledger_runtime.storage.state_files.claim", lambda *_: None)
+    monkeypatch.setattr("jobledger_runtime.storage.state_files.claim", lambda lock, _: lock.parent.mkdir())
     assert not ingest._ingest_adstash(written, None, load_settings(jobledger.config), None, again=False)
     assert f"{len(JOBS)} jobs wrong" in capsys.readouterr().out
     jobledger.start("consume")
