@@ -118,6 +118,7 @@ def test_the_search_box_leads_to_a_job_or_a_list(get, text, target):
         ("/jobs?failure_class=x", "“failure_class”"),
         ("/jobs?label=x", "“label”"),
         ("/jobs?limit=1001", "“limit”"),
+        pytest.param(f"/jobs?name={'x' * 40_000}", "“name” is longer", id="long"),
         ("/jobs?after=x", "“after”"),
         ("/jobs/ap1", "write # as %23"),
         ("/usage?by=colour", "“by”"),

@@ -18,6 +18,8 @@ PERIOD = ("from", "to", "month")
 # Short, so that a page that is opened with no period is quick on a busy pool.
 DEFAULT_DAYS = 7
 _MAX_VALUES = 200
+# A search server refuses a term of over 32 kB, which would look like an outage.
+_MAX_LENGTH = 8000
 _FLAG = re.compile(r"(?<![\w'-])--([a-z][a-z-]*)")
 
 
@@ -29,6 +31,8 @@ def accept(*names: str) -> None:
             abort(400, f"This page has no parameter “{name}”. {takes}{did_you_mean(name, names)}")
         if len(request.args.getlist(name)) > _MAX_VALUES:
             abort(400, f"“{name}” has more than {_MAX_VALUES} values.")
+        if any(len(each) > _MAX_LENGTH for each in request.args.getlist(name)):
+            abort(400, f"“{name}” is longer than {_MAX_LENGTH:,} characters.")
     # A form sends its empty fields too, and nobody wants to share that address.
     if not is_api() and any(not value.strip() for _, value in request.args.items(multi=True)):
         abort(redirect(here(), 303))
