@@ -31,7 +31,7 @@ def test_the_dry_run_tells_what_each_part_then_does(jobledger, kafka, elasticsea
         kibana={"url": kibana.url, "space": "physics"},
     )
     planned = jobledger("setup", "--dry-run").stdout.splitlines()
-    assert [line.split()[0] for line in planned] == ["Topic"] * 3 + ["Index"] * 10 + ["Dashboard"] * 6
+    assert [line.split()[0] for line in planned] == ["Topic"] * 3 + ["Index"] * 12 + ["Dashboard"] * 6
     assert all(": would be " in line for line in planned)
     assert (topics(), templates(), kibana.imports) == ({}, {}, [])
 
@@ -55,7 +55,7 @@ def test_the_dry_run_tells_what_each_part_then_does(jobledger, kafka, elasticsea
 
 def test_after_setup_every_data_view_finds_an_index_with_its_fields(jobledger, elasticsearch8, kibana, prefix):
     jobledger.configure(elasticsearch={"url": elasticsearch8.url, "prefix": prefix}, kibana={"url": kibana.url})
-    assert jobledger("setup").stdout.count(": added, empty") == 5
+    assert jobledger("setup").stdout.count(": added, empty") == 6
     ((_, _, objects),) = kibana.imports
     for view in objects.of_type("index-pattern"):
         assert elasticsearch8.ask("GET", f"/{view['attributes']['title']}/_field_caps?fields=@timestamp")["fields"]
