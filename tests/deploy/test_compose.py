@@ -85,7 +85,7 @@ def test_the_demo_fills_the_dashboards(site):
 
     def all_are_filled():
         for title, panel in list(empty.items()):
-            shown = panel.shown(site.search, {"from": "now-1h", "to": "now+1m"}, "")
+            shown = panel.shown(site.search, {"from": "now-1h", "to": "now+1m"}, "", runs_scripts=False)
             cells = chain(*shown.values()) if isinstance(shown, dict) else shown
             if any(cell is not None for cell in cells):
                 del empty[title]
