@@ -38,8 +38,9 @@ def test_every_setting_field_value_and_metric_has_a_description(name):
 def test_every_metric_that_a_page_names_is_served():
     metric = re.compile(r"\bjobledger_(?:service|producer|consumer|store|scheduler|notify|node)_\w+")
     served = set(metric.findall(page_text("metrics.md")))
+    variables = set(metric.findall((PROJECT / "deploy/ansible/roles/node/defaults/main.yml").read_text()))
     for page in HANDWRITTEN:
-        assert set(metric.findall(page.read_text())) <= served, page
+        assert set(metric.findall(page.read_text())) <= served | variables, page
 
 
 def test_every_example_of_settings_is_accepted(tmp_path):
