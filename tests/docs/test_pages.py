@@ -20,7 +20,9 @@ def anchors_of(page):
 
 
 def test_the_manual_is_under_20_000_words_and_the_readme_fits_two_screens():
-    assert sum(len(page.read_text().split()) for page in HANDWRITTEN) < 20_000
+    manual = [page for page in HANDWRITTEN if page.name not in ("CHANGELOG.md", "CONTRIBUTING.md")]
+    # Markdown's bullets, fences and table rules are no words.
+    assert sum(len(re.findall(r"\S*\w\S*", page.read_text())) for page in manual) < 20_000
     assert len((PROJECT / "README.md").read_text().splitlines()) <= 75
 
 
