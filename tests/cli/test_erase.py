@@ -202,3 +202,14 @@ def test_run_keeps_them_out_of_its_checkpoint(jobledger, tmp_path):
         service.stop()
         assert f'"{owner}"'.encode() not in (tmp_path / "jobledger.db").read_bytes()
     assert [job["core_seconds"] for job in jobledger.export("jobs")] == [job["core_seconds"] for job in jobs]
+
+
+def test_it_points_out_the_name_in_jobs_of_no_known_owner(jobledger):
+    jobledger("ingest", captures.DATA / "eventlogs/dags.log")
+    assert "of no known owner with this name" in jobledger.error("erase", "--owner", "alice", status=1)
+
+
+def test_it_points_out_a_name_that_only_others_jobs_have(jobledger, log):
+    work(log, 1, 0, "bob", Supervisor=NAME)
+    jobledger("ingest", log.path)
+    assert "but 1 job of others with that name" in jobledger.error("erase", "--owner", NAME, status=1)

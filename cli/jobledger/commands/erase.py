@@ -28,6 +28,7 @@ from jobledger_runtime.service.logs import printable
 from jobledger_runtime.suggestions import did_you_mean
 
 _MAX_LISTED = 10
+_GIVE_OWNERS = "A global event log names no owners: `ingest` the person's own event logs, and repeat this."
 _OUT_OF_REACH = (
     "Kafka's topics, until their retention ends.",
     "Dead letters, until the retention of their topic ends.",
@@ -90,9 +91,22 @@ def _survey(store: Store, owner: str) -> Survey:
         store.require_undamaged()
         survey = Survey(store, owner, int(time.time()), lambda jobs: update(counted(jobs, "job")))
     if not (survey.has_found_any or survey.was_erased):
+        if survey.mentions_without_owner:
+            raise JobledgerError(
+                f"{store} has no job that {owner} is known to own, but {_ownerless(survey)}", _GIVE_OWNERS
+            )
+        if survey.mentions:
+            cause = (
+                f"{store} has no job that {owner} owns, but {counted(survey.mentions, 'job')} of others with that name"
+            )
+            raise JobledgerError(cause, "Those are not erased. An event log's jobs belong to the owner of its file.")
         remedy = did_you_mean(owner, survey.owners).strip() or "`jobledger report --by owner` lists the owners."
         raise JobledgerError(f"{store} has nothing of the owner {owner}", remedy)
     return survey
+
+
+def _ownerless(survey: Survey) -> str:
+    return f"{counted(survey.mentions_without_owner, 'job')} of no known owner with this name in a reason or a path"
 
 
 def _findings(survey: Survey, heading: str) -> Iterator[str]:
@@ -140,6 +154,8 @@ def _left_in_store(store: Store, survey: Survey, settings: Settings, *, dry_run:
         yield "The groups, projects, accounts and policy that have this name: others are charged by them."
     if survey.mentions:
         yield f"{counted(survey.mentions, 'job')} of other owners with this name in an ad, a reason or another field."
+    if survey.mentions_without_owner:
+        yield f"{_ownerless(survey)}. {_GIVE_OWNERS}"
     if names := sorted(survey.lookalikes):
         listed = ", ".join(names[:_MAX_LISTED]) + " and more" * (len(names) > _MAX_LISTED)
         yield f"Schedulers, hosts, queues, VOs or groups of their jobs that look like the name: {listed}."

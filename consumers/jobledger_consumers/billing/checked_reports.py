@@ -26,7 +26,8 @@ def budgets_of(store: Store) -> Sequence[Budget]:
 
 def budget_report(store: Store, budgets: Sequence[Budget], filters: Mapping[str, Sequence[str]], now: int) -> Report:
     """Reports on some or all of `budgets_of` the store."""
-    request = BudgetRequest(budgets, filters, _policy_with_budgets(store).zone, currency_of(store))
+    policy = _policy_with_budgets(store)
+    request = BudgetRequest(budgets, filters, policy.zone, currency_of(store), policy.hidden)
     return _warned(build_budget_report(store, request, now), [policy_warning(store, store.settings_policy)])
 
 

@@ -115,16 +115,16 @@ def _without_text(state: JobState, renaming: Renaming) -> JobState:
 
 
 def _payers(state: JobState, renaming: Renaming, policy: Policy) -> Erased:
-    """Where a rule reads the ad and there is none, the payer is left for a later event to tell."""
+    """Where a rule reads the ad and there is none, a later event may yet tell another payer."""
     job, *runs = (
         replace(each, group=renaming.payer(each.group), project=renaming.payer(each.project))
         for each in payers_of(state, policy)
     )
     if state.ad or not (policy.ruled_attributes or policy.reads_token_groups):
         return Erased(renaming.erasure.pseudonym, job, runs)
-    return Erased(
-        renaming.erasure.pseudonym, None, runs if state.run_attributes and not policy.reads_token_groups else []
-    )
+    if runs and state.run_attributes and not policy.reads_token_groups:
+        return Erased(renaming.erasure.pseudonym, None, runs)
+    return Erased(renaming.erasure.pseudonym, None, [], (*runs, job))
 
 
 def index_samples(store: Store, samples: Sequence[SampleRecord]) -> None:

@@ -53,8 +53,9 @@ def job_at(state: JobState, job: Job, start_time: int) -> Job:
 
 def with_erased_payer(job: Job, erased: Erased, start_time: int | None) -> Job:
     """The erased job with the payer of the run that started then, or with None that of its own record."""
-    later = (each for each in erased.runs if start_time is not None and each.start_time >= start_time)
-    payer = next(later, None) or erased.job or next(reversed(erased.runs), None)
+    payers = erased.runs or erased.provisional
+    later = (each for each in payers if start_time is not None and each.start_time >= start_time)
+    payer = next(later, None) or erased.job or next(reversed(payers), None)
     return replace(job, group=payer.group, project=payer.project, vo=payer.vo or job.vo) if payer else job
 
 

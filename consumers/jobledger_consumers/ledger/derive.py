@@ -144,17 +144,19 @@ class _RecordBuilder:
                 attribution.job_at(self._state, job, run.start_time),
                 attribution.ad_at(self._state, run.start_time),
             )
-        return self._unless_erased(job, self._policy.attributed(job, ad, run.start_time), run.start_time)
+        return self._attributed(job, ad, run.start_time, run.start_time)
 
     def _job_as_charged(self, policy_time: float) -> Job:
-        return self._unless_erased(self._job, self._policy.attributed(self._job, self._state.ad, policy_time), None)
+        return self._attributed(self._job, self._state.ad, policy_time, None)
 
-    def _unless_erased(self, job: Job, attributed: Job, start_time: int | None) -> Job:
+    def _attributed(self, job: Job, ad: dict[str, Any], policy_time: float, start_time: int | None) -> Job:
         erased = self._state.erased
         # Another user's job can have taken the id.
         if erased is None or job.owner not in (erased.pseudonym, None):
-            return attributed
-        return attribution.with_erased_payer(replace(job, vo=attributed.vo), erased, start_time)
+            return self._policy.attributed(job, ad, policy_time)
+        # A pattern of owners could match the pseudonym by chance.
+        vo = self._policy.attributed(replace(job, owner=None), ad, policy_time).vo
+        return attribution.with_erased_payer(replace(job, vo=vo), erased, start_time)
 
     def _time_of_undated_runs(self) -> datetime:
         """If no time of the job's is possible, the start of 1970, so that a report of all time still has them."""

@@ -203,7 +203,8 @@ def _merged_payers(known: Erased, offered: Erased) -> Erased:
     """Here alone order matters: a run keeps the payer that it has, as a replay may know less or meet other rules."""
     runs = {each.start_time: each for each in (*offered.runs, *known.runs)}
     job = max(filter(None, (known.job, offered.job)), key=_start_time, default=None)
-    return Erased(known.pseudonym, job, sorted(runs.values(), key=_start_time))
+    provisional = () if job or runs else known.provisional or offered.provisional
+    return Erased(known.pseudonym, job, sorted(runs.values(), key=_start_time), provisional)
 
 
 def _add_sorted(known: list[Value], offered: Iterable[Value], key: Callable[[Value], Any] = lambda each: each) -> None:

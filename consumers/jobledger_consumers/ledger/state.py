@@ -172,13 +172,15 @@ class Payer(Struct, frozen=True, array_like=True):
     vo: str | None
 
 
-class Erased(Struct, frozen=True, array_like=True):
+class Erased(Struct, frozen=True, array_like=True, omit_defaults=True):
     """What takes the place of the site's rules for a job that has lost the owner and the ad that they read."""
 
     pseudonym: str
     # That of the job's own record.
     job: Payer | None
     runs: list[Payer]
+    # What the rules gave the runs and then the job, when they lacked the ad. These hold while there are no others.
+    provisional: tuple[Payer, ...] = ()
 
 
 class JobState(Struct, omit_defaults=True):

@@ -10,7 +10,9 @@ from math import fsum
 from typing import NamedTuple
 
 from jobledger_consumers.amounts import counted, local_time
+from jobledger_consumers.ledger.erasure.records import Erasure
 from jobledger_consumers.ledger.policy import Budget
+from jobledger_consumers.ledger.policy.hidden_names import as_hidden_in
 from jobledger_consumers.reports.filters import KnownValues, matches, matching, suggestion
 from jobledger_consumers.reports.open_runs import OpenRuns
 from jobledger_consumers.reports.periods import cut_into_steps
@@ -78,6 +80,8 @@ class BudgetRequest(NamedTuple):
     filters: Mapping[str, Sequence[str]]
     zone: tzinfo
     currency: str | None = None
+    # The erasures whose pseudonyms may stand in the budgets' names.
+    hidden: Sequence[Erasure] = ()
 
 
 class _Account(NamedTuple):
@@ -88,15 +92,22 @@ class _Account(NamedTuple):
     name: str
     start: int
     end: int
+    hidden: Sequence[Erasure]
 
     @classmethod
-    def of(cls, budget: Budget, zone: tzinfo) -> "_Account":
+    def of(cls, budget: Budget, zone: tzinfo, hidden: Sequence[Erasure]) -> "_Account":
         field = "project" if budget.group is None else "group"
         start, end = (max(start_of_day(day, zone), 0) for day in (budget.since, budget.until))
-        return cls(budget, field, getattr(budget, field), start, end)
+        name = getattr(budget, field)
+        return cls(budget, field, name, start, end, [each for each in hidden if each.pseudonym in name])
 
     def has(self, key: Key) -> bool:
-        return key[0] is not None and matches(self.field, self.name, str(key[0]))
+        if key[0] is None:
+            return False
+        value = str(key[0])
+        for erasure in self.hidden:
+            value = as_hidden_in(value, [self.name], erasure)
+        return matches(self.field, self.name, value)
 
 
 class _Usage:
@@ -195,7 +206,7 @@ def build_budget_report(store: Store, request: BudgetRequest, now: int) -> Repor
     """Returns a row for each limit of each budget, in the units of its setting."""
     store.require_undamaged(["runs", "gaps", "schedulers"])
     zone, filters = request.zone, request.filters
-    every = [_Account.of(budget, zone) for budget in request.budgets]
+    every = [_Account.of(budget, zone, request.hidden) for budget in request.budgets]
     accounts = [each for each in every if not filters or any(_selects(*wanted, each) for wanted in _pairs(filters))]
     usage = _Usage(store, zone, now)
     rows = [row for account in accounts for row in usage.rows(account)]

@@ -8,7 +8,9 @@ import pytest
 from msgspec.structs import replace
 from prometheus_client import CollectorRegistry
 
+from jobledger_consumers.billing.checked_reports import budget_report, budgets_of
 from jobledger_consumers.ledger.erasure import records
+from jobledger_consumers.ledger.erasure.fields import Renaming
 from jobledger_consumers.ledger.erasure.records import Erasures
 from jobledger_consumers.maintenance.backup import backup_lines
 from jobledger_consumers.maintenance.erasure.survey import Survey
@@ -235,3 +237,71 @@ def test_an_older_release_keeps_out_of_its_indices(one_server, monkeypatch):
             store._indices._may_see_mappings = may_see_mappings
             with pytest.raises(JobledgerError, match="reads up to 3"):
                 store.fetch([hours_on("09-02", 2).job.id])
+
+
+@pytest.mark.parametrize(
+    ("described", "charged"),
+    [
+        ({"group": "alice_lab"}, {"alice_lab": 15}),
+        ({"group": "alice_lab.gpu"}, {"alice_lab.gpu": 15}),
+        ({"group": "carol_lab"}, {"carol_lab": 3}),
+        ({"ad": {"Supervisor": "alice"}}, {"physics": 21}),
+        ({"ad": {"Supervisor": "carol"}}, {None: 3}),
+        ({"group": "alice_students"}, {"physics": 21}),
+        ({"group": "theory.alice"}, {"physics": 21}),
+        ({"ad": {"Iwd": "/home/alice/higgs"}}, {"higgs": 3}),
+    ],
+)
+def test_others_who_come_later_are_charged_as_if_the_policy_still_had_the_name(site, described, charged):
+    site.install(
+        prices=[{"core_hour": 1}, {"core_hour": 5, "groups": ["alice_lab.*"]}, {"core_hour": 7, "groups": ["physics"]}],
+        groups=[
+            {"field": "ad.Supervisor", "matches": "dave|alice", "value": "physics"},
+            {"field": "group", "matches": r"alice_students|theory\.alice", "value": "physics"},
+            {"field": "ad.Iwd", "matches": r"/home/alice/(\w+)", "value": r"\1"},
+        ],
+    )
+    site.add(hours_on("09-02", 2, group="alice_lab"))
+    erase(site.store)
+    assert "alice" not in content(site.store)
+    site.add(hours_on("10-02", 3, owner="bob", **described))
+    assert costs(site.month("2026-10").lines, "group") == charged
+
+
+def test_others_who_come_later_use_up_a_budget_that_had_the_name(site):
+    site.price(1, budgets=[{"group": "alice_lab", "core_hours": 9, "since": "2026-01-01", "until": "2027-01-01"}])
+    site.add(hours_on("09-02", 2, group="alice_lab"))
+    erase(site.store)
+    site.add(*(hours_on("10-02", 3, owner="bob", group=group) for group in ("alice_lab", "carol_lab")))
+    assert [row["used"] for row in budget_report(site.store, budgets_of(site.store), {}, NOW).rows] == [5]
+
+
+def test_a_job_with_no_ad_keeps_its_payer_until_an_ad_comes(site):
+    rules = [{"field": "ad.Lab"}, {"field": "owner", "matches": "a.*", "value": "physics"}]
+    site.price(1, groups=rules, vo_of_owner={"a*": "cms"})
+    whole = hours_on("09-02", 2, ad={"Lab": "optics"})
+    site.add(replace(whole, ad=None))
+    erase(site.store)
+    site.price(2, groups=rules, vo_of_owner={"a*": "cms"})
+    lines = site.month("2026-09").lines
+    assert (costs(lines, "group"), costs(lines, "vo")) == ({"physics": 4}, {"cms": 4})
+    site.add(whole)
+    assert costs(site.month("2026-09").lines, "group") == {"optics": 4}
+
+
+def test_a_pattern_of_owners_gives_no_vo_to_a_pseudonym(site):
+    site.price(1, vo_of_owner={"e*": "enmr"})
+    site.add(hours_on("09-02", 2))
+    erase(site.store)
+    site.price(2, vo_of_owner={"e*": "enmr"})
+    assert costs(site.month("2026-09").lines, "vo") == {None: 4}
+
+
+def test_a_short_name_is_not_found_inside_other_words(site):
+    shared = {"accounting_user": "alan", "labels": {"Task": "calibration", "Desk": "Al-2"}}
+    site.add(hours_on("09-02", 2, owner="al", **shared), hours_on("09-02", 3, owner="alan", **shared))
+    erasure = erase(site.store, "al").erasure
+    (erased,) = (each for each in site.store.records(RunRecord) if each.owner == erasure.pseudonym)
+    assert (erased.accounting_user, erased.labels) == ("alan", {"Task": "calibration", "Desk": erasure.pseudonym})
+    series = dict.fromkeys(["total", "ALPHA", "al_score", "alScore", "scoreAl", "AL2"], 1)
+    assert list(Renaming(erasure, "al").series(series)) == ["total", "ALPHA"]

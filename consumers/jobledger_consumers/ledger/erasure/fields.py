@@ -28,6 +28,12 @@ def word_pattern(name: str) -> re.Pattern[str]:
     return re.compile(rf"(?<![^\W_]){re.escape(name)}(?![^\W_])")
 
 
+def is_named_in(name: str, text: str) -> bool:
+    """Finds `al` in any case, also in `alScore` and `AL2`, but not in `total`."""
+    edge = r"(?:(?<![^\W\d_])|(?![^\W\d_])|(?<=[a-z])(?=[A-Z]))"
+    return bool(re.search(rf"{edge}(?i:{re.escape(name)}){edge}", text))
+
+
 class Renaming(NamedTuple):
     """An erasure, with the name that it is of. That is None if what is being erased does not show its owner."""
 
@@ -53,7 +59,7 @@ class Renaming(NamedTuple):
 
     def series(self, by_name: Mapping[str, Value]) -> dict[str, Value]:
         """A script's numbers stay, unless it has named them after the person."""
-        return {key: value for key, value in by_name.items() if not (self.name and self.name.lower() in key.lower())}
+        return {key: value for key, value in by_name.items() if not (self.name and is_named_in(self.name, key))}
 
     def _value(self, key: str, value: Any, job_id: str) -> Any:
         if key in _TEXT_FIELDS:

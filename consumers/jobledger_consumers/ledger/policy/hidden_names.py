@@ -1,11 +1,14 @@
-"""Hides an erased name in a policy's entries, and shows it again to a job whose owner has it.
+"""Hides an erased name in a policy's entries, and shows it again to a job that has it.
 
-So the stored policy does not name the person, and yet means what it did, also for a later person of that name.
+So the stored policy does not name the person, and yet means what it did, also for a later person of that name,
+and for others who come to use a group that is named after them. Only what stands in a pseudonym's place is hashed.
 """
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from itertools import combinations
+from contextlib import suppress
+from itertools import accumulate, combinations
+from operator import add
 
 from msgspec.structs import replace
 
@@ -13,14 +16,26 @@ from jobledger_consumers.ledger.erasure.fields import word_pattern
 from jobledger_consumers.ledger.erasure.records import Erasure, Erasures
 from jobledger_consumers.ledger.policy.settings import PolicySettings, Rule
 
+_MAX_GROUP_DEPTH = 8
+_WILDCARD = re.compile(r"[*+?{]")
+_PERSON_FIELDS = ("owner", "user", "accounting_user")
+
 
 def with_name_hidden(settings: PolicySettings, name: str, pseudonym: str) -> PolicySettings:
     spellings = "|".join(map(re.escape, (name, re.escape(name), name.replace(".", r"\."))))
     # In a regular expression, `alice-b` and `alice\.b` are other people.
     whole_name = re.compile(rf"(?<![\w\\.-])(?:{spellings})(?![\w-]|\\?\.\w)")
+    # But `alice_lab` and `physics\.alice` are named after this one.
+    part = re.compile(rf"(?<![^\W_])(?<![\\-])(?:{spellings})(?![^\W_]|-)")
+
+    def expression(rule: Rule) -> str:
+        # Beside a wildcard, `rule_for` could not tell which part of a group is the name.
+        is_list_of_groups = rule.field not in _PERSON_FIELDS and not _WILDCARD.search(rule.matches)
+        return (part if is_list_of_groups else whole_name).sub(pseudonym, rule.matches)
+
     return _rewritten(
         _with_owner_renamed(settings, name, pseudonym),
-        lambda text: whole_name.sub(pseudonym, text),
+        expression,
         lambda text: word_pattern(name).sub(pseudonym, text),
     )
 
@@ -28,7 +43,7 @@ def with_name_hidden(settings: PolicySettings, name: str, pseudonym: str) -> Pol
 def with_name_shown(settings: PolicySettings, name: str, pseudonym: str) -> PolicySettings:
     return _rewritten(
         _with_owner_renamed(settings, pseudonym, name),
-        lambda text: text.replace(pseudonym, re.escape(name)),
+        lambda rule: rule.matches.replace(pseudonym, re.escape(name)),
         lambda text: text.replace(pseudonym, name),
     )
 
@@ -47,6 +62,33 @@ def with_names_hidden(
     return settings, tuple(hidden)
 
 
+def as_hidden_in(group: str, patterns: Iterable[str], erasure: Erasure) -> str:
+    """The group with the pseudonym, if one of the policy's patterns has that where the group has the name."""
+    for pattern in patterns:
+        before, _, after = pattern.removesuffix(".*").partition(erasure.pseudonym)
+        for above in accumulate(group.split(".")[:_MAX_GROUP_DEPTH], "{}.{}".format):
+            name = above.removeprefix(before).removesuffix(after)
+            if above == before + name + after and erasure.is_of(name):
+                return word_pattern(name).sub(erasure.pseudonym, group)
+    return group
+
+
+def rule_for(rule: Rule, text: str, erasure: Erasure) -> Rule:
+    """The rule as it matched before the erasure, if the text that it reads has the name in the pseudonym's place."""
+    before, *after = pieces = rule.matches.split(erasure.pseudonym)
+    for place in range(len(after)):
+        # Beside a wildcard any part of the text might be the name, and hashing each would hold up every writer.
+        if _WILDCARD.search(pieces[place].rpartition("|")[2].replace("(?:", "")) or after[place].startswith("."):
+            continue
+        holes = (r"(?P<erased>[\w.-]+)" if each == place else erasure.pseudonym for each in range(len(after)))
+        # A name in square brackets, or a group that the rule calls so itself, makes no expression.
+        with suppress(re.error):
+            found = re.fullmatch(before + "".join(map(add, holes, after)), text)
+            if (name := found and found.groupdict().get("erased")) and erasure.is_of(name):
+                return replace(rule, matches=rule.matches.replace(erasure.pseudonym, re.escape(name)))
+    return rule
+
+
 def _with_owner_renamed(settings: PolicySettings, old: str, new: str) -> PolicySettings:
     vos = {new if owner == old else owner: vo for owner, vo in settings.vo_of_owner.items()}
     return replace(settings, vo_of_owner=vos)
@@ -59,7 +101,7 @@ def _words_in(settings: PolicySettings) -> set[str]:
         words.update(re.findall(r"[\w.-]+", re.sub(r"\\(?=[.-])", "", text)))
         return text
 
-    _rewritten(settings, note, note)
+    _rewritten(settings, lambda rule: note(rule.matches), note)
     return words
 
 
@@ -72,10 +114,10 @@ def _names_in(word: str) -> Iterator[str]:
 
 
 def _rewritten(
-    settings: PolicySettings, expression: Callable[[str], str], text: Callable[[str], str]
+    settings: PolicySettings, expression: Callable[[Rule], str], text: Callable[[str], str]
 ) -> PolicySettings:
     def rules(given: Iterable[Rule]) -> tuple[Rule, ...]:
-        return tuple(replace(rule, matches=expression(rule.matches), value=text(rule.value)) for rule in given)
+        return tuple(replace(rule, matches=expression(rule), value=text(rule.value)) for rule in given)
 
     return replace(
         settings,

@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from jobledger_consumers.ledger.erasure.records import Erasure, Erasures
-from jobledger_consumers.ledger.policy.hidden_names import with_name_shown, with_names_hidden
+from jobledger_consumers.ledger.policy.hidden_names import as_hidden_in, rule_for, with_name_shown, with_names_hidden
 from jobledger_consumers.ledger.policy.prices import Dated, PriceList, UnitPrices, midnight
 from jobledger_consumers.ledger.policy.settings import PolicySettings, Rule
 from jobledger_consumers.ledger.policy.vos import VoMap
@@ -47,6 +47,8 @@ class Policy:
         self._groups = _latest_first(settings.groups, zone)
         self._projects = _latest_first(settings.projects, zone)
         self._prices = PriceList(settings.prices, zone)
+        priced = {group for price in settings.prices for group in price.groups}
+        self._hidden_in_prices = [(each, [group for group in priced if each.pseudonym in group]) for each in hidden]
         self._vos = VoMap(settings)
         # These five are of all versions that some run may have. For one run, ask the `settings` of `at`.
         self.has_scores: bool = bool(settings.scores)
@@ -82,7 +84,8 @@ class Policy:
         if owner not in self._for_owners:
             settings = with_name_shown(self.settings, owner, erasure.pseudonym)
             earlier = self.earlier and self.earlier.for_owner(owner)
-            self._for_owners[owner] = Policy(settings, self.zone, earlier, self.since)
+            others = tuple(each for each in self.hidden if each != erasure)
+            self._for_owners[owner] = Policy(settings, self.zone, earlier, self.since, others)
         return self._for_owners[owner]
 
     def hidden_like(self, stored: "Policy") -> "Policy":
@@ -98,8 +101,8 @@ class Policy:
         if not version.checksum:
             return job
         job = replace(job, vo=version._vos.vo_of(job, ad))
-        group = _apply_rules(_in_force(version._groups, start_time), job, ad, default=job.group)
-        project = _apply_rules(_in_force(version._projects, start_time), job, ad, default=job.project)
+        group = version._apply_rules(_in_force(version._groups, start_time), job, ad, default=job.group)
+        project = version._apply_rules(_in_force(version._projects, start_time), job, ad, default=job.project)
         return replace(job, group=group, project=project)
 
     def score(self, start_time: int, host: str | None, machine: Mapping[str, float]) -> float | None:
@@ -109,7 +112,20 @@ class Policy:
 
     def prices(self, start_time: int, group: str | None, gpu_type: str | None, host: str | None) -> UnitPrices | None:
         """The prices on the host for a run that started then, or None if no entry fits it."""
-        return self.at(start_time)._prices.for_run(start_time, group, gpu_type, host)
+        version = self.at(start_time)
+        for erasure, patterns in version._hidden_in_prices:
+            group = group and as_hidden_in(group, patterns, erasure)
+        return version._prices.for_run(start_time, group, gpu_type, host)
+
+    def _apply_rules(self, rules: Sequence[Rule], job: Job, ad: Mapping[str, Any], default: str | None) -> str | None:
+        for rule in rules:
+            shown = rule
+            for erasure in self.hidden:
+                if erasure.pseudonym in rule.matches and (text := rule.text_in(job, ad)):
+                    shown = rule_for(shown, text, erasure)
+            if (result := shown.applied_to(job, ad)) is not None:
+                return result or None
+        return default
 
 
 def _latest_first(entries: Sequence[Entry], zone: tzinfo) -> list[tuple[float, Entry]]:
@@ -119,13 +135,6 @@ def _latest_first(entries: Sequence[Entry], zone: tzinfo) -> list[tuple[float, E
 
 def _in_force(entries: Sequence[tuple[float, Entry]], start_time: float) -> list[Entry]:
     return [entry for since, entry in entries if since <= start_time]
-
-
-def _apply_rules(rules: Sequence[Rule], job: Job, ad: Mapping[str, Any], default: str | None) -> str | None:
-    for rule in rules:
-        if (result := rule.applied_to(job, ad)) is not None:
-            return result or None
-    return default
 
 
 def _ruled_attributes(settings: PolicySettings) -> frozenset[str]:

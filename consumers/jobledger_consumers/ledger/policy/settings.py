@@ -91,11 +91,14 @@ class Rule(Dated, frozen=True):
 
     def applied_to(self, job: Job, ad: Mapping[str, Any]) -> str | None:
         """The rule's result, or None if it does not match."""
-        given = self._field_of(job, ad)
-        if not isinstance(given, str | int):
-            return None
-        found = re.fullmatch(self.matches, str(given)[:MAX_VALUE_LENGTH])
+        text = self.text_in(job, ad)
+        found = None if text is None else re.fullmatch(self.matches, text)
         return found.expand(self.value)[:MAX_VALUE_LENGTH] if found else None
+
+    def text_in(self, job: Job, ad: Mapping[str, Any]) -> str | None:
+        """What the rule reads of the job."""
+        given = self._field_of(job, ad)
+        return str(given)[:MAX_VALUE_LENGTH] if isinstance(given, str | int) else None
 
     def _field_of(self, job: Job, ad: Mapping[str, Any]) -> Any:
         place, _, name = self.field.lower().partition(".")

@@ -10,7 +10,7 @@ from msgspec.structs import asdict, replace
 from jobledger_consumers.billing.erasing import billed_lines
 from jobledger_consumers.indexer.erasing import owners_in
 from jobledger_consumers.ledger.derive import payers_of
-from jobledger_consumers.ledger.erasure.fields import PAYER_FIELDS, word_pattern
+from jobledger_consumers.ledger.erasure.fields import PAYER_FIELDS, is_named_in, word_pattern
 from jobledger_consumers.ledger.erasure.records import Erasure, Erasures, digest_of, submitted_at
 from jobledger_consumers.ledger.state import JobState, encode_state
 from jobledger_consumers.stores import policies
@@ -37,7 +37,7 @@ class Survey:
         self.sampled_jobs: set[str] = set()
         self.bills: set[str] = set()
         # These keep the name: others' jobs that have it in their text, and values such as a host `alice-laptop`.
-        self.mentions = 0
+        self.mentions = self.mentions_without_owner = 0
         self.lookalikes: set[str] = set()
         self._times: set[int] = set()
         self._own_values: set[str] = set()
@@ -58,7 +58,8 @@ class Survey:
         self._read(store, on_progress)
 
         time = max([now, *(each for each in self._times if each <= now + _CLOCK_SLACK_SECONDS)])
-        shared = frozenset(each for each in self._own_values & self._others_values if name.lower() not in each.lower())
+        common = self._own_values & self._others_values
+        shared = frozenset(each for each in common if not is_named_in(name, each.partition("=")[2]))
         # A name keeps its pseudonym, which the policy may have in its place.
         first = earlier[0] if earlier else replace(blank, is_name_shared=self._is_name_shared, shared_values=shared)
         own = [each for each in stored.all if each in earlier]
@@ -108,6 +109,7 @@ class Survey:
 
     def _note_lookalikes(self, state: JobState, job: Job) -> None:
         kept = [job.scheduler, job.queue, job.vo, *(host for run in state.run_observations for host in run.hosts)]
+        kept.append(state.forwarding.scheduler if state.forwarding else None)
         payers = [
             job.account,
             *(name for each in payers_of(state, self._policy) for name in (each.group, each.project)),
@@ -118,7 +120,8 @@ class Survey:
     def _note_job_of_another(self, state: JobState) -> None:
         text = encode_state(replace(state, alias_of=[], sample_summaries=[])) + msgspec.json.encode(state.ad)
         is_mentioned = self.name.encode() in text and bool(self._pattern.search(text.decode()))
-        self.mentions += is_mentioned
+        self.mentions += is_mentioned and bool(state.owner)
+        self.mentions_without_owner += is_mentioned and not state.owner
         if is_mentioned or self.is_in_policy:
             payers = payers_of(state, self._policy)
             for payer in payers:
