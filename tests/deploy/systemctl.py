@@ -105,6 +105,8 @@ def filter_calls(unit):
 def start(name):
     if name.endswith(".timer"):
         (STATE / f"{name}.pid").write_text("1")
+        (stamps := Path("/var/lib/systemd/timers")).mkdir(parents=True, exist_ok=True)
+        (stamps / f"stamp-{name}").touch()
         return
     unit = directives(name)
     account, address = pwd.getpwnam(unit["User"][-1]), f"systemctl-{os.urandom(8).hex()}"

@@ -19,6 +19,8 @@ from ansible.module_utils.basic import AnsibleModule
 
 SETTINGS, STATE = Path("/etc/jobledger"), Path("/var/lib/jobledger")
 UNITS, PROGRAM = Path("/etc/systemd/system"), Path("/opt/jobledger")
+# Where systemd notes when a timer last ran.
+TIMER_STAMPS = Path("/var/lib/systemd/timers")
 # The release and a digest of the rest, noted once the service runs with them: the next run finishes a broken one.
 APPLIED = ".applied"
 ARGUMENTS = {
@@ -95,6 +97,7 @@ class Service:
         self._delete(self._folder)
         if self._given["purge"]:
             self._delete(STATE / self._name)
+            self._delete(TIMER_STAMPS / f"stamp-{self._unit}")
             # Not before: a new account that got its number could read the state.
             account = self._given["account"]
             if not self._given["group"] and _has_account(account) and self._will(f"delete the account {account}"):
