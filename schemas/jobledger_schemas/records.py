@@ -251,7 +251,7 @@ class SampleValues(Struct, frozen=True, kw_only=True, omit_defaults=True):
     read_bytes: Annotated[float | None, _doc("The bytes read so far")] = None
     written_bytes: Annotated[float | None, _doc("The bytes written so far")] = None
     processes: Annotated[float | None, _doc("The number of the job's processes")] = None
-    oom_kills: Annotated[float | None, _doc("Processes killed so far for want of memory")] = None
+    oom_kills: Annotated[float | None, _doc("Kills so far for want of memory; Linux can count a process twice")] = None
     cpu_pressure: Annotated[float | None, _doc("The share of the last interval spent waiting for CPU")] = None
     memory_pressure: Annotated[float | None, _doc("The share of the last interval spent waiting for memory")] = None
     io_pressure: Annotated[float | None, _doc("The share of the last interval spent waiting for I/O")] = None
