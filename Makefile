@@ -9,7 +9,7 @@ PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 3 --dist loadgro
 BENCHMARKS := start openpbs ingest_scaling history_to_search queue_log_to_kafka idle_producer large_queue consumer \
 	two_consumers closing listing site flush_delay schedd_cost
 
-.PHONY: demo test quick lint docs bench generated frozen constraints
+.PHONY: demo test test-host quick lint docs bench generated frozen constraints
 
 demo: .venv/.product
 	@$(BIN)/python -m examples.demo
@@ -20,6 +20,10 @@ test: .venv/.tools
 # Everything that needs no server.
 quick: .venv/.tools
 	$(PYTEST) -m 'not slow'
+
+# The playbooks, units and agent on an emulated Debian machine. It wants the CPU to itself.
+test-host: .venv/.tools
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --verbose --exitfirst --durations=0 tests/host
 
 lint: docs
 	$(BIN)/ruff check .

@@ -75,7 +75,7 @@ C_GAHP_CONTACT_SCHEDD_DELAY = 1
 MASTER_BACKOFF_CONSTANT = 1
 """
 # The mounts vanish with the last process that uses them.
-_ENTER = 'mount -t proc proc "$0/proc" && mount --rbind /dev "$0/dev" && exec chroot "$@"'
+ENTER = 'mount -t proc proc "$0/proc" && mount --rbind /dev "$0/dev" && exec chroot "$@"'
 
 
 def _bootstrap(root):
@@ -188,7 +188,7 @@ class Pool:
     def _inside(self, user, *command):
         environment = ("PATH=/usr/sbin:/usr/bin", f"HOME=/home/{user}", f"USER={user}")
         return [
-            *("unshare", "--mount", "sh", "-c", _ENTER, self._root, f"--userspec={user}:{user}", self._root),
+            *("unshare", "--mount", "sh", "-c", ENTER, self._root, f"--userspec={user}:{user}", self._root),
             *(
                 "env",
                 "-i",

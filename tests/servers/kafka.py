@@ -45,7 +45,8 @@ def _download(target):
 class Kafka:
     """At `address` anyone may do anything. At the others, an account may do only what it is granted."""
 
-    def __init__(self):
+    def __init__(self, password_host="127.0.0.1"):
+        """`password_host` is where the clients of `password_address` find this machine."""
         libraries = machine.install(f"kafka-{VERSION}", _download) / "libs"
         java = machine.java_home(17) / "bin/java"
         self._java = [java, "-Xmx512m", *machine.JAVA_OPTIONS, "-cp", f"{libraries}/*"]
@@ -67,7 +68,9 @@ class Kafka:
             "controller.quorum.voters": f"1@{controller}",
             "controller.listener.names": "CONTROLLER",
             "listeners": f"{listeners},CONTROLLER://{controller}",
-            "advertised.listeners": listeners,
+            "advertised.listeners": listeners.replace(
+                "SASL_PLAINTEXT://127.0.0.1", f"SASL_PLAINTEXT://{password_host}"
+            ),
             "listener.security.protocol.map": "CONTROLLER:PLAINTEXT," + ",".join(f"{n}:{n}" for n in addresses),
             "sasl.enabled.mechanisms": "SCRAM-SHA-512",
             "listener.name.sasl_plaintext.scram-sha-512.sasl.jaas.config": _SCRAM_LOGIN,

@@ -80,7 +80,50 @@ def opensearch(version):
     return node
 
 
-class SearchServer:
+class SearchClient:
+    def __init__(self, url):
+        self.url, self.ca_file = url, None
+
+    def ask(self, method, path, body=None):
+        """As an admin would, with none of the product's code."""
+        headers = {"content-type": "application/json"}
+        if self.ca_file:
+            headers["authorization"] = "Basic " + b64encode(b"admin:admin-secret").decode()
+        request = urllib.request.Request(self.url + path, body and json.dumps(body).encode(), headers, method=method)
+        tls = (
+            [urllib.request.HTTPSHandler(context=ssl.create_default_context(cafile=self.ca_file))]
+            if self.ca_file
+            else []
+        )
+        with urllib.request.build_opener(urllib.request.ProxyHandler({}), *tls).open(request, timeout=60) as answer:
+            return json.load(answer)
+
+    def search(self, indices, **body):
+        return self.ask("POST", f"/{indices}/_search?allow_partial_search_results=false", {"size": 1000} | body)
+
+    def documents(self, indices, **body):
+        return [hit["_source"] for hit in self._hits(indices, **body)["hits"]]
+
+    def count(self, indices, **body):
+        return self._hits(indices, size=0, track_total_hits=True, **body)["total"]["value"]
+
+    def _hits(self, indices, **body):
+        def answer():
+            try:
+                return self.search(indices, **body)
+            except urllib.error.HTTPError as error:
+                # 503 while a new index's shard is starting.
+                if error.code != 503:
+                    raise
+
+        return machine.wait_for(answer, "the shards")["hits"]
+
+    def drop_indices(self, prefix):
+        for index in self.ask("GET", f"/_resolve/index/{prefix}-*?expand_wildcards=open,closed")["indices"]:
+            self.ask("DELETE", f"/{index['name']}")
+
+
+class SearchServer(SearchClient):
     def __init__(self, product, variable_prefix, distribution, java_home):
         self._product = product
         self.home = Path(tempfile.mkdtemp(prefix=f"{product}-", dir=machine.folder("nodes")))
@@ -97,7 +140,7 @@ class SearchServer:
             "CLI_JAVA_OPTS": " ".join(machine.LIGHT_JAVA),
         }
         port = machine.free_port()
-        self.url, self.ca_file = f"http://127.0.0.1:{port}", None
+        super().__init__(f"http://127.0.0.1:{port}")
         self.settings = {
             "discovery.type": "single-node",
             "network.host": "127.0.0.1",
@@ -147,44 +190,6 @@ class SearchServer:
     def close(self):
         self.kill()
         shutil.rmtree(self.home, ignore_errors=True)
-
-    def ask(self, method, path, body=None):
-        """As an admin would, with none of the product's code."""
-        headers = {"content-type": "application/json"}
-        if self.ca_file:
-            headers["authorization"] = "Basic " + b64encode(b"admin:admin-secret").decode()
-        request = urllib.request.Request(self.url + path, body and json.dumps(body).encode(), headers, method=method)
-        tls = (
-            [urllib.request.HTTPSHandler(context=ssl.create_default_context(cafile=self.ca_file))]
-            if self.ca_file
-            else []
-        )
-        with urllib.request.build_opener(urllib.request.ProxyHandler({}), *tls).open(request, timeout=60) as answer:
-            return json.load(answer)
-
-    def search(self, indices, **body):
-        return self.ask("POST", f"/{indices}/_search?allow_partial_search_results=false", {"size": 1000} | body)
-
-    def documents(self, indices, **body):
-        return [hit["_source"] for hit in self._hits(indices, **body)["hits"]]
-
-    def count(self, indices, **body):
-        return self._hits(indices, size=0, track_total_hits=True, **body)["total"]["value"]
-
-    def _hits(self, indices, **body):
-        def answer():
-            try:
-                return self.search(indices, **body)
-            except urllib.error.HTTPError as error:
-                # 503 while a new index's shard is starting.
-                if error.code != 503:
-                    raise
-
-        return machine.wait_for(answer, "the shards")["hits"]
-
-    def drop_indices(self, prefix):
-        for index in self.ask("GET", f"/_resolve/index/{prefix}-*?expand_wildcards=open,closed")["indices"]:
-            self.ask("DELETE", f"/{index['name']}")
 
     def _is_ready(self):
         try:

@@ -1,7 +1,11 @@
 """Files laid out as the kernel's Documentation/admin-guide/cgroup-v2.rst describes them."""
 
+from pathlib import Path
+
 from jobledger_producers.htcondor.node.measure.cgroups import Cgroup
 
+# Real files, of the jobs of `make test-host`, which writes this if it is missing.
+CAPTURED = Path(__file__).parents[1] / "data/cgroups.json"
 SLOT = "condor_var_lib_condor_execute_slot1_1@node.example.org"
 
 

@@ -50,7 +50,7 @@ class Run(NamedTuple):
     changed: list[str]
 
 
-def run_ansible(program, *arguments, folder, status=0, ssh="/bin/false"):
+def run_ansible(program, *arguments, folder, status=0, ssh="/bin/false", playbooks=ANSIBLE):
     inherited = {name: value for name, value in os.environ.items() if not re.match("ANSIBLE_|PYTHONDONT", name)}
     command = deploy_tools.ansible(program)
     environment = inherited | {
@@ -64,13 +64,13 @@ def run_ansible(program, *arguments, folder, status=0, ssh="/bin/false"):
     }
     done = subprocess.run(
         [command, *map(str, arguments)],
-        cwd=ANSIBLE,
+        cwd=playbooks,
         env=environment,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
-        timeout=1800,
+        timeout=3600,
         check=False,
     )
     (folder / f"{program}-{len(list(folder.glob('*.log')))}.log").write_text(done.stdout)
@@ -79,12 +79,38 @@ def run_ansible(program, *arguments, folder, status=0, ssh="/bin/false"):
     return Run(done.stdout, [task.partition("] *")[0] for task in tasks if re.search(r"(?m)^changed: ", task)])
 
 
+def fill_vault(vault, folder, kafka, prefix):
+    """Fills in and encrypts a copy of the example's vault, and makes its Kafka accounts. Returns the secrets."""
+    # With what YAML, TOML, Jinja and a shell each make something of.
+    secrets = {name: f"{uuid.uuid4().hex} \"'$x\\#" for name in yaml.safe_load(vault.read_text())}
+    secrets["vault_portal"] = SECRET
+    vault.write_text(json.dumps(secrets))
+    (folder / "vault-password").write_text(uuid.uuid4().hex)
+    unlocking = f"--vault-password-file={folder}/vault-password"
+    run_ansible("ansible-vault", "encrypt", unlocking, vault, folder=folder)
+    how = ScramCredentialInfo(ScramMechanism.SCRAM_SHA_512, 4096)
+    users = [
+        UserScramCredentialUpsertion(name.replace("vault_kafka_", "jobledger-"), how, password.encode())
+        for name, password in secrets.items()
+        if name.startswith("vault_kafka_")
+    ]
+    admin = AdminClient({"bootstrap.servers": kafka.address})
+    for answer in admin.alter_user_scram_credentials(users).values():
+        answer.result()
+    # An admin who follows the docs gives the example's users these rights, and no others.
+    for user in (name.replace("vault_kafka_", "jobledger-") for name in secrets if "_kafka_" in name):
+        for operation, kind, name, prefixed in rights_by_account()[user]:
+            kafka.grant(user, operation, kind, name.replace("jobledger", prefix), prefixed=prefixed)
+    return secrets
+
+
 class ManagedHost:
     def __init__(self, host, folder, kafka, search, kibana, receiver):
         self.host, self.folder, self.prefix = host, folder, f"jobledger-{uuid.uuid4().hex[:8]}"
         self.inventory, self.wheels = folder / "inventory", folder / "wheels"
         shutil.copytree(ANSIBLE / "example/group_vars", self.inventory / "group_vars")
-        self._make_secrets(kafka)
+        self.secrets = fill_vault(self.inventory / "group_vars/all/vault.yml", folder, kafka, self.prefix)
+        self._unlocking = f"--vault-password-file={folder}/vault-password"
         self._ssh = folder / "ssh"
         self._ssh.write_text(_SSH.format(enter=shlex.join(host.command())))
         self._ssh.chmod(0o755)
@@ -95,29 +121,6 @@ class ManagedHost:
         services = ("main", "second", "node", "openpbs", "consume", "notify", "serve", "collector")
         self.ports = {name: machine.free_port() for name in services}
         self.variables = self._variables(kafka, search, kibana, receiver)
-
-    def _make_secrets(self, kafka):
-        vault = self.inventory / "group_vars/all/vault.yml"
-        # With what YAML, TOML, Jinja and a shell each make something of.
-        self.secrets = {name: f"{uuid.uuid4().hex} \"'$x\\#" for name in yaml.safe_load(vault.read_text())}
-        self.secrets["vault_portal"] = SECRET
-        vault.write_text(json.dumps(self.secrets))
-        (self.folder / "vault-password").write_text(uuid.uuid4().hex)
-        self._unlocking = f"--vault-password-file={self.folder}/vault-password"
-        run_ansible("ansible-vault", "encrypt", self._unlocking, vault, folder=self.folder)
-        how = ScramCredentialInfo(ScramMechanism.SCRAM_SHA_512, 4096)
-        users = [
-            UserScramCredentialUpsertion(name.replace("vault_kafka_", "jobledger-"), how, password.encode())
-            for name, password in self.secrets.items()
-            if name.startswith("vault_kafka_")
-        ]
-        admin = AdminClient({"bootstrap.servers": kafka.address})
-        for answer in admin.alter_user_scram_credentials(users).values():
-            answer.result()
-        # An admin who follows the docs gives the example's users these rights, and no others.
-        for user in (name.replace("vault_kafka_", "jobledger-") for name in self.secrets if "_kafka_" in name):
-            for operation, kind, name, prefixed in rights_by_account()[user]:
-                kafka.grant(user, operation, kind, name.replace("jobledger", self.prefix), prefixed=prefixed)
 
     def _variables(self, kafka, search, kibana, receiver):
         def example(name):

@@ -1,3 +1,5 @@
+import json
+import re
 import shutil
 
 import pytest
@@ -5,7 +7,7 @@ import pytest
 from jobledger_producers.htcondor.node.measure import cgroups
 from jobledger_producers.htcondor.node.measure.cgroups import find_cgroup
 from jobledger_producers.htcondor.node.measure.oom import OomKillCounter
-from tests.support.cgroup_trees import SLOT, events, write_cgroup
+from tests.support.cgroup_trees import CAPTURED, SLOT, events, write_cgroup
 
 STARTER = "0::/system.slice/condor.service\n"
 
@@ -145,3 +147,22 @@ def test_nor_is_that_of_a_job_which_went_earlier(tmp_path, node):
     kills.poll(100)
     shutil.rmtree(job.path)
     assert kills.kills_in_removed(job, 110) == 1
+
+
+@pytest.mark.parametrize("name", ["busy", "holder", "writer", "hog", "sleeper"])
+def test_the_real_cgroup_of_a_job_is_found_and_shows_what_the_job_did(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(cgroups, "_BLOCK_DEVICES", tmp_path / "block")
+    job = json.loads(CAPTURED.read_text())[name]
+    for path, text in job["files"].items():
+        (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / path).write_text(text)
+    slot = re.search(r"slot1_\d", job["of_job"])[0]
+    assert find_cgroup(tmp_path, job["of_job"], job["of_starter"], "slot1") is None
+    values, waited = find_cgroup(tmp_path, job["of_job"], job["of_starter"], slot).read()
+    # Beyond what Python itself takes.
+    assert values["memory_bytes"] == pytest.approx(300e6 * (name == "holder"), abs=10e6)
+    assert values["written_bytes"] == pytest.approx(50e6 * (name == "writer"), abs=1e6)
+    assert values["memory_peak_bytes"] >= values["memory_bytes"]
+    assert values["cpu_seconds"] > 0
+    assert (values["processes"], values["oom_kills"], values["swap_bytes"]) == (1, 0, 0)
+    assert waited.keys() == {"cpu_pressure", "memory_pressure", "io_pressure"}
