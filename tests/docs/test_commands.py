@@ -27,7 +27,7 @@ DOCUMENTED_PORT = "8077"
 MAKE = 'make() { command make --no-print-directory --old-file=.venv/.product "$@"; }'
 
 _BLOCK = re.compile(r"^(?:<!-- (file|not run): (\S[^\n]*) -->\n)? *```(\w*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
-_NOT_SHELL = {"", "json", "toml", "yaml"}
+_NOT_SHELL = {"", "json", "nginx", "toml", "yaml"}
 
 
 class Block(NamedTuple):

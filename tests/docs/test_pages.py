@@ -40,7 +40,7 @@ def test_every_setting_field_value_and_metric_has_a_description(name):
 def test_every_metric_that_a_page_names_is_served():
     metric = re.compile(r"\bjobledger_(?:service|producer|consumer|store|scheduler|notify|node)_\w+")
     served = set(metric.findall(page_text("metrics.md")))
-    variables = set(metric.findall((PROJECT / "deploy/ansible/roles/node/defaults/main.yml").read_text()))
+    variables = set(metric.findall((PROJECT / "deploy/ansible/roles/jobledger_node/defaults/main.yml").read_text()))
     for page in HANDWRITTEN:
         assert set(metric.findall(page.read_text())) <= served | variables, page
 
