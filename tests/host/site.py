@@ -110,6 +110,9 @@ class Site:
         """With empty servers, a guest that has only a pool, and an inventory from that release's example."""
         self.guest.boot_new()
         self._store.drop_indices(PREFIX)
+        for template in self._store.ask("GET", "/_index_template")["index_templates"]:
+            if template["name"].startswith(PREFIX):
+                self._store.ask("DELETE", f"/_index_template/{template['name']}")
         admin = AdminClient({"bootstrap.servers": self._known["kafka_admin"]})
         if topics := [name for name in admin.list_topics(timeout=60).topics if name.startswith(PREFIX)]:
             for deletion in admin.delete_topics(topics).values():
