@@ -9,12 +9,16 @@ PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 3 --dist loadgro
 BENCHMARKS := start openpbs ingest_scaling history_to_search queue_log_to_kafka idle_producer large_queue consumer \
 	two_consumers closing listing site flush_delay schedd_cost
 
-.PHONY: demo test test-host quick lint docs bench generated frozen constraints
+.PHONY: demo test test-all test-host quick lint docs bench generated frozen constraints
 
 demo: .venv/.product
 	@$(BIN)/python -m examples.demo
 
 test: .venv/.tools
+	$(PYTEST) -m 'not repeat'
+
+# Also the tests that repeat others on a further server.
+test-all: .venv/.tools
 	$(PYTEST)
 
 # Everything that needs no server.

@@ -40,6 +40,12 @@ _FIRST = (
     *_RARE_SERVERS,
     "kafka/",
 )
+# Each of these is also run on another store or in another way, so only `make test-all` spends the time.
+_REPEATS = re.compile(
+    r"contract/test_(?!every_store|search_servers|readings)\w+\.py::(?!test_any_runs).*(elasticsearch9|opensearch)"
+    r"|(test_all_usage_is_billed|test_pruned|test_one_policy|test_a_job_of_long_ago).*elasticsearch8"
+    r"|test_make_demo_in_a_fresh_checkout|test_from_a_git_url"
+)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -47,6 +53,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if _SERVERS.intersection(item.fixturenames):
             item.add_marker(pytest.mark.slow)
+        if _REPEATS.search(item.nodeid):
+            item.add_marker(pytest.mark.repeat)
         item.add_marker(pytest.mark.xdist_group(_group(item)))
     items.sort(key=_turn)
 

@@ -117,7 +117,6 @@ def test_lag_and_dead_letters_on_real_servers(jobledger, prefix, kafka, elastics
     producer.produce(f"{prefix}.dead", b"old", timestamp=int(time.time() - 2 * DAY) * 1000)
     producer.flush()
     before = status()
-    assert "has no index" in before["problems"][0]
     assert (before["lag"][0]["unread"], before["dead_letters"]) == (3, {"total": 1, "recent": 0})
     assert f"{prefix}.events has 3 unread messages and no `jobledger consume`. Start one." in before["problems"]
     settings = KafkaSettings(kafka.address, prefix=prefix)

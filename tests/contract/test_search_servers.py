@@ -86,7 +86,7 @@ def test_setup_can_be_repeated_and_adds_new_types_to_existing_indices(ledger, lo
     assert list(mapped_fields(ledger)["labels.PortalId"]) == ["keyword"]
     ledger.server.ask("PUT", f"/{ledger.prefix}-jobs-2001.01")
     mapping = ledger.server.ask("GET", f"/{ledger.prefix}-jobs-2001.01/_mapping")
-    assert mapping[f"{ledger.prefix}-jobs-2001.01"]["mappings"]["_meta"] == {"jobledger_format": 3}
+    assert mapping[f"{ledger.prefix}-jobs-2001.01"]["mappings"]["_meta"] == {"jobledger_format": 4}
 
 
 def test_a_changed_type_is_reported_and_loses_no_job(ledger, log):

@@ -16,7 +16,8 @@ from tests.support.visitor import Visitor
 pytestmark = pytest.mark.slow
 PREFIX = "jobledger-compose"
 # Nothing is lost in the demo.
-EMPTY_PANELS = {"Gaps in the record"}
+# The demo's jobs have no cgroup, and nothing measures its made-up GPU.
+EMPTY_PANELS = {"Gaps in the record", "Flagged jobs", "Input and output of the run so far", "GPU"}
 
 
 @pytest.fixture(scope="module")

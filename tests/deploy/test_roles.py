@@ -118,7 +118,7 @@ def test_the_pbs_producer_reads_a_closed_log_and_its_hook_is_imported(site):
 def test_each_secret_is_open_only_to_its_service(site):
     site.host.write("/root/secrets", "".join(f"{secret[:32]}\n" for secret in site.secrets.values()), 0o600)
     places = "/etc /opt/jobledger/current/bin /root/.ansible /run /tmp /var/lib/jobledger /var/tmp"
-    holders = site.host.run("sh", "-c", f"grep -rlFf /root/secrets {places}").split()
+    holders = site.host.run("sh", "-c", f"grep -rlsFf /root/secrets {places}", check=False).split()
     # Four producers share one password.
     assert len(holders) == len(site.secrets) + 3
 

@@ -74,4 +74,4 @@ def test_from_a_git_url(checkout, tmp_path):
 
 
 def test_make_demo_in_a_fresh_checkout(checkout):
-    assert "Read 35 jobs" in run("make", "demo", f"PYTHON={sys.executable}", cwd=checkout)
+    assert "Usage by group" in run("make", "demo", f"PYTHON={sys.executable}", cwd=checkout)

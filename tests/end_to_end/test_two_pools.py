@@ -106,7 +106,8 @@ def test_history_charges_a_job_that_ran_here_and_was_then_routed_as_the_queue_lo
         found = (run for run in jobledger.export("runs", "--db", file) if run["name"] == "routed")
         return [fields(run, "job_id", "ended", "core_seconds") for run in found]
 
-    assert runs("history") == runs("job_queue.log")
+    # HTCondor rounds each time to a second, and the jobs have two cores.
+    assert runs("history") == [(job, ended, pytest.approx(used, abs=2)) for job, ended, used in runs("job_queue.log")]
     assert [ended for _, ended, _ in runs("history")] == ["evicted", "exited"]
 
 

@@ -47,7 +47,7 @@ def test_missing_templates_and_a_closed_index(jobledger, login, secure_elasticse
     secure_elasticsearch.ask("POST", f"/{prefix}-jobs-2026.01/_close")
     report = doctor(jobledger, status=1)
     assert report.parts == ["elasticsearch"]
-    assert f"{prefix}-jobs, {prefix}-runs" in report.warning
+    assert f"{prefix}-jobs, {prefix}-readings, {prefix}-runs" in report.warning
     assert f"{prefix}-jobs-2026.01. Open each" in report.problem
     secure_elasticsearch.ask("POST", f"/{prefix}-jobs-2026.01/_open")
     jobledger("setup")

@@ -44,7 +44,7 @@ def values_in(site, topic):
 
 def test_schemas_are_registered_once_and_a_dry_run_only_looks(gate, prefix):
     missing = set_up(gate, prefix, "reader", dry_run=True)
-    assert list(missing.values()) == [True] * 11
+    assert list(missing.values()) == [True] * 12
     assert {f"{prefix}.events-jobledger.Finished", f"{prefix}.samples-jobledger.Sample"} < missing.keys()
     with pytest.raises(UnavailableError, match=r"will not let us register it\. Run `jobledger setup schemas`"):
         set_up(gate, prefix, "reader")
