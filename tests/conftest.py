@@ -44,6 +44,7 @@ _FIRST = (
 _REPEATS = re.compile(
     r"contract/test_(?!every_store|search_servers|readings)\w+\.py::(?!test_any_runs).*(elasticsearch9|opensearch)"
     r"|(test_all_usage_is_billed|test_pruned|test_one_policy|test_a_job_of_long_ago).*elasticsearch8"
+    r"|consumers/maintenance/.*(elasticsearch9|opensearch)"
     r"|test_make_demo_in_a_fresh_checkout|test_from_a_git_url"
 )
 
