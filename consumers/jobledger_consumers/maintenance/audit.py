@@ -29,7 +29,7 @@ _EXACT = ("owner", "group", "project", "state", "outcome", "exit_code", "exit_si
 _FIGURES = ("hold_count", "run_count", "wall_seconds", "cpu_seconds", "core_seconds", "gpu_seconds")
 # Wall time is rounded once for each shadow.
 _ROUNDING_SECONDS = 2
-_HARMLESS_FLAGS = SAMPLE_FLAGS | {Flag.SCORE_MISSING, Flag.COST_INCOMPLETE}
+HARMLESS_FLAGS = SAMPLE_FLAGS | {Flag.SCORE_MISSING, Flag.COST_INCOMPLETE}
 
 
 class Difference(NamedTuple):
@@ -100,7 +100,7 @@ def differences(store: Store, events: Sequence[Finished]) -> Iterator[Difference
 
 
 def _differences(store: Store, events: Sequence[Finished]) -> Iterator[Difference]:
-    states = _states(store, [event.job.id for event in events])
+    states = states_behind(store, [event.job.id for event in events])
     policy = policy_for_reading(store)
     erasures = erasures_in(store)
     derived = {job_id: records for job_id, state in states.items() if (records := derive(state, policy))}
@@ -116,7 +116,7 @@ def _differences(store: Store, events: Sequence[Finished]) -> Iterator[Differenc
             yield Difference(event, "; ".join(dict.fromkeys(problems)))
 
 
-def _states(store: Store, job_ids: list[str]) -> dict[str, JobState]:
+def states_behind(store: Store, job_ids: list[str]) -> dict[str, JobState]:
     """Returns the states by the given ids, each of which may be an alias of the job that has the record."""
     states = {job_id: stored.state for job_id, stored in store.fetch(job_ids).items()}
     true_ids = {job_id: true_id for job_id, state in states.items() if (true_id := id_with_the_record(state)) != job_id}
@@ -145,7 +145,7 @@ def _usage_problems(stored: JobRecord, alone: JobRecord, state: JobState) -> Ite
     if alone.run_count and Flag.CORES_MISSING not in alone.flags:
         yield from _unequal(stored, alone, [name for name in ("cores", "gpus") if getattr(alone, name) is not None])
     # History's own totals are right unless the schedd was restarted under the job.
-    if not any(run.reconnects for run in state.run_observations) and _HARMLESS_FLAGS.issuperset(stored.flags):
+    if not any(run.reconnects for run in state.run_observations) and HARMLESS_FLAGS.issuperset(stored.flags):
         totals = ("wall_seconds",) if Flag.CPU_MISSING in alone.flags else ("wall_seconds", "cpu_seconds")
         for name in totals:
             wanted = getattr(alone, name)

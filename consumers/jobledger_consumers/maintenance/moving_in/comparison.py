@@ -8,10 +8,9 @@ from datetime import datetime, tzinfo
 from typing import Protocol
 
 from jobledger_consumers.amounts import counted
-from jobledger_consumers.ledger.aliases import id_with_the_record
 from jobledger_consumers.ledger.forwarding import is_charged_elsewhere
-from jobledger_consumers.ledger.samples import SAMPLE_FLAGS
 from jobledger_consumers.ledger.state import JobState
+from jobledger_consumers.maintenance.audit import HARMLESS_FLAGS, states_behind
 from jobledger_consumers.stores.protocols import Store
 from jobledger_consumers.stores.prune_marks import pruned_before
 from jobledger_schemas.records import GapRecord, JobRecord
@@ -20,7 +19,6 @@ from jobledger_schemas.terms import Flag, Outcome
 BATCH_JOBS = 500
 # Each run's time is rounded, and adstash drops fractions.
 _ROUNDING_SECONDS = 2
-_HARMLESS_FLAGS = SAMPLE_FLAGS | {Flag.SCORE_MISSING, Flag.COST_INCOMPLETE}
 _EXAMPLES = 5
 _YEAR_9999 = 253_370_764_800
 _HEADINGS = ("month", "jobs there", "here", "wall hours there", "here", "CPU hours there", "here", "")
@@ -147,12 +145,9 @@ class Comparison:
 
 def _stored(store: Store, job_ids: Sequence[str]) -> dict[str, tuple[JobState, JobRecord]]:
     """Returns the jobs by the given ids, each of which may be an alias of the job that has the record."""
-    states = {job_id: stored.state for job_id, stored in store.fetch(job_ids).items()}
-    true_ids = {job_id: id_with_the_record(state) for job_id, state in states.items()}
-    if aliased := {true_id for job_id, true_id in true_ids.items() if true_id != job_id}:
-        states |= {job_id: stored.state for job_id, stored in store.fetch(aliased).items()}
-    records = store.look_up(JobRecord, {each: each for each in true_ids.values()})
-    return {alias: (states[each], records[each]) for alias, each in true_ids.items() if each in records}
+    states = states_behind(store, list(job_ids))
+    records = store.look_up(JobRecord, {state.id: state.id for state in states.values()})
+    return {job_id: (state, records[state.id]) for job_id, state in states.items() if state.id in records}
 
 
 def _is_due(job: Usage, stored: tuple[JobState, JobRecord] | None) -> bool:
@@ -183,7 +178,7 @@ def _reason(job: Usage, state: JobState, record: JobRecord) -> str | None:
         return None
     if not state.description.job.chargeable or is_charged_elsewhere(state):
         return _NOT_CHARGED
-    if not _HARMLESS_FLAGS.issuperset(record.flags):
+    if not HARMLESS_FLAGS.issuperset(record.flags):
         return _FLAGGED
     # After a restart, the schedd counts a new attempt for a run that goes on, and credits only a part of it.
     if job.attempt > record.run_count > 0 or any(run.reconnects for run in state.run_observations):
