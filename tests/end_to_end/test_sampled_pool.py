@@ -227,7 +227,8 @@ def test_samples_are_within_a_tenth_of_what_the_job_itself_measured(site, burner
         assert sample["values"]["cpu_seconds"] == pytest.approx(truth(sample), rel=0.1)
         assert sample["values"]["memory_bytes"] == pytest.approx(MEGABYTES << 20, rel=0.1)
         assert sample["values"]["processes"] == 2
-    rated = samples[: samples.index(steady[-1]) + 1]
+    # The job notes nothing until it has filled its memory, which takes CPU too.
+    rated = [sample for sample in samples if trace[0][0] < seconds(sample) < trace[-1][0]]
     from_rates = sum(
         later["values"].get("cpu_cores", 0) * (seconds(later) - seconds(earlier)) for earlier, later in pairwise(rated)
     )
