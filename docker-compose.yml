@@ -220,6 +220,7 @@ services:
       <<: *environment
       JOBLEDGER_METRICS_LISTEN: 0.0.0.0:9714
       JOBLEDGER_NODE_INTERVAL_SECONDS: 5
+      JOBLEDGER_NODE_STALL_SECONDS: 20
     volumes:
       - *settings
       - demo-log:/var/log/condor:ro

@@ -11,8 +11,8 @@ from pathlib import Path
 ROUND_SECONDS = 90
 # The accounting group and the project of each user.
 USERS = {"alice": ("physics", "muons"), "bob": ("biology", "genomes"), "carol": ("physics", "lenses")}
-# Nothing monitors a GPU that is not there.
-PRETENDED_USE = "+GPUsAverageUsage = 0.8"
+# It does nothing for long enough to be flagged as stalled.
+HANGING = ("executable = /bin/sleep", "arguments = 45")
 
 
 def job(user: str, name: str, *more: str, share: float = 0.02, memory: int = 128, exit_code: int = 0) -> str:
@@ -52,7 +52,8 @@ def run(user: str, *command: str, stdin: str = "") -> bool:
 def submit_round(number: int) -> None:
     for user, description in (
         ("alice", job("alice", "simulate", "queue 3", share=0.1)),
-        ("alice", job("alice", "train", "request_gpus = 1", "request_cpus = 2", PRETENDED_USE, "queue")),
+        ("alice", job("alice", "train", "request_gpus = 1", "request_cpus = 2", "queue")),
+        ("alice", job("alice", "hang", *HANGING, "queue")),
         ("bob", job("bob", "align", "queue", memory=2048)),
         ("bob", job("bob", "crash", "max_retries = 1", "queue", exit_code=random.choice((1, 2, 127)))),
         ("bob", job("bob", "too-big", "request_cpus = 64", "queue")),

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.slow
 PREFIX = "jobledger-compose"
 # Nothing is lost in the demo.
 # The demo's jobs have no cgroup, and nothing measures its made-up GPU.
-EMPTY_PANELS = {"Gaps in the record", "Flagged jobs", "Input and output of the run so far", "GPU"}
+EMPTY_PANELS = {"Gaps in the record", "Input and output of the run so far", "GPU"}
 
 
 @pytest.fixture(scope="module")
