@@ -1,6 +1,7 @@
 """The entry point, and the one place where errors become a line and an exit status."""
 
 import ast
+import atexit
 import gc
 import io
 import os
@@ -60,6 +61,8 @@ def jobledger() -> None:
 def main() -> NoReturn:
     # A batch, or the copy of a queue, is many small objects, which Python would search again and again.
     gc.set_threshold(100_000)
+    # Nor need it search all modules as it exits, which is a tenth of a short command's time.
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A name that the terminal's encoding lacks must not cost the summary.
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -5,5 +5,6 @@
 - `indexer`: moves events from Kafka, or straight from a source, into a store.
 - `maintenance`: audits, backs up, exports, reprocesses and prunes a store.
 - `notify`: sends webhooks.
-- `reports`, `show`, `kibana`: present the records, with figures that `amounts` formats.
+- `billing`, `grid`: make statements, and summaries for APEL.
+- `reports`, `show`, `status`, `web`, `kibana`: present the records, with the help of `amounts` and `text_tables`.
 """

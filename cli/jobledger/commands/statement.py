@@ -26,7 +26,7 @@ from jobledger_consumers.billing.statement_formats import (
 )
 from jobledger_consumers.ledger.policy import is_in_group
 from jobledger_consumers.maintenance.export import write_csv_rows, write_jsonl
-from jobledger_consumers.reports.formats import aligned_table
+from jobledger_consumers.text_tables import aligned_table
 from jobledger_runtime.service.logs import printable
 from jobledger_runtime.suggestions import did_you_mean
 from jobledger_runtime.timezones import parse_month, zone_named

@@ -18,8 +18,9 @@ from jobledger_consumers.billing.statement import (
     hours_of,
     parents_of,
 )
-from jobledger_consumers.reports.formats import aligned_table, render_page
+from jobledger_consumers.reports.formats import render_page
 from jobledger_consumers.reports.report import Unit
+from jobledger_consumers.text_tables import aligned_table
 from jobledger_runtime.service.logs import printable
 
 _TIMES = "\N{MULTIPLICATION SIGN}"

@@ -1,17 +1,17 @@
 """This module writes a report as a table, an HTML page or JSON. Users' text stays mere text."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from datetime import datetime
 from functools import cache
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
-from rich.cells import cell_len
 
 from jobledger_consumers.amounts import counted, local_time
 from jobledger_consumers.reports.charts import charts_of
 from jobledger_consumers.reports.report import Cell, Report, format_cell
+from jobledger_consumers.text_tables import aligned_table
 from jobledger_runtime.service.logs import printable
 
 
@@ -29,21 +29,6 @@ def _table(report: Report) -> Iterator[str]:
     total = ["" if index else "all" for index in range(keys)]
     total += [format_cell(report.total.get(figure.name), figure.unit) for figure in report.figures]
     return aligned_table(headings, body, [total] if report.total and len(body) > 1 else [], keys=keys)
-
-
-def aligned_table(
-    headings: Sequence[str], body: Iterable[Sequence[str]], footer: Iterable[Sequence[str]] = (), *, keys: int
-) -> Iterator[str]:
-    """Yields a table's lines, safe for a terminal. No cell is cut to fit a width.
-
-    The first `keys` columns stand to the left, and the others to the right. The footer's rows are under a rule.
-    """
-    top, rows, bottom = ([list(map(printable, row)) for row in part] for part in ([headings], body, footer))
-    widths = [max(map(cell_len, column)) for column in zip(*top, *rows, *bottom, strict=True)]
-    rule = ["-" * width for width in widths]
-    for cells in [*top, rule, *rows, *([rule, *bottom] if bottom else [])]:
-        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(cells, widths, strict=True)]
-        yield "  ".join(cell + gaps[index] if index < keys else gaps[index] + cell for index, cell in enumerate(cells))
 
 
 def html_page(report: Report) -> str:

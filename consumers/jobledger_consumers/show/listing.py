@@ -10,7 +10,6 @@ from typing import NamedTuple, Self
 from msgspec import Struct, structs
 
 from jobledger_consumers.amounts import local_time
-from jobledger_consumers.reports.formats import aligned_table
 from jobledger_consumers.show.activity import Activity, activities_of, activity_in_words
 from jobledger_consumers.show.advice import advice_for
 from jobledger_consumers.show.listing_clusters import LikeJobs, like_jobs, next_clusters, numbers_of
@@ -19,6 +18,7 @@ from jobledger_consumers.show.reasons import reason_of, result_of
 from jobledger_consumers.stores.batches import batched
 from jobledger_consumers.stores.protocols import Store
 from jobledger_consumers.stores.queries import In, JobQuery, JobTraits, Place
+from jobledger_consumers.text_tables import aligned_table
 from jobledger_runtime.service.logs import printable
 from jobledger_runtime.timezones import END_OF_TIME
 from jobledger_schemas.records import JobRecord

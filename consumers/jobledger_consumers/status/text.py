@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from datetime import tzinfo
 
 from jobledger_consumers.amounts import counted, duration, local_time
-from jobledger_consumers.reports.formats import aligned_table
 from jobledger_consumers.status.model import Contact, Lag, SchedulerStatus, Status
+from jobledger_consumers.text_tables import aligned_table
 
 
 def status_lines(status: Status, zone: tzinfo) -> Iterator[str]:
