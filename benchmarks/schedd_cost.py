@@ -16,8 +16,8 @@ from collections import Counter
 from contextlib import contextmanager, nullcontext
 
 from benchmarks import burst
-from benchmarks.measuring import cpu_seconds, report
-from benchmarks.rig import Rig, cpu_of_ended_children
+from benchmarks.measuring import cpu_of_ended_children, cpu_seconds, report
+from benchmarks.rig import Rig
 from jobledger_producers.htcondor.schedd import query
 from jobledger_producers.htcondor.settings import ScheddSettings
 from tests.servers.kafka import Kafka

@@ -25,8 +25,8 @@ from contextlib import closing, contextmanager
 from itertools import islice
 from typing import NamedTuple
 
-from benchmarks.measuring import cpu_seconds, report
-from benchmarks.rig import Rig, confirm, elasticsearch, family
+from benchmarks.measuring import cpu_seconds, family, report
+from benchmarks.rig import Rig, confirm, elasticsearch
 from benchmarks.site_schedds import Producers, Recordings
 from tests.servers.kafka import Kafka
 
