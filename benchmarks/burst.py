@@ -7,8 +7,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.measuring import cpu_seconds
-from benchmarks.rig import family
+from benchmarks.measuring import cpu_seconds, family
 from tests.servers.machine import wait_for
 
 # HTCondor's own intervals: at the test pool's, walking the queue would drown what a job costs.
