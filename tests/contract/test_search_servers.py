@@ -1,12 +1,15 @@
 """What holds for Elasticsearch 8 and 9 and OpenSearch."""
 
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
 from jobledger_consumers.indexer.fold import index_events
+from jobledger_consumers.stores.elasticsearch import client
 from jobledger_runtime.errors import JobledgerError, SettingsError, UnavailableError
 from jobledger_schemas.events import Gap
+from jobledger_schemas.records import JobRecord
 from tests.support.folding import events_of, fields, records_of
 from tests.support.queue_logs import T0, iso, job_id, text
 from tests.support.releases import set_up_templates
@@ -184,3 +187,23 @@ def test_a_copy_of_an_index_is_not_counted_unless_it_has_taken_its_place(ledger,
     swap = [{"remove_index": {"index": index}}, {"add": {"index": f"{index}-v2", "alias": index}}]
     ledger.server.ask("POST", "/_aliases", {"actions": swap})
     assert ledger.records() == log.records()
+
+
+def test_a_search_waits_for_an_index_that_is_being_made_and_never_leaves_it_out(ledger, log, monkeypatch):
+    log.run_through(1)
+    ledger.ingest(log)
+    ledger.store.refresh()
+    index, allocation = f"{ledger.prefix}-jobs-2026.04", "index.routing.allocation.enable"
+    definition = ledger.store.templates().bodies()[f"{ledger.prefix}-jobs"]["template"]
+    definition["settings"][allocation] = "none"
+    ledger.server.ask("PUT", f"/{index}?wait_for_active_shards=0", definition)
+    monkeypatch.setattr(client, "SHARD_SECONDS", 0)
+    with pytest.raises(UnavailableError, match="503"):
+        list(ledger.store.records(JobRecord))
+
+    def start_the_shard(_seconds):
+        ledger.server.ask("PUT", f"/{index}/_settings", {allocation: "all"})
+
+    monkeypatch.setattr(client, "SHARD_SECONDS", 120)
+    monkeypatch.setattr(client, "time", SimpleNamespace(sleep=start_the_shard, monotonic=client.time.monotonic))
+    assert [job.job_id for job in ledger.store.records(JobRecord)] == ["1.0"]

@@ -279,8 +279,6 @@ def test_once_kafka_has_dropped_the_offsets_only_unread_events_are_a_gap(site, l
     age(kafka, prefix)
     consumer = site.start("consume", *store)
     consumer.wait_for_metric("jobledger_consumer_expired_messages_total", lambda count: count == unread)
-    # A search fails while the index of gaps is being made.
-    consumer.wait_until(lambda: site("export", "gaps", *store, status=None).stdout, "the first gap")
     consumer.wait_until(lambda: sum(gap["missed_events"] for gap in site.export("gaps", *store)) == unread, "the gaps")
     assert all(gap["start_time"] for gap in site.export("gaps", *store))
 

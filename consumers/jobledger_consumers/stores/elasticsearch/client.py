@@ -10,6 +10,7 @@ import time
 from base64 import b64encode
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, TypeVar
 
 import msgspec
@@ -35,9 +36,16 @@ _MAX_RESPONSE_BYTES = 128 * 1024 * 1024
 # A connection that is closed on a smaller request is not put down to its size.
 _MIN_PROXY_LIMIT_BYTES = 32 * 1024
 _ATTEMPTS = 3
+# How long an index may lack a shard: because it is being made or deleted, or until a replica has taken over.
+SHARD_SECONDS = 10
 _GZIP_MAGIC = b"\x1f\x8b"
 _READ_BLOCK = "FORBIDDEN/7/"
-_SHARD_NOT_READY = ("no_shard_available_action_exception", "illegal_index_shard_state_exception")
+_SHARD_NOT_READY = (
+    "no_shard_available_action_exception",
+    "illegal_index_shard_state_exception",
+    # That of a search, which often names no cause.
+    "search_phase_execution_exception",
+)
 _REMEDIES = {
     401: "Check [elasticsearch] username and password, or api_key.",
     403: "Check that this user has the rights in docs/reference/search-privileges.md on the indices that begin with "
@@ -131,8 +139,10 @@ class SearchClient:
             body = _encoded(body)
             encoding = {"content-encoding": "gzip"} if body.startswith(_GZIP_MAGIC) else {}
             headers = headers | {"content-type": media_type} | encoding
+        send = partial(self._send, method, target, headers, body, seconds)
+        is_search = target.partition("?")[0].endswith(("/_search", "/_count"))
         try:
-            response = self._send(method, target, headers, body, seconds)
+            response = when_shards_ready(send, _server_errors, SHARD_SECONDS) if is_search else send()
         except RequestError as error:
             kind = ResponseLimitError if isinstance(error, ResponseTooLongError) else UnavailableError
             raise kind(f"Cannot reach Elasticsearch at {self._url}: {error}", error.remedy(self._section)) from error
@@ -255,6 +265,10 @@ def describe(error: dict[str, Any]) -> str:
     """Puts the server's error object into one short line."""
     parts = (error.get("type"), error.get("index"), error.get("reason"))
     return ": ".join(str(part)[:300] for part in parts if part) or "no reason given"
+
+
+def _server_errors(response: Response) -> list[dict[str, Any]]:
+    return [error_in(response)] if response.status >= 500 else []
 
 
 def _encoded(body: Any) -> bytes:

@@ -9,13 +9,12 @@ import msgspec
 from msgspec import Raw, Struct, field
 
 from jobledger_consumers.stores.elasticsearch import client
-from jobledger_consumers.stores.elasticsearch.client import ResponseLimitError, TooLargeError, with_retries
+from jobledger_consumers.stores.elasticsearch.client import SHARD_SECONDS, ResponseLimitError, TooLargeError, with_retries
 from jobledger_consumers.stores.elasticsearch.dsl import Json
 from jobledger_consumers.stores.elasticsearch.indices import Indices
 from jobledger_runtime.http_client import Response
 
 _BULK_BYTES = 5 * 1024 * 1024
-_SHARD_SECONDS = 5
 
 
 class Document(Struct, kw_only=True):
@@ -201,7 +200,7 @@ class Documents:
 
     def _mget_when_shards_ready(self, addresses: Sequence[tuple[str, str]]) -> list[Document]:
         request = partial(with_retries, partial(self._mget, addresses))
-        return client.when_shards_ready(request, lambda found: (each.error or {} for each in found), _SHARD_SECONDS)
+        return client.when_shards_ready(request, lambda found: (each.error or {} for each in found), SHARD_SECONDS)
 
     def _mget(self, addresses: Sequence[tuple[str, str]]) -> list[Document]:
         self.indices.require_readable()
