@@ -25,7 +25,7 @@ machine.LONGEST_PAUSE = 1
 Jobledger.may_fork = True
 
 _RARE_SERVERS = ("elasticsearch9", "opensearch", "secure_elasticsearch", "schema_registry")
-_SERVERS = {"pool", "kafka", "elasticsearch8", "nginx", *_RARE_SERVERS}
+_SERVERS = {"pool", "kafka", "elasticsearch8", "search_cluster", "nginx", *_RARE_SERVERS}
 # The long ones first, so that no process is left with one at the end. Of the first three, only one needs HTCondor:
 # on a new machine, another would sit waiting for its install.
 _FIRST = (
@@ -45,7 +45,7 @@ _REPEATS = re.compile(
     r"contract/test_(?!every_store|search_servers|readings)\w+\.py::(?!test_any_runs).*(elasticsearch9|opensearch)"
     r"|(test_all_usage_is_billed|test_pruned|test_one_policy|test_a_job_of_long_ago).*elasticsearch8"
     r"|consumers/maintenance/.*(elasticsearch9|opensearch)"
-    r"|test_make_demo_in_a_fresh_checkout|test_from_a_git_url"
+    r"|test_make_demo_in_a_fresh_checkout|test_from_a_git_url|test_lost_node"
 )
 
 
@@ -119,6 +119,11 @@ def opensearch():
 @pytest.fixture(scope="session")
 def secure_elasticsearch():
     yield from _serve("Elasticsearch 8", lambda: search.elasticsearch("8.19.20", secure=True))
+
+
+@pytest.fixture
+def search_cluster():
+    yield from _serve("Elasticsearch 8", lambda: search.Cluster("8.19.20"))
 
 
 @pytest.fixture(scope="module")

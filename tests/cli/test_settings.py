@@ -79,6 +79,14 @@ def test_the_environment_overrides_keys_of_every_type(load):
     assert (settings.kafka.properties, settings.attributes.types) == ({"linger.ms": 7}, {"Energy": "double"})
 
 
+def test_the_search_servers_url_is_one_address_or_a_list(load):
+    both = "http://a:9200", "https://b/es"
+    assert load(f"[elasticsearch]\nurl = {list(both)}").elasticsearch.urls == both
+    for text in ("http://a:9200?to=1,2, https://b/es", str(list(both))):
+        assert load(CONTRACT, JOBLEDGER_ELASTICSEARCH_URL=text).elasticsearch.urls == both
+    assert load(CONTRACT, JOBLEDGER_ELASTICSEARCH_URL="http://a/x,y").elasticsearch.urls == ("http://a/x,y",)
+
+
 def test_paths_start_at_the_settings_file_and_secrets_are_read_only_on_use(load, tmp_path):
     settings = load('state_dir = "state"\n[kafka]\nbootstrap_servers = "k:1"\nproperties.sasl.password_file = "secret"')
     assert settings.state_dir == tmp_path / "state"
@@ -106,6 +114,10 @@ def test_paths_start_at_the_settings_file_and_secrets_are_read_only_on_use(load,
         ('[attributes]\ntypes = { A = "number" }', "keyword, long, double, boolean or date"),
         ('[metrics]\nlisten = "9711"', "HOST:PORT"),
         ('[elasticsearch]\nurl = "es:9200"', "url must look like"),
+        ('[elasticsearch]\nurl = ["http://es", "es:9200"]', "url must look like"),
+        ('[elasticsearch]\nurl = "http://es:9200,es2:9200"', "url must look like"),
+        ("[elasticsearch]\nurl = []", "at least one address"),
+        ("[elasticsearch]\nurl = 9200", "expected text in quotes or a list"),
         ('[elasticsearch]\nurl = "http://me:hunter2@es:9200"', "use username and password"),
         ('[elasticsearch]\nurl = "http://es"\nprefix = "Ledger"', "small letters"),
         ('[kafka]\nbootstrap_servers = "k"\nproperties = { acks = 0 }', "acks is fixed"),

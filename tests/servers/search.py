@@ -14,6 +14,8 @@ import urllib.error
 import urllib.request
 import zipfile
 from base64 import b64encode
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
 import yaml
@@ -53,6 +55,15 @@ def _hashed(password):
 
 
 def elasticsearch(version, *, secure=False):
+    node = _elasticsearch_node(version)
+    if secure:
+        node.settings["xpack.security.enabled"] = True
+        node.require_tls_and_passwords()
+    node.start()
+    return node
+
+
+def _elasticsearch_node(version):
     def download(target):
         artifact = f"org.elasticsearch.distribution.integ-test-zip:elasticsearch:{version}:zip"
         machine.maven(target, "dependency:copy", f"-Dartifact={artifact}", f"-DoutputDirectory={target}")
@@ -63,10 +74,7 @@ def elasticsearch(version, *, secure=False):
 
     distribution = machine.install(f"elasticsearch-{version}", download) / f"elasticsearch-{version}"
     node = SearchServer("elasticsearch", "ES", distribution, machine.java_home(17 if version < "9" else 21))
-    node.settings |= {"xpack.security.autoconfiguration.enabled": False, "xpack.security.enabled": secure}
-    if secure:
-        node.require_tls_and_passwords()
-    node.start()
+    node.settings |= {"xpack.security.autoconfiguration.enabled": False, "xpack.security.enabled": False}
     return node
 
 
@@ -196,3 +204,33 @@ class SearchServer(SearchClient):
             return self.ask("GET", "/_cluster/health?wait_for_status=yellow&timeout=1s")
         except (urllib.error.URLError, OSError):
             return False
+
+
+class Cluster(ExitStack):
+    """Two data nodes of Elasticsearch. A third, with no data, votes: of only two voters, one could not be lost."""
+
+    def __init__(self, version):
+        super().__init__()
+        nodes = {name: _elasticsearch_node(version) for name in ("one", "two", "voter")}
+        *self.data_nodes, self.voter = nodes.values()
+        ports = {name: machine.free_port() for name in nodes}
+        for name, node in nodes.items():
+            node.settings |= {
+                "discovery.type": "multi-node",
+                "discovery.seed_hosts": [f"127.0.0.1:{port}" for port in ports.values()],
+                "cluster.initial_master_nodes": list(nodes),
+                "transport.port": ports[name],
+                "node.name": name,
+                "node.roles": ["master"] if node is self.voter else ["master", "data"],
+            }
+        try:
+            # Together, because none is ready before they have a master.
+            with ThreadPoolExecutor() as threads:
+                list(threads.map(self._start, nodes.values()))
+        except BaseException:
+            self.close()
+            raise
+
+    def _start(self, node):
+        node.start()
+        self.callback(node.close)

@@ -278,7 +278,8 @@ class RoleChecks:
     def _search_server(self, *, writes: bool) -> NamedChecks:
         if (search := self.settings.elasticsearch) is None:
             raise SettingsError("The settings have no [elasticsearch]", "Set its url.")
-        yield f"Elasticsearch at {search.url}", partial(check_server_and_policy, self.settings, search, writes=writes)
+        check = partial(check_server_and_policy, self.settings, search, writes=writes)
+        yield f"Elasticsearch at {search.address}", check
 
     def _policy_of_file(self, file: Path) -> NamedChecks:
         yield f"the policy in {file}", partial(check_stored_policy, self.settings, file)

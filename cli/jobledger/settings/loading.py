@@ -22,6 +22,7 @@ _log = logging.getLogger(__name__)
 _PREFIX = "JOBLEDGER_"
 _SEE_THE_DOCS = "See docs/reference/settings.md."
 _WORDS = {
+    "`str | array`": "text in quotes or a list",
     "`str`": "text in quotes",
     "`int`": "a whole number",
     "`float`": "a number",
@@ -173,10 +174,12 @@ def _override(shape: type[Struct], values: dict[str, Any], environment: Mapping[
 
 
 def _from_text(variable: str, text: str, annotation: Any) -> Any:
-    if get_origin(annotation) not in (tuple, dict):
+    is_bracketed = text.lstrip().startswith(("[", "{"))
+    if get_origin(annotation) in (tuple, dict):
+        if not is_bracketed:
+            return [member.strip() for member in text.split(",")]
+    elif not (is_bracketed and any(get_origin(each) is tuple for each in get_args(annotation))):
         return text
-    if not text.lstrip().startswith(("[", "{")):
-        return [member.strip() for member in text.split(",")]
     try:
         value = msgspec.json.decode(text)
     except msgspec.DecodeError:

@@ -46,7 +46,7 @@ class AdstashMove:
     def __init__(self, settings: Settings, pattern: str, url: str | None) -> None:
         server, section = settings.adstash.server(url, settings.elasticsearch)
         self._settings = settings
-        self._url = server.url.rstrip("/")
+        self._url = server.urls[0].rstrip("/")
         self.indices = OldIndices(server, section, pattern, TIME_FIELD)
         self._days = self.indices.days(settings.elasticsearch.prefix if settings.elasticsearch else None)
         self.documents = sum(day.documents for day in self._days)

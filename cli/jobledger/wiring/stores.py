@@ -141,7 +141,7 @@ def open_for_policy(settings: Settings, file: Path | None) -> Store:
 def name_of_search(settings: Settings) -> str:
     """Names the search server's indices for a person. It is empty if the settings have no such server."""
     search = settings.elasticsearch
-    return f"the indices {search.prefix}-* at {search.url}" if search else ""
+    return f"the indices {search.prefix}-* at {search.address}" if search else ""
 
 
 def name_of_servers(settings: Settings, *, topics: bool, indices: bool) -> str:

@@ -47,7 +47,7 @@ class OldIndices:
 
     def __init__(self, server: ElasticsearchSettings, section: str, pattern: str, time_field: str) -> None:
         self._client = SearchClient(server, section)
-        self._url = server.url
+        self._url = server.address
         self._pattern = pattern
         self._time_field = time_field
         # Whether each index maps that field as a date, and not as a number.

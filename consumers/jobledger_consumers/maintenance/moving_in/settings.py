@@ -29,7 +29,7 @@ class AdstashSettings(Struct, frozen=True):
 
     def __post_init__(self) -> None:
         checked = self._at(self.url or "http://localhost")
-        structs.force_setattr(self, "url", self.url and checked.url)
+        structs.force_setattr(self, "url", self.url and checked.address)
 
     def server(self, url: str | None, own: ElasticsearchSettings | None) -> tuple[ElasticsearchSettings, str]:
         """Returns the server to read, given `--adstash-url`, and the name of the section that has its login."""
@@ -38,7 +38,7 @@ class AdstashSettings(Struct, frozen=True):
                 anonymous = ElasticsearchSettings(url, ca_file=self.ca_file)
             except ValueError as error:
                 raise SettingsError(f"--adstash-url: {error}", "Put a login in [adstash].") from error
-            is_the_same = self.url is None or bare_url(self.url).rstrip("/") == anonymous.url.rstrip("/")
+            is_the_same = self.url is None or bare_url(self.url).rstrip("/") == anonymous.address.rstrip("/")
             return self._at(url) if is_the_same else anonymous, "adstash"
         if self.url:
             return self._at(self.url), "adstash"
@@ -48,6 +48,6 @@ class AdstashSettings(Struct, frozen=True):
             return structs.replace(self._at(own.url), ca_file=self.ca_file or own.ca_file), "adstash"
         return own, "elasticsearch"
 
-    def _at(self, url: str) -> ElasticsearchSettings:
+    def _at(self, url: str | tuple[str, ...]) -> ElasticsearchSettings:
         login = {name: value for name, value in structs.asdict(self).items() if name != "url"}
         return ElasticsearchSettings(url, **login)

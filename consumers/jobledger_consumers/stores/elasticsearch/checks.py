@@ -7,11 +7,14 @@ from contextlib import closing
 from datetime import UTC, datetime
 from urllib.parse import quote
 
+from msgspec.structs import replace
+
 from jobledger_consumers.stores.elasticsearch.client import SearchClient
 from jobledger_consumers.stores.elasticsearch.indices import BILLING, Indices
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
 from jobledger_consumers.stores.protocols import KINDS
 from jobledger_runtime.checks.findings import Finding, fine, problem, skipped, warning
+from jobledger_runtime.errors import UnavailableError
 
 _MAX_SKEW_SECONDS = 5
 _HARMFUL_SKEW_SECONDS = 60
@@ -22,7 +25,9 @@ def check_search_server(settings: ElasticsearchSettings, *, writes: bool) -> Ite
     with closing(SearchClient(settings)) as client, client.checking_shape():
         indices = Indices(client, settings, {})
         found = indices.matching(",".join(map(indices.pattern, (*KINDS.values(), BILLING))))
-        yield fine(f"Elasticsearch at {settings.url} answers, and lets this client in; our indices: {len(found)}")
+        yield fine(f"Elasticsearch at {settings.address} answers, and lets this client in; our indices: {len(found)}")
+        if len(settings.urls) > 1:
+            yield from (_check_node(replace(settings, url=url)) for url in settings.urls)
         if closed := [index.name for index in found if not index.is_open]:
             yield problem(
                 f"Closed indices can be neither written nor added up: {', '.join(closed)}",
@@ -34,6 +39,16 @@ def check_search_server(settings: ElasticsearchSettings, *, writes: bool) -> Ite
         if found:
             indices.require_known_format()
             yield fine("The indices have a format that this release reads")
+
+
+def _check_node(settings: ElasticsearchSettings) -> Finding:
+    """Nothing else would show a mistake in an address before that node is needed."""
+    with closing(SearchClient(settings)) as client:
+        try:
+            Indices(client, settings, {}).own("gaps")
+        except UnavailableError as error:
+            return warning(error.cause, "Start that node, or correct [elasticsearch] url.")
+    return fine(f"The node at {settings.address} answers")
 
 
 def _check_rights(client: SearchClient, prefix: str, privileges: list[str]) -> Finding:

@@ -11,10 +11,19 @@ from base64 import b64encode
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
-from elastic_transport import ApiResponseMeta, BaseNode, HttpHeaders, NodeConfig, Serializer, TransportApiResponse
+from elastic_transport import (
+    ApiResponseMeta,
+    BaseNode,
+    HttpHeaders,
+    NodeConfig,
+    Serializer,
+    Transport,
+    TransportApiResponse,
+)
 from elastic_transport.client_utils import url_to_node_config
 from elasticsearch import Elasticsearch
 
@@ -25,6 +34,8 @@ from jobledger_runtime.http_client import ClosedError, RequestError, Response, R
 from jobledger_runtime.secret_files import read_secret
 from jobledger_runtime.urls import secrets_in, without_secrets
 
+_log = logging.getLogger(__name__)
+
 JSON = "application/json"
 NDJSON = "application/x-ndjson"
 TOO_LARGE = 413
@@ -32,6 +43,10 @@ _TIMEOUT_SECONDS = 60
 # One request of a report may add up years of runs.
 _AGGREGATION_SECONDS = 300
 _MERGE_SECONDS = 4 * 3600
+# For a node to show that it is there, while another is left to try.
+_PROBE_SECONDS = 5
+# From a node that has lost its cluster, or from a proxy that has lost its node.
+_NODE_FAILURES = (502, 503, 504)
 _MAX_RESPONSE_BYTES = 128 * 1024 * 1024
 # A connection that is closed on a smaller request is not put down to its size.
 _MIN_PROXY_LIMIT_BYTES = 32 * 1024
@@ -110,25 +125,39 @@ class _Node(BaseNode):
         return TransportApiResponse(meta, response.body)
 
 
+class _Request(NamedTuple):
+    """A request that is ready to be sent to any node."""
+
+    method: str
+    target: str
+    headers: dict[str, str]
+    body: bytes | None
+    seconds: float
+
+
 class SearchClient:
-    """Sends requests to one search server. Several threads may share it."""
+    """Sends requests to one node of a cluster, and turns to another when that fails. Several threads may share it.
+
+    The transport's own pool would keep coming back to a node that hangs, and wait out a whole timeout each time.
+    """
 
     def __init__(self, settings: ElasticsearchSettings, section: str = "elasticsearch") -> None:
         """Errors send people to that section of the settings."""
-        self._url = settings.url
+        self._url = settings.address
         self._section = section
-        self._probe_target = f"/_resolve/index/{settings.prefix}-gaps-*"
         login = _authorization(settings)
         self._headers = {"accept": JSON, "user-agent": "jobledger"} | login
         self._secrets = secrets_in("", login.values())
-        node = url_to_node_config(settings.url, use_default_ports_for_scheme=True)
-        if node.scheme == "https":
-            node = node.replace(ssl_context=http_client.tls_context(settings.ca_file))
-        serializers = dict.fromkeys((JSON, NDJSON), _BytesSerializer())
-        self._transport = Elasticsearch([node], node_class=_Node, serializers=serializers, meta_header=False).transport
+        self._probe = _Request(
+            "GET", f"/_resolve/index/{settings.prefix}-gaps-*", self._headers, None, _TIMEOUT_SECONDS
+        )
+        self._transports = {url: _transport_to(url, settings.ca_file) for url in settings.urls}
+        # The node that gave the last answer.
+        self._in_use: str | None = None
 
     def close(self) -> None:
-        self._transport.close()
+        for transport in self._transports.values():
+            transport.close()
 
     def request(self, method: str, target: str, body: Any = None, media_type: str = JSON) -> Response:
         """Returns the response, whatever its status. Raises TooLargeError, or UnavailableError if there is none."""
@@ -139,7 +168,7 @@ class SearchClient:
             body = _encoded(body)
             encoding = {"content-encoding": "gzip"} if body.startswith(_GZIP_MAGIC) else {}
             headers = headers | {"content-type": media_type} | encoding
-        send = partial(self._send, method, target, headers, body, seconds)
+        send = partial(self._send_to_any, _Request(method, target, headers, body, seconds))
         is_search = target.partition("?")[0].endswith(("/_search", "/_count"))
         try:
             response = when_shards_ready(send, _server_errors, SHARD_SECONDS) if is_search else send()
@@ -191,23 +220,56 @@ class SearchClient:
             remedy = "If an earlier release's `jobledger prune` was killed and left this block, run `prune` again."
         return UnavailableError(f"Elasticsearch at {self._url} answered {status}: {describe(error)}", remedy)
 
-    def _send(self, method: str, target: str, headers: dict[str, str], body: bytes | None, seconds: float) -> Response:
+    def _send_to_any(self, request: _Request) -> Response:
+        """Tries each node once. If all fail, the outcome is that of the last."""
+        in_use = self._in_use
+        urls = sorted(self._transports, key=lambda url: url != in_use)
+        # A late deletion of an index could take new writes with it, and a scroll that is asked again skips a page.
+        may_repeat = request.method != "DELETE" and not request.target.startswith("/_search/scroll")
+        failures: list[str] = []
+        for url in urls:
+            is_last = url == urls[-1]
+            try:
+                if url != in_use and not is_last:
+                    self._perform(url, self._probe._replace(seconds=_PROBE_SECONDS))
+                is_last = is_last or not may_repeat
+                response = self._send(url, request)
+            except RequestError as error:
+                if is_last or isinstance(error, ResponseTooLongError):
+                    self._in_use = None
+                    raise
+                failures.append(f"{url} ({error})")
+                continue
+            if is_last or response.status not in _NODE_FAILURES:
+                break
+            failures.append(f"{url} (it answered {response.status})")
+        if failures and response.status not in _NODE_FAILURES:
+            _log.warning("Using Elasticsearch at %s, in place of %s", url, ", ".join(failures))
+        self._in_use = url
+        return response
+
+    def _send(self, url: str, request: _Request) -> Response:
         """Sends a request, and gives the status 413 if a proxy refuses its size by closing the connection.
 
         A server that stops closes it too. So it must happen several times, while small requests are answered.
         """
         for _ in range(_ATTEMPTS):
             try:
-                # No retries there: each would have a deadline of its own, and only we know what may be repeated.
-                meta, content = self._transport.perform_request(
-                    method, target, body=body, headers=headers, max_retries=0, request_timeout=seconds
-                )
-                return Response(meta.status, content, {})
+                return self._perform(url, request)
             except ClosedError:
-                if len(body or b"") < _MIN_PROXY_LIMIT_BYTES:
+                if len(request.body or b"") < _MIN_PROXY_LIMIT_BYTES:
                     raise
-            self.request_json("GET", self._probe_target)
+            if (probed := self._perform(url, self._probe)).status >= 300:
+                return probed
         return Response(TOO_LARGE, b"", {})
+
+    def _perform(self, url: str, request: _Request) -> Response:
+        method, target, headers, body, seconds = request
+        # No retries there: each would have a deadline of its own, and only we know what may be repeated.
+        meta, content = self._transports[url].perform_request(
+            method, target, body=body, headers=headers, max_retries=0, request_timeout=seconds
+        )
+        return Response(meta.status, content, {})
 
 
 def compressed(body: Any) -> bytes:
@@ -265,6 +327,14 @@ def describe(error: dict[str, Any]) -> str:
     """Puts the server's error object into one short line."""
     parts = (error.get("type"), error.get("index"), error.get("reason"))
     return ": ".join(str(part)[:300] for part in parts if part) or "no reason given"
+
+
+def _transport_to(url: str, ca_file: Path | None) -> Transport:
+    node = url_to_node_config(url, use_default_ports_for_scheme=True)
+    if node.scheme == "https":
+        node = node.replace(ssl_context=http_client.tls_context(ca_file))
+    serializers = dict.fromkeys((JSON, NDJSON), _BytesSerializer())
+    return Elasticsearch([node], node_class=_Node, serializers=serializers, meta_header=False).transport
 
 
 def _server_errors(response: Response) -> list[dict[str, Any]]:

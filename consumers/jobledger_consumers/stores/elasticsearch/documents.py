@@ -9,7 +9,12 @@ import msgspec
 from msgspec import Raw, Struct, field
 
 from jobledger_consumers.stores.elasticsearch import client
-from jobledger_consumers.stores.elasticsearch.client import SHARD_SECONDS, ResponseLimitError, TooLargeError, with_retries
+from jobledger_consumers.stores.elasticsearch.client import (
+    SHARD_SECONDS,
+    ResponseLimitError,
+    TooLargeError,
+    with_retries,
+)
 from jobledger_consumers.stores.elasticsearch.dsl import Json
 from jobledger_consumers.stores.elasticsearch.indices import Indices
 from jobledger_runtime.http_client import Response

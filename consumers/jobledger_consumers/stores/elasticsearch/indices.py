@@ -139,8 +139,8 @@ class Indices:
         self._check_for_any()
         if self._expects_any:
             raise UnavailableError(
-                f"Elasticsearch at {self._settings.url} has no index with the prefix {self._settings.prefix} that this "
-                "account may read",
+                f"Elasticsearch at {self._settings.address} has no index with the prefix {self._settings.prefix} that "
+                "this account may read",
                 "Set [elasticsearch] prefix to that of the consumers; if it is right, run `jobledger consume` or "
                 "`ingest` first.",
             )

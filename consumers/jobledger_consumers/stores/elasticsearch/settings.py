@@ -15,7 +15,14 @@ _MAX_SCRIPT_SERIES = 50
 class ElasticsearchSettings(Struct, frozen=True):
     """The Elasticsearch 8 or 9, or OpenSearch, that stores the records."""
 
-    url: Annotated[str, Meta(description="One address, such as `https://es.example.org:9200`.")]
+    url: Annotated[
+        str | tuple[str, ...],
+        Meta(
+            description="An address, such as `https://es.example.org:9200`, or a list of the nodes of one cluster. A "
+            "process uses the first that answers, until that fails. To outlast the loss of any one node, a cluster "
+            "needs two data nodes and three master-eligible ones; the third may be small, and hold no data."
+        ),
+    ]
     prefix: Annotated[str, Meta(description="The start of the names of indices and templates.")] = "jobledger"
     username: Annotated[str | None, Meta(description="The user for basic authentication.")] = None
     password: Annotated[str | None, Meta(description="That user's password.")] = None
@@ -32,9 +39,12 @@ class ElasticsearchSettings(Struct, frozen=True):
     ] = ()
 
     def __post_init__(self) -> None:
-        check_url(self.url, example="https://es.example.org:9200", instead="use username and password")
+        if not self.urls:
+            raise ValueError("url must list at least one address")
+        for url in self.urls:
+            check_url(url, example="https://es.example.org:9200", instead="use username and password")
         # A query is never sent. It may hold a token, so it must not be printed either.
-        structs.force_setattr(self, "url", bare_url(self.url))
+        structs.force_setattr(self, "url", tuple(map(bare_url, self.urls)))
         if not re.fullmatch(r"[a-z0-9][a-z0-9._-]{0,199}", self.prefix):
             raise ValueError("prefix may hold only small letters, digits, dots, dashes and underscores")
         passwords = [given for given in (self.password, self.password_file) if given is not None]
@@ -47,3 +57,13 @@ class ElasticsearchSettings(Struct, frozen=True):
             raise ValueError("shards must be at least 1")
         if len(self.script_series) > _MAX_SCRIPT_SERIES or not all(map(SERIES_NAME.fullmatch, self.script_series)):
             raise ValueError(f"script_series may list up to {_MAX_SCRIPT_SERIES} names, such as events_done")
+
+    @property
+    def urls(self) -> tuple[str, ...]:
+        """The address of each node. One text may list several, with commas between them."""
+        return tuple(re.split(r"\s*,\s*(?=https?://)", self.url) if isinstance(self.url, str) else self.url)
+
+    @property
+    def address(self) -> str:
+        """Names the cluster for a person."""
+        return ", ".join(self.urls)

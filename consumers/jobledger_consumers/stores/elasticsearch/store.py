@@ -113,7 +113,7 @@ class ElasticsearchStore:
         self._documents = GuardedDocuments(self._indices)
 
     def __str__(self) -> str:
-        return f"Elasticsearch at {self._settings.url}"
+        return f"Elasticsearch at {self._settings.address}"
 
     def close(self) -> None:
         self._client.close()

@@ -11,7 +11,8 @@ jobledger_settings:
       # EL9 and Debian keep the system's authorities in different places.
       ssl.ca.location: probe
   elasticsearch:
-    url: https://es.example.org:9200
+    # One address, or a list of nodes.
+    url: ["https://es1.example.org:9200", "https://es2.example.org:9200"]
     shards: 3
   kibana:
     url: https://kibana.example.org:5601
