@@ -9,7 +9,7 @@ PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 3 --dist loadgro
 BENCHMARKS := start openpbs ingest_scaling history_to_search queue_log_to_kafka idle_producer large_queue consumer \
 	two_consumers closing listing site flush_delay schedd_cost
 
-.PHONY: demo test test-all test-host quick lint docs bench generated frozen constraints
+.PHONY: demo test test-all test-host quick lint docs bench soak generated frozen constraints
 
 demo: .venv/.product
 	@$(BIN)/python -m examples.demo
@@ -45,6 +45,11 @@ bench: .venv/.tools
 	@status=0; for name in $(BENCHMARKS); do \
 		echo "== $$name"; PYTHONDONTWRITEBYTECODE= $(BIN)/python -m benchmarks.$$name || status=1; \
 	done; exit $$status
+
+# Jobs through Kafka and Elasticsearch while every part fails, and the figures for sizing. `make soak JOBS=20000` is less.
+JOBS := 1000000
+soak: .venv/.tools
+	exec env PYTHONDONTWRITEBYTECODE= $(BIN)/python -m benchmarks.soak --jobs $(JOBS)
 
 # After changing events, records, settings or help: Avro schemas, the reference pages, the dashboards, and samples of new formats.
 generated: .venv/.tools

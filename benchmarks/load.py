@@ -29,6 +29,24 @@ _UPDATED = """BlockReadKbytes BlockReads BlockWriteKbytes BlockWrites CpusUsage 
     ResidentSetSize"""
 
 
+class RunFigures(NamedTuple):
+    start_time: int
+    end_time: int
+    cores: int
+    cpu_seconds: float | None
+
+
+class JobFigures(NamedTuple):
+    """What the generator made a job do, worked out with none of the product's code."""
+
+    id: str
+    owner: str
+    group: str
+    chargeable: bool
+    outcome: str
+    runs: tuple[RunFigures, ...]
+
+
 class _Submit:
     """What the jobs of one cluster, or of one DAG, have in common."""
 
@@ -80,6 +98,27 @@ class _Job:
         self.busy = self.rng.uniform(0.05, 1) * submit.cores
         self.size = int(self.rng.uniform(0.05, 0.9) * submit.memory * 1024)
         self.match()
+        self.ad, self.runs = {}, []
+
+    def note(self, step):
+        """A run is the life of one shadow."""
+        start = self.ad.get("ShadowBday")
+        self.ad.update(step.writes)
+        if start and not self.ad["ShadowBday"]:
+            end = int(start) + round(float(self.ad["LastRemoteWallClockTime"]))
+            parts = [float(self.ad[name]) for name in ("RemoteUserCpu", "RemoteSysCpu") if name in self.ad]
+            cpu = sum(parts) if parts else None
+            self.runs.append(RunFigures(int(start), end, self.submit.cores if self.is_vanilla else 1, cpu))
+
+    def figures(self):
+        has_succeeded = self.ad.get("ExitCode") == "0" and self.ad["ExitBySignal"].lower() == "false"
+        outcome = "removed" if self.ad["JobStatus"] == "3" else "succeeded" if has_succeeded else "failed"
+        return JobFigures(self.id, self.submit.owner, self.submit.group, self.is_vanilla, outcome, tuple(self.runs))
+
+    @property
+    def is_vanilla(self):
+        """Or else it is a DAGMan job."""
+        return self.life.cluster["JobUniverse"] == "5"
 
     def at(self, captured):
         return self.submit.time + (int(captured) - self.origin) * self.pace
@@ -93,7 +132,7 @@ class _Job:
 
     def submitted(self):
         own = [("GlobalJobId", f'"{self.id}"'), ("ProcId", self.proc), ("JobStatus", 1)]
-        if self.life.cluster["JobUniverse"] == "5":
+        if self.is_vanilla:
             own += [("Args", f'"--seed {self.rng.getrandbits(31)} --part {self.proc}"')]
             own += [("Out", f'"out/{self.key}.out"'), ("Err", f'"out/{self.key}.err"')]
         return own
@@ -252,6 +291,11 @@ def job_lives(jobs, seed=1, scheduler=SCHEDULER, start=START, jobs_per_hour=1800
 
     The clock begins at `start`. The queue holds about as many jobs as are submitted in two hours.
     """
+    return ((piece, [job.id]) for piece, job in lives_with_figures(jobs, seed, scheduler, start, jobs_per_hour))
+
+
+def lives_with_figures(jobs, seed, scheduler, start, jobs_per_hour):
+    """As `job_lives`, with the `JobFigures` of the one job that leaves at the end of each piece."""
     text = [f"107 1 CreationTimestamp {start}\n101 0.0 Job Machine\n103 0.0 NextClusterNum 1\n"]
     staying, leased, leases_due, left = {}, {}, start, 0
     for now, subject, step in _happenings(_clusters(jobs, seed, scheduler, start, jobs_per_hour)):
@@ -265,6 +309,7 @@ def job_lives(jobs, seed=1, scheduler=SCHEDULER, start=START, jobs_per_hour=1800
             text += [_new_ad(f"0{subject.number}.-1", subject.ad.items())]
             text += [*(_new_ad(job.key, job.submitted()) for job in subject.jobs), "106 \n"]
         elif step:
+            subject.note(step)
             records = _records(subject.key, step.writes)
             text.append(f"105 \n{records}106 \n" if step.in_transaction else records)
             if " PublicClaimId " in records:
@@ -277,7 +322,7 @@ def job_lives(jobs, seed=1, scheduler=SCHEDULER, start=START, jobs_per_hour=1800
             staying[subject.number] -= 1
             text.append(f"105 \n102 {subject.key}\n103 0.0 TotalCompletedJobs {left}\n")
             text.append("106 \n" if staying[subject.number] else f"102 0{subject.number}.-1\n106 \n")
-            yield "".join(text).encode(), [subject.id]
+            yield "".join(text).encode(), subject.figures()
             text = []
 
 

@@ -22,6 +22,14 @@ def log_of(number, jobs):
     return [(piece, job) for piece, (job,) in lives]
 
 
+def recorded(log):
+    """Puts in place of each piece of log the messages that a producer makes of it."""
+    with tempfile.NamedTemporaryFile(buffering=0) as file, closing(source_of(Path(file.name))) as source:
+        for piece, job in log:
+            file.write(piece)
+            yield [(key_of(event).encode(), encode(event)) for event in read_all(source)], job
+
+
 class Producers:
     prepare = staticmethod(log_of)
 
@@ -53,13 +61,7 @@ class Recordings:
 
     @staticmethod
     def prepare(number, jobs):
-        """The messages that a producer makes of each piece of log."""
-        with tempfile.NamedTemporaryFile(buffering=0) as file, closing(source_of(Path(file.name))) as source:
-            recording = []
-            for piece, job in log_of(number, jobs):
-                file.write(piece)
-                recording.append(([(key_of(event).encode(), encode(event)) for event in read_all(source)], job))
-        return recording
+        return list(recorded(log_of(number, jobs)))
 
     def __init__(self, _rig, _jobledger, kafka, recordings):
         settings = KafkaSettings(kafka.address)

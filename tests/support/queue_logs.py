@@ -26,6 +26,19 @@ class QueueLog:
         with self.path.open("ab") as file:
             file.write("".join(f"{line}\n" for line in lines).encode(errors="surrogateescape"))
 
+    def append_generated(self, piece):
+        """Whole lines that were made elsewhere, which a compaction must then reflect."""
+        lines = piece.decode().splitlines()
+        for line in lines:
+            match line.split(" ", 3):
+                case ["103", key, name, value] if key != "0.0":
+                    self._ads.setdefault(key, {})[name] = value
+                case ["104", key, name]:
+                    self._ads[key].pop(name, None)
+                case ["102", key]:
+                    del self._ads[key]
+        self.append(*lines)
+
     def set(self, key, **attributes):
         self.append("105 ", *self._records(key, attributes), "106 ")
 
