@@ -207,3 +207,21 @@ def test_a_search_waits_for_an_index_that_is_being_made_and_never_leaves_it_out(
     monkeypatch.setattr(client, "SHARD_SECONDS", 120)
     monkeypatch.setattr(client, "time", SimpleNamespace(sleep=start_the_shard, monotonic=client.time.monotonic))
     assert [job.job_id for job in ledger.store.records(JobRecord)] == ["1.0"]
+
+
+def test_a_new_index_is_compressed_and_one_that_is_not_keeps_working(ledger, log):
+    older = ledger.store.templates().bodies()[f"{ledger.prefix}-jobs"]["template"]
+    del older["settings"]["codec"]
+    ledger.server.ask("PUT", f"/{ledger.prefix}-jobs-2026.03", older)
+    jobs = log.submit(1), log.submit(2, at=90 * 86_400)
+    ledger.ingest(log)
+    ledger.store.refresh()
+    for job in jobs:
+        log.start(job, 91 * 86_400)
+    ledger.ingest(log)
+    assert ledger.records() == log.records()
+    settings = ledger.server.ask("GET", f"/{ledger.prefix}-jobs-*/_settings")
+    assert [settings[index]["settings"]["index"].get("codec") for index in sorted(settings)] == [
+        None,
+        "best_compression",
+    ]

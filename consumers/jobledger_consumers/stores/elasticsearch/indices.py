@@ -219,6 +219,9 @@ class Indices:
             "settings": {
                 "number_of_shards": self._settings.shards,
                 "auto_expand_replicas": "0-1",
+                # This halves an index. Leaving `ad_terms` out of `_source` would gain little more, and a site's own
+                # reindex would then lose it.
+                "codec": "best_compression",
                 # Stated, because by default an index that nobody searches stops refreshing.
                 "refresh_interval": "1s",
             },
