@@ -23,7 +23,8 @@ _PROPERTIES = {
     "message.timeout.ms": 0,
     # As Java's clients do, so that any producer puts a key in the same partition.
     "partitioner": "murmur2_random",
-    "compression.type": "lz4",
+    # On batches of a few events it takes a quarter less room than lz4.
+    "compression.type": "zstd",
     # A topic's size limit applies to the whole batch.
     "batch.size": 256 * 1024,
     "queue.buffering.max.kbytes": 64 * 1024,
