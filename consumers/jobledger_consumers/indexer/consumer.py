@@ -31,6 +31,8 @@ from jobledger_schemas.events import Event, Gap
 _log = logging.getLogger(__name__)
 
 _JOBS_PER_BATCH = 500
+# A batch costs the store several requests and syncs of its disk, however small it is.
+_BATCH_SECONDS = 0.5
 
 
 class Consumer:
@@ -62,7 +64,7 @@ class Consumer:
     def run(self) -> None:
         """Consumes until a stop is requested."""
         with closing(self._indexer):
-            self._reader.run(self._handle)
+            self._reader.run(self._handle, _BATCH_SECONDS)
 
     def _handle(self, messages: list[Message], expiries: list[Expiry]) -> bool:
         """Returns True once the messages' offsets may be committed, or False if a stop was requested first."""

@@ -135,8 +135,11 @@ class TopicReader:
         self._waiting_on_store = metrics.waiting.labels(self._label, "store")
         self._subscriber = Subscriber(settings, topic, group)
 
-    def run(self, handle: Callable[[list[Message], list[Expiry]], bool]) -> None:
-        """Read until a stop is requested. `handle` returns whether it finished, and is also given empty batches."""
+    def run(self, handle: Callable[[list[Message], list[Expiry]], bool], batch_seconds: float = 0) -> None:
+        """Read until a stop is requested. `handle` returns whether it finished, and is also given empty batches.
+
+        Batches begin at least `batch_seconds` apart, unless they are full. A message after a quiet time does not wait.
+        """
         with closing(self._subscriber):
             while not self._stop:
                 messages = self._subscriber.fetch(_BATCH_MESSAGES, POLL_SECONDS)
@@ -151,6 +154,8 @@ class TopicReader:
                     self._progress.note_handled([message.partition() or 0 for message in messages])
                 self._positions.save(at_once=not messages)
                 self._update_status()
+                if 0 < len(messages) < _BATCH_MESSAGES:
+                    self._stop.sleep(self._fetched_at + batch_seconds - time.monotonic())
             self._positions.save(at_once=True)
 
     def until_stored(self, store: Callable[[], None]) -> bool:
