@@ -12,10 +12,13 @@ _MAX_COUNT = 2**40
 
 
 def require_storable(event: events.Event) -> None:
-    """Raise ValueError, with the reason, if a store could not keep the event."""
-    if isinstance(event, events.JobEvent):
-        _require_job_ids(event)
-        _require_plain_labels(event)
+    """Raise ValueError, with the reason, if a store could not keep the event. Its job is checked apart."""
+    if isinstance(event, events.Aliased):
+        parse_job_id(event.alias)
+    elif isinstance(event, events.JobEvent):
+        for run in _runs_in(event):
+            if run.attribution:
+                _require_plain_labels(run.attribution.labels)
     elif isinstance(event, events.Sample):
         parse_job_id(event.id)
         summary = event.summary or events.Summary(0, 0)
@@ -28,26 +31,22 @@ def require_storable(event: events.Event) -> None:
             raise ValueError("its id is too long")
 
 
-def _require_job_ids(event: events.JobEvent) -> None:
-    job = event.job
+def require_storable_job(job: events.Job) -> None:
     parse_job_id(job.id)
-    if isinstance(event, events.Aliased):
-        parse_job_id(event.alias)
     if job.forwarding:
         parse_job_id(job.forwarding.known_as)
     if job.forwarded_from is not None:
         parse_job_id(job.forwarded_from)
+    _require_plain_labels(job.labels)
 
 
-def _require_plain_labels(event: events.JobEvent) -> None:
-    of_runs = [run.attribution.labels for run in _runs_in(event) if run.attribution]
-    for labels in (event.job.labels, *of_runs):
-        if len(labels) > MAX_LABELS or not all(map(LABEL_NAME.fullmatch, labels)):
-            raise ValueError("its labels are too many, or not plain names")
+def _require_plain_labels(labels: dict[str, str]) -> None:
+    if len(labels) > MAX_LABELS or not all(map(LABEL_NAME.fullmatch, labels)):
+        raise ValueError("its labels are too many, or not plain names")
 
 
 def _runs_in(event: events.JobEvent) -> tuple[events.Run, ...]:
-    if isinstance(event, events.RunStarted | events.RunEnded):
+    if isinstance(event, (events.RunStarted, events.RunEnded)):
         return (event.run,)
     return event.runs if isinstance(event, events.Finished) else ()
 

@@ -4,10 +4,10 @@ A message is in Avro's single-object encoding: the bytes C3 01, the 8-byte finge
 """
 
 import json
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from io import BytesIO
 from math import isfinite
-from typing import Any, NamedTuple
+from typing import Any
 
 import fastavro
 import msgspec
@@ -15,15 +15,13 @@ from fastavro.read import LOGICAL_READERS
 from msgspec.structs import asdict
 
 from jobledger_schemas import _avro
-from jobledger_schemas._limits import require_storable
+from jobledger_schemas._limits import require_storable, require_storable_job
 from jobledger_schemas.events import Ad, Event, Job, JobEvent
-from jobledger_schemas.ids import MAX_ID_BYTES
 
 # The fields of an ad whose Avro string holds a JSON object.
 JSON_FIELDS = ("attributes", "bookkeeping")
 _MAX_AD_DEPTH = 100
 _MAX_CACHED_JOBS = 4096
-_MAX_CACHED_JOB_BYTES = 2048
 _FINITE = "jobledger-finite"
 
 
@@ -38,9 +36,10 @@ class _JobCache:
     """
 
     def __init__(self, schema: str) -> None:
-        self._schema = fastavro.parse_schema(_for_reading(json.loads(schema)))
+        self._schema = fastavro.parse_schema(json.loads(schema))
         self._write_packed = lru_cache(_MAX_CACHED_JOBS)(lambda job: _write(self._schema, msgspec.msgpack.decode(job)))
-        self._last_read: dict[bytes, tuple[bytes, Job]] = {}
+        # A consumer decodes the messages of one job in a row.
+        self._last_read: tuple[bytes, Job | None] = b"", None
 
     def write(self, job: Job) -> bytes:
         # Its labels keep a job from being a key itself.
@@ -48,17 +47,13 @@ class _JobCache:
 
     def read(self, stream: BytesIO) -> Job:
         body = stream.getvalue()
-        # A job begins with its id, which has two of these.
-        key = b"".join(body[:MAX_ID_BYTES].split(b"#", 2)[:2])
-        encoded, job = self._last_read.get(key, (b"", None))
+        encoded, job = self._last_read
         if job and body.startswith(encoded):
             stream.seek(len(encoded))
             return job
         job = msgspec.convert(fastavro.schemaless_reader(stream, self._schema), Job)
-        if len(self._last_read) >= _MAX_CACHED_JOBS:
-            self._last_read.clear()
-        if stream.tell() <= _MAX_CACHED_JOB_BYTES:
-            self._last_read[key] = body[: stream.tell()], job
+        require_storable_job(job)
+        self._last_read = body[: stream.tell()], job
         return job
 
 
@@ -66,29 +61,36 @@ class _JobCache:
 _job_cache_for = cache(_JobCache)
 
 
-class _Format(NamedTuple):
-    """One version of one event's schema, as fastavro has parsed it."""
+class _Format:
+    """One version of one event's schema. Most versions are never met, so it is parsed at its first use."""
 
-    event_class: type[Event]
-    header: bytes
-    # A record is its fields one after the other. So a job event is its job, and then a record of all other fields.
-    jobs: _JobCache | None
-    write_schema: Any
-    read_schema: Any
+    def __init__(self, event_class: type[Event], shipped: _avro.Schema) -> None:
+        self.event_class = event_class
+        self.header = _avro.header_of(shipped)
+        self._shipped = shipped
+
+    @cached_property
+    def parts(self) -> tuple[_JobCache | None, Any]:
+        """A record is its fields one after the other. So a job event is its job, and then a record of the rest."""
+        schema, jobs = _retyped(self._shipped), None
+        if issubclass(self.event_class, JobEvent):
+            jobs = _job_cache_for(json.dumps(schema["fields"].pop(0)["type"]))
+        return jobs, fastavro.parse_schema(schema)
 
 
 def encode(event: Event) -> bytes:
     """Return the message for an event, in the newest schema. Raises ValueError if a value does not fit the schema."""
     newest, fields = _formats_of(type(event))[-1], asdict(event)
+    jobs, schema = newest.parts
     try:
-        job = newest.jobs.write(fields.pop("job")) if newest.jobs else b""
+        job = jobs.write(fields.pop("job")) if jobs else b""
         ad = fields.pop("ad", None)
         fields = msgspec.to_builtins(fields)
         if ad:
-            halves = {name: msgspec.json.encode(getattr(ad, name)).decode() for name in JSON_FIELDS}
+            halves = {name: msgspec.json.encode(getattr(ad, name)) for name in JSON_FIELDS}
             # To name the branch of a union spares fastavro a trial of each.
             fields["ad"] = "jobledger.Ad", asdict(ad) | halves
-        return newest.header + job + _write(newest.write_schema, fields)
+        return newest.header + job + _write(schema, fields)
     except (TypeError, ValueError, OverflowError):
         # fastavro's own message quotes the values, which may be a whole ad.
         raise ValueError(f"a {type(event).__name__} has a value of the wrong type, or beyond 64 bits") from None
@@ -143,9 +145,10 @@ def _format_of(message: bytes) -> _Format:
 def _read_body(body: bytes, known: _Format) -> Any:
     # A huge declared length or count costs nothing: in our schemas every item takes a byte, so the body runs out.
     stream = BytesIO(body)
+    jobs, schema = known.parts
     try:
-        job = {"job": known.jobs.read(stream)} if known.jobs else {}
-        fields: Any = fastavro.schemaless_reader(stream, known.read_schema)
+        job = {"job": jobs.read(stream)} if jobs else {}
+        fields: Any = fastavro.schemaless_reader(stream, schema)
     except (EOFError, IndexError, OverflowError) as error:
         raise ValueError("it is cut, or a union or an enum has no such member") from error
     if stream.tell() < len(body):
@@ -179,29 +182,22 @@ def _depth_of(value: Any) -> int:
     return 1 + max(map(_depth_of, members), default=0)
 
 
-def _for_reading(part: Any) -> Any:
-    """Retype a schema, in ways that change no byte of a message."""
+def _retyped(part: Any) -> Any:
+    """Return a schema without its docs, and retyped in ways that change no byte of a message."""
     if isinstance(part, list):
-        return list(map(_for_reading, part))
+        return list(map(_retyped, part))
     if not isinstance(part, dict):
         # With a logical type, fastavro hands each figure to `_require_finite` as it reads it.
         return {"type": "double", "logicalType": _FINITE} if part == "double" else part
     if part.get("name") in JSON_FIELDS:
-        # An ad that is not UTF-8 can then be skipped.
-        return part | {"type": "bytes"}
-    return {key: _for_reading(value) for key, value in part.items()}
+        # msgspec reads and writes bytes, and an ad that is not UTF-8 can then be skipped.
+        return {"name": part["name"], "type": "bytes"}
+    return {key: _retyped(value) for key, value in part.items() if key != "doc"}
 
 
 @cache
 def _formats_of(event_class: type[Event]) -> list[_Format]:
-    formats = []
-    for shipped in _avro.shipped_schemas(event_class):
-        schema, jobs = _avro.without_docs(shipped), None
-        if issubclass(event_class, JobEvent):
-            jobs = _job_cache_for(json.dumps(schema["fields"].pop(0)["type"], sort_keys=True))
-        to_write, to_read = fastavro.parse_schema(schema), fastavro.parse_schema(_for_reading(schema))
-        formats.append(_Format(event_class, _avro.header_of(shipped), jobs, to_write, to_read))
-    return formats
+    return [_Format(event_class, shipped) for shipped in _avro.shipped_schemas(event_class)]
 
 
 @cache

@@ -160,7 +160,7 @@ def test_our_bytes_are_those_of_the_shipped_schema(event_class, data):
     event, schema = data.draw(values_of(event_class)), shipped_schemas(event_class)[-1]
     body = written_by_fastavro(event, schema)
     assert encode(event)[10:] == body
-    with patch("jobledger_schemas.codec.require_storable"):
+    with patch("jobledger_schemas.codec.require_storable"), patch("jobledger_schemas.codec.require_storable_job"):
         assert decode(encode(event)) == event
 
 
