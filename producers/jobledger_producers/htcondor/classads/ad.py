@@ -23,6 +23,7 @@ _MAX_CACHED_KEYS = 500
 _MAX_NUMBER = 2**53
 _YEAR_10000 = 253_402_300_800
 _NOT_DESCRIPTIVE = BOOKKEEPING | IDENTIFIERS
+_COUNTERS = BOOKKEEPING - IDENTIFIERS
 # An owner can make up any number of requests, and each may take as many steps as an expression is allowed.
 _MAX_EVALUATED_AMOUNTS = 12
 _USUAL_AMOUNTS = expressions.REQUEST_KEYS | {"memoryusage"}
@@ -141,11 +142,21 @@ def sendable_ad(ad: JobAd, *, finished: bool, labels: Sequence[str] = ()) -> tup
     """The ad for an event, and a checksum of it. Counters would go stale, so they join only when the job ends."""
     merged = ad.merged()
     arrange = _keys_to_send if len(merged) <= _MAX_CACHED_KEYS else _keys_to_send.__wrapped__
-    descriptive, counters = ([merged[key] for key in half] for half in arrange(tuple(merged), finished=finished))
-    attributes, bookkeeping, sent = _values_of(descriptive), _values_of(counters), descriptive + counters
-    lacks_some = len(attributes) + len(bookkeeping) < len(sent)
-    truncated = lacks_some and any(each.too_large and not each.dropped for each in sent)
-    unevaluated = [each for each in sent if each.expression is not None]
+    attributes: dict[str, Any] = {}
+    bookkeeping: dict[str, Any] = {}
+    unevaluated, truncated = [], False
+    for key in arrange(tuple(merged), finished=finished):
+        each = merged[key]
+        if each.expression is not None:
+            unevaluated.append(each)
+        if each.dropped:
+            continue
+        if each.too_large:
+            truncated = True
+        elif key in _NOT_DESCRIPTIVE:
+            bookkeeping[each.name] = each.value
+        else:
+            attributes[each.name] = each.value
     numbers, refused = _evaluate_amounts(unevaluated, merged)
     refused = refused or _record_needs_refused(unevaluated, labels, merged)
     for name, number in numbers.items():
@@ -161,14 +172,9 @@ def sendable_ad(ad: JobAd, *, finished: bool, labels: Sequence[str] = ()) -> tup
 
 
 @lru_cache(512)
-def _keys_to_send(ad_keys: tuple[str, ...], *, finished: bool) -> tuple[list[str], list[str]]:
-    """The sorted keys of each half of an ad. Jobs from the same kind of submit file have the same keys."""
-    counters = _NOT_DESCRIPTIVE if finished else IDENTIFIERS
-    return sorted(set(ad_keys) - _NOT_DESCRIPTIVE), sorted(counters.intersection(ad_keys))
-
-
-def _values_of(attributes: list[Attribute]) -> dict[str, Any]:
-    return {each.name: each.value for each in attributes if not (each.dropped or each.too_large)}
+def _keys_to_send(ad_keys: tuple[str, ...], *, finished: bool) -> list[str]:
+    """In order. Jobs from the same kind of submit file have the same keys, so the cache saves a producer 3%."""
+    return sorted(ad_keys if finished else set(ad_keys) - _COUNTERS)
 
 
 def _evaluate_amounts(unevaluated: list[Attribute], merged: Attributes) -> tuple[dict[str, float], bool]:

@@ -65,7 +65,7 @@ def _may_be_edited(seen: Observation) -> bool:
 def _request(tracked: TrackedJob, seen: Observation, *, run_started: bool) -> Resources | None:
     """A request may depend on what the last run used, so it stays as it was when that run started, until an edit."""
     may_be_edited_before_any_run = tracked.runs.last is None and _may_be_edited(seen)
-    is_edited_between_runs = tracked.runs.open is None and any(key.startswith("request") for key in seen.written)
-    if seen.is_first or run_started or may_be_edited_before_any_run or is_edited_between_runs:
+    if seen.is_first or run_started or may_be_edited_before_any_run:
         return resources.requested(seen.ad)
-    return tracked.job.request
+    is_edited_between_runs = tracked.runs.open is None and any(key.startswith("request") for key in seen.written)
+    return resources.requested(seen.ad) if is_edited_between_runs else tracked.job.request
