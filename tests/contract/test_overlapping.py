@@ -30,7 +30,8 @@ class StumblingStore(ElasticsearchStore):
         return conflicts
 
 
-def test_batches_that_share_jobs_all_arrive_despite_a_refusal_and_damage_after_them(elasticsearch8, prefix):
+def test_batches_that_share_jobs_all_arrive_despite_a_refusal_and_damage_after_it(elasticsearch8, prefix, monkeypatch):
+    monkeypatch.setattr("jobledger_consumers.indexer.store_sink._BATCH_JOBS", 1)
     events = events_of(captures.queue_log("reruns"))
 
     def batches():
