@@ -3,10 +3,9 @@
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from functools import partial
-from itertools import chain
 
 from confluent_kafka import Message
 
@@ -30,7 +29,7 @@ from jobledger_schemas.events import Event, Gap
 
 _log = logging.getLogger(__name__)
 
-_JOBS_PER_BATCH = 500
+_JOBS_PER_BATCH = 1000
 # A batch costs the store several requests and syncs of its disk, however small it is.
 _BATCH_SECONDS = 0.5
 
@@ -74,16 +73,22 @@ class Consumer:
         if gaps and not self._reader.until_stored(partial(self._store_events, [], gaps)):
             return False
         for batch in _batches_by_job(messages):
-            decoded = [(message, event) for message in batch if (event := self._decode(message))]
+            decoded = [pair for of_one_job in batch for pair in self._decode_job(of_one_job)]
             if decoded and not self._reader.until_stored(partial(self._store_events, decoded, [])):
                 return False
         return self._await_dead_letters()
 
-    def _decode(self, message: Message) -> Event | None:
+    def _decode_job(self, messages: list[Message]) -> list[tuple[Message, Event]]:
+        """The last comes first, because a job's end spares us most of its earlier ads."""
+        last = self._decode(messages[-1])
+        events = [*(self._decode(message, last) for message in messages[:-1]), last]
+        return [(message, event) for message, event in zip(messages, events, strict=True) if event]
+
+    def _decode(self, message: Message, later: Event | None = None) -> Event | None:
         """A damaged message becomes a dead letter. If only its ad is damaged, the rest of it still counts."""
         value = message.value() or b""
         try:
-            return self._decoder.decode_for_store(value)
+            return self._decoder.decode_for_store(value, later)
         except DecodeError as error:
             self._dead_letter(message, error)
             return self._decoder.salvage(value)
@@ -133,9 +138,9 @@ class Consumer:
         return True
 
 
-def _batches_by_job(messages: list[Message]) -> Iterator[Iterator[Message]]:
+def _batches_by_job(messages: list[Message]) -> Iterator[Sequence[list[Message]]]:
     """Keeps a job's messages together, so that it is written once. A batch has few jobs, to keep the memory small."""
     by_key: dict[bytes | None, list[Message]] = defaultdict(list)
     for message in messages:
         by_key[message.key()].append(message)
-    return (chain.from_iterable(jobs) for jobs in batched(by_key.values(), _JOBS_PER_BATCH))
+    return batched(by_key.values(), _JOBS_PER_BATCH)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from confluent_kafka import Message
 from msgspec.structs import replace
 
+from jobledger_consumers.ledger.merge import is_ad_superseded
 from jobledger_runtime.errors import UnavailableError
 from jobledger_runtime.kafka.reader import TopicMetrics, TopicReader
 from jobledger_runtime.kafka.registry import SchemaRegistry
@@ -12,7 +13,7 @@ from jobledger_runtime.kafka.settings import KafkaSettings
 from jobledger_runtime.service.logs import OutageLog
 from jobledger_schemas.codec import DecodeError, decode, event_class_of
 from jobledger_schemas.confluent import Framing, schema_id_of
-from jobledger_schemas.events import Event, Held, JobEvent, RunEnded, RunStarted, Sample
+from jobledger_schemas.events import Event, Finished, Held, JobEvent, RunEnded, RunStarted, Sample
 from jobledger_schemas.terms import Flag
 
 _RETRY_SECONDS = 2
@@ -80,8 +81,15 @@ class TopicDecoder:
             raise DecodeError(f"a {type(event).__name__} does not belong in the samples topic")
         return event
 
-    def decode_for_store(self, value: bytes) -> Event:
-        """Like `decode`, but drop a damaged ad that no record would keep: the run or the hold must still count."""
+    def decode_for_store(self, value: bytes, later: Event | None = None) -> Event:
+        """Like `decode`, but drop a damaged ad that no record would keep: the run or the hold must still count.
+
+        `later` is an event that is stored together with this one. An ad that it supersedes is not parsed.
+        """
+        if isinstance(later, Finished) and event_class_of(self.single_object(value)) is not Finished:
+            event = self.decode(value, with_ad=False)
+            if isinstance(event, JobEvent) and is_ad_superseded(event, later):
+                return event
         try:
             return self.decode(value)
         except DecodeError:

@@ -63,7 +63,8 @@ def queue_wait_seconds(state: JobState, job: Job, first_run: Run) -> float | Non
 
 def _hold_spans(state: JobState, end_time: int | None) -> list[tuple[int | None, int | None]]:
     """The start and end of each hold in order, as far as the state has them."""
-    count = hold_count(state)
+    if not (count := hold_count(state)):
+        return []
     starts = {number: time for number, time, _ in state.hold_starts if time}
     ends = dict(state.releases)
     # A job that is removed on hold is held until its end. But a run after the hold shows a release that nobody saw.

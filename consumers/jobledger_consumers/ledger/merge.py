@@ -40,6 +40,7 @@ Value = TypeVar("Value")
 _MAX_HOLD_TIMES = 20_000
 _MAX_REMOTE_JOBS = 100
 _start_time = attrgetter("start_time")
+_observation_key = attrgetter("start_time", "attempt", "trust")
 
 
 def merge(state: JobState, event: JobEvent | Sample, rule_attributes: Collection[str] = ()) -> None:
@@ -71,7 +72,7 @@ def merge_state(state: JobState, other: JobState) -> None:
         state.sample_summaries = merge_summary(state.sample_summaries, summary, state.owner)
     precedence.merge_ends(state, other)
     # Samples that came before their job may be in another's name.
-    if state.owner:
+    if state.sample_summaries and state.owner:
         state.sample_summaries = [each for each in state.sample_summaries if each.owner == state.owner]
 
 
@@ -85,6 +86,21 @@ def is_news(state: JobState, event: JobEvent | Sample) -> bool:
     return state.description is None or precedence.rank_of(event).progress > state.description.rank.progress
 
 
+def is_ad_superseded(event: JobEvent, end: Finished) -> bool:
+    """Whether it is certain that the event's ad adds nothing to a state into which that end is merged too."""
+    if end.ad is None or end.job.id != event.job.id:
+        return False
+    match event:
+        case events.Submitted() | events.Updated():
+            return precedence.rank_of(event) < precedence.rank_of(end)
+        case events.RunStarted(run=run) | events.RunEnded(run=run) if run.ended is not None:
+            last = end.runs[-1] if end.runs and not end.runs_guessed else None
+            if last is None or last.ended is None or last.start_time != run.start_time:
+                return False
+            return precedence.attribution_rank(event, run) < precedence.attribution_rank(end, last)
+    return not isinstance(event, Finished)
+
+
 def _state_of(event: JobEvent, rule_attributes: Collection[str]) -> JobState:
     """What the event alone says. It is only fit to be merged: its lists are neither sorted nor limited."""
     job, rank = event.job, precedence.rank_of(event)
@@ -96,7 +112,7 @@ def _state_of(event: JobEvent, rule_attributes: Collection[str]) -> JobState:
     if job.dag:
         state.rescue_of = job.dag.rescue_of or None
         state.dag_link = DagLink(rank, job.dag.parent, job.dag.root) if job.dag.parent else None
-    if isinstance(event, events.Submitted | events.Updated | Finished) and event.ad:
+    if isinstance(event, (events.Submitted, events.Updated, Finished)) and event.ad:
         state.set_ad(event.ad, rank)
     _record_change(state, event, rule_attributes)
     return state
@@ -156,7 +172,7 @@ def _gpu_type_of(run: Run) -> str | None:
 
 
 def _merge_runs(state: JobState, other: JobState) -> None:
-    _add_sorted(state.run_observations, other.run_observations, key=attrgetter("start_time", "attempt", "trust"))
+    _add_sorted(state.run_observations, other.run_observations, key=_observation_key)
     _add_sorted(state.guessed_runs, other.guessed_runs, key=_start_time)
     _add_sorted(state.attributions, other.attributions, key=_start_time)
     _add_sorted(state.run_attributes, other.run_attributes, key=_start_time)
@@ -210,8 +226,9 @@ def _merged_payers(known: Erased, offered: Erased) -> Erased:
 def _add_sorted(known: list[Value], offered: Iterable[Value], key: Callable[[Value], Any] = lambda each: each) -> None:
     """Adds values to a list that is sorted by `key`. Of two with the same key, the winner stays."""
     for value in offered:
-        index = bisect_left(known, key(value), key=key)
-        if index < len(known) and key(known[index]) == key(value):
+        place = key(value)
+        index = bisect_left(known, place, key=key)
+        if index < len(known) and key(known[index]) == place:
             known[index] = winner(known[index], value)
         else:
             known.insert(index, value)

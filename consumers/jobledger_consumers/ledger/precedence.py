@@ -34,9 +34,11 @@ from jobledger_consumers.ledger.state import (
     DagLink,
     EarlierRunTotals,
     EventRank,
+    JobDescription,
     JobEnding,
     JobProgress,
     JobState,
+    RunAttribution,
     RunObservation,
     SampleSummary,
 )
@@ -95,6 +97,8 @@ def gpu_type_rank(run: Run) -> tuple[int, ...]:
 def _rank(part: Any) -> Any:
     """What a part of a state is ranked by. The greater wins, and in a tuple the first member that differs decides."""
     match part:
+        case JobDescription() | RunAttribution():
+            return part.rank
         case JobEnding():
             # Whoever watched the job end knows its first end time; the queue may show a later one afterwards.
             return part.rank.progress.attempt, part.rank.progress.truly_ended, part.observed, part.rank

@@ -4,6 +4,7 @@ It is stored beside the job's record, so its encoding is a versioned format. An 
 array: its fields may be renamed, but not reordered. Each field of `JobState` is stored under its name.
 """
 
+from collections.abc import Iterator
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -228,7 +229,7 @@ class JobState(Struct, omit_defaults=True):
     erased: Erased | None = None
     # The checksum of the policy under which the job's records were last written.
     policy_checksum: int = 0
-    # As the record has it. Only `split_ad` and `set_ad` know which attributes are in which half.
+    # As the record has it. Only the methods below know which attributes are in which half.
     ad: dict[str, Any] = field(default_factory=dict)
 
     @property
@@ -238,6 +239,10 @@ class JobState(Struct, omit_defaults=True):
     @property
     def has_runs(self) -> bool:
         return bool(self.run_observations or self.guessed_runs)
+
+    def descriptive_attributes(self) -> Iterator[tuple[str, Any]]:
+        """The names and values in the first half of the ad."""
+        return islice(self.ad.items(), self.ad_source.attribute_count if self.ad_source else 0)
 
     def split_ad(self) -> Ad | None:
         """The ad in its two halves."""

@@ -6,11 +6,14 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from jobledger_consumers.indexer.decoding import TopicDecoder
+from jobledger_consumers.ledger.merge import merge
+from jobledger_consumers.ledger.state import new_state
 from jobledger_runtime.kafka.settings import KafkaSettings
 from jobledger_schemas import DecodeError, encode
 from jobledger_schemas.events import Ad, Finished, Held, RunEnded, RunStarted, Submitted, Updated
-from tests.support import released
-from tests.support.arbitrary import arbitrary_event
+from tests.support import captures, released
+from tests.support.arbitrary import JOB, arbitrary_event
+from tests.support.folding import events_of
 
 KAFKA = KafkaSettings(bootstrap_servers="127.0.0.1:1")
 EVENTS = TopicDecoder(KAFKA, KAFKA.events_topic)
@@ -26,6 +29,31 @@ def with_damaged_ad(event):
 def test_the_store_is_given_whole_events(random):
     event = arbitrary_event(random)
     assert EVENTS.decode_for_store(encode(event)) == event
+
+
+@settings(max_examples=150)
+@given(st.randoms(use_true_random=True))
+def test_an_ad_is_left_unread_only_if_the_state_comes_out_the_same(random):
+    end = next(each for each in iter(lambda: arbitrary_event(random), None) if isinstance(each, Finished))
+    for event in (arbitrary_event(random) for _ in range(5)):
+        if hasattr(event, "ad"):
+            event = replace(event, ad=Ad({"a": "earlier"}, {}))
+        whole, spared = new_state(JOB.id), new_state(JOB.id)
+        for state, earlier in ((whole, event), (spared, EVENTS.decode_for_store(encode(event), end))):
+            merge(state, earlier, ["a"])
+            merge(state, end, ["a"])
+        assert spared == whole
+
+
+def test_the_end_of_a_job_spares_all_its_ads_but_those_of_its_earlier_runs():
+    events = events_of(captures.queue_log("reruns"))
+    end = next(each for each in events if isinstance(each, Finished) and len(each.runs) == 2)
+    earlier = [each for each in events[: events.index(end)] if each.job.id == end.job.id]
+    decoded = [EVENTS.decode_for_store(encode(each), end) for each in earlier]
+    (with_ad,) = [each for each in decoded if getattr(each, "ad", None)]
+    assert (type(with_ad), with_ad.run.start_time) == (RunEnded, end.runs[0].start_time)
+    other = replace(earlier[0], job=replace(end.job, id=JOB.id))
+    assert EVENTS.decode_for_store(encode(other), end).ad
 
 
 @pytest.mark.parametrize("event_class", [RunStarted, RunEnded, Held])

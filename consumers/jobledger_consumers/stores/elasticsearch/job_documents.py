@@ -5,7 +5,7 @@ The ad is searchable, but cannot grow the mapping or get a document refused. `ad
 here to their listed types. Shrinking leaves out no run and no usage.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime
 from itertools import accumulate
 from math import isfinite
@@ -44,8 +44,7 @@ def job_document(write: JobWrite, version: int, types: TypedAttributes, *, searc
     if record is None:
         return extras | {"alias": state.id}
     if searchable_ad:
-        ad = state.split_ad()
-        extras["ad_terms"] = _terms(ad.attributes) if ad else []
+        extras["ad_terms"] = _terms(state.descriptive_attributes())
         extras["ad_typed"] = _typed_values(record.ad, types)
     else:
         record = replace(record, flags=tuple(sorted({*record.flags, Flag.AD_NOT_INDEXED.value})))
@@ -130,9 +129,9 @@ def _as_date(value: Any) -> datetime | None:
 _CONVERTERS = {"keyword": _as_text, "long": _as_long, "double": _as_double, "boolean": _as_boolean, "date": _as_date}
 
 
-def _terms(attributes: Mapping[str, Any]) -> list[str]:
+def _terms(attributes: Iterable[tuple[str, Any]]) -> list[str]:
     """Returns `ad_terms`. Names are in lower case, because one name can be spelt differently from job to job."""
-    terms = (f"{name.lower()}={_as_text(value)}" for name, value in attributes.items() if type(value) in _SCALARS)
+    terms = (f"{name.lower()}={_as_text(value)}" for name, value in attributes if type(value) in _SCALARS)
     return [term for term in terms if len(term) <= MAX_TERM_LENGTH]
 
 
