@@ -32,7 +32,8 @@ def client_of(*urls):
 @pytest.mark.parametrize("fault", ["closes", "has no master"])
 def test_a_node_is_used_until_it_fails_and_then_left_alone(nodes, fault, caplog):
     first, second = nodes
-    search = client_of(f"http://127.0.0.1:{free_port()}", first.url, second.url)
+    lost = f"http://127.0.0.1:{free_port()}"
+    search = client_of(lost, first.url, second.url)
     search.request_json("GET", "/1")
     first.fault = fault
     search.request_json("POST", "/2", {})
@@ -41,7 +42,14 @@ def test_a_node_is_used_until_it_fails_and_then_left_alone(nodes, fault, caplog)
     search.request_json("GET", "/4")
     asked = [[target for target in node.asked if "_resolve" not in target] for node in nodes]
     assert asked == [["/1", "/2", "/4"], ["/2", "/3", "/4"]]
-    assert f"Using Elasticsearch at {second.url}, in place of {first.url}" in caplog.text
+    assert f"Using Elasticsearch at {first.url}, in place of {lost}: Connection refused" in caplog.text
+
+
+def test_a_search_waits_for_its_shards_though_the_other_node_is_lost():
+    not_ready = b'HTTP/1.1 503 -\r\n\r\n{"error": {"type": "search_phase_execution_exception"}}'
+    answers = iter([OK + b"\r\n{}", not_ready, OK + b"\r\n{}"])
+    with closing(RawServer(lambda _: [next(answers)])) as node:
+        assert client_of(node.url, f"http://127.0.0.1:{free_port()}").request_json("POST", "/jobs/_search", {}) == {}
 
 
 def test_a_node_that_hangs_from_the_start_gets_only_a_short_probe(nodes, monkeypatch):

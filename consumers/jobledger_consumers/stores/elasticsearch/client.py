@@ -221,32 +221,36 @@ class SearchClient:
         return UnavailableError(f"Elasticsearch at {self._url} answered {status}: {describe(error)}", remedy)
 
     def _send_to_any(self, request: _Request) -> Response:
-        """Tries each node once. If all fail, the outcome is that of the last."""
+        """Tries each node once. If all fail, a response says more than an error: its shards may be about to start."""
         in_use = self._in_use
         urls = sorted(self._transports, key=lambda url: url != in_use)
         # A late deletion of an index could take new writes with it, and a scroll that is asked again skips a page.
         may_repeat = request.method != "DELETE" and not request.target.startswith("/_search/scroll")
-        failures: list[str] = []
+        errors: dict[str, RequestError] = {}
+        response = None
         for url in urls:
-            is_last = url == urls[-1]
+            is_sent = False
             try:
-                if url != in_use and not is_last:
+                if url != in_use and (url != urls[-1] or response):
                     self._perform(url, self._probe._replace(seconds=_PROBE_SECONDS))
-                is_last = is_last or not may_repeat
+                is_sent = True
                 response = self._send(url, request)
+            except ResponseTooLongError:
+                raise
             except RequestError as error:
-                if is_last or isinstance(error, ResponseTooLongError):
-                    self._in_use = None
-                    raise
-                failures.append(f"{url} ({error})")
-                continue
-            if is_last or response.status not in _NODE_FAILURES:
+                errors[url] = error
+            else:
+                self._in_use = url
+                if response.status not in _NODE_FAILURES:
+                    for lost, cause in errors.items():
+                        _log.warning("Using Elasticsearch at %s, in place of %s: %s", url, lost, cause)
+                    return response
+            if is_sent and not may_repeat:
                 break
-            failures.append(f"{url} (it answered {response.status})")
-        if failures and response.status not in _NODE_FAILURES:
-            _log.warning("Using Elasticsearch at %s, in place of %s", url, ", ".join(failures))
-        self._in_use = url
-        return response
+        if response:
+            return response
+        self._in_use = None
+        raise errors.popitem()[1]
 
     def _send(self, url: str, request: _Request) -> Response:
         """Sends a request, and gives the status 413 if a proxy refuses its size by closing the connection.
