@@ -1,9 +1,13 @@
 """How long `jobs` and each page of the site take at 1,000,000 jobs, in SQLite and in real Elasticsearch.
 
-    .venv/bin/python -m benchmarks.listing [JOBS] [sqlite|elasticsearch]
+    .venv/bin/python -m benchmarks.listing [JOBS] [sqlite|elasticsearch|FILE.db|URL ...]
 
 The jobs are those of `benchmarks.reports`, in the 31 days up to now, so the last are still running, idle or held. They
 come in clusters of 1 to 500. Near the end, user0 submits one cluster of 10,000, and user1 a DAG of 1,000 nodes.
+
+Only the first 2% and the last 6% are folded from events. Those between are copies of the first, each at a later time
+and with other owners. A copy has whole records but no merged state, which only its own page would read. A file or a
+server that is named is filled if it has no job, and is kept for the next time.
 
 A command is timed whole, and a page as an admin, a group leader and a user get it. Each figure is the median of three,
 followed by the first, which no cache has helped.
@@ -13,12 +17,18 @@ import gc
 import http.client
 import json
 import random
+import re
 import socket
+import sqlite3
 import statistics
 import sys
 import time
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
+from itertools import groupby
+from operator import attrgetter
+from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import quote
 
 from msgspec.structs import replace
@@ -26,16 +36,24 @@ from msgspec.structs import replace
 from benchmarks import reports
 from benchmarks.rig import Rig, confirm, elasticsearch
 from jobledger_consumers.indexer.fold import index_events
+from jobledger_consumers.ledger.state import new_state
 from jobledger_consumers.stores.batches import batched
 from jobledger_consumers.stores.elasticsearch.settings import ElasticsearchSettings
 from jobledger_consumers.stores.elasticsearch.store import ElasticsearchStore
+from jobledger_consumers.stores.protocols import JobWrite
+from jobledger_consumers.stores.queries import JobQuery
 from jobledger_consumers.stores.sqlite.store import SqliteStore
+from jobledger_consumers.stores.sqlite.tables import column_of
 from jobledger_schemas import events as e
+from jobledger_schemas.records import JobRecord, RunRecord
 from jobledger_schemas.terms import FailureClass, State
+from tests.servers.search import SearchClient
 from tests.support.paper import HOUR, policy
 
 SIZES = (*[1] * 10, 3, 10, 10, 50, 100, 100, 500)
 LARGE_CLUSTER, DAG_NODES = 10_000, 1000
+# The month is filled in equal slices. No job of a copied one is still running.
+SLICES, LAST_SLICES = 50, 3
 AD = e.Ad({"Cmd": "/home/user/analyse", "Iwd": "/home/user", "Err": "analyse.err", "RequestMemory": 1024}, {})
 SITE = policy(prices=[{"core_hour": 0.013}], scores=[{"per_core": 11.7}])
 TODAY = datetime.now(UTC).date()
@@ -63,41 +81,61 @@ VIEWERS = ("root", "lead", "user1")
 REPEATS = 3
 
 
-def submissions(count):
-    """The owner, the size and the place in the DAG of each cluster."""
-    dice = random.Random(3)
+def ordinary_clusters(jobs, seed):
+    """The owner, the size and the place in the DAG of each."""
+    dice = random.Random(seed)
+    while jobs > 0:
+        size = min(dice.choice(SIZES), jobs)
+        jobs -= size
+        yield dice.randrange(200), size, None
 
-    def ordinary(jobs):
-        while jobs > 0:
-            size = min(dice.choice(SIZES), jobs)
-            jobs -= size
-            yield dice.randrange(200), size, None
 
-    large, nodes = min(LARGE_CLUSTER, count // 10), min(DAG_NODES, count // 10)
-    last = count // 50
-    yield from ordinary(count - large - nodes - 1 - last)
+def last_clusters(jobs, count):
+    large, nodes, last = min(LARGE_CLUSTER, count // 100), min(DAG_NODES, count // 100), count // 50
+    yield from ordinary_clusters(jobs - large - nodes - 1 - last, seed=4)
     yield 1, 1, e.Dag(manager=True, nodes_total=nodes, cluster_id=0, file="/home/user/all.dag")
     yield from ((1, 1, e.Dag(node=f"step{node}")) for node in range(nodes))
     yield 0, large, None
-    yield from ordinary(last)
+    yield from ordinary_clusters(last, seed=5)
 
 
-def clustered_jobs(count, now):
-    events, dag_id = reports.jobs(count, now - 31 * 24 * HOUR), None
-    for cluster, (owner, size, dag) in enumerate(submissions(count), 1):
-        scheduler, submitted = f"ap{owner % 4}", None
+def names_of(owner, cluster, proc, submitted):
+    scheduler = f"ap{owner % 4}"
+    named = {
+        "id": f"{scheduler}#{cluster}.{proc}#{submitted}",
+        "job_id": f"{cluster}.{proc}",
+        "name": f"batch{cluster}",
+    }
+    payer = {"owner": f"user{owner}", "user": f"user{owner}@example.org"}
+    return named | payer | {"scheduler": scheduler, "group": f"group{owner % 20}.team{owner % 100}"}
+
+
+class Shift(NamedTuple):
+    """How far a copy's times, cluster numbers and owners are from those of the first slice."""
+
+    seconds: int
+    clusters: int
+    owners: int
+
+    def names(self, job_id, owner):
+        cluster, proc, submitted = map(int, re.split("[#.]", job_id)[1:])
+        owner = (int(owner.removeprefix("user")) + self.owners) % 200
+        return names_of(owner, cluster + self.clusters, proc, submitted + self.seconds)
+
+
+def clustered_jobs(events, clusters, first_cluster, now):
+    dag_id = None
+    for cluster, (owner, size, dag) in enumerate(clusters, first_cluster):
+        submitted = None
         for proc in range(size):
             event = next(events)
             submitted = submitted or event.job.submit_time - 60
-            job_id = f"{scheduler}#{cluster}.{proc}#{submitted}"
+            names = names_of(owner, cluster, proc, submitted)
             if dag and dag.manager:
-                dag_id, dag = job_id, replace(dag, cluster_id=cluster)
+                dag_id, dag = names["id"], replace(dag, cluster_id=cluster)
             elif dag:
                 dag = replace(dag, parent=dag_id, root=dag_id)
-            named = {"id": job_id, "scheduler": scheduler, "job_id": f"{cluster}.{proc}", "name": f"batch{cluster}"}
-            payer = {"owner": f"user{owner}", "user": f"user{owner}@example.org"}
-            payer["group"] = f"group{owner % 20}.team{owner % 100}"
-            about = replace(event.job, **named, **payer, submit_time=submitted, dag=dag)
+            about = replace(event.job, **names, submit_time=submitted, dag=dag)
             yield replace(event, job=about, ad=AD) if event.end.time < now else still_in_queue(event, about, proc)
 
 
@@ -112,23 +150,96 @@ def still_in_queue(event, about, proc):
     return e.RunStarted(about, e.Status(State.RUNNING, run.start_time, 1), *source, run=run, ad=AD)
 
 
-def main(count=1_000_000, *kinds):
+def fill(store, count, url=None):
+    now, jobs, seconds = int(time.time()), count // SLICES, 31 * 24 * HOUR // SLICES
+
+    def fold(events):
+        for batch in batched(events, 5000):
+            index_events(store, batch)
+        store.refresh()
+
+    fold(clustered_jobs(reports.jobs(jobs, now - SLICES * seconds, seconds), ordinary_clusters(jobs, seed=3), 1, now))
+    shifts = [Shift(n * seconds, n * jobs, 7 * n) for n in range(1, SLICES - LAST_SLICES)]
+    if url:
+        copy_records(store, shifts, SearchClient(url))
+    else:
+        copy_rows(store, shifts)
+    done, seconds = (SLICES - LAST_SLICES) * jobs, LAST_SLICES * seconds
+    events = reports.jobs(count - done, now - seconds, seconds)
+    fold(clustered_jobs(events, last_clusters(count - done, count), done + 1, now))
+
+
+def copy_records(store, shifts, server):
+    def refresh_every(interval):
+        server.ask("PUT", f"/{store.identity()}-*/_settings", {"refresh_interval": interval})
+
+    runs = {job: list(of_job) for job, of_job in groupby(store.records(RunRecord), attrgetter("job"))}
+    originals = sorted(store.records(JobRecord), key=attrgetter("start_time"))
+    for shift in shifts:
+        refresh_every("-1")
+        for batch in batched((copy_of(job, runs[job.id], shift) for job in originals), 5000):
+            # A search server's store learns from this which indices it must create.
+            store.fetch([batch[0].state.id, batch[-1].state.id])
+            store.write(batch)
+    refresh_every("1s")
+
+
+def copy_of(job, runs, shift):
+    def later(record, *times):
+        return {name: getattr(record, name) + timedelta(seconds=shift.seconds) for name in ("timestamp", *times)}
+
+    names, copies = shift.names(job.id, job.owner), []
+    for run in runs:
+        ids = {"id": f"{names['id']}#{run.start_time.timestamp() + shift.seconds:.0f}", "job": names["id"]}
+        copies.append(replace(run, **names | ids, **later(run, "start_time", "end_time")))
+    record = replace(job, **names, **later(job, "submit_time", "start_time", "end_time"))
+    return JobWrite(new_state(record.id), None, record, copies, [])
+
+
+def copy_rows(store, shifts):
+    """Does what `copy_records` does, several times as fast."""
+    with closing(sqlite3.connect(str(store))) as file, file:
+        file.execute("PRAGMA cache_size = -500000")
+        originals = file.execute("SELECT id, owner FROM jobs").fetchall()
+        fields = list(shifts[0].names(*originals[0]))
+        file.execute(f"CREATE TEMP TABLE names (old PRIMARY KEY, {', '.join(map(column_of, fields))})")
+        statements = []
+        for table, key in (("jobs", "id"), ("runs", "job")):
+            file.execute(f"CREATE TEMP TABLE first_{table} AS SELECT * FROM {table} ORDER BY start_time")
+            values = {name: f"copied.{column_of(name)}" for _, name, *_ in file.execute(f"PRAGMA table_info({table})")}
+            for name in values.keys() & {"timestamp", "submit_time", "start_time", "end_time"}:
+                values[name] = f"strftime('%Y-%m-%dT%H:%M:%SZ', {values[name]}, :seconds || ' seconds')"
+            values |= {name: f"names.{column_of(name)}" for name in fields}
+            if table == "runs":
+                values |= {"job": "names.id", "id": "names.id || '#' || (strftime('%s', start_time) + :seconds)"}
+            joined = f"first_{table} AS copied CROSS JOIN names ON old = copied.{key}"
+            statements.append(f"INSERT INTO {table} SELECT {', '.join(values.values())} FROM {joined}")
+        for shift in shifts:
+            rows = ((job, *shift.names(job, owner).values()) for job, owner in originals)
+            file.executemany(f"REPLACE INTO names VALUES (?{', ?' * len(fields)})", rows)
+            for statement in statements:
+                file.execute(statement, {"seconds": shift.seconds})
+
+
+def main(count=1_000_000, *places):
     gc.set_threshold(100_000)
-    now = int(time.time())
-    for kind in kinds or ("sqlite", "elasticsearch"):
+    for place in places or ("sqlite", "elasticsearch"):
         with Rig() as rig:
             jobledger, servers = rig.jobledger(), {}
-            if kind == "sqlite":
-                store = SqliteStore(jobledger.folder / "jobledger.db", SITE, writable=True)
-            elif kind == "elasticsearch":
-                servers[kind] = {"url": rig.own(elasticsearch()).url}
+            if place == "sqlite" or place.endswith(".db"):
+                kind, file = "sqlite", jobledger.folder / "jobledger.db"
+                if place != kind:
+                    file.symlink_to(Path(place).absolute())
+                store = SqliteStore(file.resolve(), SITE, writable=True)
+            elif place == "elasticsearch" or place.startswith("http"):
+                kind = "elasticsearch"
+                servers[kind] = {"url": rig.own(elasticsearch()).url if place == kind else place}
                 store = ElasticsearchStore(ElasticsearchSettings(**servers[kind]), {}, SITE)
             else:
-                sys.exit(f"{kind} is neither sqlite nor elasticsearch.")
+                sys.exit(f"{place} is none of sqlite, elasticsearch, a .db file or a URL.")
             rig.own(store)
-            for batch in batched(clustered_jobs(int(count), now), 5000):
-                index_events(store, batch)
-            store.refresh()
+            if not next(store.newest_traits(JobQuery()), None):
+                fill(store, int(count), **servers.get(kind, {}))
             web = WEB | {"socket": str(jobledger.folder / WEB["socket"])}
             jobledger.configure(web=web, policy={"budgets": BUDGETS}, **servers)
             time_commands(kind, jobledger)
@@ -166,7 +277,7 @@ def time_pages(kind, jobledger, store, count):
     lines = json.loads(get("/api/jobs?owner=user0&fold=yes"))["lines"]
     large = max(lines, key=lambda line: line["count"])["cluster"]
     folded = sum(line["count"] for line in lines if line["cluster"] == large)
-    confirm(f"{kind}: the large cluster's lines count {folded:,} jobs", folded == min(LARGE_CLUSTER, count // 10))
+    confirm(f"{kind}: the large cluster's lines count {folded:,} jobs", folded == min(LARGE_CLUSTER, count // 100))
     node = next(job for job in json.loads(get("/api/jobs?owner=user1&limit=1000"))["jobs"] if job["dag"])
     names = {"job": f"/jobs/{quote(node['id'])}", "dag": f"/jobs/{quote(node['dag']['parent'])}"}
     names["month"] = time.strftime("%Y-%m", time.gmtime(time.time() - 15 * 24 * HOUR))

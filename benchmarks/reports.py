@@ -30,7 +30,7 @@ REPORTS = ("usage --by owner", "usage --by day", "usage --by day,group", "usage 
 OTHER_REPORTS = ("waste", "efficiency", "waits", "failures", "hosts")
 
 
-def jobs(count, first=None):
+def jobs(count, first=None, seconds=31 * 24 * HOUR):
     dice, first, like = random.Random(1), first or at("2026-03-01T00:00"), run("10:00", "11:00")
 
     def one_run(start, **ending):
@@ -40,7 +40,7 @@ def jobs(count, first=None):
         return replace(like, start_time=start, end_time=start + wall, **usage, **place, **ending)
 
     for number in range(count):
-        start, owner, fails = first + number * 31 * 24 * HOUR // count, dice.randrange(200), dice.random() < 0.1
+        start, owner, fails = first + number * seconds // count, dice.randrange(200), dice.random() < 0.1
         runs = [one_run(start, ended=type(like.ended).EVICTED, exit_code=None)] if dice.random() < 1 / 6 else []
         runs.append(one_run(runs[0].end_time + 60 if runs else start, exit_code=int(fails)))
         yield job(*runs, outcome="failed" if fails else "succeeded", owner=f"user{owner}", group=f"group{owner % 20}")
