@@ -115,6 +115,8 @@ def store_for_requests(settings: Settings, file: Path | None) -> Iterator[Callab
     if file:
         open_read_only(settings, file).close()
         watch = DamageWatch(partial(_search_for_damage, settings, file))
+        watch.begin("runs")
+        watch.begin("jobs")
         # For each request, so that a file that is restored or migrated is read as it is now.
         yield lambda: closing(
             SqliteStore(file, settings.site_policy(), writable=False, read_only=True, damage_watch=watch)

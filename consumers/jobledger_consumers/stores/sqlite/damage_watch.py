@@ -30,10 +30,19 @@ class DamageWatch:
         self._search, self._clock = search, clock
         self._sound: dict[str, _Search] = {}
         self._is_searching = threading.Lock()
+        self._first_searches: dict[str, threading.Thread] = {}
+
+    def begin(self, table: str) -> None:
+        """Searches a large table now, in the background, so that the first request need not."""
+        thread = threading.Thread(target=self._check_quietly, args=(table,), name="damage-watch", daemon=True)
+        self._first_searches[table] = thread
+        thread.start()
 
     def require_undamaged(self, tables: Sequence[str]) -> None:
         """Once a search has found damage, every call searches for itself, and so raises until the file is restored."""
         for table in tables:
+            if first := self._first_searches.get(table):
+                first.join()
             last = self._sound.get(table)
             if last is None or last.seconds < _QUICK_SECONDS:
                 self._check(table)
@@ -51,7 +60,11 @@ class DamageWatch:
 
     def _check_again(self, table: str) -> None:
         try:
-            with suppress(JobledgerError):
-                self._check(table)
+            self._check_quietly(table)
         finally:
             self._is_searching.release()
+
+    def _check_quietly(self, table: str) -> None:
+        """Damage is reported by the next request, which finds no sound search."""
+        with suppress(JobledgerError):
+            self._check(table)
