@@ -40,7 +40,7 @@ def problems_of(
     start, end = period
     if now < end:
         yield f"{month} is not over: it has usage only up to {local_time(now, zone)}."
-    if is_first and end < (first_time := store.first_time() or 0) - _YEAR_SECONDS:
+    if is_first and end < now - _YEAR_SECONDS and end < (first_time := store.first_time() or 0) - _YEAR_SECONDS:
         yield f"{month} is over a year before the first record, which is of {local_time(first_time, zone)}."
     gaps = list(store.records(GapRecord))
     if start < (cutoff := pruned_before(gaps).get("runs", 0)):

@@ -20,6 +20,8 @@ from jobledger_runtime.errors import SettingsError
 from jobledger_runtime.timezones import END_OF_TIME, parse_time
 
 _MAX_ROWS = 200_000
+# Counting a report's groups first would cost half as much as these steps themselves.
+_FEW_STEPS = 8
 _LONG_PERIOD_SECONDS = 400 * 86_400
 _FINE_DECIMALS = 4
 # Columns that only a site with such a policy has.
@@ -127,7 +129,7 @@ def _with_empty_steps(report: Report, every: str, now: int) -> Report:
 
 
 def _query(kind: ReportKind, selection: Selection) -> _RowBuckets:
-    if selection.by and len(selection.edges) > 2:
+    if selection.by and len(selection.edges) > _FEW_STEPS + 1:
         # So few steps at once that a report which is too large shows it before the store has worked all of it out.
         steps_at_once = _MAX_ROWS // (2 * len(selection.count_runs()) + 1)
         selection = selection._replace(steps_at_once=min(max(steps_at_once, 1), MAX_STEPS_AT_ONCE))

@@ -3,8 +3,9 @@
 from collections import defaultdict
 from functools import cached_property
 
+from jobledger_consumers.stores.batches import batched
 from jobledger_consumers.stores.protocols import Store
-from jobledger_consumers.stores.queries import AggregateQuery, Condition, Exists, In, LessThan, Present
+from jobledger_consumers.stores.queries import AggregateQuery, AllOf, AnyOf, Condition, Exists, In, LessThan, Present
 from jobledger_runtime.timezones import END_OF_TIME
 from jobledger_schemas.records import RunRecord, SchedulerRecord
 
@@ -12,6 +13,8 @@ IS_CHARGEABLE = In("chargeable", (True,))
 IS_RUNNING = Exists("ended", is_present=False)
 # A heartbeat this fresh counts as one of now.
 _FRESH_SECONDS = 120
+# Each adds clauses to a search, and servers limit those.
+_SCHEDULERS_AT_ONCE = 100
 
 
 class OpenRuns:
@@ -30,7 +33,16 @@ class OpenRuns:
     @cached_property
     def present(self) -> Present:
         """The store adds up the runs that count up to now. The others are fetched, each to be cut at its own time."""
-        return Present(self._now, {name for name in self.schedulers if self._all_run_now(name, self._now)})
+        oldest_starts = {
+            name: min(starts)
+            for name in sorted(self.schedulers)
+            if (starts := [start for start, time in self._confirmations.get(name, ()) if time == self._now])
+        }
+        live = set(oldest_starts)
+        for batch in batched(oldest_starts.items(), _SCHEDULERS_AT_ONCE):
+            too_old = (AllOf((In("scheduler", (name,)), LessThan("start_time", start))) for name, start in batch)
+            live -= self._with_open_runs(AnyOf((In("followed", (False,)), *too_old)))
+        return Present(self._now, live)
 
     @property
     def unconfirmed_schedulers(self) -> list[str]:
@@ -50,13 +62,6 @@ class OpenRuns:
         confirmed = (time for oldest_start, time in confirmations if oldest_start <= start)
         seen = int(run.last_seen_time.timestamp()) if run.last_seen_time else start
         return max(min(max([seen, *confirmed]), self._now), start)
-
-    def _all_run_now(self, scheduler: str, now: int) -> bool:
-        oldest_starts = [start for start, time in self._confirmations.get(scheduler, ()) if time == now]
-        if not oldest_starts:
-            return False
-        unconfirmed = LessThan("start_time", min(oldest_starts)), In("followed", (False,))
-        return not any(self._with_open_runs(In("scheduler", (scheduler,)), each) for each in unconfirmed)
 
     def _with_open_runs(self, *where: Condition) -> set[str]:
         query = AggregateQuery("runs", ("scheduler",), (IS_RUNNING, IS_CHARGEABLE, *where), (0, END_OF_TIME))
