@@ -50,7 +50,7 @@ def spoil_an_ad(path, rubbish):
 @pytest.mark.parametrize(
     ("damage", "command"),
     [
-        (lambda db: lose_last_block_of(db, "runs_by_time"), ["report"]),
+        (lambda db: lose_last_block_of(db, "runs_by_day"), ["report"]),
         (lambda db: lose_last_block_of(db, "runs"), ["export", "runs"]),
         (lambda db: lose_last_block_of(db, "jobs"), ["ingest", captures.queue_log("crash")]),
         (lambda db: db.write_bytes(db.read_bytes()[:-100]), ["show", "1.0"]),

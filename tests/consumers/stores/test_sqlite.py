@@ -3,11 +3,16 @@
 import sqlite3
 import threading
 from contextlib import closing
+from itertools import count
 from pathlib import Path
 
 import pytest
 
+from jobledger_consumers.billing.usage import LINE_KEY, SUMMED_FIELDS
 from jobledger_consumers.indexer.fold import index_events
+from jobledger_consumers.reports.open_runs import IS_CHARGEABLE
+from jobledger_consumers.stores.queries import AggregateQuery, Exists
+from jobledger_consumers.stores.sqlite import totals
 from jobledger_consumers.stores.sqlite.damage_watch import DamageWatch
 from jobledger_consumers.stores.sqlite.store import SqliteStore
 from jobledger_runtime.errors import JobledgerError, UnavailableError
@@ -100,6 +105,37 @@ def test_a_service_searches_a_large_table_in_the_background_and_then_reports_its
             watch.require_undamaged(["runs"])
     damaged.clear()
     watch.require_undamaged(["runs"])
+
+
+def test_a_search_that_began_with_the_service_serves_its_first_request_unless_it_found_damage():
+    searched = []
+
+    def search(table):
+        searched.append(table)
+        if table == "jobs":
+            raise JobledgerError("It is damaged", "Restore it.")
+
+    watch = DamageWatch(search, count().__next__)
+    watch.begin("runs")
+    watch.require_undamaged(["runs"])
+    assert searched == ["runs"]
+    watch.begin("jobs")
+    with pytest.raises(JobledgerError, match="damaged"):
+        watch.require_undamaged(["jobs"])
+
+
+@pytest.mark.parametrize("by", [LINE_KEY, ["group"], ["owner", "waste"]])
+def test_the_runs_of_a_statement_or_a_usual_report_are_neither_fetched_nor_sorted(path, by):
+    statements = []
+    wanted = AggregateQuery(
+        "runs", by, [IS_CHARGEABLE, Exists("release_time", is_present=False)], (0, 9), SUMMED_FIELDS
+    )
+    with closing(sqlite3.connect(path)) as connection:
+        connection.set_trace_callback(statements.append)
+        list(totals._QueryPart(connection, wanted, 0, 1).buckets("ended IS NOT NULL"))
+    plan = query(path, f"EXPLAIN QUERY PLAN {statements[-1]}")
+    (first_stage,) = (step for _, parent, _, step in plan if parent)
+    assert "USING COVERING INDEX runs_by_day (<expr>>? AND <expr><?)" in first_stage
 
 
 def test_a_file_on_nfs_is_told_from_a_local_one(tmp_path):

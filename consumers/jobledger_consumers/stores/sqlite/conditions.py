@@ -37,6 +37,10 @@ class Clauses:
             raise ValueError(f"{self._kind} have no field {name}")
         return f"json_extract(labels, '$.{label}')"
 
+    def real(self, name: str) -> str:
+        """Returns a numeric field as a real, whose sums cannot overflow."""
+        return self.field(name) + ("" if self._kinds[name] is Kind.REAL else " + 0.0")
+
     def _condition(self, condition: Condition) -> str:
         if isinstance(condition, AllOf):
             return f"({self.all_of(*condition.conditions)})"

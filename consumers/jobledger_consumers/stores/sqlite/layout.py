@@ -1,20 +1,33 @@
 """Defines the schema of a new database of records, and the migrations that bring an older one up to it."""
 
-from jobledger_consumers.stores.sqlite.tables import TABLES
+from jobledger_consumers.stores.sqlite.tables import TABLES, column_of
 from jobledger_runtime.storage.sqlite import Layout
 
-# It covers all that the usual reports read, so that they need not fetch the rows, which takes twice as long.
-_RUNS_BY_TIME = """CREATE INDEX runs_by_time ON runs (
-    "timestamp", start_time, chargeable, ended, waste, owner, "group", host, core_seconds, cpu_seconds,
-    wall_seconds, gpu_seconds, hs23_seconds, cost, run_count, first, project, scheduler, vo, labels,
-    cpu_efficiency, memory_efficiency, memory_requested_bytes, memory_peak_bytes, memory_suggested_bytes,
-    queue_wait_seconds, saved_core_seconds, share_count, release_time, memory_gib_seconds, user
-)"""
-_RUNS_WITH_SHARES = 'CREATE INDEX runs_with_shares ON runs ("timestamp") WHERE share_count IS NOT NULL'
-_BILLING = "CREATE TABLE billing (id TEXT PRIMARY KEY, body TEXT NOT NULL)"
 # A query uses an index on an expression, or a partial one, only if it has the very same words.
+DAY = 'substr("timestamp", 1, 10)'
 SUBMITTED = "coalesce(submit_time, '')"
 ON_SEVERAL_HOSTS = "instr(hosts, ',') > 0"
+# Each day's runs are kept in this order, so that totals by these fields need no sorting, which is most of their cost.
+ORDER_IN_A_DAY = (
+    *("group", "owner", "user", "scheduler", "project", "vo", "accounting_user", "account", "queue", "tariff"),
+    *("waste", "memory_suggested_bytes"),
+)
+_FOR_REPORTS = (
+    # It covers all that statements and the usual reports read, so that they need not fetch the rows.
+    f"""CREATE INDEX runs_by_day ON runs (
+        {DAY}, {", ".join(map(column_of, ORDER_IN_A_DAY))}, "timestamp", chargeable, ended, release_time, core_seconds,
+        gpu_seconds, cost, cpu_seconds, wall_seconds, hs23_seconds, memory_gib_seconds, run_count, first,
+        saved_core_seconds, host, share_count, start_time, labels, cpu_efficiency, memory_efficiency,
+        memory_requested_bytes, memory_peak_bytes, queue_wait_seconds
+    )""",
+    'CREATE INDEX runs_by_time ON runs ("timestamp", start_time, scheduler, owner, user, "group")',
+    'CREATE INDEX runs_without_cost ON runs ("timestamp") WHERE cost IS NULL',
+    """CREATE INDEX jobs_that_failed ON jobs (
+        "timestamp", chargeable, failure_class, wasted_core_seconds, owner, user, "group"
+    ) WHERE failure_class IS NOT NULL""",
+)
+_RUNS_WITH_SHARES = 'CREATE INDEX runs_with_shares ON runs ("timestamp") WHERE share_count IS NOT NULL'
+_BILLING = "CREATE TABLE billing (id TEXT PRIMARY KEY, body TEXT NOT NULL)"
 _FOR_LISTS = (
     # It covers every filter, so that a search for a rare job fetches no row in vain.
     f"""CREATE INDEX jobs_by_submission ON jobs (
@@ -53,18 +66,20 @@ _MIGRATIONS: dict[int, tuple[str, ...]] = {
         "ALTER TABLE runs ADD COLUMN rates_memory_gib_seconds REAL",
         _BILLING,
     ),
-    4: ("DROP INDEX runs_by_time", _RUNS_BY_TIME, *_FOR_LISTS, _READINGS, _READINGS_BY_TIME),
+    4: (
+        *("DROP INDEX runs_by_time", "DROP INDEX jobs_that_failed"),
+        *(*_FOR_REPORTS, *_FOR_LISTS, _READINGS, _READINGS_BY_TIME),
+    ),
 }
 FORMAT_VERSION = max(_MIGRATIONS, default=1)
 _SCHEMA = (
     *(table.create for table in TABLES.values()),
     "CREATE INDEX runs_by_job ON runs (job)",
-    _RUNS_BY_TIME,
+    *_FOR_REPORTS,
     _RUNS_WITH_SHARES,
     'CREATE INDEX runs_under_way ON runs ("timestamp") WHERE ended IS NULL',
     """CREATE INDEX runs_with_flags ON runs ("timestamp") WHERE flags != '[]'""",
     "CREATE INDEX runs_that_waited ON runs (start_time) WHERE queue_wait_seconds IS NOT NULL",
-    'CREATE INDEX jobs_that_failed ON jobs ("timestamp") WHERE failure_class IS NOT NULL',
     """CREATE INDEX jobs_with_holds ON jobs ("timestamp") WHERE hold_classes != '[]'""",
     "CREATE INDEX jobs_by_number ON jobs (job_id)",
     "CREATE INDEX jobs_by_array ON jobs (array_id) WHERE array_id IS NOT NULL",

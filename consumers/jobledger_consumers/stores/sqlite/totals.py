@@ -11,6 +11,7 @@ from typing import Any
 from jobledger_consumers.stores import queries
 from jobledger_consumers.stores.queries import AggregateQuery, Bucket, Condition, Exists, In, Present, Split, UnderWay
 from jobledger_consumers.stores.sqlite.conditions import Clauses, time_text
+from jobledger_consumers.stores.sqlite.layout import DAY, ORDER_IN_A_DAY
 from jobledger_consumers.stores.sqlite.tables import TABLES, column_of
 from jobledger_runtime.storage.sqlite import Database
 from jobledger_schemas.records import RunRecord
@@ -30,12 +31,14 @@ _PARTIAL_INDICES = {
     ("runs", Exists("ended", is_present=False)): "runs_under_way",
     ("runs", Exists("share_count")): "runs_with_shares",
     ("runs", Exists("flags")): "runs_with_flags",
+    ("runs", Exists("cost", is_present=False)): "runs_without_cost",
     ("jobs", queries.IS_IN_QUEUE): "jobs_in_queue",
     ("jobs", Exists("failure_class")): "jobs_that_failed",
     ("jobs", Exists("hold_classes")): "jobs_with_holds",
 }
 _MAX_THREADS = 4
 _PIECES = 24
+_DAY_SECONDS = 86_400
 # Later than any time, as text.
 _NEVER = "~"
 
@@ -79,15 +82,7 @@ class _QueryPart:
     def buckets(self, condition: str = "1") -> Iterator[Bucket]:
         """Adds up the records in this part's spans of time, where that further SQL condition holds."""
         query = self._query
-        time = self._clauses.field(query.time_field)
-        source = self._source(_index_by_time(query))
-        # As reals, which cannot overflow.
-        figures = [f"sum({self._clauses.field(name)} + 0.0)" for name in query.sums]
-        figures += (f"max({self._clauses.field(name)})" for name in query.peaks)
-        sql = f"""SELECT {", ".join([*self._keys, "count(*)", *figures])} FROM {source}{self._lists}
-            WHERE {time} >= :start AND {time} < :end AND {self._where} AND {condition}
-            {f"GROUP BY {', '.join(self._keys)}" if self._keys else ""}"""
-        width = len(self._keys)
+        sql, width = self._totals_of_a_span(condition), len(self._keys)
         for step, start, end in self._own_spans():
             for row in self._connection.execute(sql, self._clauses.values | {"start": start, "end": end}):
                 count, *values = row[width:]
@@ -95,8 +90,27 @@ class _QueryPart:
                     peaks = _named(query.peaks, values[len(query.sums) :])
                     yield Bucket(row[:width], step, count, _named(query.sums, values), peaks)
 
+    def _totals_of_a_span(self, condition: str) -> str:
+        """Adds up in two stages, because the first can then follow the order of the index."""
+        query, field, groups = self._query, self._clauses.field, self._keys
+        index = self._partial_index() or _index_by_time(query)
+        span = f"{field(query.time_field)} >= :start AND {field(query.time_field)} < :end"
+        if index == "runs_by_day":
+            span += f" AND {DAY} BETWEEN date(:start) AND date(:end, '-1 second')"
+            if query.by and set(query.by) <= set(ORDER_IN_A_DAY):
+                groups = [DAY, *map(field, ORDER_IN_A_DAY[: 1 + max(map(ORDER_IN_A_DAY.index, query.by))])]
+        keys = {f"key{number}": key for number, key in enumerate(self._keys)}
+        figures = [("sum", "count(*)"), *(("sum", f"sum({self._clauses.real(name)})") for name in query.sums)]
+        figures += (("max", f"max({field(name)})") for name in query.peaks)
+        inner = keys | {f"figure{number}": figure for number, (_, figure) in enumerate(figures)}
+        outer = [*keys, *(f"{function}(figure{number})" for number, (function, _) in enumerate(figures))]
+        return f"""SELECT {", ".join(outer)} FROM (
+            SELECT {", ".join(f"{value} AS {name}" for name, value in inner.items())}
+            FROM {self._source(index)}{self._lists} WHERE {span} AND {self._where} AND {condition} {_group_by(groups)}
+        ) {_group_by(list(keys))}"""
+
     def runs(self, since: int) -> Iterator[Any]:
-        sql = f"""SELECT {TABLES[RunRecord].columns} FROM {self._source()}
+        sql = f"""SELECT {TABLES[RunRecord].columns} FROM {self._source(self._partial_index())}
             WHERE {self._where} AND (ended IS NULL OR "timestamp" >= :since)"""
         return self._connection.execute(sql, self._clauses.values | {"since": time_text(since)})
 
@@ -124,12 +138,13 @@ class _QueryPart:
         for row in self._connection.execute(sql, self._clauses.values | {"now": time_text(now), "now_seconds": now}):
             yield UnderWay(row[1:width], row[0], _named(sums, row[width:]))
 
-    def _source(self, otherwise: str | None = None) -> str:
+    def _source(self, index: str | None) -> str:
+        return f"{self._query.kind} INDEXED BY {index}" if index else self._query.kind
+
+    def _partial_index(self) -> str | None:
         # Left to itself, SQLite prefers an index that has all the columns to one that has only the partial rows.
         kind, where = self._query.kind, self._query.where
-        partial = (index for (table, rows), index in _PARTIAL_INDICES.items() if table == kind and rows in where)
-        chosen = next(partial, otherwise)
-        return f"{kind} INDEXED BY {chosen}" if chosen else kind
+        return next((index for (of, rows), index in _PARTIAL_INDICES.items() if of == kind and rows in where), None)
 
     def _own_spans(self) -> list[tuple[int, str, str]]:
         """Returns this part's pieces of the steps, as step, start and end. Small pieces are sorted in memory."""
@@ -137,7 +152,10 @@ class _QueryPart:
         ((oldest, newest),) = self._connection.execute(_TIMES_OF_RUNS)
         low = max(edges[0], int(oldest or 0))
         high = min(edges[-1], int(newest or 0))
-        cuts = range(low, high, (high - low) // _PIECES + 1)[1:] if len(edges) < _PIECES and low < high else ()
+        # A piece reads the whole of each UTC day that it touches, so none is cut shorter than one.
+        length = _DAY_SECONDS * (abs(high - low) // (_PIECES * _DAY_SECONDS) + 1)
+        midnights = range(low - low % _DAY_SECONDS + length, high, length) if len(edges) < _PIECES else ()
+        cuts = (each for each in midnights if all(abs(each - edge) >= _DAY_SECONDS for edge in edges))
         spans = list(pairwise(sorted({*edges, *cuts})))[self._part :: self._parts]
         return [(bisect_right(edges, start) - 1, time_text(start), time_text(end)) for start, end in spans]
 
@@ -155,7 +173,11 @@ def _index_by_time(query: AggregateQuery) -> str | None:
         return None
     if query.time_field == "start_time" and Exists("queue_wait_seconds") in query.where:
         return "runs_that_waited"
-    return "runs_by_time"
+    return "runs_by_day" if query.time_field == "@timestamp" else "runs_by_time"
+
+
+def _group_by(keys: Sequence[str]) -> str:
+    return f"GROUP BY {', '.join(keys)}" if keys else ""
 
 
 def _named(names: Sequence[str], values: Sequence[float | None]) -> queries.Figures:
