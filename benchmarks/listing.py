@@ -10,7 +10,8 @@ and with other owners. A copy has whole records but no merged state, which only 
 server that is named is filled if it has no job, and is kept for the next time.
 
 A command is timed whole, and a page as an admin, a group leader and a user get it. Each figure is the median of three,
-followed by the first, which no cache has helped.
+followed by the first, which no cache has helped. Reports cover their default of seven days, budgets all 31, and the
+statement the month that has most of those. A draft that takes a second is shared, so its figure is the admin's first.
 """
 
 import gc
@@ -274,6 +275,11 @@ def time_pages(kind, jobledger, store, count):
                 sys.exit(f"{path} gave {viewer} the status {answer.status}.")
             return answer.read()
 
+    # These have nothing to add up. In SQLite they wait for the search for damage with which `serve` starts.
+    began = time.monotonic()
+    for report in ("usage", "failures"):
+        get(f"/api/usage/{report}?from=2001-01&to=2001-02")
+    print(f"{kind}: the first reports after a start: {time.monotonic() - began:.2f} s", flush=True)
     lines = json.loads(get("/api/jobs?owner=user0&fold=yes"))["lines"]
     large = max(lines, key=lambda line: line["count"])["cluster"]
     folded = sum(line["count"] for line in lines if line["cluster"] == large)
