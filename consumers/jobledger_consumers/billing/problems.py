@@ -68,7 +68,8 @@ def _unpriced_runs(selection: Selection) -> Iterator[str]:
     never_priced: Counter[object] = Counter(
         {owner: count for (owner,), count in selection.count_runs(*_NEVER_PRICED).items()}
     )
-    if runs := flagged() + never_priced - flagged(*_NEVER_PRICED):
+    counted_twice = flagged(*_NEVER_PRICED) if never_priced else Counter()
+    if runs := flagged() + never_priced - counted_twice:
         yield f"The month has {counted(runs.total(), 'unpriced run')}, with some or all of the cost unknown."
         ranked = sorted(runs.items(), key=lambda each: (-each[1], str(each[0])))
         owners = [f"{owner or 'no known owner'} ({count:,})" for owner, count in ranked[:_MAX_OWNERS_LISTED]]
