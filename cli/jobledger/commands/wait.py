@@ -64,7 +64,8 @@ def wait(job: str, *, timeout: float, as_json: bool, db: Path | None, config: Pa
     12 names all jobs of that cluster, and 8 or 8[] all of an OpenPBS array. It then waits for the jobs that a factory
     has yet to make, and the subjobs that have yet to start, and exits with 0 only if every one succeeded. Event logs
     and the OpenPBS hook do not tell how many there are: with those it returns once none has come for 5 s, or for 60 s
-    in an array.
+    in an array. A factory that is removed while it has no job in the queue leaves no record, so give --timeout if yours
+    may be paused.
     """
     if not timeout >= 0:
         raise click.UsageError("--timeout must be 0 or more.")
