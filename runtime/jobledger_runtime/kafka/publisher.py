@@ -25,6 +25,8 @@ _PROPERTIES = {
     "partitioner": "murmur2_random",
     # On batches of a few events it takes a quarter less room than lz4.
     "compression.type": "zstd",
+    # The default level takes 3% less room, and costs a producer 5% more CPU.
+    "compression.level": 1,
     # A topic's size limit applies to the whole batch.
     "batch.size": 256 * 1024,
     "queue.buffering.max.kbytes": 64 * 1024,
