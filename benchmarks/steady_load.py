@@ -5,7 +5,7 @@
 Each release reads the same generated queue logs, and its own Kafka clients send the events to its own `consume`. Events
 of one second of a log are sent together, and so a job's submission, start and end are written apart. The releases take
 turns of a few seconds, on one broker and one Elasticsearch, which an `ingest` has warmed up. The server's CPU leaves
-out its compiler's threads.
+out its compiler's threads. Other load hides a difference, because a consumer that is held up makes larger batches.
 """
 
 import argparse
@@ -52,9 +52,10 @@ class Release:
     def topic_bytes(self):
         return sum(file.stat().st_size for file in self._kafka._home.glob(f"data/{self.name}.events-*/*.log"))
 
-    def documents_written(self):
-        stats = self._server.ask("GET", f"/{self.name}-*/_stats/indexing")
-        return stats["_all"]["primaries"]["indexing"]["index_total"]
+    def writes(self):
+        """How many documents it has written, and in how many requests."""
+        stats = self._server.ask("GET", f"/{self.name}-*/_stats/indexing,bulk")["_all"]["primaries"]
+        return stats["indexing"]["index_total"], stats["bulk"]["total_operations"]
 
 
 def cpu_without_compiler(pids):
@@ -96,9 +97,10 @@ def measure(rig, servers, size):
     for release in both:
         server.ask("POST", f"/{release.name}-jobs-*/_refresh")
         finished = server.count(f"{release.name}-jobs-*", query={"term": {"state": "finished"}})
+        documents, requests = release.writes()
         confirm(
             f"{release.name}, {finished:,} jobs, each: {release.topic_bytes() / jobs:,.0f} bytes in Kafka, "
-            f"{release.documents_written() / jobs:.2f} documents written, "
+            f"{documents / jobs:.2f} documents written in {requests / jobs:.2f} requests, "
             f"{cpu[release.name] / jobs * 1000:.1f} ms of the search server's CPU",
             finished == jobs,
         )
