@@ -277,8 +277,8 @@ def time_pages(kind, jobledger, store, count):
 
     # These have nothing to add up. In SQLite they wait for the search for damage with which `serve` starts.
     began = time.monotonic()
-    for report in ("usage", "failures"):
-        get(f"/api/usage/{report}?from=2001-01&to=2001-02")
+    for report in ("usage", "usage/failures"):
+        get(f"/api/{report}?from=2001-01&to=2001-02")
     print(f"{kind}: the first reports after a start: {time.monotonic() - began:.2f} s", flush=True)
     lines = json.loads(get("/api/jobs?owner=user0&fold=yes"))["lines"]
     large = max(lines, key=lambda line: line["count"])["cluster"]
