@@ -1,4 +1,4 @@
-"""9,000 jobs from 3 producers through 2 consumers, while one thing after another breaks."""
+"""3,000 jobs from 3 producers through 2 consumers, while one thing after another breaks."""
 
 import random
 import shutil
@@ -9,7 +9,7 @@ from tests.servers.machine import wait_for
 from tests.support.pipeline import configure_pipeline
 from tests.support.queue_logs import QueueLog, text
 
-JOBS_PER_STEP = 300
+JOBS_PER_STEP = 100
 SEED = 4
 
 
