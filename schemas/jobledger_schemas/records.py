@@ -252,7 +252,9 @@ class SampleValues(Struct, frozen=True, kw_only=True, omit_defaults=True):
     written_bytes: Annotated[float | None, _doc("The bytes written so far")] = None
     processes: Annotated[float | None, _doc("The number of the job's processes")] = None
     oom_kills: Annotated[float | None, _doc("Kills so far for want of memory; Linux can count a process twice")] = None
-    cpu_pressure: Annotated[float | None, _doc("The share of the last interval spent waiting for CPU")] = None
+    cpu_pressure: Annotated[
+        float | None, _doc("The share of the last interval spent waiting for CPU, averaged over the cores that it used")
+    ] = None
     memory_pressure: Annotated[float | None, _doc("The share of the last interval spent waiting for memory")] = None
     io_pressure: Annotated[float | None, _doc("The share of the last interval spent waiting for I/O")] = None
     gpus_busy: Annotated[float | None, _doc("GPU seconds per second, as the scheduler reports them")] = None
