@@ -136,7 +136,10 @@ def test_2_each_unit_runs_confined_under_its_account(installed):
     assert re.findall(r"(?im)^(?!.*Waiting for the startd).*(?:warning|error|traceback|fail).*", log) == []
 
 
-def test_2_doctor_is_clean_for_each_service(installed):
+def test_2_doctor_is_clean_for_each_service(installed, unique):
+    # Until a job has ended there is no history file, and doctor says so.
+    first = installed.submit(unique("first"), "sleep 0")
+    installed.wait_for(lambda: installed.guest.run(f"condor_history {first} -af ExitCode", check=False), "a job's end")
     said = ""
     for service, (account, _) in SERVICES.items():
         # It cannot guess which of this host's many parts the settings are for.
