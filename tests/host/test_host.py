@@ -5,7 +5,6 @@ import re
 from collections import Counter
 from contextlib import closing
 from itertools import pairwise
-from operator import add
 from statistics import median
 
 import pytest
@@ -212,8 +211,10 @@ def test_3_samples_match_what_the_jobs_do(installed, unique):
         assert (peak(name, "memory_bytes") > 300 * MEGABYTE) == (name == "holder"), name
         assert (peak(name, "written_bytes") > 50 * MEGABYTE) == (name == "writer"), name
         assert ("stalled" in ended[name]["flags"]) == (name == "sleeper"), name
-    # It is always either on a core or waiting for one.
-    assert 0.9 < median(map(add, values("busy", "cpu_cores"), values("busy", "cpu_pressure"))) < 1.1
+    # It is always either on a core or waiting for one. The kernel averages its waits over the cores: here, up to two.
+    busy = list(zip(values("busy", "cpu_cores"), values("busy", "cpu_pressure"), strict=False))
+    assert median(used + waited for used, waited in busy) < 1.1
+    assert median(used + 2 * waited for used, waited in busy) > 0.9
     own_count = float(site.guest.run(f"cat /srv/work/{unique('busy')}.cpu"))
     # The cgroup may be gone before the last sample, which costs up to an interval.
     assert own_count - 11 < peak("busy", "cpu_seconds") < own_count + 2
