@@ -56,7 +56,8 @@ class Query:
     def _failure(self, reason: str) -> UnavailableError:
         return UnavailableError(
             f"No reading from the collector {self._settings.address}: {reason}",
-            "If that lasts, check [collector] address, and that `condor_status -pool ADDRESS` works for this account.",
+            "If that lasts, check [collector] address, and that `condor_status -pool ADDRESS` works for this account. "
+            "Beside a collector of HTCondor 23, this host also needs SEC_FS_ENFORCE_CHANNEL_BINDING = false.",
         )
 
 
