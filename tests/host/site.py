@@ -1,4 +1,4 @@
-"""One guest that has every role but OpenPBS's, the servers outside it, and what its admin does.
+"""One guest that has our roles, the servers outside it, and what its admin does.
 
 `python -m tests.host.site` keeps them running, so that steps can be run against them one at a time.
 """
@@ -106,7 +106,7 @@ class Site:
         self._known = json.loads((home / "servers.json").read_text())
         self._store = search.SearchClient(self._known["urls"]["search"])
 
-    def start_anew(self, release):
+    def start_anew(self, release, groups=("central", "schedds", "nodes")):
         """With empty servers, a guest that has only a pool, and an inventory from that release's example."""
         self.guest.boot_new()
         self._store.drop_indices(PREFIX)
@@ -121,9 +121,9 @@ class Site:
         self.guest.write("/usr/local/bin/work", Path(__file__).with_name("work.py").read_text(), "755")
         self.guest.run("install -d -m 1777 /srv/work; systemctl enable --now condor")
         self.wait_for(lambda: self.guest.run("condor_status -schedd -af Name", check=False), "the pool")
-        self.write_inventory(release)
+        self._write_inventory(release, groups)
 
-    def write_inventory(self, release):
+    def _write_inventory(self, release, groups):
         shutil.rmtree(self._inventory, ignore_errors=True)
         shutil.copytree(release.playbooks / "example/group_vars", self._inventory / "group_vars")
         shutil.copy(self.home / "vault.yml", self._inventory / "group_vars/all")
@@ -149,10 +149,16 @@ class Site:
             "jobledger_central_collector": {},
             "jobledger_central_webhooks": [example["jobledger_central_webhooks"][0] | {"url": urls["hook"]}],
         }
-        hosts = {f"jobledger_{group}": {"hosts": {"guest": None}} for group in ("central", "schedds", "nodes")}
+        hosts = {f"jobledger_{group}": {"hosts": {"guest": None}} for group in groups}
         (self._inventory / "hosts.yml").write_text(json.dumps(hosts))
         (self._inventory / "host_vars").mkdir()
         (self._inventory / "host_vars/guest.yml").write_text(json.dumps(variables))
+
+    def amend_inventory(self, settings, **variables):
+        file = self._inventory / "host_vars/guest.yml"
+        amended = json.loads(file.read_text()) | variables
+        amended["jobledger_settings"] |= settings
+        file.write_text(json.dumps(amended))
 
     def play(self, release, playbook, *options):
         return self._play(release.playbooks, playbook, "-e", f"jobledger_wheels={release.wheels}", *options)

@@ -1,7 +1,8 @@
-"""An admin's five steps on a real host. Each can be run by itself; see site.py."""
+"""An admin's steps on a real host. Each can be run by itself; see site.py."""
 
 import json
 import re
+import tarfile
 from collections import Counter
 from contextlib import closing
 from itertools import pairwise
@@ -12,7 +13,9 @@ import pytest
 from tests.host.site import Release
 from tests.servers.prometheus import Prometheus
 from tests.support.cgroup_trees import CAPTURED
+from tests.support.managed_host import PROJECT
 from tests.support.monitoring import hurried_rules
+from tests.support.openpbs import CAPTURE
 
 LAST_RELEASE = "fb19b1d"
 MEGABYTE = 1_000_000
@@ -64,6 +67,18 @@ def assert_that_all_services_run(site, services=SERVICES):
     for service in services:
         shown = site.guest.run(f"systemctl show -p ActiveState -p NRestarts {unit_of(service)}")
         assert set(shown.split()) == {"ActiveState=active", "NRestarts=0"}, service
+
+
+def assert_that_they_are_confined(site, services):
+    for service, (account, mebibytes) in services.items():
+        seen = site.guest.run(f"""
+            cd /proc/$(systemctl show --value -p MainPID {unit_of(service)})
+            stat -c %U .
+            awk '/^(CapBnd|NoNewPrivs|Seccomp):/ {{print $2}}' status
+            awk '$5 == "/" {{print substr($6, 1, 2)}}' mountinfo
+            cat "/sys/fs/cgroup$(cut -d: -f3 cgroup)/memory.max"
+        """)
+        assert seen.split() == [account, "0" * 16, "1", "2", "ro", str(mebibytes * 2**20)], service
 
 
 def assert_that_the_ledger_agrees_with_htcondor(site):
@@ -118,15 +133,7 @@ def test_1_the_playbook_installs_over_ssh_and_a_second_run_changes_nothing(site,
 def test_2_each_unit_runs_confined_under_its_account(installed):
     guest = installed.guest
     assert_that_all_services_run(installed)
-    for service, (account, mebibytes) in SERVICES.items():
-        seen = guest.run(f"""
-            cd /proc/$(systemctl show --value -p MainPID {unit_of(service)})
-            stat -c %U .
-            awk '/^(CapBnd|NoNewPrivs|Seccomp):/ {{print $2}}' status
-            awk '$5 == "/" {{print substr($6, 1, 2)}}' mountinfo
-            cat "/sys/fs/cgroup$(cut -d: -f3 cgroup)/memory.max"
-        """)
-        assert seen.split() == [account, "0" * 16, "1", "2", "ro", str(mebibytes * 2**20)], service
+    assert_that_they_are_confined(installed, SERVICES)
     assert "200 OK" in guest.run("python3 -", "www-data", ASK_THE_SITE)
     assert guest.run("systemctl show --value -p NextElapseUSecRealtime jobledger-prune.timer")
     assert "Dropped 0 samples" in guest.run("systemctl start jobledger-prune; journalctl -u jobledger-prune")
@@ -315,3 +322,37 @@ def test_5_a_removal_leaves_running_jobs_alone_and_a_purge_leaves_nothing(instal
     site.play(release, "remove.yml", "-e", "jobledger_purge=true")
     left = "find /etc /opt /run /usr/local /var -name '*jobledger*'; grep -h jobledger /etc/passwd /etc/group || true"
     assert guest.run(left) == ""
+
+
+def test_6_the_units_of_openpbs_the_collector_and_apel_work_confined_too(site, release, tmp_path):
+    guest, services = site.guest, {"openpbs": ("jobledger", 1024), "collector": ("jobledger-collector", 1024)}
+    site.start_anew(release, groups=("central", "pbs_servers"))
+    guest.unpack(release.build_outside(tmp_path / "new.tar"))
+    guest.write("/opt/pbs/bin/qmgr", (PROJECT / "tests/deploy/qmgr.py").read_text(), "755")
+    guest.run("install -d /var/spool/pbs/server_priv/accounting; chmod 750 /var/spool/pbs/server_priv")
+    # The collector's producer needs this of HTCondor 23.
+    guest.write("/etc/condor/config.d/60-fs.conf", "SEC_FS_ENFORCE_CHANNEL_BINDING = false\n")
+    site.amend_inventory(
+        {"policy": {"scores": [{"per_core": 1}], "vo_of_owner": {"alice": "cms"}}},
+        jobledger_central_webhooks=[],
+        jobledger_central_web={},
+        jobledger_central_collector={"address": "127.0.0.1", "interval_seconds": 30, "warm_up_seconds": 0},
+        jobledger_central_apel={"site": "EXAMPLE"},
+        jobledger_central_apel_group="www-data",
+    )
+
+    site.play(release, "site.yml")
+
+    assert_that_they_are_confined(site, services)
+    site.wait_for(lambda: site.find("readings", "cores:8"), "a reading of the pool")
+    with tarfile.open(tmp_path / "accounting.tar", "w") as archive:
+        for day in (CAPTURE / "accounting").iterdir():
+            archive.add(day, f"var/spool/pbs/server_priv/accounting/{day.name}")
+    guest.unpack(tmp_path / "accounting.tar")
+    site.wait_for(lambda: site.find("jobs", "system:openpbs AND owner:alice AND state:finished"), "a job of OpenPBS")
+    assert_that_all_services_run(site, services)
+    # By itself it would send this month and the last, which need not be the capture's.
+    guest.run("sed -i '/^ExecStart=/s/$/ --month 2026-12/' /etc/systemd/system/jobledger-apel.service")
+    guest.run("systemctl daemon-reload; systemctl start jobledger-apel")
+    assert "Site: EXAMPLE" in guest.run("cd /var/spool/apel/outgoing; cat */*; rm */*", "www-data")
+    assert guest.run("systemctl show --value -p NextElapseUSecRealtime jobledger-apel.timer")

@@ -22,7 +22,7 @@ _PREPARE = """
 set -e
 apt-get update -q
 apt-get install -y -q --no-install-recommends linux-image-cloud-amd64 systemd-sysv udev dbus e2fsprogs \
-    openssh-server sudo python3-apt python3-venv
+    acl openssh-server sudo python3-apt python3-venv
 apt-get clean
 rm /usr/sbin/policy-rc.d
 echo guest >/etc/hostname
