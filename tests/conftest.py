@@ -41,11 +41,13 @@ _FIRST = (
     "kafka/",
 )
 # Each of these is also run on another store or in another way, so only `make test-all` spends the time.
+# So is every test of Elasticsearch 9.
 _REPEATS = re.compile(
-    r"contract/test_(?!every_store|search_servers|readings)\w+\.py::(?!test_any_runs).*(elasticsearch9|opensearch)"
+    r"contract/test_(?!every_store|search_servers|readings)\w+\.py::.*opensearch"
     r"|(test_all_usage_is_billed|test_pruned|test_one_policy|test_a_job_of_long_ago).*elasticsearch8"
-    r"|consumers/maintenance/.*(elasticsearch9|opensearch)"
-    r"|test_make_demo_in_a_fresh_checkout|test_from_a_git_url|test_lost_node"
+    r"|consumers/maintenance/.*opensearch|test_6000_new_attribute_names.*opensearch"
+    r"|test_roles\.py::test_(an_upgrade|removal|a_purge)"
+    r"|test_make_demo_in_a_fresh_checkout|test_from_a_git_url|test_from_a_built_wheel|test_lost_node"
 )
 
 
@@ -54,7 +56,7 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if _SERVERS.intersection(item.fixturenames):
             item.add_marker(pytest.mark.slow)
-        if _REPEATS.search(item.nodeid):
+        if _REPEATS.search(item.nodeid) or _group(item) == "elasticsearch9":
             item.add_marker(pytest.mark.repeat)
         item.add_marker(pytest.mark.xdist_group(_group(item)))
     items.sort(key=_turn)
