@@ -2,16 +2,18 @@
 
     .venv/bin/python -m benchmarks.listing [JOBS] [sqlite|elasticsearch|FILE.db|URL ...]
 
-The jobs are those of `benchmarks.reports`, in the 31 days up to now, so the last are still running, idle or held. They
-come in clusters of 1 to 500. Near the end, user0 submits one cluster of 10,000, and user1 a DAG of 1,000 nodes.
+The pool has a reading for each minute. The jobs are those of `benchmarks.reports`, in the 31 days up to now, so the
+last are still running, idle or held. They come in clusters of 1 to 500. Near the end, user0 submits one cluster of
+10,000, and user1 a DAG of 1,000 nodes.
 
 Only the first 2% and the last 6% are folded from events. Those between are copies of the first, each at a later time
 and with other owners. A copy has whole records but no merged state, which only its own page would read. A file or a
 server that is named is filled if it has no job, and is kept for the next time.
 
 A command is timed whole, and a page as an admin, a group leader and a user get it. Each figure is the median of three,
-followed by the first, which no cache has helped. Reports cover their default of seven days, budgets all 31, and the
-statement the month that has most of those. A draft that takes a second is shared, so its figure is the admin's first.
+followed by the first. The search server caches no answer. Reports cover their default of seven days, budgets all 31,
+and the statement the month that has most of those. A draft that takes a second is shared, so its figure is the admin's
+first.
 """
 
 import gc
@@ -168,6 +170,15 @@ def fill(store, count, url=None):
     done, seconds = (SLICES - LAST_SLICES) * jobs, LAST_SLICES * seconds
     events = reports.jobs(count - done, now - seconds, seconds)
     fold(clustered_jobs(events, last_clusters(count - done, count), done + 1, now))
+    fold(readings(now))
+
+
+def readings(now):
+    """One a minute, as the collector's producer takes them."""
+    dice = random.Random(6)
+    for moment in range(now - 31 * 24 * HOUR, now, 60):
+        used, idle = dice.randrange(6000, 8000), dice.randrange(20_000)
+        yield e.Reading("cm.example.org", moment, 60, 8000, used, 40, used % 40, 2**45, used * 2**31, 0, 0, idle, idle)
 
 
 def copy_records(store, shifts, server):
@@ -241,6 +252,9 @@ def main(count=1_000_000, *places):
             rig.own(store)
             if not next(store.newest_traits(JobQuery()), None):
                 fill(store, int(count), **servers.get(kind, {}))
+            if kind == "elasticsearch":
+                # At a site, each write empties that cache.
+                SearchClient(**servers[kind]).ask("PUT", "/jobledger-*/_settings", {"requests.cache.enable": False})
             web = WEB | {"socket": str(jobledger.folder / WEB["socket"])}
             jobledger.configure(web=web, policy={"budgets": BUDGETS}, **servers)
             time_commands(kind, jobledger)

@@ -6,9 +6,10 @@ import os
 import re
 import secrets
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, suppress
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, TypeVar
 from urllib.parse import quote, urlencode, urlsplit
 
 from flask import Flask, abort, g, redirect, request
@@ -26,6 +27,7 @@ from jobledger_runtime.service.logs import OutageLog
 from jobledger_runtime.storage.state_files import create_private
 
 StoreOpener = Callable[[], AbstractContextManager[Store]]
+_Answer = TypeVar("_Answer")
 
 _METHODS = ("GET", "HEAD")
 _RETRY_SECONDS = 10
@@ -170,10 +172,22 @@ def current_viewer() -> Viewer:
 def current_store() -> VisibleStore:
     """Returns the records that this request's viewer may see. Views have no other way to the store."""
     if "store" not in g:
-        g.cleanup = ExitStack()
-        g.store = VisibleStore(g.cleanup.enter_context(g.open_store()), current_viewer(), g.drafts)
+        g.store = _visible_store()
     store: VisibleStore = g.store
     return store
+
+
+def started(question: Callable[[VisibleStore], _Answer]) -> Future[_Answer]:
+    """Asks about the same records in a thread of its own, with a store of its own."""
+    store = _visible_store()
+    # Entered after the store, so that the thread has ended when that is closed.
+    thread: ThreadPoolExecutor = g.cleanup.enter_context(ThreadPoolExecutor(1))
+    return thread.submit(question, store)
+
+
+def _visible_store() -> VisibleStore:
+    store = g.setdefault("cleanup", ExitStack()).enter_context(g.open_store())
+    return VisibleStore(store, current_viewer(), g.drafts)
 
 
 def _address_without_token() -> str:

@@ -68,6 +68,13 @@ def test_a_late_job_is_billed_once_on_the_next_open_month(site):
     assert closed_month_warnings(site.store, (september.end, NOW), NOW) == []
 
 
+def test_a_draft_has_each_scheduler_once_whether_or_not_it_has_running_jobs(site):
+    for hours, name in enumerate(("ap1", "ap2", "ap3", "ap4"), 1):
+        site.add(hours_on("12-01", hours, scheduler=name), heartbeat(name, "2026-12-15T00:00"))
+    site.add(*(job(run("2026-12-14T14:00", None), scheduler=name) for name in ("ap1", "ap2", "ap3")))
+    assert costs(site.month("2026-12").lines, "scheduler") == {"ap1": 11, "ap2": 12, "ap3": 13, "ap4": 4}
+
+
 def test_each_owner_s_adjustments_have_their_own_cause(local):
     local.add(hours_on("09-05", 2), hours_on("09-05", 3, owner="bob"))
     local.close("2026-09")

@@ -6,7 +6,15 @@ from contextlib import closing
 import pytest
 from flask import Flask
 
-from jobledger_consumers.web.login import ProxyLogin, TokenLogin, current_store, current_viewer, protect, token_of
+from jobledger_consumers.web.login import (
+    ProxyLogin,
+    TokenLogin,
+    current_store,
+    current_viewer,
+    protect,
+    started,
+    token_of,
+)
 from jobledger_consumers.web.settings import WebSettings
 from jobledger_runtime.errors import SettingsError, UnavailableError
 
@@ -26,6 +34,11 @@ def client_of(login, open_store=None):
     @app.get("/data")
     def data():
         return str(current_store().first_time())
+
+    @app.get("/in-threads")
+    def in_threads():
+        answers = [started(lambda store: store.first_time()) for _ in range(2)]
+        return str([current_store().first_time(), *(each.result() for each in answers)])
 
     @app.get("/bug")
     def bug():
@@ -123,16 +136,21 @@ def test_only_an_admin_is_told_why_the_store_is_away():
         assert ("es.internal" in answer.text) == (name == "olga")
 
 
-def test_each_request_closes_its_store(sqlite_pool):
+@pytest.mark.parametrize(("path", "answer", "stores"), [("/data", "None", 1), ("/in-threads", "[None, None, None]", 3)])
+def test_each_request_sees_only_its_viewers_jobs_and_closes_its_stores(sqlite_pool, path, answer, stores):
     opened = []
 
     def open_store():
         opened.append(sqlite_pool.open())
         return closing(opened[-1])
 
-    assert client_of(PROXY, open_store).get("/data", headers={"X-Remote-User": "bob"}).text == "None"
-    with pytest.raises(Exception, match="closed database"):
-        opened.pop().first_time()
+    client = client_of(PROXY, open_store)
+    assert client.get(path, headers={"X-Remote-User": "bob"}).text == answer
+    assert len(opened) == stores
+    for store in opened:
+        with pytest.raises(Exception, match="closed database"):
+            store.first_time()
+    assert "None" not in client.get(path, headers={"X-Remote-User": "olga"}).text
 
 
 def test_a_token_file_is_made_once_and_private_and_a_weak_token_is_refused(tmp_path):

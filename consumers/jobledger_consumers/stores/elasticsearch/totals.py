@@ -1,7 +1,8 @@
 """Runs a report's queries as aggregations. All of one group's figures come from one search, so they agree."""
 
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain, pairwise
 
 from jobledger_consumers.stores import queries
 from jobledger_consumers.stores.elasticsearch.documents import Documents
@@ -55,7 +56,10 @@ def split_totals(documents: Documents, query: AggregateQuery, present: Present) 
         any_of(time_range("@timestamp", gte=edges[0]), _RUNNING), none_of(time_range("start_time", gte=edges[-1]))
     )
     split = Split([], [])
-    for key, group in _groups(documents, query, overlaps_period, aggregations):
+    parts = [all_of(overlaps_period, each) for each in _halves(query, present)]
+    with ThreadPoolExecutor(len(parts)) as threads:
+        groups = list(threads.map(lambda part: list(_groups(documents, query, part, aggregations)), parts))
+    for key, group in chain.from_iterable(groups):
         split.steps.extend(_steps_in(key, group["ended"]["steps"], query))
         for number, bucket in enumerate(group["crossing"]["moments"]["buckets"]):
             if bucket["doc_count"]:
@@ -97,6 +101,14 @@ def last_time(documents: Documents, scheduler: str, until: int) -> int | None:
 
     times = last("runs", "@timestamp"), last("runs", "last_seen_time"), last("jobs", "@timestamp", IS_IN_QUEUE)
     return max((int(time // 1000) for time in times if time is not None), default=None)
+
+
+def _halves(query: AggregateQuery, present: Present) -> list[Json]:
+    """Divides the groups of a statement between two searches, since a server gives one search one core for a shard."""
+    if "scheduler" not in query.by or len(present.schedulers) < 2:
+        return [all_of()]
+    half = {"terms": {"scheduler": sorted(present.schedulers)[::2]}}
+    return [half, none_of(half)]
 
 
 def _groups(

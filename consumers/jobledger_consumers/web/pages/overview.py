@@ -1,6 +1,7 @@
 """The front page: the viewer's own jobs, or for an admin the pool."""
 
 from collections import Counter
+from functools import partial
 
 from flask import current_app, render_template
 from flask.typing import ResponseReturnValue
@@ -18,7 +19,7 @@ from jobledger_consumers.show.listing_filters import JobFilters
 from jobledger_consumers.status import text as status_text
 from jobledger_consumers.stores.protocols import Store
 from jobledger_consumers.stores.queries import IS_IN_QUEUE, AggregateQuery
-from jobledger_consumers.web.login import current_store, current_viewer
+from jobledger_consumers.web.login import current_store, current_viewer, started
 from jobledger_consumers.web.pages import parameters
 from jobledger_consumers.web.pages.answers import as_json, is_api
 from jobledger_consumers.web.pages.parameters import DEFAULT_DAYS
@@ -53,12 +54,16 @@ def overview() -> ResponseReturnValue:
         ReportRequest("usage", payers, "day", start, None, {}, zone),
         ReportRequest("waste", ["owner"] if sees_others else [], None if sees_others else "day", start, None, {}, zone),
     )
-    usage, waste = (record_report(store, each, now, compares_closed_months=False) for each in requests)
+    # Together they are some seventy searches, for each of which the site would otherwise wait in turn.
+    asked = [started(partial(record_report, request=each, now=now, compares_closed_months=False)) for each in requests]
+    hourly = PoolRequest("hour", start, None, zone)
+    levels = started(partial(build_pool_report, request=hourly, now=now)) if viewer.is_admin else None
     failures = line_page(store, JobFilters({"failure_class": _FAILURES}, start), zone, now, limit=_CLUSTERS).lines
     latest = None if viewer.is_admin else line_page(store, JobFilters(), zone, now, limit=_CLUSTERS).lines
     status = current_app.config["READ_STATUS"]() if viewer.is_admin and current_app.config["READ_STATUS"] else None
     shared = {"queue": _queue(store, now), "failures": failures, "latest": latest, "status": status}
-    pool = build_pool_report(store, PoolRequest("hour", start, None, zone), now) if viewer.is_admin else None
+    usage, waste = (each.result() for each in asked)
+    pool = levels.result() if levels else None
     if is_api():
         reports = {"usage": usage, "waste": waste, "pool": pool}
         return as_json(shared | {name: report and json_document(report) for name, report in reports.items()})
