@@ -11,8 +11,8 @@ from jobledger_producers.htcondor.classads.literals import parse_scalar
 ARGUMENT_KEYS = ("arguments", "args")
 ENVIRONMENT_KEYS = ("environment", "env")
 
-_WORD = re.compile(r"(?:'(?:[^']++|'')*+'|[^ \t\r\n']++)++")
-_QUOTED = re.compile(r"'((?:[^']++|'')*+)'")
+_WORD = re.compile(r"(?>'(?>[^']++|'')*+'|[^ \t\r\n']++)++")
+_QUOTED = re.compile(r"'((?>[^']++|'')*+)'")
 # Windows has bars between variables. Cutting a value short is better than sending its neighbour with it.
 _OLD_SEPARATOR = re.compile(r";|\|(?=[^=|;]+=)")
 _OPTIONS_WITH_VALUES = ("-dag", "-autorescue", "-dorescuefrom")

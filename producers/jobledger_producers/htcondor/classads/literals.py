@@ -18,11 +18,11 @@ _WORDS = {"true": True, "false": False, "undefined": None}
 _NUMBER = re.compile(r"[-+]?(?:(?P<whole>[0-9]{1,19})|(?:[0-9]+\.[0-9]*|\.[0-9]+|[0-9]+(?=[eE]))(?:[eE][-+]?[0-9]+)?)")
 # In a string only \" is an escape; in a quoted name, backslash is.
 # A name that is never closed takes the rest, or each quote in it would start another search for the end.
-_TOKEN = re.compile(r"""\s*("(?:\\"|[^"])*"|'(?:\\.|[^'\\])*+'?|[][{}(),;=]|[^][{}(),;="'\s]+|\S)""")
+_TOKEN = re.compile(r"""\s*("(?:\\"|[^"])*"|'(?>\\.|[^'\\])*+'?|[][{}(),;=]|[^][{}(),;="'\s]+|\S)""")
 _CLOSERS = {"{": "}", "[": "]"}
 # A nested ad of simple values, as HTCondor prints one. Other punctuation is all that it needs to be JSON.
-_MEMBER = r"""[A-Za-z_]++ = (?:-?[0-9]{1,18}+(?:\.[0-9]++(?:E[-+][0-9]{1,2}+)?+)?+|"[^"\\;=]*+"|true|false)"""
-_FLAT_AD = re.compile(rf"\[ {_MEMBER}(?:; {_MEMBER})*+ \]")
+_MEMBER = r"""[A-Za-z_]++ = (?:-?[0-9]{1,18}+(?>\.[0-9]++(?>E[-+][0-9]{1,2}+)?+)?+|"[^"\\;=]*+"|true|false)"""
+_FLAT_AD = re.compile(rf"\[ {_MEMBER}(?>; {_MEMBER})*+ \]")
 
 
 def marked_expression(text: str) -> str:

@@ -29,7 +29,7 @@ _USAGE = re.compile(r"(?:Usr|Sys) (\d{1,9}) (\d\d):(\d\d):(\d\d)")
 _PROPERTY = re.compile(r"^\t(cpus|gpus|memory|request\w*+) = (.*)", re.MULTILINE | re.IGNORECASE)
 # Each GPU of the slot is a nested ad, on a line of its own.
 _GPU = re.compile(r"^\tGPUs_\w++ = \[(.*)", re.MULTILINE | re.IGNORECASE)
-_DEVICE_NAME = re.compile(r'(?:^|;) DeviceName = ("(?:[^"\\]|\\.)*+")(?:;| \])', re.IGNORECASE)
+_DEVICE_NAME = re.compile(r'(?:^|;) DeviceName = ("(?>[^"\\]|\\.)*+")(?:;| \])', re.IGNORECASE)
 _TABLE_TITLE = re.compile(r"^\tPartitionable Resources *+:( *+Usage)( ++Request)( ++Allocated)?", re.MULTILINE)
 _TABLE_ROW = re.compile(r"^\t ++(\w++)[^:\n]*+:(.*)", re.MULTILINE)
 

@@ -32,7 +32,7 @@ _LOOKS_LIKE_ADS = re.compile(rb"\s*+(?:\w++\s*=|\*\*\*|--|[\[{])")
 _NAMES_A_JOB = re.compile(rb'(?<!\\)(?:(?P<json>")clusterid"\s*:|[\r\n][ \t]{0,80}+clusterid\s*=)')
 _ATTRIBUTE = re.compile(rb"[ \t]*+[A-Za-z_'][^\s=]*+[ \t]*+=[ \t]*+[^\s=]")
 # Blank space, and after it either one line that may be a banner or a comment, or the lines up to the next such thing.
-_STRETCH = re.compile(rb"(\s*+)([#*-].*|.*(?:\n[^\s#*-].*)*+)")
+_STRETCH = re.compile(rb"(\s*+)([#*-].*|.*(?>\n[^\s#*-].*)*+)")
 _BANNER = re.compile(rb"\*\*\*\s*+(?:$|(?:(?P<kind>\w+)\s+)?\w+\s*=)")
 _REAL_BANNER = re.compile(rb"\n(\*\*\* (?:Offset = |[A-Z]+ ClusterId=).*)")
 

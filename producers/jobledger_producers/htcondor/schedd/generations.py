@@ -10,7 +10,7 @@ from jobledger_producers.files.paths import name_of, without_archive_suffix
 from jobledger_runtime.errors import InputError
 
 # Stray lines may come before it, but no record.
-_HEADER = re.compile(rb"(?:(?!10[1-7] ).*\n)*+107 ([0-9]{1,18}) CreationTimestamp ([0-9]{1,18})\s*?\n")
+_HEADER = re.compile(rb"(?>(?!10[1-7] ).*\n)*+107 ([0-9]{1,18}) CreationTimestamp ([0-9]{1,18})\s*?\n")
 _HEADER_BYTES = 16 * 1024
 _ROTATED_SUFFIX = re.compile(r"\.[0-9]+")
 

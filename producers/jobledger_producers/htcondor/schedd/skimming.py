@@ -8,7 +8,7 @@ from jobledger_producers.htcondor.schedd.parser import SnapshotPart, Transaction
 
 _BLOCK_BYTES = 1024 * 1024
 # Followed by another, so it is whole, and has no live records behind it.
-_WHOLE_AD = re.compile(rb"101 (0*+([0-9]*+)\.\S++) .*+\n(?:103 \1 .*+\n)*+(?=101 )")
+_WHOLE_AD = re.compile(rb"101 (0*+([0-9]*+)\.\S++) .*+\n(?>103 \1 .*+\n)*+(?=101 )")
 
 Parts = Iterable[SnapshotPart | Transaction]
 

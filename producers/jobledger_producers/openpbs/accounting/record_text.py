@@ -29,13 +29,13 @@ _ACCOUNT_MAY_CLOSE = re.compile(rf'" (?={_BEFORE_NAME})')
 _PAIR = re.compile(r"""(?<![^ ])([\w.-]{1,200})=(?:"([^"]* [^"]*)"|'(.{0,4096}?)'|([^ ]*))(?= |\Z)""", re.DOTALL)
 # How nearly every record begins.
 _USUAL_OPENING = re.compile(
-    r'user=(?P<euser>[^ ]*+) group=(?P<egroup>[^ ]*+) (?:account="(?P<Account_Name>[^"]*+)" )?+'
+    r'user=(?P<euser>[^ ]*+) group=(?P<egroup>[^ ]*+) (?>account="(?P<Account_Name>[^"]*+)" )?+'
     r"project=(?P<project>[^ ]*+) jobname=(?P<Job_Name>[^ ]*+) queue=(?P<queue>[^ ]++) "
     r"ctime=(?P<ctime>[1-9][0-9]{9}) qtime=(?P<qtime>[1-9][0-9]{9}) etime=(?P<etime>[1-9][0-9]{9}|0) "
-    r"(?:start=(?P<stime>[1-9][0-9]{9}) exec_host=(?P<exec_host>[^ ]*+) exec_vnode=(?P<exec_vnode>[^ ]*+) )?+"
+    r"(?>start=(?P<stime>[1-9][0-9]{9}) exec_host=(?P<exec_host>[^ ]*+) exec_vnode=(?P<exec_vnode>[^ ]*+) )?+"
 )
 # Torque writes its newer form of a request as it was typed, spaces and all.
-_TASKS = re.compile(r"(?<= Resource_Request_2\.0)=(-L tasks=[^ ]*+(?: ++-L tasks=[^ ]*+)*+)")
+_TASKS = re.compile(r"(?<= Resource_Request_2\.0)=(-L tasks=[^ ]*+(?> ++-L tasks=[^ ]*+)*+)")
 _MAX_CACHED_LENGTH = 2000
 _MAX_WORDS = 20_000
 _RESOURCES = ("Resource_List.", "resource_assigned.")
