@@ -6,8 +6,8 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 # Many tests wait for servers, so three processes pay even on two cores.
 PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 3 --dist loadgroup --no-loadscope-reorder
 
-BENCHMARKS := start openpbs ingest_scaling many_runs history_to_search queue_log_to_kafka idle_producer large_queue \
-	consumer two_consumers index_bytes steady_load closing listing site flush_delay schedd_cost
+BENCHMARKS := start openpbs ingest_scaling many_runs history_to_search queue_log_to_search queue_log_to_kafka \
+	idle_producer large_queue consumer two_consumers index_bytes steady_load closing listing site flush_delay schedd_cost
 
 .PHONY: demo test test-all test-host quick lint docs bench soak generated frozen constraints
 
