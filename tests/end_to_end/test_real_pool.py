@@ -351,7 +351,17 @@ def test_the_resyncs_of_a_sound_producer_mended_nothing(site, jobs):
 
 def test_no_secret_left_the_host_and_no_job_in_history_was_missed(site, jobs):
     assert "with arguments ...: (errno=2" in site.job(jobs["no_program"], "held")["hold_reason"]
-    site.producer.wait_for_metric("jobledger_producer_lag_bytes", lambda lag: lag == 0)
+    in_history = set(site.pool.run("root", "condor_history", "-af", "GlobalJobId").split())
+
+    def has_sent_their_ends():
+        events = (decode(message.value()) for message in messages_in(site.kafka, f"{PREFIX}.events"))
+        return in_history <= {event.job.id for event in events if isinstance(event, Finished)}
+
+    # History has a job at once, and the queue log only after its flush, so a lag of zero is not enough.
+    site.producer.wait_until(has_sent_their_ends, "the end of each job in history")
+    assert in_history
+    assert site.producer.metric("jobledger_producer_failed_jobs_total") == 0
+
     queue_logs = b"".join(path.read_bytes() for path in site.pool.queue_log.parent.glob("job_queue.log*"))
     assert b"CANARYTOKEN" in queue_logs
     claims = [
@@ -364,9 +374,3 @@ def test_no_secret_left_the_host_and_no_job_in_history_was_missed(site, jobs):
     everything = b"\n".join([*(message.value() for message in messages), *ours, stored])
     assert_no_canary(everything)
     assert not [claim for claim in claims if claim in everything]
-
-    ends = {
-        (event.job.id, event.end) for event in map(decode, (m.value() for m in messages)) if isinstance(event, Finished)
-    }
-    assert site.producer.metric("jobledger_producer_failed_jobs_total") == 0
-    assert set(site.pool.run("root", "condor_history", "-af", "GlobalJobId").split()) <= {job for job, _ in ends}
