@@ -359,6 +359,7 @@ def test_no_secret_left_the_host_and_no_job_in_history_was_missed(site, jobs):
 
     # History has a job at once, and the queue log only after its flush, so a lag of zero is not enough.
     site.producer.wait_until(has_sent_their_ends, "the end of each job in history")
+    site.producer.wait_for_metric("jobledger_producer_lag_bytes", lambda lag: lag == 0)
     assert in_history
     assert site.producer.metric("jobledger_producer_failed_jobs_total") == 0
 
